@@ -1,0 +1,139 @@
+"use strict";
+/*
+ * A Jupyter kernel for Node.js, on two threads.
+ *
+ * The main thread runs cells and may be stuck in one at any time. The I/O thread (io.js) owns
+ * the sockets, so heartbeats, output and interrupts never wait for a cell. It calls the
+ * handlers below one at a time; output travels the other way through shared memory (pipe.js).
+ *
+ * An interrupt can end main-thread code at any instruction, without running `finally` blocks,
+ * and can empty the promise queue. So the state of the protocol lives on the I/O thread.
+ */
+
+const { writeSync } = require("node:fs");
+const path = require("node:path");
+const process = require("node:process");
+const { MessageChannel, Worker } = require("node:worker_threads");
+
+const { abandonCell, execute } = require("./cell.js");
+const { complete, inspectName } = require("./completion.js");
+const { createDisplay } = require("./display.js");
+const { describeError } = require("./errors.js");
+const { defineGlobals } = require("./globals.js");
+const { installModuleGlobals } = require("./modules.js");
+const { PipeWriter, createPipe } = require("./pipe.js");
+const { createPrompt } = require("./prompt.js");
+const { installRandom, refreshRandom } = require("./random.js");
+const { captureStreams } = require("./streams.js");
+const { isComplete } = require("./syntax.js");
+const { listVariables, markBuiltins } = require("./variables.js");
+
+/** How long an exiting kernel waits for a slow reader to take its last output. */
+const EXIT_FLUSH_MS = 10_000;
+
+const handlers = {
+  execute,
+  complete,
+  inspect: inspectName,
+  isComplete,
+  refresh: refreshRandom,
+  variables: listVariables,
+};
+
+/** @typedef {keyof typeof handlers} Method */
+/** @typedef {{type: "call", id: number, method: Method, content: any} | {type: "interrupt", id: number} | {type: "shutdown"}} ToMain */
+/** @typedef {{type: "reply", id: number, content: any} | {type: "interrupted", id: number} | {type: "exit"}} FromMain */
+/**
+ * @typedef {object} Wiring What the two threads share.
+ * @property {string} connectionFile
+ * @property {SharedArrayBuffer} pipe
+ * @property {import("node:worker_threads").MessagePort} promptPort
+ * @property {Int32Array} promptBell Counts the answers put on `promptPort`.
+ * @property {Int32Array} flushed Becomes 1 when the process may exit.
+ */
+
+const connectionFile = process.argv[2];
+if (connectionFile === undefined) {
+  writeSync(2, "usage: node main.js CONNECTION_FILE\n");
+  process.exit(2);
+}
+// Scripts read their own arguments from here.
+process.argv.length = 2;
+
+const prompts = new MessageChannel();
+/** @type {Wiring} */
+const wiring = {
+  connectionFile,
+  pipe: createPipe(),
+  promptPort: prompts.port2,
+  promptBell: new Int32Array(new SharedArrayBuffer(4)),
+  flushed: new Int32Array(new SharedArrayBuffer(4)),
+};
+const output = new PipeWriter(wiring.pipe);
+captureStreams(output);
+
+const io = new Worker(path.join(__dirname, "io.js"), {
+  workerData: wiring,
+  transferList: [wiring.promptPort],
+  // Without a cap, heavy output grows the young generation by tens of megabytes.
+  resourceLimits: { maxYoungGenerationSizeMb: 4 },
+});
+
+/** @param {FromMain} message */
+function tell(message) {
+  io.postMessage(message);
+}
+
+/** @param {Method} method @param {any} content */
+async function answer(method, content) {
+  try {
+    return await handlers[method](content);
+  } catch (error) {
+    return describeError(error);
+  }
+}
+
+// Cells can replace `process.exit`, as tests of command-line code do.
+const { exit } = process;
+
+io.on("message", async (/** @type {ToMain} */ message) => {
+  if (message.type === "call") {
+    tell({ type: "reply", id: message.id, content: await answer(message.method, message.content) });
+  } else if (message.type === "interrupt") {
+    abandonCell();
+    tell({ type: "interrupted", id: message.id });
+  } else {
+    exit(0);
+  }
+});
+
+io.on("error", (error) => {
+  writeSync(2, `The kernel's I/O thread failed: ${error.stack}\n`);
+  Atomics.store(wiring.flushed, 0, 1);
+  exit(1);
+});
+
+// An "exit" listener would run before those that cells add, and miss what they print.
+const internals = /** @type {{reallyExit(code: number): void}} */ (/** @type {unknown} */ (process));
+const { reallyExit } = internals;
+internals.reallyExit = (/** @type {number} */ code) => {
+  tell({ type: "exit" });
+  Atomics.wait(wiring.flushed, 0, 0, EXIT_FLUSH_MS);
+  reallyExit.call(process, code);
+};
+
+/** @param {string} heading @param {unknown} error */
+function report(heading, error) {
+  output.writeText("stderr", `${heading} ${describeError(error).traceback.join("\n")}\n`);
+}
+process.on("uncaughtException", (error) => report("Uncaught", error));
+process.on("unhandledRejection", (error) => report("Unhandled rejection:", error));
+
+// Interrupts come as messages. Clients also send SIGINT, for one just before a shutdown.
+process.on("SIGINT", () => {});
+
+const prompt = createPrompt(prompts.port1, wiring.promptBell);
+defineGlobals({ display: createDisplay(output), prompt, input: prompt });
+installModuleGlobals();
+installRandom();
+markBuiltins();

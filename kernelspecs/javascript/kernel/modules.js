@@ -1,0 +1,78 @@
+"use strict";
+// `require` and `import` for cells, as if each were a file in the current working directory.
+
+const { Module, createRequire } = require("node:module");
+const path = require("node:path");
+const process = require("node:process");
+const { pathToFileURL } = require("node:url");
+const vm = require("node:vm");
+
+const { defineGlobals } = require("./globals.js");
+
+/** @type {Map<string, (specifier: string, options?: object) => Promise<any>>} By the file they act as. */
+const importers = new Map();
+
+function cellFile() {
+  return path.join(process.cwd(), "[cell].js");
+}
+
+/** @param {string} specifier @param {object} [options] */
+async function importModule(specifier, options) {
+  const filename = cellFile();
+  const load =
+    importers.get(filename) ??
+    vm.runInThisContext("(specifier, options) => import(specifier, options)", {
+      filename,
+      importModuleDynamically: vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
+    });
+  importers.set(filename, load);
+  try {
+    return await load(specifier, options);
+  } catch (error) {
+    if (/** @type {NodeJS.ErrnoException} */ (error)?.code !== "ERR_MODULE_NOT_FOUND") throw error;
+    // The image's packages are on NODE_PATH, which only `require` searches.
+    let file;
+    try {
+      file = createRequire(filename).resolve(specifier);
+    } catch {
+      throw error;
+    }
+    return load(pathToFileURL(file).href, options);
+  }
+}
+
+/**
+ * What an `import` statement binds.
+ * @param {string} specifier
+ * @param {Record<string, string>} attributes
+ * @param {(string | null)[]} names Null stands for the namespace.
+ */
+async function importNames(specifier, attributes, names) {
+  const namespace = await importModule(specifier, { with: attributes });
+  const missing = names.find((name) => name !== null && !(name in namespace));
+  if (missing) throw new SyntaxError(`The requested module '${specifier}' does not provide an export named '${missing}'`);
+  return names.map((name) => (name === null ? namespace : namespace[name]));
+}
+
+function importMeta() {
+  const filename = cellFile();
+  return { url: pathToFileURL(filename).href, filename, dirname: path.dirname(filename) };
+}
+
+function installModuleGlobals() {
+  const main = new Module(".");
+  defineGlobals({ module: main, exports: main.exports });
+  // Getters, so that they follow `process.chdir`.
+  const getters = {
+    // Scripts guard their entry point with `require.main === module`.
+    require: () => Object.assign(createRequire(cellFile()), { main }),
+    __filename: cellFile,
+    __dirname: () => process.cwd(),
+  };
+  for (const [name, get] of Object.entries(getters)) {
+    const set = (/** @type {unknown} */ value) => defineGlobals({ [name]: value });
+    Object.defineProperty(globalThis, name, { get, set, configurable: true });
+  }
+}
+
+module.exports = { importMeta, importModule, importNames, installModuleGlobals };

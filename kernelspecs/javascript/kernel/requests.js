@@ -1,0 +1,158 @@
+"use strict";
+// The protocol: for each request, busy, one reply, idle.
+
+const process = require("node:process");
+const { PROTOCOL_VERSION } = require("./wire.js");
+
+/** @typedef {import("./wire.js").Message} Message */
+/** @typedef {import("./channel.js").Channel} Channel */
+
+const KERNEL_INFO = {
+  status: "ok",
+  protocol_version: PROTOCOL_VERSION,
+  implementation: "kernelgate-javascript",
+  implementation_version: "1.0.0",
+  language_info: {
+    name: "javascript",
+    version: process.versions.node,
+    mimetype: "text/javascript",
+    file_extension: ".js",
+  },
+  banner: `Node.js ${process.version}`,
+  help_links: [],
+};
+
+/** @type {Map<string, import("./main.js").Method>} Requests that only the main thread can answer. */
+const FORWARDED = new Map([
+  ["complete_request", "complete"],
+  ["inspect_request", "inspect"],
+  ["is_complete_request", "isComplete"],
+  ["kernelgate_refresh_request", "refresh"],
+  ["kernelgate_variables_request", "variables"],
+]);
+
+class Requests {
+  #iopub;
+  #publisher;
+  #runner;
+  #wire;
+  #executionCount = 0;
+  /** @type {Message | null} The cell in progress. */
+  running = null;
+
+  /**
+   * @param {object} parts
+   * @param {Channel} parts.iopub
+   * @param {import("./publisher.js").Publisher} parts.publisher
+   * @param {import("./runner.js").Runner} parts.runner
+   * @param {import("./wire.js").Wire} parts.wire
+   */
+  constructor({ iopub, publisher, runner, wire }) {
+    this.#iopub = iopub;
+    this.#publisher = publisher;
+    this.#runner = runner;
+    this.#wire = wire;
+  }
+
+  /** @param {Channel} shell */
+  async serveShell(shell) {
+    /** @type {Message[]} Requests that were already waiting when a cell failed. */
+    let behindError = [];
+    for (;;) {
+      const stale = behindError.shift();
+      const request = stale ?? (await shell.receive());
+      await this.#serve(shell, request, async () => {
+        if (request.header.msg_type !== "execute_request") return this.#answerShell(request);
+        if (stale) return { status: "aborted", execution_count: this.#executionCount };
+        const reply = await this.#execute(request);
+        const { silent, stop_on_error: stopOnError = true } = request.content;
+        // Taken before the reply goes out, so that a cell sent in response to it runs.
+        if (reply.status === "error" && stopOnError && !silent) behindError = await shell.receiveWaiting();
+        return reply;
+      });
+    }
+  }
+
+  /** @param {Channel} control */
+  async serveControl(control) {
+    for (;;) {
+      const request = await control.receive();
+      await this.#serve(control, request, async () => this.#answerAtOnce(request));
+    }
+  }
+
+  /**
+   * Does not wait for iopub: an interrupt has to work while a subscriber is stalled.
+   * @param {Channel} channel
+   * @param {Message} request
+   * @param {() => Promise<object>} answer
+   */
+  async #serve(channel, request, answer) {
+    const type = request.header.msg_type;
+    this.#iopub.send("status", { execution_state: "busy" }, request);
+    // Comm messages are not requests and have no reply.
+    if (type.endsWith("_request")) await channel.send(type.replace(/request$/, "reply"), await answer(), request);
+    this.#iopub.send("status", { execution_state: "idle" }, request);
+    if (type === "shutdown_request") this.#runner.shutDown();
+  }
+
+  /** @param {Message} request */
+  async #answerShell(request) {
+    const method = FORWARDED.get(request.header.msg_type);
+    if (!method) return this.#answerAtOnce(request);
+    const reply = await this.#runner.call(method, request.content);
+    if (method === "refresh" && reply.status === "ok") this.#wire.renew(request.content.seed);
+    return reply;
+  }
+
+  /** @param {Message} request */
+  #answerAtOnce({ header, content }) {
+    switch (header.msg_type) {
+      case "kernel_info_request":
+        return KERNEL_INFO;
+      case "history_request":
+        return { status: "ok", history: [] };
+      case "comm_info_request":
+        return { status: "ok", comms: {} };
+      case "interrupt_request":
+        this.#runner.interrupt();
+        return { status: "ok" };
+      case "shutdown_request":
+        return { status: "ok", restart: Boolean(content.restart) };
+      default: {
+        const evalue = `${header.msg_type} is not supported on this channel`;
+        return { status: "error", ename: "UnsupportedRequest", evalue, traceback: [] };
+      }
+    }
+  }
+
+  /** @param {Message} request */
+  async #execute(request) {
+    const { code, silent = false, store_history: storeHistory = true, user_expressions: expressions } = request.content;
+    const counted = storeHistory && !silent;
+    if (counted) this.#executionCount += 1;
+    const count = { execution_count: this.#executionCount };
+
+    this.#publisher.flush();
+    this.#publisher.parent = this.running = request;
+    if (!silent) this.#iopub.send("execute_input", { code, ...count }, request);
+    const { status, ...outcome } = await this.#runner.call("execute", {
+      code,
+      silent,
+      number: counted ? this.#executionCount : null,
+      expressions: expressions ?? {},
+    });
+    this.running = null;
+
+    this.#publisher.flush();
+    if (status === "error") {
+      await this.#iopub.send("error", outcome, request);
+      return { status, ...count, ...outcome };
+    }
+    if (outcome.data) this.#iopub.send("execute_result", { ...count, data: outcome.data, metadata: {} }, request);
+    await this.#iopub.sent;
+    return { status, ...count, payload: [], user_expressions: outcome.expressions };
+  }
+}
+
+module.exports = { Requests };

@@ -1,0 +1,208 @@
+"use strict";
+/*
+ * Turns a cell into a script for V8's REPL mode. No edit adds or removes a line.
+ *
+ * - Top-level `const`, `let` and `class` become `var`. REPL mode only lets a name be declared
+ *   again with the same keyword, and a cell that is revised often changes it.
+ * - Imports go through modules.js, as a script from the inspector has no module loader.
+ * - A top-level `await` goes through a hook that never resumes an interrupted cell.
+ * - The last expression is handed to a hook, which spares a trip through the inspector.
+ */
+
+const { HOOKS } = require("./globals.js");
+const { childrenOf, namesIn, parse } = require("./syntax.js");
+
+/** @typedef {import("./syntax.js").Node} Node */
+
+class Rewriter {
+  #source;
+  #id;
+  /** @type {{start: number, end: number, text: string}[]} Applied in this order where they tie. */
+  #edits = [];
+  /** @type {Set<string>} */
+  #constants = new Set();
+  /** @type {string[]} Every name bound in any scope, once for each binding. */
+  #bindings = [];
+  /** @type {import("acorn").Identifier[]} */
+  #assigned = [];
+  /** @type {Set<string>} The globals that the cell declares. */
+  declared = new Set();
+
+  /** @param {string} source @param {number} id */
+  constructor(source, id) {
+    this.#source = source;
+    this.#id = id;
+  }
+
+  /** @param {import("acorn").Program} program */
+  rewrite(program) {
+    const last = program.body.findLast((node) => node.type !== "EmptyStatement");
+    for (const node of program.body) {
+      if (node === last && node.type === "ExpressionStatement") this.#result(node);
+      else this.#statement(node);
+    }
+    this.#protectConstants();
+
+    let script = "";
+    let at = 0;
+    for (const { start, end, text } of this.#edits.sort((a, b) => a.start - b.start)) {
+      const lineBreaks = this.#source.slice(start, end).replace(/[^\r\n\u2028\u2029]/g, "");
+      script += this.#source.slice(at, start) + text + lineBreaks;
+      at = end;
+    }
+    return script + this.#source.slice(at);
+  }
+
+  /** @param {Node} node A statement at the top level. */
+  #statement(node) {
+    if (node.type === "ImportDeclaration") {
+      this.#import(node);
+    } else if (node.type === "ExportNamedDeclaration" || node.type === "ExportDefaultDeclaration") {
+      this.#export(node);
+    } else if (node.type === "VariableDeclaration" && !node.kind.endsWith("using")) {
+      this.#variables(node);
+    } else if (node.type === "ClassDeclaration" && node.id) {
+      this.declared.add(node.id.name);
+      this.#insert(node.start, `var ${node.id.name} = `);
+      this.#visit(node, true);
+      this.#insert(node.end, ";");
+    } else {
+      if (node.type === "FunctionDeclaration" && node.id) this.declared.add(node.id.name);
+      this.#visit(node, true);
+    }
+  }
+
+  /** @param {import("acorn").VariableDeclaration} node */
+  #variables(node) {
+    this.#replace(node.start, node.start + node.kind.length, "var");
+    for (const declarator of node.declarations) {
+      for (const name of namesIn(declarator.id)) {
+        this.declared.add(name);
+        if (node.kind === "const") this.#constants.add(name);
+      }
+      this.#visit(declarator, true);
+      if (node.kind === "let" && !declarator.init) this.#insert(declarator.end, " = void 0");
+    }
+    this.#insert(node.end, ";");
+  }
+
+  /** @param {import("acorn").ImportDeclaration} node */
+  #import(node) {
+    /** @param {import("acorn").Identifier | import("acorn").Literal} key */
+    const nameOf = (key) => (key.type === "Identifier" ? key.name : String(key.value));
+    const attributes = Object.fromEntries(node.attributes.map(({ key, value }) => [nameOf(key), value.value]));
+    const locals = node.specifiers.map((specifier) => specifier.local.name);
+    const exported = node.specifiers.map((specifier) => {
+      if (specifier.type === "ImportNamespaceSpecifier") return null;
+      return specifier.type === "ImportSpecifier" ? nameOf(specifier.imported) : "default";
+    });
+    for (const name of locals) this.declared.add(name);
+    const load = `${HOOKS}.importNames(...${JSON.stringify([node.source.value, attributes, exported])})`;
+    this.#replace(node.start, node.end, `var [${locals}] = await ${this.#hook("wait", node)}${load});`);
+  }
+
+  /**
+   * Nothing can import a cell, so only what is being exported is left.
+   * @param {import("acorn").ExportNamedDeclaration | import("acorn").ExportDefaultDeclaration} node
+   */
+  #export(node) {
+    const { declaration } = node;
+    if (!declaration) {
+      this.#replace(node.start, node.end, ";");
+    } else if (declaration.type === "VariableDeclaration" || ("id" in declaration && declaration.id)) {
+      this.#replace(node.start, declaration.start, ";");
+      this.#statement(declaration);
+    } else {
+      const keywords = /^export\s+default/.exec(this.#source.slice(node.start, node.end))?.[0] ?? "";
+      this.#replace(node.start, node.start + keywords.length, "module.exports =");
+      this.#visit(declaration, true);
+      this.#insert(node.end, ";");
+    }
+  }
+
+  /** @param {import("acorn").ExpressionStatement} node */
+  #result(node) {
+    // Scripts tend to end in `main()`, and the cell should last as long as that call does.
+    const isCall = node.expression.type === "CallExpression";
+    this.#wrap(node, node.start, isCall ? `await ${this.#hook("callResult", node)}` : this.#hook("result", node));
+  }
+
+  /** @param {Node} node @param {boolean} topLevel Whether the node is outside all functions. */
+  #visit(node, topLevel) {
+    this.#noteNames(node);
+    if (node.type === "ImportExpression") {
+      this.#replace(node.start, node.start + "import".length, `${HOOKS}.import`);
+    } else if (node.type === "MetaProperty" && node.meta.name === "import") {
+      this.#replace(node.start, node.end, `${HOOKS}.importMeta()`);
+    } else if (topLevel && node.type === "AwaitExpression") {
+      return this.#wrap(node, node.start + "await".length, ` ${this.#hook("wait", node)}`);
+    } else if (topLevel && node.type === "ThrowStatement") {
+      return this.#wrap(node, node.start + "throw".length, ` ${this.#hook("blame", node)}`);
+    } else if (topLevel && node.type === "ForOfStatement" && node.await) {
+      this.#visit(node.left, true);
+      this.#visit(node.right, true);
+      this.#insert(node.body.start, `{await ${this.#hook("wait", node)});`);
+      this.#visit(node.body, true);
+      return this.#insert(node.body.end, "}");
+    }
+    for (const child of childrenOf(node)) this.#visit(child, topLevel && !("params" in node));
+  }
+
+  /** @param {Node} node */
+  #noteNames(node) {
+    const patterns = [
+      "id" in node ? node.id : null,
+      "param" in node ? node.param : null,
+      ...("params" in node ? node.params : []),
+    ];
+    this.#bindings.push(...patterns.flatMap(namesIn));
+    if (node.type === "AssignmentExpression" && node.left.type === "Identifier") this.#assigned.push(node.left);
+    if (node.type === "UpdateExpression" && node.argument.type === "Identifier") this.#assigned.push(node.argument);
+  }
+
+  /** Keeps assignment to a `const` an error in its own cell, where nothing can be shadowing it. */
+  #protectConstants() {
+    for (const { name, start } of this.#assigned) {
+      if (this.#constants.has(name) && this.#bindings.indexOf(name) === this.#bindings.lastIndexOf(name)) {
+        this.#insert(start, `${HOOKS}.constants.`);
+      }
+    }
+  }
+
+  /** @param {string} name @param {Node} node @returns {string} A call, up to its last argument. */
+  #hook(name, node) {
+    return `${HOOKS}.${name}(${this.#id}, ${node.loc?.start.line}, `;
+  }
+
+  /** Makes the rest of a node, from `start`, a hook's last argument. @param {Node} node @param {number} start @param {string} call */
+  #wrap(node, start, call) {
+    const isStatement = node.type.endsWith("Statement");
+    const end = isStatement && this.#source[node.end - 1] === ";" ? node.end - 1 : node.end;
+    this.#insert(start, `${call}(`);
+    for (const child of childrenOf(node)) this.#visit(child, true);
+    this.#insert(end, isStatement && end === node.end ? "));" : "))");
+  }
+
+  /** @param {number} at @param {string} text */
+  #insert(at, text) {
+    this.#replace(at, at, text);
+  }
+
+  /** @param {number} start @param {number} end @param {string} text */
+  #replace(start, end, text) {
+    this.#edits.push({ start, end, text });
+  }
+}
+
+/**
+ * @param {string} code
+ * @param {number} id Tells the hooks which cell is calling.
+ * @throws {import("./syntax.js").ParseError}
+ */
+function rewrite(code, id) {
+  const { source, program } = parse(code);
+  const rewriter = new Rewriter(source, id);
+  return { script: rewriter.rewrite(program), declared: rewriter.declared };
+}
+
+module.exports = { rewrite };

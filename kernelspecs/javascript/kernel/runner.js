@@ -1,0 +1,123 @@
+"use strict";
+// The I/O thread's handle on the main thread: calls it, and gets it back from a cell.
+
+const { readFileSync } = require("node:fs");
+const { Session } = require("node:inspector");
+const process = require("node:process");
+const { setTimeout: sleep } = require("node:timers/promises");
+
+const { HOOKS } = require("./globals.js");
+
+/** How long each way of interrupting gets before the next one is tried. */
+const GRACE_MS = 100;
+
+const INTERRUPTED = {
+  status: "error",
+  ename: "Interrupted",
+  evalue: "execution was interrupted",
+  traceback: ["Interrupted: execution was interrupted"],
+  line: null,
+};
+
+/** @param {Promise<unknown>} promise */
+function settlesInTime(promise) {
+  return Promise.race([promise.then(() => true), sleep(GRACE_MS, false)]);
+}
+
+/** Sends SIGINT to the descendants of a process, as Ctrl-C in a terminal would. @param {number} pid */
+function interruptChildren(pid) {
+  try {
+    for (const child of readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? []) {
+      interruptChildren(Number(child));
+    }
+    if (pid !== process.pid) process.kill(pid, "SIGINT");
+  } catch {
+    // The process has already gone.
+  }
+}
+
+/** Unwinds whatever JavaScript the main thread is running. Its heap is left as it is. */
+async function terminateExecution() {
+  // A session left connected would make the process announce a debugger when it exits.
+  const session = new Session();
+  session.connectToMainThread();
+  session.post("Runtime.evaluate", { expression: `${HOOKS}.releaseImmediate()` });
+  const done = new Promise((resolve) => session.post("Runtime.terminateExecution", resolve));
+  // V8 cannot unwind native code, and the usual way to be stuck there is `execSync`.
+  if (!(await settlesInTime(done))) interruptChildren(process.pid);
+  await done;
+  session.disconnect();
+}
+
+class Runner {
+  #port;
+  #lastId = 0;
+  /** @type {{id: number, resolve(content: any): void} | null} */
+  #call = null;
+  /** @type {Promise<void> | null} */
+  #interrupting = null;
+  #acknowledge = () => {};
+
+  /** @param {import("node:worker_threads").MessagePort} port @param {() => void} onExit */
+  constructor(port, onExit) {
+    this.#port = port;
+    port.on("message", (/** @type {import("./main.js").FromMain} */ message) => {
+      if (message.type === "exit") onExit();
+      else if (message.type === "reply") this.#settle(message.id, message.content);
+      else if (message.id === this.#lastId) this.#acknowledge();
+    });
+  }
+
+  /**
+   * One call at a time.
+   * @param {import("./main.js").Method} method
+   * @param {object} content
+   * @returns {Promise<any>} The content of the reply.
+   */
+  async call(method, content) {
+    // An interrupt that is still under way must not hit the next cell.
+    if (this.#interrupting) await this.#interrupting;
+    const id = ++this.#lastId;
+    this.#tell({ type: "call", id, method, content });
+    return new Promise((resolve) => (this.#call = { id, resolve }));
+  }
+
+  /** Ends the call in progress, if there is one. */
+  interrupt() {
+    if (this.#call) this.#interrupting ??= this.#regainControl();
+  }
+
+  /** Exits the process, whatever the main thread is doing. */
+  async shutDown() {
+    await (this.#interrupting ??= this.#regainControl());
+    this.#tell({ type: "shutdown" });
+  }
+
+  /** Asks first: a cell that is only waiting can be given up without terminating anything. */
+  async #regainControl() {
+    const id = this.#lastId;
+    const acknowledged = new Promise((resolve) => (this.#acknowledge = () => resolve(undefined)));
+    for (;;) {
+      // Asked anew each time, because termination may have hit the handler of this message.
+      this.#tell({ type: "interrupt", id });
+      if (await settlesInTime(acknowledged)) break;
+      await terminateExecution();
+    }
+    this.#interrupting = null;
+    this.#settle(id, INTERRUPTED);
+  }
+
+  /** @param {number} id @param {object} content */
+  #settle(id, content) {
+    if (this.#call?.id !== id) return;
+    this.#call.resolve(content);
+    this.#call = null;
+  }
+
+  /** @param {import("./main.js").ToMain} message */
+  #tell(message) {
+    this.#port.postMessage(message);
+  }
+}
+
+module.exports = { Runner };

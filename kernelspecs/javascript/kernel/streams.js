@@ -1,0 +1,62 @@
+"use strict";
+// Sends `process.stdout`, `process.stderr` and `console` into the output pipe.
+
+const { Buffer } = require("node:buffer");
+const console = require("node:console");
+const process = require("node:process");
+const { Writable } = require("node:stream");
+const { StringDecoder } = require("node:string_decoder");
+
+/**
+ * Bypasses Writable's queue: an interrupt in the middle of a queued write would leave the
+ * stream waiting for its end for ever. The pipe supplies the back-pressure.
+ */
+class OutputStream extends Writable {
+  #decoder = new StringDecoder("utf8");
+  #emitText;
+  isTTY = false;
+
+  /** @param {number} fd @param {(text: string) => void} emitText */
+  constructor(fd, emitText) {
+    super();
+    this.fd = fd;
+    this.#emitText = emitText;
+  }
+
+  /** @param {any} chunk @param {any} [encoding] @param {any} [callback] */
+  write(chunk, encoding, callback) {
+    if (typeof encoding === "function") [encoding, callback] = [undefined, encoding];
+    if (typeof chunk === "string" && !encoding) {
+      this.#emitText(this.#decoder.end() + chunk);
+    } else {
+      this.#emitText(this.#decoder.write(typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk));
+    }
+    if (typeof callback === "function") process.nextTick(callback);
+    return true;
+  }
+
+  /** Later cells need the stream, so it only claims to finish. @param {any[]} args */
+  end(...args) {
+    if (typeof args.at(-1) === "function") this.once("finish", args.pop());
+    if (args[0]) this.write(args[0], args[1]);
+    process.nextTick(() => this.emit("finish"));
+    return this;
+  }
+
+  destroy() {
+    return this;
+  }
+}
+
+/** @param {import("./pipe.js").PipeWriter} output */
+function captureStreams(output) {
+  const stdout = new OutputStream(1, (text) => output.writeText("stdout", text));
+  const stderr = new OutputStream(2, (text) => output.writeText("stderr", text));
+  for (const [name, value] of Object.entries({ stdout, stderr })) {
+    Object.defineProperty(process, name, { value, configurable: true, enumerable: true });
+  }
+  // The stock methods also hand their arguments to the inspector, which keeps them alive.
+  Object.assign(console, new console.Console({ stdout, stderr, ignoreErrors: false, colorMode: false }));
+}
+
+module.exports = { captureStreams };
