@@ -110,15 +110,11 @@ function evaluate(expression) {
 }
 
 /**
- * The inspector's view of where a cell failed, for thrown values that have no stack.
+ * Finds the line of code that the parser accepted and V8 did not, such as newer syntax.
  * @param {import("node:inspector").Runtime.ExceptionDetails} failure
- * @param {string} name
  */
-function reportedLine({ exception, lineNumber, stackTrace, text }, name) {
-  const frame = stackTrace?.callFrames.find(({ url }) => url === name);
-  if (frame) return frame.lineNumber + 1;
-  const didNotCompile = text === "Uncaught" && exception?.className === "SyntaxError";
-  return didNotCompile ? lineNumber + 1 : null;
+function uncompiledLine({ exception, lineNumber, text }) {
+  return text === "Uncaught" && exception?.className === "SyntaxError" ? lineNumber + 1 : null;
 }
 
 /** @param {string} expression */
@@ -154,7 +150,7 @@ async function execute({ code, silent, number, expressions }) {
   if (failure) {
     const error = failure.exception && dereference(failure.exception);
     const blamed = cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : null;
-    return describeError(error, { name, code }, blamed ?? reportedLine(failure, name));
+    return describeError(error, { name, code }, blamed ?? uncompiledLine(failure));
   }
   return {
     status: "ok",

@@ -30,9 +30,12 @@ function releaseImmediate() {
   }
   // Node resumes at this entry, so it has to be one that can run.
   Object.assign(running, { _destroyed: false, _onImmediate: nothing });
-  // That counts it as done twice. An entry that is skipped, and so never counted, makes up for it.
-  setImmediate(nothing);
-  Object.assign(setImmediate(nothing).unref(), { _destroyed: true });
+  // That counts it as done twice. An entry that is queued and then unlinked makes up for it.
+  const before = setImmediate(nothing);
+  setImmediate(nothing).unref();
+  const after = setImmediate(nothing);
+  Object.assign(before, { _idleNext: after });
+  Object.assign(after, { _idlePrev: before });
 }
 
 module.exports = { releaseImmediate };

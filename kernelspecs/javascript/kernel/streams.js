@@ -18,7 +18,7 @@ class OutputStream extends Writable {
 
   /** @param {number} fd @param {(text: string) => void} emitText */
   constructor(fd, emitText) {
-    super();
+    super({ autoDestroy: false, emitClose: false });
     this.fd = fd;
     this.#emitText = emitText;
   }
