@@ -1,0 +1,106 @@
+"""The one exception tree.
+
+A `Refusal` is addressed to a client and its message is safe to show. Every other error is
+addressed to the operator.
+"""
+
+
+class KernelgateError(Exception):
+    pass
+
+
+class ConfigurationError(KernelgateError):
+    """A setting, kernelspec or jail profile is wrong."""
+
+
+class HostError(KernelgateError):
+    """The host lacks something that isolation needs. The message says how to mend it."""
+
+
+class SandboxError(KernelgateError):
+    """A sandbox did not start, died, or broke the relay's protocol."""
+
+
+class CheckpointError(KernelgateError):
+    """A checkpoint could not be taken, or is damaged or incompatible."""
+
+
+class StorageError(KernelgateError):
+    """The database or the blob store failed."""
+
+
+class Refusal(KernelgateError):
+    status = 400
+    code = "bad_request"
+    retry_after_s: int | None = None
+
+    def __init__(self, message: str, **details: str | int | None) -> None:
+        super().__init__(message)
+        self.details = details
+
+    def body(self) -> dict[str, object]:
+        return {"error": {"code": self.code, "message": str(self), **self.details}}
+
+
+class Unauthorized(Refusal):
+    status = 401
+    code = "unauthorized"
+
+
+class Forbidden(Refusal):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(Refusal):
+    status = 404
+    code = "not_found"
+
+
+class MethodNotAllowed(Refusal):
+    status = 405
+    code = "method_not_allowed"
+
+
+class Conflict(Refusal):
+    status = 409
+    code = "conflict"
+
+
+class NotRestorable(Conflict):
+    code = "not_restorable"
+
+
+class SessionEnded(Refusal):
+    status = 410
+    code = "session_ended"
+
+
+class TooLarge(Refusal):
+    status = 413
+    code = "too_large"
+
+
+class InvalidField(Refusal):
+    status = 422
+    code = "invalid_field"
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}", field=field)
+
+
+class TooManyRequests(Refusal):
+    status = 429
+    code = "too_many_requests"
+    retry_after_s = 1
+
+
+class InternalError(Refusal):
+    status = 500
+    code = "internal_error"
+
+
+class Unavailable(Refusal):
+    status = 503
+    code = "unavailable"
+    retry_after_s = 2

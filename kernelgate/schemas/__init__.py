@@ -1,0 +1,1 @@
+"""The models that cross the service interface and the wire. All of them serialise."""

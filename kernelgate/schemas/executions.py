@@ -1,0 +1,136 @@
+"""Running a cell, and the version that it leaves."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from kernelgate.schemas.limits import Amount, Strict
+
+MAX_CODE_BYTES = 64 << 10
+MAX_WAIT_S = 40
+
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+Wait = Annotated[float, Field(ge=0, description=f"Seconds to wait, at most {MAX_WAIT_S}.")]
+
+Status = Literal[
+    "queued",
+    "running",
+    "ok",
+    "error",
+    "compile_error",
+    "timeout",
+    "interrupted",
+    "out_of_memory",
+    "crashed",
+    "lost",
+]
+UNFINISHED = ("queued", "running")
+
+
+class CellRequest(Strict):
+    code: str = Field(description="At most 64 KB.")
+    snippet: Name | None = Field(None, description="Cells with one name form one history.")
+    timeout_s: Amount | None = Field(None, description="Replaces the session's time limit.")
+    checkpoint: bool = Field(False, description="Make the version restorable before replying.")
+    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+
+
+class ExecuteRequest(CellRequest):
+    session_id: Name | None = None
+    conversation_id: Name | None = Field(None, description="Names a session, made on first use.")
+    language: Name | None = Field(None, description="Python, unless the session has another.")
+    wait_s: Wait = 25
+
+
+class CellError(BaseModel):
+    name: str
+    message: str
+    line: int | None = Field(None, description="In the cell's own code, from 1.")
+    traceback: str = ""
+
+
+class Artifact(BaseModel):
+    name: str
+    mime_type: str
+    size: int
+    url: str
+
+
+class StateChange(BaseModel):
+    """Why and how a session's kernel was replaced."""
+
+    cause: str
+    restored_from: int | None = Field(description="The version whose variables came back.")
+    missing_versions: list[int] = Field(description="Later versions that are not in the state.")
+
+
+class Outcome(BaseModel):
+    """What an execution has produced so far."""
+
+    stdout: str = ""
+    stderr: str = ""
+    result: str | None = None
+    displays: list[str] = Field(default_factory=list, description="What it displayed, as text.")
+    error: CellError | None = None
+    artifacts: list[Artifact] = Field(default_factory=list)
+    truncated: bool = False
+    kernel_state: Literal["kept", "restored", "lost"] = "kept"
+    state_change: StateChange | None = None
+    warnings: list[str] = Field(default_factory=list)
+    feedback: str = ""
+    iterations_left: int = 0
+    duration_ms: int = 0
+    cpu_ms: int = 0
+    peak_memory_mb: float = 0
+
+
+class Execution(Outcome):
+    id: str
+    session_id: str
+    version: int | None = Field(description="Null until it starts, and if it never does.")
+    status: Status
+    queued_behind: str | None = Field(None, description="The execution that it waits for.")
+
+
+class Version(BaseModel):
+    version: int
+    parent: int | None
+    snippet: str | None
+    code: str
+    status: Status
+    restorable: bool
+    execution_id: str
+    created_at: datetime
+
+
+class VersionDetail(Version):
+    execution: Execution
+
+
+class VersionPage(BaseModel):
+    versions: list[Version]
+    next: int | None = Field(description="Pass it as `after` for the next page.")
+
+
+class VersionQuery(BaseModel):
+    snippet: Name | None = None
+    after: int = Field(0, ge=0, lt=2**31)
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class DiffQuery(BaseModel):
+    start: int | None = Field(
+        None,
+        alias="from",
+        ge=1,
+        lt=2**31,
+        description="By default the snippet's previous version, or else the parent.",
+    )
+    to: int = Field(ge=1, lt=2**31)
+
+
+class Diff(BaseModel):
+    start: int | None = Field(serialization_alias="from")
+    to: int
+    diff: str = Field(description="Unified.")

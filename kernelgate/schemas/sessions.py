@@ -1,0 +1,60 @@
+"""Sessions, and who is asking."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from kernelgate.schemas.executions import Name
+from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, LimitsRequest, Strict
+
+EndReason = Literal["iterations", "cpu", "lifetime", "deleted"]
+
+
+class Caller(BaseModel, frozen=True):
+    key_id: str
+
+
+class SessionChange(Strict):
+    limits: LimitsRequest | None = None
+    budget: BudgetRequest | None = None
+
+
+class SessionRequest(SessionChange):
+    language: Name | None = None
+    conversation_id: Name | None = None
+
+
+class RollbackRequest(Strict):
+    version: int = Field(ge=0, lt=2**31, strict=True, description="0 is before the first cell.")
+    replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
+
+
+class ForkRequest(Strict):
+    version: int | None = Field(None, ge=0, lt=2**31, strict=True, description="Default: current.")
+    replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
+    budget: BudgetRequest | None = Field(None, description="Without it, the source's is shared.")
+
+
+class Session(BaseModel):
+    id: str
+    language: str
+    conversation_id: str | None
+    state: Literal["idle", "busy", "hibernated", "ended"]
+    end_reason: EndReason | None
+    version: int = Field(description="0 before the first cell.")
+    limits: Limits
+    budget: BudgetState
+    forked_from: str | None
+    created_at: datetime
+
+
+class SessionPage(BaseModel):
+    sessions: list[Session]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
+class SessionQuery(BaseModel):
+    conversation_id: Name | None = None
+    after: Name | None = None
+    limit: int = Field(100, ge=1, le=1000)

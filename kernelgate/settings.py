@@ -1,0 +1,160 @@
+"""The operator's settings: defaults, then a TOML file, then `KERNELGATE_*` variables."""
+
+import codecs
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Generic, Literal, Self
+
+from pydantic import BaseModel, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from kernelgate.errors import ConfigurationError, InvalidField
+from kernelgate.schemas.limits import Amount, Bounded, Budget, Count, Limits, Strict
+
+
+class Range(Strict, Generic[Bounded]):
+    """What a client gets by default, and between which values it may choose."""
+
+    floor: Bounded
+    default: Bounded
+    ceiling: Bounded
+
+    @model_validator(mode="after")
+    def _default_is_in_range(self) -> Self:
+        for name, value in self.default:
+            if not getattr(self.floor, name) <= value <= getattr(self.ceiling, name):
+                raise ValueError(f"the default {name} is not between its floor and its ceiling")
+        return self
+
+    def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
+        """Lay what a client asked for over `base`, or over the default."""
+        chosen = asked.model_dump(exclude_none=True) if asked else {}
+        for name, value in chosen.items():
+            low, high = getattr(self.floor, name), getattr(self.ceiling, name)
+            if not low <= value <= high:
+                raise InvalidField(prefix + name, f"must be between {low:.10g} and {high:.10g}")
+        return (base or self.default).model_copy(update=chosen)
+
+
+class PoolSettings(Strict):
+    """The bounds are for each language."""
+
+    min: int = Field(1, ge=0)
+    max: int = Field(8, ge=0)
+    languages: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        self.min = min(self.min, self.max)
+        return self
+
+
+class CheckpointSettings(Strict):
+    enabled: bool = True
+    after_idle_s: Amount = 0.2
+    after_work_s: Amount = 3
+    session_mb: Count = 4096
+    total_mb: Count = 20480
+
+
+class Settings(Strict):
+    host: str = "127.0.0.1"
+    port: int = Field(8888, ge=0, le=65535)
+    token: SecretStr | None = None
+    public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
+    allowed_hosts: list[str] = Field(default_factory=list)
+    allowed_origins: list[str] = Field(default_factory=list)
+    contact_email: str = "operator@example.com"
+    ping_interval_s: Amount = 20
+    link_lifetime_s: Amount = 86400
+    drain_s: float = Field(20, ge=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    home: Path = Path("/var/lib/kernelgate")
+    data_dir: Path | None = None
+    user: str = "kernelgate"
+
+    image: Path | None = None
+    runsc: Path | None = None
+    nsjail: Path | None = None
+    kernelspecs: Path | None = None
+    jail_profile: str = "default"
+    debian_mirror: str | None = None
+
+    memory_mb: Count | None = None
+    max_sandboxes: Count = 256
+    interrupt_grace_s: Amount = 3
+    files_mb: Count = 4096
+    pool: PoolSettings = PoolSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
+
+    limits: Range[Limits] = Range[Limits](
+        floor=Limits(timeout_s=0.1, memory_mb=32, cpus=0.1, processes=4, disk_mb=1),
+        default=Limits(timeout_s=60, memory_mb=1024, cpus=1, processes=64, disk_mb=256),
+        ceiling=Limits(timeout_s=3600, memory_mb=8192, cpus=8, processes=512, disk_mb=4096),
+    )
+    budget: Range[Budget] = Range[Budget](
+        floor=Budget(iterations=1, cpu_s=0.1, idle_s=0.1, lifetime_s=1),
+        default=Budget(iterations=50, cpu_s=600, idle_s=1200, lifetime_s=86400),
+        ceiling=Budget(iterations=100_000, cpu_s=86400, idle_s=86400, lifetime_s=30 * 86400),
+    )
+
+    @property
+    def data(self) -> Path:
+        """The data directory: beside the images for root and the service user, else the user's."""
+        if self.data_dir:
+            return self.data_dir.expanduser().resolve()
+        shared = self.home / "data"
+        if os.geteuid() == 0 or os.access(shared, os.W_OK):
+            return shared.resolve()
+        base = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+        return Path(base, "kernelgate").resolve()
+
+
+class _Environment(Settings, BaseSettings):  # type: ignore[misc]
+    """Tells pydantic-settings which variables to look for."""
+
+
+def load(config: Path | None = None, **flags: object) -> Settings:
+    """A flag beats a variable, which beats the file. A nested table may be given in part."""
+    config = config or (Path(named) if (named := os.environ.get("KERNELGATE_CONFIG")) else None)
+    source = EnvSettingsSource(
+        _Environment, env_prefix="KERNELGATE_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+    values = Settings().model_dump()
+    try:
+        given = {name: value for name, value in flags.items() if value is not None}
+        for layer in (read_toml(config) if config else {}, source(), given):
+            _merge(values, layer)
+        return Settings.model_validate(values)
+    except SettingsError as error:
+        raise ConfigurationError(f"{error}; a list is written as JSON") from error
+    except ValidationError as error:
+        raise ConfigurationError(f"setting {describe(error)}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Takes the byte order marks that Windows editors write."""
+    try:
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigurationError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigurationError(f"{path} is not UTF-8 at byte {error.start}") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"{path} is not valid TOML: {error}") from error
+
+
+def describe(error: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+
+
+def _merge(values: dict[str, Any], layer: dict[str, Any]) -> None:
+    for name, value in layer.items():
+        if isinstance(value, dict) and isinstance(values.get(name), dict):
+            _merge(values[name], value)
+        else:
+            values[name] = value
