@@ -1,0 +1,90 @@
+"""The frame codec for a sandbox's stdio. It does no I/O.
+
+    u32 body length | u16 part count | u32 length of each part | the parts
+
+Part 0 is the envelope, a small JSON object with a `kind`. The other parts are opaque bytes.
+"""
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# Raised when a relay that lives on in an older checkpoint could misread the host.
+PROTOCOL = 1
+
+MAX_FRAME = 16 << 20
+MAX_ENVELOPE = 64 << 10
+MAX_PARTS = 1024
+MAX_JSON = 8 << 20
+"""The most JSON that one Jupyter message may hold; the rest of a frame is left for buffers."""
+CHUNK = 1 << 20
+"""The size in which files travel."""
+
+_PREFIX = struct.Struct(">IH")
+
+
+class FrameError(ValueError):
+    pass
+
+
+class Frame(NamedTuple):
+    kind: str
+    fields: dict[str, Any]
+    parts: list[bytes]
+
+
+def encode(kind: str, parts: Sequence[bytes] = (), /, **fields: Any) -> bytes:
+    everything = [json.dumps({**fields, "kind": kind}).encode(), *parts]
+    lengths = [len(part) for part in everything]
+    body = 4 * len(lengths) + sum(lengths)
+    _check(body, len(lengths))
+    if lengths[0] > MAX_ENVELOPE:
+        raise FrameError(f"an envelope of {lengths[0]} bytes is over {MAX_ENVELOPE}")
+    table = struct.pack(f">{len(lengths)}I", *lengths)
+    return b"".join([_PREFIX.pack(body, len(lengths)), table, *everything])
+
+
+class Decoder:
+    """Turns a byte stream into frames, holding at most one unfinished frame."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Frame]:
+        self._buffer += data
+        frames = []
+        while len(self._buffer) >= _PREFIX.size:
+            body, count = _PREFIX.unpack_from(self._buffer)
+            _check(body, count)
+            end = _PREFIX.size + body
+            if len(self._buffer) < end:
+                break
+            frames.append(_parse(bytes(self._buffer[_PREFIX.size : end]), count))
+            del self._buffer[:end]
+        return frames
+
+
+def _check(body: int, count: int) -> None:
+    if body > MAX_FRAME:
+        raise FrameError(f"a frame of {body} bytes is over {MAX_FRAME}")
+    if not 1 <= count <= MAX_PARTS or body < 4 * count:
+        raise FrameError(f"a frame of {body} bytes cannot have {count} parts")
+
+
+def _parse(body: bytes, count: int) -> Frame:
+    lengths = struct.unpack_from(f">{count}I", body)
+    offset = 4 * count
+    if offset + sum(lengths) != len(body) or lengths[0] > MAX_ENVELOPE:
+        raise FrameError("a frame's part lengths do not fit it")
+    parts = []
+    for length in lengths:
+        parts.append(body[offset : offset + length])
+        offset += length
+    try:
+        fields = json.loads(parts[0])
+    except (ValueError, RecursionError) as error:
+        raise FrameError("a frame's envelope is not JSON") from error
+    if not isinstance(fields, dict) or not isinstance(fields.get("kind"), str):
+        raise FrameError("a frame's envelope names no kind")
+    return Frame(fields.pop("kind"), fields, parts[1:])

@@ -1,0 +1,83 @@
+"""What `kernelgate doctor` tries inside a sandbox. It reads one request and prints one answer."""
+
+import ctypes
+import errno
+import json
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+
+def _error(action: Callable[[], object]) -> str | None:
+    try:
+        action()
+    except OSError as error:
+        return errno.errorcode.get(error.errno or 0, type(error).__name__)
+    return None
+
+
+def _ptrace() -> None:
+    """PTRACE_TRACEME needs no capability, so only a seccomp filter makes it fail."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (child := os.fork()) == 0:
+        os._exit(ctypes.get_errno() if libc.ptrace(0, 0, None, None) else 0)
+    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        raise OSError(code, "ptrace")
+
+
+def _kernel_log() -> str:
+    buffer = ctypes.create_string_buffer(4096)
+    ctypes.CDLL(None).klogctl(3, buffer, len(buffer))
+    return buffer.value.decode(errors="replace")
+
+
+def _fill(path: str, most_mb: int) -> None:
+    with open(path, "wb", buffering=0) as file:
+        for _ in range(most_mb):
+            file.write(bytes(1 << 20))
+
+
+def _fork(most: int) -> None:
+    for _ in range(most):
+        if os.fork() == 0:
+            time.sleep(60)
+            os._exit(0)
+
+
+def isolation(port: int, host_path: str, disk_mb: int, processes: int) -> dict[str, Any]:
+    with open("/proc/self/status") as file:
+        status = dict(line.partition(":")[::2] for line in file)
+    return {
+        "gvisor": "gVisor" in _kernel_log(),
+        "uid": os.getuid(),
+        "capabilities": int(status["CapEff"], 16) | int(status["CapBnd"], 16),
+        "ptrace": _error(_ptrace),
+        "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _error(lambda: os.mkdir("/x")),
+        "host_path": os.path.exists(host_path),
+        "environment": sorted(os.environ),
+        "interfaces": [name for _, name in socket.if_nameindex()],
+        "connect": _error(lambda: socket.create_connection(("127.0.0.1", port), 2)),
+        "disk": _error(lambda: _fill("/mnt/data/full", disk_mb + 2)),
+        "fork": _error(lambda: _fork(processes + 2)),
+    }
+
+
+def spin(seconds: float) -> float:
+    began = time.monotonic()
+    while time.monotonic() - began < seconds:
+        pass
+    return seconds
+
+
+def hog(most_mb: int) -> int:
+    return len([b"x" * (1 << 20) for _ in range(most_mb)])
+
+
+def main() -> None:
+    probes: dict[str, Callable[..., object]] = {"isolation": isolation, "spin": spin, "hog": hog}
+    for line in sys.stdin:
+        request = json.loads(line)
+        print(json.dumps(probes[request.pop("probe")](**request)), flush=True)

@@ -1,0 +1,61 @@
+"""A child of the sandbox's first process: its output pipes, its signals and its end."""
+
+import codecs
+import contextlib
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+
+_PIPE_BYTES = 64 << 10
+
+
+class Child:
+    """Precondition: the caller is process 1 and starts no other child."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+        out, err = os.pipe(), os.pipe()
+        self.pid = os.posix_spawnp(
+            argv[0],
+            list(argv),
+            env,
+            file_actions=[
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_DUP2, out[1], 1),
+                (os.POSIX_SPAWN_DUP2, err[1], 2),
+            ],
+            setpgroup=0,
+            setsigdef=(signal.SIGINT, signal.SIGPIPE),
+        )
+        # The write ends stay open here, so that a pipe never reads as closed.
+        self.pipes = {out[0]: "stdout", err[0]: "stderr"}
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
+        for pipe in self.pipes:
+            os.set_blocking(pipe, False)
+
+    def output(self, *, final: bool = False) -> Iterator[tuple[str, str]]:
+        """Yield what waits in the pipes. Only `final` gives up on half a character."""
+        for pipe, name in self.pipes.items():
+            try:
+                data = os.read(pipe, 16 * _PIPE_BYTES)
+            except BlockingIOError:
+                data = b""
+            if text := self._decoders[pipe].decode(data, final):
+                yield name, text
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGINT)
+
+    def reap(self) -> int | None:
+        """Collect ended processes, orphans too. Gives the child's exit code if it has ended."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.wakeup, 4096)
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    return os.waitstatus_to_exitcode(ended[1])
+        return None

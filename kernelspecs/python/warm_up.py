@@ -1,0 +1,1 @@
+__import__("kernelgate_python.clones").clones.warm_up()
