@@ -1,0 +1,191 @@
+"""One cgroup, on v1 or v2: its limits, its counters and its end. Every call here blocks."""
+
+import contextlib
+import errno
+import os
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from kernelgate.errors import HostError
+
+V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+V2_CONTROLLERS = ("memory", "pids", "cpu")
+_PERIOD_US = 100_000
+_REMOVE_DEADLINE_S = 10
+
+
+class Cgroup(ABC):
+    version: int
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        """`paths` gives each controller's directory. On v2 they are all the same one."""
+        self.paths = dict(paths)
+        self.directories = list(dict.fromkeys(paths.values()))
+
+    def child(self, name: str) -> Self:
+        return type(self)({controller: path / name for controller, path in self.paths.items()})
+
+    def children(self) -> list[Self]:
+        names = set()
+        for directory in self.directories:
+            with contextlib.suppress(FileNotFoundError):
+                names |= {entry.name for entry in os.scandir(directory) if entry.is_dir()}
+        return [self.child(name) for name in sorted(names)]
+
+    def create(self) -> None:
+        for directory in self.directories:
+            directory.mkdir(exist_ok=True)
+
+    def pids(self) -> set[int]:
+        found: set[int] = set()
+        for directory in self.directories:
+            with contextlib.suppress(OSError):
+                found.update(map(int, (directory / "cgroup.procs").read_text().split()))
+        # v2 lists a process of another namespace as 0, which `kill` would read as our own group.
+        return found - {0}
+
+    def kill(self, *, spare: int | None = None) -> None:
+        for pid in self.pids() - {spare}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def remove(self) -> None:
+        """Kill every process in and beneath this cgroup, and delete it."""
+        for child in self.children():
+            child.remove()
+        deadline = time.monotonic() + _REMOVE_DEADLINE_S
+        for directory in self.directories:
+            while directory.exists():
+                try:
+                    directory.rmdir()
+                except OSError as error:
+                    if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                        raise HostError(f"cannot remove {directory}: {error.strerror}") from error
+                    self.kill()
+                    time.sleep(0.005)
+
+    def limit_tasks(self, tasks: int) -> None:
+        self._write("pids.max", tasks)
+
+    @abstractmethod
+    def allow_children(self) -> None:
+        """Let child cgroups have limits of their own."""
+
+    @abstractmethod
+    def entrances(self) -> list[Path]:
+        """A single-threaded process joins this cgroup by writing 0 to each of these files."""
+
+    @abstractmethod
+    def limit_memory(self, size: int) -> None:
+        """Swap is no way around it."""
+
+    @abstractmethod
+    def limit_cpus(self, cpus: float) -> None: ...
+
+    @abstractmethod
+    def yield_cpu(self, yields: bool) -> None:
+        """While it yields, the cgroup runs only on time that its siblings do not want."""
+
+    @abstractmethod
+    def cpu_seconds(self) -> float: ...
+
+    @abstractmethod
+    def memory_bytes(self) -> int:
+        """What cannot be reclaimed: anonymous and shared memory, but not the page cache."""
+
+    @abstractmethod
+    def oom_kills(self) -> int: ...
+
+    def _path(self, name: str) -> Path:
+        return self.paths[name.partition(".")[0]] / name
+
+    def _write(self, name: str, value: object) -> None:
+        self._path(name).write_text(str(value))
+
+    def _table(self, name: str) -> dict[str, int]:
+        words = self._path(name).read_text().split()
+        return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+
+class CgroupV1(Cgroup):
+    version = 1
+
+    def allow_children(self) -> None:
+        # Old kernels let this be off, and then a parent's limit does not bind its children.
+        with contextlib.suppress(OSError):
+            self._write("memory.use_hierarchy", 1)
+
+    def entrances(self) -> list[Path]:
+        # Unlike cgroup.procs, `tasks` takes no machine-wide lock when a thread moves itself.
+        return [directory / "tasks" for directory in self.directories]
+
+    def limit_memory(self, size: int) -> None:
+        self._write("memory.swappiness", 0)
+        names = ["memory.limit_in_bytes"]
+        if self._path("memory.memsw.limit_in_bytes").exists():
+            # The limit with swap may at no moment be the lower of the two.
+            raising = size > int(self._path(names[0]).read_text())
+            names.insert(0 if raising else 1, "memory.memsw.limit_in_bytes")
+        for name in names:
+            self._write(name, size)
+
+    def limit_cpus(self, cpus: float) -> None:
+        try:
+            self._write("cpu.cfs_quota_us", round(cpus * _PERIOD_US))
+        except OSError as error:
+            # v1 refuses a quota above an ancestor's, which then binds more tightly than ours.
+            if error.errno != errno.EINVAL:
+                raise
+            self._write("cpu.cfs_quota_us", -1)
+
+    def yield_cpu(self, yields: bool) -> None:
+        self._write("cpu.shares", 10 if yields else 1024)
+
+    def cpu_seconds(self) -> float:
+        return int(self._path("cpuacct.usage").read_text()) / 1e9
+
+    def memory_bytes(self) -> int:
+        stat = self._table("memory.stat")
+        return stat["total_rss"] + stat["total_shmem"]
+
+    def oom_kills(self) -> int:
+        return self._table("memory.oom_control")["oom_kill"]
+
+
+class CgroupV2(Cgroup):
+    version = 2
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(dict.fromkeys((*V2_CONTROLLERS, "cgroup"), path))
+
+    def allow_children(self) -> None:
+        self._write("cgroup.subtree_control", " ".join(f"+{name}" for name in V2_CONTROLLERS))
+
+    def entrances(self) -> list[Path]:
+        return [self._path("cgroup.procs")]
+
+    def limit_memory(self, size: int) -> None:
+        self._write("memory.max", size)
+        if self._path("memory.swap.max").exists():
+            self._write("memory.swap.max", 0)
+
+    def limit_cpus(self, cpus: float) -> None:
+        self._write("cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
+
+    def yield_cpu(self, yields: bool) -> None:
+        self._write("cpu.weight", 1 if yields else 100)
+
+    def cpu_seconds(self) -> float:
+        return self._table("cpu.stat")["usage_usec"] / 1e6
+
+    def memory_bytes(self) -> int:
+        stat = self._table("memory.stat")
+        return stat["anon"] + stat["shmem"]
+
+    def oom_kills(self) -> int:
+        return self._table("memory.events")["oom_kill"]

@@ -1,0 +1,131 @@
+"""Proves each layer of isolation, and each limit, by trying it in a real sandbox."""
+
+import asyncio
+import contextlib
+import json
+import os
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelgate.errors import HostError
+from kernelgate.sandbox.install.host import restricts_user_namespaces
+from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.staging import guest_command
+
+_SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
+_MEMORY_MB = 160
+_DEADLINE_S = 120
+_SLOW_CPUS = 0.2
+_SPIN_S = 0.5
+_NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
+_RESTORE_PROFILE = "Compare the jail profile with the default one"
+_CGROUP_ADVICE = "The cgroup did not hold. Check that its controller is on in this Linux kernel"
+
+
+class Finding(NamedTuple):
+    layer: str
+    holds: bool
+    claim: str
+    advice: str = _RESTORE_PROFILE
+
+
+async def prove(jail: Jail) -> list[Finding]:
+    """Raises `HostError` if no sandbox starts at all."""
+    sandbox = await jail.start(_SPEC, Allotment(_MEMORY_MB, cpus=2))
+    try:
+        findings = await _isolation(jail, sandbox)
+        return [*findings, _outer_jail(sandbox), await _cpu(sandbox), await _memory(sandbox)]
+    finally:
+        await sandbox.destroy()
+
+
+async def _ask(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
+    sandbox.stdin.write(json.dumps({"probe": probe, **arguments}).encode() + b"\n")
+    try:
+        return json.loads(await asyncio.wait_for(sandbox.stdout.readline(), _DEADLINE_S))
+    except (TimeoutError, ValueError):
+        await sandbox.destroy()
+    advice = "It needs Linux with unprivileged user namespaces, and python3 in the image"
+    if restricts_user_namespaces():
+        advice = "AppArmor restricts user namespaces here. Run `sudo kernelgate setup`"
+    raise HostError(f"a sandbox did not run. {advice}. It said:\n{sandbox.log}")
+
+
+@contextlib.asynccontextmanager
+async def _listener(callers: list[object]) -> AsyncIterator[int]:
+    async with await asyncio.start_server(
+        lambda *pair: callers.append(pair), "127.0.0.1", 0
+    ) as server:
+        yield server.sockets[0].getsockname()[1]
+
+
+async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
+    callers: list[object] = []
+    async with _listener(callers) as port:
+        seen = await _ask(
+            sandbox,
+            "isolation",
+            port=port,
+            host_path=str(jail.scratch),
+            disk_mb=_SPEC.disk_mb,
+            processes=_SPEC.processes,
+        )
+    spec = jail.profile.oci_spec([], processes=1, disk_mb=1)
+    allowed = {entry.partition("=")[0] for entry in spec["process"]["env"]}
+    shut = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
+    powerless = seen["uid"] != 0 and seen["capabilities"] == 0
+    return [
+        Finding("gVisor", seen["gvisor"], "system calls are answered by gVisor, not by the host"),
+        Finding("guest user", powerless, "code runs as an ordinary user with no capabilities"),
+        Finding(
+            "seccomp",
+            seen["ptrace"] == "EPERM",
+            "the guest's filter is loaded: ptrace is denied",
+            "runsc.flags needs --oci-seccomp, and seccomp.json must deny ptrace",
+        ),
+        Finding("root", seen["read_only"] in (True, "EROFS"), "the root file system is read-only"),
+        Finding("host files", not seen["host_path"], "the data directory is not visible"),
+        Finding(
+            "environment",
+            set(seen["environment"]) <= allowed,
+            "only the profile's variables are set",
+        ),
+        Finding(
+            "network", shut, "there is only a private loopback; a host listener is unreachable"
+        ),
+        Finding("disk", seen["disk"] == "ENOSPC", "a full disk is ENOSPC"),
+        Finding("processes", seen["fork"] == "EAGAIN", "one fork too many is EAGAIN"),
+    ]
+
+
+def _outer_jail(sandbox: Sandbox) -> Finding:
+    inner = Path(f"/proc/{sandbox.first_process()}")
+    apart = all(
+        os.readlink(inner / "ns" / n) != os.readlink(f"/proc/self/ns/{n}") for n in _NAMESPACES
+    )
+    holds = apart and inner.stat().st_uid != 0 and not (inner / "root/etc/passwd").exists()
+    return Finding("nsjail", holds, "runsc is unprivileged, in namespaces and a root of its own")
+
+
+async def _cpu(sandbox: Sandbox) -> Finding:
+    await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=_SLOW_CPUS))
+    used_s, began = sandbox.cpu_seconds(), time.monotonic()
+    await _ask(sandbox, "spin", seconds=_SPIN_S)
+    share = (sandbox.cpu_seconds() - used_s) / (time.monotonic() - began)
+    await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=2))
+    claim = f"a busy loop that is allowed {_SLOW_CPUS} CPUs got {share:.2f}"
+    return Finding("CPU", 0 < share < 3 * _SLOW_CPUS, claim, _CGROUP_ADVICE)
+
+
+async def _memory(sandbox: Sandbox) -> Finding:
+    hog = asyncio.ensure_future(_ask(sandbox, "hog", most_mb=2 * _MEMORY_MB))
+    while not hog.done() and not sandbox.out_of_memory():
+        await asyncio.wait([hog], timeout=0.02)
+    await sandbox.destroy()
+    with contextlib.suppress(HostError):
+        await hog
+    claim = f"taking {2 * _MEMORY_MB} MB where {_MEMORY_MB} are allowed is stopped"
+    return Finding("memory", sandbox.out_of_memory(), claim, _CGROUP_ADVICE)

@@ -1,0 +1,1 @@
+"""What `kernelgate setup` does. It runs as root and announces each change before making it."""

@@ -1,0 +1,89 @@
+"""The service user, the home directory, and what AppArmor and systemd must allow."""
+
+import os
+import pwd
+import re
+import subprocess
+from pathlib import Path
+
+from kernelgate.sandbox import delegation
+from kernelgate.sandbox.images import Images
+from kernelgate.sandbox.install.steps import run, say
+from kernelgate.settings import Settings
+
+USERNS_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_PROFILE = Path("/etc/apparmor.d/kernelgate-nsjail")
+_DELEGATION = Path("/etc/systemd/system/user@.service.d/kernelgate-delegate.conf")
+_SYSTEMD_THAT_DELEGATES_CPU = 252
+
+
+def ensure_home(home: Path) -> None:
+    images = Images(home)
+    if not home.is_dir():
+        say(f"  creating {home}")
+    images.directory.mkdir(parents=True, exist_ok=True)
+    images.pins.mkdir(exist_ok=True)
+    # Any user may run a server and pin the image that it uses.
+    images.pins.chmod(0o1777)
+
+
+def ensure_user(settings: Settings) -> None:
+    try:
+        user = pwd.getpwnam(settings.user)
+    except KeyError:
+        say(f"  creating the system user {settings.user}, who cannot log in")
+        options = ["--system", "--user-group", "--no-create-home", "--shell=/usr/sbin/nologin"]
+        run(["useradd", *options, f"--home-dir={settings.home / 'data'}", settings.user])
+        user = pwd.getpwnam(settings.user)
+    data = settings.home / "data"
+    if not data.exists():
+        say(f"  creating {data} for {settings.user}")
+        data.mkdir(mode=0o700)
+        os.chown(data, user.pw_uid, user.pw_gid)
+
+
+def restricts_user_namespaces() -> bool:
+    return USERNS_RESTRICTION.exists() and USERNS_RESTRICTION.read_text().strip() == "1"
+
+
+def apparmor_profile(nsjail: Path) -> str:
+    """Confines nothing. It names nsjail as a program that may make user namespaces."""
+    return (
+        "# Written by `kernelgate setup`. runsc, as nsjail's child, inherits this profile.\n"
+        "abi <abi/4.0>,\n\n"
+        f'profile kernelgate-nsjail "{nsjail}" flags=(unconfined) {{\n'
+        "  userns,\n"
+        "}\n"
+    )
+
+
+def ensure_user_namespaces(nsjail: Path) -> None:
+    """Ubuntu 24.04 gives no capability in a new user namespace unless a profile allows it."""
+    reason = "so that nsjail may make user namespaces"
+    if restricts_user_namespaces() and _write(_APPARMOR_PROFILE, apparmor_profile(nsjail), reason):
+        try:
+            run(["apparmor_parser", "--replace", _APPARMOR_PROFILE])
+        except BaseException:
+            _APPARMOR_PROFILE.unlink()
+            raise
+
+
+def ensure_delegation() -> None:
+    """Older systemd keeps the cpu controller from users, who could then serve only with sudo."""
+    if delegation.own().version != 2 or not Path("/run/systemd/system").is_dir():
+        return
+    printed = subprocess.run(["systemctl", "--version"], capture_output=True, text=True).stdout
+    version = re.match(r"systemd (\d+)", printed)
+    if version and int(version[1]) < _SYSTEMD_THAT_DELEGATES_CPU:
+        text = "[Service]\nDelegate=cpu memory pids\n"
+        if _write(_DELEGATION, text, "so that users get the cpu controller at their next login"):
+            run(["systemctl", "daemon-reload"])
+
+
+def _write(path: Path, text: str, reason: str) -> bool:
+    if path.exists() and path.read_text() == text:
+        return False
+    say(f"  writing {path}, {reason}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return True

@@ -1,0 +1,119 @@
+"""Builds the runtime image from Debian and each kernelspec's `image/` folder."""
+
+import hashlib
+import os
+import shutil
+import ssl
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgate.sandbox.images import Image, Images
+from kernelgate.sandbox.install import debian
+from kernelgate.sandbox.install.steps import run, say
+from kernelgate.settings import Settings
+
+_PACKAGES = ("ca-certificates", "file", "procps", "tzdata", "unzip", "zip")
+_OPTIONS = (
+    "--variant=minbase",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+)
+# Written last. The build copies the host's name and resolver, and may name a private mirror.
+_FINAL_FILES = {
+    "etc/apt/sources.list": "",
+    "etc/hostname": "sandbox\n",
+    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "etc/resolv.conf": "",
+}
+_ACCOUNT = {
+    "etc/group": "sandbox:x:1000:\n",
+    "etc/passwd": "sandbox:x:1000:1000::/tmp/home:/bin/bash\n",
+}
+# How an operator points the installers at a proxy or mirror. No other variable reaches them.
+_PASSED_ON = (
+    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    *("PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT", "NPM_CONFIG_REGISTRY", "GOPROXY", "GOSUMDB"),
+)
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
+_ENTER = 'mount -t proc proc "$1/proc" && exec chroot "$1" env --chdir="$2" sh ./install.sh'
+
+
+def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
+    images = Images(settings.home)
+    recipes = [folder / "image" for folder in kernelspecs if (folder / "image").is_dir()]
+    recipe = _recipe_digest(recipes)
+    for unfinished in images.directory.glob(".*"):
+        shutil.rmtree(unfinished)
+    image = images.built_from(recipe)
+    if image is None:
+        say(f"  building the runtime image in {images.directory}; this takes a few minutes")
+        with tempfile.TemporaryDirectory(prefix=".build-", dir=images.directory) as scratch:
+            _build(Path(scratch, "image/rootfs"), recipes, settings.debian_mirror)
+            image = images.add(Path(scratch, "image"), recipe)
+    images.make_current(image)
+    for unused in images.prune():
+        say(f"  deleting {unused}, to which nothing refers")
+    return image
+
+
+def _recipe_digest(recipes: Sequence[Path]) -> str:
+    digest = hashlib.sha256(repr((debian.SUITE, _PACKAGES, _OPTIONS, _FINAL_FILES)).encode())
+    for recipe in recipes:
+        for path in sorted(recipe.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                name = f"{recipe.parent.name}/{path.relative_to(recipe)}"
+                digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
+    packages = set(_PACKAGES)
+    for listing in (recipe / "packages.txt" for recipe in recipes):
+        for line in listing.read_text("utf-8-sig").splitlines() if listing.exists() else ():
+            packages.update(line.partition("#")[0].split())
+    root.parent.mkdir()
+    debian.bootstrap(root, [*_OPTIONS, f"--include={','.join(sorted(packages))}"], mirror)
+    for recipe in recipes:
+        if (recipe / "install.sh").exists():
+            say(f"    installing {recipe.parent.name}")
+            _install(root, recipe)
+    for name, text in _FINAL_FILES.items():
+        (root / name).unlink(missing_ok=True)
+        (root / name).write_text(text)
+    for name, line in _ACCOUNT.items():
+        (root / name).write_text((root / name).read_text() + line)
+    for name in ("root", "tmp"):
+        shutil.rmtree(root / name)
+        (root / name).mkdir()
+    (root / "mnt/data").mkdir()
+    # The server's user must be able to read it all, and nothing in it may raise privileges.
+    run(["chmod", "-R", "a+rX,go-w,ug-s", root])
+    run(["find", root / "dev", "-mindepth", "1", "-delete"])
+
+
+def _install(root: Path, recipe: Path) -> None:
+    """Run a kernelspec's script in the image, with the host's network and certificates."""
+    work = f"/tmp/{recipe.parent.name}"
+    shutil.copytree(recipe, root / work[1:])
+    env = _pip_mirror() | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env |= {"HOME": "/root", "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/bin"}
+    if certificates := ssl.get_default_verify_paths().cafile or _system_certificates():
+        shutil.copyfile(certificates, root / "tmp/certificates.pem")
+        env |= dict.fromkeys(_CERTIFICATE_VARIABLES, "/tmp/certificates.pem")
+    run(["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", _ENTER, "sh", root, work], env)
+
+
+def _system_certificates() -> Path | None:
+    path = Path("/etc/ssl/certs/ca-certificates.crt")
+    return path if path.exists() else None
+
+
+def _pip_mirror() -> dict[str, str]:
+    command = [sys.executable, "-m", "pip", "config", "get", "global.index-url"]
+    url = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return {"PIP_INDEX_URL": url} if url else {}

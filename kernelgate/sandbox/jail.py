@@ -1,0 +1,183 @@
+"""Starts sandboxes: a cgroup, holding nsjail, holding runsc, holding one command."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.errors import CheckpointError, SandboxError
+from kernelgate.guest.frames import PROTOCOL
+from kernelgate.sandbox import delegation, images, profile, staging, tools
+from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, Spec
+from kernelgate.settings import Settings
+
+# Joins the cgroups named before `--`, then becomes the command after it. Should one of them
+# refuse, nothing runs.
+_ENTER = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit 125; shift; done; shift; exec "$@"'
+_SHARE_OF_HOST_MEMORY = 0.75
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A checkpoint as runsc reads it."""
+
+    directory: Path
+    runtime: Runtime
+    spec: Spec
+
+
+class Jail:
+    def __init__(
+        self, settings: Settings, cgroup: Cgroup, directory: Path, kernelspecs: Sequence[Path]
+    ) -> None:
+        self.runsc = tools.find_runsc(settings)
+        self.nsjail = tools.find_nsjail(settings)
+        self.profile = profile.Profile(profile.locate(settings.jail_profile))
+        self.image = images.chosen(settings)
+        self.cgroup = cgroup
+        self.scratch = directory / "run"
+        """Emptied at every start and stop."""
+        self.memory_bytes = (settings.memory_mb or 0) << 20 or _default_memory(cgroup)
+        self.sandboxes: set[Sandbox] = set()
+        self._directory = directory
+        self._images = images.Images(settings.home)
+        self._guests = directory / "guest"
+        self._setpriv = tools.find_program("setpriv")
+        self._nsenter = tools.find_program("nsenter")
+        self._flags = ["--root=/state", *self.profile.runsc_flags]
+        self.runtime = Runtime(
+            runsc=self.runsc.version,
+            cpu=_cpu_features(),
+            profile=self.profile.digest,
+            protocol=PROTOCOL,
+            image=self.image.digest,
+            guest=staging.stage(self._guests, kernelspecs).name,
+        )
+        (self.scratch / "nsjail.cfg").write_text(self.profile.nsjail)
+        cgroup.limit_memory(self.memory_bytes)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(
+        cls, settings: Settings, base: Cgroup, directory: Path, kernelspecs: Sequence[Path]
+    ) -> Iterator["Jail"]:
+        """Precondition: no other live process uses `directory`."""
+        scratch = directory / "run"
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, scratch, ignore_errors=True)
+            cgroup = undo.enter_context(delegation.claim(base, directory / "cgroup.json"))
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            yield cls(settings, cgroup, directory, kernelspecs)
+
+    def keep_only(self, runtimes: Sequence[Runtime]) -> None:
+        """Let go of the images and staged guests that neither we nor these runtimes use."""
+        runtimes = [self.runtime, *runtimes]
+        self._images.pin(self._directory, {runtime.image for runtime in runtimes})
+        for staged in self._guests.iterdir():
+            if all(staged.name != runtime.guest for runtime in runtimes):
+                shutil.rmtree(staged)
+
+    def check(self, runtime: Runtime) -> None:
+        """Raise unless a checkpoint that was made under `runtime` can be restored here."""
+        names = {"runsc": "runsc", "cpu": "CPU", "profile": "jail profile", "protocol": "relay"}
+        for field, name in names.items():
+            if getattr(runtime, field) != getattr(self.runtime, field):
+                raise CheckpointError(f"it was made with another {name}")
+        if self._image(runtime) is None or not (self._guests / runtime.guest).is_dir():
+            raise CheckpointError("it was made with another runtime image")
+
+    def scratch_path(self) -> Path:
+        return self.scratch / uuid.uuid4().hex
+
+    async def start(
+        self, spec: Spec, allotment: Allotment, snapshot: Snapshot | None = None
+    ) -> Sandbox:
+        name = uuid.uuid4().hex[:12]
+        sandbox = Sandbox(
+            spec=spec,
+            runtime=snapshot.runtime if snapshot else self.runtime,
+            cgroup=self.cgroup.child(name),
+            directory=self.scratch / name,
+            nsenter=self._nsenter,
+            runsc=["/runsc", *self._flags],
+            on_destroyed=self.sandboxes.discard,
+        )
+        self.sandboxes.add(sandbox)
+        try:
+            prepared = asyncio.ensure_future(asyncio.to_thread(self._prepare, sandbox, allotment))
+            try:
+                await asyncio.shield(prepared)
+            finally:
+                # Even when cancelled: the thread must not make what has just been cleaned up.
+                await asyncio.wait([prepared])
+            await sandbox.spawn(self._command(sandbox, snapshot), self._mounts(sandbox, snapshot))
+        except BaseException as error:
+            await sandbox.destroy()
+            if isinstance(error, OSError):
+                raise SandboxError(f"cannot start a sandbox: {error}") from error
+            raise
+        return sandbox
+
+    async def destroy_all(self) -> None:
+        await asyncio.gather(*(sandbox.destroy() for sandbox in self.sandboxes))
+
+    def _prepare(self, sandbox: Sandbox, allotment: Allotment) -> None:
+        spec = sandbox.spec
+        for name in ("bundle", "checkpoint"):
+            (sandbox.directory / name).mkdir(parents=True)
+        config = self.profile.oci_spec(spec.command, processes=spec.processes, disk_mb=spec.disk_mb)
+        (sandbox.directory / "bundle/config.json").write_text(json.dumps(config))
+        sandbox.cgroup.create()
+        # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.
+        sandbox.cgroup.limit_tasks(4 * spec.processes + 8 * (os.cpu_count() or 1) + 128)
+        sandbox.allot(allotment)
+
+    def _command(self, sandbox: Sandbox, snapshot: Snapshot | None) -> list[str]:
+        action = ["restore", "--image-path=/restore"] if snapshot else ["run"]
+        return [
+            *(self._setpriv, "--pdeathsig=KILL"),
+            *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.entrances()), "--"),
+            *(str(self.nsjail), "--config", str(self.scratch / "nsjail.cfg"), "--"),
+            *("/runsc", *self._flags, *action, "--bundle=/bundle", CONTAINER),
+        ]
+
+    def _mounts(self, sandbox: Sandbox, snapshot: Snapshot | None) -> dict[str, str]:
+        image = self._image(sandbox.runtime)
+        if image is None:
+            raise SandboxError(f"the runtime image {sandbox.runtime.image} is gone")
+        bundle = sandbox.directory / "bundle"
+        return {
+            "JAIL_RUNSC": str(self.runsc.path),
+            "JAIL_IMAGE": str(image.root),
+            "JAIL_GUEST": str(self._guests / sandbox.runtime.guest),
+            "JAIL_BUNDLE": str(bundle),
+            "JAIL_RESTORE": str(snapshot.directory if snapshot else bundle),
+            "JAIL_CHECKPOINT": str(sandbox.directory / "checkpoint"),
+        }
+
+    def _image(self, runtime: Runtime) -> images.Image | None:
+        return self.image if runtime.image == self.image.digest else self._images.get(runtime.image)
+
+
+def _cpu_features() -> str:
+    found = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.M)
+    return hashlib.sha256(str(sorted(found[1].split() if found else [])).encode()).hexdigest()[:16]
+
+
+def _default_memory(cgroup: Cgroup) -> int:
+    """A share of the machine's memory, or of a container's if that is less."""
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for ancestor in cgroup.paths["memory"].parents:
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):
+                sizes.append(int((ancestor / name).read_text()))
+    return int(min(sizes) * _SHARE_OF_HOST_MEMORY)

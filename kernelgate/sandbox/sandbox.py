@@ -1,0 +1,207 @@
+"""One running sandbox: its pipes, what it has used, its checkpoints and its end."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import stat
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from kernelgate.errors import CheckpointError, HostError
+from kernelgate.sandbox.cgroups import Cgroup
+
+CONTAINER = "sandbox"
+_LOG_BYTES = 4096
+_CHECKPOINT_DEADLINE_S = 120
+
+log = logging.getLogger(__name__)
+
+
+class Runtime(BaseModel, frozen=True):
+    """All that a checkpoint depends on outside itself."""
+
+    runsc: str
+    cpu: str
+    profile: str
+    protocol: int
+    image: str
+    guest: str
+
+
+class Spec(BaseModel, frozen=True):
+    """What is fixed for a sandbox's life, and for every restore of its checkpoints."""
+
+    command: tuple[str, ...]
+    processes: int
+    disk_mb: int
+
+
+@dataclass(frozen=True)
+class Allotment:
+    """What the cgroup grants. It can change while the sandbox runs."""
+
+    memory_mb: int
+    cpus: float
+    background: bool = False
+
+
+class Sandbox:
+    """Made by `Jail.start`. Whoever gets one must `destroy` it."""
+
+    allotment: Allotment
+    stdin: asyncio.StreamWriter
+    stdout: asyncio.StreamReader
+
+    def __init__(
+        self,
+        *,
+        spec: Spec,
+        runtime: Runtime,
+        cgroup: Cgroup,
+        directory: Path,
+        nsenter: str,
+        runsc: Sequence[str],
+        on_destroyed: Callable[["Sandbox"], None],
+    ) -> None:
+        self.spec = spec
+        self.runtime = runtime
+        self.cgroup = cgroup
+        self.directory = directory
+        self._nsenter = nsenter
+        self._runsc = runsc
+        self._on_destroyed = on_destroyed
+        self._process: Process | None = None
+        self._log = b""
+        self._logging: asyncio.Task[None] | None = None
+        self._destroying: asyncio.Task[None] | None = None
+        self._cpu_seconds = 0.0
+        self._out_of_memory = False
+
+    async def spawn(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        # A session of its own keeps the terminal's Ctrl-C for the server, which then drains.
+        self._process = process = await asyncio.create_subprocess_exec(
+            *command, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+        )
+        assert process.stdin and process.stdout and process.stderr
+        self.stdin, self.stdout = process.stdin, process.stdout
+        self._logging = asyncio.create_task(self._keep_log(process.stderr))
+
+    def allot(self, allotment: Allotment) -> None:
+        """Blocks. The cgroup also has room for both tmpfs mounts, which live in memory."""
+        self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
+        self.cgroup.limit_cpus(allotment.cpus)
+        self.cgroup.yield_cpu(allotment.background)
+        self.allotment = allotment
+
+    @property
+    def log(self) -> str:
+        """The end of what nsjail, runsc and the guest wrote to stderr. For the operator only."""
+        return self._log.decode(errors="replace").strip()
+
+    def cpu_seconds(self) -> float:
+        with contextlib.suppress(OSError):
+            self._cpu_seconds = self.cgroup.cpu_seconds()
+        return self._cpu_seconds
+
+    def memory_bytes(self) -> int:
+        try:
+            return self.cgroup.memory_bytes()
+        except OSError:
+            return 0
+
+    def out_of_memory(self) -> bool:
+        """Whether Linux killed any part of it, which can leave the rest hanging."""
+        with contextlib.suppress(OSError):
+            self._out_of_memory = self.cgroup.oom_kills() > 0
+        return self._out_of_memory
+
+    async def checkpoint(self, destination: Path) -> None:
+        """Save the sandbox, which runs on, as files in the new directory `destination`.
+
+        Precondition: no frame is under way in either direction. runsc is run inside the jail, so
+        the server itself never speaks to gVisor.
+        """
+        try:
+            saver = await asyncio.create_subprocess_exec(
+                *(self._nsenter, f"--target={self.first_process()}", "--preserve-credentials"),
+                *("--user", "--mount", "--pid", "--net", "--ipc", "--uts", *self._runsc),
+                *("checkpoint", "--image-path=/checkpoint", "--compression=none"),
+                *("--exclude-committed-zero-pages", "--leave-running", CONTAINER),
+                env={},
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=STDOUT,
+                start_new_session=True,
+            )
+            try:
+                printed, _ = await asyncio.wait_for(saver.communicate(), _CHECKPOINT_DEADLINE_S)
+            except BaseException:
+                # The guest is frozen, perhaps for good. This also ends the saver.
+                await self.destroy()
+                raise
+            await asyncio.to_thread(self._collect, destination)
+        except OSError as error:
+            log.error("runsc checkpoint failed: %r", error)
+            raise CheckpointError("gVisor could not save it") from error
+        if saver.returncode != 0:
+            log.error("runsc checkpoint failed: %r", printed[:_LOG_BYTES])
+            raise CheckpointError("gVisor could not save it")
+
+    def _collect(self, destination: Path) -> None:
+        """Move the files out of the jail's reach, taking nothing but plain files."""
+        destination.mkdir()
+        for path in (self.directory / "checkpoint").iterdir():
+            moved = path.rename(destination / path.name)
+            if not stat.S_ISREG(moved.lstat().st_mode):
+                raise OSError(f"{path.name} is not a plain file")
+
+    def first_process(self) -> int:
+        """nsjail's child, which is in all of the jail's namespaces."""
+        assert self._process
+        for pid in sorted(self.cgroup.pids()):
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                if int(fields[1]) == self._process.pid:
+                    return pid
+        raise ProcessLookupError("the sandbox has ended")
+
+    async def destroy(self) -> None:
+        """Safe to call again, and goes on to the end if its caller is cancelled."""
+        self._destroying = self._destroying or asyncio.create_task(self._destroy())
+        await asyncio.shield(self._destroying)
+
+    async def _destroy(self) -> None:
+        if process := self._process:
+            if not self.stdin.is_closing():
+                self.stdin.transport.abort()
+            # nsjail is spared at first, so that it reaps its child and leaves no orphan.
+            for spared in (*[process.pid] * 20, *[None] * 200):
+                if process.returncode is not None:
+                    break
+                await asyncio.to_thread(self.cgroup.kill, spare=spared)
+                if spared is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        process.kill()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), 0.05)
+        self.cpu_seconds()
+        self.out_of_memory()
+        try:
+            await asyncio.to_thread(self.cgroup.remove)
+        except HostError as error:
+            log.error("%s", error)
+        await asyncio.to_thread(shutil.rmtree, self.directory, ignore_errors=True)
+        if process and self._logging:
+            await asyncio.wait([self._logging], timeout=1)
+            # Closes stdout too, which stays open for as long as it holds unread bytes.
+            process._transport.close()  # type: ignore[attr-defined]
+        self._on_destroyed(self)
+
+    async def _keep_log(self, stderr: asyncio.StreamReader) -> None:
+        while data := await stderr.read(1 << 16):
+            self._log = (self._log + data)[-_LOG_BYTES:]
