@@ -1,0 +1,88 @@
+"""Immutable bytes under a random name. Every call here blocks."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+RESERVE_BYTES = 64 << 20
+"""Blobs leave this much of the disk to the database."""
+
+
+class Blobs(Protocol):
+    """Only what an object store offers too. Failures are `OSError`."""
+
+    def put(self, data: bytes) -> str:
+        """Store durably and give the new name."""
+
+    def put_file(self, path: Path) -> str:
+        """Like `put`. The file may be gone afterwards."""
+
+    def get(self, name: str, offset: int = 0, size: int = -1) -> bytes: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def names(self) -> Iterator[str]: ...
+
+
+def require_room(directory: Path, size: int) -> None:
+    if shutil.disk_usage(directory).free < size + RESERVE_BYTES:
+        raise OSError(errno.ENOSPC, "the server's disk is full")
+
+
+class DirectoryBlobs:
+    """A blob is written under its final name: nothing refers to it until `put` has returned."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        root.mkdir(exist_ok=True)
+
+    def put(self, data: bytes) -> str:
+        require_room(self._root, len(data))
+        path = self._new_path()
+        try:
+            path.write_bytes(data)
+            return self._settle(path)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+
+    def put_file(self, path: Path) -> str:
+        return self._settle(Path(shutil.move(path, self._new_path())))
+
+    def get(self, name: str, offset: int = 0, size: int = -1) -> bytes:
+        with open(self._path(name), "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def delete(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def names(self) -> Iterator[str]:
+        return (path.name for path in self._root.glob("*/*"))
+
+    def _path(self, name: str) -> Path:
+        return self._root / name[:2] / name
+
+    def _new_path(self) -> Path:
+        path = self._path(uuid.uuid4().hex)
+        if not path.parent.exists():
+            path.parent.mkdir(exist_ok=True)
+            _sync(self._root)
+        return path
+
+    def _settle(self, path: Path) -> str:
+        _sync(path)
+        _sync(path.parent)
+        return path.name
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

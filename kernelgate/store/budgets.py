@@ -1,0 +1,105 @@
+"""Budgets. A conversation has one row for ever, so it cannot get a fresh one by accident."""
+
+import time
+import uuid
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, or_, select, update
+
+from kernelgate.schemas.limits import Budget
+from kernelgate.schemas.sessions import EndReason
+from kernelgate.store.tables import budgets
+
+
+@dataclass(frozen=True)
+class BudgetRecord:
+    id: str
+    key_id: str
+    conversation_id: str | None
+    iterations: int
+    cpu_s: float
+    idle_s: float
+    lifetime_s: float
+    iterations_used: int
+    cpu_s_used: float
+    started_at: float
+
+    @property
+    def caps(self) -> Budget:
+        return Budget.model_validate({name: getattr(self, name) for name in Budget.model_fields})
+
+    @property
+    def iterations_left(self) -> int:
+        return max(self.iterations - self.iterations_used, 0)
+
+    @property
+    def cpu_s_left(self) -> float:
+        return max(self.cpu_s - self.cpu_s_used, 0)
+
+    @property
+    def expires_at(self) -> float:
+        return self.started_at + self.lifetime_s
+
+    def spent(self) -> EndReason | None:
+        if self.cpu_s_left == 0:
+            return "cpu"
+        if time.time() >= self.expires_at:
+            return "lifetime"
+        return "iterations" if self.iterations_left == 0 else None
+
+
+def is_spent() -> ColumnElement[bool]:
+    """`BudgetRecord.spent` as SQL."""
+    return or_(
+        budgets.c.cpu_s_used >= budgets.c.cpu_s,
+        budgets.c.started_at + budgets.c.lifetime_s <= time.time(),
+        budgets.c.iterations_used >= budgets.c.iterations,
+    )
+
+
+_GET = select(budgets).where(budgets.c.id == bindparam("budget"))
+_CHARGE = (
+    update(budgets)
+    .where(budgets.c.id == bindparam("budget"))
+    .values(
+        iterations_used=budgets.c.iterations_used + bindparam("cells"),
+        cpu_s_used=budgets.c.cpu_s_used + bindparam("seconds"),
+    )
+    .returning(budgets)
+)
+
+
+def get(db: Connection, budget_id: str) -> BudgetRecord:
+    return BudgetRecord(*db.execute(_GET, {"budget": budget_id}).one())
+
+
+def of_conversation(db: Connection, key_id: str, conversation_id: str) -> BudgetRecord | None:
+    mine = budgets.c.key_id == key_id, budgets.c.conversation_id == conversation_id
+    row = db.execute(select(budgets).where(*mine)).first()
+    return BudgetRecord(*row) if row else None
+
+
+def start(db: Connection, key_id: str, conversation_id: str | None, caps: Budget) -> BudgetRecord:
+    """A full budget. If the conversation has one, it is renewed for all who share it."""
+    existing = of_conversation(db, key_id, conversation_id) if conversation_id else None
+    budget = BudgetRecord(
+        id=existing.id if existing else uuid.uuid4().hex,
+        key_id=key_id,
+        conversation_id=conversation_id,
+        **caps.model_dump(),
+        iterations_used=0,
+        cpu_s_used=0,
+        started_at=time.time(),
+    )
+    statement = update(budgets).where(budgets.c.id == budget.id) if existing else insert(budgets)
+    db.execute(statement, asdict(budget))
+    return budget
+
+
+def set_caps(db: Connection, budget_id: str, caps: Budget) -> None:
+    db.execute(update(budgets).where(budgets.c.id == budget_id), caps.model_dump())
+
+
+def charge(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
+    values = {"budget": budget_id, "cells": cells, "seconds": cpu_s}
+    return BudgetRecord(**db.execute(_CHARGE, values).one()._asdict())

@@ -1,0 +1,70 @@
+"""Execution rows. Once one has its outcome, it never changes."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from kernelgate.errors import NotFound
+from kernelgate.schemas.executions import UNFINISHED, Status
+from kernelgate.store.tables import executions
+
+
+@dataclass(frozen=True)
+class ExecutionRecord:
+    id: str
+    session_id: str
+    key_id: str
+    idempotency_key: str | None
+    standalone: bool
+    """Its request named no session and no conversation."""
+    code: str
+    timeout_s: float
+    status: Status
+    version: int | None
+    outcome: str | None
+    """An `Outcome` as JSON."""
+    pieces: list[tuple[str, int, int]]
+    """Where each of the outcome's artifacts is stored."""
+    created_at: float
+
+
+_INSERT = insert(executions)
+_CHANGE = update(executions).where(executions.c.id == bindparam("execution"))
+_UNFINISHED = select(executions).where(executions.c.status.in_(UNFINISHED))
+_PENDING = select(executions.c.id).where(
+    executions.c.status == "queued", executions.c.session_id == bindparam("session")
+)
+
+
+def add(db: Connection, execution: ExecutionRecord) -> None:
+    db.execute(_INSERT, asdict(execution))
+
+
+def get(db: Connection, execution_id: str, key_id: str | None = None) -> ExecutionRecord:
+    row = db.execute(select(executions).where(executions.c.id == execution_id)).first()
+    if row is None or key_id not in (None, row.key_id):
+        raise NotFound(f"there is no execution {execution_id[:64]!r}")
+    return ExecutionRecord(*row)
+
+
+def change(db: Connection, execution_id: str, **values: Any) -> None:
+    db.execute(_CHANGE, {"execution": execution_id, **values})
+
+
+def repeated(
+    db: Connection, key_id: str, session_id: str | None, idempotency_key: str
+) -> ExecutionRecord | None:
+    """Idempotency keys are per session, since conversations that share a key may pick alike."""
+    scope = executions.c.session_id == session_id if session_id else executions.c.standalone
+    same = executions.c.key_id == key_id, executions.c.idempotency_key == idempotency_key
+    row = db.execute(select(executions).where(*same, scope)).first()
+    return ExecutionRecord(*row) if row else None
+
+
+def queued(db: Connection, session_id: str) -> int:
+    return len(db.execute(_PENDING, {"session": session_id}).all())
+
+
+def unfinished(db: Connection) -> list[ExecutionRecord]:
+    return [ExecutionRecord(*row) for row in db.execute(_UNFINISHED.order_by("created_at"))]

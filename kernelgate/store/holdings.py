@@ -1,0 +1,66 @@
+"""Counts who holds each blob: a session, a checkpoint or a template.
+
+A blob goes when its last holder does. Only a blob that is still held can gain a holder, so
+deleting it after the transaction races with nothing.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from sqlalchemy import Connection, delete, exists, func, insert, select
+
+from kernelgate.store.tables import blobs, holdings
+
+Kind = Literal["pages", "files"]
+
+
+def register(db: Connection, kind: Kind, made_by: str, sizes: Mapping[str, int]) -> None:
+    """`made_by` is the session whose quota the new blobs count against."""
+    if sizes:
+        rows = [{"name": name, "size": size} for name, size in sizes.items()]
+        db.execute(insert(blobs).values(kind=kind, made_by=made_by), rows)
+
+
+def all_present(db: Connection, names: Collection[str]) -> bool:
+    found = db.scalar(select(func.count()).where(blobs.c.name.in_(names)))
+    return found == len(names)
+
+
+def hold(db: Connection, holder: str, names: Collection[str]) -> None:
+    if names:
+        db.execute(insert(holdings), [{"holder": holder, "blob": name} for name in names])
+
+
+def keep_files(db: Connection, session_id: str, sizes: Mapping[str, int]) -> None:
+    register(db, "files", session_id, sizes)
+    hold(db, session_id, sizes)
+
+
+def held_by(db: Connection, holder: str) -> list[str]:
+    return list(db.scalars(select(holdings.c.blob).where(holdings.c.holder == holder)))
+
+
+def holders(db: Connection, prefix: str) -> list[str]:
+    query = select(holdings.c.holder).where(holdings.c.holder.startswith(prefix)).distinct()
+    return list(db.scalars(query))
+
+
+def release(db: Connection, holder: str) -> list[str]:
+    """Gives the blobs that the caller must delete once the transaction has committed."""
+    mine = select(holdings.c.blob).where(holdings.c.holder == holder)
+    other = holdings.alias()
+    shared = exists().where(other.c.blob == holdings.c.blob, other.c.holder != holder)
+    orphans = list(db.scalars(mine.where(~shared)))
+    db.execute(delete(holdings).where(holdings.c.holder == holder))
+    for name in orphans:
+        db.execute(delete(blobs).where(blobs.c.name == name))
+    return orphans
+
+
+def stored_bytes(db: Connection, kind: Kind, made_by: str | None = None) -> int:
+    query = select(func.sum(blobs.c.size)).where(blobs.c.kind == kind)
+    return int(db.scalar(query.where(blobs.c.made_by == made_by) if made_by else query) or 0)
+
+
+def names(db: Connection) -> set[str]:
+    return set(db.scalars(select(blobs.c.name)))

@@ -1,0 +1,131 @@
+"""Session rows."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, tuple_, update
+
+from kernelgate.errors import NotFound
+from kernelgate.schemas.executions import StateChange
+from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.sessions import EndReason, SessionQuery
+from kernelgate.store import checkpoints, holdings
+from kernelgate.store.budgets import BudgetRecord, is_spent
+from kernelgate.store.tables import budgets, sessions
+
+
+@dataclass(frozen=True)
+class SessionRecord:
+    id: str
+    key_id: str
+    budget_id: str
+    conversation_id: str | None
+    language: str
+    limits: Limits
+    forked_from: str | None
+    created_at: float
+    ended_at: float | None
+    end_reason: EndReason | None
+    version: int
+    """The next cell's parent."""
+    last_version: int
+    state_version: int
+    """The last cell that is in the kernel's state. After a crash it is behind `version`."""
+    checkpoint_id: str | None
+    """What the session wakes from."""
+    manifest: int
+    uploads: int
+    state_change: StateChange | None
+    """What the next cell's reply must report."""
+    late_output: dict[str, str] | None
+    """What was printed after the last cell, while the session is not in memory."""
+
+
+_GET = select(sessions).where(sessions.c.id == bindparam("session"))
+_CHANGE = update(sessions).where(sessions.c.id == bindparam("session"))
+_NEWEST = (
+    select(sessions)
+    .where(sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None))
+    .where(sessions.c.language == bindparam("name"))
+    .order_by(sessions.c.created_at.desc())
+    .limit(1)
+)
+
+
+def _record(row: Row[*tuple[Any, ...]]) -> SessionRecord:
+    values = row._asdict()
+    values["limits"] = Limits.model_construct(**row.limits)
+    values["state_change"] = row.state_change and StateChange.model_validate(row.state_change)
+    return SessionRecord(**values)
+
+
+def create(
+    db: Connection,
+    budget: BudgetRecord,
+    conversation_id: str | None,
+    language: str,
+    limits: Limits,
+) -> SessionRecord:
+    values = {
+        "id": str(uuid.uuid4()),
+        "key_id": budget.key_id,
+        "budget_id": budget.id,
+        "conversation_id": conversation_id,
+        "language": language,
+        "limits": limits.model_dump(),
+        "created_at": time.time(),
+        **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
+    }
+    return _record(db.execute(insert(sessions).returning(sessions), values).one())
+
+
+def get(db: Connection, session_id: str, key_id: str | None = None) -> SessionRecord:
+    """Another key's session is as absent as one that never was."""
+    row = db.execute(_GET, {"session": session_id}).first()
+    if row is None or key_id not in (None, row.key_id):
+        raise NotFound(f"there is no session {session_id[:64]!r}")
+    return _record(row)
+
+
+def change(db: Connection, session_id: str, /, **values: Any) -> None:
+    db.execute(_CHANGE, {"session": session_id, **values})
+
+
+def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
+    row = db.execute(_NEWEST, {"budget": budget.id, "name": language}).first()
+    return _record(row) if row else None
+
+
+def page(db: Connection, key_id: str, query: SessionQuery) -> list[SessionRecord]:
+    """Newest first, and one more than the limit if there is another page."""
+    found = select(sessions).where(sessions.c.key_id == key_id)
+    if query.conversation_id:
+        found = found.where(sessions.c.conversation_id == query.conversation_id)
+    if query.after:
+        last = get(db, query.after, key_id)
+        found = found.where(
+            tuple_(sessions.c.created_at, sessions.c.id) < (last.created_at, last.id)
+        )
+    found = found.order_by(sessions.c.created_at.desc(), sessions.c.id.desc())
+    return [_record(row) for row in db.execute(found.limit(query.limit + 1))]
+
+
+def overdue(db: Connection) -> list[SessionRecord]:
+    """Open sessions whose budget is spent."""
+    query = select(sessions).join(budgets).where(sessions.c.ended_at.is_(None), is_spent())
+    return [_record(row) for row in db.execute(query.limit(100))]
+
+
+def purge(db: Connection, session_id: str) -> list[str]:
+    """Erase a session, and give the blobs to delete. A conversation's budget stays."""
+    session = get(db, session_id)
+    orphans = holdings.release(db, session.id)
+    for checkpoint in checkpoints.of_session(db, session.id):
+        orphans += checkpoints.drop(db, checkpoint.id)
+    db.execute(delete(sessions).where(sessions.c.id == session.id))
+    unused = ~exists().where(sessions.c.budget_id == budgets.c.id)
+    anonymous = budgets.c.conversation_id.is_(None)
+    db.execute(delete(budgets).where(budgets.c.id == session.budget_id, anonymous, unused))
+    return orphans

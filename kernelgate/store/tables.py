@@ -1,0 +1,186 @@
+"""The schema as it is today. `migrations/` leads to it. Times are seconds since the epoch."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _session_id(*, primary_key: bool = False) -> Column[str]:
+    reference = ForeignKey("sessions.id", ondelete="CASCADE")
+    return Column("session_id", String, reference, primary_key=primary_key, nullable=False)
+
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False, unique=True),
+    Column("digest", String, nullable=False, unique=True),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("value", String, nullable=False),
+)
+
+budgets = Table(
+    "budgets",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("key_id", String, ForeignKey("keys.id"), nullable=False),
+    Column("conversation_id", String),
+    Column("iterations", Integer, nullable=False),
+    Column("cpu_s", Double, nullable=False),
+    Column("idle_s", Double, nullable=False),
+    Column("lifetime_s", Double, nullable=False),
+    Column("iterations_used", Integer, nullable=False),
+    Column("cpu_s_used", Double, nullable=False),
+    Column("started_at", Double, nullable=False),
+    UniqueConstraint("key_id", "conversation_id"),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("key_id", String, ForeignKey("keys.id"), nullable=False),
+    Column("budget_id", String, ForeignKey("budgets.id"), nullable=False, index=True),
+    Column("conversation_id", String),
+    Column("language", String, nullable=False),
+    Column("limits", JSON, nullable=False),
+    Column("forked_from", String),
+    Column("created_at", Double, nullable=False),
+    Column("ended_at", Double, index=True),
+    Column("end_reason", String),
+    Column("version", Integer, nullable=False),
+    Column("last_version", Integer, nullable=False),
+    Column("state_version", Integer, nullable=False),
+    Column("checkpoint_id", String),
+    Column("manifest", Integer, nullable=False),
+    Column("uploads", Integer, nullable=False),
+    Column("state_change", JSON(none_as_null=True)),
+    Column("late_output", JSON(none_as_null=True)),
+    Index(None, "key_id", "created_at"),
+)
+
+executions = Table(
+    "executions",
+    metadata,
+    Column("id", String, primary_key=True),
+    _session_id(),
+    Column("key_id", String, ForeignKey("keys.id"), nullable=False),
+    Column("idempotency_key", String),
+    Column("standalone", Boolean, nullable=False),
+    Column("code", JSON, nullable=False),
+    Column("timeout_s", Double, nullable=False),
+    Column("status", String, nullable=False),
+    Column("version", Integer),
+    Column("outcome", Text),
+    Column("pieces", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    UniqueConstraint("session_id", "idempotency_key"),
+    Index(None, "key_id", "idempotency_key"),
+    Index(None, "status", "session_id"),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    _session_id(primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("parent", Integer, nullable=False),
+    Column("base", Integer, nullable=False),
+    Column("snippet", String),
+    Column("execution_id", String, nullable=False),
+    Column("manifest", Integer, nullable=False),
+    Column("uploads", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index(None, "session_id", "snippet", "version"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _session_id(primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("execution_id", String),
+    Column("channel", String, nullable=False),
+    Column("message", LargeBinary, nullable=False),
+    Index(None, "execution_id", "seq"),
+)
+
+manifests = Table(
+    "manifests",
+    metadata,
+    _session_id(primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("entries", LargeBinary, nullable=False),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    _session_id(primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("path", String, nullable=False),
+    Column("entry", Text, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("id", String, primary_key=True),
+    _session_id(),
+    Column("version", Integer, nullable=False),
+    Column("of_version", Boolean, nullable=False),
+    Column("manifest", Integer, nullable=False),
+    Column("runtime", Text, nullable=False),
+    Column("spec", Text, nullable=False),
+    Column("memory_bytes", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("layout", LargeBinary, nullable=False),
+    Index(None, "session_id", "version"),
+)
+
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("made_by", String, nullable=False),
+    Index(None, "kind", "made_by", "size"),
+)
+
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("holder", String, primary_key=True),
+    Column("blob", String, ForeignKey("blobs.name"), primary_key=True, index=True),
+)

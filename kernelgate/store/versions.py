@@ -1,0 +1,91 @@
+"""Version rows. One is reserved when its cell starts, and shown once the cell has finished."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Select, bindparam, insert, select, update
+
+from kernelgate.errors import NotFound
+from kernelgate.schemas.executions import UNFINISHED, Status, VersionQuery
+from kernelgate.store.tables import executions, versions
+
+
+@dataclass(frozen=True)
+class VersionRecord:
+    session_id: str
+    version: int
+    parent: int
+    """The version before it in the history, or 0."""
+    base: int
+    """The version whose state it ran on, or 0. Behind `parent` after a crash or a restart."""
+    snippet: str | None
+    execution_id: str
+    manifest: int
+    uploads: int
+    created_at: float
+    code: str
+    status: Status
+    timeout_s: float
+
+
+_INSERT = insert(versions)
+_CHANGE = update(versions).where(
+    versions.c.session_id == bindparam("session"), versions.c.version == bindparam("number")
+)
+
+
+def _finished(session_id: str) -> Select[*tuple[Any, ...]]:
+    return (
+        select(versions, executions.c.code, executions.c.status, executions.c.timeout_s)
+        .join(executions, executions.c.id == versions.c.execution_id)
+        .where(versions.c.session_id == session_id, executions.c.status.not_in(UNFINISHED))
+    )
+
+
+def add(db: Connection, **values: Any) -> None:
+    db.execute(_INSERT, values)
+
+
+def set_files(db: Connection, session_id: str, version: int, manifest: int, uploads: int) -> None:
+    row = {"session": session_id, "number": version}
+    db.execute(_CHANGE, {**row, "manifest": manifest, "uploads": uploads})
+
+
+def get(db: Connection, session_id: str, version: int) -> VersionRecord:
+    row = db.execute(_finished(session_id).where(versions.c.version == version)).first()
+    if row is None:
+        raise NotFound(f"the session has no version {version}")
+    return VersionRecord(*row)
+
+
+def page(db: Connection, session_id: str, query: VersionQuery) -> list[VersionRecord]:
+    """Oldest first, and one more than the limit if there is another page."""
+    found = _finished(session_id).where(versions.c.version > query.after)
+    if query.snippet:
+        found = found.where(versions.c.snippet == query.snippet)
+    found = found.order_by(versions.c.version).limit(query.limit + 1)
+    return [VersionRecord(*row) for row in db.execute(found)]
+
+
+def previous_of_snippet(db: Connection, version: VersionRecord) -> int | None:
+    previous: int | None = db.scalar(
+        select(versions.c.version)
+        .where(versions.c.session_id == version.session_id, versions.c.snippet == version.snippet)
+        .where(versions.c.version < version.version)
+        .order_by(versions.c.version.desc())
+        .limit(1)
+    )
+    return previous
+
+
+def lineage(
+    db: Connection, session_id: str, version: int, by: Literal["parent", "base"]
+) -> list[int]:
+    """`version` and all that led to it, oldest first."""
+    query = select(versions.c.version, versions.c[by]).where(versions.c.session_id == session_id)
+    before = dict(db.execute(query).tuples().all())
+    line = []
+    while version:
+        line.append(version)
+        version = before[version]
+    return line[::-1]

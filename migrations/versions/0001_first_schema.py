@@ -1,0 +1,186 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "blobs",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("made_by", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_blobs"),
+    )
+    op.create_index("ix_blobs_kind_made_by_size", "blobs", ["kind", "made_by", "size"])
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_keys"),
+        sa.UniqueConstraint("digest", name="uq_keys_digest"),
+        sa.UniqueConstraint("name", name="uq_keys_name"),
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_secrets"),
+    )
+    op.create_table(
+        "budgets",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=True),
+        sa.Column("iterations", sa.Integer(), nullable=False),
+        sa.Column("cpu_s", sa.Double(), nullable=False),
+        sa.Column("idle_s", sa.Double(), nullable=False),
+        sa.Column("lifetime_s", sa.Double(), nullable=False),
+        sa.Column("iterations_used", sa.Integer(), nullable=False),
+        sa.Column("cpu_s_used", sa.Double(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_budgets_key_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_budgets"),
+        sa.UniqueConstraint("key_id", "conversation_id", name="uq_budgets_key_id_conversation_id"),
+    )
+    op.create_table(
+        "holdings",
+        sa.Column("holder", sa.String(), nullable=False),
+        sa.Column("blob", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["blob"], ["blobs.name"], name="fk_holdings_blob"),
+        sa.PrimaryKeyConstraint("holder", "blob", name="pk_holdings"),
+    )
+    op.create_index("ix_holdings_blob", "holdings", ["blob"])
+    op.create_table(
+        "sessions",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("budget_id", sa.String(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=True),
+        sa.Column("language", sa.String(), nullable=False),
+        sa.Column("limits", sa.JSON(), nullable=False),
+        sa.Column("forked_from", sa.String(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("end_reason", sa.String(), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("last_version", sa.Integer(), nullable=False),
+        sa.Column("state_version", sa.Integer(), nullable=False),
+        sa.Column("checkpoint_id", sa.String(), nullable=True),
+        sa.Column("manifest", sa.Integer(), nullable=False),
+        sa.Column("uploads", sa.Integer(), nullable=False),
+        sa.Column("state_change", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("late_output", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(["budget_id"], ["budgets.id"], name="fk_sessions_budget_id"),
+        sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_sessions_key_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_sessions"),
+    )
+    op.create_index("ix_sessions_budget_id", "sessions", ["budget_id"])
+    op.create_index("ix_sessions_ended_at", "sessions", ["ended_at"])
+    op.create_index("ix_sessions_key_id_created_at", "sessions", ["key_id", "created_at"])
+    op.create_table(
+        "checkpoints",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("of_version", sa.Boolean(), nullable=False),
+        sa.Column("manifest", sa.Integer(), nullable=False),
+        sa.Column("runtime", sa.Text(), nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("memory_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("layout", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_checkpoints_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_checkpoints"),
+    )
+    op.create_index("ix_checkpoints_created_at", "checkpoints", ["created_at"])
+    op.create_index("ix_checkpoints_session_id_version", "checkpoints", ["session_id", "version"])
+    op.create_table(
+        "events",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("execution_id", sa.String(), nullable=True),
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("message", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_events_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", "seq", name="pk_events"),
+    )
+    op.create_index("ix_events_execution_id_seq", "events", ["execution_id", "seq"])
+    op.create_table(
+        "executions",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("idempotency_key", sa.String(), nullable=True),
+        sa.Column("standalone", sa.Boolean(), nullable=False),
+        sa.Column("code", sa.JSON(), nullable=False),
+        sa.Column("timeout_s", sa.Double(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=True),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.Column("pieces", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_executions_key_id"),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_executions_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_executions"),
+        sa.UniqueConstraint(
+            "session_id", "idempotency_key", name="uq_executions_session_id_idempotency_key"
+        ),
+    )
+    op.create_index(
+        "ix_executions_key_id_idempotency_key", "executions", ["key_id", "idempotency_key"]
+    )
+    op.create_index("ix_executions_status_session_id", "executions", ["status", "session_id"])
+    op.create_table(
+        "manifests",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("entries", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_manifests_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", "number", name="pk_manifests"),
+    )
+    op.create_table(
+        "uploads",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("path", sa.String(), nullable=False),
+        sa.Column("entry", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_uploads_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", "number", name="pk_uploads"),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("parent", sa.Integer(), nullable=False),
+        sa.Column("base", sa.Integer(), nullable=False),
+        sa.Column("snippet", sa.String(), nullable=True),
+        sa.Column("execution_id", sa.String(), nullable=False),
+        sa.Column("manifest", sa.Integer(), nullable=False),
+        sa.Column("uploads", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_versions_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", "version", name="pk_versions"),
+    )
+    op.create_index(
+        "ix_versions_session_id_snippet_version", "versions", ["session_id", "snippet", "version"]
+    )
