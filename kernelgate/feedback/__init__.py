@@ -1,0 +1,1 @@
+"""Pure functions from an execution to the text that a model reads."""

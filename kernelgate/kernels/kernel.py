@@ -1,0 +1,245 @@
+"""A Jupyter kernel in its sandbox, as the host sees it."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, ValidationError
+
+from kernelgate.errors import SandboxError
+from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.kernels import wire
+from kernelgate.kernels.languages import Language
+from kernelgate.kernels.link import Death, Link
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.staging import guest_command
+from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.messages import Message
+from kernelgate.store.manifests import Entry
+from kernelgate.store.pages import Layout
+
+_START_DEADLINE_S = 90
+_RELAY_DEADLINE_S = 60
+_STARTING_CPUS = 2
+_MAX_UNHEARD_BYTES = 4 << 20
+
+
+class Heard(NamedTuple):
+    message: Message
+    size: int
+    cut: bool
+    """Whether the relay had to shorten it."""
+
+
+Listener = Callable[[Heard], None]
+
+
+class Changes(BaseModel):
+    changed: list[Entry]
+    removed: list[str]
+    skipped: int
+
+
+def spec_for(language: Language, limits: Limits) -> Spec:
+    overhead = language.traits.kernel.overhead_processes + math.ceil(limits.cpus)
+    return Spec(
+        command=guest_command("kernelgate.guest.relay"),
+        processes=limits.processes + overhead,
+        disk_mb=limits.disk_mb,
+    )
+
+
+def _allotment(language: Language, limits: Limits, cpus: float, background: bool) -> Allotment:
+    return Allotment(limits.memory_mb + language.traits.kernel.overhead_mb, cpus, background)
+
+
+class Kernel:
+    def __init__(self, sandbox: Sandbox, language: Language) -> None:
+        self.language = language
+        self.link = Link(sandbox, self._on_frame)
+        self.pages: Layout | None = None
+        """The stored checkpoint that this kernel's memory is most like."""
+        self._listener: Listener | None = None
+        self._unheard: list[Heard] = []
+        self._unheard_bytes = 0
+        self._replies: dict[str, asyncio.Future[Message]] = {}
+        self._sink: Callable[[bytes], Awaitable[None]] | None = None
+
+    @classmethod
+    async def boot(
+        cls, jail: Jail, language: Language, limits: Limits, *, background: bool = False
+    ) -> Self:
+        assert language.kernelspec
+        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
+        kernel = cls(await jail.start(spec_for(language, limits), allotment), language)
+        async with kernel.starting():
+            await kernel.link.request(
+                "start",
+                deadline_s=_START_DEADLINE_S,
+                resource_dir=language.guest_folder,
+                argv=[language.expand(word, limits) for word in language.kernelspec.argv],
+                env={k: language.expand(v, limits) for k, v in language.kernelspec.env.items()},
+            )
+        kernel.listen(None)
+        return kernel
+
+    @classmethod
+    async def restore(
+        cls,
+        jail: Jail,
+        language: Language,
+        limits: Limits,
+        snapshot: Snapshot,
+        *,
+        background: bool = False,
+    ) -> Self:
+        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
+        kernel = cls(await jail.start(snapshot.spec, allotment, snapshot), language)
+        async with kernel.starting():
+            await kernel.link.request("resume", deadline_s=_START_DEADLINE_S)
+        return kernel
+
+    @contextlib.asynccontextmanager
+    async def starting(self) -> AsyncIterator[None]:
+        """Stops the kernel if the block fails, and adds what the operator needs to know why."""
+        try:
+            yield
+        except BaseException as error:
+            await self.stop()
+            if isinstance(error, SandboxError):
+                said = "".join(
+                    str(heard.message.content.get("text", "")) for heard in self._unheard
+                )
+                printed = f"{said[-4000:]}\n{self.link.sandbox.log}".strip()
+                name = self.language.name
+                raise SandboxError(f"a {name} kernel did not start: {error}\n{printed}") from error
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self.link.death is None
+
+    def listen(self, listener: Listener | None) -> None:
+        """The listener first gets what arrived while there was none. None discards that."""
+        self._listener = listener
+        unheard, self._unheard, self._unheard_bytes = self._unheard, [], 0
+        for heard in unheard if listener else ():
+            self._on_message(heard)
+
+    async def stop(self) -> None:
+        await self.link.stop()
+
+    async def apply(self, limits: Limits) -> None:
+        allotment = _allotment(self.language, limits, limits.cpus, False)
+        try:
+            await asyncio.to_thread(self.link.sandbox.allot, allotment)
+        except OSError as error:
+            raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
+
+    def send(self, message: Message) -> None:
+        self.link.send("message", wire.to_parts(message), channel=message.channel)
+
+    def interrupt(self) -> None:
+        assert self.language.kernelspec
+        if self.language.kernelspec.interrupt_mode == "message":
+            self.send(Message.make("control", "interrupt_request", {}))
+        else:
+            self.link.send("interrupt")
+
+    async def ask(self, request: Message, deadline_s: float = _RELAY_DEADLINE_S) -> Message:
+        """Send a request of the server's own. The listener hears nothing that it causes."""
+        request.header["session"] = "host"
+        reply: asyncio.Future[Message] = asyncio.Future()
+        self._replies[request.id] = reply
+        died = asyncio.ensure_future(self.link.died.wait())
+        try:
+            self.send(request)
+            await asyncio.wait((reply, died), timeout=deadline_s, return_when="FIRST_COMPLETED")
+        finally:
+            died.cancel()
+            del self._replies[request.id]
+        if not reply.done():
+            raise SandboxError(f"the kernel did not answer a {request.type}")
+        return reply.result()
+
+    async def refresh(self) -> None:
+        """Make this clone of a template differ from the others."""
+        seed = {"seed": secrets.token_hex(32)}
+        reply = await self.ask(Message.make("shell", "kernelgate_refresh_request", seed))
+        if reply.content.get("status") != "ok":
+            raise SandboxError(f"the kernel could not reseed itself: {reply.content}")
+        self.listen(None)
+
+    async def checkpoint(self, destination: Path) -> None:
+        async with self.link.paused(_RELAY_DEADLINE_S):
+            await self.link.sandbox.checkpoint(destination)
+
+    async def scan(self, sink: Callable[[bytes], Awaitable[None]]) -> Changes:
+        """What changed in the working directory. `sink` gets the changed files, end to end."""
+        max_bytes = self.link.sandbox.spec.disk_mb << 20
+        received = 0
+
+        async def counted(data: bytes) -> None:
+            nonlocal received
+            received += len(data)
+            if received > max_bytes:
+                raise FrameError("it sent more files than its disk holds")
+            await sink(data)
+
+        self._sink = counted
+        try:
+            deadline_s = _RELAY_DEADLINE_S + (max_bytes >> 22)
+            reply = await self.link.request("scan", deadline_s=deadline_s, max_bytes=max_bytes)
+            changes = Changes.model_validate_json(reply)
+            if sum(entry.size for entry in changes.changed) != received:
+                raise ValueError
+        except (ValidationError, ValueError) as error:
+            self.link.die(Death("garbled", "the sandbox sent a false list of its files"))
+            raise SandboxError("the sandbox sent a false list of its files") from error
+        finally:
+            self._sink = None
+        return changes
+
+    async def write(self, entry: Entry, offset: int, data: bytes) -> None:
+        fields = {"entry": entry.model_dump(exclude={"piece"}), "offset": offset}
+        await self.link.request("write", [data], deadline_s=_RELAY_DEADLINE_S, **fields)
+
+    async def remove(self, path: str) -> None:
+        await self.link.request("remove", deadline_s=_RELAY_DEADLINE_S, path=path)
+
+    async def _on_frame(self, frame: Frame) -> None:
+        if frame.kind == "message":
+            size = sum(map(len, frame.parts))
+            self._on_message(Heard(wire.from_frame(frame), size, bool(frame.fields.get("cut"))))
+        elif frame.kind == "data" and self._sink and frame.parts:
+            await self._sink(frame.parts[0])
+        elif frame.kind == "exited":
+            self.link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
+        else:
+            raise FrameError("it sent a frame out of turn")
+
+    def _on_message(self, heard: Heard) -> None:
+        message = heard.message
+        if message.parent_header.get("session") == "host":
+            reply = self._replies.get(message.parent_id)
+            if reply and not reply.done() and message.channel != "iopub":
+                reply.set_result(message)
+        elif self._listener:
+            self._listener(heard)
+        elif self._unheard_bytes < _MAX_UNHEARD_BYTES:
+            self._unheard.append(heard)
+            self._unheard_bytes += heard.size + 1000
+
+
+def _ending(code: object) -> str:
+    if not isinstance(code, int) or not -signal.SIGRTMAX <= code <= 255:
+        return "exited"
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"

@@ -1,0 +1,99 @@
+"""Reads `kernelspecs/`. A language is a folder there, and no code elsewhere names one."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpec
+from pydantic import Field, ValidationError
+from traitlets import TraitError
+
+from kernelgate import resources
+from kernelgate.errors import ConfigurationError, InvalidField
+from kernelgate.sandbox.staging import GUEST_ROOT
+from kernelgate.schemas.limits import Limits, Strict
+from kernelgate.settings import Settings, describe, read_toml
+
+DEFAULT = "python"
+
+
+class KernelTraits(Strict):
+    overhead_mb: int = Field(200, ge=0)
+    overhead_processes: int = Field(16, ge=0)
+    interruptible: bool = True
+    warm_up: str | None = None
+    """A file in the folder, run silently before a template is saved. It must define no name."""
+    refresh: bool = False
+    """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
+
+
+class LanguageFile(Strict):
+    aliases: list[str] = Field(default_factory=list)
+    extension: str
+    kernel_name: str | None = None
+    """What Jupyter clients call its kernel, if not the folder's name."""
+    kernel: KernelTraits = KernelTraits()
+
+
+@dataclass(frozen=True)
+class Language:
+    name: str
+    folder: Path
+    traits: LanguageFile
+    kernelspec: KernelSpec | None
+
+    @property
+    def kernel_name(self) -> str:
+        return self.traits.kernel_name or self.name
+
+    @property
+    def guest_folder(self) -> str:
+        return f"{GUEST_ROOT}/kernelspecs/{self.name}"
+
+    def expand(self, text: str, limits: Limits) -> str:
+        """The guest sees the host's CPUs, so thread pools must be told their size."""
+        text = text.replace("{cpus}", str(math.ceil(limits.cpus)))
+        return text.replace("{resource_dir}", self.guest_folder)
+
+
+def folders(settings: Settings) -> list[Path]:
+    """The built-in folders, and the operator's, which replace those of the same name."""
+    if settings.kernelspecs and not settings.kernelspecs.is_dir():
+        raise ConfigurationError(f"setting kernelspecs: {settings.kernelspecs} is no directory")
+    roots = filter(None, [resources.folder("kernelspecs"), settings.kernelspecs])
+    found = {f.parent.name: f.parent for root in roots for f in root.glob("*/language.toml")}
+    return [found[name].resolve() for name in sorted(found)]
+
+
+class Languages:
+    def __init__(self, settings: Settings) -> None:
+        self._all = [_load(folder) for folder in folders(settings)]
+
+    def __iter__(self) -> Iterator[Language]:
+        return iter(self._all)
+
+    def with_kernel(self, name: str | None) -> Language:
+        return self._find(name, [language for language in self if language.kernelspec])
+
+    @staticmethod
+    def _find(name: str | None, among: list[Language]) -> Language:
+        wanted = (name or DEFAULT).strip().lower()
+        for language in among:
+            if wanted in (language.name, language.kernel_name, *language.traits.aliases):
+                return language
+        known = ", ".join(language.name for language in among)
+        raise InvalidField("language", f"{name!r} is not one of {known}")
+
+
+def _load(folder: Path) -> Language:
+    try:
+        traits = LanguageFile.model_validate(read_toml(folder / "language.toml"))
+    except ValidationError as error:
+        raise ConfigurationError(f"{folder / 'language.toml'}: {describe(error)}") from error
+    if not (folder / "kernel.json").exists():
+        return Language(folder.name, folder, traits, None)
+    try:
+        return Language(folder.name, folder, traits, KernelSpec.from_resource_dir(str(folder)))
+    except (OSError, ValueError, TypeError, TraitError) as error:
+        raise ConfigurationError(f"{folder / 'kernel.json'}: {error}") from error

@@ -1,0 +1,183 @@
+"""The host's end of a sandbox's stdio: frames, requests, and noticing that it has died."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kernelgate.errors import SandboxError, TooManyRequests
+from kernelgate.guest import frames
+from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.sandbox.sandbox import Sandbox
+from kernelgate.tasks import wait_briefly
+
+_MAX_UNSENT = 2 * frames.MAX_FRAME
+_WATCH_INTERVAL_S = 0.5
+_DISK_DEADLINE_S = 180
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Death:
+    kind: Literal["exited", "out_of_memory", "garbled", "vanished", "stopped"]
+    detail: str
+
+
+_OUT_OF_MEMORY = Death("out_of_memory", "the kernel ran out of memory")
+
+
+class GuestError(SandboxError):
+    """The guest is well, but a system call that it made for us failed."""
+
+    def __init__(self, errno: int) -> None:
+        super().__init__(os.strerror(errno))
+        self.errno = errno
+
+
+class Link:
+    """Owns the sandbox: when the link dies, for whatever reason, the sandbox is destroyed."""
+
+    def __init__(self, sandbox: Sandbox, on_frame: Callable[[Frame], Awaitable[None]]) -> None:
+        self.sandbox = sandbox
+        self.death: Death | None = None
+        self.died = asyncio.Event()
+        self.peak_bytes = 0
+        self._on_frame = on_frame
+        self._ids = itertools.count(1)
+        self._requests: dict[int, asyncio.Future[Frame | None]] = {}
+        self._held: list[bytes] | None = None
+        self._cpu_taken = 0.0
+        self._judging: asyncio.Task[None] | None = None
+        self._watcher = asyncio.create_task(self._watch())
+        self._reader = asyncio.create_task(self._read())
+
+    def send(self, kind: str, parts: Sequence[bytes] = (), /, **fields: Any) -> None:
+        data = frames.encode(kind, parts, **fields)
+        if self.death:
+            return
+        unsent = self.sandbox.stdin.transport.get_write_buffer_size()
+        if unsent + sum(map(len, self._held or ())) > _MAX_UNSENT:
+            raise TooManyRequests("the kernel is not reading its messages")
+        if self._held is None:
+            self.sandbox.stdin.write(data)
+        else:
+            self._held.append(data)
+
+    async def request(
+        self, kind: str, parts: Sequence[bytes] = (), /, *, deadline_s: float, **fields: Any
+    ) -> bytes:
+        """Gives the reply's one part. A guest that does not answer in time is stopped."""
+        number = next(self._ids)
+        self._requests[number] = answer = asyncio.get_running_loop().create_future()
+        try:
+            self.send(kind, parts, id=number, **fields)
+            if kind == "pause":
+                self._held = []
+            async with asyncio.timeout(deadline_s):
+                reply = None if self.death else await answer
+        except (TimeoutError, TooManyRequests):
+            self.die(Death("garbled", f"the sandbox did not answer `{kind}` in time"))
+            reply = None
+        finally:
+            del self._requests[number]
+        if reply is None:
+            raise SandboxError(self.death.detail if self.death else "the sandbox is gone")
+        if isinstance(errno := reply.fields.get("errno"), int):
+            raise GuestError(errno & 0xFF)
+        return reply.parts[0] if reply.parts else b""
+
+    @contextlib.asynccontextmanager
+    async def paused(self, deadline_s: float) -> AsyncIterator[None]:
+        """No frame is under way in this context, and the CPU spent in it is not user code's."""
+        await self.request("pause", deadline_s=deadline_s)
+        before = self.sandbox.cpu_seconds()
+        try:
+            yield
+        finally:
+            self._cpu_taken += self.sandbox.cpu_seconds() - before
+            held, self._held = self._held or [], None
+            self.send("resume", id=0)
+            if not self.death:
+                self.sandbox.stdin.write(b"".join(held))
+
+    def take_cpu(self) -> float:
+        """CPU seconds used since the last call, by the host's count."""
+        if self._held is not None:
+            return 0.0
+        before, self._cpu_taken = self._cpu_taken, self.sandbox.cpu_seconds()
+        return max(self._cpu_taken - before, 0.0)
+
+    def check_memory(self) -> None:
+        sandbox = self.sandbox
+        used = sandbox.memory_bytes()
+        self.peak_bytes = max(self.peak_bytes, used)
+        if sandbox.out_of_memory():
+            self.die(_OUT_OF_MEMORY)
+        elif used > sandbox.allotment.memory_mb << 20 and self._held is None and not self._judging:
+            self._judging = asyncio.create_task(self._judge_memory(used))
+
+    async def _judge_memory(self, used: int) -> None:
+        """Stop a sandbox whose excess is not explained by its files.
+
+        The cgroup's own limit has room for full disks, and so is only the backstop. The guest
+        says how much is disk, but a lie gains it no more than the disks' size.
+        """
+        sandbox = self.sandbox
+        with contextlib.suppress(SandboxError, ValueError):
+            disk = int(await self.request("disk", deadline_s=_DISK_DEADLINE_S))
+            disk = min(disk, 2 * sandbox.spec.disk_mb << 20)
+            if min(used, sandbox.memory_bytes()) - disk > sandbox.allotment.memory_mb << 20:
+                self.die(_OUT_OF_MEMORY)
+        self._judging = None
+
+    def die(self, death: Death) -> None:
+        if self.death:
+            return
+        if death.kind != "stopped" and self.sandbox.out_of_memory():
+            death = _OUT_OF_MEMORY
+        self.death = death
+        self.died.set()
+        for answer in self._requests.values():
+            if not answer.done():
+                answer.set_result(None)
+        self._reader.cancel()
+
+    async def stop(self, why: str = "the kernel was stopped") -> None:
+        self.die(Death("stopped", why))
+        await self.sandbox.destroy()
+
+    async def _read(self) -> None:
+        decoder = frames.Decoder()
+        try:
+            while data := await self.sandbox.stdout.read(1 << 18):
+                for frame in decoder.feed(data):
+                    await self._dispatch(frame)
+                # `read` does not yield while data waits, and a flood must not hold the loop.
+                await asyncio.sleep(0)
+            self.die(Death("vanished", "the sandbox ended unexpectedly"))
+        except FrameError as error:
+            self.die(Death("garbled", f"the sandbox broke its protocol: {error}"))
+        except Exception:
+            log.exception("reading from a sandbox failed")
+            self.die(Death("vanished", "the server could not read from the sandbox"))
+
+    async def _dispatch(self, frame: Frame) -> None:
+        if frame.kind == "reply":
+            number = frame.fields.get("id")
+            answer = self._requests.get(number) if isinstance(number, int) else None
+            if answer and not answer.done():
+                answer.set_result(frame)
+        else:
+            await self._on_frame(frame)
+
+    async def _watch(self) -> None:
+        while not await wait_briefly(self.died, _WATCH_INTERVAL_S):
+            self.check_memory()
+        await self.sandbox.destroy()
+        if self.death and self.death.kind == "vanished":
+            log.warning("a sandbox ended unexpectedly: %r", self.sandbox.log)

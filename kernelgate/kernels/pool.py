@@ -1,0 +1,92 @@
+"""A warm pool: sandboxes that have started and have never run user code."""
+
+import asyncio
+import collections
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, Protocol, TypeVar
+
+from kernelgate.errors import KernelgateError
+from kernelgate.tasks import wait_briefly
+
+_DEMAND_WINDOW_S = 30
+_REFILL_DELAY_S = 0.05
+_MAX_BACKOFF_S = 30
+
+log = logging.getLogger(__name__)
+
+
+class Warm(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    async def stop(self) -> None: ...
+
+
+W = TypeVar("W", bound=Warm)
+
+
+class Pool(Generic[W]):
+    """Holds as many as were claimed in the last half minute, within bounds. None comes back."""
+
+    def __init__(
+        self, make: Callable[[], Awaitable[W]], has_room: Callable[[], bool], least: int, most: int
+    ) -> None:
+        self._make = make
+        self._has_room = has_room
+        self._least = least
+        self._ready: collections.deque[W] = collections.deque()
+        self._claims: collections.deque[float] = collections.deque(maxlen=most)
+        self._claimed = asyncio.Event()
+        self._refilling = asyncio.create_task(self._refill())
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def claim(self) -> W | None:
+        self._claims.append(time.monotonic())
+        self._claimed.set()
+        self._forget_dead()
+        return self._ready.popleft() if self._ready else None
+
+    async def shrink(self) -> bool:
+        if not self._ready:
+            return False
+        await self._ready.pop().stop()
+        return True
+
+    async def close(self) -> None:
+        self._refilling.cancel()
+        await asyncio.wait([self._refilling])
+        while await self.shrink():
+            pass
+
+    def _target(self) -> int:
+        since = time.monotonic() - _DEMAND_WINDOW_S
+        return max(self._least, sum(claimed > since for claimed in self._claims))
+
+    def _forget_dead(self) -> None:
+        self._ready = collections.deque(warm for warm in self._ready if warm.alive)
+
+    async def _refill(self) -> None:
+        backoff_s = 1
+        while True:
+            self._forget_dead()
+            if len(self) > self._target():
+                await self.shrink()
+            elif len(self) < self._target() and self._has_room():
+                try:
+                    made = await self._make()
+                except KernelgateError as error:
+                    log.warning("the warm pool cannot refill: %s", error)
+                    await asyncio.sleep(backoff_s)
+                    backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
+                else:
+                    self._ready.append(made)
+                    backoff_s = 1
+            else:
+                self._claimed.clear()
+                await wait_briefly(self._claimed, 1)
+                # The claimant's first cell goes before the work of replacing its sandbox.
+                await asyncio.sleep(_REFILL_DELAY_S)

@@ -1,0 +1,77 @@
+"""A template is the checkpoint of a kernel that has loaded its libraries and run nothing else."""
+
+import asyncio
+import shutil
+import uuid
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import CheckpointError, SandboxError
+from kernelgate.kernels.kernel import Kernel
+from kernelgate.kernels.languages import Language
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.messages import Message
+from kernelgate.store import holdings, pages
+from kernelgate.store.blobs import require_room
+from kernelgate.store.store import Store
+
+_HOLDER = "template:"
+_WARM_UP_DEADLINE_S = 180
+
+
+@dataclass(frozen=True)
+class Template:
+    holder: str
+    snapshot: Snapshot
+    """Kept unpacked, so that a clone costs a restore and no more."""
+    layout: pages.Layout
+    """Stored too, so that its clones' checkpoints share its pages."""
+
+
+async def build(jail: Jail, store: Store, language: Language, limits: Limits) -> Template:
+    directory = jail.scratch_path()
+    kernel = await Kernel.boot(jail, language, limits)
+    sandbox = kernel.link.sandbox
+    try:
+        async with kernel.starting():
+            await _warm_up(kernel)
+        require_room(jail.scratch, 2 * sandbox.memory_bytes())
+        await kernel.checkpoint(directory)
+        await kernel.stop()
+        layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
+        holder = _HOLDER + uuid.uuid4().hex
+        await store.db.write(_hold, holder, layout)
+    except BaseException as error:
+        await kernel.stop()
+        await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise CheckpointError(str(error)) from error
+        raise
+    return Template(holder, Snapshot(directory, sandbox.runtime, sandbox.spec), layout)
+
+
+async def discard(store: Store, template: Template) -> None:
+    """The pages that checkpoints share with it stay."""
+    await store.delete_blobs(await store.db.write(holdings.release, template.holder))
+    await asyncio.to_thread(shutil.rmtree, template.snapshot.directory, ignore_errors=True)
+
+
+async def discard_left_over(store: Store) -> None:
+    for holder in await store.db.read(holdings.holders, _HOLDER):
+        await store.delete_blobs(await store.db.write(holdings.release, holder))
+
+
+async def _warm_up(kernel: Kernel) -> None:
+    if name := kernel.language.traits.kernel.warm_up:
+        code = await asyncio.to_thread((kernel.language.folder / name).read_text, "utf-8-sig")
+        reply = await kernel.ask(Message.execute_request(code, silent=True), _WARM_UP_DEADLINE_S)
+        if reply.content.get("status") != "ok":
+            raise SandboxError(f"{name} failed: {reply.content.get('evalue')}")
+
+
+def _hold(db: Connection, holder: str, layout: pages.Layout) -> None:
+    sizes = {pack.blob: pack.size for pack in layout.packs}
+    holdings.register(db, "pages", holder, sizes)
+    holdings.hold(db, holder, sizes)

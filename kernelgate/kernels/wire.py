@@ -1,0 +1,87 @@
+"""Jupyter messages to and from frame parts. Whatever a kernel sent comes out as strict JSON."""
+
+import json
+import math
+from typing import Any
+
+from kernelgate.guest.frames import MAX_JSON, Frame, FrameError
+from kernelgate.schemas.messages import Channel, Message
+
+_CHANNELS: tuple[Channel, ...] = ("iopub", "shell", "control", "stdin")
+_MAX_DEPTH = 100
+_MAX_VALUES = 500_000
+_MAX_DIGITS = 1000
+_MAX_HEADER = 16 << 10
+
+
+def to_parts(message: Message) -> list[bytes]:
+    objects = (message.header, message.parent_header, message.metadata, message.content)
+    return [*(json.dumps(value).encode() for value in objects), *message.buffers]
+
+
+def from_frame(frame: Frame) -> Message:
+    channel = frame.fields.get("channel")
+    sizes = [len(part) for part in frame.parts[:4]]
+    if channel not in _CHANNELS or len(sizes) < 4:
+        raise FrameError("a message has no channel or lacks a part")
+    if sum(sizes) > MAX_JSON or max(sizes[:2]) > _MAX_HEADER:
+        raise FrameError("a message is too large")
+    header, parent, metadata, content = map(strict_object, frame.parts[:4])
+    if header.get("msg_type") == "stream":
+        name, text = content.get("name"), content.get("text")
+        content = {
+            "name": "stderr" if name == "stderr" else "stdout",
+            "text": text if isinstance(text, str) else "",
+        }
+    return Message.model_construct(
+        channel=channel,
+        header=header,
+        parent_header=parent,
+        metadata=metadata,
+        content=content,
+        buffers=frame.parts[4:],
+    )
+
+
+def strict_object(raw: bytes) -> dict[str, Any]:
+    """NaN and infinities become null, and bytes or surrogates that are no text become U+FFFD.
+
+    What is too deep, or comes after too many values, becomes null; what is no object, `{}`.
+    """
+    left = _MAX_VALUES
+
+    def mend(value: Any, depth: int) -> Any:
+        nonlocal left
+        left -= 1
+        if isinstance(value, str):
+            return value if value.isascii() else _text(value)
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        if not isinstance(value, dict | list):
+            return value
+        if depth > _MAX_DEPTH or len(value) > left:
+            return None
+        if isinstance(value, list):
+            return [mend(item, depth + 1) for item in value]
+        return {mend(name, depth): mend(item, depth + 1) for name, item in value.items()}
+
+    try:
+        parsed = mend(_DECODER.decode(raw.decode(errors="replace")), 0)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _text(value: str) -> str:
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
+def _integer(digits: str) -> int | str:
+    return int(digits) if len(digits) <= _MAX_DIGITS else digits
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer)

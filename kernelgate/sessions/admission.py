@@ -1,0 +1,99 @@
+"""Finds or makes the session that a cell belongs to, and records the cell as queued.
+
+It is all one transaction, so two first calls of a conversation make one session, and two calls
+with one idempotency key make one execution.
+"""
+
+import time
+import uuid
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
+from kernelgate.kernels.languages import Languages
+from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
+from kernelgate.schemas.limits import LimitsRequest
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions import views
+from kernelgate.settings import Settings
+from kernelgate.store import budgets, executions, sessions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.sessions import SessionRecord
+
+MAX_QUEUED = 256
+
+
+class Admitted(NamedTuple):
+    session: SessionRecord
+    budget: BudgetRecord
+    execution: ExecutionRecord
+    repeated: bool
+
+
+def admit(
+    db: Connection,
+    caller: Caller,
+    request: ExecuteRequest,
+    settings: Settings,
+    languages: Languages,
+) -> Admitted:
+    size = len(request.code.encode(errors="replace"))
+    if size > MAX_CODE_BYTES:
+        raise TooLarge(f"code: {size} bytes is over the limit of {MAX_CODE_BYTES}", field="code")
+    language = languages.with_kernel(request.language).name
+    budget, session = _named(db, caller, request, language)
+    standalone = not (request.session_id or request.conversation_id)
+
+    if request.idempotency_key and (session or standalone):
+        scope = session.id if session else None
+        if first := executions.repeated(db, caller.key_id, scope, request.idempotency_key):
+            session = sessions.get(db, first.session_id)
+            return Admitted(session, budgets.get(db, session.budget_id), first, True)
+
+    if budget is None:
+        budget = budgets.start(db, caller.key_id, request.conversation_id, settings.budget.default)
+    renewed = session and session.ended_at and session.ended_at <= budget.started_at
+    if session is None or (renewed and not request.session_id):
+        if reason := budget.spent():
+            raise views.ended(None, reason)
+        limits = settings.limits.default
+        session = sessions.create(db, budget, request.conversation_id, language, limits)
+    if reason := session.end_reason or budget.spent():
+        raise views.ended(session.id, reason)
+    if executions.queued(db, session.id) >= MAX_QUEUED:
+        raise TooManyRequests(f"{MAX_QUEUED} cells are already queued in this session")
+
+    asked = LimitsRequest(timeout_s=request.timeout_s)
+    execution = ExecutionRecord(
+        id=str(uuid.uuid4()),
+        session_id=session.id,
+        key_id=caller.key_id,
+        idempotency_key=request.idempotency_key,
+        standalone=standalone,
+        code=request.code,
+        timeout_s=settings.limits.resolve(asked, "", session.limits).timeout_s,
+        status="queued",
+        version=None,
+        outcome=None,
+        pieces=[],
+        created_at=time.time(),
+    )
+    executions.add(db, execution)
+    return Admitted(session, budget, execution, False)
+
+
+def _named(
+    db: Connection, caller: Caller, request: ExecuteRequest, language: str
+) -> tuple[BudgetRecord | None, SessionRecord | None]:
+    if request.session_id:
+        session = sessions.get(db, request.session_id, caller.key_id)
+        if request.language and language != session.language:
+            raise InvalidField("language", f"this session runs {session.language}")
+        return budgets.get(db, session.budget_id), session
+    if request.conversation_id and (
+        budget := budgets.of_conversation(db, caller.key_id, request.conversation_id)
+    ):
+        return budget, sessions.of_conversation(db, budget, language)
+    return None, None

@@ -1,0 +1,139 @@
+"""Answers from the store alone."""
+
+import asyncio
+import difflib
+import time
+from collections.abc import AsyncIterator
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import Conflict, NotFound, Unauthorized
+from kernelgate.schemas.executions import (
+    Diff,
+    DiffQuery,
+    Outcome,
+    VersionDetail,
+    VersionPage,
+    VersionQuery,
+)
+from kernelgate.schemas.files import FilePage, FileQuery
+from kernelgate.schemas.messages import Event
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions import notebook, views
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.service import Download
+from kernelgate.store import events, executions, keys, manifests, sessions, versions
+from kernelgate.store.manifests import Manifest, Piece
+
+_TRUST_KEY_S = 1
+
+
+class StoredArchive:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._db = context.store.db
+        self._callers: dict[str, tuple[Caller, float]] = {}
+
+    async def authenticate(self, token: str) -> Caller:
+        caller, until = self._callers.get(token, (None, 0))
+        if caller is None or time.monotonic() > until:
+            self._callers.pop(token, None)
+            key_id = await self._db.read(keys.identify, token)
+            if key_id is None:
+                raise Unauthorized("the key is not valid")
+            caller = Caller(key_id=key_id)
+            self._callers[token] = caller, time.monotonic() + _TRUST_KEY_S
+        return caller
+
+    async def secret(self, name: str) -> str:
+        return await self._db.write(keys.secret, name)
+
+    async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
+        def read(db: Connection) -> VersionPage:
+            sessions.get(db, session_id, caller.key_id)
+            restorable = self._context.vault.restorable(db, session_id)
+            found = versions.page(db, session_id, query)
+            page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
+            more = len(found) > query.limit
+            return VersionPage(versions=page, next=page[-1].version if more else None)
+
+        return await self._db.read(read)
+
+    async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail:
+        def read(db: Connection) -> VersionDetail:
+            sessions.get(db, session_id, caller.key_id)
+            record = versions.get(db, session_id, version)
+            view = views.version(record, version in self._context.vault.restorable(db, session_id))
+            execution = views.stored_execution(executions.get(db, record.execution_id))
+            return VersionDetail(**dict(view), execution=execution)
+
+        return await self._db.read(read)
+
+    async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff:
+        def read(db: Connection) -> tuple[int | None, str, str]:
+            sessions.get(db, session_id, caller.key_id)
+            new = versions.get(db, session_id, query.to)
+            start = query.start or (
+                versions.previous_of_snippet(db, new) if new.snippet else new.parent
+            )
+            return (
+                start or None,
+                versions.get(db, session_id, start).code if start else "",
+                new.code,
+            )
+
+        start, old, new = await self._db.read(read)
+        names = f"version {start or 0}", f"version {query.to}"
+        lines = difflib.unified_diff(old.splitlines(), new.splitlines(), *names, lineterm="")
+        text = await asyncio.to_thread("".join, (f"{line}\n" for line in lines))
+        return Diff(start=start, to=query.to, diff=text)
+
+    async def notebook(self, caller: Caller, session_id: str) -> Download:
+        session = await self._db.read(sessions.get, session_id, caller.key_id)
+        line = await self._db.read(versions.lineage, session_id, session.version, "parent")
+
+        def cell(db: Connection, number: int) -> bytes:
+            version = versions.get(db, session_id, number)
+            return notebook.cell(version, events.outputs(db, version.execution_id))
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield notebook.opening(
+                self._context.languages.with_kernel(session.language), session_id
+            )
+            for number in line:
+                yield (b"" if number == line[0] else b",") + await self._db.read(cell, number)
+            yield notebook.CLOSING
+
+        return Download(f"{session_id}.ipynb", "application/x-ipynb+json", None, chunks())
+
+    async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
+        await self._db.read(executions.get, execution_id, caller.key_id)
+        return await self._db.read(events.of_execution, execution_id, after)
+
+    async def artifact(self, caller: Caller, execution_id: str, index: int) -> Download:
+        record = await self._db.read(executions.get, execution_id, caller.key_id)
+        if not 0 <= index < len(record.pieces):
+            raise NotFound(f"the execution has no artifact {index}")
+        artifact = Outcome.model_validate_json(record.outcome or "{}").artifacts[index]
+        chunks = self._context.store.read(Piece(*record.pieces[index]))
+        return Download(artifact.name, artifact.mime_type, artifact.size, chunks)
+
+    async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
+        manifest = await self._db.read(_manifest, caller, session_id)
+        paths = sorted(p for p, e in manifest.items() if e.type == "file" and p > query.after)
+        page = [views.file(manifest[path]) for path in paths[: query.limit]]
+        return FilePage(files=page, next=page[-1].path if len(paths) > query.limit else None)
+
+    async def download(self, caller: Caller, session_id: str, path: str) -> Download:
+        entry = (await self._db.read(_manifest, caller, session_id)).get(path)
+        if entry is None or entry.type != "file":
+            kind = f"; it is a {entry.type}" if entry else ""
+            raise NotFound(f"there is no file {path!r}{kind}")
+        if not entry.stored:
+            raise Conflict(f"{path!r} is only in the sandbox: there was no room to store it")
+        chunks = self._context.store.read(entry.piece or Piece("", 0, 0))
+        return Download(path, views.mime_type(path), entry.size, chunks)
+
+
+def _manifest(db: Connection, caller: Caller, session_id: str) -> Manifest:
+    return manifests.get(db, session_id, sessions.get(db, session_id, caller.key_id).manifest)

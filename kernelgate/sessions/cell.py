@@ -1,0 +1,148 @@
+"""Runs one cell on a kernel and holds it to its limits, by the host's clock and counters."""
+
+import asyncio
+import contextlib
+import time
+from typing import NamedTuple
+
+from kernelgate.errors import StorageError, TooManyRequests
+from kernelgate.kernels.kernel import Heard, Kernel
+from kernelgate.kernels.link import Death
+from kernelgate.schemas.executions import CellError, Status
+from kernelgate.schemas.messages import Message
+from kernelgate.sessions.meter import Meter
+from kernelgate.sessions.output import Output
+from kernelgate.tasks import wait_briefly
+
+_TICK_S = 0.05
+_STRAGGLER_S = 0.5
+
+
+class Stop(NamedTuple):
+    status: Status
+    name: str
+    message: str
+
+
+INTERRUPTED = Stop("interrupted", "Interrupted", "The cell was interrupted.")
+_CPU_SPENT = Stop("timeout", "Timeout", "The cell used up the session's budget of CPU seconds.")
+_DEATHS: dict[str, tuple[Status, str]] = {
+    "exited": ("crashed", "KernelCrashed"),
+    "garbled": ("crashed", "KernelCrashed"),
+    "out_of_memory": ("out_of_memory", "OutOfMemory"),
+}
+
+
+class Cell:
+    def __init__(self, request: Message, timeout_s: float) -> None:
+        self.request = request
+        self.output = Output()
+        self.reply: Message | None = None
+        self.idle = False
+        self.prompt: Message | None = None
+        """The `input_request` that the code is waiting on."""
+        self.stopped: Stop | None = None
+        self._timeout_s = timeout_s
+        self._running = False
+        self._started_at: float | None = None
+        self._ended_at: float | None = None
+        self._changed = asyncio.Event()
+
+    @property
+    def over(self) -> bool:
+        return self._ended_at is not None or (self.reply is not None and self.idle)
+
+    @property
+    def duration_s(self) -> float:
+        now = self._ended_at or time.monotonic()
+        return now - (self._started_at or now)
+
+    def hear(self, heard: Heard) -> None:
+        message = heard.message
+        self.output.cut |= heard.cut
+        mine = message.parent_id == self.request.id
+        if mine and message.type == "execute_reply":
+            self.reply = message
+        elif mine and message.type == "status":
+            self.idle = message.content.get("execution_state") == "idle"
+        elif mine and message.type == "input_request":
+            self.prompt = message
+        elif mine:
+            self._running = True
+        if mine or (message.channel == "iopub" and message.type not in ("error", "execute_result")):
+            self.output.add(message)
+        if self.over:
+            self._changed.set()
+
+    def stop(self, why: Stop) -> None:
+        if not self.stopped and not self.over:
+            self.stopped = why
+            self._changed.set()
+
+    async def run(self, kernel: Kernel, meter: Meter, grace_s: float) -> None:
+        """Returns when the cell has finished or the kernel is dead."""
+        self._started_at = time.monotonic()
+        kernel.link.peak_bytes = 0
+        try:
+            kernel.send(self.request)
+            while kernel.alive and not self.over and not self.stopped:
+                await self._tick(kernel, meter)
+                if self.duration_s >= self._timeout_s:
+                    limit = f"The cell ran past its time limit of {self._timeout_s:g} s."
+                    self.stop(Stop("timeout", "Timeout", limit))
+                elif meter.budget.cpu_s_left == 0:
+                    self.stop(_CPU_SPENT)
+            if self.stopped:
+                await self._escalate(kernel, meter, grace_s)
+        except TooManyRequests:
+            kernel.link.die(Death("garbled", "the kernel stopped reading its messages"))
+        self._ended_at = time.monotonic()
+        meter.read(kernel)
+        kernel.link.check_memory()
+
+    def verdict(self, death: Death | None) -> tuple[Status, CellError | None]:
+        """The status, and the error to report in place of the kernel's own."""
+        succeeded = self.reply is not None and self.reply.content.get("status") == "ok"
+        if death and death.kind in _DEATHS and not (self.stopped and death.kind == "exited"):
+            status, name = _DEATHS[death.kind]
+            return status, CellError(name=name, message=f"{death.detail.capitalize()}.")
+        if self.stopped and not (succeeded and self.stopped is INTERRUPTED):
+            return self.stopped.status, CellError(
+                name=self.stopped.name, message=self.stopped.message
+            )
+        if death and self.reply is None:
+            message = f"{death.detail.capitalize()}. The cell may have run in part or in full."
+            return "lost", CellError(name="Lost", message=message)
+        return ("ok" if succeeded else "error"), None
+
+    async def _tick(self, kernel: Kernel, meter: Meter) -> None:
+        self._changed.clear()
+        if not await wait_briefly(self._changed, _TICK_S):
+            kernel.link.check_memory()
+            meter.read(kernel)
+            with contextlib.suppress(StorageError):
+                await meter.settle()
+
+    async def _escalate(self, kernel: Kernel, meter: Meter, grace_s: float) -> None:
+        """Interrupt, interrupt again, and then kill."""
+        if not kernel.language.traits.kernel.interruptible:
+            if not self.over:
+                kernel.link.die(Death("stopped", "this kernel can be stopped but not interrupted"))
+            return
+        began = time.monotonic()
+        interrupt_at = began
+        idle_at = None
+        while kernel.alive and not self.over:
+            now = time.monotonic()
+            if self.idle:
+                # An interrupt that lands in the kernel's own code can cost the reply.
+                idle_at = idle_at or now
+                if now - idle_at > _STRAGGLER_S:
+                    return
+            elif now - began > grace_s:
+                kernel.link.die(Death("stopped", "the kernel ignored an interrupt and was killed"))
+            elif now >= interrupt_at and (self._running or now - began > grace_s / 2):
+                # A kernel ignores an interrupt that comes before the code has started.
+                kernel.interrupt()
+                interrupt_at = now + grace_s / 2
+            await self._tick(kernel, meter)

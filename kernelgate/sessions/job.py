@@ -1,0 +1,226 @@
+"""One execution, from the queue to the record."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import InternalError, Refusal, StorageError, Unavailable
+from kernelgate.feedback.text import encoded_length
+from kernelgate.kernels.kernel import Heard, Kernel
+from kernelgate.schemas.executions import (
+    CellError,
+    CellRequest,
+    Execution,
+    Outcome,
+    StateChange,
+    Status,
+)
+from kernelgate.schemas.messages import SERVER, Message
+from kernelgate.sessions import ledger, views
+from kernelgate.sessions.allowance import Allowance
+from kernelgate.sessions.cell import Cell
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.events import EventLog
+from kernelgate.sessions.keeper import Keeper
+from kernelgate.sessions.ledger import Announcement, Ending
+from kernelgate.sessions.meter import Meter
+from kernelgate.sessions.output import Output
+from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.manifests import Entry, Piece
+
+_ARTIFACT_CHARS = 16_000
+_CHARS_PER_LINK = 330
+_STORE_ATTEMPTS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Job:
+    def __init__(
+        self,
+        context: Context,
+        events: EventLog,
+        keeper: Keeper,
+        meter: Meter,
+        record: ExecutionRecord,
+        options: CellRequest,
+        request: Message,
+    ) -> None:
+        self.record = record
+        self.cell = Cell(request, record.timeout_s)
+        self.version: int | None = None
+        self.listening = False
+        """Whether the kernel's messages are this execution's."""
+        self.refusal: Refusal | None = None
+        """Why it did not run, or will not."""
+        self.result: Execution | None = None
+        self.finished = asyncio.Event()
+        self._context = context
+        self._events = events
+        self._keeper = keeper
+        self._meter = meter
+        self._options = options
+        self._allowance = Allowance(events, record.id)
+        self._state_change: StateChange | None = None
+
+    def view(self, queued_behind: str | None) -> Execution:
+        if self.result:
+            return self.result
+        outcome = ledger.with_state(self.cell.output.summary(), self._state_change)
+        outcome.iterations_left = self._meter.budget.iterations_left
+        outcome.duration_ms = round(1000 * self.cell.duration_s)
+        status: Status = "running" if self.version else "queued"
+        return views.execution(self.record, status, self.version, outcome, queued_behind)
+
+    def hear(self, heard: Heard) -> None:
+        self.cell.hear(heard)
+        if not self._allowance.hear(heard):
+            self.cell.output.cut = True
+        if self.cell.over:
+            self.listening = False
+
+    async def run(self, late: Output) -> None:
+        """Needs the turn. `late` is what was printed since the last cell, and joins this one."""
+        try:
+            ending = await self._attempt(late)
+        except Exception as error:
+            self.listening = False
+            ending = await self._failed(error)
+        await self._commit(ending)
+
+    async def _attempt(self, late: Output) -> Ending:
+        keeper, meter = self._keeper, self._meter
+        kernel = await self._ready_kernel()
+        meter.read(kernel)
+        db = self._context.store.db
+        begun = await db.write(ledger.begin, self.record, self._options.snippet, meter.take())
+        self.version, meter.budget = begun.version, begun.budget
+        self._state_change = begun.session.state_change
+        for texts in (begun.session.late_output or {}, late.take_streams()):
+            for name, text in texts.items():
+                self.cell.output.streams[name].add(text)
+
+        cpu_before_s, self.listening = meter.total_s, True
+        await self.cell.run(kernel, meter, self._context.settings.interrupt_grace_s)
+        self.listening = False
+        cpu_s = meter.total_s - cpu_before_s
+        keeper.unsaved_s = (keeper.unsaved_s or 0) + self.cell.duration_s
+        async with keeper.workspace.lock:
+            changed, warnings = await keeper.workspace.collect()
+        status, error = self.cell.verdict(kernel.link.death)
+        outcome = self.cell.output.summary(error)
+        outcome.duration_ms, outcome.cpu_ms = (
+            round(1000 * self.cell.duration_s),
+            round(1000 * cpu_s),
+        )
+        outcome.peak_memory_mb = round(kernel.link.peak_bytes / 2**20, 1)
+        outcome.warnings = warnings
+
+        if not kernel.alive:
+            self._state_change = await keeper.recover()
+        elif self._options.checkpoint:
+            await keeper.save()
+            if problem := await keeper.settled():
+                outcome.warnings.append(f"No checkpoint was taken: {problem}.")
+        ending = Ending(status, self.version, ledger.with_state(outcome, self._state_change))
+        await self._add_artifacts(ending, changed)
+        return ending
+
+    async def _ready_kernel(self) -> Kernel:
+        keeper = self._keeper
+        if self.refusal:
+            raise self.refusal
+        if keeper.unsaved_s is not None and not keeper.language.traits.kernel.interruptible:
+            # The only way to stop this cell will be to kill the kernel.
+            await keeper.save()
+        if not keeper.awake:
+            await self._context.store.db.read(ledger.open_session, self.record.session_id)
+        kernel = await keeper.wake()
+        if self.refusal:
+            raise self.refusal
+        return kernel
+
+    async def _add_artifacts(self, ending: Ending, changed: Sequence[Entry]) -> None:
+        """Images that it displayed, then files that it made or changed."""
+        outcome, pieces = ending.outcome, {}
+        if self.cell.output.has_images():
+            images = await asyncio.to_thread(self.cell.output.images)
+            try:
+                data = b"".join(images.values())
+                blob = await asyncio.to_thread(self._context.store.blobs.put, data)
+            except OSError:
+                outcome.warnings.append("Its images were not stored: the server's disk is full.")
+            else:
+                ending.new_blobs, offset = {blob: len(data)}, 0
+                for name, image in images.items():
+                    pieces[name, "image"] = Piece(blob, offset, len(image))
+                    offset += len(image)
+        for entry in changed:
+            hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
+            if entry.type == "file" and entry.stored and not hidden:
+                pieces[entry.path, "file"] = entry.piece or Piece("", 0, 0)
+        room = _ARTIFACT_CHARS
+        for (name, _), piece in pieces.items():
+            room -= encoded_length(name) + _CHARS_PER_LINK
+            if room < 0:
+                outcome.truncated = True
+                outcome.warnings.append(
+                    f"Only {len(ending.pieces)} of {len(pieces)} files are listed."
+                )
+                break
+            outcome.artifacts.append(views.artifact(name, piece.size))
+            ending.pieces.append(piece)
+
+    async def _failed(self, error: Exception) -> Ending:
+        if not isinstance(error, Refusal):
+            log.error("execution %s failed", self.record.id, exc_info=error)
+        if self.version is None:
+            self.refusal = (
+                error if isinstance(error, Refusal) else InternalError("the server failed")
+            )
+            ours = isinstance(self.refusal, Unavailable | InternalError)
+            return ledger.not_run("lost" if ours else "interrupted", str(self.refusal))
+        if self._keeper.kernel:
+            await self._keeper.kernel.link.stop("the server failed while it ran a cell")
+        with contextlib.suppress(StorageError):
+            self._state_change = await self._keeper.bury() or self._state_change
+        lost = CellError(name="Lost", message="The server failed. The cell may have run in full.")
+        outcome = ledger.with_state(self.cell.output.summary(lost), self._state_change)
+        return Ending("lost", self.version, outcome)
+
+    async def _commit(self, ending: Ending) -> None:
+        self._allowance.release_tails(self.cell.request.header)
+        for message in self._unsaid(ending.status, ending.outcome):
+            self._events.append(self.record.id, message)
+        cpu_s = self._meter.take()
+
+        def finish(db: Connection) -> tuple[Execution, list[Announcement]]:
+            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s)
+            return view, [ledger.done(view)]
+
+        for attempt in range(1, _STORE_ATTEMPTS + 1):
+            try:
+                self.result = await self._events.commit(finish)
+                return
+            except StorageError as error:
+                log.error("execution %s was not stored: %s", self.record.id, error)
+                await asyncio.sleep(0.2 * attempt)
+        self.refusal = Unavailable("the cell may have run, but the server could not store it")
+
+    def _unsaid(self, status: Status, outcome: Outcome) -> list[Message]:
+        """What a follower of the events still needs, when the kernel did not finish the cell."""
+        cell, parent, unsaid = self.cell, self.cell.request.header, []
+        error = outcome.error or CellError(name="Error", message=status)
+        line = f"{error.name}: {error.message}"
+        content = {"ename": error.name, "evalue": error.message, "traceback": [line]}
+        if not cell.idle:
+            unsaid.append(Message.make("iopub", "error", content, parent))
+        if cell.reply is None and parent.get("session") != SERVER:
+            reply = {**content, "status": "error", "execution_count": self.version or 0}
+            unsaid.append(Message.make("shell", "execute_reply", reply, parent))
+        if not cell.idle:
+            unsaid.append(Message.make("iopub", "status", {"execution_state": "idle"}, parent))
+        return unsaid

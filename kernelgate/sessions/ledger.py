@@ -1,0 +1,152 @@
+"""The transactions that move a cell and a session from one state to the next."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
+from kernelgate.schemas.messages import Message
+from kernelgate.schemas.sessions import EndReason
+from kernelgate.sessions import views
+from kernelgate.store import budgets, checkpoints, executions, holdings, sessions, versions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.manifests import Piece
+from kernelgate.store.sessions import SessionRecord
+
+Announcement = tuple[str | None, Message]
+"""An event that is not numbered yet, with its execution's id."""
+
+_MAX_MISSING = 100
+
+
+class Begun(NamedTuple):
+    session: SessionRecord
+    """As it was before the cell."""
+    budget: BudgetRecord
+    version: int
+
+
+@dataclass
+class Ending:
+    status: Status
+    version: int | None
+    outcome: Outcome
+    pieces: list[Piece] = field(default_factory=list)
+    new_blobs: Mapping[str, int] = field(default_factory=dict)
+
+
+def open_session(db: Connection, session_id: str) -> tuple[SessionRecord, BudgetRecord]:
+    """Refuses a session that has ended, or that is about to."""
+    session = sessions.get(db, session_id)
+    budget = budgets.get(db, session.budget_id)
+    if reason := session.end_reason or budget.spent():
+        raise views.ended(session.id, reason)
+    return session, budget
+
+
+def begin(db: Connection, execution: ExecutionRecord, snippet: str | None, cpu_s: float) -> Begun:
+    """Commits before the kernel hears of the cell, so that a crash can never run it twice."""
+    session, _ = open_session(db, execution.session_id)
+    version = session.last_version + 1
+    versions.add(
+        db,
+        session_id=session.id,
+        version=version,
+        parent=session.version,
+        base=session.state_version,
+        snippet=snippet,
+        execution_id=execution.id,
+        manifest=session.manifest,
+        uploads=session.uploads,
+        created_at=time.time(),
+    )
+    executions.change(db, execution.id, status="running", version=version)
+    told = {"state_change": None, "late_output": None}
+    sessions.change(db, session.id, last_version=version, state_version=version, **told)
+    return Begun(session, budgets.charge(db, session.budget_id, cells=1, cpu_s=cpu_s), version)
+
+
+def finish(
+    db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float = 0
+) -> tuple[Execution, BudgetRecord]:
+    session = sessions.get(db, execution.session_id)
+    budget = budgets.charge(db, session.budget_id, cpu_s=cpu_s)
+    outcome = ending.outcome.model_copy(update={"iterations_left": budget.iterations_left})
+    if reason := budget.spent():
+        outcome.warnings = [*outcome.warnings, f"The session ends: {views.END_REASONS[reason]}."]
+    view = views.execution(execution, ending.status, ending.version, outcome)
+    outcome.feedback = view.feedback
+    values = {
+        "status": ending.status,
+        "outcome": outcome.model_dump_json(),
+        "pieces": ending.pieces,
+    }
+    if ending.version is None:
+        # It never ran, so the client may send it again under the same key.
+        executions.change(db, execution.id, **values, idempotency_key=None)
+        return view, budget
+    executions.change(db, execution.id, **values)
+    holdings.keep_files(db, session.id, ending.new_blobs)
+    versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
+    sessions.change(db, session.id, version=ending.version)
+    return view, budget
+
+
+def not_run(status: Status, why: str) -> Ending:
+    error = CellError(name="NotRun", message=f"The cell did not run: {why}.")
+    return Ending(status, None, Outcome(error=error))
+
+
+def done(execution: Execution) -> Announcement:
+    content = execution.model_dump(mode="json")
+    return execution.id, Message.make("service", "execution_done", content)
+
+
+def fall_back(db: Connection, session_id: str, cause: str, *, usable: bool = True) -> StateChange:
+    """Record that the kernel's state is now its last checkpoint's, or else nothing."""
+    session = sessions.get(db, session_id)
+    checkpoint = checkpoints.get(db, session.checkpoint_id) if usable else None
+    version = checkpoint.version if checkpoint else 0
+    line = versions.lineage(db, session_id, session.state_version, "base")
+    missing = {number for number in line if number > version}
+    if session.state_change:
+        missing.update(session.state_change.missing_versions)
+    change = StateChange(
+        cause=cause,
+        restored_from=version or None,
+        missing_versions=sorted(missing)[-_MAX_MISSING:],
+    )
+    sessions.change(
+        db,
+        session_id,
+        state_version=version,
+        checkpoint_id=checkpoint.id if checkpoint else None,
+        state_change=change.model_dump(),
+    )
+    return change
+
+
+def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
+    if change is None:
+        return outcome
+    state = "restored" if change.restored_from else "lost"
+    return outcome.model_copy(update={"kernel_state": state, "state_change": change})
+
+
+def end(db: Connection, session_id: str, *, deleted: bool) -> EndReason | None:
+    """Gives the reason if this call ended it. A budget may have been renewed in the meantime."""
+    session = sessions.get(db, session_id)
+    reason = "deleted" if deleted else budgets.get(db, session.budget_id).spent()
+    if session.end_reason or reason is None:
+        return None
+    sessions.change(db, session_id, end_reason=reason, ended_at=time.time())
+    return reason
+
+
+def session_ended(reason: EndReason) -> Announcement:
+    content = {"reason": reason, "message": views.END_REASONS[reason]}
+    return None, Message.make("service", "session_ended", content)

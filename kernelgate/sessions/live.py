@@ -1,0 +1,230 @@
+"""A session that is in use: its queue, its turn, and where its kernel's messages go.
+
+It caches nothing of the session's row, so it may be dropped whenever it holds no kernel and
+nobody is using it.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import Conflict, NotFound, Refusal, TooLarge
+from kernelgate.guest.frames import FrameError
+from kernelgate.kernels.kernel import Heard
+from kernelgate.schemas.executions import CellRequest, Status
+from kernelgate.schemas.messages import Message
+from kernelgate.schemas.sessions import EndReason
+from kernelgate.sessions import ledger, views
+from kernelgate.sessions.allowance import Allowance
+from kernelgate.sessions.cell import Stop
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.events import EventLog
+from kernelgate.sessions.job import Job
+from kernelgate.sessions.keeper import Keeper
+from kernelgate.sessions.meter import Meter
+from kernelgate.sessions.output import Output
+from kernelgate.store import sessions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.sessions import SessionRecord
+from kernelgate.tasks import wait_briefly
+
+_WAIT_FOR_TURN_S = 25
+
+
+class LiveSession:
+    def __init__(self, context: Context, record: SessionRecord, budget: BudgetRecord) -> None:
+        self.id = record.id
+        self.jobs: list[Job] = []
+        """The running one, then those that are queued."""
+        self.used_at = time.monotonic()
+        self.events = EventLog(context.store.db, context.tasks, record.id)
+        self.meter = Meter(context.store.db, budget)
+        language = context.languages.with_kernel(record.language)
+        self.keeper = Keeper(context, record.id, language, self.meter, self._hear)
+        self._context = context
+        self._db = context.store.db
+        self._turn = asyncio.Lock()
+        self._late = Output()
+        self._between_cells = Allowance(self.events, None)
+        self._protecting: asyncio.TimerHandle | None = None
+
+    @property
+    def activity(self) -> views.Activity:
+        if any(job.result is None for job in self.jobs):
+            return "busy"
+        return "idle" if self.keeper.awake else "hibernated"
+
+    @property
+    def free(self) -> bool:
+        return not self.jobs and not self._turn.locked()
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """For a client's request, which is refused if cells keep it waiting."""
+        while not await self._acquire_within(_WAIT_FOR_TURN_S):
+            if self.jobs:
+                raise Conflict("the session is running a cell. Wait for it, or interrupt it")
+        try:
+            yield
+        finally:
+            self.used_at = time.monotonic()
+            self._turn.release()
+
+    def submit(self, record: ExecutionRecord, options: CellRequest, request: Message) -> Job:
+        job = Job(self._context, self.events, self.keeper, self.meter, record, options, request)
+        self.jobs.append(job)
+        self._context.tasks.start(self._run(job))
+        return job
+
+    async def send(self, message: Message) -> None:
+        cell = self.jobs[0].cell if self.jobs else None
+        if message.channel == "stdin":
+            if cell is None or cell.prompt is None or cell.over:
+                raise Conflict("no cell is waiting for input")
+            message.parent_header, cell.prompt = message.parent_header or cell.prompt.header, None
+        elif not (self.keeper.awake and (self.free or (self.jobs and self.jobs[0].listening))):
+            async with self._turn:
+                await self._db.read(ledger.open_session, self.id)
+                await self.keeper.wake()
+        self.used_at, self.keeper.stirred = time.monotonic(), True
+        self._between_cells = Allowance(self.events, None)
+        try:
+            if self.keeper.kernel:
+                self.keeper.kernel.send(message)
+        except FrameError as error:
+            raise TooLarge(f"the message is too large: {error}") from error
+
+    async def interrupt(self, why: Stop) -> None:
+        """Stop the running cell, and wait until it has stopped."""
+        if self.jobs:
+            job = self.jobs[0]
+            job.cell.stop(why)
+            await wait_briefly(job.finished, self._context.settings.interrupt_grace_s + 10)
+
+    def clear_queue(self, refusal: Refusal, why: Stop) -> None:
+        for job in self.jobs:
+            job.cell.stop(why)
+            if job.version is None:
+                job.refusal = refusal
+
+    async def restart(self) -> None:
+        why = Stop("interrupted", "Interrupted", "The session was restarted.")
+        self.clear_queue(Conflict("the session was restarted before the cell's turn"), why)
+        async with self._turn:
+            await self._db.read(ledger.open_session, self.id)
+            await self.keeper.protect()
+            await self.keeper.release()
+            await self._db.write(ledger.fall_back, self.id, "it was restarted", usable=False)
+            await self.keeper.wake()
+            self.used_at = time.monotonic()
+
+    async def hibernate(self, *, at_any_cost: bool) -> str | None:
+        """Needs the turn. Gives the reason if the state cannot be saved and the kernel stays."""
+        keeper = self.keeper
+        await keeper.bury()
+        await keeper.settled()
+        if keeper.kernel and keeper.changed:
+            await keeper.save()
+            problem = await keeper.settled()
+            if problem and keeper.awake and not at_any_cost:
+                return problem
+            if problem and keeper.unsaved_s is not None:
+                await keeper.release()
+                cause = f"it had to stop, and no checkpoint could be taken ({problem})"
+                await self._db.write(ledger.fall_back, self.id, cause)
+        await keeper.release()
+        await self.meter.settle(in_full=True)
+        if late := self._late.take_streams():
+            await self._db.write(sessions.change, self.id, late_output=late)
+        await self.events.flush()
+        return None
+
+    async def rest(self, *, at_any_cost: bool) -> None:
+        """Hibernate for the server's own reasons, once the cells ahead have run."""
+        async with self._turn:
+            await self.hibernate(at_any_cost=at_any_cost)
+            self.used_at = time.monotonic()
+
+    async def end(self, reason: EndReason, *, purge: bool = False) -> None:
+        # The cell that takes the last iteration, here or in a sibling, runs to its end.
+        if reason != "iterations":
+            status: Status = "interrupted" if reason == "deleted" else "timeout"
+            why = Stop(status, "SessionEnded", f"The session ended: {views.END_REASONS[reason]}.")
+            self.clear_queue(views.ended(self.id, reason), why)
+        async with self._turn:
+            with contextlib.suppress(NotFound):
+                await self._end(deleted=reason == "deleted", purge=purge)
+
+    async def _end(self, *, deleted: bool, purge: bool = False) -> None:
+        def record(db: Connection) -> tuple[bool, list[ledger.Announcement]]:
+            reason = ledger.end(db, self.id, deleted=deleted)
+            return bool(reason), [ledger.session_ended(reason)] if reason else []
+
+        if await self.events.commit(record):
+            if self.keeper.kernel:
+                self.keeper.kernel.listen(None)
+            if not purge:
+                await self.hibernate(at_any_cost=True)
+        if purge:
+            await self.keeper.settled()
+            await self.keeper.release()
+            await self.meter.settle(in_full=True)
+            await self._context.store.delete_blobs(await self._db.write(sessions.purge, self.id))
+
+    async def _run(self, job: Job) -> None:
+        try:
+            async with self._turn:
+                if self._protecting:
+                    self._protecting.cancel()
+                self._between_cells = Allowance(self.events, None)
+                try:
+                    await job.run(self._late)
+                    if self.meter.budget.spent():
+                        await self._end(deleted=False)
+                finally:
+                    self.jobs.remove(job)
+                    self.used_at = time.monotonic()
+                    job.finished.set()
+                settings = self._context.settings.checkpoints
+                if (self.keeper.unsaved_s or 0) >= settings.after_work_s:
+                    await self.keeper.save()
+                self._protect_after(settings.after_idle_s)
+        finally:
+            job.finished.set()
+
+    def _protect_after(self, delay_s: float) -> None:
+        def protect() -> None:
+            if self.keeper.awake and self.keeper.unsaved_s is not None and not self.jobs:
+                # Waiting for the vault with the turn in hand would hold up the next cell.
+                if self._context.vault.busy or not self.free:
+                    self._protect_after(0.05)
+                else:
+                    self._context.tasks.start(self._protect())
+
+        if self._context.settings.checkpoints.enabled:
+            self._protecting = asyncio.get_running_loop().call_later(delay_s, protect)
+
+    async def _protect(self) -> None:
+        async with self._turn:
+            if self.keeper.unsaved_s is not None and not self.jobs:
+                await self.keeper.save()
+
+    async def _acquire_within(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._turn.acquire()
+        except TimeoutError:
+            return False
+
+    def _hear(self, heard: Heard) -> None:
+        if self.jobs and self.jobs[0].listening:
+            self.jobs[0].hear(heard)
+            return
+        self.keeper.stirred = True
+        self._between_cells.hear(heard)
+        if heard.message.type == "stream":
+            self._late.add(heard.message)

@@ -1,0 +1,157 @@
+"""Sums up a cell's messages as the bounded fields of its execution."""
+
+import binascii
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgate.feedback.text import cut_notice, encoded_length, fair_shares, plain
+from kernelgate.schemas.executions import CellError, Outcome
+from kernelgate.schemas.messages import Message
+
+REPLY_CHARS = 56_000
+"""All text fields together, as escaped JSON. With the rest, a reply stays under 100,000."""
+_MAX_DISPLAYS = 40
+_IMAGE_EXTENSIONS = {
+    "image/png": "png",
+    "image/jpeg": "jpg",
+    "image/gif": "gif",
+    "image/webp": "webp",
+    "image/svg+xml": "svg",
+}
+
+
+class Text:
+    """Keeps the head and the tail of a text of any length."""
+
+    def __init__(self, text: str = "") -> None:
+        self._head = self._tail = ""
+        self._length = 0
+        self.add(text)
+
+    def add(self, text: str) -> None:
+        self._length += len(text)
+        room = REPLY_CHARS - len(self._head)
+        self._head += text[:room]
+        if len(text) > room:
+            self._tail = (self._tail + text[room:][-REPLY_CHARS:])[-REPLY_CHARS:]
+
+    def needs(self) -> int:
+        return REPLY_CHARS + 1 if self._tail else encoded_length(self._head)
+
+    def within(self, share: int) -> str:
+        if self.needs() <= share:
+            return self._head
+        half = max(share - encoded_length(cut_notice(self._length)), 0) // 2
+        head = _fitting(self._head, half)
+        tail = _fitting((self._head + self._tail)[::-1], half)[::-1]
+        return head + cut_notice(self._length - len(head) - len(tail)) + tail
+
+
+def _fitting(text: str, encoded: int) -> str:
+    text = text[:encoded]
+    while (size := encoded_length(text)) > encoded:
+        text = text[: len(text) * encoded // size]
+    return text
+
+
+@dataclass
+class _Display:
+    text: Text | None
+    image: tuple[str, str] | None
+    """Its extension and its data as the kernel sent it."""
+
+
+class Output:
+    def __init__(self) -> None:
+        self.streams = {"stdout": Text(), "stderr": Text()}
+        self.cut = False
+        self._result: Text | None = None
+        self._displays: dict[object, _Display] = {}
+        self._clear_before_next = False
+        self._error: dict[str, Any] | None = None
+
+    def add(self, message: Message) -> None:
+        content = message.content
+        if message.type == "stream":
+            self.streams[content["name"]].add(content["text"])
+        elif message.type == "clear_output":
+            self._clear_before_next = bool(content.get("wait"))
+            if not self._clear_before_next:
+                self._displays.clear()
+        elif message.type in ("display_data", "update_display_data", "execute_result"):
+            self._show(message)
+        elif message.type == "error" or content.get("status") == "error":
+            # The reply may know the line, and the iopub message the traceback.
+            self._error = {**(self._error or {}), **{k: v for k, v in content.items() if v}}
+
+    def summary(self, error: CellError | None = None) -> Outcome:
+        """`error` replaces the name and message of the kernel's own."""
+        raised = self._error or {}
+        lines = raised.get("traceback")
+        trace = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+        trace = trace if len(trace) < 4 * REPLY_CHARS else trace[-4 * REPLY_CHARS :]
+        message = error.message if error else str(raised.get("evalue", ""))
+        shown = [display.text for display in self._displays.values() if display.text]
+        texts = [*self.streams.values(), self._result or Text(), Text(message), Text(plain(trace))]
+        needs = [text.needs() for text in (*texts, *shown)]
+        shares = fair_shares(needs, REPLY_CHARS)
+        stdout, stderr, result, message, trace, *displays = [
+            text.within(share) for text, share in zip((*texts, *shown), shares, strict=True)
+        ]
+        if error or self._error is not None:
+            line = raised.get("line")
+            error = CellError(
+                name=error.name if error else str(raised.get("ename", "Error"))[:200],
+                message=message,
+                line=line if type(line) is int and 0 < line < 2**31 else None,
+                traceback=trace,
+            )
+        return Outcome(
+            stdout=stdout,
+            stderr=stderr,
+            result=result if self._result else None,
+            displays=displays,
+            error=error,
+            truncated=self.cut or shares != needs,
+        )
+
+    def take_streams(self) -> dict[str, str]:
+        """What was printed so far, which is then forgotten."""
+        taken = {name: text.within(REPLY_CHARS // 4) for name, text in self.streams.items()}
+        self.streams = {name: Text() for name in self.streams}
+        return {name: text for name, text in taken.items() if text}
+
+    def has_images(self) -> bool:
+        return any(display.image for display in self._displays.values())
+
+    def images(self) -> dict[str, bytes]:
+        """Each image by a file name. Decodes megabytes, so call it off the event loop."""
+        found: dict[str, bytes] = {}
+        for extension, data in (d.image for d in self._displays.values() if d.image):
+            try:
+                raw = data.encode() if extension == "svg" else binascii.a2b_base64(data)
+            except ValueError:
+                continue
+            found[f"image-{len(found) + 1}.{extension}"] = raw
+        return found
+
+    def _show(self, message: Message) -> None:
+        data, transient = message.content.get("data"), message.content.get("transient")
+        if not isinstance(data, dict):
+            return
+        if self._clear_before_next:
+            self._clear_before_next = False
+            self._displays.clear()
+        texts = {kind: value for kind, value in data.items() if isinstance(value, str)}
+        images = ((ext, texts[kind]) for kind, ext in _IMAGE_EXTENSIONS.items() if kind in texts)
+        display = _Display(None, next(images, None))
+        if message.type == "execute_result":
+            self._result = Text(texts.get("text/plain", ""))
+        elif not display.image and texts:
+            display.text = Text(texts.get("text/markdown") or texts.get("text/plain", ""))
+        named = transient.get("display_id") if isinstance(transient, dict) else None
+        name = str(named) if named else object()
+        if name in self._displays or len(self._displays) < _MAX_DISPLAYS:
+            self._displays[name] = display
+        else:
+            self.cut = True

@@ -1,0 +1,129 @@
+"""The one interface between the front doors and the sessions.
+
+Arguments and results are plain values, pydantic models or streams of them. Every method refuses
+with a `Refusal`, and treats another key's objects as absent.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from kernelgate.schemas.executions import (
+    CellRequest,
+    Diff,
+    DiffQuery,
+    ExecuteRequest,
+    Execution,
+    VersionDetail,
+    VersionPage,
+    VersionQuery,
+)
+from kernelgate.schemas.files import File, FilePage, FileQuery
+from kernelgate.schemas.messages import Event, Message
+from kernelgate.schemas.sessions import (
+    Caller,
+    ForkRequest,
+    RollbackRequest,
+    Session,
+    SessionChange,
+    SessionPage,
+    SessionQuery,
+    SessionRequest,
+)
+
+
+class Health(BaseModel):
+    status: str
+    sandboxes: int
+    warm: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    mime_type: str
+    size: int | None
+    chunks: AsyncIterator[bytes]
+
+
+class Archive(Protocol):
+    """What is stored. None of it needs or wakes a sandbox."""
+
+    async def authenticate(self, token: str) -> Caller: ...
+
+    async def secret(self, name: str) -> str:
+        """A random value that every gateway of this installation shares."""
+
+    async def versions(
+        self, caller: Caller, session_id: str, query: VersionQuery
+    ) -> VersionPage: ...
+
+    async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail: ...
+
+    async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff: ...
+
+    async def notebook(self, caller: Caller, session_id: str) -> Download: ...
+
+    async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
+        """One page of an execution's iopub messages; an empty one is the last."""
+
+    async def artifact(self, caller: Caller, execution_id: str, index: int) -> Download: ...
+
+    async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage: ...
+
+    async def download(self, caller: Caller, session_id: str, path: str) -> Download: ...
+
+
+class Service(Protocol):
+    @property
+    def archive(self) -> Archive: ...
+
+    async def health(self) -> Health: ...
+
+    async def execute(self, caller: Caller, request: ExecuteRequest) -> Execution:
+        """Gives the execution once it has finished or `wait_s` has passed."""
+
+    async def submit(
+        self, caller: Caller, session_id: str, cell: CellRequest, request: Message
+    ) -> Execution:
+        """Queue a cell for a client that follows the events. `request` goes to the kernel."""
+
+    async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution: ...
+
+    async def send(self, caller: Caller, session_id: str, message: Message) -> None:
+        """Pass on any message but an `execute_request`. Replies arrive as events."""
+
+    def events(self, caller: Caller, session_id: str, after: int) -> AsyncGenerator[Event, None]:
+        """Each event after that number, once and in order, until `session_ended`."""
+
+    async def create_session(self, caller: Caller, request: SessionRequest) -> Session: ...
+
+    async def session(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def sessions(self, caller: Caller, query: SessionQuery) -> SessionPage: ...
+
+    async def change_session(
+        self, caller: Caller, session_id: str, change: SessionChange
+    ) -> Session: ...
+
+    async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None: ...
+
+    async def interrupt(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def restart(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def hibernate(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def rollback(
+        self, caller: Caller, session_id: str, request: RollbackRequest
+    ) -> Session: ...
+
+    async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session: ...
+
+    async def upload(
+        self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
+    ) -> File: ...
+
+    async def delete_file(self, caller: Caller, session_id: str, path: str) -> None: ...
