@@ -1,0 +1,1 @@
+"""The `kernelgate` command: the only place that wires the parts together."""

@@ -1,0 +1,110 @@
+"""`kernelgate doctor`. It works in a directory of its own, so a server may be running."""
+
+import asyncio
+import contextlib
+import datetime
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelgate.cli import host
+from kernelgate.errors import KernelgateError, SandboxError
+from kernelgate.kernels.kernel import Kernel
+from kernelgate.kernels.languages import Language, Languages
+from kernelgate.sandbox import checks, images, tools
+from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.install.binaries import NSJAIL_WHEEL
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.schemas.messages import Message
+from kernelgate.settings import Settings
+
+_OLD_AFTER = datetime.timedelta(days=180)
+
+
+class Report:
+    failed = False
+
+    def line(self, holds: bool, subject: str, text: str) -> None:
+        self.failed |= not holds
+        print(f"{'ok' if holds else 'FAIL':5}{subject:13}{text}", flush=True)
+
+    def attempt(self, subject: str, describe: Callable[[], str]) -> None:
+        try:
+            self.line(True, subject, describe())
+        except KernelgateError as error:
+            self.line(False, subject, str(error))
+
+
+def doctor(settings: Settings) -> int:
+    settings, report = host.anchored(settings), Report()
+    cgroups: list[Cgroup] = []
+
+    def cgroup() -> str:
+        cgroups.append(host.acquire_cgroup(settings))
+        return f"v{cgroups[0].version}, beneath {cgroups[0].directories[0]}"
+
+    report.attempt("cgroup", cgroup)
+    report.attempt("runsc", lambda: _runsc(settings))
+    report.attempt("nsjail", lambda: _nsjail(settings))
+    report.attempt("image", lambda: str(images.chosen(settings).root))
+    if not report.failed:
+        host.become_server(settings)
+        languages = Languages(settings)
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+            folders = [language.folder for language in languages]
+            jail = stack.enter_context(Jail.open(settings, cgroups[0], scratch, folders))
+            asyncio.run(_try_everything(settings, jail, languages, report))
+    print("Something does not hold; see above." if report.failed else "Everything holds.")
+    return int(report.failed)
+
+
+def _runsc(settings: Settings) -> str:
+    runsc = tools.find_runsc(settings)
+    text = f"{runsc.path}, version {runsc.version}"
+    if runsc.date and runsc.date < f"{datetime.date.today() - _OLD_AFTER:%Y%m%d}":
+        text += f"\n{'':18}This release is old. For production, put gVisor's current one on PATH."
+    return text
+
+
+def _nsjail(settings: Settings) -> str:
+    path = tools.find_nsjail(settings)
+    if path != tools.own_nsjail(settings.home):
+        return f"{path}, the host's own"
+    return f"{path}\n{'':18}A third party's build ({NSJAIL_WHEEL}). One on PATH would be preferred."
+
+
+async def _try_everything(
+    settings: Settings, jail: Jail, languages: Languages, report: Report
+) -> None:
+    for finding in await checks.prove(jail):
+        text = (
+            finding.claim if finding.holds else f"not true that {finding.claim}. {finding.advice}"
+        )
+        report.line(finding.holds, finding.layer, text)
+    for language in languages:
+        if language.kernelspec:
+            try:
+                await _round_trip(settings, jail, language)
+                report.line(
+                    True, language.name, "its kernel starts, is saved, and answers when restored"
+                )
+            except KernelgateError as error:
+                report.line(False, language.name, f"{error}\nRun `sudo kernelgate setup`")
+
+
+async def _round_trip(settings: Settings, jail: Jail, language: Language) -> None:
+    limits, saved = settings.limits.default, jail.scratch_path()
+    async with contextlib.AsyncExitStack() as undo:
+        undo.callback(shutil.rmtree, saved, ignore_errors=True)
+        first = await Kernel.boot(jail, language, limits)
+        undo.push_async_callback(first.stop)
+        await first.checkpoint(saved)
+        sandbox = first.link.sandbox
+        snapshot = Snapshot(saved, sandbox.runtime, sandbox.spec)
+        second = await Kernel.restore(jail, language, limits, snapshot)
+        undo.push_async_callback(second.stop)
+        reply = await second.ask(Message.execute_request("6 * 7"))
+        if reply.content.get("status") != "ok":
+            raise SandboxError(f"it could not multiply: {reply.content}")

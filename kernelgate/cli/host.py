@@ -1,0 +1,48 @@
+"""Getting from however a command was started to an unprivileged process with its cgroup."""
+
+import contextlib
+import os
+import resource
+from pathlib import Path
+
+from kernelgate.errors import HostError
+from kernelgate.kernels import languages
+from kernelgate.sandbox import delegation, privileges, profile, tools
+from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.settings import Settings
+from kernelgate.store import datadir
+
+
+def anchored(settings: Settings) -> Settings:
+    """With every path absolute, since dropping root changes the directory and the home."""
+    paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
+    folder = str(profile.locate(settings.jail_profile))
+    return settings.model_copy(update={**paths, "data_dir": settings.data, "jail_profile": folder})
+
+
+def become_owner(settings: Settings, *needed: Path) -> None:
+    """Become the user who owns the data directory, making it if need be."""
+    user = privileges.account(settings.user)
+    datadir.prepare(settings.data, user.pw_uid, user.pw_gid)
+    privileges.drop(user, [settings.data, *needed])
+    os.umask(0o077)
+
+
+def acquire_cgroup(settings: Settings) -> Cgroup:
+    """May start the command again, so call it before anything is printed or opened."""
+    user = privileges.account(settings.user)
+    return delegation.acquire(user.pw_uid, user.pw_gid)
+
+
+def become_server(settings: Settings) -> None:
+    # Each sandbox takes three descriptors here, and gVisor one for each open file.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    needed = [settings.home, Path(settings.jail_profile), *languages.folders(settings)]
+    needed += filter(None, [settings.image, settings.kernelspecs])
+    # What is missing is reported later, with the rest of the checks.
+    with contextlib.suppress(HostError):
+        needed.append(tools.find_runsc(settings).path)
+    with contextlib.suppress(HostError):
+        needed.append(tools.find_nsjail(settings))
+    become_owner(settings, *needed)

@@ -1,0 +1,37 @@
+"""`kernelgate setup`."""
+
+import fcntl
+import os
+
+from kernelgate.errors import HostError
+from kernelgate.kernels import languages
+from kernelgate.sandbox import images
+from kernelgate.sandbox.install import binaries, host
+from kernelgate.sandbox.install.image import ensure_image
+from kernelgate.sandbox.install.steps import say
+from kernelgate.settings import Settings
+
+
+def setup(settings: Settings) -> int:
+    if os.geteuid() != 0:
+        raise HostError("setup needs root. Run `sudo kernelgate setup`")
+    os.umask(0o022)
+    settings = settings.model_copy(update={"home": settings.home.resolve()})
+    say("Setting up kernelgate. Each change to this machine is listed before it is made.")
+    host.ensure_home(settings.home)
+    with open(settings.home / "setup.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        host.ensure_user(settings)
+        runsc = binaries.ensure_runsc(settings)
+        nsjail = binaries.ensure_nsjail(settings)
+        host.ensure_user_namespaces(nsjail)
+        host.ensure_delegation()
+        if settings.image:
+            image = images.chosen(settings)
+        else:
+            image = ensure_image(settings, languages.folders(settings))
+    say(f"runsc   {runsc.path} ({runsc.version})\nnsjail  {nsjail}\nimage   {image.root}")
+    say(
+        "Ready. `kernelgate doctor` proves the isolation, and `kernelgate serve` starts the server."
+    )
+    return 0

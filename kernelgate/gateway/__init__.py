@@ -1,0 +1,4 @@
+"""The front doors: thin Tornado adapters over the service interface.
+
+No budget, limit or version logic lives here.
+"""

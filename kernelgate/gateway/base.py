@@ -1,0 +1,154 @@
+"""What every handler shares: the Host check, keys, and errors as JSON."""
+
+import asyncio
+import contextlib
+import http
+import ipaddress
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ValidationError
+from tornado import web
+
+from kernelgate import errors
+from kernelgate.errors import Forbidden, InvalidField, Refusal, Unauthorized
+from kernelgate.gateway.links import Links
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions.service import Service
+from kernelgate.settings import Settings
+
+M = TypeVar("M", bound=BaseModel)
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Gateway:
+    service: Service
+    settings: Settings
+    links: Links
+    sockets: set[Any] = field(default_factory=set)
+    """Open websockets, each with a `shut_down` method."""
+    requests: set[asyncio.Task[Any]] = field(default_factory=set)
+
+
+class Handler(web.RequestHandler):
+    @property
+    def gateway(self) -> Gateway:
+        gateway: Gateway = self.settings["gateway"]
+        return gateway
+
+    @property
+    def base_url(self) -> str:
+        public = self.gateway.settings.public_url
+        return public.rstrip("/") if public else f"{self.request.protocol}://{self.request.host}"
+
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("Referrer-Policy", "no-referrer")
+        self.set_header("Cache-Control", "no-store")
+
+    def compute_etag(self) -> None:
+        return None
+
+    def check_host(self) -> None:
+        """Keeps a web page from reaching a loopback server through a name that it controls."""
+        settings = self.gateway.settings
+        allowed = [name.lower() for name in settings.allowed_hosts]
+        if allowed or _is_loopback(settings.host):
+            allowed += [
+                *_LOOPBACK_NAMES,
+                settings.host,
+                urlsplit(settings.public_url or "").hostname or "",
+            ]
+            if self.request.host_name not in allowed:
+                raise Forbidden("this Host is not served. The operator can add it to allowed_hosts")
+
+    async def authenticate(self, *, in_query: bool = False) -> Caller:
+        scheme, _, token = self.request.headers.get("Authorization", "").strip().partition(" ")
+        if scheme.lower() not in ("bearer", "token"):
+            token = self.get_query_argument("token", "") if in_query else ""
+        if not token.strip():
+            raise Unauthorized("send a key, as `Authorization: Bearer KEY`")
+        return await self.gateway.service.archive.authenticate(token.strip())
+
+    def query(self, model: type[M]) -> M:
+        with refusing_invalid():
+            given = {
+                name: self.get_query_argument(name, strip=False)
+                for name in self.request.query_arguments
+            }
+            return model.model_validate({name: value for name, value in given.items() if value})
+
+    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
+        self.set_status(status)
+        self.set_header("Content-Type", "application/json")
+        if isinstance(body, BaseModel):
+            self.finish(body.model_dump_json(by_alias=True))
+        else:
+            self.finish(json.dumps(body))
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        refusal = as_refusal(details.get("exc_info", (None, None))[1], status_code)
+        if refusal.retry_after_s:
+            self.set_header("Retry-After", refusal.retry_after_s)
+        if isinstance(refusal, Unauthorized):
+            self.set_header("WWW-Authenticate", "Bearer")
+        self.reply(refusal.body(), refusal.status)
+
+    def log_exception(
+        self,
+        typ: type[BaseException] | None,
+        value: BaseException | None,
+        tb: TracebackType | None,
+    ) -> None:
+        """Tornado's own would log the query string, which may hold a key."""
+        if not isinstance(value, Refusal | web.HTTPError):
+            log.error("%s %r failed", self.request.method, self.request.path, exc_info=value)
+
+
+class NoSuchRoute(Handler):
+    def prepare(self) -> None:
+        raise errors.NotFound("there is no such route. /openapi.json lists them")
+
+
+def as_refusal(error: BaseException | None, status: int = 500) -> Refusal:
+    """A client hears the message of a refusal, and of nothing else."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, errors.StorageError):
+        return errors.Unavailable("the server cannot use its storage")
+    if status >= 500:
+        return errors.InternalError("the server failed; its log has the cause")
+    kind = errors.MethodNotAllowed if status == 405 else Refusal
+    refusal = kind(http.HTTPStatus(status).phrase.lower())
+    refusal.status = status
+    return refusal
+
+
+@contextlib.contextmanager
+def refusing_invalid() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            raise Refusal(f"body: {first['msg']}", field="body") from None
+        unknown = first["type"] == "extra_forbidden"
+        name = ".".join(map(str, first["loc"]))[:200] or "body"
+        raise InvalidField(name, "there is no such field" if unknown else first["msg"]) from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

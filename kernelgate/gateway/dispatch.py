@@ -1,0 +1,183 @@
+"""The one handler behind every declared operation."""
+
+import asyncio
+import codecs
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from tornado import iostream, routing, web
+from tornado.http1connection import HTTP1Connection
+
+from kernelgate.errors import InvalidField, MethodNotAllowed, Refusal, TooLarge
+from kernelgate.gateway.base import Handler, refusing_invalid
+from kernelgate.gateway.links import Signature
+from kernelgate.gateway.operations import Call, Operation
+from kernelgate.schemas.executions import UNFINISHED
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions.service import Download
+
+MAX_BODY_BYTES = 2 << 20
+_DISCARDED_BYTES = 64 << 20
+"""A refused body is read to its end up to this size, since many clients hear no early answer."""
+_SEND_DEADLINE_S = 120
+_SHOWN_INLINE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def rules(operations: Sequence[Operation]) -> list[routing.URLSpec]:
+    by_pattern: dict[str, dict[str, Operation]] = {}
+    for operation in operations:
+        pattern = re.sub(r"\{(\w+):path\}", r"(?P<\1>.+)", operation.path)
+        pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", pattern)
+        by_pattern.setdefault(pattern, {})[operation.method] = operation
+    return [web.url(p, Dispatcher, {"operations": o}) for p, o in by_pattern.items()]
+
+
+@web.stream_request_body
+class Dispatcher(Handler):
+    """Authenticates before it reads a body, and holds no more of one than it may need."""
+
+    def initialize(self, operations: dict[str, Operation]) -> None:
+        self._operations = operations
+        self._refusal: Refusal | None = None
+        self._body = bytearray()
+        self._chunks: asyncio.Queue[bytes | None] = asyncio.Queue(4)
+        self._uploading: asyncio.Task[Any] | None = None
+        self._hung_up = False
+
+    async def prepare(self) -> None:
+        assert isinstance(self.request.connection, HTTP1Connection)
+        try:
+            self.check_host()
+            if self.request.method not in self._operations:
+                raise MethodNotAllowed(f"this route takes {', '.join(self._operations)}")
+            self._operation = self._operations[self.request.method]
+            caller = await self._caller()
+            self._call = Call(
+                self.gateway.service,
+                caller,
+                self.request.headers,
+                self.base_url,
+                self.gateway.links,
+            )
+        except Refusal as refusal:
+            self._refusal = refusal
+        declared = self.request.headers.get("Content-Length", "")
+        if not self._refusal and "upload" in self._operation.types:
+            self.request.connection.set_max_body_size(1 << 40)
+            self._uploading = asyncio.create_task(self._invoke())
+        elif declared.isdecimal() and int(declared[:18]) > _DISCARDED_BYTES:
+            raise self._refusal or _too_large()
+        else:
+            self.request.connection.set_max_body_size(_DISCARDED_BYTES)
+
+    async def data_received(self, chunk: bytes) -> None:
+        if self._uploading:
+            await self._pass_on(chunk)
+        elif len(self._body) + len(chunk) > MAX_BODY_BYTES:
+            self._refusal = self._refusal or _too_large()
+        elif not self._refusal:
+            self._body += chunk
+
+    def on_connection_close(self) -> None:
+        """The operation runs on: hanging up cancels no cell. Half an upload is dropped."""
+        super().on_connection_close()
+        self._hung_up = True
+        if self._uploading and not self._chunks.full():
+            self._chunks.put_nowait(b"")
+            self._uploading.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _answer(self, **_: str) -> None:
+        if self._refusal:
+            raise self._refusal
+        if self._uploading:
+            await self._pass_on(None)
+        result = await (self._uploading or self._invoke())
+        if result is None:
+            self.set_status(204)
+        elif isinstance(result, Download):
+            await self._send(result)
+        else:
+            unfinished = getattr(result, "status", None) in UNFINISHED
+            self.reply(result, 202 if unfinished else self._operation.status)
+
+    get = post = put = patch = delete = head = options = _answer
+
+    async def _caller(self) -> Caller:
+        request = self.request
+        by_link = "signature" in request.query_arguments and "Authorization" not in request.headers
+        if by_link and self._operation.access == "key_or_link":
+            return self.gateway.links.verify(request.path, self.query(Signature))
+        return await self.authenticate()
+
+    async def _invoke(self) -> Any:
+        operation, task = self._operation, asyncio.current_task()
+        assert task
+        self.gateway.requests.add(task)
+        task.add_done_callback(self.gateway.requests.discard)
+        arguments: dict[str, Any] = {}
+        for name, text in self.path_kwargs.items():
+            if operation.types[name] is int and not re.fullmatch(r"[0-9]{1,9}", text):
+                raise InvalidField(name, "must be a whole number")
+            arguments[name] = operation.types[name](text)
+        if model := operation.model("query"):
+            arguments["query"] = self.query(model)
+        if model := operation.model("body"):
+            with refusing_invalid():
+                raw = bytes(self._body).removeprefix(codecs.BOM_UTF8).strip()
+                arguments["body"] = model.model_validate_json(raw or b"{}")
+        if "upload" in operation.types:
+            arguments["upload"] = self._upload()
+        with refusing_invalid():
+            return await operation.function(self._call, **arguments)
+
+    async def _pass_on(self, chunk: bytes | None) -> None:
+        """Waits while the upload is behind. Once it has been refused, the rest is discarded."""
+        assert self._uploading
+        if not self._uploading.done():
+            put = asyncio.ensure_future(self._chunks.put(chunk))
+            await asyncio.wait((put, self._uploading), return_when="FIRST_COMPLETED")
+            put.cancel()
+
+    async def _upload(self) -> AsyncIterator[bytes]:
+        while True:
+            try:
+                async with asyncio.timeout(_SEND_DEADLINE_S):
+                    chunk = await self._chunks.get()
+            except TimeoutError:
+                raise Refusal("the upload stalled") from None
+            if chunk is None:
+                return
+            if self._hung_up:
+                raise Refusal("the upload was cut off")
+            yield chunk
+
+    async def _send(self, download: Download) -> None:
+        """The bytes are user code's, so a browser gets them on an opaque origin."""
+        first = await anext(download.chunks, b"")
+        how = "inline" if download.mime_type in _SHOWN_INLINE else "attachment"
+        name = download.name.rpartition("/")[2]
+        fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
+        disposition = f"{how}; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
+        self.set_header("Content-Disposition", disposition)
+        self.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+        self.set_header("Content-Type", download.mime_type)
+        if download.size is not None:
+            self.set_header("Content-Length", download.size)
+        self.write(first)
+        try:
+            async for chunk in download.chunks:
+                await asyncio.wait_for(self.flush(), _SEND_DEADLINE_S)
+                self.write(chunk)
+        except Exception as error:
+            # Closing is the only way left to tell the client that the bytes are incomplete.
+            assert isinstance(self.request.connection, HTTP1Connection)
+            self.request.connection.close()
+            if isinstance(error, iostream.StreamClosedError | TimeoutError):
+                raise Refusal("the client stopped reading") from error
+            raise
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"body: over the limit of {MAX_BODY_BYTES} bytes", field="body")

@@ -1,0 +1,81 @@
+"""Declares HTTP operations once, for both the router and the OpenAPI document."""
+
+import inspect
+import typing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel
+from tornado.httputil import HTTPHeaders
+
+from kernelgate.gateway.links import Links
+from kernelgate.schemas.executions import Execution, Name
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions.service import Service
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+Upload = AsyncIterator[bytes]
+
+_CONVERSATION_HEADERS = ("Openai-Conversation-Id", "X-OpenWebUI-Chat-Id")
+
+
+@dataclass(frozen=True)
+class Call:
+    service: Service
+    caller: Caller
+    headers: HTTPHeaders
+    base_url: str
+    links: Links
+
+    @property
+    def conversation_id(self) -> Name | None:
+        """It chooses among the caller's own sessions, and grants nothing."""
+        return next(filter(None, map(self.headers.get, _CONVERSATION_HEADERS)), None)
+
+    def signed(self, execution: Execution) -> Execution:
+        return self.links.sign(execution, self.caller, self.base_url)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Its function takes a `Call`, the path's parameters by name, and any of `query`, `body`
+    (pydantic models) and `upload`. It returns a model, a `Download` or nothing.
+    """
+
+    method: str
+    path: str
+    status: int
+    access: Literal["key", "key_or_link"]
+    extensions: dict[str, Any]
+    function: Callable[..., Awaitable[Any]]
+    types: dict[str, Any]
+
+    @property
+    def summary(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").split())
+
+    def model(self, parameter: str) -> type[BaseModel] | None:
+        found: type[BaseModel] | None = self.types.get(parameter)
+        return found
+
+
+class Operations(list[Operation]):
+    def route(
+        self,
+        method: str,
+        path: str,
+        *,
+        status: int = 200,
+        access: Literal["key", "key_or_link"] = "key",
+        extensions: dict[str, Any] | None = None,
+    ) -> Callable[[F], F]:
+        """A path parameter is `{name}`, or `{name:path}` if it may hold slashes."""
+
+        def register(function: F) -> F:
+            types = typing.get_type_hints(function)
+            self.append(Operation(method, path, status, access, extensions or {}, function, types))
+            return function
+
+        return register

@@ -1,0 +1,77 @@
+"""Puts the routes together and listens."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator, Sequence
+
+from tornado import httpserver, web
+
+from kernelgate.gateway import dispatch, plugin, public, v1
+from kernelgate.gateway.base import Gateway, NoSuchRoute
+from kernelgate.gateway.links import Links
+from kernelgate.gateway.stream import StreamSocket
+from kernelgate.sessions.service import Service
+from kernelgate.settings import Settings
+
+OPERATIONS = [*v1.operations, *plugin.operations]
+
+_FAREWELL_S = 5
+
+access_log = logging.getLogger("kernelgate.access")
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    service: Service, settings: Settings, sockets: Sequence[socket.socket]
+) -> AsyncIterator[None]:
+    """On leaving, replies that are under way get a moment to go out."""
+    links = Links(await service.archive.secret("links"), settings.link_lifetime_s)
+    gateway = Gateway(service, settings, links)
+    application = web.Application(
+        [
+            *dispatch.rules(OPERATIONS),
+            web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
+            *public.rules(),
+        ],
+        gateway=gateway,
+        default_handler_class=NoSuchRoute,
+        log_function=_log_request,
+        websocket_max_message_size=dispatch.MAX_BODY_BYTES,
+        websocket_ping_interval=settings.ping_interval_s,
+        # A reader that is only slow answers no ping either, and must not be dropped for it.
+        # The pings keep proxies from closing a quiet socket, and make TCP notice a dead peer.
+        websocket_ping_timeout=0,
+    )
+    server = httpserver.HTTPServer(
+        application,
+        max_body_size=dispatch.MAX_BODY_BYTES,
+        chunk_size=1 << 20,
+        idle_connection_timeout=300,
+        body_timeout=3600,
+    )
+    server.add_sockets(sockets)
+    try:
+        yield
+    finally:
+        server.stop()
+        await _farewell(gateway)
+        await server.close_all_connections()
+
+
+async def _farewell(gateway: Gateway) -> None:
+    if gateway.requests:
+        await asyncio.wait(gateway.requests, timeout=_FAREWELL_S)
+    await asyncio.sleep(0.05)
+    for open_socket in list(gateway.sockets):
+        open_socket.shut_down()
+    await asyncio.sleep(0.05)
+
+
+def _log_request(handler: web.RequestHandler) -> None:
+    """Without the query string, which may hold a key or a signature."""
+    request, status = handler.request, handler.get_status()
+    milliseconds = 1000 * request.request_time()
+    level = logging.DEBUG if request.path == "/healthz" else logging.INFO
+    access_log.log(level, "%d %s %r %.0f ms", status, request.method, request.path, milliseconds)

@@ -1,0 +1,100 @@
+"""`/v1/sessions/{id}/stream`: a session's events out, and cells, interrupts and input in."""
+
+import contextlib
+import json
+import logging
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
+
+from kernelgate.errors import Refusal
+from kernelgate.gateway.base import as_refusal, refusing_invalid
+from kernelgate.gateway.sockets import Socket
+from kernelgate.gateway.v1 import AfterQuery, StreamEvent
+from kernelgate.schemas.executions import CellRequest, Execution
+from kernelgate.schemas.messages import Event, Message
+
+log = logging.getLogger(__name__)
+
+
+class _Incoming(BaseModel):
+    """A message's fields stand beside its `type`, or under `content` as an event's do."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("content"), dict):
+            return {**value.pop("content"), **value}
+        return value
+
+
+class Execute(_Incoming, CellRequest):
+    type: Literal["execute"]
+    allow_stdin: bool = True
+
+
+class Interrupt(_Incoming):
+    type: Literal["interrupt"]
+
+
+class InputReply(_Incoming):
+    type: Literal["input_reply"]
+    value: str
+
+
+_INCOMING: TypeAdapter[Execute | Interrupt | InputReply] = TypeAdapter(
+    Annotated[Execute | Interrupt | InputReply, Field(discriminator="type")]
+)
+
+
+class StreamSocket(Socket):
+    async def prepare(self) -> None:
+        await super().prepare()
+        self._after = self.query(AfterQuery).after
+        session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
+        self._session_id = session.id
+
+    def open(self, *_: str, **__: str) -> None:
+        self.pump(self._forward())
+
+    async def on_message(self, raw: str | bytes) -> None:
+        """Tornado reads the next message only when this returns, which keeps cells in order."""
+        try:
+            with refusing_invalid():
+                await self._obey(_INCOMING.validate_json(raw))
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("a websocket message failed")
+            # Not an event of the session, so it has no number.
+            content = as_refusal(error).body()["error"]
+            notice = {"seq": None, "execution_id": None, "type": "refused", "content": content}
+            await self.send(json.dumps(notice))
+
+    async def _obey(self, message: Execute | Interrupt | InputReply) -> None:
+        service, caller, session_id = self.gateway.service, self.caller, self._session_id
+        if isinstance(message, Execute):
+            request = Message.execute_request(message.code, allow_stdin=message.allow_stdin)
+            cell = CellRequest(
+                **{name: getattr(message, name) for name in CellRequest.model_fields}
+            )
+            await service.submit(caller, session_id, cell, request)
+        elif isinstance(message, InputReply):
+            reply = Message.make("stdin", "input_reply", {"value": message.value})
+            await service.send(caller, session_id, reply)
+        else:
+            await service.interrupt(caller, session_id)
+
+    async def _forward(self) -> None:
+        events = self.gateway.service.events(self.caller, self._session_id, self._after)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if event.message.channel not in ("shell", "control"):
+                    await self.send(self._project(event).model_dump_json())
+
+    def _project(self, event: Event) -> StreamEvent:
+        shown = StreamEvent.of(event)
+        if event.message.channel == "service" and shown.content.get("artifacts"):
+            execution = Execution.model_validate(shown.content)
+            signed = self.gateway.links.sign(execution, self.caller, self.base_url)
+            shown.content = signed.model_dump(mode="json")
+        return shown

@@ -1,0 +1,210 @@
+"""`/v1`: the complete API."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.schemas.executions import (
+    Diff,
+    DiffQuery,
+    ExecuteRequest,
+    Execution,
+    VersionDetail,
+    VersionPage,
+    VersionQuery,
+    Wait,
+)
+from kernelgate.schemas.files import File, FilePage, FileQuery
+from kernelgate.schemas.messages import Event
+from kernelgate.schemas.sessions import (
+    ForkRequest,
+    RollbackRequest,
+    Session,
+    SessionChange,
+    SessionPage,
+    SessionQuery,
+    SessionRequest,
+)
+from kernelgate.sessions.service import Download
+
+operations = Operations()
+route = operations.route
+
+
+class WaitQuery(BaseModel):
+    wait_s: Wait = 0
+
+
+class EndQuery(BaseModel):
+    purge: bool = Field(False, description="Also erase all that the session stored.")
+
+
+class AfterQuery(BaseModel):
+    after: int = Field(0, ge=0, lt=2**62, description="The last `seq` that was seen.")
+
+
+class StreamEvent(BaseModel):
+    """An event as `/v1` shows it: a Jupyter message's type and content."""
+
+    seq: int
+    execution_id: str | None
+    type: str
+    content: dict[str, Any]
+
+    @classmethod
+    def of(cls, event: Event) -> "StreamEvent":
+        message = event.message
+        return cls.model_construct(
+            seq=event.seq,
+            execution_id=event.execution_id,
+            type=message.type,
+            content=message.content,
+        )
+
+
+class EventPage(BaseModel):
+    events: list[StreamEvent]
+    next: int | None = Field(description="Pass it as `after`. Null on the last, empty page.")
+
+
+@route("POST", "/v1/execute")
+async def execute(call: Call, body: ExecuteRequest) -> Execution:
+    """Run a cell in the named session, else in the conversation's, else in a new one."""
+    if not body.conversation_id and call.conversation_id:
+        body = ExecuteRequest.model_validate(
+            {**dict(body), "conversation_id": call.conversation_id}
+        )
+    return call.signed(await call.service.execute(call.caller, body))
+
+
+@route("GET", "/v1/executions/{id}")
+async def get_execution(call: Call, id: str, query: WaitQuery) -> Execution:
+    """The execution so far."""
+    return call.signed(await call.service.execution(call.caller, id, query.wait_s))
+
+
+@route("GET", "/v1/executions/{id}/events")
+async def list_events(call: Call, id: str, query: AfterQuery) -> EventPage:
+    """Its iopub messages, which hold far more output than the execution's own fields."""
+    events = await call.service.archive.outputs(call.caller, id, query.after)
+    return EventPage(events=[*map(StreamEvent.of, events)], next=events[-1].seq if events else None)
+
+
+@route("GET", "/v1/executions/{id}/artifacts/{index}", access="key_or_link")
+async def get_artifact(call: Call, id: str, index: int) -> Download:
+    """An artifact's bytes. The signed URL in the execution needs no key."""
+    return await call.service.archive.artifact(call.caller, id, index)
+
+
+@route("POST", "/v1/sessions", status=201)
+async def create_session(call: Call, body: SessionRequest) -> Session:
+    """Start a session. If it names a conversation, that conversation's budget starts again."""
+    if not body.conversation_id and call.conversation_id:
+        body = SessionRequest.model_validate(
+            {**dict(body), "conversation_id": call.conversation_id}
+        )
+    return await call.service.create_session(call.caller, body)
+
+
+@route("GET", "/v1/sessions")
+async def list_sessions(call: Call, query: SessionQuery) -> SessionPage:
+    """The key's sessions, newest first."""
+    return await call.service.sessions(call.caller, query)
+
+
+@route("GET", "/v1/sessions/{id}")
+async def get_session(call: Call, id: str) -> Session:
+    """A session, with what is left of its budget."""
+    return await call.service.session(call.caller, id)
+
+
+@route("PATCH", "/v1/sessions/{id}")
+async def change_session(call: Call, id: str, body: SessionChange) -> Session:
+    """Change its time, memory, CPUs or budget. Its state is kept."""
+    return await call.service.change_session(call.caller, id, body)
+
+
+@route("DELETE", "/v1/sessions/{id}", status=204)
+async def end_session(call: Call, id: str, query: EndQuery) -> None:
+    """End it. Its history stays readable, unless it is purged."""
+    await call.service.end_session(call.caller, id, purge=query.purge)
+
+
+@route("POST", "/v1/sessions/{id}/interrupt")
+async def interrupt(call: Call, id: str) -> Session:
+    """Stop the running cell. Queued cells still run."""
+    return await call.service.interrupt(call.caller, id)
+
+
+@route("POST", "/v1/sessions/{id}/restart")
+async def restart(call: Call, id: str) -> Session:
+    """Go on with a fresh kernel. History, files and budget stay."""
+    return await call.service.restart(call.caller, id)
+
+
+@route("POST", "/v1/sessions/{id}/hibernate")
+async def hibernate(call: Call, id: str) -> Session:
+    """Save it to disk now. Its next cell wakes it."""
+    return await call.service.hibernate(call.caller, id)
+
+
+@route("POST", "/v1/sessions/{id}/rollback")
+async def rollback(call: Call, id: str, body: RollbackRequest) -> Session:
+    """Return its variables and files to how they were after a version."""
+    return await call.service.rollback(call.caller, id, body)
+
+
+@route("POST", "/v1/sessions/{id}/fork", status=201)
+async def fork(call: Call, id: str, body: ForkRequest) -> Session:
+    """Start an independent session from a version's variables, files and history."""
+    return await call.service.fork(call.caller, id, body)
+
+
+@route("GET", "/v1/sessions/{id}/versions")
+async def list_versions(call: Call, id: str, query: VersionQuery) -> VersionPage:
+    """Its versions, or those of one snippet, oldest first."""
+    return await call.service.archive.versions(call.caller, id, query)
+
+
+@route("GET", "/v1/sessions/{id}/versions/{version}")
+async def get_version(call: Call, id: str, version: int) -> VersionDetail:
+    """A version with its execution."""
+    detail = await call.service.archive.version(call.caller, id, version)
+    return detail.model_copy(update={"execution": call.signed(detail.execution)})
+
+
+@route("GET", "/v1/sessions/{id}/diff")
+async def diff(call: Call, id: str, query: DiffQuery) -> Diff:
+    """How the code of two versions differs."""
+    return await call.service.archive.diff(call.caller, id, query)
+
+
+@route("GET", "/v1/sessions/{id}/notebook")
+async def export_notebook(call: Call, id: str) -> Download:
+    """The current version's ancestry, with outputs, as an `.ipynb`."""
+    return await call.service.archive.notebook(call.caller, id)
+
+
+@route("GET", "/v1/sessions/{id}/files")
+async def list_files(call: Call, id: str, query: FileQuery) -> FilePage:
+    """The files in its working directory, by path."""
+    return await call.service.archive.files(call.caller, id, query)
+
+
+@route("GET", "/v1/sessions/{id}/files/{path:path}")
+async def download_file(call: Call, id: str, path: str) -> Download:
+    """A file's bytes. This wakes no sandbox."""
+    return await call.service.archive.download(call.caller, id, path)
+
+
+@route("PUT", "/v1/sessions/{id}/files/{path:path}", status=201)
+async def upload_file(call: Call, id: str, path: str, upload: Upload) -> File:
+    """Store the request's bytes as a file. It survives a crash and a rollback."""
+    return await call.service.upload(call.caller, id, path, upload)
+
+
+@route("DELETE", "/v1/sessions/{id}/files/{path:path}", status=204)
+async def delete_file(call: Call, id: str, path: str) -> None:
+    """Delete a file, or a folder with all that is in it."""
+    await call.service.delete_file(call.caller, id, path)
