@@ -1,0 +1,42 @@
+"""Every sandbox here is real. `scripts/test` installs what they need, and nothing is skipped."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Client, Server  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared by the tests that need no settings of their own and leave the process alone."""
+    shared = Server(tmp_path_factory.mktemp("shared"), canary="only-the-server-may-see-this")
+    yield shared.start()
+    assert shared.stop() == 0
+    assert "Traceback" not in shared.log, shared.log
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url, server.client.token) as client:
+        yield client
+        client.purge_made()
+
+
+@pytest.fixture
+def session(client):
+    return client.session()
+
+
+@pytest.fixture
+def own_server(tmp_path_factory):
+    """Starts a server with these settings, for this test alone."""
+    started = []
+
+    def start(**settings):
+        started.append(Server(tmp_path_factory.mktemp("own"), **settings))
+        return started[-1].start()
+
+    yield start
+    for server in started:
+        server.stop()

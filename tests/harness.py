@@ -1,0 +1,218 @@
+"""Real servers for tests, and a thin client."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+from websockets.sync.client import connect
+
+KERNELGATE = (sys.executable, "-m", "kernelgate")
+TOKEN = "a-key-for-tests"
+UNFINISHED = ("queued", "running")
+
+
+def eventually(check, seconds=30):
+    """Gives the first true value of `check`. The time is a bound on a hang, not a measurement."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def environment(**settings):
+    """`pool__min=0` becomes KERNELGATE_POOL__MIN=0."""
+    named = {
+        f"KERNELGATE_{name.upper()}": json.dumps(value) if isinstance(value, list) else str(value)
+        for name, value in settings.items()
+    }
+    return {**os.environ, **named}
+
+
+def kernelgate(*arguments, input=None, **settings):
+    command = [*KERNELGATE, *map(str, arguments)]
+    env = environment(**settings)
+    return subprocess.run(
+        command, env=env, input=input, capture_output=True, text=True, timeout=200
+    )
+
+
+class Server:
+    """`kernelgate serve` on a free port. Unless told to, it warms nothing up in advance."""
+
+    def __init__(self, directory, command=KERNELGATE, **settings):
+        self.data = Path(directory, "data")
+        self.log_path = Path(directory, "server.log")
+        self.command = command
+        self.settings = {"token": TOKEN, "pool__languages": [], "pool__min": 0, "pool__max": 0}
+        self.settings |= settings
+        self.process = None
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def start(self, **settings):
+        self.settings |= settings
+        with open(self.log_path, "a") as log:
+            offset = log.tell()
+            self.process = subprocess.Popen(
+                [*self.command, "serve", "--port=0", f"--data-dir={self.data}"],
+                env=environment(**self.settings),
+                cwd=self.log_path.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+        def ready():
+            assert self.process.poll() is None, self.log
+            printed = self.log_path.read_bytes()[offset:].decode()
+            return re.search(r"URL: (http://[^/\s]+)\S*\s+Key: (.*)\n", printed)
+
+        self.url, printed_key = eventually(ready, 180).groups()
+        self.client = Client(self.url, self.settings["token"] or printed_key)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how)
+            try:
+                self.process.wait(120)
+            finally:
+                self.process.kill()
+        return self.process and self.process.returncode
+
+    def restart(self, how=signal.SIGTERM, **settings):
+        self.stop(how)
+        return self.start(**settings)
+
+    def new_key(self):
+        made = kernelgate("keys", "create", uuid.uuid4().hex, "--data-dir", self.data)
+        assert made.returncode == 0, made.stderr
+        return Client(self.url, made.stdout.removesuffix("\n"))
+
+    def cgroup(self):
+        """The directories of the cgroup around all of this server's sandboxes, by controller."""
+        paths = json.loads((self.data / "cgroup.json").read_text())
+        return {name: Path(path) for name, path in paths.items()}
+
+    def sandboxes(self):
+        return {path for path in self.cgroup()["pids"].iterdir() if path.is_dir()}
+
+    def sandbox_pids(self):
+        pids = set()
+        for sandbox in self.sandboxes():
+            with contextlib.suppress(OSError):
+                pids.update(map(int, (sandbox / "cgroup.procs").read_text().split()))
+        return pids
+
+    def status(self, field):
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return re.search(rf"^{field}:\s*(.*)$", text, re.M)[1].split()
+
+
+class Client(httpx.Client):
+    def __init__(self, url, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        super().__init__(base_url=url, headers=headers, timeout=150, trust_env=False)
+        self.token = token
+        self.made = []
+
+    def execute(self, code, **fields):
+        """Runs a cell to its end."""
+        reply = self.post("/v1/execute", json={"code": code, **fields})
+        assert reply.status_code in (200, 202), reply.text
+        self.made.append(reply.json()["session_id"])
+        return self.finish(reply.json())
+
+    def finish(self, execution):
+        while execution["status"] in UNFINISHED:
+            reply = self.get(f"/v1/executions/{execution['id']}", params={"wait_s": 30})
+            assert reply.status_code in (200, 202), reply.text
+            execution = reply.json()
+        return execution
+
+    def session(self, **fields):
+        reply = self.post("/v1/sessions", json=fields)
+        assert reply.status_code == 201, reply.text
+        return Session(self, reply.json()["id"])
+
+    def socket(self, path, **options):
+        url = str(self.base_url).replace("http", "ws", 1).rstrip("/") + path
+        options.setdefault("additional_headers", {"Authorization": f"Bearer {self.token}"})
+        return connect(url, max_size=None, proxy=None, open_timeout=60, **options)
+
+    def purge_made(self):
+        for session_id in set(self.made):
+            self.delete(f"/v1/sessions/{session_id}", params={"purge": True})
+        self.made.clear()
+
+
+class Session:
+    def __init__(self, client, session_id):
+        self.client = client
+        self.id = session_id
+        self.path = f"/v1/sessions/{session_id}"
+        client.made.append(session_id)
+
+    def run(self, code, **fields):
+        return self.client.execute(code, session_id=self.id, **fields)
+
+    def value(self, code, **fields):
+        execution = self.run(code, **fields)
+        assert execution["status"] == "ok", execution["feedback"]
+        return execution["result"]
+
+    def submit(self, code, **fields):
+        """The raw reply, without waiting."""
+        body = {"code": code, "session_id": self.id, "wait_s": 0, **fields}
+        return self.client.post("/v1/execute", json=body)
+
+    def start(self, code, **fields):
+        """Returns once the cell has printed something."""
+        path = f"/v1/executions/{self.submit(code, **fields).json()['id']}"
+        return eventually(lambda: (now := self.client.get(path).json())["stdout"] and now, 90)
+
+    def get(self, tail="", **params):
+        reply = self.client.get(self.path + tail, params=params)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def post(self, action, **body):
+        return self.client.post(f"{self.path}/{action}", json=body)
+
+    def do(self, action, **body):
+        reply = self.post(action, **body)
+        assert reply.status_code in (200, 201), reply.text
+        return reply.json()
+
+    def fork(self, **body):
+        return Session(self.client, self.do("fork", **body)["id"])
+
+    def versions(self):
+        return self.get("/versions", limit=1000)["versions"]
+
+    def stream(self, after=0, **options):
+        return self.client.socket(f"{self.path}/stream?after={after}", **options)
+
+
+def receive_until(socket, kind):
+    """The events up to and with the first of that type."""
+    events = []
+    while not events or events[-1]["type"] != kind:
+        events.append(json.loads(socket.recv(120)))
+    return events
+
+
+def printed(events, name="stdout"):
+    streams = (event["content"] for event in events if event["type"] == "stream")
+    return "".join(content["text"] for content in streams if content["name"] == name)
