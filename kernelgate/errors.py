@@ -67,6 +67,12 @@ class Conflict(Refusal):
     code = "conflict"
 
 
+class Aborted(Conflict):
+    """An earlier cell failed, and had asked that those behind it should not run."""
+
+    code = "aborted"
+
+
 class NotRestorable(Conflict):
     code = "not_restorable"
 

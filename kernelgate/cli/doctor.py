@@ -1,5 +1,6 @@
 """`kernelgate doctor`. It works in a directory of its own, so a server may be running."""
 
+import argparse
 import asyncio
 import contextlib
 import datetime
@@ -36,7 +37,11 @@ class Report:
             self.line(False, subject, str(error))
 
 
-def doctor(settings: Settings) -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def main(settings: Settings, _: argparse.Namespace) -> int:
     settings, report = host.anchored(settings), Report()
     cgroups: list[Cgroup] = []
 

@@ -1,5 +1,6 @@
 """`kernelgate keys`, and the admin key. They work while a server is running."""
 
+import argparse
 import contextlib
 import time
 
@@ -12,7 +13,13 @@ from kernelgate.store.database import Database
 _ADMIN_FILE = "admin.key"
 
 
-def keys(settings: Settings, action: str, name: str) -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=("create", "list", "revoke"))
+    parser.add_argument("name", nargs="?", default="", help="the key's name")
+
+
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
+    action, name = arguments.action, arguments.name
     if action != "list" and not (name.isprintable() and name.strip() and len(name) <= 100):
         raise ConfigurationError("a key's name is 1 to 100 printable characters")
     if name == stored.ADMIN:

@@ -1,5 +1,6 @@
 """`kernelgate serve`."""
 
+import argparse
 import asyncio
 import contextlib
 import logging
@@ -26,7 +27,12 @@ from kernelgate.store.store import Store
 _THREADS = 64
 
 
-def serve(settings: Settings) -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", metavar="H", help="the address to listen on (127.0.0.1)")
+    parser.add_argument("--port", type=int, metavar="N", help="the port (8888); 0 picks a free one")
+
+
+def main(settings: Settings, _: argparse.Namespace) -> int:
     settings = host.anchored(settings)
     languages = Languages(settings)
     cgroup = host.acquire_cgroup(settings)

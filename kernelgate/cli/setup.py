@@ -1,5 +1,6 @@
 """`kernelgate setup`."""
 
+import argparse
 import fcntl
 import os
 
@@ -12,7 +13,11 @@ from kernelgate.sandbox.install.steps import say
 from kernelgate.settings import Settings
 
 
-def setup(settings: Settings) -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def main(settings: Settings, _: argparse.Namespace) -> int:
     if os.geteuid() != 0:
         raise HostError("setup needs root. Run `sudo kernelgate setup`")
     os.umask(0o022)

@@ -3,12 +3,11 @@
 from kernelgate.feedback.text import fair_shares, plain, shorten
 from kernelgate.schemas.executions import CellError, Execution, StateChange
 
-LIMIT = 4000
 _LISTED = 8
 
 
-def render(execution: Execution, code: str) -> str:
-    head = [_status(execution), *_error(execution.error, code)]
+def render(execution: Execution, limit: int) -> str:
+    head = [_status(execution), *_error(execution.error)]
     tail = [*_artifacts(execution), *_state(execution.state_change), *execution.warnings]
     tail.append(f"Iterations left: {execution.iterations_left}.")
     bodies = {
@@ -18,10 +17,10 @@ def render(execution: Execution, code: str) -> str:
         "result": execution.result or "",
     }
     bodies = {name: plain(body).rstrip() for name, body in bodies.items() if body.strip()}
-    room = LIMIT - sum(len(line) + 2 for line in (*head, *tail, *bodies, *"::::"))
+    room = limit - sum(len(line) + 2 for line in (*head, *tail, *bodies, *"::::"))
     shares = fair_shares([len(body) for body in bodies.values()], max(room, 0))
     middle = [f"{n}:\n{shorten(b, s)}" for (n, b), s in zip(bodies.items(), shares, strict=True)]
-    return shorten("\n".join([*head, *middle, *tail]), LIMIT)
+    return shorten("\n".join([*head, *middle, *tail]), limit)
 
 
 def _status(execution: Execution) -> str:
@@ -35,13 +34,12 @@ def _status(execution: Execution) -> str:
     return f"{execution.status}{version}.{cut}"
 
 
-def _error(error: CellError | None, code: str) -> list[str]:
+def _error(error: CellError | None) -> list[str]:
     if error is None:
         return []
     lines = [shorten(plain(f"{error.name}: {error.message}"), 800)]
-    source = code.split("\n")
-    if error.line and error.line <= len(source):
-        lines.append(f"at line {error.line}: {plain(source[error.line - 1]).strip()[:200]}")
+    if error.line:
+        lines.append(f"at line {error.line}: {plain(error.source or '')}")
     return lines
 
 

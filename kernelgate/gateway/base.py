@@ -22,6 +22,7 @@ from kernelgate.schemas.sessions import Caller
 from kernelgate.sessions.service import Service
 from kernelgate.settings import Settings
 
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
@@ -37,6 +38,12 @@ class Gateway:
     sockets: set[Any] = field(default_factory=set)
     """Open websockets, each with a `shut_down` method."""
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
+    parts: dict[type, Any] = field(default_factory=dict)
+    """What the doors have opened, by its class."""
+
+    def part(self, kind: type[T]) -> T:
+        found: T = self.parts[kind]
+        return found
 
 
 class Handler(web.RequestHandler):

@@ -54,13 +54,7 @@ class Dispatcher(Handler):
                 raise MethodNotAllowed(f"this route takes {', '.join(self._operations)}")
             self._operation = self._operations[self.request.method]
             caller = await self._caller()
-            self._call = Call(
-                self.gateway.service,
-                caller,
-                self.request.headers,
-                self.base_url,
-                self.gateway.links,
-            )
+            self._call = Call(self.gateway, caller, self.request.headers, self.base_url)
         except Refusal as refusal:
             self._refusal = refusal
         declared = self.request.headers.get("Content-Length", "")

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 from tornado.httputil import HTTPHeaders
 
-from kernelgate.gateway.links import Links
+from kernelgate.gateway.base import Gateway
 from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.sessions import Caller
 from kernelgate.sessions.service import Service
@@ -23,11 +23,14 @@ _CONVERSATION_HEADERS = ("Openai-Conversation-Id", "X-OpenWebUI-Chat-Id")
 
 @dataclass(frozen=True)
 class Call:
-    service: Service
+    gateway: Gateway
     caller: Caller
     headers: HTTPHeaders
     base_url: str
-    links: Links
+
+    @property
+    def service(self) -> Service:
+        return self.gateway.service
 
     @property
     def conversation_id(self) -> Name | None:
@@ -35,7 +38,7 @@ class Call:
         return next(filter(None, map(self.headers.get, _CONVERSATION_HEADERS)), None)
 
     def signed(self, execution: Execution) -> Execution:
-        return self.links.sign(execution, self.caller, self.base_url)
+        return self.gateway.links.sign(execution, self.caller, self.base_url)
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,21 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Sequence
 
-from tornado import httpserver, web
+from tornado import httpserver, routing, web
 
-from kernelgate.gateway import dispatch, plugin, public, v1
+from kernelgate.gateway import dispatch, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
+from kernelgate.gateway.jupyter import door as jupyter
 from kernelgate.gateway.links import Links
+from kernelgate.gateway.model import door as model
 from kernelgate.gateway.stream import StreamSocket
 from kernelgate.sessions.service import Service
 from kernelgate.settings import Settings
 
-OPERATIONS = [*v1.operations, *plugin.operations]
+OPERATIONS = [*v1.operations, *runs.operations, *refine.operations]
+"""What `/openapi.json` describes."""
+_DOORS = (runs.door, refine.door, model.door, jupyter.door)
+"""Each gives its other routes, and holds what they need for as long as the server runs."""
 
 _FAREWELL_S = 5
 
@@ -29,35 +34,43 @@ async def serving(
     """On leaving, replies that are under way get a moment to go out."""
     links = Links(await service.archive.secret("links"), settings.link_lifetime_s)
     gateway = Gateway(service, settings, links)
-    application = web.Application(
-        [
+    async with contextlib.AsyncExitStack() as stack:
+        rules = [
             *dispatch.rules(OPERATIONS),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
-            *public.rules(),
-        ],
+            *public.rules(OPERATIONS),
+        ]
+        for door in _DOORS:
+            rules += await stack.enter_async_context(door(gateway))
+        server = _server(gateway, rules)
+        server.add_sockets(sockets)
+        try:
+            yield
+        finally:
+            server.stop()
+            await _farewell(gateway)
+            await server.close_all_connections()
+
+
+def _server(gateway: Gateway, rules: list[routing.URLSpec]) -> httpserver.HTTPServer:
+    application = web.Application(
+        [*rules],
         gateway=gateway,
         default_handler_class=NoSuchRoute,
         log_function=_log_request,
         websocket_max_message_size=dispatch.MAX_BODY_BYTES,
-        websocket_ping_interval=settings.ping_interval_s,
+        websocket_ping_interval=gateway.settings.ping_interval_s,
         # A reader that is only slow answers no ping either, and must not be dropped for it.
         # The pings keep proxies from closing a quiet socket, and make TCP notice a dead peer.
         websocket_ping_timeout=0,
     )
-    server = httpserver.HTTPServer(
+    return httpserver.HTTPServer(
         application,
         max_body_size=dispatch.MAX_BODY_BYTES,
         chunk_size=1 << 20,
         idle_connection_timeout=300,
         body_timeout=3600,
     )
-    server.add_sockets(sockets)
-    try:
-        yield
-    finally:
-        server.stop()
-        await _farewell(gateway)
-        await server.close_all_connections()
 
 
 async def _farewell(gateway: Gateway) -> None:

@@ -77,7 +77,7 @@ class StreamSocket(Socket):
             cell = CellRequest(
                 **{name: getattr(message, name) for name in CellRequest.model_fields}
             )
-            await service.submit(caller, session_id, cell, request)
+            await service.submit(caller, session_id, request, cell)
         elif isinstance(message, InputReply):
             reply = Message.make("stdin", "input_reply", {"value": message.value})
             await service.send(caller, session_id, reply)

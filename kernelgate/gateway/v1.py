@@ -143,6 +143,12 @@ async def restart(call: Call, id: str) -> Session:
     return await call.service.restart(call.caller, id)
 
 
+@route("POST", "/v1/sessions/{id}/checkpoint")
+async def checkpoint(call: Call, id: str) -> Session:
+    """Make its current version restorable now."""
+    return await call.service.checkpoint(call.caller, id)
+
+
 @route("POST", "/v1/sessions/{id}/hibernate")
 async def hibernate(call: Call, id: str) -> Session:
     """Save it to disk now. Its next cell wakes it."""

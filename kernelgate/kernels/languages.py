@@ -74,10 +74,10 @@ class Languages:
         return iter(self._all)
 
     def with_kernel(self, name: str | None) -> Language:
-        return self._find(name, [language for language in self if language.kernelspec])
+        return self.find(name, [language for language in self if language.kernelspec])
 
     @staticmethod
-    def _find(name: str | None, among: list[Language]) -> Language:
+    def find(name: str | None, among: list[Language]) -> Language:
         wanted = (name or DEFAULT).strip().lower()
         for language in among:
             if wanted in (language.name, language.kernel_name, *language.traits.aliases):

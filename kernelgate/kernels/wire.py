@@ -4,7 +4,8 @@ import json
 import math
 from typing import Any
 
-from kernelgate.guest.frames import MAX_JSON, Frame, FrameError
+from kernelgate.errors import TooLarge
+from kernelgate.guest.frames import MAX_FRAME, MAX_JSON, MAX_PARTS, Frame, FrameError
 from kernelgate.schemas.messages import Channel, Message
 
 _CHANNELS: tuple[Channel, ...] = ("iopub", "shell", "control", "stdin")
@@ -17,6 +18,12 @@ _MAX_HEADER = 16 << 10
 def to_parts(message: Message) -> list[bytes]:
     objects = (message.header, message.parent_header, message.metadata, message.content)
     return [*(json.dumps(value).encode() for value in objects), *message.buffers]
+
+
+def check_size(message: Message) -> None:
+    sizes = [len(part) for part in to_parts(message)]
+    if len(sizes) >= MAX_PARTS or sum(sizes) > MAX_FRAME - 8192 or sizes[0] > _MAX_HEADER // 2:
+        raise TooLarge(f"a message may have {MAX_FRAME >> 20} MB in all, and a header of 8 KB")
 
 
 def from_frame(frame: Frame) -> Message:

@@ -47,7 +47,9 @@ class CellError(BaseModel):
     name: str
     message: str
     line: int | None = Field(None, description="In the cell's own code, from 1.")
+    source: str | None = Field(None, description="That line's text.")
     traceback: str = ""
+    repeats: int = Field(1, description="How many cells in a row have failed with it.")
 
 
 class Artifact(BaseModel):
@@ -55,6 +57,12 @@ class Artifact(BaseModel):
     mime_type: str
     size: int
     url: str
+
+
+class Variable(BaseModel):
+    name: str = Field(max_length=100)
+    type: str = Field(max_length=100)
+    shape: str | None = Field(None, max_length=60)
 
 
 class StateChange(BaseModel):
@@ -74,6 +82,7 @@ class Outcome(BaseModel):
     displays: list[str] = Field(default_factory=list, description="What it displayed, as text.")
     error: CellError | None = None
     artifacts: list[Artifact] = Field(default_factory=list)
+    variables: list[Variable] = Field(default_factory=list, description="Those that it changed.")
     truncated: bool = False
     kernel_state: Literal["kept", "restored", "lost"] = "kept"
     state_change: StateChange | None = None

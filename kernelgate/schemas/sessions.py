@@ -13,6 +13,10 @@ EndReason = Literal["iterations", "cpu", "lifetime", "deleted"]
 
 class Caller(BaseModel, frozen=True):
     key_id: str
+    is_model: bool = False
+    """The call came through the model's routes."""
+    user: Name | None = None
+    """One of the people who share the key. It is a claim, so it only ever narrows what is seen."""
 
 
 class SessionChange(Strict):
@@ -23,6 +27,7 @@ class SessionChange(Strict):
 class SessionRequest(SessionChange):
     language: Name | None = None
     conversation_id: Name | None = None
+    interactive: bool = Field(False, description="Start from the far larger defaults for people.")
 
 
 class RollbackRequest(Strict):
@@ -47,6 +52,8 @@ class Session(BaseModel):
     budget: BudgetState
     forked_from: str | None
     created_at: datetime
+    last_activity: datetime
+    last_seq: int = Field(description="Stream with this as `after` to get only what is new.")
 
 
 class SessionPage(BaseModel):
@@ -55,6 +62,7 @@ class SessionPage(BaseModel):
 
 
 class SessionQuery(BaseModel):
+    open: bool = Field(False, description="Leave out those that have ended.")
     conversation_id: Name | None = None
     after: Name | None = None
     limit: int = Field(100, ge=1, le=1000)

@@ -4,6 +4,7 @@ It is all one transaction, so two first calls of a conversation make one session
 with one idempotency key make one execution.
 """
 
+import math
 import time
 import uuid
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from sqlalchemy import Connection
 from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
-from kernelgate.schemas.limits import LimitsRequest
+from kernelgate.schemas.limits import Budget, LimitsRequest
 from kernelgate.schemas.sessions import Caller
 from kernelgate.sessions import views
 from kernelgate.settings import Settings
@@ -23,6 +24,8 @@ from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
 
 MAX_QUEUED = 256
+_HOURLY = "\x01hourly"
+"""No client can name this conversation, since a name holds no control character."""
 
 
 class Admitted(NamedTuple):
@@ -32,13 +35,15 @@ class Admitted(NamedTuple):
     repeated: bool
 
 
-def admit(
-    db: Connection,
-    caller: Caller,
-    request: ExecuteRequest,
-    settings: Settings,
-    languages: Languages,
-) -> Admitted:
+class Order(NamedTuple):
+    caller: Caller
+    request: ExecuteRequest
+    hidden: bool = False
+    resendable: bool = False
+
+
+def admit(db: Connection, order: Order, settings: Settings, languages: Languages) -> Admitted:
+    caller, request = order.caller, order.request
     size = len(request.code.encode(errors="replace"))
     if size > MAX_CODE_BYTES:
         raise TooLarge(f"code: {size} bytes is over the limit of {MAX_CODE_BYTES}", field="code")
@@ -46,14 +51,19 @@ def admit(
     budget, session = _named(db, caller, request, language)
     standalone = not (request.session_id or request.conversation_id)
 
+    first = None
     if request.idempotency_key and (session or standalone):
-        scope = session.id if session else None
-        if first := executions.repeated(db, caller.key_id, scope, request.idempotency_key):
-            session = sessions.get(db, first.session_id)
-            return Admitted(session, budgets.get(db, session.budget_id), first, True)
+        first = executions.repeated(
+            db, caller, session.id if session else None, request.idempotency_key
+        )
+    elif order.resendable and session:
+        first = executions.undelivered(db, session.id, request.code)
+    if first:
+        session = sessions.get(db, first.session_id)
+        return Admitted(session, budgets.get(db, session.budget_id), first, True)
 
     if budget is None:
-        budget = budgets.start(db, caller.key_id, request.conversation_id, settings.budget.default)
+        budget = budgets.start(db, caller, request.conversation_id, settings.budget.default)
     renewed = session and session.ended_at and session.ended_at <= budget.started_at
     if session is None or (renewed and not request.session_id):
         if reason := budget.spent():
@@ -72,6 +82,9 @@ def admit(
         key_id=caller.key_id,
         idempotency_key=request.idempotency_key,
         standalone=standalone,
+        hidden=order.hidden,
+        undelivered=order.resendable,
+        hourly_budget_id=charge_hourly(db, caller, settings) if standalone else None,
         code=request.code,
         timeout_s=settings.limits.resolve(asked, "", session.limits).timeout_s,
         status="queued",
@@ -84,16 +97,39 @@ def admit(
     return Admitted(session, budget, execution, False)
 
 
+def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:
+    """A model that names no conversation gets a new budget with each call, so all of a key's
+    such calls draw on one more. Gives that budget's id.
+    """
+    if not caller.is_model:
+        return None
+    key = Caller(key_id=caller.key_id)
+    budget = budgets.of_conversation(db, key, _HOURLY)
+    if budget is None or time.time() >= budget.expires_at:
+        caps = Budget(
+            iterations=settings.hourly_iterations,
+            cpu_s=settings.hourly_cpu_s,
+            idle_s=3600,
+            lifetime_s=3600,
+        )
+        budget = budgets.start(db, key, _HOURLY, caps)
+    if budget.spent():
+        refusal = TooManyRequests("the hourly budget for calls that name no session is spent")
+        refusal.retry_after_s = math.ceil(budget.expires_at - time.time())
+        raise refusal
+    return budgets.charge(db, budget.id, cells=1).id
+
+
 def _named(
     db: Connection, caller: Caller, request: ExecuteRequest, language: str
 ) -> tuple[BudgetRecord | None, SessionRecord | None]:
     if request.session_id:
-        session = sessions.get(db, request.session_id, caller.key_id)
+        session = sessions.get(db, request.session_id, caller)
         if request.language and language != session.language:
             raise InvalidField("language", f"this session runs {session.language}")
         return budgets.get(db, session.budget_id), session
     if request.conversation_id and (
-        budget := budgets.of_conversation(db, caller.key_id, request.conversation_id)
+        budget := budgets.of_conversation(db, caller, request.conversation_id)
     ):
         return budget, sessions.of_conversation(db, budget, language)
     return None, None

@@ -45,12 +45,15 @@ class StoredArchive:
             self._callers[token] = caller, time.monotonic() + _TRUST_KEY_S
         return caller
 
+    async def is_valid(self, caller: Caller) -> bool:
+        return await self._db.read(keys.is_valid, caller.key_id)
+
     async def secret(self, name: str) -> str:
         return await self._db.write(keys.secret, name)
 
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
         def read(db: Connection) -> VersionPage:
-            sessions.get(db, session_id, caller.key_id)
+            sessions.get(db, session_id, caller)
             restorable = self._context.vault.restorable(db, session_id)
             found = versions.page(db, session_id, query)
             page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
@@ -61,7 +64,7 @@ class StoredArchive:
 
     async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail:
         def read(db: Connection) -> VersionDetail:
-            sessions.get(db, session_id, caller.key_id)
+            sessions.get(db, session_id, caller)
             record = versions.get(db, session_id, version)
             view = views.version(record, version in self._context.vault.restorable(db, session_id))
             execution = views.stored_execution(executions.get(db, record.execution_id))
@@ -71,7 +74,7 @@ class StoredArchive:
 
     async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff:
         def read(db: Connection) -> tuple[int | None, str, str]:
-            sessions.get(db, session_id, caller.key_id)
+            sessions.get(db, session_id, caller)
             new = versions.get(db, session_id, query.to)
             start = query.start or (
                 versions.previous_of_snippet(db, new) if new.snippet else new.parent
@@ -89,7 +92,7 @@ class StoredArchive:
         return Diff(start=start, to=query.to, diff=text)
 
     async def notebook(self, caller: Caller, session_id: str) -> Download:
-        session = await self._db.read(sessions.get, session_id, caller.key_id)
+        session = await self._db.read(sessions.get, session_id, caller)
         line = await self._db.read(versions.lineage, session_id, session.version, "parent")
 
         def cell(db: Connection, number: int) -> bytes:
@@ -107,11 +110,11 @@ class StoredArchive:
         return Download(f"{session_id}.ipynb", "application/x-ipynb+json", None, chunks())
 
     async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
-        await self._db.read(executions.get, execution_id, caller.key_id)
+        await self._db.read(executions.get, execution_id, caller)
         return await self._db.read(events.of_execution, execution_id, after)
 
     async def artifact(self, caller: Caller, execution_id: str, index: int) -> Download:
-        record = await self._db.read(executions.get, execution_id, caller.key_id)
+        record = await self._db.read(executions.get, execution_id, caller)
         if not 0 <= index < len(record.pieces):
             raise NotFound(f"the execution has no artifact {index}")
         artifact = Outcome.model_validate_json(record.outcome or "{}").artifacts[index]
@@ -136,4 +139,4 @@ class StoredArchive:
 
 
 def _manifest(db: Connection, caller: Caller, session_id: str) -> Manifest:
-    return manifests.get(db, session_id, sessions.get(db, session_id, caller.key_id).manifest)
+    return manifests.get(db, session_id, sessions.get(db, session_id, caller).manifest)

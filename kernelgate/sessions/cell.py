@@ -1,4 +1,4 @@
-"""Runs one cell on a kernel and holds it to its limits, by the host's clock and counters."""
+"""Runs one cell, or any other shell message, on a kernel and holds it to its limits."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from kernelgate.sessions.output import Output
 from kernelgate.tasks import wait_briefly
 
 _TICK_S = 0.05
-_STRAGGLER_S = 0.5
+_STRAGGLER_S = 2
 
 
 class Stop(NamedTuple):
@@ -36,21 +36,27 @@ _DEATHS: dict[str, tuple[Status, str]] = {
 class Cell:
     def __init__(self, request: Message, timeout_s: float) -> None:
         self.request = request
+        self.wants_reply = request.type.endswith("_request")
         self.output = Output()
         self.reply: Message | None = None
-        self.idle = False
         self.prompt: Message | None = None
         """The `input_request` that the code is waiting on."""
         self.stopped: Stop | None = None
         self._timeout_s = timeout_s
-        self._running = False
+        self._running = request.type != "execute_request"
+        self._idle_at: float | None = None
         self._started_at: float | None = None
         self._ended_at: float | None = None
         self._changed = asyncio.Event()
 
     @property
+    def idle(self) -> bool:
+        return self._idle_at is not None
+
+    @property
     def over(self) -> bool:
-        return self._ended_at is not None or (self.reply is not None and self.idle)
+        answered = self.reply is not None or not self.wants_reply
+        return self._ended_at is not None or (answered and self.idle)
 
     @property
     def duration_s(self) -> float:
@@ -61,10 +67,11 @@ class Cell:
         message = heard.message
         self.output.cut |= heard.cut
         mine = message.parent_id == self.request.id
-        if mine and message.type == "execute_reply":
+        if mine and message.channel == "shell":
             self.reply = message
         elif mine and message.type == "status":
-            self.idle = message.content.get("execution_state") == "idle"
+            idle = message.content.get("execution_state") == "idle"
+            self._idle_at = time.monotonic() if idle else None
         elif mine and message.type == "input_request":
             self.prompt = message
         elif mine:
@@ -102,7 +109,11 @@ class Cell:
 
     def verdict(self, death: Death | None) -> tuple[Status, CellError | None]:
         """The status, and the error to report in place of the kernel's own."""
-        succeeded = self.reply is not None and self.reply.content.get("status") == "ok"
+        succeeded = (
+            self.reply.content.get("status", "ok") == "ok"
+            if self.reply
+            else self.idle and not self.wants_reply
+        )
         if death and death.kind in _DEATHS and not (self.stopped and death.kind == "exited"):
             status, name = _DEATHS[death.kind]
             return status, CellError(name=name, message=f"{death.detail.capitalize()}.")
@@ -118,6 +129,10 @@ class Cell:
     async def _tick(self, kernel: Kernel, meter: Meter) -> None:
         self._changed.clear()
         if not await wait_briefly(self._changed, _TICK_S):
+            if self._idle_at and time.monotonic() - self._idle_at > _STRAGGLER_S:
+                # A kernel sends no reply to a request that it does not know, or when an
+                # interrupt lands in its own code.
+                self._ended_at = time.monotonic()
             kernel.link.check_memory()
             meter.read(kernel)
             with contextlib.suppress(StorageError):
@@ -131,17 +146,15 @@ class Cell:
             return
         began = time.monotonic()
         interrupt_at = began
-        idle_at = None
         while kernel.alive and not self.over:
             now = time.monotonic()
-            if self.idle:
-                # An interrupt that lands in the kernel's own code can cost the reply.
-                idle_at = idle_at or now
-                if now - idle_at > _STRAGGLER_S:
-                    return
-            elif now - began > grace_s:
+            if not self.idle and now - began > grace_s:
                 kernel.link.die(Death("stopped", "the kernel ignored an interrupt and was killed"))
-            elif now >= interrupt_at and (self._running or now - began > grace_s / 2):
+            elif (
+                not self.idle
+                and now >= interrupt_at
+                and (self._running or now - began > grace_s / 2)
+            ):
                 # A kernel ignores an interrupt that comes before the code has started.
                 kernel.interrupt()
                 interrupt_at = now + grace_s / 2

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from kernelgate.schemas.sessions import ForkRequest
+from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import ledger, views
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, checkpoints, forks, sessions, versions
@@ -21,8 +21,9 @@ def create(
     # An ended session's fork is how its conversation goes on.
     conversation_id = source.conversation_id if source.end_reason else None
     if request.budget is not None:
+        owner = Caller(key_id=source.key_id, user=source.user or None)
         caps = settings.budget.resolve(request.budget, "budget.", budget.caps)
-        budget = budgets.start(db, source.key_id, conversation_id, caps)
+        budget = budgets.start(db, owner, conversation_id, caps)
     elif reason := budget.spent():
         raise views.ended(source.id, reason, "Give the fork a `budget`")
     fork = sessions.create(db, budget, conversation_id, source.language, source.limits)

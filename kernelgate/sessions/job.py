@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import InternalError, Refusal, StorageError, Unavailable
+from kernelgate.errors import Aborted, InternalError, Refusal, StorageError, Unavailable
+from kernelgate.feedback.render import render
 from kernelgate.feedback.text import encoded_length
 from kernelgate.kernels.kernel import Heard, Kernel
 from kernelgate.schemas.executions import (
@@ -52,6 +53,7 @@ class Job:
         self.record = record
         self.cell = Cell(request, record.timeout_s)
         self.version: int | None = None
+        self.begun = False
         self.listening = False
         """Whether the kernel's messages are this execution's."""
         self.refusal: Refusal | None = None
@@ -72,8 +74,10 @@ class Job:
         outcome = ledger.with_state(self.cell.output.summary(), self._state_change)
         outcome.iterations_left = self._meter.budget.iterations_left
         outcome.duration_ms = round(1000 * self.cell.duration_s)
-        status: Status = "running" if self.version else "queued"
-        return views.execution(self.record, status, self.version, outcome, queued_behind)
+        status: Status = "running" if self.begun else "queued"
+        view = views.execution(self.record, status, self.version, outcome, queued_behind)
+        view.feedback = render(view, self._context.settings.feedback_chars)
+        return view
 
     def hear(self, heard: Heard) -> None:
         self.cell.hear(heard)
@@ -97,17 +101,20 @@ class Job:
         meter.read(kernel)
         db = self._context.store.db
         begun = await db.write(ledger.begin, self.record, self._options.snippet, meter.take())
-        self.version, meter.budget = begun.version, begun.budget
-        self._state_change = begun.session.state_change
-        for texts in (begun.session.late_output or {}, late.take_streams()):
-            for name, text in texts.items():
-                self.cell.output.streams[name].add(text)
+        self.begun, self.version, meter.budget = True, begun.version, begun.budget
+        if self.version:
+            self._state_change = begun.session.state_change
+            for texts in (begun.session.late_output or {}, late.take_streams()):
+                for name, text in texts.items():
+                    self.cell.output.streams[name].add(text)
 
         cpu_before_s, self.listening = meter.total_s, True
         await self.cell.run(kernel, meter, self._context.settings.interrupt_grace_s)
         self.listening = False
         cpu_s = meter.total_s - cpu_before_s
-        keeper.unsaved_s = (keeper.unsaved_s or 0) + self.cell.duration_s
+        keeper.stirred = True
+        if self.version:
+            keeper.unsaved_s = (keeper.unsaved_s or 0) + self.cell.duration_s
         async with keeper.workspace.lock:
             changed, warnings = await keeper.workspace.collect()
         status, error = self.cell.verdict(kernel.link.death)
@@ -133,7 +140,12 @@ class Job:
         keeper = self._keeper
         if self.refusal:
             raise self.refusal
-        if keeper.unsaved_s is not None and not keeper.language.traits.kernel.interruptible:
+        runs_code = self.cell.request.type == "execute_request"
+        if (
+            runs_code
+            and keeper.unsaved_s is not None
+            and not keeper.language.traits.kernel.interruptible
+        ):
             # The only way to stop this cell will be to kill the kernel.
             await keeper.save()
         if not keeper.awake:
@@ -177,7 +189,7 @@ class Job:
     async def _failed(self, error: Exception) -> Ending:
         if not isinstance(error, Refusal):
             log.error("execution %s failed", self.record.id, exc_info=error)
-        if self.version is None:
+        if not self.begun:
             self.refusal = (
                 error if isinstance(error, Refusal) else InternalError("the server failed")
             )
@@ -195,11 +207,11 @@ class Job:
         self._allowance.release_tails(self.cell.request.header)
         for message in self._unsaid(ending.status, ending.outcome):
             self._events.append(self.record.id, message)
-        cpu_s = self._meter.take()
+        cpu_s, feedback_chars = self._meter.take(), self._context.settings.feedback_chars
 
         def finish(db: Connection) -> tuple[Execution, list[Announcement]]:
-            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s)
-            return view, [ledger.done(view)]
+            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s, feedback_chars)
+            return view, [] if self.record.hidden else [ledger.done(view)]
 
         for attempt in range(1, _STORE_ATTEMPTS + 1):
             try:
@@ -215,12 +227,21 @@ class Job:
         cell, parent, unsaid = self.cell, self.cell.request.header, []
         error = outcome.error or CellError(name="Error", message=status)
         line = f"{error.name}: {error.message}"
-        content = {"ename": error.name, "evalue": error.message, "traceback": [line]}
-        if not cell.idle:
+        content: dict[str, object] = {
+            "ename": error.name,
+            "evalue": error.message,
+            "traceback": [line],
+        }
+        aborted = isinstance(self.refusal, Aborted)
+        if not self.begun:
+            unsaid.append(Message.make("iopub", "status", {"execution_state": "busy"}, parent))
+        if not cell.idle and not aborted:
             unsaid.append(Message.make("iopub", "error", content, parent))
-        if cell.reply is None and parent.get("session") != SERVER:
-            reply = {**content, "status": "error", "execution_count": self.version or 0}
-            unsaid.append(Message.make("shell", "execute_reply", reply, parent))
+        if cell.wants_reply and cell.reply is None and parent.get("session") != SERVER:
+            reply = {**content, "status": "aborted" if aborted else "error"}
+            reply["execution_count"] = self.version or 0
+            kind = cell.request.type.removesuffix("_request") + "_reply"
+            unsaid.append(Message.make("shell", kind, reply, parent))
         if not cell.idle:
             unsaid.append(Message.make("iopub", "status", {"execution_state": "idle"}, parent))
         return unsaid

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
@@ -27,7 +28,7 @@ class Begun(NamedTuple):
     session: SessionRecord
     """As it was before the cell."""
     budget: BudgetRecord
-    version: int
+    version: int | None
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Ending:
     status: Status
     version: int | None
     outcome: Outcome
+    ran: bool = True
     pieces: list[Piece] = field(default_factory=list)
     new_blobs: Mapping[str, int] = field(default_factory=dict)
 
@@ -51,6 +53,9 @@ def open_session(db: Connection, session_id: str) -> tuple[SessionRecord, Budget
 def begin(db: Connection, execution: ExecutionRecord, snippet: str | None, cpu_s: float) -> Begun:
     """Commits before the kernel hears of the cell, so that a crash can never run it twice."""
     session, _ = open_session(db, execution.session_id)
+    if execution.hidden:
+        executions.change(db, execution.id, status="running")
+        return Begun(session, budgets.charge(db, session.budget_id, cpu_s=cpu_s), None)
     version = session.last_version + 1
     versions.add(
         db,
@@ -71,34 +76,54 @@ def begin(db: Connection, execution: ExecutionRecord, snippet: str | None, cpu_s
 
 
 def finish(
-    db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float = 0
+    db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float, feedback_chars: int
 ) -> tuple[Execution, BudgetRecord]:
     session = sessions.get(db, execution.session_id)
     budget = budgets.charge(db, session.budget_id, cpu_s=cpu_s)
+    if execution.hourly_budget_id:
+        budgets.charge(db, execution.hourly_budget_id, cpu_s=ending.outcome.cpu_ms / 1000)
     outcome = ending.outcome.model_copy(update={"iterations_left": budget.iterations_left})
     if reason := budget.spent():
         outcome.warnings = [*outcome.warnings, f"The session ends: {views.END_REASONS[reason]}."]
+    if outcome.error and ending.version:
+        outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = views.execution(execution, ending.status, ending.version, outcome)
-    outcome.feedback = view.feedback
-    values = {
+    outcome.feedback = view.feedback = render(view, feedback_chars)
+    values: dict[str, object] = {
         "status": ending.status,
         "outcome": outcome.model_dump_json(),
         "pieces": ending.pieces,
     }
-    if ending.version is None:
-        # It never ran, so the client may send it again under the same key.
-        executions.change(db, execution.id, **values, idempotency_key=None)
-        return view, budget
+    if not ending.ran:
+        # The client may send it again, and then it should run.
+        values |= {"idempotency_key": None, "undelivered": False}
     executions.change(db, execution.id, **values)
     holdings.keep_files(db, session.id, ending.new_blobs)
-    versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
-    sessions.change(db, session.id, version=ending.version)
+    if ending.version:
+        versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
+        sessions.change(db, session.id, version=ending.version, active_at=time.time())
     return view, budget
+
+
+def _in_context(
+    db: Connection, error: CellError, execution: ExecutionRecord, version: int
+) -> CellError:
+    """With the text of its line, and how often it has come in a row."""
+    lines = execution.code.split("\n")
+    source = (
+        lines[error.line - 1].strip()[:200] if error.line and error.line <= len(lines) else None
+    )
+    repeats = 1
+    if version > 1 and (before := versions.outcome_before(db, execution.session_id, version)):
+        last = Outcome.model_validate_json(before).error
+        if last and (last.name, last.message) == (error.name, error.message):
+            repeats += last.repeats
+    return error.model_copy(update={"source": source, "repeats": repeats})
 
 
 def not_run(status: Status, why: str) -> Ending:
     error = CellError(name="NotRun", message=f"The cell did not run: {why}.")
-    return Ending(status, None, Outcome(error=error))
+    return Ending(status, None, Outcome(error=error), ran=False)
 
 
 def done(execution: Execution) -> Announcement:

@@ -11,8 +11,7 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import Conflict, NotFound, Refusal, TooLarge
-from kernelgate.guest.frames import FrameError
+from kernelgate.errors import Aborted, Conflict, NotFound, Refusal
 from kernelgate.kernels.kernel import Heard
 from kernelgate.schemas.executions import CellRequest, Status
 from kernelgate.schemas.messages import Message
@@ -86,17 +85,14 @@ class LiveSession:
             if cell is None or cell.prompt is None or cell.over:
                 raise Conflict("no cell is waiting for input")
             message.parent_header, cell.prompt = message.parent_header or cell.prompt.header, None
-        elif not (self.keeper.awake and (self.free or (self.jobs and self.jobs[0].listening))):
+        elif not self.keeper.awake:
             async with self._turn:
                 await self._db.read(ledger.open_session, self.id)
                 await self.keeper.wake()
         self.used_at, self.keeper.stirred = time.monotonic(), True
         self._between_cells = Allowance(self.events, None)
-        try:
-            if self.keeper.kernel:
-                self.keeper.kernel.send(message)
-        except FrameError as error:
-            raise TooLarge(f"the message is too large: {error}") from error
+        if self.keeper.kernel:
+            self.keeper.kernel.send(message)
 
     async def interrupt(self, why: Stop) -> None:
         """Stop the running cell, and wait until it has stopped."""
@@ -108,7 +104,7 @@ class LiveSession:
     def clear_queue(self, refusal: Refusal, why: Stop) -> None:
         for job in self.jobs:
             job.cell.stop(why)
-            if job.version is None:
+            if not job.begun:
                 job.refusal = refusal
 
     async def restart(self) -> None:
@@ -183,6 +179,7 @@ class LiveSession:
                 self._between_cells = Allowance(self.events, None)
                 try:
                     await job.run(self._late)
+                    self._abort_followers(job)
                     if self.meter.budget.spent():
                         await self._end(deleted=False)
                 finally:
@@ -195,6 +192,18 @@ class LiveSession:
                 self._protect_after(settings.after_idle_s)
         finally:
             job.finished.set()
+
+    def _abort_followers(self, job: Job) -> None:
+        """Jupyter's `stop_on_error`. The kernel cannot honour it, since the queue is ours."""
+        request = job.cell.request
+        failed = job.version and job.result and job.result.status != "ok"
+        if failed and request.content.get("stop_on_error", True):
+            for other in self.jobs[1:]:
+                same_client = other.cell.request.header.get("session") == request.header.get(
+                    "session"
+                )
+                if same_client and not other.record.hidden:
+                    other.refusal = other.refusal or Aborted("the cell before it failed")
 
     def _protect_after(self, delay_s: float) -> None:
         def protect() -> None:

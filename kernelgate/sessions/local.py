@@ -1,11 +1,13 @@
 """The service on one machine."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from sqlalchemy import Connection
 
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal, SandboxError, Unavailable
+from kernelgate.kernels import wire
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.supply import Supply
@@ -25,7 +27,7 @@ from kernelgate.schemas.sessions import (
     SessionRequest,
 )
 from kernelgate.sessions import forking, ledger, travel, views
-from kernelgate.sessions.admission import admit
+from kernelgate.sessions.admission import Order, admit, charge_hourly
 from kernelgate.sessions.archive import StoredArchive
 from kernelgate.sessions.cell import INTERRUPTED
 from kernelgate.sessions.context import Context
@@ -33,16 +35,31 @@ from kernelgate.sessions.job import Job
 from kernelgate.sessions.live import LiveSession
 from kernelgate.sessions.recovery import recover
 from kernelgate.sessions.registry import Registry
-from kernelgate.sessions.service import Health
+from kernelgate.sessions.runs.local import LocalRuns
+from kernelgate.sessions.service import Health, KernelInfo
 from kernelgate.sessions.vault import Vault
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.events import last_seq
+from kernelgate.store.records import StoredRecords
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks, wait_briefly
 
 Loaded = tuple[SessionRecord, BudgetRecord]
+
+# A kernel would also run code that came on the control channel, outside any cell's limits.
+_SENT_AT_ONCE = {
+    "control": (
+        "kernel_info_request",
+        "create_subshell_request",
+        "delete_subshell_request",
+        "list_subshell_request",
+        "usage_request",
+    ),
+    "stdin": ("input_reply",),
+}
 
 
 class LocalService:
@@ -50,6 +67,8 @@ class LocalService:
 
     def __init__(self, context: Context) -> None:
         self.archive = StoredArchive(context)
+        self.records = StoredRecords(context.store.db)
+        self.runs = LocalRuns(context)
         self._context = context
         self._db = context.store.db
         self._settings = context.settings
@@ -67,7 +86,7 @@ class LocalService:
         vault = Vault(settings.checkpoints, store, jail)
         context = Context(settings, store, jail, languages, capacity, supply, vault, Tasks())
         service = cls(context)
-        await store.db.write(recover)
+        await store.db.write(recover, settings.feedback_chars)
         await store.sweep()
         await vault.release_runtimes()
         async with contextlib.AsyncExitStack() as undo:
@@ -75,41 +94,63 @@ class LocalService:
             undo.push_async_callback(context.tasks.cancel)
             undo.push_async_callback(supply.close)
             await supply.open(languages)
+            await service.runs.open()
+            undo.push_async_callback(service.runs.close)
             context.tasks.start(service._registry.tend())
             yield service
 
     async def drain(self) -> None:
         self._draining = True
         await self._context.supply.close()
-        await self._registry.drain()
+        await asyncio.gather(self._registry.drain(), self.runs.drain())
 
     async def health(self) -> Health:
         self._refuse_if_draining()
         sandboxes = len(self._context.jail.sandboxes)
         return Health(status="ok", sandboxes=sandboxes, warm=self._context.supply.warm())
 
-    async def execute(self, caller: Caller, request: ExecuteRequest) -> Execution:
-        return await self._submit(caller, request, Message.execute_request(request.code))
+    async def languages(self) -> list[KernelInfo]:
+        return await asyncio.to_thread(
+            lambda: [*filter(None, map(views.kernel_info, self._context.languages))]
+        )
+
+    async def execute(
+        self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False
+    ) -> Execution:
+        order = Order(caller, request, resendable=resendable)
+        execution, refusal = await self._queue(order, Message.execute_request(request.code))
+        if refusal:
+            raise refusal
+        return execution
+
+    async def delivered(self, caller: Caller, execution_id: str) -> None:
+        await self._db.read(executions.get, execution_id, caller)
+        await self._db.write(executions.change, execution_id, undelivered=False)
 
     async def submit(
-        self, caller: Caller, session_id: str, cell: CellRequest, request: Message
+        self, caller: Caller, session_id: str, request: Message, cell: CellRequest | None = None
     ) -> Execution:
-        named = ExecuteRequest.model_construct(**dict(cell), session_id=session_id, wait_s=0)
-        return await self._submit(caller, named, request)
+        content, runs_code = request.content, request.type == "execute_request"
+        shown = runs_code and not content.get("silent") and content.get("store_history", True)
+        code = content.get("code") if runs_code else f"<{request.type[:100]}>"
+        if request.channel != "shell" or not isinstance(code, str):
+            raise Refusal("only a shell message can be queued, and a cell needs its `code`")
+        wire.check_size(request)
+        fields = {**dict(cell or {}), "code": code, "session_id": session_id, "wait_s": 0}
+        order = Order(caller, ExecuteRequest.model_construct(**fields), hidden=not shown)
+        return (await self._queue(order, request))[0]
 
     async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution:
+        # Looked up first: a job that finishes during the query has left the registry after it.
         job = self._registry.jobs.get(execution_id)
-        if job and job.record.key_id == caller.key_id and not job.finished.is_set():
-            return await self._await(job, wait_s)
-        record = await self._db.read(executions.get, execution_id, caller.key_id)
-        return views.stored_execution(record)
+        record = await self._db.read(executions.get, execution_id, caller)
+        job = job or self._registry.jobs.get(execution_id)
+        return await self._await(job, wait_s) if job else views.stored_execution(record)
 
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
-        if (
-            message.channel not in ("shell", "control", "stdin")
-            or message.type == "execute_request"
-        ):
-            raise Refusal(f"a {message.type} cannot be sent on {message.channel} this way")
+        if message.type not in _SENT_AT_ONCE.get(message.channel, ()):
+            raise Refusal(f"a {message.type[:100]} is not taken on the {message.channel} channel")
+        wire.check_size(message)
         await (await self._open(caller, session_id)).send(message)
 
     async def events(
@@ -124,11 +165,16 @@ class LocalService:
     async def create_session(self, caller: Caller, request: SessionRequest) -> Session:
         self._refuse_if_draining()
         language = self._context.languages.with_kernel(request.language)
-        limits = self._settings.limits.resolve(request.limits, "limits.")
-        caps = self._settings.budget.resolve(request.budget, "budget.")
+        settings, interactive = self._settings, request.interactive
+        usual_limits = settings.interactive_limits if interactive else None
+        usual_budget = settings.interactive_budget if interactive else None
+        limits = settings.limits.resolve(request.limits, "limits.", usual_limits)
+        caps = settings.budget.resolve(request.budget, "budget.", usual_budget)
 
         def create(db: Connection) -> Loaded:
-            budget = budgets.start(db, caller.key_id, request.conversation_id, caps)
+            if not request.conversation_id:
+                charge_hourly(db, caller, settings)
+            budget = budgets.start(db, caller, request.conversation_id, caps)
             session = sessions.create(db, budget, request.conversation_id, language.name, limits)
             return session, budget
 
@@ -142,17 +188,17 @@ class LocalService:
                     live.keeper.adopt(kernel, {}, restored=False)
         if live.keeper.kernel is not kernel:
             await kernel.stop()
-        return self._view(record, budget)
+        return self._view(record, budget, 0)
 
     async def session(self, caller: Caller, session_id: str) -> Session:
-        return self._view(*await self._db.read(_load, caller, session_id))
+        return self._view(
+            *await self._db.read(lambda db: _shown(db, sessions.get(db, session_id, caller)))
+        )
 
     async def sessions(self, caller: Caller, query: SessionQuery) -> SessionPage:
-        def read(db: Connection) -> list[Loaded]:
-            found = sessions.page(db, caller.key_id, query)
-            return [(record, budgets.get(db, record.budget_id)) for record in found]
-
-        found = await self._db.read(read)
+        found = await self._db.read(
+            lambda db: [_shown(db, s) for s in sessions.page(db, caller, query)]
+        )
         page = [self._view(*loaded) for loaded in found[: query.limit]]
         return SessionPage(sessions=page, next=page[-1].id if len(found) > query.limit else None)
 
@@ -175,7 +221,7 @@ class LocalService:
             if kernel := live.keeper.kernel:
                 with contextlib.suppress(SandboxError):
                     await kernel.apply(record.limits)
-        return self._view(record, live.meter.budget)
+        return await self.session(caller, session_id)
 
     async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None:
         live = self._registry.get(*await self._db.read(_load, caller, session_id))
@@ -190,6 +236,12 @@ class LocalService:
 
     async def restart(self, caller: Caller, session_id: str) -> Session:
         await (await self._open(caller, session_id)).restart()
+        return await self.session(caller, session_id)
+
+    async def checkpoint(self, caller: Caller, session_id: str) -> Session:
+        live = await self._open(caller, session_id)
+        async with live.turn():
+            await live.keeper.protect()
         return await self.session(caller, session_id)
 
     async def hibernate(self, caller: Caller, session_id: str) -> Session:
@@ -246,20 +298,17 @@ class LocalService:
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         await (await self._open(caller, session_id)).keeper.workspace.delete(path)
 
-    async def _submit(self, caller: Caller, request: ExecuteRequest, message: Message) -> Execution:
+    async def _queue(self, order: Order, message: Message) -> tuple[Execution, Refusal | None]:
+        """Also gives the refusal, if the cell was refused at its turn while the caller waited."""
         self._refuse_if_draining()
-        languages = self._context.languages
-        admitted = await self._db.write(admit, caller, request, self._settings, languages)
+        admitted = await self._db.write(admit, order, self._settings, self._context.languages)
+        record, request = admitted.execution, order.request
         if admitted.repeated:
-            return await self.execution(caller, admitted.execution.id, request.wait_s)
+            return await self.execution(order.caller, record.id, request.wait_s), None
         live = self._registry.get(admitted.session, admitted.budget)
-        job = self._registry.jobs[admitted.execution.id] = live.submit(
-            admitted.execution, request, message
-        )
+        job = self._registry.jobs[record.id] = live.submit(record, request, message)
         execution = await self._await(job, request.wait_s)
-        if job.refusal and job.finished.is_set():
-            raise job.refusal
-        return execution
+        return execution, job.refusal if job.finished.is_set() else None
 
     async def _await(self, job: Job, wait_s: float) -> Execution:
         if wait_s:
@@ -277,9 +326,9 @@ class LocalService:
             raise views.ended(record.id, reason)
         return live
 
-    def _view(self, record: SessionRecord, budget: BudgetRecord) -> Session:
+    def _view(self, record: SessionRecord, budget: BudgetRecord, last_seq: int) -> Session:
         live = self._registry.find(record.id)
-        return views.session(record, budget, live.activity if live else "hibernated")
+        return views.session(record, budget, live.activity if live else "hibernated", last_seq)
 
     def _refuse_if_draining(self) -> None:
         if self._draining:
@@ -287,8 +336,12 @@ class LocalService:
 
 
 def _load(db: Connection, caller: Caller, session_id: str) -> Loaded:
-    record = sessions.get(db, session_id, caller.key_id)
+    record = sessions.get(db, session_id, caller)
     return record, budgets.get(db, record.budget_id)
+
+
+def _shown(db: Connection, record: SessionRecord) -> tuple[SessionRecord, BudgetRecord, int]:
+    return record, budgets.get(db, record.budget_id), last_seq(db, record.id)
 
 
 def _check_changeable(old: Limits, new: Limits) -> None:

@@ -1,16 +1,22 @@
 """Sums up a cell's messages as the bounded fields of its execution."""
 
 import binascii
+import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from kernelgate.feedback.text import cut_notice, encoded_length, fair_shares, plain
-from kernelgate.schemas.executions import CellError, Outcome
+from kernelgate.schemas.executions import CellError, Outcome, Variable
 from kernelgate.schemas.messages import Message
 
 REPLY_CHARS = 56_000
 """All text fields together, as escaped JSON. With the rest, a reply stays under 100,000."""
 _MAX_DISPLAYS = 40
+_VARIABLES: TypeAdapter[list[Variable]] = TypeAdapter(
+    Annotated[list[Variable], Field(max_length=20)]
+)
 _IMAGE_EXTENSIONS = {
     "image/png": "png",
     "image/jpeg": "jpg",
@@ -67,11 +73,16 @@ class Output:
         self.cut = False
         self._result: Text | None = None
         self._displays: dict[object, _Display] = {}
+        self._variables: list[Variable] = []
         self._clear_before_next = False
         self._error: dict[str, Any] | None = None
 
     def add(self, message: Message) -> None:
         content = message.content
+        if message.type == "execute_reply":
+            # Our kernels add this field. Any kernel may, and any may get it wrong.
+            with contextlib.suppress(ValidationError):
+                self._variables = _VARIABLES.validate_python(content.get("variables", []))
         if message.type == "stream":
             self.streams[content["name"]].add(content["text"])
         elif message.type == "clear_output":
@@ -111,6 +122,7 @@ class Output:
             stderr=stderr,
             result=result if self._result else None,
             displays=displays,
+            variables=self._variables,
             error=error,
             truncated=self.cut or shares != needs,
         )

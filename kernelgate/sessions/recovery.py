@@ -14,9 +14,9 @@ _LOST = CellError(
 )
 
 
-def recover(db: Connection) -> None:
+def recover(db: Connection, feedback_chars: int) -> None:
     for execution in executions.unfinished(db):
-        if execution.version is None:
+        if execution.status == "queued":
             ending = ledger.not_run("lost", "the server stopped before its turn")
         else:
             output = Output()
@@ -25,5 +25,5 @@ def recover(db: Connection) -> None:
             change = ledger.fall_back(db, execution.session_id, "the server stopped")
             outcome = ledger.with_state(output.summary(_LOST), change)
             ending = ledger.Ending("lost", execution.version, outcome)
-        view, _ = ledger.finish(db, execution, ending)
+        view, _ = ledger.finish(db, execution, ending, 0, feedback_chars)
         events.append(db, execution.session_id, [ledger.done(view)])

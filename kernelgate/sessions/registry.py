@@ -10,7 +10,7 @@ from kernelgate.sessions.cell import Stop
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.job import Job
 from kernelgate.sessions.live import LiveSession
-from kernelgate.store import budgets, sessions
+from kernelgate.store import budgets, records, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
 
@@ -51,6 +51,7 @@ class Registry:
                 if time.monotonic() >= housekeeping_at:
                     housekeeping_at = time.monotonic() + _HOUSEKEEPING_S
                     await asyncio.to_thread(context.store.db.keep_ballast)
+                    await context.store.db.write(records.expire)
             except Exception:
                 log.exception("the upkeep of sessions failed")
                 await asyncio.sleep(1)

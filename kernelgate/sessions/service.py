@@ -6,7 +6,7 @@ with a `Refusal`, and treats another key's objects as absent.
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from pydantic import BaseModel
 
@@ -22,6 +22,7 @@ from kernelgate.schemas.executions import (
 )
 from kernelgate.schemas.files import File, FilePage, FileQuery
 from kernelgate.schemas.messages import Event, Message
+from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
@@ -32,12 +33,23 @@ from kernelgate.schemas.sessions import (
     SessionQuery,
     SessionRequest,
 )
+from kernelgate.sessions.runs.interface import Runs
 
 
 class Health(BaseModel):
     status: str
     sandboxes: int
     warm: dict[str, int]
+
+
+class KernelInfo(BaseModel):
+    language: str
+    kernel_name: str
+    aliases: list[str]
+    spec: dict[str, Any]
+    """Its `kernel.json`."""
+    resources: dict[str, bytes]
+    """Its logos, by file name."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,9 @@ class Archive(Protocol):
     """What is stored. None of it needs or wakes a sandbox."""
 
     async def authenticate(self, token: str) -> Caller: ...
+
+    async def is_valid(self, caller: Caller) -> bool:
+        """Whether its key still works."""
 
     async def secret(self, name: str) -> str:
         """A random value that every gateway of this installation shares."""
@@ -76,24 +91,60 @@ class Archive(Protocol):
     async def download(self, caller: Caller, session_id: str, path: str) -> Download: ...
 
 
+class Records(Protocol):
+    """Small, durable texts that belong to no session, each found by its kind and name."""
+
+    async def put(self, record: Record, *, replace: bool = True) -> Record:
+        """Gives what is stored afterwards: without `replace`, perhaps an earlier record."""
+
+    async def get(self, kind: str, name: str) -> Record | None: ...
+
+    async def take(self, kind: str, name: str) -> Record | None:
+        """Delete it. Of several callers, one gets it."""
+
+    async def page(self, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
+        """Up to 200, by name."""
+
+
 class Service(Protocol):
     @property
     def archive(self) -> Archive: ...
 
+    @property
+    def records(self) -> Records: ...
+
+    @property
+    def runs(self) -> Runs: ...
+
+    async def languages(self) -> list[KernelInfo]:
+        """Those that have a kernel."""
+
     async def health(self) -> Health: ...
 
-    async def execute(self, caller: Caller, request: ExecuteRequest) -> Execution:
-        """Gives the execution once it has finished or `wait_s` has passed."""
+    async def execute(
+        self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False
+    ) -> Execution:
+        """Gives the execution once it has finished or `wait_s` has passed.
+
+        `resendable` is for clients that send a broken call again: until `delivered` is called,
+        the same code for the same session gives this execution and runs nothing.
+        """
+
+    async def delivered(self, caller: Caller, execution_id: str) -> None: ...
 
     async def submit(
-        self, caller: Caller, session_id: str, cell: CellRequest, request: Message
+        self, caller: Caller, session_id: str, request: Message, cell: CellRequest | None = None
     ) -> Execution:
-        """Queue a cell for a client that follows the events. `request` goes to the kernel."""
+        """Queue any shell message, for a client that follows the events.
+
+        It is held to the session's limits and always ends in `idle`, and in a reply if it is a
+        request. Only an `execute_request` that stores history makes a version.
+        """
 
     async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution: ...
 
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
-        """Pass on any message but an `execute_request`. Replies arrive as events."""
+        """Pass on a control or stdin message at once. Replies arrive as events."""
 
     def events(self, caller: Caller, session_id: str, after: int) -> AsyncGenerator[Event, None]:
         """Each event after that number, once and in order, until `session_ended`."""
@@ -113,6 +164,9 @@ class Service(Protocol):
     async def interrupt(self, caller: Caller, session_id: str) -> Session: ...
 
     async def restart(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def checkpoint(self, caller: Caller, session_id: str) -> Session:
+        """Make the current version restorable, if its state is the live one."""
 
     async def hibernate(self, caller: Caller, session_id: str) -> Session: ...
 

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from kernelgate.errors import SessionEnded
-from kernelgate.feedback.render import render
+from kernelgate.kernels.languages import Language
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, Status, Version
 from kernelgate.schemas.files import File
 from kernelgate.schemas.limits import BudgetState
 from kernelgate.schemas.sessions import EndReason, Session
+from kernelgate.sessions.service import KernelInfo
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Entry
@@ -41,7 +42,9 @@ def ended(
     return SessionEnded(message, reason=reason, session_id=session_id)
 
 
-def session(record: SessionRecord, budget: BudgetRecord, activity: Activity) -> Session:
+def session(
+    record: SessionRecord, budget: BudgetRecord, activity: Activity, last_seq: int
+) -> Session:
     return Session(
         id=record.id,
         language=record.language,
@@ -57,6 +60,8 @@ def session(record: SessionRecord, budget: BudgetRecord, activity: Activity) -> 
             expires_at=moment(budget.expires_at),
         ),
         forked_from=record.forked_from,
+        last_activity=moment(record.active_at),
+        last_seq=last_seq,
         created_at=moment(record.created_at),
     )
 
@@ -68,7 +73,6 @@ def execution(
     outcome: Outcome,
     queued_behind: str | None = None,
 ) -> Execution:
-    """Feedback is rendered unless the outcome has it already."""
     view = Execution(
         **dict(outcome),
         id=record.id,
@@ -81,13 +85,25 @@ def execution(
         artifact.model_copy(update={"url": f"/v1/executions/{record.id}/artifacts/{index}"})
         for index, artifact in enumerate(outcome.artifacts)
     ]
-    view.feedback = view.feedback or render(view, record.code)
     return view
 
 
 def stored_execution(record: ExecutionRecord) -> Execution:
     outcome = Outcome.model_validate_json(record.outcome or "{}")
     return execution(record, record.status, record.version, outcome)
+
+
+def kernel_info(language: Language) -> KernelInfo | None:
+    """Blocks."""
+    if language.kernelspec is None:
+        return None
+    return KernelInfo(
+        language=language.name,
+        kernel_name=language.kernel_name,
+        aliases=language.traits.aliases,
+        spec=language.kernelspec.to_dict(),
+        resources={path.name: path.read_bytes() for path in language.folder.glob("logo-*")},
+    )
 
 
 def artifact(name: str, size: int) -> Artifact:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, or_, select, update
 
 from kernelgate.schemas.limits import Budget
-from kernelgate.schemas.sessions import EndReason
+from kernelgate.schemas.sessions import Caller, EndReason
 from kernelgate.store.tables import budgets
 
 
@@ -15,6 +15,7 @@ from kernelgate.store.tables import budgets
 class BudgetRecord:
     id: str
     key_id: str
+    user: str
     conversation_id: str | None
     iterations: int
     cpu_s: float
@@ -58,6 +59,11 @@ def is_spent() -> ColumnElement[bool]:
 
 
 _GET = select(budgets).where(budgets.c.id == bindparam("budget"))
+_OF_CONVERSATION = select(budgets).where(
+    budgets.c.key_id == bindparam("key"),
+    budgets.c.user == bindparam("person"),
+    budgets.c.conversation_id == bindparam("conversation"),
+)
 _CHARGE = (
     update(budgets)
     .where(budgets.c.id == bindparam("budget"))
@@ -73,18 +79,21 @@ def get(db: Connection, budget_id: str) -> BudgetRecord:
     return BudgetRecord(*db.execute(_GET, {"budget": budget_id}).one())
 
 
-def of_conversation(db: Connection, key_id: str, conversation_id: str) -> BudgetRecord | None:
-    mine = budgets.c.key_id == key_id, budgets.c.conversation_id == conversation_id
-    row = db.execute(select(budgets).where(*mine)).first()
+def of_conversation(db: Connection, caller: Caller, conversation_id: str) -> BudgetRecord | None:
+    named = {"key": caller.key_id, "person": caller.user or "", "conversation": conversation_id}
+    row = db.execute(_OF_CONVERSATION, named).first()
     return BudgetRecord(*row) if row else None
 
 
-def start(db: Connection, key_id: str, conversation_id: str | None, caps: Budget) -> BudgetRecord:
+def start(
+    db: Connection, caller: Caller, conversation_id: str | None, caps: Budget
+) -> BudgetRecord:
     """A full budget. If the conversation has one, it is renewed for all who share it."""
-    existing = of_conversation(db, key_id, conversation_id) if conversation_id else None
+    existing = of_conversation(db, caller, conversation_id) if conversation_id else None
     budget = BudgetRecord(
         id=existing.id if existing else uuid.uuid4().hex,
-        key_id=key_id,
+        key_id=caller.key_id,
+        user=caller.user or "",
         conversation_id=conversation_id,
         **caps.model_dump(),
         iterations_used=0,

@@ -1,12 +1,15 @@
 """Execution rows. Once one has its outcome, it never changes."""
 
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status
+from kernelgate.schemas.sessions import Caller
+from kernelgate.store import sessions
 from kernelgate.store.tables import executions
 
 
@@ -18,6 +21,11 @@ class ExecutionRecord:
     idempotency_key: str | None
     standalone: bool
     """Its request named no session and no conversation."""
+    hidden: bool
+    """It makes no version and uses no iteration: a client's helper code, or a comm message."""
+    undelivered: bool
+    """Its client may send it again, not knowing that it arrived."""
+    hourly_budget_id: str | None
     code: str
     timeout_s: float
     status: Status
@@ -41,25 +49,35 @@ def add(db: Connection, execution: ExecutionRecord) -> None:
     db.execute(_INSERT, asdict(execution))
 
 
-def get(db: Connection, execution_id: str, key_id: str | None = None) -> ExecutionRecord:
+def get(db: Connection, execution_id: str, caller: Caller | None = None) -> ExecutionRecord:
     row = db.execute(select(executions).where(executions.c.id == execution_id)).first()
-    if row is None or key_id not in (None, row.key_id):
+    if row is None or (caller and not sessions.get(db, row.session_id).visible_to(caller)):
         raise NotFound(f"there is no execution {execution_id[:64]!r}")
     return ExecutionRecord(*row)
 
 
-def change(db: Connection, execution_id: str, **values: Any) -> None:
+def change(db: Connection, execution_id: str, /, **values: Any) -> None:
     db.execute(_CHANGE, {"execution": execution_id, **values})
 
 
 def repeated(
-    db: Connection, key_id: str, session_id: str | None, idempotency_key: str
+    db: Connection, caller: Caller, session_id: str | None, idempotency_key: str
 ) -> ExecutionRecord | None:
     """Idempotency keys are per session, since conversations that share a key may pick alike."""
     scope = executions.c.session_id == session_id if session_id else executions.c.standalone
-    same = executions.c.key_id == key_id, executions.c.idempotency_key == idempotency_key
-    row = db.execute(select(executions).where(*same, scope)).first()
-    return ExecutionRecord(*row) if row else None
+    same = executions.c.key_id == caller.key_id, executions.c.idempotency_key == idempotency_key
+    found = (
+        ExecutionRecord(*row) for row in db.execute(select(executions).where(*same, scope)).all()
+    )
+    return next((e for e in found if sessions.get(db, e.session_id).visible_to(caller)), None)
+
+
+def undelivered(db: Connection, session_id: str, code: str) -> ExecutionRecord | None:
+    """The same code, with nothing delivered since: a later cell shows that the client moved on."""
+    mine = executions.c.session_id == session_id, ~executions.c.hidden
+    newest = select(executions).where(*mine).order_by(executions.c.created_at.desc()).limit(16)
+    waiting = takewhile(lambda e: e.undelivered, [ExecutionRecord(*r) for r in db.execute(newest)])
+    return next((execution for execution in waiting if execution.code == code), None)
 
 
 def queued(db: Connection, session_id: str) -> int:

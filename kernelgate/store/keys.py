@@ -58,6 +58,12 @@ def identify(db: Connection, token: str) -> str | None:
     return key_id
 
 
+def is_valid(db: Connection, key_id: str) -> bool:
+    return bool(
+        db.scalar(select(keys.c.id).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)))
+    )
+
+
 def secret(db: Connection, name: str) -> str:
     """Made on first use."""
     value = db.scalar(select(tables.secrets.c.value).where(tables.secrets.c.name == name))

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, selec
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import StateChange
 from kernelgate.schemas.limits import Limits
-from kernelgate.schemas.sessions import EndReason, SessionQuery
+from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery
 from kernelgate.store import checkpoints, holdings
 from kernelgate.store.budgets import BudgetRecord, is_spent
 from kernelgate.store.tables import budgets, sessions
@@ -21,11 +21,14 @@ class SessionRecord:
     id: str
     key_id: str
     budget_id: str
+    user: str
+    """Who made it on the model's routes, or the empty string."""
     conversation_id: str | None
     language: str
     limits: Limits
     forked_from: str | None
     created_at: float
+    active_at: float
     ended_at: float | None
     end_reason: EndReason | None
     version: int
@@ -41,6 +44,10 @@ class SessionRecord:
     """What the next cell's reply must report."""
     late_output: dict[str, str] | None
     """What was printed after the last cell, while the session is not in memory."""
+
+    def visible_to(self, caller: Caller) -> bool:
+        anothers = caller.is_model and self.user not in ("", caller.user)
+        return self.key_id == caller.key_id and not anothers
 
 
 _GET = select(sessions).where(sessions.c.id == bindparam("session"))
@@ -72,21 +79,22 @@ def create(
         "id": str(uuid.uuid4()),
         "key_id": budget.key_id,
         "budget_id": budget.id,
+        "user": budget.user,
         "conversation_id": conversation_id,
         "language": language,
         "limits": limits.model_dump(),
-        "created_at": time.time(),
+        **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
     }
     return _record(db.execute(insert(sessions).returning(sessions), values).one())
 
 
-def get(db: Connection, session_id: str, key_id: str | None = None) -> SessionRecord:
-    """Another key's session is as absent as one that never was."""
+def get(db: Connection, session_id: str, caller: Caller | None = None) -> SessionRecord:
+    """Another's session is as absent as one that never was."""
     row = db.execute(_GET, {"session": session_id}).first()
-    if row is None or key_id not in (None, row.key_id):
-        raise NotFound(f"there is no session {session_id[:64]!r}")
-    return _record(row)
+    if row and (session := _record(row)) and (caller is None or session.visible_to(caller)):
+        return session
+    raise NotFound(f"there is no session {session_id[:64]!r}")
 
 
 def change(db: Connection, session_id: str, /, **values: Any) -> None:
@@ -98,13 +106,17 @@ def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> Sess
     return _record(row) if row else None
 
 
-def page(db: Connection, key_id: str, query: SessionQuery) -> list[SessionRecord]:
+def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRecord]:
     """Newest first, and one more than the limit if there is another page."""
-    found = select(sessions).where(sessions.c.key_id == key_id)
+    found = select(sessions).where(sessions.c.key_id == caller.key_id)
+    if caller.is_model:
+        found = found.where(sessions.c.user.in_(("", caller.user)))
+    if query.open:
+        found = found.where(sessions.c.ended_at.is_(None))
     if query.conversation_id:
         found = found.where(sessions.c.conversation_id == query.conversation_id)
     if query.after:
-        last = get(db, query.after, key_id)
+        last = get(db, query.after, caller)
         found = found.where(
             tuple_(sessions.c.created_at, sessions.c.id) < (last.created_at, last.id)
         )

@@ -54,6 +54,7 @@ budgets = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("key_id", String, ForeignKey("keys.id"), nullable=False),
+    Column("user", String, nullable=False),
     Column("conversation_id", String),
     Column("iterations", Integer, nullable=False),
     Column("cpu_s", Double, nullable=False),
@@ -62,7 +63,7 @@ budgets = Table(
     Column("iterations_used", Integer, nullable=False),
     Column("cpu_s_used", Double, nullable=False),
     Column("started_at", Double, nullable=False),
-    UniqueConstraint("key_id", "conversation_id"),
+    UniqueConstraint("key_id", "user", "conversation_id"),
 )
 
 sessions = Table(
@@ -71,11 +72,13 @@ sessions = Table(
     Column("id", String, primary_key=True),
     Column("key_id", String, ForeignKey("keys.id"), nullable=False),
     Column("budget_id", String, ForeignKey("budgets.id"), nullable=False, index=True),
+    Column("user", String, nullable=False),
     Column("conversation_id", String),
     Column("language", String, nullable=False),
     Column("limits", JSON, nullable=False),
     Column("forked_from", String),
     Column("created_at", Double, nullable=False),
+    Column("active_at", Double, nullable=False),
     Column("ended_at", Double, index=True),
     Column("end_reason", String),
     Column("version", Integer, nullable=False),
@@ -97,6 +100,9 @@ executions = Table(
     Column("key_id", String, ForeignKey("keys.id"), nullable=False),
     Column("idempotency_key", String),
     Column("standalone", Boolean, nullable=False),
+    Column("hidden", Boolean, nullable=False),
+    Column("undelivered", Boolean, nullable=False),
+    Column("hourly_budget_id", String),
     Column("code", JSON, nullable=False),
     Column("timeout_s", Double, nullable=False),
     Column("status", String, nullable=False),
@@ -107,6 +113,7 @@ executions = Table(
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),
+    Index(None, "session_id", "created_at"),
 )
 
 versions = Table(
@@ -166,6 +173,17 @@ checkpoints = Table(
     Column("created_at", Double, nullable=False, index=True),
     Column("layout", LargeBinary, nullable=False),
     Index(None, "session_id", "version"),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("kind", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("key_id", String, ForeignKey("keys.id")),
+    Column("value", Text, nullable=False),
+    Column("expires_at", Double, index=True),
+    Index(None, "kind", "key_id", "name"),
 )
 
 blobs = Table(

@@ -78,6 +78,13 @@ def previous_of_snippet(db: Connection, version: VersionRecord) -> int | None:
     return previous
 
 
+def outcome_before(db: Connection, session_id: str, version: int) -> str | None:
+    """Of the cell that ran before this one, on whichever branch."""
+    query = _finished(session_id).where(versions.c.version == version - 1)
+    outcome: str | None = db.scalar(query.with_only_columns(executions.c.outcome))
+    return outcome
+
+
 def lineage(
     db: Connection, session_id: str, version: int, by: Literal["parent", "base"]
 ) -> list[int]:

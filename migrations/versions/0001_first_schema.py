@@ -38,6 +38,7 @@ def upgrade() -> None:
         "budgets",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
         sa.Column("conversation_id", sa.String(), nullable=True),
         sa.Column("iterations", sa.Integer(), nullable=False),
         sa.Column("cpu_s", sa.Double(), nullable=False),
@@ -48,7 +49,9 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_budgets_key_id"),
         sa.PrimaryKeyConstraint("id", name="pk_budgets"),
-        sa.UniqueConstraint("key_id", "conversation_id", name="uq_budgets_key_id_conversation_id"),
+        sa.UniqueConstraint(
+            "key_id", "user", "conversation_id", name="uq_budgets_key_id_user_conversation_id"
+        ),
     )
     op.create_table(
         "holdings",
@@ -59,15 +62,29 @@ def upgrade() -> None:
     )
     op.create_index("ix_holdings_blob", "holdings", ["blob"])
     op.create_table(
+        "records",
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=True),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_records_key_id"),
+        sa.PrimaryKeyConstraint("kind", "name", name="pk_records"),
+    )
+    op.create_index("ix_records_expires_at", "records", ["expires_at"])
+    op.create_index("ix_records_kind_key_id_name", "records", ["kind", "key_id", "name"])
+    op.create_table(
         "sessions",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("key_id", sa.String(), nullable=False),
         sa.Column("budget_id", sa.String(), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
         sa.Column("conversation_id", sa.String(), nullable=True),
         sa.Column("language", sa.String(), nullable=False),
         sa.Column("limits", sa.JSON(), nullable=False),
         sa.Column("forked_from", sa.String(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("active_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("end_reason", sa.String(), nullable=True),
         sa.Column("version", sa.Integer(), nullable=False),
@@ -124,6 +141,9 @@ def upgrade() -> None:
         sa.Column("key_id", sa.String(), nullable=False),
         sa.Column("idempotency_key", sa.String(), nullable=True),
         sa.Column("standalone", sa.Boolean(), nullable=False),
+        sa.Column("hidden", sa.Boolean(), nullable=False),
+        sa.Column("undelivered", sa.Boolean(), nullable=False),
+        sa.Column("hourly_budget_id", sa.String(), nullable=True),
         sa.Column("code", sa.JSON(), nullable=False),
         sa.Column("timeout_s", sa.Double(), nullable=False),
         sa.Column("status", sa.String(), nullable=False),
@@ -142,6 +162,9 @@ def upgrade() -> None:
     )
     op.create_index(
         "ix_executions_key_id_idempotency_key", "executions", ["key_id", "idempotency_key"]
+    )
+    op.create_index(
+        "ix_executions_session_id_created_at", "executions", ["session_id", "created_at"]
     )
     op.create_index("ix_executions_status_session_id", "executions", ["status", "session_id"])
     op.create_table(

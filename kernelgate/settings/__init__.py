@@ -4,37 +4,17 @@ import codecs
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Generic, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from kernelgate.errors import ConfigurationError, InvalidField
-from kernelgate.schemas.limits import Amount, Bounded, Budget, Count, Limits, Strict
-
-
-class Range(Strict, Generic[Bounded]):
-    """What a client gets by default, and between which values it may choose."""
-
-    floor: Bounded
-    default: Bounded
-    ceiling: Bounded
-
-    @model_validator(mode="after")
-    def _default_is_in_range(self) -> Self:
-        for name, value in self.default:
-            if not getattr(self.floor, name) <= value <= getattr(self.ceiling, name):
-                raise ValueError(f"the default {name} is not between its floor and its ceiling")
-        return self
-
-    def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
-        """Lay what a client asked for over `base`, or over the default."""
-        chosen = asked.model_dump(exclude_none=True) if asked else {}
-        for name, value in chosen.items():
-            low, high = getattr(self.floor, name), getattr(self.ceiling, name)
-            if not low <= value <= high:
-                raise InvalidField(prefix + name, f"must be between {low:.10g} and {high:.10g}")
-        return (base or self.default).model_copy(update=chosen)
+from kernelgate.errors import ConfigurationError, InvalidField as InvalidField
+from kernelgate.schemas.limits import Amount, Bounded as Bounded, Budget, Count, Limits, Strict
+from kernelgate.settings.model_routes import ModelRouteSettings
+from kernelgate.settings.ranges import Range
+from kernelgate.settings.refine import ModelSettings
+from kernelgate.settings.runs import RunSettings
 
 
 class PoolSettings(Strict):
@@ -99,6 +79,18 @@ class Settings(Strict):
         default=Budget(iterations=50, cpu_s=600, idle_s=1200, lifetime_s=86400),
         ceiling=Budget(iterations=100_000, cpu_s=86400, idle_s=86400, lifetime_s=30 * 86400),
     )
+    interactive_limits: Limits = limits.default.model_copy(
+        update={"timeout_s": 3600, "disk_mb": 1024}
+    )
+    interactive_budget: Budget = budget.ceiling.model_copy(update={"idle_s": 3600})
+    hourly_iterations: Count = 200
+    hourly_cpu_s: Amount = 1200
+
+    runs: RunSettings = RunSettings()
+    model_routes: ModelRouteSettings = ModelRouteSettings()
+    model: ModelSettings = ModelSettings()
+    feedback_chars: int = Field(4000, ge=500, le=16000)
+    secrets: list[SecretStr] = Field(default_factory=list)
 
     @property
     def data(self) -> Path:

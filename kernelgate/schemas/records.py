@@ -1,0 +1,13 @@
+"""What the front doors store for themselves."""
+
+from pydantic import BaseModel
+
+
+class Record(BaseModel, frozen=True):
+    kind: str
+    name: str
+    value: str
+    key_id: str | None = None
+    """The key that owns it. Whoever reads a record checks this."""
+    expires_at: float | None = None
+    """In seconds since the epoch. From then on, the record is absent."""

@@ -1,0 +1,32 @@
+"""The bounds within which clients choose their limits and budgets."""
+
+from typing import Generic, Self
+
+from pydantic import BaseModel, model_validator
+
+from kernelgate.errors import InvalidField
+from kernelgate.schemas.limits import Bounded, Strict
+
+
+class Range(Strict, Generic[Bounded]):
+    """What a client gets by default, and between which values it may choose."""
+
+    floor: Bounded
+    default: Bounded
+    ceiling: Bounded
+
+    @model_validator(mode="after")
+    def _default_is_in_range(self) -> Self:
+        for name, value in self.default:
+            if not getattr(self.floor, name) <= value <= getattr(self.ceiling, name):
+                raise ValueError(f"the default {name} is not between its floor and its ceiling")
+        return self
+
+    def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
+        """Lay what a client asked for over `base`, or over the default."""
+        chosen = asked.model_dump(exclude_none=True) if asked else {}
+        for name, value in chosen.items():
+            low, high = getattr(self.floor, name), getattr(self.ceiling, name)
+            if not low <= value <= high:
+                raise InvalidField(prefix + name, f"must be between {low:.10g} and {high:.10g}")
+        return (base or self.default).model_copy(update=chosen)

@@ -1,0 +1,7 @@
+"""Settings for one-shot runs."""
+
+from kernelgate.schemas.limits import Strict
+
+
+class RunSettings(Strict):
+    pass

@@ -1,0 +1,66 @@
+"""Record rows."""
+
+import time
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
+
+from kernelgate.schemas.records import Record
+from kernelgate.store.database import Database
+from kernelgate.store.tables import records
+
+_PAGE = 200
+
+
+class StoredRecords:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def put(self, record: Record, *, replace: bool = True) -> Record:
+        return await self._db.write(put, record, replace=replace)
+
+    async def get(self, kind: str, name: str) -> Record | None:
+        return await self._db.read(get, kind, name)
+
+    async def take(self, kind: str, name: str) -> Record | None:
+        return await self._db.write(take, kind, name)
+
+    async def page(self, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
+        return await self._db.read(page, kind, key_id, after)
+
+
+def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
+    if not replace and (earlier := get(db, record.kind, record.name)):
+        return earlier
+    db.execute(delete(records).where(_named(record.kind, record.name)))
+    db.execute(insert(records), record.model_dump())
+    return record
+
+
+def get(db: Connection, kind: str, name: str) -> Record | None:
+    row = db.execute(select(records).where(_named(kind, name), _current())).first()
+    return Record(**row._asdict()) if row else None
+
+
+def take(db: Connection, kind: str, name: str) -> Record | None:
+    record = get(db, kind, name)
+    db.execute(delete(records).where(_named(kind, name)))
+    return record
+
+
+def page(db: Connection, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
+    query = select(records).where(records.c.kind == kind, records.c.name > after, _current())
+    if key_id:
+        query = query.where(records.c.key_id == key_id)
+    return [Record(**r._asdict()) for r in db.execute(query.order_by(records.c.name).limit(_PAGE))]
+
+
+def expire(db: Connection) -> None:
+    db.execute(delete(records).where(records.c.expires_at <= time.time()))
+
+
+def _named(kind: str, name: str) -> ColumnElement[bool]:
+    return (records.c.kind == kind) & (records.c.name == name)
+
+
+def _current() -> ColumnElement[bool]:
+    return or_(records.c.expires_at.is_(None), records.c.expires_at > time.time())
