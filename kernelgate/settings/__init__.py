@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from kernelgate.errors import ConfigurationError, InvalidField as InvalidField
-from kernelgate.schemas.limits import Amount, Bounded as Bounded, Budget, Count, Limits, Strict
+from kernelgate.errors import ConfigurationError
+from kernelgate.schemas.limits import Amount, Budget, Count, Limits, Strict
 from kernelgate.settings.model_routes import ModelRouteSettings
 from kernelgate.settings.ranges import Range
 from kernelgate.settings.refine import ModelSettings
