@@ -1,15 +1,97 @@
 """Cutting and cleaning text."""
 
+import bisect
+import itertools
 import json
 import re
 
-_ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+CUT_NOTICE = re.compile(r"\n\[… (\d[\d,]{0,24}) characters cut …\]\n")
+
+_ESCAPE_CODE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[()][0-B]|[78=>Mc])"
+_UNPRINTED = re.compile(rf"{_ESCAPE_CODE}|[\x00-\x08\x0b-\x1f\x7f]")
+_LINE_START = re.compile(r"\x1b\[[01]?G")
+_BAR = re.compile(r"%\|[^|\n]{3,200}+\||\[[=#█][=#█>.░ -]{7,200}+\]|━{8}")
+_COUNTER = re.compile(r"(?<![\d.])\d[\d.]*+ ?(?:%|/ ?\d)")
+_LONGEST_BLOCK = 4
 
 
 def plain(text: str) -> str:
     """Without colours and other control codes."""
-    return _CONTROL.sub("", _ESCAPE_CODE.sub("", text))
+    return _UNPRINTED.sub("", text)
+
+
+class Stripped:
+    """`plain` text that knows where its characters came from."""
+
+    def __init__(self, original: str) -> None:
+        self.text = plain(original)
+        self._seams, self._removed = [0], [0]
+        for code in _UNPRINTED.finditer(original):
+            self._seams.append(code.start() - self._removed[-1])
+            self._removed.append(self._removed[-1] + len(code[0]))
+
+    def origin(self, start: int, end: int) -> tuple[int, int]:
+        first, last = (bisect.bisect(self._seams, at) - 1 for at in (start, end - 1))
+        return start + self._removed[first], end + self._removed[last]
+
+
+def readable(text: str) -> str:
+    """`plain`, with only the last state of a progress bar, and repeated lines counted."""
+    text = _LINE_START.sub("\r", text)
+    if "\r" in text:
+        text = "\n".join(map(_last_drawn, text.split("\n")))
+    text = plain(text)
+    lines = text.split("\n")
+    if _BAR.search(text):
+        lines = _without_progress(lines)
+    return "\n".join(lines if len(set(lines)) == len(lines) else _without_repeats(lines))
+
+
+def _last_drawn(line: str) -> str:
+    return next((drawn for drawn in reversed(line.split("\r")) if plain(drawn).strip()), "")
+
+
+def _without_progress(lines: list[str]) -> list[str]:
+    """Bars that were printed a line at a time."""
+    kept: list[str] = []
+    for label, group in itertools.groupby(lines, _bar_label):
+        run = list(group)
+        if label is not None and len(run) > 3:
+            run = [f"[… {len(run) - 1:,} progress updates …]", run[-1]]
+        kept += run
+    return kept
+
+
+def _bar_label(line: str) -> str | None:
+    """The rows of a bar chart have different labels, and so they stay."""
+    if (bar := _BAR.search(line)) and (counter := _COUNTER.search(line)):
+        return line[: min(bar.start(), counter.start())].strip()
+    return None
+
+
+def _without_repeats(lines: list[str]) -> list[str]:
+    kept, at = [], 0
+    while at < len(lines):
+        size, times, notice = _repeat(lines, at)
+        kept += lines[at : at + size] + notice
+        at += size * times
+    return kept
+
+
+def _repeat(lines: list[str], at: int) -> tuple[int, int, list[str]]:
+    """The size of the block that starts here, how often it comes, and what stands for the rest.
+
+    A few short lines are clearer as they are.
+    """
+    if lines[at] in lines[at + 1 : at + 1 + _LONGEST_BLOCK]:
+        for size in range(1, _LONGEST_BLOCK + 1):
+            block, times = lines[at : at + size], 1
+            while lines[at + size * times : at + size * (times + 1)] == block:
+                times += 1
+            if times > 2 and (times - 1) * (sum(map(len, block)) + size) > 80:
+                what = "line" if size == 1 else f"{size} lines"
+                return size, times, [f"[… the {what} above {times - 1:,} more times …]"]
+    return 1, 1, []
 
 
 def encoded_length(text: str) -> int:
