@@ -44,6 +44,10 @@ class RawMessage:
     def type(self) -> str:
         return str(self.header.get("msg_type"))
 
+    @property
+    def is_idle(self) -> bool:
+        return self.type == "status" and self.content.get("execution_state") == "idle"
+
     def with_content(self, content: dict[str, Any]) -> "RawMessage":
         changed = [*self.parts[:3], json.dumps(content).encode(), *self.parts[4:]]
         return RawMessage(self.channel, changed)

@@ -121,7 +121,7 @@ class Relay:
                 return
             if channel == "iopub" and message.type != "stream":
                 # What the code wrote to its descriptors comes before its result and its `idle`.
-                self._forward_output(final=message.type == "status")
+                self._forward_output(final=message.is_idle)
             self._adapter.from_kernel(message)
 
     def _forward_output(self, *, final: bool = False) -> None:

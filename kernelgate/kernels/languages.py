@@ -24,6 +24,8 @@ class KernelTraits(Strict):
     interruptible: bool = True
     warm_up: str | None = None
     """A file in the folder, run silently before a template is saved. It must define no name."""
+    rehearsal: str | None = None
+    """Code that a pooled clone runs silently, to map the pages that its first cell will need."""
     refresh: bool = False
     """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
 

@@ -17,6 +17,7 @@ from kernelgate.kernels.templates import Template
 from kernelgate.sandbox.jail import Jail
 from kernelgate.sandbox.sandbox import Spec
 from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.messages import Message
 from kernelgate.settings import Settings
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
@@ -152,6 +153,8 @@ class Supply:
         )
         async with kernel.starting():
             await kernel.refresh()
+            if background and (code := language.traits.kernel.rehearsal):
+                await kernel.ask(Message.execute_request(code, silent=True))
         kernel.pages = template.layout
         return kernel
 

@@ -3,8 +3,16 @@
 import contextlib
 import gc
 import importlib
+import json
 import os
 import sys
+
+from IPython.core.interactiveshell import InteractiveShell
+
+
+def rehearse() -> None:
+    """A silent cell skips the code that shows a result."""
+    InteractiveShell.instance().display_formatter.format(42)  # type: ignore[union-attr]
 
 
 def warm_up() -> None:
@@ -12,6 +20,13 @@ def warm_up() -> None:
         # An operator's own image may have none of them.
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    rehearse()
+    # The first traceback would otherwise load a syntax highlighter.
+    with contextlib.suppress(Exception):
+        try:
+            json.loads("")
+        except ValueError:
+            InteractiveShell.instance().InteractiveTB.structured_traceback(*sys.exc_info())
     # The collector writes to every object that it visits, which would put all of these pages
     # into each clone's checkpoints.
     gc.collect()

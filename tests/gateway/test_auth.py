@@ -1,0 +1,88 @@
+import re
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from kernelgate.gateway import v1
+from tests.harness import kernelgate
+
+BODIES = {"rollback": {"version": 1}}
+
+
+def requests_about(session, execution):
+    """Every `/v1` operation that names a session or an execution."""
+    for operation in v1.operations:
+        if "{id}" in operation.path:
+            named = session.id if "/sessions/" in operation.path else execution["id"]
+            values = {"id": named, "index": "0", "version": "1", "path:path": "file"}
+            path = re.sub(r"\{(.*?)\}", lambda found, v=values: v[found[1]], operation.path)
+            yield operation.method, f"{path}?to=1", BODIES.get(operation.function.__name__, {})
+    yield "POST", "/v1/execute", {"code": "1", "session_id": session.id}
+
+
+def test_no_key_is_401_and_another_key_is_404_on_every_route(server, client, session):
+    execution = session.run("open('file', 'w').write('mine')", conversation_id="c", checkpoint=True)
+    stranger = server.new_key()
+    for method, path, body in requests_about(session, execution):
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            reply = httpx.request(
+                method, server.url + path, json=body, headers=headers, trust_env=False
+            )
+            assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthorized"), path
+        assert stranger.request(method, path, json=body).status_code == 404, (method, path)
+    assert stranger.get("/v1/sessions").json()["sessions"] == []
+    assert session.value("open('file').read()") == "'mine'"
+
+
+def test_keys_do_not_share_a_conversation_or_an_idempotency_key(server, client):
+    stranger = server.new_key()
+    client.execute("secret = 1", conversation_id="shared-name")
+    assert stranger.execute("secret", conversation_id="shared-name")["status"] == "error"
+    client.execute("'mine'", idempotency_key="shared-name")
+    assert stranger.execute("'theirs'", idempotency_key="shared-name")["result"] == "'theirs'"
+    stranger.purge_made()
+
+
+def test_a_websocket_needs_the_owners_key_and_our_origin(server, client, session):
+    path = f"{session.path}/stream"
+    for opener, options, status in (
+        (client, {"additional_headers": {}}, 401),
+        (server.new_key(), {}, 404),
+        (client, {"origin": "http://elsewhere.example"}, 403),
+        (client, {"origin": f"{server.url}.elsewhere.example"}, 403),
+    ):
+        with pytest.raises(InvalidStatus) as refused:
+            opener.socket(path, **options)
+        assert refused.value.response.status_code == status
+    client.socket(f"{path}?token={client.token}", additional_headers={}, origin=server.url).close()
+    assert client.token not in server.log
+
+
+def test_the_key_goes_in_the_header_under_either_scheme(server, client):
+    def status(**options):
+        return httpx.get(f"{server.url}/v1/sessions", trust_env=False, **options).status_code
+
+    assert status(headers={"Authorization": f"token {client.token}"}) == 200
+    assert status(params={"token": client.token}) == 401
+
+
+def test_a_foreign_host_name_is_refused(client):
+    assert client.get("/v1/sessions", headers={"Host": "rebound.example"}).status_code == 403
+    assert client.get("/v1/sessions", headers={"Host": "localhost:1"}).status_code == 200
+
+
+def test_keys_are_stored_hashed_and_can_be_revoked(server):
+    def keys(*words):
+        return kernelgate("keys", *words, "--data-dir", server.data)
+
+    token = keys("create", "alice").stdout
+    assert re.fullmatch(r"kg_[\w-]{43}\n", token)
+    assert "already" in keys("create", "alice").stderr
+    assert not any(
+        token.strip().encode() in path.read_bytes() for path in server.data.glob("*.db*")
+    )
+    assert keys("revoke", "alice").returncode == 0
+    assert re.search(r"^alice\t.*\trevoked$", keys("list").stdout, re.M)
+    headers = {"Authorization": f"Bearer {token.strip()}"}
+    assert server.client.get("/v1/sessions", headers=headers).status_code == 401

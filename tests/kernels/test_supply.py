@@ -1,0 +1,107 @@
+import ast
+import shutil
+import time
+
+import pytest
+
+from kernelgate import settings
+from kernelgate.sandbox import tools
+from tests.harness import Server, eventually
+
+DRAW = """
+import multiprocessing, os, random, secrets, ssl, tempfile, uuid, numpy, pandas
+[str(value) for value in (
+    random.random(), numpy.random.rand(), numpy.random.default_rng().random(), uuid.uuid4(),
+    secrets.token_hex(), tempfile.mktemp(), ssl.RAND_bytes(8),
+    bytes(multiprocessing.current_process().authkey), list(pandas.Series(range(999)).sample(5)),
+)]
+"""
+
+
+@pytest.fixture(scope="module")
+def pooled(tmp_path_factory):
+    bounds = {"pool__languages": ["python"], "pool__min": 1, "pool__max": 3}
+    server = Server(tmp_path_factory.mktemp("pooled"), **bounds)
+    yield server.start()
+    server.stop()
+
+
+def warm(server):
+    return server.client.get("/healthz").json()["warm"]["python"]
+
+
+def test_a_warm_kernel_has_the_libraries_loaded_and_no_names(pooled):
+    eventually(lambda: warm(pooled), 90)
+    session = pooled.client.session()
+    assert session.value("get_ipython().run_line_magic('who_ls', '')") == "[]"
+    loaded = "import sys; all(m in sys.modules for m in ('pandas', 'matplotlib.pyplot'))"
+    assert session.value(loaded) == "True"
+    assert session.value("len(In)") == "4"
+
+
+def test_every_clone_has_its_own_randomness(pooled):
+    draws = [ast.literal_eval(pooled.client.session().value(DRAW)) for _ in range(3)]
+    assert all(len(set(values)) == 3 for values in zip(*draws, strict=True)), draws
+
+
+def test_a_clone_has_the_right_clock(pooled):
+    session = pooled.client.session()
+    before = time.time()
+    seen = float(session.value("import time; time.time()"))
+    assert before - 1 < seen < time.time() + 1
+
+
+def test_a_clone_gets_the_limits_that_were_asked_for(pooled):
+    eventually(lambda: warm(pooled), 90)
+    small = pooled.client.session(limits={"memory_mb": 64})
+    assert small.run("b = b'x' * (400 << 20)")["status"] == "out_of_memory"
+    assert pooled.client.session().value("len(b'x' * (400 << 20)) >> 20") == "400"
+
+
+def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
+    for _ in range(4):
+        session = pooled.client.session()
+        assert (
+            session.value("import os; os.path.exists('/tmp/used'), 'os2' in dir()")
+            == "(False, False)"
+        )
+        session.run("open('/tmp/used', 'w').close(); os2 = 1")
+        pooled.client.purge_made()
+
+
+def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
+    def claimed_and_refilled():
+        for _ in range(4):
+            pooled.client.session()
+        pooled.client.purge_made()
+        seen = {warm(pooled) for _ in range(100) if not time.sleep(0.05)}
+        assert max(seen) <= 3
+        return 3 in seen
+
+    eventually(claimed_and_refilled, 120)
+
+
+def test_other_limits_get_a_template_when_they_are_asked_for_again(client):
+    loaded = "import sys; 'pandas' in sys.modules"
+    seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
+    assert seen == ["False", "True"]
+
+
+def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server, tmp_path):
+    runsc = tmp_path / "runsc"
+    shutil.copy(tools.find_runsc(settings.load()).path, runsc)
+    server = own_server(runsc=runsc)
+    session = server.client.session()
+    session.run("open('kept.txt', 'w').write('kept'); x = 5")
+    session.do("hibernate")
+
+    runsc.chmod(0o644)
+    for fields in ({}, {"session_id": session.id, "idempotency_key": "once"}):
+        reply = server.client.post("/v1/execute", json={"code": "x", "wait_s": 40, **fields})
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "2")
+    assert len(session.versions()) == 1
+    assert server.client.get(f"{session.path}/files/kept.txt").text == "kept"
+    assert server.client.get("/healthz").status_code == 200
+
+    runsc.chmod(0o755)
+    assert session.value("x", idempotency_key="once") == "5"

@@ -1,0 +1,42 @@
+import pytest
+
+
+def test_the_scientific_stack_works(session):
+    code = """
+import ipywidgets, matplotlib, numpy, openpyxl, pandas, PIL, pyarrow, scipy, seaborn, sympy
+from sklearn.linear_model import LinearRegression
+pandas.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_excel("t.xlsx")
+pandas.read_excel("t.xlsx").to_parquet("t.parquet")
+table = pandas.read_parquet("t.parquet")
+round(float(LinearRegression().fit(table[["x"]], table.y).coef_[0]))
+"""
+    assert session.value(code) == "2"
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "line"),
+    [
+        ("x = 1\n1 / 0", "ZeroDivisionError", 2),
+        ("\n\ndef f():\n    [][0]\nf()", "IndexError", 4),
+        ("import json\njson.loads('')\n3", "JSONDecodeError", 2),
+        ("x = 1\r\nif x\r\n", "SyntaxError", 2),
+        ("import asyncio\nawait asyncio.sleep(0)\nmissing", "NameError", 3),
+        ("x = 1\nraise SystemExit(3)", "SystemExit", 2),
+    ],
+)
+def test_an_error_names_its_line_in_the_cell(session, code, name, line):
+    error = session.run(code)["error"]
+    assert (error["name"], error["line"]) == (name, line)
+    assert "\x1b" not in error["traceback"]
+
+
+def test_child_processes_and_script_habits_print(session):
+    code = """
+import multiprocessing, os, subprocess, sys
+sys.stdout.reconfigure(encoding="utf-8")
+sys.stdout.buffer.write(b"bytes\\n")
+subprocess.run(["echo", "child"], stdout=sys.stdout)
+def shout(word): print(word)
+with multiprocessing.Pool() as pool: pool.map(shout, ["forked"])
+"""
+    assert session.run(code)["stdout"] == "bytes\nchild\nforked\n"

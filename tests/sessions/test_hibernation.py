@@ -1,0 +1,139 @@
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from kernelgate import resources
+from tests.harness import KERNELGATE, Session, eventually
+
+
+def test_an_idle_session_holds_no_process_and_wakes_unnoticed(server, client):
+    before = server.sandboxes()
+    session = client.session(budget={"idle_s": 0.5})
+    session.run("import subprocess; cat = subprocess.Popen('cat', stdin=-1, stdout=-1); x = 21")
+    eventually(lambda: session.get()["state"] == "hibernated" and server.sandboxes() <= before)
+    ran = session.run("x * 2, cat.communicate(b'still here')[0]")
+    assert (ran["result"], ran["kernel_state"]) == ("(42, b'still here')", "kept")
+
+
+def test_work_done_in_the_background_is_not_done_again_after_waking(session):
+    code = "import threading, time; ticks = []; threading.Timer(1, lambda: (ticks.append(1), print('tick'))).start()"
+    session.run(code, checkpoint=True)
+    with session.stream() as socket:
+        while '"tick' not in socket.recv(60):
+            pass
+    session.do("hibernate")
+    assert session.run("print(ticks); time.sleep(1.5)")["stdout"] == "tick\n[1]\n"
+
+
+def test_memory_pressure_hibernates_the_least_recently_used(own_server):
+    server = own_server(memory_mb=900)
+    sessions = []
+    for number in range(5):
+        sessions.append(server.client.session())
+        sessions[-1].run(f"ballast = b'{number}' * (120 << 20)")
+    states = [session.get()["state"] for session in sessions]
+    assert states == sorted(states) and (states[0], states[-1]) == ("hibernated", "idle")
+    for number, session in enumerate(sessions):
+        ran = session.run("chr(ballast[-1])")
+        assert (ran["result"], ran["kernel_state"]) == (f"'{number}'", "kept")
+
+
+def test_a_request_that_cannot_be_placed_gets_503(own_server):
+    client = own_server(max_sandboxes=1).client
+    busy = client.session()
+    busy.start("print('.', flush=True); import time; time.sleep(600)", timeout_s=200)
+    reply = client.post("/v1/sessions")
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "2")
+    busy.do("interrupt")
+    assert client.session().value("1") == "1" and busy.get()["state"] == "hibernated"
+
+
+def assert_goes_on_without_variables(session, cause):
+    ran = session.run("'x' in dir(), open('made.txt').read()")
+    assert (ran["result"], ran["kernel_state"], ran["version"]) == ("(False, 'made')", "lost", 2)
+    assert cause in ran["state_change"]["cause"]
+    assert not session.versions()[0]["restorable"]
+
+
+def test_a_damaged_checkpoint_costs_the_variables_and_nothing_else(server, session):
+    session.run("x = 1; open('made.txt', 'w').write('made')")
+    session.do("hibernate")
+    with sqlite3.connect(f"file:{server.data}/kernelgate.db?mode=ro", uri=True) as db:
+        query = "SELECT name FROM blobs WHERE kind = 'pages' AND made_by = ?"
+        names = [name for (name,) in db.execute(query, [session.id])]
+    db.close()
+    for name in names:
+        with open(server.data / "blobs" / name[:2] / name, "r+b") as pack:
+            pack.write(b"damage")
+    assert_goes_on_without_variables(session, "damaged")
+
+
+@pytest.mark.parametrize(
+    ("field", "cause"), [("runsc", "runsc"), ("cpu", "CPU"), ("image", "image")]
+)
+def test_a_checkpoint_from_another_host_is_detected(server, session, field, cause):
+    session.run("x = 1; open('made.txt', 'w').write('made')")
+    session.do("hibernate")
+    with sqlite3.connect(server.data / "kernelgate.db", timeout=30) as db:
+        change = f"UPDATE checkpoints SET runtime = json_set(runtime, '$.{field}', 'other')"
+        db.execute(f"{change} WHERE session_id = ?", [session.id])
+    db.close()
+    assert_goes_on_without_variables(session, cause)
+
+
+def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
+    server = own_server()
+    session = server.client.session()
+    session.run("x = 21")
+    shutil.copytree(resources.folder("kernelspecs") / "python", tmp_path / "python")
+    (tmp_path / "python/launch.py").write_text("raise SystemExit('only new kernels read this')")
+    server.restart(kernelspecs=tmp_path)
+    assert Session(server.client, session.id).value("x * 2") == "42"
+
+
+def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
+    session = own_server(checkpoints__session_mb=40).client.session()
+    for _ in range(4):
+        session.run("import os; noise = os.urandom(12 << 20)", checkpoint=True)
+    kept = [version["restorable"] for version in session.versions()]
+    assert kept == sorted(kept) and (kept[0], kept[-1]) == (False, True)
+
+    ran = session.run("noise = os.urandom(60 << 20)", checkpoint=True)
+    assert ran["status"] == "ok" and "quota" in ran["warnings"][0]
+    assert [version["restorable"] for version in session.versions()] == [*kept, False]
+    assert session.post("hibernate").status_code == 409
+    assert session.value("len(noise) >> 20") == "60"
+
+
+def test_the_total_quota_spares_what_sessions_wake_from(own_server):
+    client = own_server(checkpoints__total_mb=100).client
+    sleeper, busy = client.session(), client.session()
+    sleeper.run("x = 1")
+    sleeper.do("hibernate")
+    for _ in range(5):
+        busy.run("import os; noise = os.urandom(20 << 20)", checkpoint=True)
+    assert [v["restorable"] for v in busy.versions()][::4] == [False, True]
+    assert sleeper.value("x") == "1"
+
+
+def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
+    # The server gets a small disk in a mount namespace of its own.
+    script = 'mkdir data && mount -t tmpfs -o size=700m,mode=700 small data && exec "$@"'
+    server = own_server(command=("unshare", "--mount", "sh", "-c", script, "sh", *KERNELGATE))
+    session = server.client.session()
+    session.run("x = 1", checkpoint=True)
+    filler = Path(f"/proc/{server.process.pid}/root{server.data}/filler")
+    with pytest.raises(OSError, match="No space"), open(filler, "wb", buffering=0) as file:
+        for _ in range(800):
+            file.write(bytes(1 << 20))
+
+    ran = session.run("x = 2; print('y' * 3_000_000); open('f', 'w').write('f')", checkpoint=True)
+    assert (ran["status"], ran["kernel_state"]) == ("ok", "kept")
+    assert [w for w in ran["warnings"] if "disk is full" in w] == ran["warnings"] != []
+    assert [version["restorable"] for version in session.versions()] == [True, False]
+    filler.unlink()
+    assert session.run("x", checkpoint=True)["warnings"] == []
+    session.do("hibernate")
+    assert session.value("x, open('f').read()") == "(2, 'f')"

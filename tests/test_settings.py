@@ -1,0 +1,42 @@
+import pytest
+
+from kernelgate import settings
+from kernelgate.errors import ConfigurationError
+
+TEXT = 'port = 1\nhost = "é"\n[limits.default]\nmemory_mb = 512\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (tmp_path / "s.toml").write_text(TEXT, encoding, newline=newline)
+    loaded = settings.load(tmp_path / "s.toml")
+    assert (loaded.port, loaded.host, loaded.limits.default.memory_mb) == (1, "é", 512)
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
+    (tmp_path / "s.toml").write_text(TEXT)
+    monkeypatch.setenv("KERNELGATE_PORT", "2")
+    monkeypatch.setenv("KERNELGATE_HOST", "b")
+    monkeypatch.setenv("KERNELGATE_LIMITS__DEFAULT__CPUS", "0.5")
+    loaded = settings.load(tmp_path / "s.toml", port=3, host=None)
+    default = loaded.limits.default
+    assert (loaded.port, loaded.host) == (3, "b")
+    assert (default.cpus, default.memory_mb, default.timeout_s) == (0.5, 512, 60)
+
+
+@pytest.mark.parametrize(
+    ("raw", "named"),
+    [
+        (b"prot = 1", "prot"),
+        (b"port = 'many'", "port"),
+        (b"port = ", "not valid TOML"),
+        (b"host = '\xe9'", "not UTF-8"),
+        (b"[limits.default]\nmemory_mb = 0", "limits.default.memory_mb"),
+        (b"[limits.default]\nmemory_mb = 999999", "memory_mb is not between"),
+    ],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, raw, named):
+    (tmp_path / "s.toml").write_bytes(raw)
+    with pytest.raises(ConfigurationError, match=named):
+        settings.load(tmp_path / "s.toml")
