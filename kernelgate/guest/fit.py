@@ -6,7 +6,7 @@ from typing import Any
 from kernelgate.guest.frames import MAX_FRAME, MAX_JSON, MAX_PARTS
 from kernelgate.guest.message import RawMessage
 
-STREAM_CHARS = 64 << 10
+STREAM_CHARS = 256 << 10
 _KEPT_CHARS = 64 << 10
 _KEPT_ITEMS = 50
 _ESSENTIAL = ("status", "execution_count", "execution_state", "ename", "evalue", "line")
@@ -14,7 +14,7 @@ _ESSENTIAL = ("status", "execution_count", "execution_state", "ename", "evalue",
 
 def fit(message: RawMessage) -> Iterator[tuple[RawMessage, bool]]:
     """Yield the messages to send instead, each with whether something was cut from it."""
-    if len(message.parts[3]) > 2 * STREAM_CHARS and message.type == "stream":
+    if len(message.parts[3]) > 4 * STREAM_CHARS and message.type == "stream":
         text = str(message.content.get("text", ""))
         for start in range(0, len(text), STREAM_CHARS):
             piece = {**message.content, "text": text[start : start + STREAM_CHARS]}

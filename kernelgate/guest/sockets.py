@@ -34,7 +34,7 @@ class Sockets:
             if channel == "iopub":
                 socket.subscribe(b"")
                 # Our kernels wait when this queue is full, so it bounds memory and drops nothing.
-                socket.rcvhwm = 128
+                socket.rcvhwm = 64
             else:
                 # A kernel sends its input prompt to the identity that sent the shell request.
                 socket.identity = b"relay"

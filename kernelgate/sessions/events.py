@@ -5,7 +5,7 @@ a position and catches up from the store, so a slow one costs no memory and stal
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 _BATCH_S = 0.015
 _RETRY_S = 1
-_MERGED_CHARS = 64 << 10
+_STREAM_CHARS = 64 << 10
+"""Even escaped, this stays under the 1 MiB that many websocket clients allow a message."""
 
 
 class EventLog:
@@ -40,7 +41,7 @@ class EventLog:
         if self._pending and _continues(self._pending[-1], execution_id, message):
             self._pending[-1][1].content["text"] += message.content["text"]
             return False
-        self._pending.append((execution_id, message))
+        self._pending += ((execution_id, piece) for piece in _pieces(message))
         self._schedule(_BATCH_S)
         return True
 
@@ -116,11 +117,22 @@ class EventLog:
         self._tasks.start(self.flush())
 
 
+def _pieces(message: Message) -> Iterator[Message]:
+    text = message.content["text"] if message.type == "stream" else ""
+    if len(text) <= _STREAM_CHARS:
+        yield message
+        return
+    for start in range(0, len(text), _STREAM_CHARS):
+        header = {**message.header, "msg_id": f"{message.id}-{start}"}
+        content = {**message.content, "text": text[start : start + _STREAM_CHARS]}
+        yield message.model_copy(update={"header": header, "content": content})
+
+
 def _continues(last: Announcement, execution_id: str | None, message: Message) -> bool:
     before = last[1]
     return (
         before.type == message.type == "stream"
         and (last[0], before.parent_id) == (execution_id, message.parent_id)
         and before.content["name"] == message.content["name"]
-        and len(before.content["text"]) + len(message.content["text"]) <= _MERGED_CHARS
+        and len(before.content["text"]) + len(message.content["text"]) <= _STREAM_CHARS
     )

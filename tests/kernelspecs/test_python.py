@@ -1,5 +1,7 @@
 import pytest
 
+from tests.harness import receive_until
+
 
 def test_the_scientific_stack_works(session):
     code = """
@@ -40,3 +42,23 @@ def shout(word): print(word)
 with multiprocessing.Pool() as pool: pool.map(shout, ["forked"])
 """
     assert session.run(code)["stdout"] == "bytes\nchild\nforked\n"
+
+
+def test_flushed_text_and_displays_keep_their_order(session):
+    code = """
+import sys
+for n in range(30):
+    print(n, flush=True); print(n, flush=True); print(n, file=sys.stderr, flush=True)
+    print(n); display(n)
+"""
+    with session.stream() as socket:
+        session.run(code)
+        events = receive_until(socket, "execution_done")
+    seen = []
+    for event in events:
+        if event["type"] == "stream":
+            seen += [(event["content"]["name"], line) for line in event["content"]["text"].split()]
+        elif event["type"] == "display_data":
+            seen.append(("display", event["content"]["data"]["text/plain"]))
+    kinds = ("stdout", "stdout", "stderr", "stdout", "display")
+    assert seen == [(kind, str(n)) for n in range(30) for kind in kinds]

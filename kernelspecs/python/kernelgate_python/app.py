@@ -9,7 +9,7 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.jsonutil import json_default
 from traitlets.config import Config
 
-from kernelgate_python import fonts
+from kernelgate_python import fonts, streams
 from kernelgate_python.kernel import Kernel
 
 
@@ -29,9 +29,10 @@ class App(IPKernelApp):
     def init_iopub(self, context: "zmq.Context[Any]") -> None:
         # By default iopub drops messages, even `idle`, when its reader lags. Wait instead.
         context.setsockopt(zmq.XPUB_NODROP, 1)
-        context.setsockopt(zmq.SNDHWM, 64)
+        context.setsockopt(zmq.SNDHWM, 32)
         super().init_iopub(context)
         del context.sockopts[zmq.XPUB_NODROP], context.sockopts[zmq.SNDHWM]
+        streams.keep_in_order(self.iopub_thread)
 
     def init_poller(self) -> None:
         """The kernel need not watch its parent: the sandbox ends with the relay."""

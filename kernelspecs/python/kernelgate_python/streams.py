@@ -1,12 +1,20 @@
-"""sys.stdout and sys.stderr."""
+"""sys.stdout and sys.stderr.
 
+Under gVisor, system calls and thread switches are what costs. ipykernel's stream makes a call for
+each write and waits for another thread at each flush; this one does neither.
+"""
+
+import contextlib
 import os
+import threading
+import time
 from functools import cached_property
-from typing import BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
-from ipykernel.iostream import OutStream
+from ipykernel.iostream import IOPubThread, OutStream
 
-_PIECE = 64 << 10
+_PIECE = 256 << 10
+_FLUSH_GAP_S = 0.02
 
 
 class Stream(OutStream):
@@ -16,8 +24,14 @@ class Stream(OutStream):
     flush_timeout = 3600
     errors = "replace"
 
-    _held = 0
-    _pid = os.getpid()
+    _forked = False
+    _sending: ClassVar = threading.RLock()
+    _owing: ClassVar["Stream | None"] = None
+    """The one whose flush was put off because it came right after another."""
+
+    _held = False
+    _unacknowledged = 0
+    _flushed_at = 0.0
 
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
@@ -32,20 +46,56 @@ class Stream(OutStream):
     def write(self, string: str) -> int:
         if not isinstance(string, str):
             raise TypeError(f"write() argument must be str, not {type(string).__name__}")
-        if os.getpid() != self._pid:
+        if self._forked:
             # A forked child has no iopub thread, but the relay reads its descriptors.
             self.buffer.write(string.encode(errors="replace"))
             return len(string)
+        if Stream._owing is not self:
+            Stream.settle()
         for start in range(0, len(string), _PIECE):
             piece = string[start : start + _PIECE]
             super().write(piece)
-            self._held += len(piece)
-            if self._held >= _PIECE:
-                self.flush()
+            self._held = True
+            self._unacknowledged += len(piece)
+            if self._unacknowledged >= _PIECE:
+                self._unacknowledged = 0
+                super().flush()
         return len(string)
 
     def flush(self) -> None:
-        # Each flush is two thread switches, and ipykernel asks for several with every cell.
-        if self._held and os.getpid() == self._pid:
-            self._held = 0
-            super().flush()
+        if self._held and not self._forked:
+            if Stream._owing is not self:
+                Stream.settle()
+            Stream._owing = self
+            if time.monotonic() - self._flushed_at > _FLUSH_GAP_S:
+                Stream.settle()
+
+    @classmethod
+    def settle(cls) -> None:
+        """Carry out the flush that is owed, so that what is sent next comes after its text."""
+        owing, Stream._owing = Stream._owing, None
+        if owing and not cls._forked:
+            owing._flush()
+
+    def _flush(self) -> None:
+        # Both the iopub thread's timer and `settle` come here, and their messages must not cross.
+        with self._sending:
+            self._held, self._flushed_at = False, time.monotonic()
+            super()._flush()
+
+    def _is_master_process(self) -> bool:
+        return not self._forked
+
+
+def keep_in_order(iopub: IOPubThread) -> None:
+    send = iopub.send_multipart
+
+    def send_after_streams(*args: Any, **options: Any) -> None:
+        with contextlib.nullcontext() if Stream._forked else Stream._sending:
+            Stream.settle()
+            send(*args, **options)
+
+    iopub.send_multipart = send_after_streams  # type: ignore[method-assign]
+
+
+os.register_at_fork(after_in_child=lambda: setattr(Stream, "_forked", True))
