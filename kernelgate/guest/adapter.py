@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import sys
 from collections.abc import Callable
 
 from kernelgate.guest.message import RawMessage
@@ -13,7 +14,7 @@ class Adapter:
     """Passes everything through.
 
     A kernelspec folder may hold an `adapter.py` that defines a subclass named `KernelAdapter`.
-    It runs in the relay, inside the sandbox, and must not block.
+    It runs in the relay, inside the sandbox, and must not block. It may import from its folder.
     """
 
     def __init__(self, to_kernel: Send, to_host: Send) -> None:
@@ -33,5 +34,8 @@ class Adapter:
 
 def load(resource_dir: str, to_kernel: Send, to_host: Send) -> Adapter:
     path = os.path.join(resource_dir, "adapter.py")
-    kind: type[Adapter] = runpy.run_path(path)["KernelAdapter"] if os.path.exists(path) else Adapter
+    if not os.path.exists(path):
+        return Adapter(to_kernel, to_host)
+    sys.path.append(resource_dir)
+    kind: type[Adapter] = runpy.run_path(path)["KernelAdapter"]
     return kind(to_kernel, to_host)

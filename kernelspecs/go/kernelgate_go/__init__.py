@@ -1,0 +1,1 @@
+"""What the Go adapter needs to know about Go: its statements, and gophernotes' errors."""
