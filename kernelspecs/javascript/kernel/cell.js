@@ -12,7 +12,7 @@ const { HOOKS, makeAssignable } = require("./globals.js");
 const { releaseImmediate } = require("./immediates.js");
 const { importMeta, importModule, importNames } = require("./modules.js");
 const { rewrite } = require("./rewrite.js");
-const { markDeclared } = require("./variables.js");
+const { markDeclared, watchVariables } = require("./variables.js");
 
 /**
  * @typedef {object} Cell
@@ -142,18 +142,21 @@ async function execute({ code, silent, number, expressions }) {
   }
   makeAssignable(rewritten.declared);
   markDeclared(rewritten.declared);
+  const changedVariables = watchVariables(rewritten.declared);
   const failure = await evaluate(`${rewritten.script}\n//# sourceURL=${name}`);
   // Rejections that the cell left unhandled are reported in this turn, as part of its output.
   await nextTurn();
   if (current === cell) current = null;
+  const variables = changedVariables();
 
   if (failure) {
     const error = failure.exception && dereference(failure.exception);
     const blamed = cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : null;
-    return describeError(error, { name, code }, blamed ?? uncompiledLine(failure));
+    return { ...describeError(error, { name, code }, blamed ?? uncompiledLine(failure)), variables };
   }
   return {
     status: "ok",
+    variables,
     data: silent || cell.result === undefined ? null : toBundle(cell.result),
     expressions: Object.fromEntries(Object.entries(expressions).map(([key, text]) => [key, evaluateUserExpression(text)])),
   };

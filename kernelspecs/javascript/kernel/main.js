@@ -23,10 +23,9 @@ const { defineGlobals } = require("./globals.js");
 const { installModuleGlobals } = require("./modules.js");
 const { PipeWriter, createPipe } = require("./pipe.js");
 const { createPrompt } = require("./prompt.js");
-const { installRandom, refreshRandom } = require("./random.js");
 const { captureStreams } = require("./streams.js");
 const { isComplete } = require("./syntax.js");
-const { listVariables, markBuiltins } = require("./variables.js");
+const { markBuiltins } = require("./variables.js");
 
 /** How long an exiting kernel waits for a slow reader to take its last output. */
 const EXIT_FLUSH_MS = 10_000;
@@ -36,8 +35,6 @@ const handlers = {
   complete,
   inspect: inspectName,
   isComplete,
-  refresh: refreshRandom,
-  variables: listVariables,
 };
 
 /** @typedef {keyof typeof handlers} Method */
@@ -135,5 +132,4 @@ process.on("SIGINT", () => {});
 const prompt = createPrompt(prompts.port1, wiring.promptBell);
 defineGlobals({ display: createDisplay(output), prompt, input: prompt });
 installModuleGlobals();
-installRandom();
 markBuiltins();

@@ -27,15 +27,12 @@ const FORWARDED = new Map([
   ["complete_request", "complete"],
   ["inspect_request", "inspect"],
   ["is_complete_request", "isComplete"],
-  ["kernelgate_refresh_request", "refresh"],
-  ["kernelgate_variables_request", "variables"],
 ]);
 
 class Requests {
   #iopub;
   #publisher;
   #runner;
-  #wire;
   #executionCount = 0;
   /** @type {Message | null} The cell in progress. */
   running = null;
@@ -45,13 +42,11 @@ class Requests {
    * @param {Channel} parts.iopub
    * @param {import("./publisher.js").Publisher} parts.publisher
    * @param {import("./runner.js").Runner} parts.runner
-   * @param {import("./wire.js").Wire} parts.wire
    */
-  constructor({ iopub, publisher, runner, wire }) {
+  constructor({ iopub, publisher, runner }) {
     this.#iopub = iopub;
     this.#publisher = publisher;
     this.#runner = runner;
-    this.#wire = wire;
   }
 
   /** @param {Channel} shell */
@@ -99,10 +94,7 @@ class Requests {
   /** @param {Message} request */
   async #answerShell(request) {
     const method = FORWARDED.get(request.header.msg_type);
-    if (!method) return this.#answerAtOnce(request);
-    const reply = await this.#runner.call(method, request.content);
-    if (method === "refresh" && reply.status === "ok") this.#wire.renew(request.content.seed);
-    return reply;
+    return method ? this.#runner.call(method, request.content) : this.#answerAtOnce(request);
   }
 
   /** @param {Message} request */
@@ -136,7 +128,7 @@ class Requests {
     this.#publisher.flush();
     this.#publisher.parent = this.running = request;
     if (!silent) this.#iopub.send("execute_input", { code, ...count }, request);
-    const { status, ...outcome } = await this.#runner.call("execute", {
+    const { status, variables = [], ...outcome } = await this.#runner.call("execute", {
       code,
       silent,
       number: counted ? this.#executionCount : null,
@@ -147,11 +139,11 @@ class Requests {
     this.#publisher.flush();
     if (status === "error") {
       await this.#iopub.send("error", outcome, request);
-      return { status, ...count, ...outcome };
+      return { status, ...count, ...outcome, variables };
     }
     if (outcome.data) this.#iopub.send("execute_result", { ...count, data: outcome.data, metadata: {} }, request);
     await this.#iopub.sent;
-    return { status, ...count, payload: [], user_expressions: outcome.expressions };
+    return { status, ...count, payload: [], user_expressions: outcome.expressions, variables };
   }
 }
 

@@ -1,13 +1,13 @@
 "use strict";
-// Lists the user's variables, without running any of the user's code.
+// Finds the variables that a cell made or changed, without running any of the user's code.
 
-const { inspect, types } = require("node:util");
-const { stringAt, typeName } = require("./reflection.js");
+const { types } = require("node:util");
+const { typeName } = require("./reflection.js");
 
-const MAX_VARIABLES = 200;
-const MAX_PREVIEW = 80;
-/** More items than this cannot fit in a preview. */
-const MAX_ITEMS = 30;
+const MAX_VARIABLES = 20;
+const MAX_CHARS = 100;
+/** Bounds the work for each cell, if code has filled the global object. */
+const MAX_WATCHED = 2000;
 const TYPED_ARRAY = Object.getPrototypeOf(Uint8Array.prototype);
 
 /** @type {Set<string>} */
@@ -40,58 +40,42 @@ function sizeOf(value) {
   return null;
 }
 
-/** @template T @param {Iterable<T>} items @param {(item: T) => string} show */
-function list(items, show) {
-  const shown = [];
-  for (const item of items) if (shown.push(show(item)) === MAX_ITEMS) break;
-  return shown.join(", ");
-}
+/** @type {WeakMap<object, number>} */
+const identities = new WeakMap();
+let lastIdentity = 0;
 
 /**
- * `util.inspect` will not do for objects: it reads `Symbol.toStringTag`, `name` and `stack`.
- * @param {any} value
- * @param {number} depth How many levels of objects to open.
- * @returns {string}
+ * Differs if the variable has another value or size. It must not keep the old value alive.
+ * @param {unknown} value
  */
-function preview(value, depth) {
-  if (Object(value) !== value) return inspect(typeof value === "string" ? value.slice(0, MAX_PREVIEW) : value, { breakLength: Infinity });
-  if (types.isProxy(value)) return "[Proxy]";
-  if (typeof value === "function") return `[Function ${stringAt(value, "name") || "(anonymous)"}]`;
-  if (types.isDate(value)) return inspect(new Date(Date.prototype.getTime.call(value)));
-  if (types.isRegExp(value)) return `/${Reflect.get(RegExp.prototype, "source", value)}/`;
-  if (types.isNativeError(value)) return `${typeName(value)}: ${stringAt(value, "message")}`;
-  if (depth === 0 || types.isModuleNamespaceObject(value)) return `[${typeName(value)}]`;
-
-  /** @param {unknown} item */
-  const inner = (item) => preview(item, depth - 1);
-  /** @param {string | number} key */
-  const at = (key) => {
-    const property = Object.getOwnPropertyDescriptor(value, key);
-    return property?.get ? "[Getter]" : inner(property?.value);
-  };
-  if (types.isMap(value)) return `{${list(Map.prototype.entries.call(value), (entry) => entry.map(inner).join(" => "))}}`;
-  if (types.isSet(value)) return `{${list(Set.prototype.values.call(value), inner)}}`;
-  const size = sizeOf(value);
-  if (size !== null) return `[${list(Array(Math.min(size, MAX_ITEMS)).keys(), at)}]`;
-  return `{${list(Object.keys(value), (key) => `${key}: ${at(key)}`)}}`;
+function fingerprint(value) {
+  if (typeof value === "string") return `string ${value.length} ${value.length > MAX_CHARS ? "" : value}`;
+  if (value === null || (typeof value !== "object" && typeof value !== "function")) return value;
+  if (!identities.has(value)) identities.set(value, ++lastIdentity);
+  return `object ${identities.get(value)} ${sizeOf(value)}`;
 }
 
-/** @param {string} name */
-function describeVariable(name) {
-  const { get, value } = Object.getOwnPropertyDescriptor(globalThis, name) ?? {};
-  if (get) return { name, type: "getter", shape: null, preview: "[Getter]" };
-  const text = preview(value, 2);
-  return {
-    name,
-    type: typeName(value),
-    shape: sizeOf(value)?.toString() ?? null,
-    preview: text.length > MAX_PREVIEW ? `${text.slice(0, MAX_PREVIEW - 1)}…` : text,
-  };
-}
-
-function listVariables() {
+function userVariables() {
   const names = Object.getOwnPropertyNames(globalThis).filter((name) => !isBuiltin(name));
-  return { status: "ok", variables: names.slice(0, MAX_VARIABLES).map(describeVariable) };
+  return names.slice(-MAX_WATCHED).map((name) => ({ name, ...Object.getOwnPropertyDescriptor(globalThis, name) }));
 }
 
-module.exports = { isBuiltin, listVariables, markBuiltins, markDeclared };
+/** @param {Set<string>} declaring What the cell about to run declares. @returns A function to call after it. */
+function watchVariables(declaring) {
+  const before = new Map(userVariables().map(({ name, value }) => [name, fingerprint(value)]));
+  return () =>
+    userVariables()
+      .filter(({ name, value }) => {
+        // A declaration is hoisted, so it leaves `undefined` even if the cell fails before it.
+        if (value === undefined && !before.has(name)) return false;
+        return declaring.has(name) || !Object.is(before.get(name), fingerprint(value));
+      })
+      .slice(0, MAX_VARIABLES)
+      .map(({ name, value }) => ({
+        name: name.slice(0, MAX_CHARS),
+        type: typeName(value).slice(0, MAX_CHARS),
+        shape: sizeOf(value)?.toString() ?? null,
+      }));
+}
+
+module.exports = { isBuiltin, markBuiltins, markDeclared, watchVariables };

@@ -28,7 +28,6 @@ function toJson(value) {
 class Wire {
   #key;
   #hash;
-  /** @type {string} */
   #session = randomUUID();
   #sent = 0;
 
@@ -36,11 +35,6 @@ class Wire {
   constructor(key, scheme) {
     this.#key = key;
     this.#hash = scheme.replace(/^hmac-/, "");
-  }
-
-  /** Draws a new session id, so that clones of one kernel do not repeat message ids. @param {string} seed */
-  renew(seed) {
-    this.#session = createHmac("sha256", seed).update(this.#session).digest("hex").slice(0, 32);
   }
 
   /**
