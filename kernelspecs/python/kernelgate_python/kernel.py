@@ -1,5 +1,6 @@
 """The kernel and its shell."""
 
+import ast
 import contextlib
 import traceback
 from collections.abc import Iterator
@@ -10,9 +11,19 @@ from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Type
 
 from kernelgate_python import clones
+from kernelgate_python.variables import Variables, written_by
 
 
 class Shell(ZMQInteractiveShell):
+    statements: list[ast.stmt] | None = None
+    """Of the running cell, and not of the code that its magics run."""
+
+    def transform_ast(self, node: Any) -> Any:
+        node = super().transform_ast(node)
+        if self.statements is None and isinstance(node, ast.Module):
+            self.statements = list(node.body)
+        return node
+
     @contextlib.contextmanager
     def _tee(self, channel: str) -> Iterator[None]:
         """IPython would keep a copy of all output in memory. The server keeps the record."""
@@ -23,10 +34,29 @@ class Kernel(IPythonKernel):
     shell_class = Type(Shell)
     msg_types = [*IPythonKernel.msg_types, "kernelgate_refresh_request"]  # noqa: RUF012
 
-    async def do_execute(self, code: str, *args: Any, **options: Any) -> dict[str, Any]:
-        reply: dict[str, Any] = await super().do_execute(code, *args, **options)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._variables = Variables()
+
+    async def do_execute(
+        self, code: str, silent: bool, *args: Any, **options: Any
+    ) -> dict[str, Any]:
+        shell = self.shell
+        assert isinstance(shell, Shell)
+        shell.statements = None
+        reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
+        finished: list[ast.stmt] = shell.statements or []
         if reply["status"] == "error":
-            reply["line"] = self._failing_line(code)
+            lines = self._failing_lines()
+            # IPython drops a cell's leading blank lines before it compiles the rest.
+            blank = code[: len(code) - len(code.lstrip())].count("\n")
+            reply["line"] = lines[-1] + blank if lines else None
+            finished = [s for s in finished if lines and (s.end_lineno or 0) < lines[0]]
+        if not silent:
+            written = set(written_by(finished))
+            reply["variables"] = self._variables.changed(
+                shell.user_ns, shell.user_ns_hidden, written
+            )
         return reply
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
@@ -34,19 +64,15 @@ class Kernel(IPythonKernel):
         assert self.session is not None
         self.session.send(stream, "kernelgate_refresh_reply", {"status": "ok"}, parent, ident)
 
-    def _failing_line(self, code: str) -> int | None:
-        """The innermost line of this cell in the traceback."""
+    def _failing_lines(self) -> list[int]:
+        """This cell's lines in the traceback, outermost first."""
         assert self.shell is not None
         result = self.shell.last_execution_result
         if result is None:
-            return None
+            return []
         if isinstance(result.error_before_exec, SyntaxError):
-            line = result.error_before_exec.lineno
-        else:
-            frames = list(traceback.walk_tb(getattr(result.error_in_exec, "__traceback__", None)))
-            names = self.shell.user_global_ns
-            cell = next((f.f_code.co_filename for f, _ in frames if f.f_globals is names), None)
-            line = next((n for f, n in reversed(frames) if f.f_code.co_filename == cell), None)
-        # IPython drops a cell's leading blank lines before it compiles the rest.
-        blank = code[: len(code) - len(code.lstrip())].count("\n")
-        return line + blank if line else None
+            return [line] if (line := result.error_before_exec.lineno) else []
+        frames = list(traceback.walk_tb(getattr(result.error_in_exec, "__traceback__", None)))
+        names = self.shell.user_global_ns
+        cell = next((f.f_code.co_filename for f, _ in frames if f.f_globals is names), None)
+        return [line for frame, line in frames if frame.f_code.co_filename == cell and line]

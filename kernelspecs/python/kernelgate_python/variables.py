@@ -1,0 +1,109 @@
+"""Tells which of the user's names a cell made or changed.
+
+It remembers only numbers and strings, so it keeps no object alive. It reads objects only through
+built-in descriptors and well-known library classes, so it runs none of the user's code.
+"""
+
+import ast
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+_REPORTED = 20
+_WATCHED = 2000
+"""The newest names, in a namespace that has more."""
+_SIZED: tuple[Any, ...] = (list, dict, str, tuple, set, frozenset, bytes, bytearray, deque)
+_SHAPED = {
+    "pandas": ("DataFrame", "Series", "Index"),
+    "scipy.sparse": [f"{f}_{k}" for f in ("coo", "csc", "csr") for k in ("array", "matrix")],
+}
+_TYPE_NAME = vars(type)["__name__"]
+
+Shape = int | tuple[int, ...] | None
+
+
+class Variables:
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[int, int, Shape]] = {}
+
+    def changed(
+        self, namespace: dict[str, Any], hidden: dict[str, Any], written: set[str]
+    ) -> list[dict[str, str | None]]:
+        """Since the last call. `written` names those that may have changed only within."""
+        shapes, seen, changed = _Shapes(), {}, []
+        # The copy is atomic, and the user's threads may be running.
+        items = [i for i in namespace.copy().items() if type(i[0]) is str and i[0][:1] != "_"]
+        for name, value in items[-_WATCHED:]:
+            kind = type(value)
+            if issubclass(kind, ModuleType) or hidden.get(name, self) is value:
+                continue
+            # A new number often gets the address of the one that it replaces.
+            identity = hash(value) if kind is int or kind is float else id(value)
+            seen[name] = mark = (identity, id(kind), shapes.of(value))
+            if name in written or self._seen.get(name) != mark:
+                changed.append((name, kind, mark[2]))
+        self._seen = seen
+        if len(changed) > _REPORTED:
+            changed.sort(key=lambda variable: variable[2] is None)
+        return [
+            {
+                "name": name[:100],
+                "type": _TYPE_NAME.__get__(kind)[:100],
+                "shape": None if shape is None else str(shape)[:60],
+            }
+            for name, kind, shape in changed[:_REPORTED]
+        ]
+
+
+class _Shapes:
+    def __init__(self) -> None:
+        self._array = _loaded("numpy").get("ndarray")
+        self._shaped = {
+            id(_loaded(module).get(name, self)) for module in _SHAPED for name in _SHAPED[module]
+        }
+
+    def of(self, value: Any) -> Shape:
+        kind, shape = type(value), None
+        if issubclass(kind, _SIZED):
+            shape = next(base for base in _SIZED if issubclass(kind, base)).__len__(value)
+        elif type(self._array) is type and issubclass(kind, self._array):
+            shape = vars(self._array)["shape"].__get__(value)
+        elif id(kind) in self._shaped:
+            # Its constructor may have failed halfway.
+            try:
+                shape = tuple(map(int, value.shape))
+            except Exception:
+                return None
+        return shape
+
+
+def _loaded(name: str) -> dict[str, Any]:
+    module = sys.modules.get(name)
+    return vars(module) if type(module) is ModuleType else {}
+
+
+def written_by(statements: list[ast.stmt]) -> Iterator[str]:
+    """Names as in `a[0] = 1`, `a.b += 1` and `a.f(inplace=True)`, unless under a condition."""
+    for statement in statements:
+        match statement:
+            case ast.Assign(targets=targets) | ast.Delete(targets=targets):
+                yield from _roots(targets)
+            case ast.AugAssign(target=target) | ast.AnnAssign(target=target, value=ast.expr()):
+                yield from _roots([target])
+            case ast.Expr(value=ast.Call(func=ast.Attribute() as method, keywords=keywords)):
+                if any(k.arg == "inplace" and getattr(k.value, "value", 0) for k in keywords):
+                    yield from _roots([method])
+            case ast.For(body=body) | ast.While(body=body) | ast.With(body=body):
+                yield from written_by(body)
+
+
+def _roots(targets: list[ast.expr]) -> Iterator[str]:
+    for target in targets:
+        while isinstance(target, ast.Attribute | ast.Subscript | ast.Starred):
+            target = target.value
+        if isinstance(target, ast.Name):
+            yield target.id
+        elif isinstance(target, ast.Tuple | ast.List):
+            yield from _roots(target.elts)
