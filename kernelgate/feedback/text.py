@@ -111,6 +111,27 @@ def shorten(text: str, limit: int) -> str:
     return text[:half] + cut_notice(len(text) - 2 * half) + text[len(text) - half :]
 
 
+def excerpt(text: str, limit: int) -> str:
+    """`shorten` at line ends where they are near. Its count includes earlier cuts."""
+    if len(text) <= limit:
+        return text
+    half = (limit - len(cut_notice(10**12))) // 2
+    if half < 10:
+        return clip(text, limit)
+    near = half // 4
+    end = text.rfind("\n", half - near, half + 1)
+    start = text.find("\n", len(text) - half - 1, len(text) - half + near) + 1
+    end, start = end if end > 0 else half, start or len(text) - half
+    earlier = CUT_NOTICE.finditer(text, end, start)
+    cut = start - end + sum(int(n[1].replace(",", "")) - len(n[0]) for n in earlier)
+    return text[:end] + cut_notice(min(cut, 10**12)) + text[start:]
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the head."""
+    return text if len(text) <= limit else f"{text[: max(limit - 1, 0)]}…"[:limit]
+
+
 def fair_shares(sizes: list[int], total: int) -> list[int]:
     """Divide `total` so that the small get all they need and the large split the rest."""
     shares = [0] * len(sizes)

@@ -1,0 +1,78 @@
+"""The next step, where a failure has a known one."""
+
+import re
+
+from kernelgate.schemas.executions import Execution
+
+_STUCK_AFTER = 3
+_READ_CHARS = 1500
+
+_OFFLINE = (
+    r"Temporary failure in name resolution|Name or service not known|[Nn]etwork is unreachable"
+    r"|Could not resolve host|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dial tcp: lookup"
+    r"|No matching distribution found",
+    "The sandbox has no network, so downloads and installs fail. Use uploaded files.",
+)
+_BY_MESSAGE = (
+    _OFFLINE,
+    (
+        r"^ModuleNotFoundError|Cannot find (?:module|package) '[^./]|Missing optional dependency"
+        r"|unable to find source related to|is not in std|no required module provides",
+        "That module is not installed, and there is no network to install it from. "
+        "Use the standard library or another package.",
+    ),
+    (
+        r"[Nn]o space left on device|ENOSPC",
+        "The disk limit is reached. Delete files, or write less.",
+    ),
+    (
+        r"^MemoryError|Unable to allocate|Cannot allocate memory|allocation failed",
+        "It needs more memory than the limit. Work in chunks, or on less data.",
+    ),
+    (
+        r"can't start new thread|^BlockingIOError.*temporarily unavailable|spawn \S+ EAGAIN",
+        "The limit on processes and threads may be reached. Use fewer at once.",
+    ),
+    (
+        r"[Rr]ead-only file system|EROFS|[Pp]ermission denied(?::|, \w+) '/(?!mnt/data|tmp)",
+        "Only /mnt/data and /tmp can be written to.",
+    ),
+    (
+        r"[Nn]o such file or directory|Cannot find module '[./]",
+        "List /mnt/data, the working directory, to see which files there are.",
+    ),
+    (
+        r"^StdinNotImplementedError",
+        "Nobody can answer a prompt here. Put the values in the code.",
+    ),
+)
+_BY_STATUS = {
+    "timeout": "Look for an endless loop, or split the work over several cells.",
+    "out_of_memory": "It reached the memory limit. Work in chunks, or on less data.",
+    "crashed": "The code ended its own kernel. Do not exit the process; do not send it unchanged.",
+    "lost": "Check what the cell has already done before you send it again.",
+}
+_RULES = [(re.compile(pattern), step) for pattern, step in _BY_MESSAGE]
+_UNDEFINED = re.compile(r"is not defined|undefined: ")
+
+
+def next_steps(execution: Execution, account: str) -> list[str]:
+    """`account` is the error as feedback tells it, causes included."""
+    error, steps = execution.error, []
+    if error is None:
+        # A child process such as `pip install` fails without failing its cell.
+        printed = execution.stdout[-_READ_CHARS:] + execution.stderr[-_READ_CHARS:]
+        offline, step = _RULES[0]
+        return [step] if offline.search(printed) else []
+    if error.name in ("NotRun", "SessionEnded"):
+        return []
+    if error.repeats >= _STUCK_AFTER:
+        steps.append(f"This error has come {error.repeats} times in a row. Try another approach.")
+    account = account[:_READ_CHARS] + account[-_READ_CHARS:]
+    if execution.status in _BY_STATUS:
+        steps.append(_BY_STATUS[execution.status])
+    elif execution.state_change and _UNDEFINED.search(account):
+        steps.append("The name may have gone with the state. Define it again.")
+    else:
+        steps += [step for pattern, step in _RULES if pattern.search(account)][:1]
+    return steps
