@@ -10,19 +10,21 @@ _PIPE_BYTES = 64 << 10
 
 
 class Child:
-    """Precondition: the caller is process 1 and starts no other child."""
+    """Precondition: the caller is process 1 and has no other child that it cares about."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], stdin: int = -1) -> None:
+        """Without the descriptor `stdin`, its input is empty."""
         self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         out, err = os.pipe(), os.pipe()
+        no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
         self.pid = os.posix_spawnp(
             argv[0],
             list(argv),
             env,
             file_actions=[
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                no_input if stdin < 0 else (os.POSIX_SPAWN_DUP2, stdin, 0),
                 (os.POSIX_SPAWN_DUP2, out[1], 1),
                 (os.POSIX_SPAWN_DUP2, err[1], 2),
             ],
@@ -39,12 +41,15 @@ class Child:
     def output(self, *, final: bool = False) -> Iterator[tuple[str, str]]:
         """Yield what waits in the pipes. Only `final` gives up on half a character."""
         for pipe, name in self.pipes.items():
-            try:
-                data = os.read(pipe, 16 * _PIPE_BYTES)
-            except BlockingIOError:
-                data = b""
-            if text := self._decoders[pipe].decode(data, final):
+            if text := self._decoders[pipe].decode(self.read(pipe), final):
                 yield name, text
+
+    def read(self, pipe: int) -> bytes:
+        """All that waits in one of the pipes, as it was written."""
+        try:
+            return os.read(pipe, 16 * _PIPE_BYTES)
+        except BlockingIOError:
+            return b""
 
     def interrupt(self) -> None:
         with contextlib.suppress(ProcessLookupError):

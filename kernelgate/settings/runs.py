@@ -1,7 +1,28 @@
 """Settings for one-shot runs."""
 
-from kernelgate.schemas.limits import Strict
+import os
+
+from pydantic import Field
+
+from kernelgate.schemas.limits import Amount, Count, Limits, Strict
+from kernelgate.settings.ranges import Range
+
+
+class CompileSettings(Strict):
+    timeout_s: Amount = 30
+    memory_mb: Count = 1024
+    cpus: Amount = 2
+    processes: Count = 64
 
 
 class RunSettings(Strict):
-    pass
+    limits: Range[Limits] = Range[Limits](
+        floor=Limits(timeout_s=0.1, memory_mb=16, cpus=0.1, processes=1, disk_mb=1),
+        default=Limits(timeout_s=5, memory_mb=256, cpus=1, processes=30, disk_mb=64),
+        ceiling=Limits(timeout_s=300, memory_mb=4096, cpus=4, processes=256, disk_mb=1024),
+    )
+    compile: CompileSettings = CompileSettings()
+    concurrency: Count = max(4, 2 * (os.cpu_count() or 1))
+    unfinished_per_key: Count = 256
+    stream_kb: int = Field(1024, ge=64, le=16384)
+    retention_s: Amount = 86400

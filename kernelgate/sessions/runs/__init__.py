@@ -1,1 +1,1 @@
-"""One-shot runs."""
+"""One-shot runs: their admission, their queue, their events and their record."""

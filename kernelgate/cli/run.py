@@ -1,0 +1,134 @@
+"""`kernelgate run`. It opens a jail of its own, so it needs no server and disturbs none."""
+
+import argparse
+import asyncio
+import codecs
+import contextlib
+import os
+import re
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kernelgate.cli import host, passthrough
+from kernelgate.errors import InvalidField, KernelgateError
+from kernelgate.kernels.languages import Languages
+from kernelgate.kernels.program import Program, spec_for
+from kernelgate.kernels.runner import Runner
+from kernelgate.kernels.toolchains import Toolchains
+from kernelgate.sandbox.jail import Jail
+from kernelgate.schemas.limits import LimitsRequest
+from kernelgate.settings import Settings, describe
+
+_MAX_SOURCE_BYTES = 1_000_000
+_OURS = 125
+_EXIT_CODES = {"compile_error": 1, "timeout": 124, "out_of_memory": 137}
+_OPTIONS = {
+    "timeout_s": ("--timeout", "seconds"),
+    "memory_mb": ("--memory", "memory in MB"),
+    "cpus": ("--cpus", "CPUs"),
+    "processes": ("--processes", "processes and threads"),
+    "disk_mb": ("--disk", "disk in MB"),
+}
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Options come before FILE; all that follows it goes to the program."
+    parser.add_argument("--language", "-l", metavar="NAME", help="by default, FILE's extension")
+    for name, (option, what) in _OPTIONS.items():
+        spellings = dict.fromkeys([option, "--" + name.replace("_", "-")])
+        parser.add_argument(*spellings, dest=name, metavar="N", help=f"the limit on {what}")
+    parser.add_argument("file", type=Path, metavar="FILE", help="the program's source")
+    parser.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS", default=[])
+
+
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
+    try:
+        return _main(host.anchored(settings), arguments)
+    except KernelgateError as error:
+        print(f"kernelgate: {error}", file=sys.stderr)
+        return _OURS
+
+
+def _main(settings: Settings, arguments: argparse.Namespace) -> int:
+    languages = Languages(settings)
+    toolchains, path = Toolchains(languages), arguments.file
+    named = arguments.language
+    toolchain = toolchains.named(named) if named else toolchains.for_file(path)
+    try:
+        asked = LimitsRequest(**{name: getattr(arguments, name) for name in _OPTIONS})
+    except ValidationError as error:
+        raise KernelgateError(describe(error)) from None
+    limits = settings.runs.limits.resolve(asked, "")
+    cgroup = host.acquire_cgroup(settings)
+    # Read while we are still the user who named it.
+    source, stdin = read_source(path), passthrough.stdin()
+    program = Program(toolchain, source, arguments.args, stdin, limits, terminal=os.isatty(1))
+    host.become_server(settings)
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        jail = stack.enter_context(
+            Jail.open(settings, cgroup, scratch, [toolchain.language.folder])
+        )
+        return asyncio.run(_until_signalled(settings, jail, program))
+
+
+def read_source(path: Path) -> bytes:
+    """As UTF-8 without a byte order mark, with the line endings that every compiler takes."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise InvalidField(str(path), f"cannot read it: {error.strerror}") from error
+    encoding = next((name for name, marks in _MARKS.items() if raw.startswith(marks)), "utf-8")
+    if len(raw) > _MAX_SOURCE_BYTES:
+        raise InvalidField(str(path), f"it is over the limit of {_MAX_SOURCE_BYTES:,} bytes")
+    if encoding == "utf-8" and b"\0" in raw:
+        problem = "it holds NUL bytes, so it is binary, or UTF-16 without a byte order mark"
+        raise InvalidField(str(path), f"{problem}. Save it as UTF-8")
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
+        problem = f"line {line} is not valid {encoding.upper()}. Save it as UTF-8"
+        raise InvalidField(str(path), problem) from error
+    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")).encode()
+
+
+async def _until_signalled(settings: Settings, jail: Jail, program: Program) -> int:
+    loop = asyncio.get_running_loop()
+    heard: asyncio.Future[int] = loop.create_future()
+
+    def hear(number: int) -> None:
+        if not heard.done():
+            heard.set_result(number)
+
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, hear, number)
+    output = passthrough.Output(on_closed=lambda: hear(signal.SIGPIPE))
+    work = asyncio.create_task(_run(settings, jail, program, output))
+    await asyncio.wait((work, heard), return_when="FIRST_COMPLETED")
+    work.cancel()
+    await asyncio.wait([work])
+    await jail.destroy_all()
+    return 128 + heard.result() if heard.done() else work.result()
+
+
+async def _run(settings: Settings, jail: Jail, program: Program, output: passthrough.Output) -> int:
+    runner = await Runner.start(jail, spec_for(settings.runs, program.limits))
+    try:
+        ending = await program.run(runner, settings.runs, output.write)
+    finally:
+        await runner.stop()
+    if ending.message:
+        await output.write("stderr", f"kernelgate: {ending.message}\n".encode())
+    await output.flush()
+    return _EXIT_CODES.get(ending.status, _OURS) if ending.exit_code is None else ending.exit_code

@@ -1,0 +1,150 @@
+"""Process 1 of a run's sandbox: starts the compiler, then the program, and carries their stdio.
+
+The host sends `signal` frames, which get no answer, and requests, which carry an `id` and get one
+`reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows no
+language and keeps no deadline.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import select
+import signal
+import time
+
+from kernelgate.guest.frames import CHUNK, Frame
+from kernelgate.guest.process import Child
+from kernelgate.guest.stdio import Line
+from kernelgate.guest.workdir import ROOT, Workdir
+
+BUILD_DIR = "/dev/shm/.build"
+"""For what a compiler writes. It is on neither of the program's disks."""
+_GATHER_S = 0.004
+"""A program that prints line by line would otherwise pay for a frame with each line."""
+
+
+class Runner:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._child: Child | None = None
+        self._stdin: int | None = None
+        self._unwritten = memoryview(b"")
+        self._writing_for: int | None = None
+        self._read_at = 0.0
+        self._most_disk = 0
+
+    def run(self) -> None:
+        while True:
+            child, pause_s = self._child, self._read_at - time.monotonic()
+            sources = [self._line.fileno]
+            if child:
+                sources += [child.wakeup, *(child.pipes if pause_s <= 0 else ())]
+            sinks = [self._stdin] if self._unwritten and self._stdin is not None else []
+            ready, writable, _ = select.select(sources, sinks, [], pause_s if pause_s > 0 else None)
+            if writable:
+                self._write_stdin()
+            if child and not child.pipes.keys().isdisjoint(ready):
+                self._forward(child)
+            if child and child.wakeup in ready and (code := child.reap()) is not None:
+                self._finish(child, code)
+            if self._line.fileno in ready:
+                for frame in self._line.receive():
+                    self._obey(frame)
+
+    def _obey(self, frame: Frame) -> None:
+        fields = frame.fields
+        if frame.kind == "signal":
+            _signal_all(fields["number"])
+        elif frame.kind == "stdin":
+            self._unwritten, self._writing_for = memoryview(frame.parts[0]), fields["id"]
+            self._write_stdin()
+        else:
+            try:
+                answer = json.dumps(self._answer(frame)).encode()
+                self._line.send("reply", [answer], id=fields["id"])
+            except OSError as error:
+                self._line.send("reply", id=fields["id"], errno=error.errno or 0)
+
+    def _answer(self, request: Frame) -> object:
+        if request.kind == "disk":
+            return self._disk()
+        if request.kind == "write":
+            with open(request.fields["name"], "wb") as file:
+                file.write(request.parts[0])
+        elif request.kind == "start":
+            self._start(**json.loads(request.parts[0]))
+        return None
+
+    def _start(self, argv: list[str], env: dict[str, str], processes: int) -> None:
+        # The hard limit too, which nothing in the sandbox can raise again. One more is for us.
+        resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, processes + 1))
+        theirs, self._stdin = os.pipe()
+        os.set_blocking(self._stdin, False)
+        self._child = Child(argv, {**os.environ, **env}, theirs)
+        os.close(theirs)
+        for pipe in self._child.pipes:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+
+    def _write_stdin(self) -> None:
+        """The host gets its reply, and so sends more, only once the pipe has taken this much."""
+        if self._stdin is None or not self._unwritten:
+            self._close_stdin()
+            return
+        try:
+            self._unwritten = self._unwritten[os.write(self._stdin, self._unwritten) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._close_stdin()
+        if not self._unwritten:
+            self._acknowledge()
+
+    def _close_stdin(self) -> None:
+        if self._stdin is not None:
+            os.close(self._stdin)
+        self._stdin, self._unwritten = None, memoryview(b"")
+        self._acknowledge()
+
+    def _acknowledge(self) -> None:
+        """The reply says whether more input is wanted."""
+        if self._writing_for is not None:
+            more = json.dumps(self._stdin is not None).encode()
+            self._line.send("reply", [more], id=self._writing_for)
+        self._writing_for = None
+
+    def _forward(self, child: Child) -> None:
+        for pipe, name in child.pipes.items():
+            if data := child.read(pipe):
+                self._line.send("output", [data], name=name)
+        self._read_at = time.monotonic() + _GATHER_S
+
+    def _finish(self, child: Child, code: int) -> None:
+        """What it left running ends with it."""
+        _signal_all(signal.SIGKILL)
+        self._forward(child)
+        self._close_stdin()
+        self._disk()
+        self._line.send("exited", code=code, disk=self._most_disk)
+        self._child, self._read_at = None, 0
+
+    def _disk(self) -> int:
+        used = Workdir().used_bytes()
+        self._most_disk = max(self._most_disk, used)
+        return used
+
+
+def _signal_all(number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(-1, number)
+
+
+def main() -> None:
+    os.chdir(ROOT)
+    for folder in (os.environ["HOME"], BUILD_DIR):
+        os.makedirs(folder, exist_ok=True)
+    # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    Runner(Line()).run()

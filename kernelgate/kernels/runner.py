@@ -1,0 +1,197 @@
+"""A run's sandbox as the host sees it: one command at a time, under the host's clock and meters."""
+
+import asyncio
+import json
+import math
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from kernelgate.errors import SandboxError
+from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.kernels.link import Link
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.schemas.limits import Limits
+from kernelgate.tasks import wait_briefly
+
+IDLE_MB = 64
+"""A generous figure for a sandbox in which only the runner is alive."""
+_STARTING = (4 * IDLE_MB, 2)
+_ANSWER_DEADLINE_S = 90
+_STDIN_CHUNK = 128 << 10
+_SAMPLE_S = (0.002, 0.02)
+"""Memory is sampled often at first, since most programs are short."""
+_SETTLE_S, _SETTLE_ROUNDS = 0.005, 100
+_ESCALATION = ((signal.SIGTERM, 0.25), (signal.SIGKILL, 2))
+
+Sink = Callable[[str, bytes], Awaitable[None]]
+"""Takes a stream's name and some of its bytes. While it waits, the program is held back."""
+
+
+class Exit(NamedTuple):
+    code: int
+    """Negative after a signal."""
+    disk_bytes: int
+
+
+@dataclass
+class Usage:
+    stopped: Literal["timeout", "out_of_memory", "crashed", "lost"] | None = None
+    code: int = 0
+    seconds: float = 0
+    cpu_seconds: float = 0
+    peak_bytes: int = 0
+
+
+class Runner:
+    """Serves one run. Whoever gets one must `stop` it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.link = Link(sandbox, self._on_frame)
+        self._sink: Sink | None = None
+        self._exit: Exit | None = None
+        self._exited = asyncio.Event()
+
+    @classmethod
+    async def start(
+        cls, jail: Jail, spec: Spec, template: Snapshot | None = None, *, background: bool = False
+    ) -> Self:
+        """A clone needs no reseeding: every program is a new process, with a new seed."""
+        runner = cls(await jail.start(spec, Allotment(*_STARTING, background), template))
+        try:
+            await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
+        except BaseException as error:
+            await runner.stop()
+            if isinstance(error, SandboxError):
+                printed = runner.link.sandbox.log
+                raise SandboxError(f"a run's sandbox did not start: {error}\n{printed}") from error
+            raise
+        return runner
+
+    @property
+    def alive(self) -> bool:
+        return self.link.death is None
+
+    async def stop(self) -> None:
+        await self.link.stop("the run's sandbox was stopped")
+
+    async def write(self, name: str, data: bytes) -> None:
+        await self.link.request("write", [data], deadline_s=_ANSWER_DEADLINE_S, name=name)
+
+    async def execute(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        limits: Limits,
+        sink: Sink,
+        stdin: AsyncIterator[bytes] | None = None,
+    ) -> Usage:
+        """What the sandbox holds already comes on top of `limits`, and is in none of the figures.
+
+        Raises `SandboxError` if the command could not be started.
+        """
+        link, sandbox = self.link, self.link.sandbox
+        held = await self._settled_memory()
+        allotment = Allotment(math.ceil(held / 2**20) + limits.memory_mb, limits.cpus)
+        try:
+            await asyncio.to_thread(sandbox.allot, allotment)
+        except OSError as error:
+            raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
+        if link.death:
+            raise SandboxError(link.death.detail)
+        self._sink, self._exit, link.peak_bytes = sink, None, held
+        self._exited.clear()
+        order = json.dumps({"argv": argv, "env": env, "processes": limits.processes}).encode()
+        began, cpu_before = time.monotonic(), sandbox.cpu_seconds()
+        feeding = asyncio.create_task(self._launch(order, stdin, limits.timeout_s))
+        try:
+            await self._watch(feeding, began, began + limits.timeout_s)
+            usage = Usage(
+                stopped=self._verdict(),
+                code=self._code(),
+                seconds=time.monotonic() - began,
+                cpu_seconds=sandbox.cpu_seconds() - cpu_before,
+                peak_bytes=link.peak_bytes - held,
+            )
+            await self._escalate()
+        finally:
+            feeding.cancel()
+        return usage
+
+    async def _settled_memory(self) -> int:
+        """gVisor gives a compiler's memory back to the host a moment after it has ended."""
+        held = self.link.sandbox.memory_bytes()
+        for _ in range(_SETTLE_ROUNDS if self._exit else 0):
+            await asyncio.sleep(_SETTLE_S)
+            before, held = held, self.link.sandbox.memory_bytes()
+            if held >= before:
+                break
+        return held
+
+    async def _launch(
+        self, order: bytes, stdin: AsyncIterator[bytes] | None, timeout_s: float
+    ) -> None:
+        """Start the command and feed it, no faster than it reads."""
+        link, deadline_s = self.link, timeout_s + _ANSWER_DEADLINE_S
+        try:
+            await link.request("start", [order], deadline_s=deadline_s)
+            while stdin and (data := await anext(stdin, None)) is not None:
+                for offset in range(0, len(data), _STDIN_CHUNK):
+                    piece = data[offset : offset + _STDIN_CHUNK]
+                    if await link.request("stdin", [piece], deadline_s=deadline_s) != b"true":
+                        return
+            await link.request("stdin", [b""], deadline_s=deadline_s)
+        except SandboxError:
+            # A sandbox's death is a verdict on the command, which `_watch` gives.
+            if self.alive:
+                raise
+
+    async def _watch(self, feeding: asyncio.Task[None], began: float, deadline: float) -> None:
+        least, most = _SAMPLE_S
+        while self.alive and not self._exit and (now := time.monotonic()) < deadline:
+            await wait_briefly(self._exited, min(least + (now - began) / 20, most, deadline - now))
+            self.link.check_memory()
+            if feeding.done():
+                feeding.result()
+
+    def _verdict(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
+        link, sandbox = self.link, self.link.sandbox
+        if sandbox.out_of_memory() or (link.death and link.death.kind == "out_of_memory"):
+            return "out_of_memory"
+        if self._exit:
+            # It may have ended before the link could stop it for the same reason.
+            files = min(self._exit.disk_bytes, 2 * sandbox.spec.disk_mb << 20)
+            over = link.peak_bytes - files > sandbox.allotment.memory_mb << 20
+            return "out_of_memory" if over else None
+        if link.death:
+            # The runner keeps to the protocol, unless the program has tampered with it.
+            return "crashed" if link.death.kind == "garbled" else "lost"
+        return "timeout"
+
+    def _code(self) -> int:
+        return self._exit.code if self._exit else 0
+
+    async def _escalate(self) -> None:
+        """End what still runs, and wait a little for the last of its output."""
+        for number, grace_s in _ESCALATION:
+            if self.alive and not self._exit:
+                self.link.send("signal", number=number)
+                await wait_briefly(self._exited, grace_s)
+        self._sink = None
+
+    async def _on_frame(self, frame: Frame) -> None:
+        fields = frame.fields
+        if frame.kind == "output" and fields.get("name") in ("stdout", "stderr") and frame.parts:
+            if self._sink:
+                await self._sink(fields["name"], frame.parts[0])
+            return
+        if frame.kind == "exited":
+            code, disk = fields.get("code"), fields.get("disk")
+            if type(code) is int and type(disk) is int and -signal.SIGRTMAX <= code <= 255:
+                self._exit = Exit(code, disk)
+                self._exited.set()
+                return
+        raise FrameError("it sent a frame out of turn")

@@ -1,0 +1,81 @@
+"""Reads each language's `run.toml`: how a whole program in it is compiled and run."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from kernelgate.errors import ConfigurationError, InvalidField
+from kernelgate.guest.runner import BUILD_DIR
+from kernelgate.kernels.languages import Language, Languages
+from kernelgate.schemas.limits import Limits, Strict
+from kernelgate.settings import describe, read_toml
+
+Command = Annotated[list[str], Field(min_length=1)]
+
+
+class CompilerTraits(Strict):
+    commands: list[Command] = Field(default_factory=list)
+    """Run in order, until one fails."""
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class ProgramTraits(Strict):
+    command: Command
+    env: dict[str, str] = Field(default_factory=dict)
+    overhead_mb: int = Field(16, ge=0)
+    overhead_processes: int = Field(0, ge=0)
+    out_of_memory: str | None = Field(None, min_length=1)
+    """What the runtime writes to stderr when it gives up for lack of memory."""
+
+
+class RunFile(Strict):
+    source: str = Field(pattern=r"^\w[\w.+-]*$")
+    other_extensions: list[str] = Field(default_factory=list)
+    compiler: CompilerTraits = CompilerTraits()
+    program: ProgramTraits
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    language: Language
+    traits: RunFile
+
+    def expand(self, text: str, limits: Limits) -> str:
+        names = {
+            "source": self.traits.source,
+            "build_dir": BUILD_DIR,
+            "memory_mb": limits.memory_mb,
+        }
+        for name, value in names.items():
+            text = text.replace(f"{{{name}}}", str(value))
+        return self.language.expand(text, limits)
+
+
+class Toolchains:
+    def __init__(self, languages: Languages) -> None:
+        runnable = [language for language in languages if (language.folder / "run.toml").exists()]
+        self.languages = runnable
+        self._by_name = {language.name: _load(language) for language in runnable}
+
+    def named(self, name: str | None) -> Toolchain:
+        return self._by_name[Languages.find(name, self.languages).name]
+
+    def for_file(self, path: PurePath) -> Toolchain:
+        for toolchain in self._by_name.values():
+            extensions = (toolchain.language.traits.extension, *toolchain.traits.other_extensions)
+            if path.suffix.lower() in extensions:
+                return toolchain
+        known = ", ".join(self._by_name)
+        raise InvalidField(
+            str(path), f"its extension names no language. Pass --language with one of {known}"
+        )
+
+
+def _load(language: Language) -> Toolchain:
+    path = language.folder / "run.toml"
+    try:
+        return Toolchain(language, RunFile.model_validate(read_toml(path)))
+    except ValidationError as error:
+        raise ConfigurationError(f"{path}: {describe(error)}") from error

@@ -1,0 +1,68 @@
+"""Imported before the program of a one-shot run, so it avoids all that is slow to import."""
+
+import _signal  # type: ignore[import-not-found]
+import io
+import os
+import sys
+import time
+
+_FOLDER = os.path.dirname(__file__)
+_FLOOD_WRITES_PER_S = 2000
+
+
+def _print_by_the_line(stream: io.TextIOWrapper) -> None:
+    """Until it floods: a system call for each line is dear under gVisor."""
+    write, count, since = stream.write, 0, time.monotonic()
+
+    def counted(text: str) -> int:
+        nonlocal count, since
+        count += 1
+        if count == _FLOOD_WRITES_PER_S:
+            if time.monotonic() - since < 1 and vars(stream).pop("write", None):
+                stream.reconfigure(line_buffering=False)
+            count, since = 0, time.monotonic()
+        return write(text)
+
+    stream.reconfigure(line_buffering=True)
+    vars(stream)["write"] = counted
+
+
+def _flush_and_end(number: int, _: object) -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        _signal.signal(number, _signal.SIG_DFL)
+        _signal.raise_signal(number)
+
+
+def _spare_child() -> None:
+    """A worker that is terminated must end at once, not when its C call returns."""
+    if _signal.getsignal(_signal.SIGTERM) is _flush_and_end:
+        _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
+
+
+class _Fonts:
+    """Gives matplotlib a session's fonts, but only in a program that imports it."""
+
+    installed = False
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "matplotlib" and not self.installed:
+            self.installed = True
+            sys.path.append(os.path.dirname(_FOLDER))
+            from kernelgate_python import fonts
+
+            sys.path.pop()
+            fonts.install()
+
+
+sys.path.remove(_FOLDER)
+del os.environ["PYTHONPATH"]
+sys.meta_path.insert(0, _Fonts())
+
+assert isinstance(sys.stdout, io.TextIOWrapper)
+_print_by_the_line(sys.stdout)
+# So that what is still in a buffer at a time-out is kept.
+_signal.signal(_signal.SIGTERM, _flush_and_end)
+os.register_at_fork(after_in_child=_spare_child)
