@@ -23,10 +23,13 @@ class Range(Strict, Generic[Bounded]):
         return self
 
     def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
-        """Lay what a client asked for over `base`, or over the default."""
+        """Lay what a client asked for over `base`, or over the default. The ceiling binds both."""
         chosen = asked.model_dump(exclude_none=True) if asked else {}
         for name, value in chosen.items():
             low, high = getattr(self.floor, name), getattr(self.ceiling, name)
             if not low <= value <= high:
                 raise InvalidField(prefix + name, f"must be between {low:.10g} and {high:.10g}")
-        return (base or self.default).model_copy(update=chosen)
+        capped = {
+            name: min(value, getattr(self.ceiling, name)) for name, value in base or self.default
+        }
+        return self.default.model_copy(update=capped | chosen)
