@@ -23,19 +23,25 @@ def main() -> None:
 
         def wake_one(number: int) -> tuple[bool, float]:
             began = time.perf_counter()
-            ran = ours.client.execute("mine + int(open('mine').read())", conversation_id=str(number))
+            ran = ours.client.execute(
+                "mine + int(open('mine').read())", conversation_id=str(number)
+            )
             right = (ran["result"], ran["kernel_state"]) == (str(2 * number), "kept")
-            return right, time.perf_counter() - began
+            taken = time.perf_counter() - began
+            ours.client.delete(f"/v1/sessions/{ran['session_id']}", params={"purge": True})
+            return right, taken
 
         began = time.perf_counter()
         list(clients.map(open_one, numbers))
         stored = sum(path.stat().st_size for path in ours.data.glob("blobs/*/*")) / 2**20
-        print(f"opened {len(numbers)} in {time.perf_counter() - began:.0f} s; {stored:.0f} MB stored")
+        print(
+            f"opened {len(numbers)} in {time.perf_counter() - began:.0f} s; {stored:.0f} MB stored"
+        )
         print(f"sandboxes running: {len(ours.sandboxes())}", flush=True)
         random.Random(0).shuffle(numbers)
         rights, times = zip(*clients.map(wake_one, numbers), strict=True)
         print(f"right when woken: {sum(rights)} of {len(numbers)}")
-        print(f"median wake, while others go to disk: {statistics.median(times):.2f} s")
+        print(f"median wake, two at a time: {statistics.median(times):.2f} s")
         print(f"the server's peak memory: {int(ours.status('VmHWM')[0]) >> 10} MB")
 
 

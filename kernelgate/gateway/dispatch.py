@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -78,9 +79,10 @@ class Dispatcher(Handler):
         """The operation runs on: hanging up cancels no cell. Half an upload is dropped."""
         super().on_connection_close()
         self._hung_up = True
-        if self._uploading and not self._chunks.full():
-            self._chunks.put_nowait(b"")
+        if self._uploading:
             self._uploading.add_done_callback(lambda task: task.cancelled() or task.exception())
+            with contextlib.suppress(asyncio.QueueFull):
+                self._chunks.put_nowait(b"")
 
     async def _answer(self, **_: str) -> None:
         if self._refusal:

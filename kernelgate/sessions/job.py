@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import Aborted, InternalError, Refusal, StorageError, Unavailable
+from kernelgate.errors import Aborted, InternalError, NotFound, Refusal, StorageError, Unavailable
 from kernelgate.feedback.render import render
 from kernelgate.feedback.text import encoded_length
 from kernelgate.kernels.kernel import Heard, Kernel
@@ -216,6 +216,9 @@ class Job:
         for attempt in range(1, _STORE_ATTEMPTS + 1):
             try:
                 self.result = await self._events.commit(finish)
+                return
+            except NotFound as purged:
+                self.refusal = purged
                 return
             except StorageError as error:
                 log.error("execution %s was not stored: %s", self.record.id, error)

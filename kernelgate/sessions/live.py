@@ -169,6 +169,7 @@ class LiveSession:
             await self.keeper.settled()
             await self.keeper.release()
             await self.meter.settle(in_full=True)
+            await self.events.flush()
             await self._context.store.delete_blobs(await self._db.write(sessions.purge, self.id))
 
     async def _run(self, job: Job) -> None:

@@ -121,8 +121,8 @@ class Workspace:
                     raise no_room
                 if not await self._put(entry, before.get(path)):
                     raise no_room
-                self._present = after if self._kernel else {}
                 await self._db.write(self._record, after, {blob: spool.size} if blob else {}, entry)
+                self._present = after if self._kernel else {}
         except (Conflict, TooLarge, NotFound):
             await self._context.store.delete_blobs([blob] if blob else [])
             raise

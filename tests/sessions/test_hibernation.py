@@ -137,3 +137,35 @@ def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
     assert session.run("x", checkpoint=True)["warnings"] == []
     session.do("hibernate")
     assert session.value("x, open('f').read()") == "(2, 'f')"
+
+
+def test_sockets_pools_terminals_and_mappings_sleep_too(session):
+    setup = """
+import http.client, http.server, mmap, multiprocessing, os, pty, socket, sqlite3, tempfile, threading
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_GET(self): self.send_response(204); self.end_headers()
+    def log_message(*_): pass
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+connection = http.client.HTTPConnection(*server.server_address)
+def get(connection): connection.request("GET", "/"); reply = connection.getresponse(); reply.read(); return reply.status
+get(connection)
+pool = multiprocessing.Pool(2)
+left, right = socket.socketpair(); left.send(b"pair")
+terminal = pty.openpty(); os.write(terminal[0], b"tty\\n")
+unnamed = tempfile.TemporaryFile(); unnamed.write(b"mapped"); unnamed.flush()
+mapping = mmap.mmap(unnamed.fileno(), 0)
+db = sqlite3.connect("db"); db.execute("create table t as select 7")
+others = [open(path, "rb") for path in ("/proc/self/status", "/etc/passwd", "/dev/urandom")]
+"""
+    session.value(setup)
+    session.do("hibernate")
+    ran = session.run("""(
+get(connection), get(http.client.HTTPConnection(*server.server_address)), pool.map(abs, [-1]),
+right.recv(9), os.read(terminal[1], 9), mapping[:], db.execute("select * from t").fetchone(),
+others[1].read(4),
+)""")
+    assert ran["kernel_state"] == "kept", ran["feedback"]
+    expected = (204, 204, [1], b"pair", b"tty\n", b"mapped", (7,), b"root")
+    assert ran["result"] == repr(expected), ran["feedback"]
