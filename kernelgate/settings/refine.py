@@ -1,7 +1,25 @@
 """Settings for the model behind the repair loop."""
 
-from kernelgate.schemas.limits import Strict
+from pydantic import Field, SecretStr
+
+from kernelgate.schemas.limits import Amount, Count, Strict
 
 
 class ModelSettings(Strict):
-    pass
+    url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
+    """What comes before `/chat/completions`. Without it there is no repair loop."""
+    name: str = "default"
+    key: SecretStr | None = None
+    tools: bool = True
+    temperature: float | None = Field(None, ge=0, le=2)
+    reply_tokens: Count = 4096
+    call_timeout_s: Amount = 120
+    retries: int = Field(3, ge=0, le=10)
+
+    # The most that one refinement may ask for.
+    max_iterations: int = Field(20, ge=1, le=100)
+    max_tokens: Count = 100_000
+    timeout_s: Amount = 600
+
+    concurrent: Count = 16
+    retention_s: Amount = 7 * 86400

@@ -1,0 +1,182 @@
+"""One refinement, from its task to its stop."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+
+from kernelgate.errors import NotFound, Refusal, SessionEnded
+from kernelgate.feedback.redact import Redactor
+from kernelgate.refine.model import Model
+from kernelgate.refine.prompts import Transcript
+from kernelgate.refine.replies import NoCode, Reply
+from kernelgate.refine.stopping import Brake, Stop
+from kernelgate.refine.trials import Trials
+from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions.service import Service
+from kernelgate.settings import Settings
+
+_CHARS_PER_TOKEN = 3
+"""On the safe side. It is used only until, or unless, the endpoint reports its own count."""
+_SHORTEST_REPLY_TOKENS = 32
+_FALSE = ("False", "false", "np.False_")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Means:
+    """What all loops share."""
+
+    service: Service
+    settings: Settings
+    model: Model
+    redactor: Redactor
+
+
+@dataclass(frozen=True)
+class Order:
+    caller: Caller
+    request: RefineRequest
+    language_names: Collection[str]
+    max_iterations: int
+    max_tokens: int
+    timeout_s: float
+
+
+class Loop:
+    def __init__(
+        self, means: Means, order: Order, state: Refinement, publish: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.brake = Brake()
+        self._means = means
+        self._order = order
+        self._state = state
+        self._publish = publish
+        self._trials = Trials(means.service, order.caller, state.session_id, self.brake)
+        self._transcript = Transcript(
+            order.request, state.language, means.redactor, means.settings.feedback_chars
+        )
+
+    async def run(self) -> None:
+        """Leaves the state closed, whatever happens."""
+        seconds = self._order.timeout_s
+        timer = asyncio.get_running_loop().call_later(
+            seconds, self.brake.pull, "time", f"The time of {seconds:g} s ran out."
+        )
+        try:
+            stop = await self._iterate()
+        except Exception as error:
+            stop = _as_stop(error)
+        timer.cancel()
+        self._state.close(stop.reason, f"{stop} {await self._tidy(stop)}".strip())
+
+    async def _iterate(self) -> Stop:
+        await self._trials.mark_start(checkpoints=self._means.settings.checkpoints.enabled)
+        most = self._order.max_iterations
+        for number in range(1, most + 1):
+            if self._trials.dirty:
+                await self._trials.undo()
+            given = self._order.request.code if number == 1 else None
+            code = given if given and given.strip() else await self._write(number)
+            if code and await self._attempt(number, code):
+                return Stop("passed", f"Attempt {number} passed.")
+            self.brake.heed()
+        return Stop("iterations", f"No attempt passed, of the {most} allowed.")
+
+    async def _write(self, number: int) -> str | None:
+        reply = await self._ask()
+        try:
+            code = reply.code(self._order.language_names)
+        except NoCode as problem:
+            self._transcript.no_code(reply.text, str(problem))
+            attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
+            self._state.attempts.append(attempt)
+            await self._publish()
+            return None
+        for earlier in self._state.attempts:
+            if earlier.code and _essence(earlier.code) == _essence(code):
+                raise Stop("repeated", f"The model sent attempt {earlier.number} again.")
+        return code
+
+    async def _ask(self) -> Reply:
+        means, state, order = self._means, self._state, self._order
+        if not await means.service.archive.is_valid(order.caller):
+            raise Stop("cancelled", "Its key was revoked.")
+        self.brake.heed()
+        messages = self._transcript.messages()
+        prompt = sum(len(message["content"]) for message in messages) // _CHARS_PER_TOKEN
+        room = order.max_tokens - state.tokens - prompt
+        if room < _SHORTEST_REPLY_TOKENS:
+            raise Stop("tokens", f"Too few of the {order.max_tokens} tokens are left for a call.")
+        most = min(room, means.settings.model.reply_tokens)
+        reply = await self.brake.racing(means.model.complete(messages, most))
+        guess = prompt + len(reply.choices[0].model_dump_json()) // _CHARS_PER_TOKEN
+        state.tokens += (reply.usage and reply.usage.total_tokens) or guess
+        return reply
+
+    async def _attempt(self, number: int, code: str) -> bool:
+        state, check, checked = self._state, self._order.request.check, None
+        attempt = Attempt(number=number, code=code)
+        state.attempts.append(attempt)
+        state.code = code
+        await self._publish()
+        execution = await self._trials.run(code, state.snippet)
+        passed = _noted(attempt, execution)
+        if passed and check:
+            # So that the session can end up as the code left it, and not as the check did.
+            await self._means.service.checkpoint(self._order.caller, state.session_id)
+            checked = await self._trials.run(check, f"{state.snippet}-check")
+            attempt.check = Trial()
+            passed = _noted(attempt.check, checked) and checked.result not in _FALSE
+        attempt.passed = passed
+        await self._publish()
+        if not passed:
+            self._transcript.failed(code, execution, checked, self._order.max_iterations - number)
+        return passed
+
+    async def _tidy(self, stop: Stop) -> str:
+        """Leave only what passed. Gives a sentence about whatever else remains."""
+        if stop.reason == "session_changed" or not self._trials.dirty:
+            return ""
+        last = self._state.attempts[-1] if self._state.attempts else None
+        try:
+            if not (last and last.passed):
+                await self._trials.undo()
+            elif last.check and last.version:
+                await self._trials.return_to(last.version)
+        except Exception as error:
+            what = "The check" if stop.reason == "passed" else "The last attempt"
+            cause = str(_as_stop(error))
+            return f"{what} was not undone. {cause if cause != str(stop) else ''}"
+        return ""
+
+
+def _noted(trial: Trial, execution: Execution) -> bool:
+    """Gives whether it ran without error. Stops if the fault was not the code's."""
+    trial.execution_id, trial.version = execution.id, execution.version
+    trial.status, trial.feedback = execution.status, execution.feedback
+    why = execution.error.message if execution.error else ""
+    if execution.status == "lost":
+        raise Stop("lost", why)
+    if execution.version is None:
+        raise Stop("refused", why)
+    return execution.status == "ok"
+
+
+def _essence(code: str) -> list[str]:
+    return [line.rstrip() for line in code.splitlines() if line.strip()]
+
+
+def _as_stop(error: Exception) -> Stop:
+    if isinstance(error, Stop):
+        return error
+    if not isinstance(error, Refusal):
+        log.error("a refinement failed", exc_info=error)
+        return Stop("lost", "The server failed; its log has the cause.")
+    sentence = f"{str(error)[:1].upper()}{str(error)[1:]}."
+    if isinstance(error, SessionEnded | NotFound):
+        return Stop("session_ended", sentence)
+    return Stop("lost" if error.status >= 500 else "refused", sentence)

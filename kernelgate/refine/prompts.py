@@ -1,0 +1,75 @@
+"""All that the model is told. Every part of it is redacted here."""
+
+import re
+from collections import deque
+
+from kernelgate.feedback.redact import Redactor
+from kernelgate.feedback.text import shorten
+from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.refine import RefineRequest
+
+_REMEMBERED = 3
+_QUOTED_CHARS = 1000
+
+Messages = list[dict[str, str]]
+
+
+class Transcript:
+    """The task and the latest attempts.
+
+    An attempt is retold as a fenced block even if it came as a tool call: every server takes that.
+    """
+
+    def __init__(
+        self, request: RefineRequest, language: str, redactor: Redactor, feedback_chars: int
+    ) -> None:
+        self._language = language
+        self._redactor = redactor
+        self._feedback_chars = feedback_chars
+        self._turns: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED)
+        self._last_error: tuple[str, str] | None = None
+        self._repeats = 0
+        self._task = request.task
+        if request.check:
+            self._task += "\n\nThis check will run after your code. Do not include it:\n"
+            self._task += self._fenced(request.check)
+
+    def messages(self) -> Messages:
+        system = (
+            f"You write {self._language} code. It runs as one notebook cell, in a sandbox with no "
+            "network and no keyboard input. Reply with the whole program in one fenced block."
+        )
+        said = [("system", system), ("user", self._task)]
+        for reply, feedback in self._turns:
+            said += [("assistant", reply), ("user", feedback)]
+        return [{"role": role, "content": self._redactor.text(text)} for role, text in said]
+
+    def no_code(self, reply: str, problem: str) -> None:
+        quoted = shorten(self._redactor.text(reply), _QUOTED_CHARS).strip()
+        self._turns.append((quoted or "(nothing)", problem))
+
+    def failed(self, code: str, execution: Execution, check: Execution | None, left: int) -> None:
+        if check is None:
+            told = f"The code failed:\n{self._feedback(execution, left)}"
+        else:
+            told = f"The code ran:\n{self._feedback(execution, left)}\n\n"
+            told += f"But the check failed:\n{self._feedback(check, left)}"
+        told += "\n\nAll that it did has been undone. Send the whole program again, corrected."
+        self._turns.append((self._fenced(code), told))
+
+    def _feedback(self, execution: Execution, left: int) -> str:
+        """Versions, state and repeats as the session counts them would mislead here."""
+        error = execution.error
+        if error:
+            same = self._last_error == (error.name, error.message)
+            self._last_error = error.name, error.message
+            self._repeats = self._repeats + 1 if same else 1
+            error = error.model_copy(update={"repeats": self._repeats})
+        retold = execution.model_copy(
+            update={"version": None, "state_change": None, "error": error, "iterations_left": left}
+        )
+        return self._redactor.execution(retold, self._feedback_chars).feedback
+
+    def _fenced(self, code: str) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+        return f"{fence}{self._language}\n{code}\n{fence}"

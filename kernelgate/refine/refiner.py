@@ -1,0 +1,214 @@
+"""Starts, stores, shows and cancels refinements."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from kernelgate.errors import (
+    Conflict,
+    InvalidField,
+    NotFound,
+    SessionEnded,
+    TooLarge,
+    TooManyRequests,
+    Unavailable,
+)
+from kernelgate.feedback.redact import Redactor
+from kernelgate.refine.loop import Loop, Means, Order
+from kernelgate.refine.model import Model
+from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
+from kernelgate.schemas.records import Record
+from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
+from kernelgate.schemas.sessions import Caller, Session, SessionRequest
+from kernelgate.sessions.service import Service
+from kernelgate.settings import Settings
+from kernelgate.tasks import Tasks, wait_briefly
+
+N = TypeVar("N", int, float)
+
+_KIND = "refinement"
+_CLOSING_S = 10
+_SERVER_STOPPED = "The server stopped while it ran. It is not resumed."
+
+
+class _Flight:
+    """A refinement that this process is starting or running."""
+
+    def __init__(self) -> None:
+        self.session_id: str | None = None
+        self.loop: Loop | None = None
+        self.landed = asyncio.Event()
+        self.changed = asyncio.Event()
+
+    def announce(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+
+class Refiner:
+    """Precondition: no other uses these records. So one that is not in flight here was lost."""
+
+    def __init__(self, service: Service, settings: Settings) -> None:
+        secrets = filter(None, (*settings.secrets, settings.model.key, settings.token))
+        redactor = Redactor(secret.get_secret_value() for secret in secrets)
+        self._means = Means(service, settings, Model(settings.model, redactor), redactor)
+        self._service = service
+        self._settings = settings.model
+        self._flights: dict[str, _Flight] = {}
+        self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._tasks = Tasks()
+
+    async def start(self, caller: Caller, request: RefineRequest) -> Refinement:
+        """Gives the refinement once it has stopped or `wait_s` has passed."""
+        key = request.idempotency_key
+        # With the id made from the key, a repeat finds the first under its own name.
+        name = f"{caller.key_id}\n{key}"
+        id = str(uuid.uuid5(uuid.NAMESPACE_OID, name) if key else uuid.uuid4())
+        async with self._starting.setdefault(id, asyncio.Lock()):
+            if await self._service.records.get(_KIND, id) is None:
+                await self._launch(id, caller, request)
+        return await self.get(caller, id, request.wait_s)
+
+    async def get(self, caller: Caller, id: str, wait_s: float = 0) -> Refinement:
+        # Looked up first: a flight that lands during the query has left the table after it.
+        flight = self._flights.get(id)
+        record = await self._service.records.get(_KIND, id)
+        if record is None or record.key_id != caller.key_id:
+            raise NotFound("there is no such refinement")
+        state = Refinement.model_validate_json(record.value)
+        flight = flight or self._flights.get(id)
+        if state.stop_reason is None and flight is None:
+            state.close("lost", f"{_SERVER_STOPPED} Its last attempt may not have been undone.")
+            await self._store(caller, state)
+        elif state.stop_reason is None and flight and wait_s:
+            await wait_briefly(flight.landed, min(wait_s, MAX_WAIT_S))
+            return await self.get(caller, id)
+        return state
+
+    async def events(
+        self, caller: Caller, id: str, after: int
+    ) -> AsyncGenerator[RefineEvent, None]:
+        """Each event after that number, once and in order, until `refine_done`."""
+        while True:
+            changed = self._flights.get(id, _Flight()).changed
+            state = await self.get(caller, id)
+            for event in state.events(after):
+                after = event.seq
+                yield event
+            if state.stop_reason:
+                return
+            await wait_briefly(changed, MAX_WAIT_S)
+
+    async def cancel(self, caller: Caller, id: str) -> Refinement:
+        await self.get(caller, id)
+        if (flight := self._flights.get(id)) and flight.loop:
+            flight.loop.brake.pull("cancelled", "It was cancelled.")
+        return await self.get(caller, id, MAX_WAIT_S)
+
+    async def erase(self, caller: Caller, id: str) -> None:
+        if (await self.cancel(caller, id)).stop_reason is None:
+            raise Conflict("it is still stopping. Try again")
+        if flight := self._flights.get(id):
+            await flight.landed.wait()
+        await self._service.records.take(_KIND, id)
+
+    async def aclose(self) -> None:
+        flights = list(self._flights.values())
+        for flight in flights:
+            if flight.loop:
+                flight.loop.brake.pull("lost", _SERVER_STOPPED)
+        await asyncio.gather(*(wait_briefly(flight.landed, _CLOSING_S) for flight in flights))
+        await self._tasks.cancel()
+        await self._means.model.close()
+
+    async def _launch(self, id: str, caller: Caller, request: RefineRequest) -> None:
+        settings = self._settings
+        if not settings.url:
+            raise Unavailable("no model is configured. The operator can set KERNELGATE_MODEL__URL")
+        for field, code in (("code", request.code), ("check", request.check)):
+            if code and len(code.encode()) > MAX_CODE_BYTES:
+                raise TooLarge(f"{field}: over the limit of {MAX_CODE_BYTES} bytes", field=field)
+        usual = min(DEFAULT_ITERATIONS, settings.max_iterations)
+        bounds = (
+            _within("max_iterations", request.max_iterations or usual, settings.max_iterations),
+            _within("max_tokens", request.max_tokens, settings.max_tokens),
+            _within("timeout_s", request.timeout_s, settings.timeout_s),
+        )
+        if len(self._flights) >= settings.concurrent:
+            raise TooManyRequests(f"{settings.concurrent} refinements are already running")
+        flight = self._flights[id] = _Flight()
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._land, id)
+            session, names = await self._session(caller, request)
+            if any(other.session_id == session.id for other in self._flights.values()):
+                raise Conflict("another refinement is running in this session")
+            flight.session_id = session.id
+            state = Refinement(
+                id=id,
+                session_id=session.id,
+                language=session.language,
+                snippet=f"refine-{id[:8]}",
+                created_at=datetime.now(UTC),
+            )
+
+            async def publish() -> None:
+                await self._store(caller, state)
+                flight.announce()
+
+            async def fly(loop: Loop) -> None:
+                try:
+                    await loop.run()
+                    await self._store(caller, state)
+                finally:
+                    self._land(id)
+
+            flight.loop = Loop(self._means, Order(caller, request, names, *bounds), state, publish)
+            await publish()
+            self._tasks.start(fly(flight.loop))
+            undo.pop_all()
+
+    def _land(self, id: str) -> None:
+        flight = self._flights.pop(id)
+        flight.landed.set()
+        flight.announce()
+
+    async def _session(self, caller: Caller, request: RefineRequest) -> tuple[Session, list[str]]:
+        """Also gives the names of its language."""
+        service = self._service
+        if request.session_id:
+            session = await service.session(caller, request.session_id)
+        else:
+            wanted = SessionRequest(language=request.language)
+            session = await service.create_session(caller, wanted)
+        if session.end_reason:
+            details = {"reason": session.end_reason, "session_id": session.id}
+            raise SessionEnded("the session has ended", **details)
+        names = [session.language]
+        for info in await service.languages():
+            if info.language == session.language:
+                names += [info.kernel_name, *info.aliases]
+        if request.language and request.language.strip().lower() not in names:
+            raise InvalidField("language", f"this session runs {session.language}")
+        return session, names
+
+    async def _store(self, caller: Caller, state: Refinement) -> None:
+        running_s = 0 if state.stop_reason else 2 * self._settings.timeout_s
+        record = Record(
+            kind=_KIND,
+            name=state.id,
+            value=state.model_dump_json(),
+            key_id=caller.key_id,
+            expires_at=time.time() + running_s + self._settings.retention_s,
+        )
+        await self._service.records.put(record)
+
+
+def _within(field: str, asked: N | None, ceiling: N) -> N:
+    if asked and asked > ceiling:
+        raise InvalidField(field, f"must be at most {ceiling:g}")
+    return asked or ceiling

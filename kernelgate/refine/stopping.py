@@ -1,0 +1,48 @@
+"""How a loop comes to its end."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from kernelgate.errors import KernelgateError
+from kernelgate.schemas.refine import StopReason
+
+T = TypeVar("T")
+
+
+class Stop(KernelgateError):
+    """Its message is for the client."""
+
+    def __init__(self, reason: StopReason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Brake:
+    """Asks a loop to stop. Its task is never cancelled, since service calls must run to the end."""
+
+    def __init__(self) -> None:
+        self._stop: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
+
+    @property
+    def pulled(self) -> bool:
+        return self._stop.done()
+
+    def pull(self, reason: StopReason, message: str) -> None:
+        if not self.pulled:
+            self._stop.set_result(Stop(reason, message))
+
+    def heed(self) -> None:
+        if self.pulled:
+            raise self._stop.result()
+
+    async def racing(self, work: Coroutine[Any, Any, T]) -> T:
+        """For work that is safe to cancel."""
+        task = asyncio.create_task(work)
+        either: list[asyncio.Future[Any]] = [task, self._stop]
+        await asyncio.wait(either, return_when="FIRST_COMPLETED")
+        if not task.done():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            self.heed()
+        return task.result()

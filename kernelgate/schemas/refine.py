@@ -1,0 +1,103 @@
+"""A refinement: one pass through the repair loop."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from kernelgate.schemas.executions import Name, Status, Wait
+from kernelgate.schemas.limits import Amount, Count, Strict
+
+DEFAULT_ITERATIONS = 5
+
+StopReason = Literal[
+    "passed",
+    "iterations",
+    "tokens",
+    "time",
+    "repeated",
+    "cancelled",
+    "model_error",
+    "session_ended",
+    "session_changed",
+    "not_restorable",
+    "refused",
+    "lost",
+]
+RefineStatus = Literal["running", "ok", "error", "timeout", "interrupted", "lost"]
+_STATUSES: dict[StopReason, RefineStatus] = {
+    "passed": "ok",
+    "time": "timeout",
+    "cancelled": "interrupted",
+    "lost": "lost",
+}
+
+
+class RefineRequest(Strict):
+    task: str = Field(max_length=32_000, pattern=r"\S", description="What the code should do.")
+    language: Name | None = Field(None, description="Python, unless the session has another.")
+    code: str | None = Field(None, description="The first attempt, in place of the model's.")
+    check: str | None = Field(None, description="Code that must then neither fail nor give false.")
+    max_iterations: Count | None = Field(None, description=f"{DEFAULT_ITERATIONS} attempts.")
+    max_tokens: Count | None = Field(None, description="Prompts and replies, all together.")
+    timeout_s: Amount | None = Field(None, description="For the whole loop.")
+    session_id: Name | None = Field(None, description="Without it, a new session is made.")
+    idempotency_key: Name | None = Field(None, description="A repeat starts nothing.")
+    wait_s: Wait = 25
+
+
+class Trial(BaseModel):
+    """A cell that the loop ran. Its execution has the whole output."""
+
+    execution_id: str | None = None
+    version: int | None = None
+    status: Status | None = Field(None, description="Null until it ends, and if nothing ran.")
+    feedback: str = ""
+
+
+class Attempt(Trial):
+    number: int
+    code: str | None = Field(description="Null if the model's reply held none.")
+    check: Trial | None = None
+    passed: bool | None = Field(None, description="Null while it is under way.")
+
+
+class RefineEvent(BaseModel):
+    seq: int
+    type: Literal["started", "attempt_started", "attempt_done", "refine_done"]
+    content: dict[str, Any]
+
+
+class Refinement(BaseModel):
+    id: str
+    status: RefineStatus = "running"
+    stop_reason: StopReason | None = None
+    message: str = Field("", description="Why it stopped, in words.")
+    attempts: list[Attempt] = Field(default_factory=list)
+    code: str | None = Field(None, description="What passed, or else the last that was tried.")
+    session_id: str
+    language: str
+    snippet: str = Field(description="The attempts are its versions.")
+    tokens: int = 0
+    created_at: datetime
+
+    def close(self, reason: StopReason, message: str) -> None:
+        self.status, self.stop_reason = _STATUSES.get(reason, "error"), reason
+        self.message = message
+        for attempt in self.attempts:
+            attempt.passed = bool(attempt.passed)
+
+    def events(self, after: int) -> list[RefineEvent]:
+        """They follow from the state, which only grows, so each keeps its number and content."""
+        told: list[tuple[Any, BaseModel, set[str] | None]] = []
+        told.append(("started", self, {"id", "session_id", "language", "snippet"}))
+        for attempt in self.attempts:
+            told.append(("attempt_started", attempt, {"number", "code"}))
+            if attempt.passed is not None:
+                told.append(("attempt_done", attempt, None))
+        if self.stop_reason:
+            told.append(("refine_done", self, None))
+        return [
+            RefineEvent(seq=seq, type=kind, content=about.model_dump(mode="json", include=fields))
+            for seq, (kind, about, fields) in enumerate(told[after:], after + 1)
+        ]
