@@ -23,6 +23,7 @@ BUILD_DIR = "/dev/shm/.build"
 """For what a compiler writes. It is on neither of the program's disks."""
 _GATHER_S = 0.004
 """A program that prints line by line would otherwise pay for a frame with each line."""
+_RELEASE_S = 1
 
 
 class Runner:
@@ -33,7 +34,8 @@ class Runner:
         self._unwritten = memoryview(b"")
         self._writing_for: int | None = None
         self._read_at = 0.0
-        self._most_disk = 0
+        self._most_disk = self._recent_disk = 0
+        self._recent_until = 0.0
 
     def run(self) -> None:
         while True:
@@ -130,9 +132,12 @@ class Runner:
         self._child, self._read_at = None, 0
 
     def _disk(self) -> int:
-        used = Workdir().used_bytes()
+        """A deleted file counts a little longer, since gVisor is slow to give up its memory."""
+        used, now = Workdir().used_bytes(), time.monotonic()
         self._most_disk = max(self._most_disk, used)
-        return used
+        if used >= self._recent_disk or now > self._recent_until:
+            self._recent_disk, self._recent_until = used, now + _RELEASE_S
+        return self._recent_disk
 
 
 def _signal_all(number: int) -> None:

@@ -57,8 +57,9 @@ class Supply:
 
     async def open(self, languages: Languages) -> None:
         await templates.discard_left_over(self._store)
-        named = self._settings.pool.languages
-        wanted = languages if named is None else map(languages.with_kernel, named)
+        named, known = self._settings.pool.languages, list(languages)
+        # One that has no kernel may be named too, for the sake of runs.
+        wanted = known if named is None else [Languages.find(name, known) for name in named]
         for language in wanted:
             if language.kernelspec:
                 self._prepare(self._stock(language, self._settings.limits.default))

@@ -107,7 +107,8 @@ class LocalService:
     async def health(self) -> Health:
         self._refuse_if_draining()
         sandboxes = len(self._context.jail.sandboxes)
-        return Health(status="ok", sandboxes=sandboxes, warm=self._context.supply.warm())
+        warm = {**self._context.supply.warm(), "runs": self.runs.warm()}
+        return Health(status="ok", sandboxes=sandboxes, warm=warm)
 
     async def languages(self) -> list[KernelInfo]:
         return await asyncio.to_thread(

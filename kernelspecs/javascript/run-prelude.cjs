@@ -2,6 +2,7 @@
 "use strict";
 
 const { createRequire } = require("node:module");
+const process = require("node:process");
 
 // Node queues what a full pipe does not take, and loses the queue at an exit or a time-out.
 for (const stream of [process.stdout, process.stderr]) {
