@@ -1,7 +1,26 @@
 """Settings for the plugin and MCP."""
 
-from kernelgate.schemas.limits import Strict
+from typing import Annotated
+
+from pydantic import Field
+
+from kernelgate.schemas.executions import MAX_WAIT_S
+from kernelgate.schemas.limits import Amount, Count, Strict
+
+FileHost = Annotated[
+    str,
+    Field(pattern=r"^((\*\.)?[\w-]+(\.[\w-]+)*|https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?)$"),
+]
+"""`host` or `*.domain`, reached by HTTPS on its usual port, or an exact `scheme://host:port`."""
 
 
 class ModelRouteSettings(Strict):
-    pass
+    wait_s: float = Field(30, ge=0, le=MAX_WAIT_S)
+    reply_s: Amount = 42
+    """ChatGPT gives up on a call after 45 seconds."""
+    file_hosts: list[FileHost] = Field(default_factory=lambda: ["*.oaiusercontent.com"])
+    fetch_mb: Count = 100
+    fetch_s: Amount = 30
+    images_kb: int = Field(750, ge=0, le=16_000)
+    access_token_s: Count = 3600
+    refresh_token_s: Count = 30 * 86400

@@ -1,45 +1,106 @@
-"""`/plugin`: the few operations that a model needs, with replies cut down to feedback."""
+"""`/plugin`: the tools as HTTP operations."""
 
-from pydantic import BaseModel, Field
+import asyncio
+import contextlib
+from typing import Any
 
-from kernelgate.gateway import v1
-from kernelgate.gateway.operations import Call, Operations
-from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution, Name, Status
-from kernelgate.schemas.limits import Strict
+from pydantic import BaseModel
+from tornado import routing, web
 
-operations = Operations()
-route = operations.route
+from kernelgate.errors import Refusal
+from kernelgate.feedback.redact import Redactor
+from kernelgate.gateway import dispatch
+from kernelgate.gateway.base import as_refusal
+from kernelgate.gateway.model import files, origins
+from kernelgate.gateway.model.catalog import TOOLS
+from kernelgate.gateway.model.toolbox import Arguments, Linked, Tool, refusal_body
+from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.operations import Call, Operation
 
-_WAIT_S = 35
-"""ChatGPT gives up on a call after 45 seconds."""
+FILE_RESPONSE = "openaiFileResponse"
 
-
-class Code(Strict):
-    code: str = Field(description="The cell. Its last expression is its result.")
-    language: Name | None = Field(None, description="python (the default), javascript or go.")
-    session_id: Name | None = Field(None, description="From an earlier reply, to keep its state.")
-
-
-class Result(BaseModel):
-    execution_id: str
-    session_id: str
-    version: int | None
-    status: Status
-    feedback: str
-    artifacts: list[Artifact]
-
-    @classmethod
-    def of(cls, execution: Execution) -> "Result":
-        return cls(execution_id=execution.id, **dict(execution))
+_OFFERED_FILES = 10
+_OFFERED_BYTES = 10_000_000
+"""ChatGPT's limit for one file. It is ours for all together, since each is searched for secrets."""
+_SEARCH_S = 2
+_WINDOW_CHARS = 256 << 10
+_OVERLAP_CHARS = 8 << 10
 
 
-@route("POST", "/plugin/execute", extensions={"x-openai-isConsequential": False})
-async def execute_code(call: Call, body: Code) -> Result:
-    """Run code in a sandbox with no network. Variables and files last between calls."""
-    return Result.of(await v1.execute(call, ExecuteRequest(**dict(body), wait_s=_WAIT_S)))
+class Fields(BaseModel, extra="allow"):
+    """Carries a tool's arguments and its reply through the dispatcher."""
 
 
-@route("GET", "/plugin/executions/{execution_id}")
-async def poll_execution(call: Call, execution_id: str) -> Result:
-    """Wait for a cell whose status was queued or running. Never send its code again."""
-    return Result.of(await v1.get_execution(call, execution_id, v1.WaitQuery(wait_s=_WAIT_S)))
+class PluginHandler(dispatch.Dispatcher):
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        origins.add_cors_headers(self)
+
+    async def options(self, **_: str) -> None:
+        if not origins.is_preflight(self):
+            await super().options()
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        self._failure = as_refusal(details.get("exc_info", (None, None))[1], status_code)
+        super().write_error(status_code, **details)
+
+    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
+        if status >= 400:
+            body = refusal_body(self._failure, self.gateway.part(Redactor).text)
+        super().reply(body, status)
+
+
+def rules() -> list[routing.URLSpec]:
+    plain = dispatch.rules([_operation(tool) for tool in TOOLS.values()])
+    return [web.url(rule.regex, PluginHandler, rule.kwargs) for rule in plain]
+
+
+def in_path(tool: Tool) -> list[str]:
+    return [name for name in tool.arguments.model_fields if f"{{{name}}}" in tool.path]
+
+
+def _operation(tool: Tool) -> Operation:
+    types: dict[str, Any] = dict.fromkeys(in_path(tool), str)
+    if tool.method == "POST":
+        types["body"] = tool.arguments
+    else:
+        types["query"] = Fields
+
+    async def answer(
+        call: Call, body: Arguments | None = None, query: Fields | None = None, **path: str
+    ) -> Fields:
+        visit = Visit.of(call.gateway, call.caller, call.base_url, call.headers)
+        arguments = body or tool.arguments.model_validate({**dict(query or {}), **path})
+        reply = await tool.call(visit, arguments)
+        offered = await _offered(reply.linked, visit.redactor)
+        return Fields(**dict(reply), **({FILE_RESPONSE: offered} if offered else {}))
+
+    return Operation(tool.method, tool.path, 200, "key", {}, answer, types)
+
+
+async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:
+    """ChatGPT fetches these into the conversation, where the model can read them as they are."""
+    offered: list[str] = []
+    room, loop = _OFFERED_BYTES, asyncio.get_running_loop()
+    deadline = loop.time() + _SEARCH_S
+    for artifact, open_file in linked:
+        if artifact.size > room or artifact.mime_type.startswith(("image/", "video/")):
+            continue
+        if len(offered) == _OFFERED_FILES or (room < _OFFERED_BYTES and loop.time() > deadline):
+            break
+        room -= artifact.size
+        with contextlib.suppress(Refusal):
+            download = await open_file()
+            raw = await files.head(download, artifact.size)
+            named_safely = redactor.text(download.name) == download.name
+            if named_safely and not await asyncio.to_thread(_holds_secret, raw, redactor):
+                offered.append(artifact.url)
+    return offered
+
+
+def _holds_secret(raw: bytes, redactor: Redactor) -> bool:
+    """A window at a time, since a search keeps the interpreter from the event loop."""
+    text = files.as_text(raw)
+    starts = range(0, len(text), _WINDOW_CHARS)
+    windows = (text[start : start + _WINDOW_CHARS + _OVERLAP_CHARS] for start in starts)
+    return any(redactor.text(window) != window for window in windows)

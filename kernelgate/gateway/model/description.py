@@ -1,0 +1,108 @@
+"""The plugin's manifest and its OpenAPI document."""
+
+import json
+from typing import Any
+
+from tornado import routing, web
+
+from kernelgate import __version__, resources
+from kernelgate.gateway.model import catalog, files, origins, plugin
+from kernelgate.gateway.model.toolbox import Tool, flat_schema
+from kernelgate.gateway.public import OpenApi, Page, Public
+from kernelgate.schemas.executions import UNFINISHED
+
+_STRINGS = {"type": "array", "items": {"type": "string"}}
+
+
+class Manifest(Public):
+    def initialize(self, manifest: dict[str, Any]) -> None:
+        self._manifest = manifest
+
+    def get(self) -> None:
+        manifest = {**self._manifest, "contact_email": self.gateway.settings.contact_email}
+        manifest["api"] = {**manifest["api"], "url": self.base_url + manifest["api"]["url"]}
+        for name in ("logo_url", "legal_info_url"):
+            manifest[name] = self.base_url + manifest[name]
+        self.reply(manifest)
+
+
+class Document(OpenApi):
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        origins.add_cors_headers(self)
+
+    def options(self) -> None:
+        self.set_status(204)
+
+
+def rules() -> list[routing.URLSpec]:
+    folder = resources.folder("plugin")
+    manifest = json.loads((folder / ".well-known/ai-plugin.json").read_text("utf-8"))
+    manifest["description_for_model"] = catalog.instructions()
+    logo = (folder / "logo.svg").read_bytes()
+    about = manifest["description_for_human"]
+    return [
+        web.url(r"/\.well-known/ai-plugin\.json", Manifest, {"manifest": manifest}),
+        web.url(r"/plugin/logo\.svg", Page, {"body": logo, "mime_type": "image/svg+xml"}),
+        web.url(r"/plugin/openapi\.json", Document, {"document": document(about)}),
+    ]
+
+
+def document(about: str) -> dict[str, Any]:
+    """All but `servers`, which depends on the request. It goes into prompts, so it is short."""
+    paths: dict[str, dict[str, Any]] = {}
+    for tool in catalog.TOOLS.values():
+        paths.setdefault(tool.path, {})[tool.method.lower()] = _operation(tool)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "kernelgate", "description": about, "version": __version__},
+        "security": [{"key": []}],
+        "paths": paths,
+        "components": {
+            "schemas": {},
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(tool: Tool) -> dict[str, Any]:
+    arguments = flat_schema(tool.arguments.model_json_schema())
+    operation = {
+        "operationId": tool.name,
+        "summary": tool.description,
+        "x-openai-isConsequential": tool.effect == "renews",
+        "responses": _responses(tool),
+    }
+    if tool.method == "GET":
+        operation["parameters"] = [
+            {
+                "name": name,
+                "in": "path" if name in plugin.in_path(tool) else "query",
+                "required": name in arguments.get("required", ()),
+                "description": schema.pop("description"),
+                "schema": schema,
+            }
+            for name, schema in arguments["properties"].items()
+        ]
+        return operation
+    if attachments := arguments["properties"].pop(files.ATTACHMENTS, None):
+        # ChatGPT wants strings declared, and sends objects in their place.
+        declared = {**_STRINGS, "description": attachments["description"]}
+        arguments["properties"][files.PLUGIN_ATTACHMENTS] = declared
+        arguments["required"] = [files.PLUGIN_ATTACHMENTS]
+    body = {"required": "required" in arguments, "content": _json(arguments)}
+    return {**operation, "requestBody": body}
+
+
+def _responses(tool: Tool) -> dict[str, Any]:
+    reply = flat_schema(tool.reply.model_json_schema(mode="serialization"), nullable=True)
+    if tool.reply.links_files:
+        reply["properties"][plugin.FILE_RESPONSE] = _STRINGS
+    responses = {"200": {"description": "Done.", "content": _json(reply)}}
+    if "status" in reply["properties"]:
+        responses["202"] = {"description": f"The same, while {' or '.join(UNFINISHED)}."}
+    return {**responses, "default": {"description": "Refused: `error.message` says why."}}
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}

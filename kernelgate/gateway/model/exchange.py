@@ -1,0 +1,37 @@
+"""One MCP request over HTTP, and whether its reply can still be delivered."""
+
+from dataclasses import dataclass, field
+
+from tornado.httputil import HTTPHeaders
+
+from kernelgate.gateway.base import Gateway
+from kernelgate.schemas.sessions import Caller
+
+
+@dataclass(eq=False)
+class Exchange:
+    gateway: Gateway
+    key: Caller
+    base_url: str
+    headers: HTTPHeaders
+    request_id: str | int | None = None
+    abandoned: bool = False
+    """Its client hung up or cancelled it, and so may send it again."""
+    finished: tuple[Caller, str] | None = None
+    """The execution whose outcome the reply holds, and who may see it."""
+
+
+@dataclass
+class Exchanges:
+    open: set[Exchange] = field(default_factory=set)
+
+    def cancel(self, notice: Exchange, request_id: object) -> None:
+        """Before 2026-07-28 a client cancels by a notification and may leave the request open.
+
+        Only the request's id and the credentials link the two. If clients that share both collide,
+        the worst result is that the next cell with the very same code is taken for a resend.
+        """
+        for exchange in self.open:
+            same_id = exchange.request_id is not None and exchange.request_id == request_id
+            if same_id and exchange.headers["Authorization"] == notice.headers["Authorization"]:
+                exchange.abandoned = True

@@ -1,0 +1,241 @@
+"""The tools for a session's files."""
+
+import asyncio
+import codecs
+import hashlib
+import itertools
+import posixpath
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+
+from kernelgate.errors import NotFound, Refusal
+from kernelgate.feedback.text import plain
+from kernelgate.gateway.model import paging
+from kernelgate.gateway.model.fetching import fetch
+from kernelgate.gateway.model.paging import Offset, TextPage
+from kernelgate.gateway.model.toolbox import (
+    Arguments,
+    InSession,
+    Language,
+    Linked,
+    Reply,
+    SessionId,
+    Tools,
+)
+from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
+from kernelgate.schemas.files import File, FileQuery
+from kernelgate.sessions.service import Download
+
+tools = Tools()
+operations = Operations()
+
+ATTACHMENTS = "files"
+"""The argument that a chat's host fills in with the user's attachments."""
+PLUGIN_ATTACHMENTS = "openaiFileIdRefs"
+
+_WORKDIR = "/mnt/data/"
+_READ_BYTES = 1 << 20
+_UNSURE_CHARS = 8 << 10
+"""A secret may straddle the place where reading stopped, so this much before it is left out."""
+_LISTED = 200
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Listing(InSession):
+    start: int = Field(0, ge=0, lt=2**31, description="`next` of the last page.")
+
+
+class Reading(InSession):
+    path: str = Field(min_length=1, max_length=600, description="Within /mnt/data.")
+    offset: Offset = 0
+
+
+class Attachment(BaseModel):
+    download_url: str = Field(validation_alias=AliasChoices("download_url", "download_link"))
+    file_id: str = Field(validation_alias=AliasChoices("file_id", "id"))
+    file_name: str | None = Field(None, validation_alias=AliasChoices("file_name", "name"))
+    mime_type: str | None = None
+
+
+def _attachments(given: Any) -> Any:
+    given = given if isinstance(given, list) else [given]
+    if not all(isinstance(item, dict) for item in given):
+        raise ValueError("must be files that the user attached, each with its download link")
+    return given
+
+
+class Upload(Arguments):
+    files: Annotated[list[Attachment], BeforeValidator(_attachments)] = Field(
+        min_length=1,
+        max_length=10,
+        validation_alias=AliasChoices(ATTACHMENTS, PLUGIN_ATTACHMENTS),
+        description="Up to 10 files that the user attached to the conversation.",
+    )
+    language: Language = None
+    session_id: SessionId = None
+
+
+class Entry(BaseModel):
+    path: str
+    size: int
+
+
+class Files(Reply):
+    session_id: str
+    files: list[Entry]
+    next: int | None = Field(description="Pass it as `start` for the next page.")
+
+
+class Content(TextPage):
+    links_files = True
+
+    feedback: str
+    file: Artifact
+
+
+class Uploaded(Reply):
+    feedback: str
+    session_id: str
+    files: list[Entry]
+
+
+@tools.add("GET", "/plugin/files", "reads")
+async def list_files(visit: Visit, arguments: Listing) -> Files:
+    """List the files in a session's working directory, /mnt/data, with their sizes in bytes."""
+    session_id = await visit.session_id(arguments.session_id, arguments.language)
+    # Paged by number: a path as the cursor could hold a secret.
+    query = FileQuery(limit=min(arguments.start + _LISTED, 10_000))
+    page = await visit.service.archive.files(visit.caller, session_id, query)
+    rest = page.files[arguments.start :]
+    entries = paging.fitting(_entry(visit, file) for file in rest)
+    more = entries and (page.next or len(entries) < len(rest))
+    following = arguments.start + len(entries) if more else None
+    return Files(session_id=session_id, files=entries, next=following)
+
+
+@tools.add("GET", "/plugin/file", "reads")
+async def read_file(visit: Visit, arguments: Reading) -> Content:
+    """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
+    session_id = await visit.session_id(arguments.session_id, arguments.language)
+    path = arguments.path.removeprefix("sandbox:").removeprefix(_WORKDIR).removeprefix("./")
+    opener = partial(visit.service.archive.download, visit.caller, session_id, path)
+    download = await opener()
+    raw = await head(download, _READ_BYTES + 1)
+    text, feedback = await asyncio.to_thread(_readable, visit, raw)
+    file = Artifact(
+        name=visit.redactor.text(path),
+        mime_type=download.mime_type,
+        size=download.size or 0,
+        url=f"/v1/sessions/{session_id}/shared/{_digest(path)}",
+    )
+    holder = Execution(id="", session_id=session_id, version=None, status="ok", artifacts=[file])
+    (file,) = visit.gateway.links.sign(holder, visit.caller, visit.base_url).artifacts
+    content = Content(feedback=feedback, file=file, **dict(paging.page(text, arguments.offset)))
+    if arguments.offset == 0:
+        content.linked.append(Linked(file, opener))
+    return content
+
+
+@tools.add("POST", "/plugin/files", "fetches")
+async def upload_files(visit: Visit, arguments: Upload) -> Uploaded:
+    """Copy files that the user attached to the conversation into /mnt/data, for code to read."""
+    session_id = arguments.session_id or await _session_for(visit, arguments.language)
+    await visit.service.session(visit.caller, session_id)
+    names: set[str] = set()
+
+    async def store(attachment: Attachment) -> File | Refusal:
+        try:
+            async with fetch(attachment.download_url, visit.gateway.settings.model_routes) as got:
+                name = _file_name(attachment.file_name or got.name or attachment.file_id, names)
+                names.add(name)
+                return await visit.service.upload(visit.caller, session_id, name, got.chunks)
+        except Refusal as refusal:
+            label = visit.redactor.text(attachment.file_name or attachment.file_id)[:100]
+            refusal.args = (f"{label!r} was not stored: {refusal}",)
+            refusal.details["session_id"] = session_id
+            return refusal
+
+    outcomes = await asyncio.gather(*map(store, arguments.files))
+    stored = [_entry(visit, outcome) for outcome in outcomes if isinstance(outcome, File)]
+    refused = [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
+    if not stored:
+        raise refused[0]
+    lines = [f"Stored {len(stored)} of {len(outcomes)} in {_WORKDIR}", *map(str, refused)]
+    feedback = visit.redactor.text("\n".join(lines))
+    return Uploaded(feedback=feedback, session_id=session_id, files=stored)
+
+
+@operations.route("GET", "/v1/sessions/{id}/shared/{digest}", access="key_or_link")
+async def shared_file(call: Call, id: str, digest: str) -> Download:
+    """What `read_file` links to. The URL leaves out the path, which may hold a secret."""
+    archive = call.service.archive
+    page = await archive.files(call.caller, id, FileQuery(limit=10_000))
+    for file in page.files:
+        if _digest(file.path) == digest:
+            return await archive.download(call.caller, id, file.path)
+    raise NotFound("the file is no longer in its session")
+
+
+async def head(download: Download, size: int) -> bytes:
+    raw = bytearray()
+    async for chunk in download.chunks:
+        raw += chunk
+        if len(raw) >= size:
+            break
+    return bytes(raw[:size])
+
+
+def as_text(raw: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    return raw.decode(encoding, errors="replace")
+
+
+def _readable(visit: Visit, raw: bytes) -> tuple[str, str]:
+    """Its redacted text, and what a model should know about that."""
+    decoded = as_text(raw)
+    if "\0" in decoded or decoded.count("\ufffd") > len(decoded) / 4:
+        return "", "It is not text in UTF-8 or marked UTF-16. Use code to read it, or its link."
+    text = visit.redactor.text(plain(decoded.replace("\r\n", "\n").replace("\r", "\n")))
+    feedback = "It is text."
+    if len(raw) > _READ_BYTES:
+        text = text[:-_UNSURE_CHARS]
+        feedback += " Only its first megabyte can be paged here: use code for the rest."
+    if "\ufffd" in text:
+        feedback += " Some bytes are not UTF-8: read it in code, with its own encoding."
+    return text, feedback
+
+
+async def _session_for(visit: Visit, language: str | None) -> str:
+    """The session that `execute_code` would use for that language."""
+    session = await visit.conversation_session(language or "python")
+    if session and not session.end_reason:
+        return session.id
+    # Creating a session would renew the conversation's budget. An empty cell does not.
+    request = ExecuteRequest(
+        code="", language=language, conversation_id=visit.conversation_id, wait_s=10
+    )
+    return (await visit.service.execute(visit.caller, request)).session_id
+
+
+def _file_name(given: str, taken: set[str]) -> str:
+    name = given.replace("\\", "/").rpartition("/")[2].strip()
+    stem, extension = posixpath.splitext(name if name.strip(".") else "attachment")
+    numbered = (f"{stem} ({number}){extension}" for number in itertools.count(2))
+    return next(n for n in itertools.chain([stem + extension], numbered) if n not in taken)
+
+
+def _entry(visit: Visit, file: File) -> Entry:
+    return Entry(path=visit.redactor.text(file.path), size=file.size)
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="replace")).hexdigest()[:24]

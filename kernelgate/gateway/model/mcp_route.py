@@ -1,0 +1,104 @@
+"""`/mcp`: checks the Origin and the credentials, and knows whether a reply went out."""
+
+import asyncio
+import contextlib
+import json
+
+from tornado import iostream
+
+from kernelgate.errors import Forbidden, Refusal, Unauthorized
+from kernelgate.gateway.base import Handler
+from kernelgate.gateway.model import asgi, origins
+from kernelgate.gateway.model.exchange import Exchange, Exchanges
+from kernelgate.gateway.model.oauth.grants import Grants
+from kernelgate.schemas.sessions import Caller
+
+_SEND_DEADLINE_S = 120
+_NOTICE_BYTES = 16 << 10
+
+
+class McpHandler(Handler):
+    _hung_up = False
+
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        origins.add_cors_headers(self)
+
+    def prepare(self) -> None:
+        self.check_host()
+        origin = self.request.headers.get("Origin")
+        if origin is not None and not origins.is_allowed(self, origin):
+            raise Forbidden("this Origin is not served. The operator can add it to allowed_origins")
+
+    def on_connection_close(self) -> None:
+        self._hung_up = True
+
+    def options(self) -> None:
+        self.set_status(204)
+
+    async def post(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.gateway.requests.add(task)
+        task.add_done_callback(self.gateway.requests.discard)
+        try:
+            key = await self._key()
+        except Unauthorized as refusal:
+            self._challenge(refusal)
+            return
+        await asgi.load("kernelgate.gateway.model.mcp_server")
+        from kernelgate.gateway.model.mcp_server import application
+
+        exchange = Exchange(self.gateway, key, self.base_url, self.request.headers)
+        exchanges = self.gateway.part(Exchanges)
+        exchanges.cancel(exchange, self._cancelled_id())
+        exchanges.open.add(exchange)
+        try:
+            response = await asgi.call(application, self.request, exchange=exchange)
+        finally:
+            exchanges.open.discard(exchange)
+        await self._send(response, exchange)
+
+    get = delete = post
+
+    async def _key(self) -> Caller:
+        """A key, or an OAuth token. No other route looks for the latter."""
+        try:
+            return await self.authenticate()
+        except Unauthorized:
+            token = self.request.headers.get("Authorization", "").strip().partition(" ")[2].strip()
+            if token and (grant := await self.gateway.part(Grants).find("access", token)):
+                return Caller(key_id=grant.key_id)
+            raise
+
+    def _challenge(self, refusal: Unauthorized) -> None:
+        metadata = f"{self.base_url}/.well-known/oauth-protected-resource/mcp"
+        error = 'error="invalid_token", ' if "Authorization" in self.request.headers else ""
+        self.set_header("WWW-Authenticate", f'Bearer {error}resource_metadata="{metadata}"')
+        self.reply(refusal.body(), refusal.status)
+
+    def _cancelled_id(self) -> object:
+        if len(self.request.body) <= _NOTICE_BYTES:
+            with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+                message = json.loads(self.request.body)
+                if message["method"] == "notifications/cancelled":
+                    return message["params"]["requestId"]
+        return None
+
+    async def _send(self, response: asgi.Response, exchange: Exchange) -> None:
+        """An outcome counts as delivered when all but its last byte has gone to a live client.
+
+        Any later, and a client that has read it could run the same code on purpose before the
+        delivery is recorded, and be given the old outcome.
+        """
+        response.start(self)
+        body = response.body
+        if exchange.finished and not (exchange.abandoned or self._hung_up):
+            self.set_header("Content-Length", len(body))
+            self.write(body[:-1])
+            body = body[-1:]
+            with contextlib.suppress(iostream.StreamClosedError, TimeoutError, Refusal):
+                await asyncio.wait_for(asyncio.shield(self.flush()), _SEND_DEADLINE_S)
+                if not self._hung_up:
+                    await self.gateway.service.delivered(*exchange.finished)
+        self.finish(body or None)

@@ -1,0 +1,145 @@
+"""The tools on the SDK's server, for both eras of the protocol."""
+
+import base64
+import contextlib
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import mcp_types as types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
+
+from kernelgate import __version__
+from kernelgate.errors import Refusal
+from kernelgate.feedback.redact import Redactor
+from kernelgate.gateway.base import as_refusal, refusing_invalid
+from kernelgate.gateway.model import asgi, catalog, files
+from kernelgate.gateway.model.cells import Result
+from kernelgate.gateway.model.exchange import Exchange
+from kernelgate.gateway.model.toolbox import Linked, Tool, flat_schema, refusal_body
+from kernelgate.gateway.model.visit import Visit
+from kernelgate.schemas.executions import UNFINISHED
+
+_IMAGES = 4
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"RIFF": "image/webp",
+}
+
+log = logging.getLogger(__name__)
+
+
+def _described(tool: Tool) -> types.Tool:
+    takes_files = files.ATTACHMENTS in tool.arguments.model_fields
+    replies = tool.reply.model_json_schema(mode="serialization")
+    return types.Tool(
+        name=tool.name,
+        title=tool.name.replace("_", " ").capitalize(),
+        description=tool.description,
+        input_schema=flat_schema(tool.arguments.model_json_schema()),
+        output_schema=flat_schema(replies, nullable=True),
+        annotations=types.ToolAnnotations(
+            read_only_hint=tool.effect == "reads",
+            idempotent_hint=tool.effect == "reads",
+            # A cell changes only its sandbox, and a rollback can undo it. Nothing undoes a budget.
+            destructive_hint=tool.effect == "renews",
+            open_world_hint=tool.effect == "fetches",
+        ),
+        _meta={"openai/fileParams": [files.ATTACHMENTS]} if takes_files else None,
+    )
+
+
+_TOOLS = {name: _described(tool) for name, tool in catalog.TOOLS.items()}
+
+
+async def _list_tools(
+    _: ServerRequestContext[Any], __: types.PaginatedRequestParams | None
+) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[*_TOOLS.values()])
+
+
+async def _call_tool(
+    context: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    assert context.request
+    exchange: Exchange = context.request.scope["exchange"]
+    exchange.request_id = context.request_id
+    tool = catalog.TOOLS.get(params.name)
+    if tool is None:
+        raise MCPError(types.INVALID_PARAMS, f"no such tool. There are: {', '.join(_TOOLS)}")
+    try:
+        return await _answer(tool, params, exchange)
+    except Exception as error:
+        if not isinstance(error, Refusal):
+            log.error("%s failed", tool.name, exc_info=error)
+        refusal = as_refusal(error)
+        body = refusal_body(refusal, exchange.gateway.part(Redactor).text)
+        if refusal.retry_after_s:
+            body["error"]["retry_after_s"] = refusal.retry_after_s
+        return types.CallToolResult(content=[_text(body)], is_error=True)
+
+
+async def _answer(
+    tool: Tool, params: types.CallToolRequestParams, exchange: Exchange
+) -> types.CallToolResult:
+    gateway = exchange.gateway
+    with refusing_invalid():
+        visit = Visit.of(
+            gateway, exchange.key, exchange.base_url, exchange.headers, params.meta, resendable=True
+        )
+        reply = await tool.call(visit, tool.arguments.model_validate(params.arguments or {}))
+    images = await _images(reply.linked, gateway.settings.model_routes.images_kb * 1000)
+    failed = False
+    # A `running` reply delivers nothing: until a poll has, the same code still attaches.
+    if isinstance(reply, Result) and reply.status not in UNFINISHED:
+        exchange.finished = visit.caller, reply.execution_id
+        failed = reply.status != "ok"
+    fields = reply.model_dump(mode="json")
+    return types.CallToolResult(
+        content=[_text(fields), *images], structured_content=fields, is_error=failed
+    )
+
+
+def _text(fields: dict[str, Any]) -> types.TextContent:
+    return types.TextContent(text=json.dumps(fields, ensure_ascii=False))
+
+
+async def _images(linked: list[Linked], room: int) -> list[types.ImageContent]:
+    """Typed by their bytes: a model's API refuses a whole turn over one mislabelled image."""
+    images: list[types.ImageContent] = []
+    for artifact, open_file in linked:
+        wanted = artifact.mime_type in _SIGNATURES.values() and len(images) < _IMAGES
+        if wanted and artifact.size <= room:
+            with contextlib.suppress(Refusal):
+                raw = await files.head(await open_file(), artifact.size)
+                if kind := next((k for s, k in _SIGNATURES.items() if raw.startswith(s)), None):
+                    room -= len(raw)
+                    data = base64.b64encode(raw).decode()
+                    images.append(types.ImageContent(data=data, mime_type=kind))
+    return images
+
+
+_SERVER: Server[Any] = Server(
+    "kernelgate",
+    version=__version__,
+    instructions=catalog.instructions(),
+    get_tool_input_schema=lambda name: _TOOLS[name].input_schema if name in _TOOLS else None,
+    on_list_tools=_list_tools,
+    on_call_tool=_call_tool,
+)
+
+
+async def application(
+    scope: asgi.Event,
+    receive: Callable[[], Awaitable[asgi.Event]],
+    send: Callable[[asgi.Event], Awaitable[None]],
+) -> None:
+    """Stateless, so any gateway can answer any request and a restart ends no connection."""
+    manager = StreamableHTTPSessionManager(_SERVER, json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope, receive, send)

@@ -1,0 +1,22 @@
+"""Texts that a client carries for us, and can read but not change."""
+
+import base64
+import hmac
+
+
+class Seals:
+    def __init__(self, secret: str) -> None:
+        self._secret = secret.encode()
+
+    def seal(self, purpose: str, text: str) -> str:
+        body = base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+        return f"{body}.{self.signature(purpose, body)}"
+
+    def open(self, purpose: str, sealed: str) -> str | None:
+        body, _, signature = sealed.partition(".")
+        if sealed.isascii() and hmac.compare_digest(signature, self.signature(purpose, body)):
+            return base64.urlsafe_b64decode(body + "==").decode()
+        return None
+
+    def signature(self, purpose: str, text: str) -> str:
+        return hmac.digest(self._secret, f"{purpose}\n{text}".encode(), "sha256")[:20].hex()

@@ -1,0 +1,26 @@
+"""Which web pages may call the model's routes."""
+
+from kernelgate.gateway.base import Handler
+
+
+def is_allowed(handler: Handler, origin: str) -> bool:
+    own = "/".join(handler.base_url.split("/")[:3])
+    return origin == own or origin in handler.gateway.settings.allowed_origins
+
+
+def add_cors_headers(handler: Handler, *, anyone: bool = False) -> None:
+    """No route takes a cookie, so a page gains only what the key that it sends gives it."""
+    headers = handler.request.headers
+    origin = headers.get("Origin")
+    if origin and (anyone or is_allowed(handler, origin)):
+        handler.set_header("Access-Control-Allow-Origin", "*" if anyone else origin)
+        handler.set_header("Access-Control-Expose-Headers", "WWW-Authenticate, Retry-After")
+        if is_preflight(handler):
+            wanted = headers.get("Access-Control-Request-Headers", "Authorization")
+            handler.set_header("Access-Control-Allow-Headers", wanted)
+            handler.set_header("Access-Control-Allow-Methods", "GET, POST")
+
+
+def is_preflight(handler: Handler) -> bool:
+    request = handler.request
+    return request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers

@@ -1,0 +1,59 @@
+"""Pages that fit a reply, however their characters are escaped."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field
+
+from kernelgate.errors import InvalidField
+from kernelgate.feedback.text import encoded_length
+from kernelgate.gateway.model.toolbox import Reply
+
+M = TypeVar("M", bound=BaseModel)
+
+PAGE_CHARS = 16_000
+"""As escaped JSON. MCP sends a reply twice, and one of the two is escaped twice."""
+
+Offset = Annotated[
+    int,
+    Field(
+        gt=-(2**31),
+        lt=2**31,
+        description="In characters: `next_offset` of the last page. Negative counts from the end.",
+    ),
+]
+
+
+class TextPage(Reply):
+    text: str
+    offset: int
+    next_offset: int | None = Field(description="Null on the last page.")
+    total_chars: int
+
+
+def page(text: str, offset: int) -> TextPage:
+    """Precondition: `text` is redacted, since half a secret cannot be recognised."""
+    if offset > len(text):
+        raise InvalidField("offset", f"is past the end, which is at {len(text)}")
+    start = offset if offset >= 0 else max(len(text) + offset, 0)
+    part = text[start : start + PAGE_CHARS]
+    while (size := encoded_length(part)) > PAGE_CHARS:
+        part = part[: len(part) * PAGE_CHARS // size]
+    if start + len(part) < len(text) and (line_end := part.rfind("\n", len(part) // 2)) >= 0:
+        part = part[: line_end + 1]
+    end = start + len(part)
+    following = end if end < len(text) else None
+    return TextPage(text=part, offset=start, next_offset=following, total_chars=len(text))
+
+
+def fitting(items: Iterable[M]) -> list[M]:
+    """As many of the first as fit a page, and always one."""
+    taken: list[M] = []
+    room = PAGE_CHARS
+    for item in items:
+        room -= len(json.dumps(item.model_dump(mode="json")))
+        if room < 0 and taken:
+            break
+        taken.append(item)
+    return taken

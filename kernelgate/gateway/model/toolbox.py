@@ -1,0 +1,139 @@
+"""Declares a tool once, for both the plugin and MCP."""
+
+import asyncio
+import inspect
+import logging
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, Field, PrivateAttr, model_validator
+
+from kernelgate.errors import Conflict, Refusal
+from kernelgate.gateway.model.visit import Visit
+from kernelgate.schemas.executions import Artifact, Name
+from kernelgate.schemas.limits import Strict
+from kernelgate.sessions.service import Download
+
+F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
+
+Effect = Literal["reads", "writes", "fetches", "renews"]
+"""`fetches` reaches outside this server. `renews` starts a new budget."""
+
+SessionId = Annotated[
+    Name | None, Field(description="From an earlier reply. By default, this conversation's.")
+]
+Language = Annotated[Name | None, Field(description="python (the default), javascript or go.")]
+
+log = logging.getLogger(__name__)
+
+
+class StillWorking(Conflict):
+    code = "still_working"
+
+
+class Arguments(Strict):
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, given: Any) -> Any:
+        """Models often fill in an optional argument with null or an empty string."""
+        if not isinstance(given, dict):
+            return given
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {k: v for k, v in given.items() if k not in optional or v not in (None, "")}
+
+
+class InSession(Arguments):
+    session_id: SessionId = None
+    language: Name | None = Field(None, description="Chooses among this conversation's sessions.")
+
+
+class Linked(NamedTuple):
+    artifact: Artifact
+    open: Callable[[], Awaitable[Download]]
+
+
+class Reply(BaseModel):
+    links_files: ClassVar[bool] = False
+    _linked: list[Linked] = PrivateAttr(default_factory=list)
+
+    @property
+    def linked(self) -> list[Linked]:
+        """The files that it links to. Each door shows those that its clients can take."""
+        return self._linked
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    method: Literal["GET", "POST"]
+    path: str
+    effect: Effect
+    arguments: type[Arguments]
+    reply: type[Reply]
+    function: Callable[..., Awaitable[Reply]]
+
+    async def call(self, visit: Visit, arguments: Arguments) -> Reply:
+        """Answers in time. Neither that deadline nor being cancelled stops the work itself."""
+        work = asyncio.ensure_future(self.function(visit, arguments))
+        visit.gateway.requests.add(work)
+        work.add_done_callback(visit.gateway.requests.discard)
+        try:
+            await asyncio.wait([work], timeout=visit.gateway.settings.model_routes.reply_s)
+        finally:
+            if not work.done():
+                work.add_done_callback(self._ended_unheard)
+        if not work.done():
+            raise StillWorking(
+                f"{self.name} is taking long and goes on. Do not send it again: "
+                "wait, then see list_history or list_files for its outcome"
+            )
+        return work.result()
+
+    def _ended_unheard(self, work: asyncio.Future[Reply]) -> None:
+        error = None if work.cancelled() else work.exception()
+        if error and not isinstance(error, Refusal):
+            log.error("%s failed", self.name, exc_info=error)
+
+
+class Tools(list[Tool]):
+    def add(self, method: Literal["GET", "POST"], path: str, effect: Effect) -> Callable[[F], F]:
+        """The function takes a `Visit` and `arguments`. A model reads its name and docstring."""
+
+        def register(function: F) -> F:
+            types = typing.get_type_hints(function)
+            about = " ".join((inspect.getdoc(function) or "").split())
+            shapes = types["arguments"], types["return"]
+            self.append(Tool(function.__name__, about, method, path, effect, *shapes, function))
+            return function
+
+        return register
+
+
+def refusal_body(refusal: Refusal, redact: Callable[[str], str]) -> dict[str, Any]:
+    details = {"message": str(refusal), **refusal.details}
+    shown = {k: redact(v)[:2000] if isinstance(v, str) else v for k, v in details.items()}
+    return {"error": {"code": refusal.code, **shown}}
+
+
+def flat_schema(root: dict[str, Any], *, nullable: bool = False) -> dict[str, Any]:
+    """As every client can take it: no references or unions, and nothing that wastes a prompt."""
+    dropped = ("$defs", "$ref", "anyOf", "title", "pattern", "minLength", "maxLength")
+
+    def flat(schema: dict[str, Any]) -> dict[str, Any]:
+        own = {k: v for k, v in schema.items() if k not in dropped and v is not None}
+        own = {k: v for k, v in own.items() if not k.startswith("exclusiveM")}
+        if "$ref" in schema:
+            return flat(root["$defs"][schema["$ref"].rpartition("/")[2]]) | own
+        if "anyOf" in schema:
+            (inner,) = (flat(option) for option in schema["anyOf"] if option != {"type": "null"})
+            return inner | own | ({"type": [inner["type"], "null"]} if nullable else {})
+        if "items" in own:
+            own["items"] = flat(own["items"])
+        if "properties" in own:
+            own["properties"] = {name: flat(field) for name, field in own["properties"].items()}
+        return own
+
+    return flat(root)

@@ -1,0 +1,78 @@
+"""All that a cell printed, showed and raised, as one redacted text."""
+
+import asyncio
+from collections import OrderedDict
+
+from kernelgate.feedback.redact import Redactor
+from kernelgate.feedback.text import plain
+from kernelgate.gateway.model.visit import Visit
+from kernelgate.schemas.executions import UNFINISHED, Execution
+from kernelgate.schemas.messages import Message
+
+_KEPT = 4
+_SECTION_CHARS = 5 << 20
+"""More than a cell's streams can hold, so only a flood of displays is cut here."""
+_SECTIONS = ("stdout", "stderr", "displayed", "result", "error")
+
+
+class Transcripts:
+    """Keeps the last few, so that reading on does not redact megabytes again for each page."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[str, str] = OrderedDict()
+        self._room = asyncio.Semaphore(2)
+
+    async def of(self, visit: Visit, execution: Execution) -> str:
+        """Precondition: the service gave `execution` to this visit's caller."""
+        text = self._recent.pop(execution.id, None)
+        if text is None:
+            async with self._room:
+                sections = await _collect(visit, execution)
+                text = await asyncio.to_thread(_joined, sections, visit.redactor)
+        if execution.status not in UNFINISHED:
+            self._recent[execution.id] = text
+            if len(self._recent) > _KEPT:
+                self._recent.popitem(last=False)
+        return text
+
+
+async def _collect(visit: Visit, execution: Execution) -> dict[str, list[str]]:
+    """By section, not by arrival: a secret must not be split by the other stream's text."""
+    sections: dict[str, list[str]] = {name: [] for name in _SECTIONS}
+    room = dict.fromkeys(_SECTIONS, _SECTION_CHARS)
+    after = 0
+    while events := await visit.service.archive.outputs(visit.caller, execution.id, after):
+        after = events[-1].seq
+        for name, text in filter(None, (_text(event.message) for event in events)):
+            if room[name] > 0:
+                fits = len(text) < room[name]
+                sections[name].append(text if fits else f"{text[: room[name]]}…\n[cut]\n")
+                room[name] -= len(text)
+    return sections
+
+
+def _text(message: Message) -> tuple[str, str] | None:
+    content = message.content
+    if message.type == "stream":
+        return content["name"], content["text"]
+    if message.type == "error":
+        trace = content.get("traceback")
+        summary = f"{content.get('ename')}: {content.get('evalue')}"
+        lines = trace if isinstance(trace, list) and trace else [summary]
+        return "error", "".join(f"{line}\n" for line in lines)
+    data = content.get("data")
+    if message.type in ("display_data", "execute_result") and isinstance(data, dict):
+        text = data.get("text/markdown") or data.get("text/plain")
+        if isinstance(text, str):
+            return "result" if message.type == "execute_result" else "displayed", f"{text}\n"
+    return None
+
+
+def _joined(sections: dict[str, list[str]], redactor: Redactor) -> str:
+    whole = ""
+    for name, pieces in sections.items():
+        if text := plain("".join(pieces).replace("\r\n", "\n").replace("\r", "\n")):
+            if name != "stdout":
+                whole += f"[{name}]\n" if whole[-1:] in "\n" else f"\n[{name}]\n"
+            whole += redactor.text(text)
+    return whole

@@ -1,0 +1,106 @@
+"""Who is calling a tool, and which session they mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import SecretStr, TypeAdapter, ValidationError
+from tornado.httputil import HTTPHeaders
+
+from kernelgate.errors import InvalidField
+from kernelgate.feedback.redact import Redactor
+from kernelgate.gateway.base import Gateway
+from kernelgate.schemas.executions import Name
+from kernelgate.schemas.sessions import Caller, Session, SessionQuery
+from kernelgate.sessions.service import Service
+from kernelgate.settings import Settings
+
+_USER = ("Openai-Ephemeral-User-Id", "X-OpenWebUI-User-Id"), "openai/subject"
+_CONVERSATION = ("Openai-Conversation-Id", "X-OpenWebUI-Chat-Id"), "openai/session"
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+
+
+def redactor(settings: Settings) -> Redactor:
+    values = [*settings.secrets, settings.token, *dict(settings.model).values()]
+    return Redactor(value.get_secret_value() for value in values if isinstance(value, SecretStr))
+
+
+@dataclass(frozen=True)
+class Visit:
+    gateway: Gateway
+    caller: Caller
+    conversation_id: str | None
+    base_url: str
+    resendable: bool = False
+    """The client may send a call again if it never got the reply."""
+
+    @classmethod
+    def of(
+        cls,
+        gateway: Gateway,
+        key: Caller,
+        base_url: str,
+        headers: HTTPHeaders,
+        meta: Mapping[str, Any] | None = None,
+        *,
+        resendable: bool = False,
+    ) -> "Visit":
+        """The user and the conversation only choose among the key's own sessions."""
+        user, conversation_id = (_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION))
+        caller = Caller(key_id=key.key_id, is_model=True, user=user)
+        return cls(gateway, caller, conversation_id, base_url, resendable)
+
+    @property
+    def service(self) -> Service:
+        return self.gateway.service
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.gateway.part(Redactor)
+
+    async def session_id(self, given: str | None, language: str | None) -> str:
+        if given:
+            return given
+        if session := await self.conversation_session(language):
+            return session.id
+        raise InvalidField(
+            "session_id", "pass the one from an earlier reply. If there is none, run code first"
+        )
+
+    async def conversation_session(self, language: str | None) -> Session | None:
+        """Its newest in that language; without a language, the one that was used last."""
+        if not self.conversation_id:
+            return None
+        query = SessionQuery(conversation_id=self.conversation_id)
+        found = (await self.service.sessions(self.caller, query)).sessions
+        if found and self.caller.user:
+            # A user also sees sessions that were made under no user, but their code never goes
+            # to one unless they name it, and neither must their files.
+            nobody = self.caller.model_copy(update={"user": None})
+            shared = {s.id for s in (await self.service.sessions(nobody, query)).sessions}
+            found = [session for session in found if session.id not in shared]
+        newest = {session.language: session for session in reversed(found)}
+        if language:
+            return newest.get(await self._language(language))
+        return max(newest.values(), key=lambda session: session.last_activity, default=None)
+
+    async def _language(self, name: str) -> str:
+        kernels = await self.service.languages()
+        for kernel in kernels:
+            if name.lower() in (kernel.language, kernel.kernel_name, *kernel.aliases):
+                return kernel.language
+        raise InvalidField("language", f"must be one of {', '.join(k.language for k in kernels)}")
+
+
+def _claim(
+    headers: HTTPHeaders, meta: Mapping[str, Any], header_names: tuple[str, ...], meta_name: str
+) -> str | None:
+    """A bad one is refused: ignoring it would make a session that all the key's users can see."""
+    claims = {**{name: headers.get(name) for name in header_names}, meta_name: meta.get(meta_name)}
+    for name, value in claims.items():
+        if value not in (None, ""):
+            try:
+                return _NAME.validate_python(value)
+            except ValidationError:
+                raise InvalidField(name, "must be 1 to 256 printable characters") from None
+    return None

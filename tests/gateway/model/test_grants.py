@@ -1,0 +1,30 @@
+import asyncio
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+
+from kernelgate.gateway.model.oauth import grants as module
+from kernelgate.gateway.model.oauth.grants import Grant, Grants
+from kernelgate.settings.model_routes import ModelRouteSettings
+from kernelgate.store import keys
+from kernelgate.store.database import Database
+from kernelgate.store.records import StoredRecords
+
+
+@pytest.mark.parametrize(("race_s", "survives"), [(1000, True), (-1000, False)])
+async def test_only_a_late_second_use_of_a_refresh_token_ends_the_grant(
+    tmp_path, monkeypatch, race_s, survives
+):
+    monkeypatch.setattr(module, "_RACE_S", race_s)
+    with contextlib.closing(Database(tmp_path)) as db:
+        db.migrate()
+        await db.write(keys.create, "name", "token")
+        archive = SimpleNamespace(is_valid=lambda caller: db.read(keys.is_valid, caller.key_id))
+        service = SimpleNamespace(records=StoredRecords(db), archive=archive)
+        grants = Grants(service, ModelRouteSettings())
+        grant = Grant(id="1", key_id=await db.read(keys.identify, "token"), client_id="", scopes=[])
+        access, refresh = [await grants.issue(kind, grant) for kind in ("access", "refresh")]
+        uses = await asyncio.gather(*(grants.spend("refresh", refresh, grant) for _ in range(3)))
+        assert sorted(uses) == [False, False, True]
+        assert (await grants.find("access", access) == grant) is survives
