@@ -1,0 +1,200 @@
+"""`/api/sessions`: which kernel serves which path. A path is only a label, and names no file."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+import weakref
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from kernelgate.errors import NotFound, Refusal, TooManyRequests
+from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.jupyter.kernels import (
+    KernelHandler,
+    KernelRequest,
+    Kernels,
+    NoSuchKernelspec,
+)
+from kernelgate.schemas.records import Record
+from kernelgate.schemas.sessions import Caller, Session
+
+MAX_PER_KEY = 1000
+_KIND = "jupyter_binding"
+
+Label = Annotated[str, Field(max_length=4096)]
+
+
+class KernelChoice(KernelRequest):
+    id: Label | None = None
+
+
+class Change(BaseModel):
+    path: Label | None = None
+    name: Label | None = None
+    type: Label | None = None
+    kernel: KernelChoice | None = None
+
+
+class Creation(Change):
+    path: Label
+    type: Label
+
+
+class Binding(BaseModel):
+    id: str
+    path: str
+    name: str
+    type: str
+    kernel_id: str
+
+
+Bound = tuple[Binding, Session]
+
+
+class Bindings:
+    """A binding lasts as long as its kernel, and is erased when it is next seen without one."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._service = gateway.service
+        self._records = gateway.service.records
+        self._kernels = gateway.part(Kernels)
+        self._lifetime_s = gateway.settings.budget.ceiling.lifetime_s
+        self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = (
+            weakref.WeakValueDictionary()
+        )
+
+    async def all(self, caller: Caller) -> list[Bound]:
+        found = [await self._with_kernel(caller, binding) for binding in await self._stored(caller)]
+        return [bound for bound in found if bound]
+
+    async def get(self, caller: Caller, binding_id: str) -> Bound:
+        record = await self._records.get(_KIND, binding_id)
+        if record and record.key_id == caller.key_id:
+            bound = await self._with_kernel(caller, Binding.model_validate_json(record.value))
+            if bound:
+                return bound
+        raise NotFound("there is no such session")
+
+    async def create(self, caller: Caller, wanted: Creation) -> Bound:
+        """Gives the path's binding if it has one."""
+        async with self._lock(caller, wanted.path):
+            stored = await self._stored(caller)
+            for binding in stored:
+                if binding.path == wanted.path and (
+                    bound := await self._with_kernel(caller, binding)
+                ):
+                    return bound
+            if len(stored) >= MAX_PER_KEY and len(await self.all(caller)) >= MAX_PER_KEY:
+                raise TooManyRequests(f"this key already has {MAX_PER_KEY} Jupyter sessions")
+            kernel = await self._choose(caller, wanted.kernel or KernelChoice())
+            binding = Binding(
+                id=str(uuid.uuid4()),
+                path=wanted.path,
+                name=wanted.name or "",
+                type=wanted.type,
+                kernel_id=kernel.id,
+            )
+            await self._store(caller, binding)
+        return binding, kernel
+
+    async def change(self, caller: Caller, binding_id: str, change: Change) -> Bound:
+        """A kernel that is replaced is shut down."""
+        async with self._lock(caller, binding_id):
+            before, kernel = await self.get(caller, binding_id)
+            if change.kernel and (change.kernel.id or change.kernel.name):
+                kernel = await self._choose(caller, change.kernel)
+            labels = change.model_dump(exclude={"kernel"}, exclude_none=True)
+            binding = before.model_copy(update={**labels, "kernel_id": kernel.id})
+            await self._store(caller, binding)
+            if kernel.id != before.kernel_id:
+                with contextlib.suppress(NotFound):
+                    await self._service.end_session(caller, before.kernel_id, purge=False)
+        return binding, kernel
+
+    async def delete(self, caller: Caller, binding_id: str) -> None:
+        async with self._lock(caller, binding_id):
+            _, kernel = await self.get(caller, binding_id)
+            await self._service.end_session(caller, kernel.id, purge=False)
+            await self._records.take(_KIND, binding_id)
+
+    async def model(self, bound: Bound) -> dict[str, Any]:
+        binding, kernel = bound
+        model = binding.model_dump(exclude={"kernel_id"})
+        if binding.type == "notebook":
+            model["notebook"] = {"path": binding.path, "name": binding.name}
+        return {**model, "kernel": await self._kernels.model(kernel)}
+
+    def _lock(self, caller: Caller, subject: str) -> asyncio.Lock:
+        return self._locks.setdefault((caller.key_id, subject), asyncio.Lock())
+
+    async def _choose(self, caller: Caller, choice: KernelChoice) -> Session:
+        """Refuses with the statuses that Jupyter uses on these routes."""
+        try:
+            if choice.id:
+                return await self._kernels.find(caller, choice.id)
+            return await self._kernels.start(caller, choice)
+        except NoSuchKernelspec as refusal:
+            refusal.status = 501
+            raise
+        except NotFound as refusal:
+            raise Refusal(f"kernel.id: {refusal}", field="kernel.id") from None
+
+    async def _with_kernel(self, caller: Caller, binding: Binding) -> Bound | None:
+        try:
+            return binding, await self._kernels.find(caller, binding.kernel_id)
+        except NotFound:
+            # Read again, since a change of kernel may have ended the one that was looked up.
+            record = await self._records.get(_KIND, binding.id)
+        now = Binding.model_validate_json(record.value) if record else binding
+        if now.kernel_id != binding.kernel_id:
+            return await self._with_kernel(caller, now)
+        await self._records.take(_KIND, binding.id)
+        return None
+
+    async def _stored(self, caller: Caller) -> list[Binding]:
+        found: list[Binding] = []
+        while page := await self._records.page(_KIND, caller.key_id, found[-1].id if found else ""):
+            found += (Binding.model_validate_json(record.value) for record in page)
+        return found
+
+    async def _store(self, caller: Caller, binding: Binding) -> None:
+        record = Record(
+            kind=_KIND,
+            name=binding.id,
+            value=binding.model_dump_json(),
+            key_id=caller.key_id,
+            expires_at=time.time() + self._lifetime_s,
+        )
+        await self._records.put(record)
+
+
+class BindingHandler(KernelHandler):
+    @property
+    def bindings(self) -> Bindings:
+        return self.gateway.part(Bindings)
+
+
+class BindingList(BindingHandler):
+    async def get(self) -> None:
+        found = await self.bindings.all(self.caller)
+        self.reply_list([await self.bindings.model(bound) for bound in found])
+
+    async def post(self) -> None:
+        bound = await self.bindings.create(self.caller, self.body(Creation))
+        self.set_header("Location", f"/api/sessions/{bound[0].id}")
+        self.reply(await self.bindings.model(bound), 201)
+
+
+class OneBinding(BindingHandler):
+    async def get(self, id: str) -> None:
+        self.reply(await self.bindings.model(await self.bindings.get(self.caller, id)))
+
+    async def patch(self, id: str) -> None:
+        bound = await self.bindings.change(self.caller, id, self.body(Change))
+        self.reply(await self.bindings.model(bound))
+
+    async def delete(self, id: str) -> None:
+        await self.bindings.delete(self.caller, id)
+        self.set_status(204)

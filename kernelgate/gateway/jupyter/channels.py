@@ -1,0 +1,196 @@
+"""`/api/kernels/{id}/channels`: the messaging protocol, on one websocket."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+
+from tornado import websocket
+
+from kernelgate.errors import Conflict, NotFound, Refusal, TooManyRequests
+from kernelgate.gateway.base import as_refusal
+from kernelgate.gateway.jupyter import framing, incoming, outgoing
+from kernelgate.gateway.jupyter.seats import Seat, Seats
+from kernelgate.gateway.sockets import Socket
+from kernelgate.schemas.messages import Message
+
+MAX_FRAME_BYTES = 32 << 20
+"""Well above what a kernel takes, so that most messages that are too large get an answer."""
+_INBOX_MESSAGES = 512
+_SMALL_BYTES = 32 << 10
+
+log = logging.getLogger(__name__)
+
+
+class Channels(Socket):
+    _seat: Seat | None = None
+
+    @property
+    def max_message_size(self) -> int:
+        return MAX_FRAME_BYTES
+
+    @property
+    def seat(self) -> Seat:
+        assert self._seat
+        return self._seat
+
+    async def prepare(self) -> None:
+        """A session whose budget has ended still takes a socket, to say so to each request."""
+        await super().prepare()
+        self._session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
+        if self._session.end_reason == "deleted":
+            raise NotFound("the kernel was deleted")
+        self._inbox: asyncio.Queue[Message] = asyncio.Queue(_INBOX_MESSAGES)
+        self._submitting: asyncio.Task[None] | None = None
+        self._last_cell: str | None = None
+        """The id of this client's last cell in the queue, until it has finished."""
+        self._overflow: TooManyRequests | None = None
+        self._shutting_down = asyncio.Lock()
+
+    def select_subprotocol(self, subprotocols: list[str]) -> str | None:
+        self._subprotocol = framing.V1 if framing.V1 in subprotocols else None
+        return self._subprotocol
+
+    def open(self, *_: str, **__: str) -> None:
+        name, session = self.get_query_argument("session_id", ""), self._session
+        self._seat = Seat.new(self.caller, session.id, name, session.last_seq, self._evict)
+        self.pump(self._forward())
+
+    async def on_message(self, frame: str | bytes) -> None:
+        """Tornado reads no further frame until this returns."""
+        request = None
+        try:
+            sent = framing.decode(frame, self._subprotocol)
+            request = incoming.envelope(sent, self.seat.client)
+            incoming.fill(request, sent)
+        except Refusal as refusal:
+            await self._say(outgoing.refused(request, refusal))
+            return
+        obey = self._own_requests().get(request.type)
+        if request.channel == "shell" and not obey:
+            await self._inbox.put(request)
+            if self._submitting is None or self._submitting.done():
+                self._submitting = asyncio.create_task(self._empty_inbox())
+                self.gateway.requests.add(self._submitting)
+                self._submitting.add_done_callback(self.gateway.requests.discard)
+            if len(frame) > _SMALL_BYTES:
+                await self._inbox.join()
+        else:
+            await self._inbox.join()
+            await self._attempt(obey or self._pass_on, request)
+
+    def on_pong(self, data: bytes) -> None:
+        if self._seat and data.isdigit():
+            self._seat.position = max(self._seat.position, int(data[:18]))
+
+    def on_close(self) -> None:
+        """The kernel stays, and what is in the inbox still runs."""
+        super().on_close()
+        if self._seat:
+            self.gateway.part(Seats).leave(self._seat)
+
+    def _own_requests(self) -> dict[str, Callable[[Message], Awaitable[None]]]:
+        return {"interrupt_request": self._interrupt, "shutdown_request": self._shut_kernel_down}
+
+    async def _empty_inbox(self) -> None:
+        while not self._inbox.empty():
+            await self._attempt(self._submit, self._inbox.get_nowait())
+            self._inbox.task_done()
+
+    async def _attempt(self, obey: Callable[[Message], Awaitable[None]], request: Message) -> None:
+        try:
+            await obey(request)
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("a Jupyter message failed")
+            await self._say(outgoing.refused(request, as_refusal(error)))
+
+    async def _submit(self, request: Message) -> None:
+        """Once a cell finds the queue full, so do all that follow, until those ahead have run.
+
+        Otherwise running a long notebook would skip some cells and go on with later ones.
+        """
+        is_cell = request.type == "execute_request"
+        if is_cell and self._overflow and self._last_cell:
+            raise self._overflow.with_traceback(None)
+        before = self._last_cell
+        if is_cell:
+            self._last_cell, self._overflow = request.id, None
+        try:
+            await self.gateway.service.submit(self.caller, self.seat.kernel_id, request)
+        except Refusal as refusal:
+            if is_cell:
+                self._last_cell = before
+                self._overflow = refusal if isinstance(refusal, TooManyRequests) else None
+            raise
+
+    async def _pass_on(self, message: Message) -> None:
+        try:
+            await self.gateway.service.send(self.caller, self.seat.kernel_id, message)
+        except Conflict:
+            # A kernel ignores input that nobody is waiting for.
+            if message.channel != "stdin":
+                raise
+
+    async def _interrupt(self, request: Message) -> None:
+        await self.gateway.service.interrupt(self.caller, self.seat.kernel_id)
+        await self._say(outgoing.answer(request, {"status": "ok"}))
+
+    async def _shut_kernel_down(self, request: Message) -> None:
+        service, restart = self.gateway.service, bool(request.content.get("restart"))
+        async with self._shutting_down:
+            if restart:
+                await service.restart(self.caller, self.seat.kernel_id)
+            else:
+                await service.end_session(self.caller, self.seat.kernel_id, purge=False)
+            await self._say(outgoing.answer(request, {"status": "ok", "restart": restart}))
+
+    async def _forward(self) -> None:
+        service, seat = self.gateway.service, self.seat
+        await asyncio.shield(self.gateway.part(Seats).take(seat))
+        if seat.orphaned:
+            # Jupyter's word for "the kernel died, so stop waiting".
+            await self._say([outgoing.status("restarting")])
+        events = service.events(self.caller, seat.kernel_id, seat.position)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                message = event.message
+                idle = message.content.get("execution_state") == "idle"
+                if idle and message.parent_id == self._last_cell:
+                    self._last_cell = None
+                if frame := self._frame(message):
+                    await self._deliver(frame, event.seq)
+        with contextlib.suppress(NotFound):
+            if (await service.session(self.caller, seat.kernel_id)).end_reason != "deleted":
+                await asyncio.Future()
+        async with self._shutting_down:
+            await self._say([outgoing.status("dead")])
+
+    async def _deliver(self, frame: str | bytes, seq: int) -> None:
+        """The protocol has no receipts, but every websocket answers a ping with the ping's data.
+
+        The ping goes ahead of a small frame, which then arrives with it: some clients answer
+        only while they read, and would never confirm their last message.
+        """
+        small = len(frame) <= _SMALL_BYTES
+        if small:
+            self._ask_receipt(seq)
+        await self.send(frame)
+        if not small:
+            self._ask_receipt(seq)
+
+    def _ask_receipt(self, seq: int) -> None:
+        if self.seat.named:
+            with contextlib.suppress(websocket.WebSocketClosedError):
+                self.ping(str(seq))
+
+    async def _say(self, messages: list[Message]) -> None:
+        for frame in filter(None, map(self._frame, messages)):
+            await self.send(frame)
+
+    def _frame(self, message: Message) -> str | bytes | None:
+        shown = outgoing.shown(message, self.seat.kernel_id, self.seat.client)
+        return framing.encode(shown, self._subprotocol) if shown else None
+
+    def _evict(self) -> None:
+        self.close(1000, "another socket has connected with this session_id")

@@ -1,0 +1,135 @@
+"""`/api/kernels`: a key's open sessions, in Jupyter's terms."""
+
+from datetime import UTC
+from typing import Any
+
+import jupyter_server
+from pydantic import BaseModel
+
+from kernelgate import __version__
+from kernelgate.errors import NotFound, SessionEnded
+from kernelgate.gateway.jupyter.handler import JupyterHandler
+from kernelgate.gateway.jupyter.seats import Seats
+from kernelgate.schemas.limits import BudgetRequest, LimitsRequest
+from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest
+from kernelgate.sessions.service import KernelInfo, Service
+
+DEFAULT = "python3"
+"""The name that Jupyter's clients fall back on."""
+
+
+class NoSuchKernelspec(NotFound):
+    code = "no_such_kernelspec"
+
+
+class KernelRequest(BaseModel):
+    """Jupyter's `env` and `path` describe the client's machine, and are ignored."""
+
+    name: str | None = None
+    limits: LimitsRequest | None = None
+    budget: BudgetRequest | None = None
+
+
+class Kernels:
+    def __init__(self, service: Service, seats: Seats) -> None:
+        self._service = service
+        self._seats = seats
+        self._specs: list[KernelInfo] = []
+
+    async def specs(self) -> list[KernelInfo]:
+        self._specs = self._specs or await self._service.languages()
+        return self._specs
+
+    async def spec(self, name: str) -> KernelInfo:
+        for info in await self.specs():
+            if name.lower() in (info.kernel_name, info.language, *info.aliases):
+                return info
+        known = ", ".join(info.kernel_name for info in self._specs)
+        raise NoSuchKernelspec(f"there is no kernel named {name[:100]!r}, only {known}")
+
+    async def start(self, caller: Caller, request: KernelRequest) -> Session:
+        language = (await self.spec(request.name or DEFAULT)).language
+        wanted = SessionRequest(
+            language=language, limits=request.limits, budget=request.budget, interactive=True
+        )
+        return await self._service.create_session(caller, wanted)
+
+    async def find(self, caller: Caller, kernel_id: str) -> Session:
+        """To Jupyter, a session that has ended is a kernel that was culled."""
+        session = await self._service.session(caller, kernel_id)
+        if session.end_reason:
+            raise NotFound(f"the kernel has ended ({session.end_reason})")
+        return session
+
+    async def running(self, caller: Caller) -> list[Session]:
+        found: list[Session] = []
+        query = SessionQuery(open=True, limit=200)
+        while True:
+            page = await self._service.sessions(caller, query)
+            found += page.sessions
+            if page.next is None:
+                return found
+            query.after = page.next
+
+    async def model(self, session: Session) -> dict[str, Any]:
+        names = {info.language: info.kernel_name for info in await self.specs()}
+        active_at = session.last_activity.astimezone(UTC)
+        return {
+            "id": session.id,
+            "name": names.get(session.language, session.language),
+            # jupyter_server parses exactly this form.
+            "last_activity": active_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "execution_state": "busy" if session.state == "busy" else "idle",
+            "connections": self._seats.taken(session.id),
+        }
+
+
+class Version(JupyterHandler):
+    def get(self) -> None:
+        self.reply({"version": jupyter_server.__version__, "kernelgate_version": __version__})
+
+
+class KernelHandler(JupyterHandler):
+    @property
+    def kernels(self) -> Kernels:
+        return self.gateway.part(Kernels)
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        error = details.get("exc_info", (None, None))[1]
+        if isinstance(error, SessionEnded):
+            error.status = 404
+        super().write_error(status_code, **details)
+
+
+class KernelList(KernelHandler):
+    async def get(self) -> None:
+        running = await self.kernels.running(self.caller)
+        self.reply_list([await self.kernels.model(session) for session in running])
+
+    async def post(self) -> None:
+        session = await self.kernels.start(self.caller, self.body(KernelRequest))
+        self.set_header("Location", f"/api/kernels/{session.id}")
+        self.reply(await self.kernels.model(session), 201)
+
+
+class Kernel(KernelHandler):
+    async def get(self, id: str) -> None:
+        self.reply(await self.kernels.model(await self.kernels.find(self.caller, id)))
+
+    async def delete(self, id: str) -> None:
+        """Succeeds if a budget has already ended it, since agents clean up without asking."""
+        if (await self.gateway.service.session(self.caller, id)).end_reason == "deleted":
+            raise NotFound("the kernel was already deleted")
+        await self.gateway.service.end_session(self.caller, id, purge=False)
+        self.set_status(204)
+
+
+class Interrupt(KernelHandler):
+    async def post(self, id: str) -> None:
+        await self.gateway.service.interrupt(self.caller, id)
+        self.set_status(204)
+
+
+class Restart(KernelHandler):
+    async def post(self, id: str) -> None:
+        self.reply(await self.kernels.model(await self.gateway.service.restart(self.caller, id)))

@@ -1,0 +1,43 @@
+"""`/api/kernelspecs`, and the logos that it points to."""
+
+import mimetypes
+from pathlib import PurePosixPath
+from typing import Any
+
+from kernelgate.errors import NotFound
+from kernelgate.gateway.jupyter.handler import JupyterHandler
+from kernelgate.gateway.jupyter.kernels import DEFAULT, Kernels
+from kernelgate.sessions.service import KernelInfo
+
+
+class Specs(JupyterHandler):
+    async def get(self) -> None:
+        specs = await self.gateway.part(Kernels).specs()
+        self.reply({"default": DEFAULT, "kernelspecs": {s.kernel_name: _model(s) for s in specs}})
+
+
+class Spec(JupyterHandler):
+    async def get(self, name: str) -> None:
+        self.reply(_model(await self.gateway.part(Kernels).spec(name)))
+
+
+class Resource(JupyterHandler):
+    async def get(self, name: str, file: str) -> None:
+        resources = (await self.gateway.part(Kernels).spec(name)).resources
+        if file not in resources:
+            raise NotFound("the kernelspec has no such resource")
+        mime_type = mimetypes.types_map.get(PurePosixPath(file).suffix, "application/octet-stream")
+        self.set_header("Content-Type", mime_type)
+        self.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+        self.finish(resources[file])
+
+    head = get
+
+
+def _model(info: KernelInfo) -> dict[str, Any]:
+    name = info.kernel_name
+    return {
+        "name": name,
+        "spec": {**info.spec, "metadata": {**info.spec.get("metadata", {}), "debugger": False}},
+        "resources": {PurePosixPath(f).stem: f"/kernelspecs/{name}/{f}" for f in info.resources},
+    }
