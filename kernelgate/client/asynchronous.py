@@ -1,0 +1,231 @@
+"""The client and its sessions, for asyncio."""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+from urllib.parse import quote
+
+from kernelgate.client import cells
+from kernelgate.client.cells import CellOptions
+from kernelgate.client.streaming import AsyncStream
+from kernelgate.client.transport import Transport
+from kernelgate.errors import InvalidField, KernelgateError, NotFound
+from kernelgate.schemas import sessions
+from kernelgate.schemas.executions import Artifact, Execution, Version, VersionPage
+from kernelgate.schemas.files import File, FilePage, check_path
+
+Content = bytes | str | os.PathLike[str]
+"""Bytes, text to store as UTF-8, or a local file to read."""
+
+_CHUNK_BYTES = 1 << 20
+
+
+class SessionOptions(TypedDict, total=False):
+    limits: Mapping[str, float]
+    budget: Mapping[str, float]
+    conversation_id: str
+    interactive: bool
+    """Start from the far larger defaults that notebooks get."""
+
+
+class AsyncClient:
+    """`url` and `key` default to `KERNELGATE_URL` and `KERNELGATE_TOKEN`.
+
+    What is safe to repeat is tried again for `retry_s` seconds.
+    """
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, retry_s: float = 60
+    ) -> None:
+        self._transport = Transport(url, key, retry_s)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def session(self, language: str | None = None, **options: Unpack[SessionOptions]) -> "Opening":
+        """A new session. Leaving its `with` block ends it."""
+        return _create(self._transport, "/v1/sessions", {"language": language, **options})
+
+    def attach(self, session_id: str) -> "Opening":
+        """A session that exists. Leaving its `with` block leaves it running."""
+
+        async def find() -> AsyncSession:
+            session = AsyncSession(self._transport, session_id, owned=False)
+            await session.info()
+            return session
+
+        return Opening(find)
+
+
+class Opening:
+    """A session to be: await it, or enter it with `async with`."""
+
+    def __init__(self, open_session: Callable[[], Awaitable["AsyncSession"]]) -> None:
+        self._open = open_session
+
+    def __await__(self) -> Generator[Any, None, "AsyncSession"]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> "AsyncSession":
+        self._session = await self
+        return self._session
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await self._session.__aexit__(kind)
+
+
+class AsyncSession:
+    def __init__(self, transport: Transport, session_id: str, *, owned: bool) -> None:
+        self.id = session_id
+        self._transport = transport
+        self._path = f"/v1/sessions/{quote(session_id, safe='')}"
+        self._owned = owned
+
+    def __repr__(self) -> str:
+        return f"<AsyncSession {self.id}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if self._owned:
+            # A failure to end it must not hide the error that left the block.
+            with contextlib.suppress(KernelgateError if kind else NotFound):
+                await self.end()
+
+    async def run(self, code: str, **options: Unpack[CellOptions]) -> Execution:
+        """Run a cell to its end, however long it takes. Code that fails raises nothing here."""
+        cell = {"code": code, "session_id": self.id, **options}
+        sent = await cells.send(self._transport, cell, cells.WAIT_S)
+        return await cells.finish(self._transport, sent)
+
+    def stream(self, code: str, **options: Unpack[CellOptions]) -> AsyncStream:
+        """Run a cell, and iterate over its events as they happen."""
+        cell = {"code": code, "session_id": self.id, **options}
+        return AsyncStream(self._transport, self._path, cell)
+
+    async def upload(self, path: str, content: Content) -> File:
+        """Store a file at that path in the working directory."""
+        route = self._file_route(path)
+        if isinstance(content, os.PathLike):
+            with await asyncio.to_thread(Path(content).open, "rb") as source:
+                reply = await self._transport.request("PUT", route, content=_chunks(source.read))
+        else:
+            data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
+            reply = await self._transport.request("PUT", route, content=data)
+        return File.model_validate_json(reply)
+
+    async def download(self, source: str | Artifact) -> bytes:
+        """A file of the working directory, or an execution's artifact."""
+        return await self._transport.request("GET", self._source_route(source))
+
+    async def save(self, source: str | Artifact, to: str | os.PathLike[str]) -> None:
+        """Download to a local file, which is replaced only once all of it has arrived."""
+        partial = Path(to).with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            async with self._transport.download(self._source_route(source)) as chunks:
+                with await asyncio.to_thread(partial.open, "wb") as sink:
+                    async for chunk in chunks:
+                        await asyncio.to_thread(sink.write, chunk)
+            await asyncio.to_thread(partial.replace, to)
+        finally:
+            await asyncio.to_thread(partial.unlink, missing_ok=True)
+
+    async def files(self) -> list[File]:
+        page = FilePage.model_validate_json(await self._get("/files"))
+        found = page.files
+        while page.next is not None:
+            page = FilePage.model_validate_json(await self._get("/files", after=page.next))
+            found += page.files
+        return found
+
+    async def delete(self, path: str) -> None:
+        """Delete a file, or a folder with all that is in it."""
+        await self._transport.request("DELETE", self._file_route(path))
+
+    async def versions(self, snippet: str | None = None) -> list[Version]:
+        """All of them, or those of one snippet, oldest first."""
+        found: list[Version] = []
+        after: int | None = 0
+        while after is not None:
+            reply = await self._get("/versions", snippet=snippet, after=after)
+            page = VersionPage.model_validate_json(reply)
+            found += page.versions
+            after = page.next
+        return found
+
+    async def rollback(self, version: int, *, replay: bool = False) -> sessions.Session:
+        """Return variables and files to how they were after that version."""
+        return await self._post("/rollback", version=version, replay=replay)
+
+    def fork(
+        self,
+        version: int | None = None,
+        *,
+        replay: bool = False,
+        budget: Mapping[str, float] | None = None,
+    ) -> Opening:
+        """An independent session from that version, by default the current one."""
+        body = {"version": version, "replay": replay, "budget": budget}
+        return _create(self._transport, f"{self._path}/fork", body)
+
+    async def info(self) -> sessions.Session:
+        """Its state, version and limits, and what is left of its budget."""
+        return sessions.Session.model_validate_json(await self._get(""))
+
+    async def interrupt(self) -> sessions.Session:
+        return await self._post("/interrupt")
+
+    async def restart(self) -> sessions.Session:
+        return await self._post("/restart")
+
+    async def hibernate(self) -> sessions.Session:
+        return await self._post("/hibernate")
+
+    async def end(self, *, purge: bool = False) -> None:
+        """Its history stays readable, unless it is purged."""
+        await self._transport.request("DELETE", self._path, query={"purge": purge})
+
+    async def _get(self, tail: str, **query: object) -> bytes:
+        return await self._transport.request("GET", self._path + tail, query=query)
+
+    async def _post(self, tail: str, **body: object) -> sessions.Session:
+        reply = await self._transport.request("POST", self._path + tail, body=body)
+        return sessions.Session.model_validate_json(reply)
+
+    def _file_route(self, path: str) -> str:
+        """Checked here too: an HTTP client resolves `..`, and would reach another route."""
+        try:
+            return f"{self._path}/files/{quote(check_path(path))}"
+        except ValueError as error:
+            raise InvalidField("path", str(error)) from None
+
+    def _source_route(self, source: str | Artifact) -> str:
+        if isinstance(source, str):
+            return self._file_route(source)
+        # Its link may have expired or name a public address, and the key needs neither.
+        return "/v1/executions/" + source.url.partition("?")[0].rpartition("/v1/executions/")[2]
+
+
+def _create(transport: Transport, path: str, body: dict[str, Any]) -> Opening:
+    async def create() -> AsyncSession:
+        plain = {name: dict(v) if isinstance(v, Mapping) else v for name, v in body.items()}
+        reply = await transport.request("POST", path, body=plain)
+        return AsyncSession(transport, sessions.Session.model_validate_json(reply).id, owned=True)
+
+    return Opening(create)
+
+
+async def _chunks(read: Callable[[int], bytes]) -> AsyncIterator[bytes]:
+    while chunk := await asyncio.to_thread(read, _CHUNK_BYTES):
+        yield chunk

@@ -1,0 +1,190 @@
+"""The client and its sessions, for code that blocks.
+
+Each call runs its asyncio twin on the client's own thread. So it works from any thread, and
+inside a notebook, whose event loop is already running.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Mapping
+from typing import Self, TypeVar, Unpack
+
+from kernelgate.client.asynchronous import AsyncClient, AsyncSession, Content, SessionOptions
+from kernelgate.client.cells import CellOptions
+from kernelgate.client.streaming import AsyncStream, Event
+from kernelgate.errors import KernelgateError
+from kernelgate.schemas import sessions
+from kernelgate.schemas.executions import Artifact, Execution, Version
+from kernelgate.schemas.files import File
+
+T = TypeVar("T")
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self.closed = False
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="kernelgate", daemon=True)
+        self._thread.start()
+
+    def wait(self, work: Awaitable[T]) -> T:
+        async def awaited() -> T:
+            return await work
+
+        if self.closed:
+            if asyncio.iscoroutine(work):
+                work.close()
+            raise KernelgateError("the client is closed")
+        future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        self.closed = True
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        # On its way out, the runner cancels what is left and closes abandoned streams.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+
+
+class Client:
+    """`url` and `key` default to `KERNELGATE_URL` and `KERNELGATE_TOKEN`.
+
+    What is safe to repeat is tried again for `retry_s` seconds.
+    """
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, retry_s: float = 60
+    ) -> None:
+        self._twin = AsyncClient(url, key, retry_s=retry_s)
+        self._loop = _Loop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._loop.closed:
+            self._loop.wait(self._twin.close())
+            self._loop.close()
+
+    def session(self, language: str | None = None, **options: Unpack[SessionOptions]) -> "Session":
+        """A new session. Leaving its `with` block ends it."""
+        return Session(self._loop, self._loop.wait(self._twin.session(language, **options)))
+
+    def attach(self, session_id: str) -> "Session":
+        """A session that exists. Leaving its `with` block leaves it running."""
+        return Session(self._loop, self._loop.wait(self._twin.attach(session_id)))
+
+
+class Stream:
+    """The cell is sent when iteration begins, and runs on if iteration is abandoned."""
+
+    def __init__(self, loop: _Loop, twin: AsyncStream) -> None:
+        self._loop = loop
+        self._twin = twin
+
+    @property
+    def execution(self) -> Execution:
+        """Complete once the last event has been read."""
+        return self._twin.execution
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            return self._loop.wait(self._twin.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def close(self) -> None:
+        self._loop.wait(self._twin.aclose())
+
+
+class Session:
+    def __init__(self, loop: _Loop, twin: AsyncSession) -> None:
+        self.id = twin.id
+        self._loop = loop
+        self._wait = loop.wait
+        self._twin = twin
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._wait(self._twin.__aexit__(kind))
+
+    def run(self, code: str, **options: Unpack[CellOptions]) -> Execution:
+        """Run a cell to its end, however long it takes. Code that fails raises nothing here."""
+        return self._wait(self._twin.run(code, **options))
+
+    def stream(self, code: str, **options: Unpack[CellOptions]) -> Stream:
+        """Run a cell, and iterate over its events as they happen."""
+        return Stream(self._loop, self._twin.stream(code, **options))
+
+    def upload(self, path: str, content: Content) -> File:
+        """Store a file at that path in the working directory."""
+        return self._wait(self._twin.upload(path, content))
+
+    def download(self, source: str | Artifact) -> bytes:
+        """A file of the working directory, or an execution's artifact."""
+        return self._wait(self._twin.download(source))
+
+    def save(self, source: str | Artifact, to: str | os.PathLike[str]) -> None:
+        """Download to a local file, which is replaced only once all of it has arrived."""
+        self._wait(self._twin.save(source, to))
+
+    def files(self) -> list[File]:
+        return self._wait(self._twin.files())
+
+    def delete(self, path: str) -> None:
+        """Delete a file, or a folder with all that is in it."""
+        self._wait(self._twin.delete(path))
+
+    def versions(self, snippet: str | None = None) -> list[Version]:
+        """All of them, or those of one snippet, oldest first."""
+        return self._wait(self._twin.versions(snippet))
+
+    def rollback(self, version: int, *, replay: bool = False) -> sessions.Session:
+        """Return variables and files to how they were after that version."""
+        return self._wait(self._twin.rollback(version, replay=replay))
+
+    def fork(
+        self,
+        version: int | None = None,
+        *,
+        replay: bool = False,
+        budget: Mapping[str, float] | None = None,
+    ) -> "Session":
+        """An independent session from that version, by default the current one."""
+        forked = self._wait(self._twin.fork(version, replay=replay, budget=budget))
+        return Session(self._loop, forked)
+
+    def info(self) -> sessions.Session:
+        """Its state, version and limits, and what is left of its budget."""
+        return self._wait(self._twin.info())
+
+    def interrupt(self) -> sessions.Session:
+        return self._wait(self._twin.interrupt())
+
+    def restart(self) -> sessions.Session:
+        return self._wait(self._twin.restart())
+
+    def hibernate(self) -> sessions.Session:
+        return self._wait(self._twin.hibernate())
+
+    def end(self, *, purge: bool = False) -> None:
+        """Its history stays readable, unless it is purged."""
+        self._wait(self._twin.end(purge=purge))

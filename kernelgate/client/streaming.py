@@ -1,0 +1,101 @@
+"""A cell's events as they happen, each once, across dropped connections."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+from pydantic import BaseModel
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from kernelgate.client import cells
+from kernelgate.client.transport import Patience, Transport, Unreachable, refusal
+from kernelgate.errors import KernelgateError
+from kernelgate.schemas.executions import Execution
+
+_SOUND_S = 1
+"""A connection that lasted this long was no failed attempt, even if the cell was silent."""
+
+
+class Event(BaseModel):
+    """`type` and `content` are those of a Jupyter iopub message, or `execution_done`."""
+
+    seq: int
+    execution_id: str | None
+    type: str
+    content: dict[str, Any]
+
+    @property
+    def text(self) -> str:
+        """What was printed, if this is a `stream` event."""
+        return str(self.content["text"]) if self.type == "stream" else ""
+
+
+class AsyncStream:
+    """The cell is sent when iteration begins, and runs on if iteration is abandoned."""
+
+    def __init__(self, transport: Transport, session_path: str, cell: dict[str, Any]) -> None:
+        self._transport = transport
+        self._path = session_path
+        self._execution: Execution | None = None
+        self._events = self._run(cell)
+
+    @property
+    def execution(self) -> Execution:
+        """Complete once the last event has been read."""
+        if self._execution is None:
+            raise KernelgateError("the cell has not been sent: iterate over the stream first")
+        return self._execution
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        return await anext(self._events)
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+    async def _run(self, cell: dict[str, Any]) -> AsyncGenerator[Event, None]:
+        transport, after = self._transport, 0
+        # Under the caller's own key the cell may have run long ago.
+        if not cell.get("idempotency_key"):
+            after = json.loads(await transport.request("GET", self._path))["last_seq"]
+        self._execution = await cells.send(transport, cell, wait_s=0)
+        async with contextlib.aclosing(self._follow(after)) as events:
+            async for event in events:
+                if event.execution_id == self._execution.id:
+                    if event.type == "execution_done":
+                        self._execution = Execution.model_validate(event.content)
+                    yield event
+                    if event.type == "execution_done":
+                        return
+        self._execution = await cells.finish(transport, self._execution)
+
+    async def _follow(self, after: int) -> AsyncGenerator[Event, None]:
+        """The session's events, until it ends."""
+        transport = self._transport
+        patience = Patience(transport.retry_s)
+        while True:
+            opened_at = math.inf
+            try:
+                async with transport.socket(f"{self._path}/stream?after={after}") as socket:
+                    opened_at = time.monotonic()
+                    async for frame in socket:
+                        event = Event.model_validate_json(frame)
+                        after, patience = event.seq, Patience(transport.retry_s)
+                        yield event
+                        if event.type == "session_ended":
+                            return
+                dropped = "it was closed"
+            except InvalidStatus as error:
+                response = error.response
+                await patience.wait(refusal(response.status_code, bytes(response.body or b"")))
+                continue
+            except (OSError, EOFError, WebSocketException) as error:
+                dropped = repr(error)
+            if time.monotonic() - opened_at > _SOUND_S:
+                patience = Patience(transport.retry_s)
+            await patience.wait(Unreachable(f"no stream from {transport.url}: {dropped}"))
