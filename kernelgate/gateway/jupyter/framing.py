@@ -20,18 +20,15 @@ _MAX_OFFSETS = 2048
 
 def encode(message: Message, subprotocol: str | None) -> str | bytes:
     sections = {name: getattr(message, name) for name in _SECTIONS}
-    frame: bytes
     if subprotocol == V1:
         parts = [*map(to_json, sections.values()), *message.buffers]
-        frame = _jupyter.serialize_msg_to_ws_v1(parts, message.channel)
-        return frame
+        return bytes(_jupyter.serialize_msg_to_ws_v1(parts, message.channel))
     # Many clients read the id and the type here, and not in the header.
     whole = {**sections, "channel": message.channel, "msg_id": message.id, "msg_type": message.type}
     whole["buffers"] = message.buffers
     if not message.buffers:
         return to_json(whole).decode()
-    frame = _jupyter.serialize_binary_message(whole)
-    return frame
+    return bytes(_jupyter.serialize_binary_message(whole))
 
 
 def decode(frame: str | bytes, subprotocol: str | None) -> dict[str, Any]:
