@@ -91,12 +91,12 @@ def _variables(variables: list[Variable]) -> str:
 
 def _state(execution: Execution) -> str:
     if execution.state_change:
-        return _change(execution.state_change)
+        return describe_change(execution.state_change)
     ran = execution.version and execution.status not in ("ok", *UNFINISHED)
     return "State kept." if ran and execution.kernel_state == "kept" else ""
 
 
-def _change(change: StateChange) -> str:
+def describe_change(change: StateChange) -> str:
     if change.restored_from is None:
         return f"State lost: variables and imports are gone; files are kept. Cause: {change.cause}."
     text = f"State restored from version {change.restored_from}."

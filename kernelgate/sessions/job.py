@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from kernelgate.errors import Aborted, InternalError, NotFound, Refusal, StorageError, Unavailable
-from kernelgate.feedback.render import render
+from kernelgate.feedback.render import describe_change, render
 from kernelgate.feedback.text import encoded_length
 from kernelgate.kernels.kernel import Heard, Kernel
 from kernelgate.schemas.executions import (
@@ -22,7 +22,7 @@ from kernelgate.schemas.executions import (
 from kernelgate.schemas.messages import SERVER, Message
 from kernelgate.sessions import ledger, views
 from kernelgate.sessions.allowance import Allowance
-from kernelgate.sessions.cell import Cell
+from kernelgate.sessions.cell import INTERRUPTED, Cell
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.events import EventLog
 from kernelgate.sessions.keeper import Keeper
@@ -67,6 +67,9 @@ class Job:
         self._options = options
         self._allowance = Allowance(events, record.id)
         self._state_change: StateChange | None = None
+        self._last_words: dict[str, Heard] = {}
+        """The kernel's reply and `idle`. Whoever sees them must find the cell in the record."""
+        self._said_error = False
 
     def view(self, queued_behind: str | None) -> Execution:
         if self.result:
@@ -80,11 +83,38 @@ class Job:
         return view
 
     def hear(self, heard: Heard) -> None:
-        self.cell.hear(heard)
-        if not self._allowance.hear(heard):
-            self.cell.output.cut = True
-        if self.cell.over:
+        cell, message = self.cell, heard.message
+        cell.hear(heard)
+        mine = message.parent_id == cell.request.id
+        if mine and (message.type == "error" or message is cell.reply):
+            heard = self._explained(heard)
+            self._said_error |= message.type == "error"
+        if mine and (message is cell.reply or (message.type == "status" and cell.idle)):
+            self._last_words[message.channel] = heard
+        elif not self._allowance.hear(heard):
+            cell.output.cut = True
+        if mine and message.type == "execute_input":
+            self._announce_state()
+        if cell.over:
             self.listening = False
+
+    def _explained(self, heard: Heard) -> Heard:
+        """To a kernel, every limit is an interrupt. Many clients read only the first error."""
+        why, content = self.cell.stopped, heard.message.content
+        if why is None or why is INTERRUPTED or "ename" not in content:
+            return heard
+        lines = content.get("traceback")
+        lines = [*(lines if isinstance(lines, list) else ()), f"{why.name}: {why.message}"]
+        content = {**content, "ename": why.name, "evalue": why.message, "traceback": lines}
+        return heard._replace(message=heard.message.model_copy(update={"content": content}))
+
+    def _announce_state(self) -> None:
+        """Ahead of the cell's output, unless the user asked for the loss."""
+        change = self._state_change
+        if change and change.cause != ledger.RESTARTED:
+            content = {**change.model_dump(), "message": describe_change(change)}
+            notice = Message.make("service", "state_changed", content, self.cell.request.header)
+            self._events.append(self.record.id, notice)
 
     async def run(self, late: Output) -> None:
         """Needs the turn. `late` is what was printed since the last cell, and joins this one."""
@@ -207,6 +237,9 @@ class Job:
         self._allowance.release_tails(self.cell.request.header)
         for message in self._unsaid(ending.status, ending.outcome):
             self._events.append(self.record.id, message)
+        for channel in ("shell", "iopub"):
+            if channel in self._last_words:
+                self._allowance.hear(self._last_words[channel])
         cpu_s, feedback_chars = self._meter.take(), self._context.settings.feedback_chars
 
         def finish(db: Connection) -> tuple[Execution, list[Announcement]]:
@@ -229,16 +262,20 @@ class Job:
         """What a follower of the events still needs, when the kernel did not finish the cell."""
         cell, parent, unsaid = self.cell, self.cell.request.header, []
         error = outcome.error or CellError(name="Error", message=status)
-        line = f"{error.name}: {error.message}"
+        lines = [f"{error.name}: {error.message}"]
+        if outcome.state_change:
+            lines.append(describe_change(outcome.state_change))
         content: dict[str, object] = {
             "ename": error.name,
             "evalue": error.message,
-            "traceback": [line],
+            "traceback": lines,
         }
         aborted = isinstance(self.refusal, Aborted)
         if not self.begun:
             unsaid.append(Message.make("iopub", "status", {"execution_state": "busy"}, parent))
-        if not cell.idle and not aborted:
+        # Code may swallow the interrupt that a limit sends, and then the kernel reports nothing.
+        unexplained = status == "timeout" and not self._said_error
+        if (unexplained or not cell.idle) and not aborted:
             unsaid.append(Message.make("iopub", "error", content, parent))
         if cell.wants_reply and cell.reply is None and parent.get("session") != SERVER:
             reply = {**content, "status": "aborted" if aborted else "error"}

@@ -21,6 +21,7 @@ from kernelgate.store.sessions import SessionRecord
 Announcement = tuple[str | None, Message]
 """An event that is not numbered yet, with its execution's id."""
 
+RESTARTED = "it was restarted"
 _MAX_MISSING = 100
 
 

@@ -50,6 +50,8 @@ class LiveSession:
         self._late = Output()
         self._between_cells = Allowance(self.events, None)
         self._protecting: asyncio.TimerHandle | None = None
+        self._failure: tuple[object, float] = (None, 0)
+        """Whose cell last failed under `stop_on_error`, and when."""
 
     @property
     def activity(self) -> views.Activity:
@@ -75,6 +77,7 @@ class LiveSession:
 
     def submit(self, record: ExecutionRecord, options: CellRequest, request: Message) -> Job:
         job = Job(self._context, self.events, self.keeper, self.meter, record, options, request)
+        self._abort_if_behind_failure(job)
         self.jobs.append(job)
         self._context.tasks.start(self._run(job))
         return job
@@ -114,7 +117,7 @@ class LiveSession:
             await self._db.read(ledger.open_session, self.id)
             await self.keeper.protect()
             await self.keeper.release()
-            await self._db.write(ledger.fall_back, self.id, "it was restarted", usable=False)
+            await self._db.write(ledger.fall_back, self.id, ledger.RESTARTED, usable=False)
             await self.keeper.wake()
             self.used_at = time.monotonic()
 
@@ -181,7 +184,8 @@ class LiveSession:
                 try:
                     await job.run(self._late)
                     self._abort_followers(job)
-                    if self.meter.budget.spent():
+                    # Readers stop at `session_ended`, so queued cells are refused before it.
+                    if self.meter.budget.spent() and len(self.jobs) == 1:
                         await self._end(deleted=False)
                 finally:
                     self.jobs.remove(job)
@@ -199,12 +203,16 @@ class LiveSession:
         request = job.cell.request
         failed = job.version and job.result and job.result.status != "ok"
         if failed and request.content.get("stop_on_error", True):
+            self._failure = (request.header.get("session"), time.time())
             for other in self.jobs[1:]:
-                same_client = other.cell.request.header.get("session") == request.header.get(
-                    "session"
-                )
-                if same_client and not other.record.hidden:
-                    other.refusal = other.refusal or Aborted("the cell before it failed")
+                self._abort_if_behind_failure(other)
+
+    def _abort_if_behind_failure(self, job: Job) -> None:
+        """A cell that was sent before the failure may reach the queue only after it."""
+        (client, failed_at), request = self._failure, job.cell.request
+        sent_before = request.metadata.get("received_at", failed_at) < failed_at
+        if sent_before and request.header.get("session") == client and not job.record.hidden:
+            job.refusal = job.refusal or Aborted("the cell before it failed")
 
     def _protect_after(self, delay_s: float) -> None:
         def protect() -> None:
