@@ -82,6 +82,11 @@ class SessionEnded(Refusal):
     code = "session_ended"
 
 
+class Stale(Refusal):
+    status = 412
+    code = "stale"
+
+
 class TooLarge(Refusal):
     status = 413
     code = "too_large"

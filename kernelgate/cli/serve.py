@@ -7,12 +7,12 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tornado.netutil import bind_sockets
 
 from kernelgate.cli import host
+from kernelgate.cli.announce import announce
 from kernelgate.cli.keys import admin_key
 from kernelgate.errors import HostError
 from kernelgate.gateway.server import serving
@@ -61,8 +61,8 @@ async def _run(settings: Settings, store: Store, jail: Jail, languages: Language
     token = admin_key(settings, store.db)
     async with LocalService.open(settings, store, jail, languages) as service:
         sockets = _bind(settings)
-        async with serving(service, settings, sockets):
-            _announce(settings, sockets, token)
+        async with serving(service, settings, sockets) as gateway:
+            await announce(gateway, sockets, token)
             await stop.wait()
             print("Draining: running cells may finish, then sessions go to disk.", file=sys.stderr)
             await service.drain()
@@ -74,11 +74,3 @@ def _bind(settings: Settings) -> list[socket.socket]:
     except OSError as error:
         where = f"{settings.host} port {settings.port}"
         raise HostError(f"cannot listen on {where}: {error.strerror}. Try --port") from error
-
-
-def _announce(settings: Settings, sockets: Sequence[socket.socket], token: str) -> None:
-    address, port = sockets[0].getsockname()[:2]
-    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-    shown = "the value of KERNELGATE_TOKEN" if settings.token else token
-    print(f"kernelgate is ready.\n  URL: {url}\n  Key: {shown}", flush=True)

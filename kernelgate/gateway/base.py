@@ -6,7 +6,7 @@ import http
 import ipaddress
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, TypeVar
@@ -40,6 +40,8 @@ class Gateway:
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
     parts: dict[type, Any] = field(default_factory=dict)
     """What the doors have opened, by its class."""
+    signed_in: Callable[["Handler"], Awaitable[Caller | None]] | None = None
+    """Who a browser's cookie says that it is. Asked when a request brings no key."""
 
     def part(self, kind: type[T]) -> T:
         found: T = self.parts[kind]
@@ -84,6 +86,8 @@ class Handler(web.RequestHandler):
         if scheme.lower() not in ("bearer", "token"):
             token = self.get_query_argument("token", "") if in_query else ""
         if not token.strip():
+            if self.gateway.signed_in and (caller := await self.gateway.signed_in(self)):
+                return caller
             raise Unauthorized("send a key, as `Authorization: Bearer KEY`")
         return await self.gateway.service.archive.authenticate(token.strip())
 

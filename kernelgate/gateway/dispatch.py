@@ -90,6 +90,8 @@ class Dispatcher(Handler):
         if self._uploading:
             await self._pass_on(None)
         result = await (self._uploading or self._invoke())
+        if etag := getattr(result, "etag", None):
+            self.set_header("ETag", etag)
         if result is None:
             self.set_status(204)
         elif isinstance(result, Download):

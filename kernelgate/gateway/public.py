@@ -5,7 +5,6 @@ from typing import Any
 
 from tornado import routing, web
 
-from kernelgate import resources
 from kernelgate.gateway import openapi
 from kernelgate.gateway.base import Handler
 from kernelgate.gateway.operations import Operation
@@ -42,10 +41,8 @@ class OpenApi(Public):
 
 
 def rules(operations: Sequence[Operation]) -> list[routing.URLSpec]:
-    index = (resources.folder("web_ui") / "index.html").read_bytes()
     about = "Stateful Jupyter kernels, each in its own sandbox."
     return [
-        web.url(r"/", Page, {"body": index, "mime_type": "text/html; charset=utf-8"}),
         web.url(r"/healthz", Healthz),
         web.url(
             r"/openapi\.json",

@@ -8,18 +8,25 @@ from collections.abc import AsyncIterator, Sequence
 
 from tornado import httpserver, routing, web
 
-from kernelgate.gateway import dispatch, public, refine, runs, v1
+from kernelgate.gateway import dispatch, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
 from kernelgate.gateway.jupyter import door as jupyter
 from kernelgate.gateway.links import Links
 from kernelgate.gateway.model import door as model
 from kernelgate.gateway.stream import StreamSocket
+from kernelgate.gateway.ui import door as ui
 from kernelgate.sessions.service import Service
 from kernelgate.settings import Settings
 
-OPERATIONS = [*v1.operations, *runs.operations, *refine.operations]
+OPERATIONS = [
+    *v1.operations,
+    *runs.operations,
+    *refine.operations,
+    *ui.operations,
+    *packages.operations,
+]
 """What `/openapi.json` describes."""
-_DOORS = (runs.door, refine.door, model.door, jupyter.door)
+_DOORS = (runs.door, refine.door, model.door, jupyter.door, ui.door)
 """Each gives its other routes, and holds what they need for as long as the server runs."""
 
 _FAREWELL_S = 5
@@ -30,7 +37,7 @@ access_log = logging.getLogger("kernelgate.access")
 @contextlib.asynccontextmanager
 async def serving(
     service: Service, settings: Settings, sockets: Sequence[socket.socket]
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Gateway]:
     """On leaving, replies that are under way get a moment to go out."""
     links = Links(await service.archive.secret("links"), settings.link_lifetime_s)
     gateway = Gateway(service, settings, links)
@@ -45,7 +52,7 @@ async def serving(
         server = _server(gateway, rules)
         server.add_sockets(sockets)
         try:
-            yield
+            yield gateway
         finally:
             server.stop()
             await _farewell(gateway)

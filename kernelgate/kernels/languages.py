@@ -28,6 +28,8 @@ class KernelTraits(Strict):
     """Code that a pooled clone runs silently, to map the pages that its first cell will need."""
     refresh: bool = False
     """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
+    install: str | None = None
+    """The cell that installs `{packages}` into a session."""
 
 
 class LanguageFile(Strict):

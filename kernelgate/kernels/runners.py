@@ -53,7 +53,7 @@ class Runners:
     def warm(self) -> int:
         return len(self._pool or ())
 
-    async def fresh(self, limits: Limits) -> Runner:
+    async def fresh(self, limits: Limits, profile: str | None = None) -> Runner:
         """A sandbox that has run no user code."""
         spec = spec_for(self._settings.runs, limits)
         if spec == self._usual:

@@ -78,7 +78,7 @@ class Supply:
             counts[stock.language.name] += len(stock.pool or ())
         return dict(counts)
 
-    async def fresh(self, language: Language, limits: Limits) -> Kernel:
+    async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
         """A kernel that has run no user code. Raises `Unavailable` if none can be had."""
         stock = self._stock(language, limits)
         stock.requests += 1

@@ -11,3 +11,10 @@ class Record(BaseModel, frozen=True):
     """The key that owns it. Whoever reads a record checks this."""
     expires_at: float | None = None
     """In seconds since the epoch. From then on, the record is absent."""
+
+
+class Document(BaseModel, frozen=True):
+    """A session's notebook as a person edits it."""
+
+    revision: int
+    notebook: bytes

@@ -18,11 +18,12 @@ from kernelgate.schemas.executions import (
 )
 from kernelgate.schemas.files import FilePage, FileQuery
 from kernelgate.schemas.messages import Event
+from kernelgate.schemas.records import Document
 from kernelgate.schemas.sessions import Caller
 from kernelgate.sessions import notebook, views
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.service import Download
-from kernelgate.store import events, executions, keys, manifests, sessions, versions
+from kernelgate.store import documents, events, executions, keys, manifests, sessions, versions
 from kernelgate.store.manifests import Manifest, Piece
 
 _TRUST_KEY_S = 1
@@ -108,6 +109,19 @@ class StoredArchive:
             yield notebook.CLOSING
 
         return Download(f"{session_id}.ipynb", "application/x-ipynb+json", None, chunks())
+
+    async def document(self, caller: Caller, session_id: str) -> Document | None:
+        await self._db.read(sessions.get, session_id, caller)
+        return await self._db.read(documents.get, session_id)
+
+    async def save_document(
+        self, caller: Caller, session_id: str, notebook: bytes, revision: int
+    ) -> int:
+        def save(db: Connection) -> int:
+            sessions.get(db, session_id, caller)
+            return documents.replace(db, session_id, notebook, revision)
+
+        return await self._db.write(save)
 
     async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
         await self._db.read(executions.get, execution_id, caller)

@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import ledger, views
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, checkpoints, forks, sessions, versions
+from kernelgate.store import budgets, checkpoints, documents, forks, sessions, versions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
 
@@ -31,6 +31,7 @@ def create(
     head = source.version if request.version is None else request.version
     line = versions.lineage(db, source.id, head, "parent")
     renamed = forks.copy_history(db, source, fork.id, line)
+    documents.copy(db, source.id, fork.id)
     sessions.change(
         db,
         fork.id,

@@ -91,7 +91,8 @@ class Keeper:
         """A kernel in that checkpoint's state, or a fresh one, and the files that it has."""
         context, language = self._context, self.language
         if checkpoint is None:
-            return await context.supply.fresh(language, limits), {}
+            session = await self._db.read(sessions.get, self._session_id)
+            return await context.supply.fresh(language, limits, session.jail_profile), {}
         present = await self._db.read(manifests.get, self._session_id, checkpoint.manifest)
         size = checkpoint.memory_bytes
         async with context.capacity.place(size), context.vault.unpacked(checkpoint) as unpacked:

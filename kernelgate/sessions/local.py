@@ -180,7 +180,7 @@ class LocalService:
             return session, budget
 
         # The kernel comes first, so that a refusal leaves no session and renews no budget.
-        kernel = await self._context.supply.fresh(language, limits)
+        kernel = await self._context.supply.fresh(language, limits, None)
         async with kernel.starting():
             record, budget = await self._db.write(create)
             live = self._registry.get(record, budget)

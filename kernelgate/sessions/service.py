@@ -22,7 +22,7 @@ from kernelgate.schemas.executions import (
 )
 from kernelgate.schemas.files import File, FilePage, FileQuery
 from kernelgate.schemas.messages import Event, Message
-from kernelgate.schemas.records import Record
+from kernelgate.schemas.records import Document, Record
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
@@ -50,6 +50,8 @@ class KernelInfo(BaseModel):
     """Its `kernel.json`."""
     resources: dict[str, bytes]
     """Its logos, by file name."""
+    install: str | None
+    """The cell that installs `{packages}`, if it has packages."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Download:
     mime_type: str
     size: int | None
     chunks: AsyncIterator[bytes]
+    etag: str | None = None
 
 
 class Archive(Protocol):
@@ -80,6 +83,13 @@ class Archive(Protocol):
     async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff: ...
 
     async def notebook(self, caller: Caller, session_id: str) -> Download: ...
+
+    async def document(self, caller: Caller, session_id: str) -> Document | None: ...
+
+    async def save_document(
+        self, caller: Caller, session_id: str, notebook: bytes, revision: int
+    ) -> int:
+        """Gives the new revision. Refuses unless `revision` is the stored one, or 0 for none."""
 
     async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
         """One page of an execution's iopub messages; an empty one is the last."""

@@ -103,6 +103,7 @@ def kernel_info(language: Language) -> KernelInfo | None:
         aliases=language.traits.aliases,
         spec=language.kernelspec.to_dict(),
         resources={path.name: path.read_bytes() for path in language.folder.glob("logo-*")},
+        install=language.traits.kernel.install,
     )
 
 

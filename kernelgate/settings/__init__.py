@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from kernelgate.errors import ConfigurationError
 from kernelgate.schemas.limits import Amount, Budget, Count, Limits, Strict
+from kernelgate.settings.contents import PackageSettings
 from kernelgate.settings.model_routes import ModelRouteSettings
 from kernelgate.settings.ranges import Range
 from kernelgate.settings.refine import ModelSettings
@@ -43,6 +44,8 @@ class Settings(Strict):
     port: int = Field(8888, ge=0, le=65535)
     token: SecretStr | None = None
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
     contact_email: str = "operator@example.com"
@@ -61,6 +64,9 @@ class Settings(Strict):
     kernelspecs: Path | None = None
     jail_profile: str = "default"
     debian_mirror: str | None = None
+    jail_profiles: Path | None = None
+    datasets: dict[str, Path] = Field(default_factory=dict)
+    packages: PackageSettings = PackageSettings()
 
     memory_mb: Count | None = None
     max_sandboxes: Count = 256

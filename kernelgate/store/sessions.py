@@ -26,6 +26,8 @@ class SessionRecord:
     conversation_id: str | None
     language: str
     limits: Limits
+    jail_profile: str | None
+    """From its key's policy when it was made. None is the server's usual one."""
     forked_from: str | None
     created_at: float
     active_at: float
@@ -74,6 +76,7 @@ def create(
     conversation_id: str | None,
     language: str,
     limits: Limits,
+    jail_profile: str | None = None,
 ) -> SessionRecord:
     values = {
         "id": str(uuid.uuid4()),
@@ -83,6 +86,7 @@ def create(
         "conversation_id": conversation_id,
         "language": language,
         "limits": limits.model_dump(),
+        "jail_profile": jail_profile,
         **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
     }

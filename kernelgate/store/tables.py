@@ -76,6 +76,7 @@ sessions = Table(
     Column("conversation_id", String),
     Column("language", String, nullable=False),
     Column("limits", JSON, nullable=False),
+    Column("jail_profile", String),
     Column("forked_from", String),
     Column("created_at", Double, nullable=False),
     Column("active_at", Double, nullable=False),
@@ -157,6 +158,14 @@ uploads = Table(
     Column("number", Integer, primary_key=True),
     Column("path", String, nullable=False),
     Column("entry", Text, nullable=False),
+)
+
+documents = Table(
+    "documents",
+    metadata,
+    _session_id(primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("notebook", LargeBinary, nullable=False),
 )
 
 checkpoints = Table(

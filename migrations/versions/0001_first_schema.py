@@ -82,6 +82,7 @@ def upgrade() -> None:
         sa.Column("conversation_id", sa.String(), nullable=True),
         sa.Column("language", sa.String(), nullable=False),
         sa.Column("limits", sa.JSON(), nullable=False),
+        sa.Column("jail_profile", sa.String(), nullable=True),
         sa.Column("forked_from", sa.String(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("active_at", sa.Double(), nullable=False),
@@ -121,6 +122,16 @@ def upgrade() -> None:
     )
     op.create_index("ix_checkpoints_created_at", "checkpoints", ["created_at"])
     op.create_index("ix_checkpoints_session_id_version", "checkpoints", ["session_id", "version"])
+    op.create_table(
+        "documents",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("notebook", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_documents_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", name="pk_documents"),
+    )
     op.create_table(
         "events",
         sa.Column("session_id", sa.String(), nullable=False),

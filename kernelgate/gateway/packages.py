@@ -1,0 +1,5 @@
+"""Installing packages into a session."""
+
+from kernelgate.gateway.operations import Operations
+
+operations = Operations()

@@ -1,0 +1,30 @@
+"""Each session's notebook as a person edits it."""
+
+from sqlalchemy import Connection, delete, insert, literal, select
+
+from kernelgate.errors import Stale
+from kernelgate.schemas.records import Document
+from kernelgate.store.tables import documents
+
+
+def get(db: Connection, session_id: str) -> Document | None:
+    row = db.execute(select(documents).where(documents.c.session_id == session_id)).first()
+    return Document(revision=row.revision, notebook=row.notebook) if row else None
+
+
+def replace(db: Connection, session_id: str, notebook: bytes, revision: int) -> int:
+    """Gives the new revision. `revision` is the one that was edited, or 0 if there was none."""
+    mine = documents.c.session_id == session_id
+    current = db.scalar(select(documents.c.revision).where(mine)) or 0
+    if current != revision:
+        raise Stale("the document was changed in the meantime", revision=current)
+    db.execute(delete(documents).where(mine))
+    row = {"session_id": session_id, "revision": revision + 1, "notebook": notebook}
+    db.execute(insert(documents), row)
+    return revision + 1
+
+
+def copy(db: Connection, source_id: str, fork_id: str) -> None:
+    rows = select(literal(fork_id), literal(1), documents.c.notebook)
+    rows = rows.where(documents.c.session_id == source_id)
+    db.execute(insert(documents).from_select(list(documents.c), rows))
