@@ -17,6 +17,7 @@ from kernelgate.sandbox import checks, images, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.install.binaries import NSJAIL_WHEEL
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profiles
 from kernelgate.schemas.messages import Message
 from kernelgate.settings import Settings
 
@@ -53,6 +54,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
     report.attempt("runsc", lambda: _runsc(settings))
     report.attempt("nsjail", lambda: _nsjail(settings))
     report.attempt("image", lambda: str(images.chosen(settings).root))
+    report.attempt("profiles", lambda: ", ".join(sorted({p.name for p in Profiles(settings)})))
     if not report.failed:
         host.become_server(settings)
         languages = Languages(settings)
@@ -103,12 +105,12 @@ async def _round_trip(settings: Settings, jail: Jail, language: Language) -> Non
     limits, saved = settings.limits.default, jail.scratch_path()
     async with contextlib.AsyncExitStack() as undo:
         undo.callback(shutil.rmtree, saved, ignore_errors=True)
-        first = await Kernel.boot(jail, language, limits)
+        first = await Kernel.boot(jail, jail.profiles.usual, language, limits)
         undo.push_async_callback(first.stop)
         await first.checkpoint(saved)
         sandbox = first.link.sandbox
         snapshot = Snapshot(saved, sandbox.runtime, sandbox.spec)
-        second = await Kernel.restore(jail, language, limits, snapshot)
+        second = await Kernel.restore(jail, sandbox.profile, language, limits, snapshot)
         undo.push_async_callback(second.stop)
         reply = await second.ask(Message.execute_request("6 * 7"))
         if reply.content.get("status") != "ok":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelgate.errors import HostError
 from kernelgate.kernels import languages
-from kernelgate.sandbox import delegation, privileges, profile, tools
+from kernelgate.sandbox import delegation, privileges, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
@@ -16,8 +16,11 @@ from kernelgate.store import datadir
 def anchored(settings: Settings) -> Settings:
     """With every path absolute, since dropping root changes the directory and the home."""
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
-    folder = str(profile.locate(settings.jail_profile))
-    return settings.model_copy(update={**paths, "data_dir": settings.data, "jail_profile": folder})
+    anchors: dict[str, object] = {**paths, "data_dir": settings.data}
+    anchors["datasets"] = {name: path.resolve() for name, path in settings.datasets.items()}
+    if "/" in settings.jail_profile:
+        anchors["jail_profile"] = str(Path(settings.jail_profile).resolve())
+    return settings.model_copy(update=anchors)
 
 
 def become_owner(settings: Settings, *needed: Path) -> None:
@@ -38,8 +41,9 @@ def become_server(settings: Settings) -> None:
     # Each sandbox takes three descriptors here, and gVisor one for each open file.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    needed = [settings.home, Path(settings.jail_profile), *languages.folders(settings)]
-    needed += filter(None, [settings.image, settings.kernelspecs])
+    needed = [settings.home, *languages.folders(settings), *settings.datasets.values()]
+    needed += filter(None, [settings.image, settings.kernelspecs, settings.jail_profiles])
+    needed += [Path(settings.jail_profile)] if "/" in settings.jail_profile else []
     # What is missing is reported later, with the rest of the checks.
     with contextlib.suppress(HostError):
         needed.append(tools.find_runsc(settings).path)

@@ -17,6 +17,7 @@ from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
@@ -73,11 +74,17 @@ class Kernel:
 
     @classmethod
     async def boot(
-        cls, jail: Jail, language: Language, limits: Limits, *, background: bool = False
+        cls,
+        jail: Jail,
+        profile: Profile,
+        language: Language,
+        limits: Limits,
+        *,
+        background: bool = False,
     ) -> Self:
         assert language.kernelspec
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
-        kernel = cls(await jail.start(spec_for(language, limits), allotment), language)
+        kernel = cls(await jail.start(profile, spec_for(language, limits), allotment), language)
         async with kernel.starting():
             await kernel.link.request(
                 "start",
@@ -93,6 +100,7 @@ class Kernel:
     async def restore(
         cls,
         jail: Jail,
+        profile: Profile,
         language: Language,
         limits: Limits,
         snapshot: Snapshot,
@@ -100,7 +108,7 @@ class Kernel:
         background: bool = False,
     ) -> Self:
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
-        kernel = cls(await jail.start(snapshot.spec, allotment, snapshot), language)
+        kernel = cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
         async with kernel.starting():
             await kernel.link.request("resume", deadline_s=_START_DEADLINE_S)
         return kernel

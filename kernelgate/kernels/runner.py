@@ -13,6 +13,7 @@ from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels.link import Link
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.tasks import wait_briefly
@@ -57,10 +58,17 @@ class Runner:
 
     @classmethod
     async def start(
-        cls, jail: Jail, spec: Spec, template: Snapshot | None = None, *, background: bool = False
+        cls,
+        jail: Jail,
+        spec: Spec,
+        template: Snapshot | None = None,
+        *,
+        profile: Profile | None = None,
+        background: bool = False,
     ) -> Self:
         """A clone needs no reseeding: every program is a new process, with a new seed."""
-        runner = cls(await jail.start(spec, Allotment(*_STARTING, background), template))
+        profile = profile or jail.profiles.usual
+        runner = cls(await jail.start(profile, spec, Allotment(*_STARTING, background), template))
         try:
             await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
         except BaseException as error:

@@ -1,7 +1,8 @@
-"""Hands out sandboxes for runs. The runner knows no language, so one warm pool serves them all."""
+"""Hands out sandboxes for runs. The runner knows no language, so they all share its pools."""
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
 from kernelgate.errors import KernelgateError, SandboxError
 from kernelgate.kernels.capacity import Capacity
@@ -11,6 +12,7 @@ from kernelgate.kernels.program import spec_for
 from kernelgate.kernels.runner import IDLE_MB, Runner
 from kernelgate.kernels.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.settings import Settings
@@ -22,16 +24,25 @@ _SIZE = IDLE_MB << 20
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Stock:
+    """For the usual limits, under the profiles of one confinement."""
+
+    profile: Profile
+    pool: Pool[Runner] | None = None
+    template: Snapshot | None = None
+    prepared: bool = False
+
+
 class Runners:
     def __init__(self, settings: Settings, jail: Jail, capacity: Capacity) -> None:
         self._settings = settings
         self._jail = jail
         self._capacity = capacity
         self._usual = spec_for(settings.runs, settings.runs.limits.default)
-        self._pool: Pool[Runner] | None = None
-        self._template: Snapshot | None = None
+        self._stocks = {p.confinement: _Stock(p) for p in jail.profiles.distinct()}
         self._tasks = Tasks()
-        self._prepared = False
+        self._closed = False
         # First, since nothing is cheaper to give up or to replace.
         capacity.reliefs.insert(0, self._give_up_one)
 
@@ -40,54 +51,56 @@ class Runners:
         named, known = self._settings.pool.languages, list(languages)
         wanted = known if named is None else [Languages.find(name, known) for name in named]
         if any(language in toolchains.languages for language in wanted):
-            self._prepare()
+            self._prepare(self._stocks[self._jail.profiles.usual.confinement])
 
     async def close(self) -> None:
         """Sandboxes that are asked for afterwards are started on demand."""
-        self._prepared = True
+        self._closed = True
         await self._tasks.cancel()
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            await pool.close()
+        for stock in self._stocks.values():
+            pool, stock.pool = stock.pool, None
+            if pool is not None:
+                await pool.close()
 
     def warm(self) -> int:
-        return len(self._pool or ())
+        return sum(len(stock.pool or ()) for stock in self._stocks.values())
 
     async def fresh(self, limits: Limits, profile: str | None = None) -> Runner:
         """A sandbox that has run no user code."""
         spec = spec_for(self._settings.runs, limits)
+        stock = self._stocks[self._jail.profiles.get(profile).confinement]
         if spec == self._usual:
-            self._prepare()
-            if self._pool is not None and (runner := self._pool.claim()):
+            self._prepare(stock)
+            if stock.pool is not None and (runner := stock.pool.claim()):
                 return runner
-        return await self._start(spec)
+        return await self._start(stock, spec)
 
-    def _prepare(self) -> None:
-        if not self._prepared:
-            self._prepared = True
-            self._tasks.start(self._build())
+    def _prepare(self, stock: _Stock) -> None:
+        if not stock.prepared and not self._closed:
+            stock.prepared = True
+            self._tasks.start(self._build(stock))
 
-    async def _build(self) -> None:
+    async def _build(self, stock: _Stock) -> None:
         """Runs boot cold meanwhile, and for good if there can be no template."""
         try:
             if self._settings.checkpoints.enabled:
                 while not self._has_room():  # noqa: ASYNC110
                     await asyncio.sleep(1)
-                self._template = await self._save_template()
+                stock.template = await self._save_template(stock)
         except (KernelgateError, OSError) as error:
             log.warning("no template for runs, so their sandboxes boot cold: %s", error)
         bounds = self._settings.pool
-        self._pool = Pool(
-            lambda: self._start(self._usual, background=True),
+        stock.pool = Pool(
+            lambda: self._start(stock, self._usual, background=True),
             self._has_room,
-            bounds.min,
+            bounds.min if stock.profile is self._jail.profiles.usual else 0,
             bounds.max,
         )
 
-    async def _save_template(self) -> Snapshot:
+    async def _save_template(self, stock: _Stock) -> Snapshot:
         """Restoring it takes about half the CPU time of a boot. It goes with the jail's scratch."""
         require_room(self._jail.scratch, 2 * _SIZE)
-        runner, directory = await self._start(self._usual), self._jail.scratch_path()
+        runner, directory = await self._start(stock, self._usual), self._jail.scratch_path()
         sandbox = runner.link.sandbox
         try:
             # The runner sends nothing unasked, so no frame is under way.
@@ -100,16 +113,23 @@ class Runners:
         """For twice its size, so that a spare sandbox is not what pushes a session to disk."""
         return self._capacity.has_room(2 * _SIZE, sandboxes=2)
 
-    async def _start(self, spec: Spec, *, background: bool = False) -> Runner:
+    async def _start(self, stock: _Stock, spec: Spec, *, background: bool = False) -> Runner:
         async with self._capacity.place(_SIZE):
-            if self._template and spec == self._usual:
+            if stock.template and spec == self._usual:
                 try:
                     return await Runner.start(
-                        self._jail, spec, self._template, background=background
+                        self._jail,
+                        spec,
+                        stock.template,
+                        profile=stock.profile,
+                        background=background,
                     )
                 except SandboxError as error:
                     log.warning("a template did not restore, so a run boots cold: %s", error)
-            return await Runner.start(self._jail, spec, background=background)
+            return await Runner.start(
+                self._jail, spec, profile=stock.profile, background=background
+            )
 
     async def _give_up_one(self) -> bool:
-        return self._pool is not None and await self._pool.shrink()
+        pools = [stock.pool for stock in self._stocks.values() if stock.pool]
+        return bool(pools) and await max(pools, key=len).shrink()

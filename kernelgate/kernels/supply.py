@@ -15,6 +15,7 @@ from kernelgate.kernels.languages import Language, Languages
 from kernelgate.kernels.pool import Pool
 from kernelgate.kernels.templates import Template
 from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
@@ -25,18 +26,21 @@ from kernelgate.tasks import Tasks
 _OTHER_SHAPES = 8
 _RETRY_TEMPLATE_S = 30
 
-Shape = tuple[str, Spec, int]
-"""What a restore cannot change: the language, the sandbox's spec and the thread pools' size."""
+Shape = tuple[str, Spec, int, object]
+"""What a restore cannot change: the language, the sandbox's spec, the thread pools' size, and the
+profile's part in the jail and in the kernel's environment.
+"""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Stock:
+    profile: Profile
     language: Language
     limits: Limits
     standing: bool
-    """It has the default limits, and so is never dropped and may keep a pool while unused."""
+    """It has the usual limits and profile, so it is never dropped and keeps a pool while unused."""
     requests: int = 0
     template: Template | None = None
     pool: Pool[Kernel] | None = None
@@ -60,9 +64,10 @@ class Supply:
         named, known = self._settings.pool.languages, list(languages)
         # One that has no kernel may be named too, for the sake of runs.
         wanted = known if named is None else [Languages.find(name, known) for name in named]
+        usual = self._jail.profiles.usual
         for language in wanted:
             if language.kernelspec:
-                self._prepare(self._stock(language, self._settings.limits.default))
+                self._prepare(self._stock(usual, language, self._settings.limits.default))
 
     async def close(self) -> None:
         """Kernels that are asked for afterwards boot cold."""
@@ -80,7 +85,7 @@ class Supply:
 
     async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
         """A kernel that has run no user code. Raises `Unavailable` if none can be had."""
-        stock = self._stock(language, limits)
+        stock = self._stock(self._jail.profiles.get(profile), language, limits)
         stock.requests += 1
         # A shape that is asked for once is not worth a template.
         if stock.standing or stock.requests > 1:
@@ -97,13 +102,14 @@ class Supply:
             raise Unavailable(f"the server cannot start a {language.name} kernel") from error
         return kernel
 
-    def _stock(self, language: Language, limits: Limits) -> _Stock:
-        shape = _shape(language, limits)
+    def _stock(self, profile: Profile, language: Language, limits: Limits) -> _Stock:
+        shape = _shape(profile, language, limits)
         if shape not in self._stocks:
             # Built with the default memory: the first asker's may be too little to warm up in.
             default = self._settings.limits.default
             roomy = limits.model_copy(update={"memory_mb": default.memory_mb})
-            self._stocks[shape] = _Stock(language, roomy, shape == _shape(language, default))
+            standing = shape == _shape(self._jail.profiles.usual, language, default)
+            self._stocks[shape] = _Stock(profile, language, roomy, standing)
             others = [key for key, stock in self._stocks.items() if not stock.standing]
             for stale in others[:-_OTHER_SHAPES]:
                 self._tasks.start(self._drop(self._stocks.pop(stale)))
@@ -120,8 +126,9 @@ class Supply:
         try:
             if language.traits.kernel.refresh and self._settings.checkpoints.enabled:
                 async with self._capacity.place(_size(language)):
-                    built = await templates.build(self._jail, self._store, language, stock.limits)
-                stock.template = built
+                    stock.template = await templates.build(
+                        self._jail, self._store, stock.profile, language, stock.limits
+                    )
             stock.pool = Pool(
                 lambda: self._start(stock, stock.limits, background=True),
                 # Twice its size, so that the pool is not what pushes a session to disk.
@@ -139,22 +146,29 @@ class Supply:
         async with self._capacity.place(_size(stock.language)):
             if template := stock.template:
                 try:
-                    return await self._clone(stock.language, limits, template, background)
+                    return await self._clone(stock, limits, template, background)
                 except SandboxError as error:
                     if background:
                         raise
                     log.warning("a template did not restore, so a kernel boots cold: %s", error)
-            return await Kernel.boot(self._jail, stock.language, limits, background=background)
+            return await Kernel.boot(
+                self._jail, stock.profile, stock.language, limits, background=background
+            )
 
     async def _clone(
-        self, language: Language, limits: Limits, template: Template, background: bool
+        self, stock: _Stock, limits: Limits, template: Template, background: bool
     ) -> Kernel:
         kernel = await Kernel.restore(
-            self._jail, language, limits, template.snapshot, background=background
+            self._jail,
+            stock.profile,
+            stock.language,
+            limits,
+            template.snapshot,
+            background=background,
         )
         async with kernel.starting():
             await kernel.refresh()
-            if background and (code := language.traits.kernel.rehearsal):
+            if background and (code := stock.language.traits.kernel.rehearsal):
                 await kernel.ask(Message.execute_request(code, silent=True))
         kernel.pages = template.layout
         return kernel
@@ -173,8 +187,9 @@ class Supply:
             await templates.discard(self._store, template)
 
 
-def _shape(language: Language, limits: Limits) -> Shape:
-    return language.name, spec_for(language, limits), math.ceil(limits.cpus)
+def _shape(profile: Profile, language: Language, limits: Limits) -> Shape:
+    jailed = profile.confinement, profile.proxied, profile.mirrors
+    return language.name, spec_for(language, limits), math.ceil(limits.cpus), jailed
 
 
 def _size(language: Language) -> int:

@@ -11,6 +11,7 @@ from kernelgate.errors import CheckpointError, SandboxError
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.languages import Language
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profile
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
 from kernelgate.store import holdings, pages
@@ -30,9 +31,11 @@ class Template:
     """Stored too, so that its clones' checkpoints share its pages."""
 
 
-async def build(jail: Jail, store: Store, language: Language, limits: Limits) -> Template:
+async def build(
+    jail: Jail, store: Store, profile: Profile, language: Language, limits: Limits
+) -> Template:
     directory = jail.scratch_path()
-    kernel = await Kernel.boot(jail, language, limits)
+    kernel = await Kernel.boot(jail, profile, language, limits)
     sandbox = kernel.link.sandbox
     try:
         async with kernel.starting():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from kernelgate.errors import HostError
 from kernelgate.sandbox.install.host import restricts_user_namespaces
 from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 
@@ -34,10 +35,24 @@ class Finding(NamedTuple):
 
 async def prove(jail: Jail) -> list[Finding]:
     """Raises `HostError` if no sandbox starts at all."""
-    sandbox = await jail.start(_SPEC, Allotment(_MEMORY_MB, cpus=2))
+    usual, *others = jail.profiles.distinct()
+    findings = await _prove(jail, usual)
+    for profile in others:
+        findings += [
+            finding._replace(claim=f"{finding.claim}, under the profile {profile.name}")
+            for finding in await _prove(jail, profile)
+        ]
+    return findings
+
+
+async def _prove(jail: Jail, profile: Profile) -> list[Finding]:
+    sandbox = await jail.start(profile, _SPEC, Allotment(_MEMORY_MB, cpus=2))
     try:
-        findings = await _isolation(jail, sandbox)
-        return [*findings, _outer_jail(sandbox), await _cpu(sandbox), await _memory(sandbox)]
+        findings = [*await _isolation(jail, sandbox), _outer_jail(sandbox)]
+        # The cgroup is no part of a profile.
+        if profile is jail.profiles.usual:
+            findings += [await _cpu(sandbox), await _memory(sandbox)]
+        return findings
     finally:
         await sandbox.destroy()
 
@@ -51,7 +66,8 @@ async def _ask(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
     advice = "It needs Linux with unprivileged user namespaces, and python3 in the image"
     if restricts_user_namespaces():
         advice = "AppArmor restricts user namespaces here. Run `sudo kernelgate setup`"
-    raise HostError(f"a sandbox did not run. {advice}. It said:\n{sandbox.log}")
+    which = f"a sandbox with the jail profile {sandbox.profile.name}"
+    raise HostError(f"{which} did not run. {advice}. It said:\n{sandbox.log}")
 
 
 @contextlib.asynccontextmanager
@@ -73,7 +89,7 @@ async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
             disk_mb=_SPEC.disk_mb,
             processes=_SPEC.processes,
         )
-    spec = jail.profile.oci_spec([], processes=1, disk_mb=1)
+    spec = sandbox.profile.oci_spec([], processes=1, disk_mb=1)
     allowed = {entry.partition("=")[0] for entry in spec["process"]["env"]}
     shut = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
     powerless = seen["uid"] != 0 and seen["capabilities"] == 0

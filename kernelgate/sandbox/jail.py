@@ -14,8 +14,9 @@ from pathlib import Path
 
 from kernelgate.errors import CheckpointError, SandboxError
 from kernelgate.guest.frames import PROTOCOL
-from kernelgate.sandbox import delegation, images, profile, staging, tools
+from kernelgate.sandbox import delegation, images, staging, tools
 from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.profile import Profile, Profiles
 from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, Spec
 from kernelgate.settings import Settings
 
@@ -40,7 +41,7 @@ class Jail:
     ) -> None:
         self.runsc = tools.find_runsc(settings)
         self.nsjail = tools.find_nsjail(settings)
-        self.profile = profile.Profile(profile.locate(settings.jail_profile))
+        self.profiles = Profiles(settings)
         self.image = images.chosen(settings)
         self.cgroup = cgroup
         self.scratch = directory / "run"
@@ -52,16 +53,16 @@ class Jail:
         self._guests = directory / "guest"
         self._setpriv = tools.find_program("setpriv")
         self._nsenter = tools.find_program("nsenter")
-        self._flags = ["--root=/state", *self.profile.runsc_flags]
         self.runtime = Runtime(
             runsc=self.runsc.version,
             cpu=_cpu_features(),
-            profile=self.profile.digest,
+            profile=self.profiles.usual.digest,
             protocol=PROTOCOL,
             image=self.image.digest,
             guest=staging.stage(self._guests, kernelspecs).name,
         )
-        (self.scratch / "nsjail.cfg").write_text(self.profile.nsjail)
+        for profile in self.profiles.distinct():
+            self._nsjail_config(profile).write_text(profile.nsjail)
         cgroup.limit_memory(self.memory_bytes)
 
     @classmethod
@@ -86,10 +87,14 @@ class Jail:
             if all(staged.name != runtime.guest for runtime in runtimes):
                 shutil.rmtree(staged)
 
-    def check(self, runtime: Runtime) -> None:
-        """Raise unless a checkpoint that was made under `runtime` can be restored here."""
-        names = {"runsc": "runsc", "cpu": "CPU", "profile": "jail profile", "protocol": "relay"}
-        for field, name in names.items():
+    def check(self, runtime: Runtime, profile: Profile | None = None) -> None:
+        """Raise unless a checkpoint that was made under `runtime` can be restored here.
+
+        That is under `profile`, or without one under any of this server's.
+        """
+        if all(runtime.profile != p.digest for p in ([profile] if profile else self.profiles)):
+            raise CheckpointError("it was made with another jail profile")
+        for field, name in {"runsc": "runsc", "cpu": "CPU", "protocol": "relay"}.items():
             if getattr(runtime, field) != getattr(self.runtime, field):
                 raise CheckpointError(f"it was made with another {name}")
         if self._image(runtime) is None or not (self._guests / runtime.guest).is_dir():
@@ -99,16 +104,20 @@ class Jail:
         return self.scratch / uuid.uuid4().hex
 
     async def start(
-        self, spec: Spec, allotment: Allotment, snapshot: Snapshot | None = None
+        self, profile: Profile, spec: Spec, allotment: Allotment, snapshot: Snapshot | None = None
     ) -> Sandbox:
+        if snapshot:
+            self.check(snapshot.runtime, profile)
+        fresh = self.runtime.model_copy(update={"profile": profile.digest})
         name = uuid.uuid4().hex[:12]
         sandbox = Sandbox(
             spec=spec,
-            runtime=snapshot.runtime if snapshot else self.runtime,
+            profile=profile,
+            runtime=snapshot.runtime if snapshot else fresh,
             cgroup=self.cgroup.child(name),
             directory=self.scratch / name,
             nsenter=self._nsenter,
-            runsc=["/runsc", *self._flags],
+            runsc=_runsc(profile),
             on_destroyed=self.sandboxes.discard,
         )
         self.sandboxes.add(sandbox)
@@ -134,7 +143,9 @@ class Jail:
         spec = sandbox.spec
         for name in ("bundle", "checkpoint"):
             (sandbox.directory / name).mkdir(parents=True)
-        config = self.profile.oci_spec(spec.command, processes=spec.processes, disk_mb=spec.disk_mb)
+        config = sandbox.profile.oci_spec(
+            spec.command, processes=spec.processes, disk_mb=spec.disk_mb
+        )
         (sandbox.directory / "bundle/config.json").write_text(json.dumps(config))
         sandbox.cgroup.create()
         # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.
@@ -146,9 +157,12 @@ class Jail:
         return [
             *(self._setpriv, "--pdeathsig=KILL"),
             *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.entrances()), "--"),
-            *(str(self.nsjail), "--config", str(self.scratch / "nsjail.cfg"), "--"),
-            *("/runsc", *self._flags, *action, "--bundle=/bundle", CONTAINER),
+            *(str(self.nsjail), "--config", str(self._nsjail_config(sandbox.profile)), "--"),
+            *(*_runsc(sandbox.profile), *action, "--bundle=/bundle", CONTAINER),
         ]
+
+    def _nsjail_config(self, profile: Profile) -> Path:
+        return self.scratch / f"{profile.confinement}.cfg"
 
     def _mounts(self, sandbox: Sandbox, snapshot: Snapshot | None) -> dict[str, str]:
         image = self._image(sandbox.runtime)
@@ -166,6 +180,10 @@ class Jail:
 
     def _image(self, runtime: Runtime) -> images.Image | None:
         return self.image if runtime.image == self.image.digest else self._images.get(runtime.image)
+
+
+def _runsc(profile: Profile) -> list[str]:
+    return ["/runsc", "--root=/state", *profile.runsc_flags]
 
 
 def _cpu_features() -> str:

@@ -1,36 +1,95 @@
-"""A jail profile: a folder of the policy files for nsjail, runsc and the guest."""
+"""A jail profile: a folder of the policy files for nsjail, runsc, the guest and the proxy.
+
+A file that the folder lacks comes from the profile `default`.
+"""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from pydantic import ValidationError
+
 from kernelgate import resources
-from kernelgate.errors import ConfigurationError
+from kernelgate.errors import ConfigurationError, Unavailable
+from kernelgate.sandbox import datasets
+from kernelgate.settings import Settings, describe, read_toml
+from kernelgate.settings.access import Access
 
-_FILES = ("nsjail.cfg", "runsc.flags", "guest.json.in", "seccomp.json")
+_DEFAULT = "default"
+_JAIL_FILES = ("nsjail.cfg", "runsc.flags", "guest.json.in", "seccomp.json")
+_ACCESS_FILE = "access.toml"
 
 
-def locate(name: str) -> Path:
-    """`name` is a folder in `jail_profiles/`, or a path to one of the operator's."""
-    return Path(name).resolve() if "/" in name else resources.folder("jail_profiles") / name
+class UnknownProfile(Unavailable):
+    code = "unknown_jail_profile"
+
+
+def names(settings: Settings) -> list[str]:
+    """The profiles that a key may name."""
+    folders = (folder for root in _roots(settings) for folder in root.iterdir())
+    return sorted({f.name for f in folders if f.is_dir() and not f.name.startswith(".")})
+
+
+def _roots(settings: Settings) -> list[Path]:
+    own = settings.jail_profiles
+    if own and not own.is_dir():
+        raise ConfigurationError(f"setting jail_profiles: {own} is no directory")
+    return [*([own] if own else []), resources.folder("jail_profiles")]
+
+
+def _layers(settings: Settings, name: str) -> list[Path]:
+    """The folders in which the profile's files are looked for, in order."""
+    roots = _roots(settings)
+    named = [Path(name)] if "/" in name else [root / name for root in roots]
+    if not (Path(name).is_dir() if "/" in name else name in names(settings)):
+        known = ", ".join(names(settings))
+        raise ConfigurationError(f"there is no jail profile {name!r}. There are: {known}")
+    return [f for f in (*named, *(root / _DEFAULT for root in roots)) if f.is_dir()]
+
+
+def _files(layers: Sequence[Path]) -> dict[str, Path]:
+    """A misspelt file is refused, since the default's would silently take its place."""
+    known = (*_JAIL_FILES, _ACCESS_FILE)
+    found = {}
+    for path in (path for layer in reversed(layers) for path in layer.iterdir()):
+        if path.name in known:
+            found[path.name] = path
+        elif not path.name.startswith(".") and not path.name.endswith((".md", "~")):
+            raise ValueError(f"{path.name} is not one of {', '.join(known)}")
+    return found
 
 
 class Profile:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, settings: Settings, name: str) -> None:
+        """`name` may also be a folder's path."""
+        self.name = name
+        layers = _layers(settings, name)
+        unusable = f"the jail profile {layers[0]} is unusable"
         try:
-            texts = [(folder / name).read_text("utf-8-sig") for name in _FILES]
-            self.nsjail, flags, self._guest, self._seccomp = texts
+            files = _files(layers)
+            texts = [files[file].read_text("utf-8-sig") for file in _JAIL_FILES]
+            nsjail, flags, self._guest, self._seccomp = texts
             self.oci_spec(["true"], processes=1, disk_mb=1)
-        except (OSError, ValueError, KeyError) as error:
-            raise ConfigurationError(f"the jail profile {folder} is unusable: {error}") from error
+            self.access = Access.model_validate(read_toml(files[_ACCESS_FILE]))
+            granted = settings.datasets if self.access.datasets is None else self.access.datasets
+            if unknown := sorted(set(granted) - set(settings.datasets)):
+                raise ValueError(f"the setting `datasets` has no {unknown[0]!r}")
+        except ValidationError as error:
+            raise ConfigurationError(f"{unusable}: {_ACCESS_FILE}: {describe(error)}") from error
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise ConfigurationError(f"{unusable}: {error}") from error
+        self.nsjail = nsjail + datasets.mounts(settings, [*set(granted)])
+        self.proxied = bool(self.access.network.hosts)
+        self.mirrors = settings.packages.mirrored if self.access.packages else ()
         lines = (line.strip() for line in flags.splitlines())
         self.runsc_flags = [line for line in lines if line and not line.startswith("#")]
-        shape = [self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0)]
-        self.digest = hashlib.sha256(json.dumps(shape).encode()).hexdigest()[:16]
+        self.digest = _digest(self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0))
         """Covers all that a checkpoint depends on; comments and the outer jail are not in it."""
+        self.confinement = _digest(self.digest, self.nsjail)
+        """The same for profiles whose sandboxes are alike, whatever the proxy lets through."""
 
     def oci_spec(self, command: Sequence[str], *, processes: int, disk_mb: int) -> dict[str, Any]:
         text = Template(self._guest).substitute(processes=processes, disk_mb=disk_mb)
@@ -38,3 +97,34 @@ class Profile:
         spec["process"]["args"] = list(command)
         spec["linux"]["seccomp"] = json.loads(self._seccomp)
         return spec
+
+
+class Profiles:
+    """All of them, read once, so that none is used that the server has not proved."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.usual = Profile(settings, settings.jail_profile)
+        self._named = {name: Profile(settings, name) for name in names(settings)}
+
+    def __iter__(self) -> Iterator[Profile]:
+        return iter((self.usual, *self._named.values()))
+
+    def get(self, name: str | None) -> Profile:
+        if name is None:
+            return self.usual
+        if name not in self._named:
+            raise UnknownProfile(
+                f"the server has no jail profile {name!r}. It reads its profiles as it starts"
+            )
+        return self._named[name]
+
+    def distinct(self) -> list[Profile]:
+        """One of each confinement, the usual one first."""
+        found: dict[str, Profile] = {}
+        for profile in self:
+            found.setdefault(profile.confinement, profile)
+        return list(found.values())
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]

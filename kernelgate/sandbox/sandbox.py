@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from kernelgate.errors import CheckpointError, HostError
 from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.profile import Profile
 
 CONTAINER = "sandbox"
 _LOG_BYTES = 4096
@@ -61,6 +62,7 @@ class Sandbox:
         self,
         *,
         spec: Spec,
+        profile: Profile,
         runtime: Runtime,
         cgroup: Cgroup,
         directory: Path,
@@ -69,6 +71,7 @@ class Sandbox:
         on_destroyed: Callable[["Sandbox"], None],
     ) -> None:
         self.spec = spec
+        self.profile = profile
         self.runtime = runtime
         self.cgroup = cgroup
         self.directory = directory

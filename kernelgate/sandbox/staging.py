@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelgate import resources
+from kernelgate.sandbox import datasets
 from kernelgate.sandbox.images import tree_digest
 
 GUEST_ROOT = "/srv"
@@ -18,6 +19,7 @@ def stage(directory: Path, kernelspecs: Iterable[Path]) -> Path:
     shutil.copytree(resources.PACKAGE / "guest", draft / "kernelgate/guest", ignore=_LEFT_OUT)
     for folder in kernelspecs:
         shutil.copytree(folder, draft / "kernelspecs" / folder.name, ignore=_LEFT_OUT)
+    (draft / datasets.FOLDER).mkdir()
     for path in (draft, *draft.rglob("*")):
         path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
     staged = directory / tree_digest(draft, contents=True)[:16]

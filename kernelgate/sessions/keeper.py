@@ -90,15 +90,16 @@ class Keeper:
     ) -> tuple[Kernel, Manifest]:
         """A kernel in that checkpoint's state, or a fresh one, and the files that it has."""
         context, language = self._context, self.language
+        session = await self._db.read(sessions.get, self._session_id)
+        profile = context.jail.profiles.get(session.jail_profile)
         if checkpoint is None:
-            session = await self._db.read(sessions.get, self._session_id)
             return await context.supply.fresh(language, limits, session.jail_profile), {}
         present = await self._db.read(manifests.get, self._session_id, checkpoint.manifest)
         size = checkpoint.memory_bytes
         async with context.capacity.place(size), context.vault.unpacked(checkpoint) as unpacked:
             snapshot, layout = unpacked
             try:
-                kernel = await Kernel.restore(context.jail, language, limits, snapshot)
+                kernel = await Kernel.restore(context.jail, profile, language, limits, snapshot)
             except SandboxError as error:
                 log.error("session %s: %s", self._session_id, error)
                 raise CheckpointError("gVisor could not restore it") from error

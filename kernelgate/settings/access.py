@@ -1,0 +1,76 @@
+"""A jail profile's `access.toml`: what its sandboxes may reach beyond the image."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, IPvAnyNetwork
+
+from kernelgate.schemas.limits import Amount, Count, Strict
+
+_USUAL_PORTS = (80, 443)
+_AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[^:\[\]]+)(?::([0-9]{1,5}))?")
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+
+
+def split_authority(text: str) -> tuple[str, int | None]:
+    """`host[:port]`, with the host in its one canonical spelling. Raises `ValueError`."""
+    found = _AUTHORITY.fullmatch(text.lower()) if text.isascii() else None
+    if found is None or not 0 < int(found[2] or 1) < 65536:
+        raise ValueError("it is not a host with an optional port")
+    host, port = found[1].removesuffix("."), int(found[2]) if found[2] else None
+    if host.startswith("["):
+        return str(ipaddress.IPv6Address(host[1:-1])), port
+    if len(host) > 253 or not _NAME.fullmatch(host):
+        raise ValueError("it is not a host name")
+    if _NUMBER.fullmatch(host.rpartition(".")[2]):
+        # A resolver would also read 127.1, 0x7f000001 and 0177.0.0.1 as addresses.
+        ipaddress.IPv4Address(host)
+    return host, port
+
+
+def _split_pattern(pattern: str) -> tuple[str, int | None]:
+    if not re.match(r"\*($|[.:])", pattern):
+        return split_authority(pattern)
+    host, port = split_authority(f"x{pattern[1:]}")
+    return f"*{host[1:]}", port
+
+
+def _checked(pattern: str) -> str:
+    try:
+        _split_pattern(pattern)
+    except ValueError:
+        forms = "example.org, *.example.org, example.org:8443 or [2001:db8::1]:443"
+        raise ValueError(f"{pattern!r} is not like {forms}") from None
+    return pattern
+
+
+HostPattern = Annotated[str, AfterValidator(_checked)]
+
+
+def is_named(host: str, port: int, patterns: Iterable[str]) -> bool:
+    """Precondition: `host` is as `split_authority` gives it."""
+    for name, named_port in map(_split_pattern, patterns):
+        matches = host.endswith(name[1:]) if name.startswith("*") else host == name
+        if matches and port in ((named_port,) if named_port else _USUAL_PORTS):
+            return True
+    return False
+
+
+class Network(Strict):
+    hosts: list[HostPattern] = Field(default_factory=list)
+    private_ranges: list[IPvAnyNetwork] = Field(default_factory=list)
+    connections: Count = 128
+    hourly_mb: Count = 4096
+    connection_mb: Count = 1024
+    connection_s: Amount = 3600
+    idle_s: Amount = 120
+
+
+class Access(Strict):
+    packages: bool = True
+    datasets: list[str] | None = None
+    """None grants them all."""
+    network: Network = Network()
