@@ -2,7 +2,7 @@
 
 The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
 an `id` and get one `reply`. The relay sends `message`, `data` (file bytes during a scan),
-`reply` and, last of all, `exited`.
+`reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames.
 """
 
 import json
@@ -19,6 +19,7 @@ from kernelgate.guest.message import RawMessage
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Sockets, write_connection_file
 from kernelgate.guest.stdio import Line
+from kernelgate.guest.tunnel import Tunnel
 from kernelgate.guest.workdir import ROOT, Workdir
 
 _BATCH = 64
@@ -41,6 +42,7 @@ class Relay:
         self._cell: dict[str, Any] = {}
         self._paused = False
         self._await_kernel()
+        self._tunnel = Tunnel(line, self._watch) if start.fields.get("tunnel") else None
         line.send("reply", id=start.fields["id"])
 
     def run(self) -> None:
@@ -54,9 +56,14 @@ class Relay:
                 self._forward_output()
             if self._child.wakeup in ready:
                 self._check_kernel()
+            if self._tunnel:
+                self._tunnel.attend(ready)
             if self._line.fileno in ready:
                 for frame in self._line.receive():
                     self._obey(frame)
+
+    def _watch(self, descriptor: int, readable: bool, writable: bool) -> None:
+        self._poller.register(descriptor, readable * zmq.POLLIN | writable * zmq.POLLOUT)
 
     def _await_kernel(self) -> None:
         """Probe until iopub answers too: what is published before a subscription lands is lost."""
@@ -82,6 +89,8 @@ class Relay:
             self._adapter.from_host(message)
         elif frame.kind == "interrupt":
             self._child.interrupt()
+        elif frame.kind == "tunnel" and self._tunnel:
+            self._tunnel.obey(frame)
         else:
             try:
                 answer = json.dumps(self._answer(frame)).encode()
@@ -99,6 +108,8 @@ class Relay:
             self._workdir.write(fields["entry"], fields["offset"], request.parts[0])
         elif request.kind == "remove":
             self._workdir.remove(fields["path"])
+        elif request.kind == "resume" and fields.get("restored") and self._tunnel:
+            self._tunnel.reset()
         return None
 
     def _to_kernel(self, message: RawMessage) -> None:

@@ -11,11 +11,13 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
+from kernelgate.egress import environment
 from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
+from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
@@ -64,6 +66,7 @@ class Kernel:
     def __init__(self, sandbox: Sandbox, language: Language) -> None:
         self.language = language
         self.link = Link(sandbox, self._on_frame)
+        self.tunnels = Tunnels(self.link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self._listener: Listener | None = None
@@ -85,13 +88,16 @@ class Kernel:
         assert language.kernelspec
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
         kernel = cls(await jail.start(profile, spec_for(language, limits), allotment), language)
+        env = {k: language.expand(v, limits) for k, v in language.kernelspec.env.items()}
+        way_out = environment.variables(profile.proxied, profile.mirrors)
         async with kernel.starting():
             await kernel.link.request(
                 "start",
                 deadline_s=_START_DEADLINE_S,
                 resource_dir=language.guest_folder,
                 argv=[language.expand(word, limits) for word in language.kernelspec.argv],
-                env={k: language.expand(v, limits) for k, v in language.kernelspec.env.items()},
+                env=way_out | env,
+                tunnel=bool(way_out),
             )
         kernel.listen(None)
         return kernel
@@ -110,7 +116,7 @@ class Kernel:
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
         kernel = cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
         async with kernel.starting():
-            await kernel.link.request("resume", deadline_s=_START_DEADLINE_S)
+            await kernel.link.request("resume", deadline_s=_START_DEADLINE_S, restored=True)
         return kernel
 
     @contextlib.asynccontextmanager
@@ -227,6 +233,8 @@ class Kernel:
             self._on_message(Heard(wire.from_frame(frame), size, bool(frame.fields.get("cut"))))
         elif frame.kind == "data" and self._sink and frame.parts:
             await self._sink(frame.parts[0])
+        elif frame.kind == "tunnel":
+            self.tunnels.hear(frame)
         elif frame.kind == "exited":
             self.link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
         else:

@@ -29,7 +29,7 @@ class KernelTraits(Strict):
     refresh: bool = False
     """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
     install: str | None = None
-    """The cell that installs `{packages}` into a session."""
+    """The cell that installs `{packages}` (shell words) or `{packages_json}` into a session."""
 
 
 class LanguageFile(Strict):

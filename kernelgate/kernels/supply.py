@@ -7,6 +7,7 @@ import math
 import time
 from dataclasses import dataclass
 
+from kernelgate.egress.gate import Gate
 from kernelgate.errors import KernelgateError, SandboxError, Unavailable
 from kernelgate.kernels import templates
 from kernelgate.kernels.capacity import Capacity
@@ -50,6 +51,8 @@ class _Stock:
 
 class Supply:
     def __init__(self, settings: Settings, jail: Jail, store: Store, capacity: Capacity) -> None:
+        self.gate = Gate(settings.packages)
+        """Serves the connections of all kernels."""
         self._settings = settings
         self._jail = jail
         self._store = store

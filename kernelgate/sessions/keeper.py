@@ -12,7 +12,9 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import CheckpointError, SandboxError, Unavailable
+from kernelgate.egress.connection import Stream
+from kernelgate.egress.gate import Client
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
 from kernelgate.kernels.kernel import Kernel, Listener
 from kernelgate.kernels.languages import Language
 from kernelgate.schemas.executions import StateChange
@@ -93,7 +95,9 @@ class Keeper:
         session = await self._db.read(sessions.get, self._session_id)
         profile = context.jail.profiles.get(session.jail_profile)
         if checkpoint is None:
-            return await context.supply.fresh(language, limits, session.jail_profile), {}
+            kernel = await context.supply.fresh(language, limits, session.jail_profile)
+            kernel.tunnels.serve(self._let_out)
+            return kernel, {}
         present = await self._db.read(manifests.get, self._session_id, checkpoint.manifest)
         size = checkpoint.memory_bytes
         async with context.capacity.place(size), context.vault.unpacked(checkpoint) as unpacked:
@@ -104,6 +108,7 @@ class Keeper:
                 log.error("session %s: %s", self._session_id, error)
                 raise CheckpointError("gVisor could not restore it") from error
         kernel.pages = layout
+        kernel.tunnels.serve(self._let_out)
         async with self.preparing(kernel):
             await kernel.apply(limits)
         return kernel, present
@@ -131,6 +136,18 @@ class Keeper:
         self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, restored
         self.workspace.attach(kernel, present)
         kernel.listen(self._hear)
+        kernel.tunnels.serve(self._let_out)
+
+    async def _let_out(self, stream: Stream) -> bool:
+        """Needs no turn. The profile is the session's, since a pool serves several alike."""
+        try:
+            session = await self._db.read(sessions.get, self._session_id)
+        except NotFound:
+            return False
+        access = self._context.jail.profiles.get(session.jail_profile).access
+        return await self._context.supply.gate.serve(
+            stream, Client(session.id, session.key_id, access)
+        )
 
     async def release(self) -> None:
         """Stop the kernel without saving it."""

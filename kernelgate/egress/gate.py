@@ -1,0 +1,84 @@
+"""Takes each connection from a sandbox to the proxy or to a mirror, and logs it."""
+
+import collections
+import logging
+import time
+from typing import NamedTuple
+
+import h11
+
+from kernelgate.egress import proxy
+from kernelgate.egress.connection import Connection, Refused, Stream, Usage
+from kernelgate.egress.mirrors import Mirrors
+from kernelgate.settings.access import Access
+from kernelgate.settings.contents import PackageSettings
+
+log = logging.getLogger("kernelgate.egress")
+
+
+class Client(NamedTuple):
+    """By the host's own record."""
+
+    session_id: str
+    key_id: str
+    access: Access
+
+
+class Gate:
+    def __init__(self, packages: PackageSettings) -> None:
+        self._mirrors = Mirrors(packages)
+        self._usage: dict[str, Usage] = collections.defaultdict(Usage)
+
+    async def serve(self, stream: Stream, client: Client) -> bool:
+        """Says whether the sandbox got a whole answer, which may be a refusal."""
+        usage, began = self._usage[client.key_id], time.monotonic()
+        connection = Connection(stream, client.access.network, usage)
+        outcome, reason = "dropped", "the sandbox hung up"
+        usage.connections += 1
+        try:
+            async with connection.timed():
+                await self._route(connection, client.access, usage)
+            outcome, reason = "ok", ""
+        except Refused as refusal:
+            reason = str(refusal)
+            if connection.answered:
+                outcome = "cut"
+            else:
+                outcome = "failed" if refusal.status >= 500 else "refused"
+                await connection.refuse(refusal)
+        finally:
+            usage.connections -= 1
+            _log(client, connection, outcome, reason, time.monotonic() - began)
+        return outcome != "cut"
+
+    async def _route(self, connection: Connection, access: Access, usage: Usage) -> None:
+        crowded = usage.connections > access.network.connections
+        request = await connection.event()
+        if not isinstance(request, h11.Request):
+            raise Refused(400, "there was no request")
+        if crowded:
+            raise Refused(429, f"this key has its {access.network.connections} connections open")
+        if request.method == b"CONNECT" or not request.target.startswith(b"/"):
+            await proxy.serve(connection, request, access.network)
+        elif access.packages:
+            await self._mirrors.serve(connection, request)
+        else:
+            raise Refused(403, "this sandbox may not install packages")
+
+
+def _log(client: Client, connection: Connection, outcome: str, reason: str, seconds: float) -> None:
+    """Without paths and headers, which may hold the user's secrets."""
+    fields = {
+        "session_id": client.session_id,
+        "key_id": client.key_id,
+        "target": connection.target,
+        "address": connection.address,
+        "outcome": outcome,
+        "reason": reason,
+        "bytes_sent": connection.sent,
+        "bytes_received": connection.received,
+        "duration_ms": round(1000 * seconds),
+    }
+    summary = "session %s: connection to %s: %s"
+    told = f"{outcome} ({reason})" if reason else outcome
+    log.info(summary, client.session_id, connection.target or "nowhere", told, extra=fields)

@@ -1,0 +1,95 @@
+"""Fetches from the operator's mirror. Its credentials go to its own origin and nowhere else."""
+
+import asyncio
+import base64
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from kernelgate.egress import dialer
+from kernelgate.egress.connection import Refused
+from kernelgate.settings.access import is_named
+
+if TYPE_CHECKING:
+    import httpx
+
+_REDIRECTS = 5
+_CONNECT_S = 15
+
+
+class Upstream:
+    def __init__(self, url: str, file_hosts: Sequence[str]) -> None:
+        parts = urlsplit(url)
+        bare = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+        self.base = bare.geturl().rstrip("/") + "/"
+        self._authorization = _authorization(parts.username or "", parts.password or "")
+        self._file_hosts = file_hosts
+        self._client: httpx.AsyncClient | None = None
+
+    @contextlib.asynccontextmanager
+    async def get(self, link: str, headers: dict[str, str]) -> AsyncIterator["httpx.Response"]:
+        """A response with status 200, its body unread. The caller keeps the time."""
+        client = self._client = self._client or await asyncio.to_thread(_new_client)
+        import httpx
+
+        # The messages leave out the library's own, which may quote a link.
+        try:
+            url = httpx.URL(link)
+            for _ in range(_REDIRECTS + 1):
+                request = httpx.Request(
+                    "GET",
+                    url.copy_with(userinfo=b""),
+                    headers={"User-Agent": "kernelgate", **headers, **await self._admit(url)},
+                    extensions={"timeout": {"connect": _CONNECT_S}},
+                )
+                async with contextlib.aclosing(await client.send(request, stream=True)) as response:
+                    if response.next_request is None:
+                        _check(response.status_code)
+                        yield response
+                        return
+                    url = response.next_request.url
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise Refused(502, f"the mirror failed ({type(error).__name__})") from None
+        raise Refused(502, f"the mirror redirects more than {_REDIRECTS} times")
+
+    async def _admit(self, url: "httpx.URL") -> dict[str, str]:
+        """The headers that this URL gets. A publisher may have chosen it, so it is not trusted."""
+        own, host = url.join(self.base), url.raw_host.decode()
+        if (url.scheme, url.host, url.port) == (own.scheme, own.host, own.port):
+            return self._authorization
+        port = url.port or (443 if url.scheme == "https" else 80)
+        if is_named(host, port, self._file_hosts):
+            return _authorization(*url.userinfo.decode().partition(":")[::2])
+        with contextlib.suppress(Refused):
+            # The client looks the name up again, but another answer would lack the certificate.
+            if url.scheme == "https" and await dialer.resolve(host, ()):
+                return {}
+        where = f"{host[:255]}:{port}"
+        raise Refused(403, f"the mirror links to {where}, which is not in packages.file_hosts")
+
+
+def _new_client() -> "httpx.AsyncClient":
+    """Blocks. Each key's connections are bounded, so the pool need not make one wait for others."""
+    library = importlib.import_module("httpx")
+    limits = library.Limits(max_connections=None, max_keepalive_connections=16)
+    client: httpx.AsyncClient = library.AsyncClient(limits=limits)
+    return client
+
+
+def _authorization(user: str, password: str) -> dict[str, str]:
+    if user:
+        pair = f"{unquote(user)}:{unquote(password)}".encode()
+        return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+    return {"Authorization": f"Bearer {unquote(password)}"} if password else {}
+
+
+def _check(status: int) -> None:
+    if status in (404, 410):
+        raise Refused(404, "the mirror does not have it")
+    if status in (401, 403):
+        # As 401 it would make pip ask for a password, and as 502 make npm retry for a minute.
+        raise Refused(403, f"the mirror refused the server with {status}")
+    if status != 200:
+        raise Refused(502, f"the mirror answered {status}")
