@@ -17,6 +17,10 @@ from pathlib import Path
 
 from kernelgate.errors import HostError
 from kernelgate.settings import Settings
+from kernelgate.settings.contents import BakeSettings
+
+BAKED = "etc/kernelgate-baked.json"
+"""In an image, the setting `packages.bake` that it was made with."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,9 @@ class Images:
             staged.write_text(json.dumps({"data_dir": str(data_dir), "images": sorted(digests)}))
             staged.replace(self.pins / name)
 
-    def prune(self) -> Iterator[Path]:
+    def prune(self, *kept: Image) -> Iterator[Path]:
         """Delete the images that nothing refers to, yielding each before it goes."""
-        needed = {(self.directory / "current").resolve().name}
+        needed = {(self.directory / "current").resolve().name, *(image.digest for image in kept)}
         for path in self.pins.glob("[!.]*"):
             try:
                 pin = json.loads(path.read_text())
@@ -91,10 +95,13 @@ def chosen(settings: Settings) -> Image:
     """The operator's own image, or else the one that `kernelgate setup` built last."""
     if settings.image is None:
         if image := Images(settings.home).current():
+            _check_baked(image, settings.packages.bake)
             return image
         raise HostError(
             f"there is no runtime image in {settings.home}. Run `sudo kernelgate setup`"
         )
+    if settings.packages.bake.wanted:
+        raise HostError("`packages.bake` cannot add to an image of your own, which `image` names")
     root = settings.image.resolve()
     if root == Path("/"):
         raise HostError("the setting `image` names the host's own root, which no sandbox may see")
@@ -103,6 +110,15 @@ def chosen(settings: Settings) -> Image:
             raise HostError(f"the image {root} is not a root file system: it has no /{needed}")
     # Reading gigabytes at every start is too slow, and sizes and times reveal an edit as well.
     return Image(tree_digest(root, contents=False), root)
+
+
+def _check_baked(image: Image, bake: BakeSettings) -> None:
+    record = image.root / BAKED
+    if bake.wanted and not (record.exists() and record.read_text() == bake.model_dump_json()):
+        raise HostError(
+            "the runtime image lacks what `packages.bake` names. "
+            "Run `sudo kernelgate setup` with the same settings"
+        )
 
 
 def tree_digest(root: Path, *, contents: bool) -> str:

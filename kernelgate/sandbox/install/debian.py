@@ -10,6 +10,17 @@ SUITE = "trixie"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
+def sources(mirror: str | None) -> str:
+    """The sources.list that `bootstrap` works from."""
+    if mirror:
+        return f"{mirror}\n" if mirror.startswith("deb ") else f"deb {mirror} {SUITE} main\n"
+    return (
+        f"deb http://deb.debian.org/debian {SUITE} main\n"
+        f"deb http://deb.debian.org/debian {SUITE}-updates main\n"
+        f"deb http://deb.debian.org/debian-security {SUITE}-security main\n"
+    )
+
+
 def bootstrap(root: Path, options: Sequence[str], mirror: str | None) -> None:
     if not shutil.which("mmdebstrap") or not _KEYRING.exists():
         install_packages("mmdebstrap", "debian-archive-keyring", "gpg")

@@ -7,11 +7,11 @@ import ssl
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.sandbox.images import Image, Images
-from kernelgate.sandbox.install import debian
+from kernelgate.sandbox.install import baking, debian
 from kernelgate.sandbox.install.steps import run, say
 from kernelgate.settings import Settings
 
@@ -55,10 +55,31 @@ def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
         with tempfile.TemporaryDirectory(prefix=".build-", dir=images.directory) as scratch:
             _build(Path(scratch, "image/rootfs"), recipes, settings.debian_mirror)
             image = images.add(Path(scratch, "image"), recipe)
+    base = image
+    if settings.packages.bake.wanted:
+        image = _ensure_baked(settings, images, base)
     images.make_current(image)
-    for unused in images.prune():
+    # The base stays, so that a change to what is baked needs no new build.
+    for unused in images.prune(base):
         say(f"  deleting {unused}, to which nothing refers")
     return image
+
+
+def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
+    script = baking.script(settings.packages.bake)
+    recipe = hashlib.sha256(f"{base.digest}\n{script}".encode()).hexdigest()
+    if image := images.built_from(recipe):
+        return image
+    say("  baking `packages.bake` into a copy of the runtime image")
+    with tempfile.TemporaryDirectory(prefix=".build-", dir=images.directory) as scratch:
+        root, folder = Path(scratch, "image/rootfs"), Path(scratch, "baking/image")
+        root.parent.mkdir()
+        folder.mkdir(parents=True)
+        (folder / "install.sh").write_text(script)
+        _install(root, folder, baking.reopen(base.root, root, settings))
+        _seal(root)
+        baking.share_unchanged(base.root, root)
+        return images.add(root.parent, recipe)
 
 
 def _recipe_digest(recipes: Sequence[Path]) -> str:
@@ -81,26 +102,31 @@ def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
     for recipe in recipes:
         if (recipe / "install.sh").exists():
             say(f"    installing {recipe.parent.name}")
-            _install(root, recipe)
+            _install(root, recipe, {})
+    for name, line in _ACCOUNT.items():
+        (root / name).write_text((root / name).read_text() + line)
+    (root / "mnt/data").mkdir()
+    _seal(root)
+
+
+def _seal(root: Path) -> None:
     for name, text in _FINAL_FILES.items():
         (root / name).unlink(missing_ok=True)
         (root / name).write_text(text)
-    for name, line in _ACCOUNT.items():
-        (root / name).write_text((root / name).read_text() + line)
     for name in ("root", "tmp"):
         shutil.rmtree(root / name)
         (root / name).mkdir()
-    (root / "mnt/data").mkdir()
     # The server's user must be able to read it all, and nothing in it may raise privileges.
     run(["chmod", "-R", "a+rX,go-w,ug-s", root])
     run(["find", root / "dev", "-mindepth", "1", "-delete"])
 
 
-def _install(root: Path, recipe: Path) -> None:
+def _install(root: Path, recipe: Path, mirrors: Mapping[str, str]) -> None:
     """Run a kernelspec's script in the image, with the host's network and certificates."""
     work = f"/tmp/{recipe.parent.name}"
     shutil.copytree(recipe, root / work[1:])
     env = _pip_mirror() | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env |= mirrors
     env |= {"HOME": "/root", "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/bin"}
     if certificates := ssl.get_default_verify_paths().cafile or _system_certificates():
         shutil.copyfile(certificates, root / "tmp/certificates.pem")
