@@ -10,16 +10,21 @@ _READ_CHARS = 1500
 _OFFLINE = (
     r"Temporary failure in name resolution|Name or service not known|[Nn]etwork is unreachable"
     r"|Could not resolve host|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dial tcp: lookup"
-    r"|No matching distribution found",
-    "The sandbox has no network, so downloads and installs fail. Use uploaded files.",
+    r"|No matching distribution found|not among this sandbox's allowed hosts",
+    "The sandbox has no network beyond the hosts and packages that its operator allows, if any. "
+    "Use uploaded files.",
 )
 _BY_MESSAGE = (
     _OFFLINE,
     (
+        r"^InstallError: .*(?:no package mirror|allowed packages|may not install)",
+        "That cannot be installed here. Use the standard library or another package.",
+    ),
+    (
         r"^ModuleNotFoundError|Cannot find (?:module|package) '[^./]|Missing optional dependency"
         r"|unable to find source related to|is not in std|no required module provides",
-        "That module is not installed, and there is no network to install it from. "
-        "Use the standard library or another package.",
+        "That module is not installed. Installing it works only if this server has a mirror "
+        "for it; otherwise use the standard library or another package.",
     ),
     (
         r"[Nn]o space left on device|ENOSPC",

@@ -1,5 +1,66 @@
-"""Installing packages into a session."""
+"""Installing packages into a session. An install is a cell, so it has a version like any other."""
 
-from kernelgate.gateway.operations import Operations
+import json
+import re
+import shlex
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from kernelgate.errors import Conflict
+from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas.executions import ExecuteRequest, Execution, Name, Wait
+from kernelgate.schemas.limits import Amount, Strict
 
 operations = Operations()
+
+# Nothing that could be an option, a URL, or code in the cell.
+_PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.,@^~<>=!*+|\[\] -]{0,200}", re.ASCII)
+
+
+class NoPackages(Conflict):
+    code = "no_packages"
+
+
+def _checked(package: str) -> str:
+    if not _PACKAGE.fullmatch(package):
+        raise ValueError("must be a name with an optional version, like tqdm>=4 or lodash@4")
+    return package
+
+
+Packages = Annotated[
+    list[Annotated[str, AfterValidator(_checked)]],
+    Field(min_length=1, max_length=50, description="Like tqdm>=4 or lodash@4."),
+]
+
+
+class InstallRequest(Strict):
+    packages: Packages
+    timeout_s: Amount | None = Field(None, description="Replaces the session's time limit.")
+    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+    wait_s: Wait = 25
+
+
+async def install_cell(gateway: Gateway, language: str, packages: list[str]) -> str:
+    if not gateway.settings.packages.mirrored:
+        raise NoPackages("this server has no package mirror, so nothing can be installed")
+    kernels = await gateway.service.languages()
+    cell = next((kernel.install for kernel in kernels if kernel.language == language), None)
+    if cell is None:
+        raise NoPackages(f"packages cannot be installed into a {language} session")
+    cell = cell.replace("{packages_json}", json.dumps(packages))
+    return cell.replace("{packages}", shlex.join(packages))
+
+
+@operations.route("POST", "/v1/sessions/{id}/packages")
+async def install_packages(call: Call, id: str, body: InstallRequest) -> Execution:
+    """Install packages into this session alone, as a cell whose version is restorable."""
+    session = await call.service.session(call.caller, id)
+    request = ExecuteRequest(
+        **body.model_dump(exclude={"packages"}),
+        code=await install_cell(call.gateway, session.language, body.packages),
+        session_id=id,
+        checkpoint=True,
+    )
+    return call.signed(await call.service.execute(call.caller, request))

@@ -20,6 +20,7 @@ from kernelgate.gateway.model.toolbox import (
 )
 from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.packages import Packages, install_cell
 from kernelgate.schemas.executions import (
     Artifact,
     ExecuteRequest,
@@ -43,6 +44,12 @@ ExecutionId = Annotated[Name, Field(description="From an earlier reply.")]
 class Code(Arguments):
     code: str = Field(description="The cell. Its last expression is its result.")
     language: Language = None
+    session_id: SessionId = None
+
+
+class Install(Arguments):
+    packages: Packages
+    language: Name | None = Field(None, description="python or javascript.")
     session_id: SessionId = None
 
 
@@ -107,7 +114,7 @@ class State(Reply):
 
 @tools.add("POST", "/plugin/execute", "writes")
 async def execute_code(visit: Visit, arguments: Code) -> Result:
-    """Run code in a Jupyter kernel with no network. Variables and files (in /mnt/data) last
+    """Run code in a sandboxed Jupyter kernel. Variables and files (in /mnt/data) last
     between calls if you pass the reply's session_id. Plots and changed files come back as links.
     """
     request = ExecuteRequest(
@@ -119,9 +126,27 @@ async def execute_code(visit: Visit, arguments: Code) -> Result:
     return await _result(visit, execution)
 
 
+@tools.add("POST", "/plugin/packages", "fetches")
+async def install_packages(visit: Visit, arguments: Install) -> Result:
+    """Install pip or npm packages into a session, if this server allows it."""
+    if arguments.session_id:
+        language = (await visit.service.session(visit.caller, arguments.session_id)).language
+    else:
+        language = await visit.language(arguments.language or "python")
+    request = ExecuteRequest(
+        **arguments.model_dump(exclude={"packages"}),
+        code=await install_cell(visit.gateway, language, arguments.packages),
+        checkpoint=True,
+        conversation_id=visit.conversation_id,
+        wait_s=visit.gateway.settings.model_routes.wait_s,
+    )
+    execution = await visit.service.execute(visit.caller, request, resendable=visit.resendable)
+    return await _result(visit, execution)
+
+
 @tools.add("GET", "/plugin/executions/{execution_id}", "reads")
 async def poll_execution(visit: Visit, arguments: Poll) -> Result:
-    """Wait for a cell whose status was queued or running, instead of sending its code again.
+    """Wait for a queued or running cell, instead of sending its code again.
     For a finished cell, get its reply again with fresh links.
     """
     wait_s = visit.gateway.settings.model_routes.wait_s
@@ -131,7 +156,7 @@ async def poll_execution(visit: Visit, arguments: Poll) -> Result:
 
 @tools.add("GET", "/plugin/executions/{execution_id}/output", "reads")
 async def read_output(visit: Visit, arguments: OutputQuery) -> Output:
-    """Read a cell's whole output and traceback a page at a time, when its feedback was cut."""
+    """Page through a cell's whole output and traceback, when its feedback was cut."""
     execution = await visit.service.execution(visit.caller, arguments.execution_id, 0)
     text = await visit.gateway.part(Transcripts).of(visit, execution)
     return Output(status=execution.status, **dict(paging.page(text, arguments.offset)))

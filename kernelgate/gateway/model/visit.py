@@ -81,10 +81,10 @@ class Visit:
             found = [session for session in found if session.id not in shared]
         newest = {session.language: session for session in reversed(found)}
         if language:
-            return newest.get(await self._language(language))
+            return newest.get(await self.language(language))
         return max(newest.values(), key=lambda session: session.last_activity, default=None)
 
-    async def _language(self, name: str) -> str:
+    async def language(self, name: str) -> str:
         kernels = await self.service.languages()
         for kernel in kernels:
             if name.lower() in (kernel.language, kernel.kernel_name, *kernel.aliases):

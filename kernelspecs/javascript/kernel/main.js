@@ -21,8 +21,10 @@ const { createDisplay } = require("./display.js");
 const { describeError } = require("./errors.js");
 const { defineGlobals } = require("./globals.js");
 const { installModuleGlobals } = require("./modules.js");
+const { install } = require("./packages.js");
 const { PipeWriter, createPipe } = require("./pipe.js");
 const { createPrompt } = require("./prompt.js");
+const { proxyFetch } = require("./proxy.js");
 const { captureStreams } = require("./streams.js");
 const { isComplete } = require("./syntax.js");
 const { markBuiltins } = require("./variables.js");
@@ -130,6 +132,7 @@ process.on("unhandledRejection", (error) => report("Unhandled rejection:", error
 process.on("SIGINT", () => {});
 
 const prompt = createPrompt(prompts.port1, wiring.promptBell);
-defineGlobals({ display: createDisplay(output), prompt, input: prompt });
+defineGlobals({ display: createDisplay(output), prompt, input: prompt, install });
+proxyFetch();
 installModuleGlobals();
 markBuiltins();

@@ -8,6 +8,7 @@ const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 
 const { defineGlobals } = require("./globals.js");
+const { PACKAGES, isInstalled } = require("./packages.js");
 
 /** @type {Map<string, (specifier: string, options?: object) => Promise<any>>} By the file they act as. */
 const importers = new Map();
@@ -16,9 +17,8 @@ function cellFile() {
   return path.join(process.cwd(), "[cell].js");
 }
 
-/** @param {string} specifier @param {object} [options] */
-async function importModule(specifier, options) {
-  const filename = cellFile();
+/** @param {string} filename */
+function importerFor(filename) {
   const load =
     importers.get(filename) ??
     vm.runInThisContext("(specifier, options) => import(specifier, options)", {
@@ -26,6 +26,13 @@ async function importModule(specifier, options) {
       importModuleDynamically: vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
     });
   importers.set(filename, load);
+  return load;
+}
+
+/** @param {string} specifier @param {object} [options] */
+async function importModule(specifier, options) {
+  const filename = cellFile();
+  const load = importerFor(isInstalled(specifier) ? path.join(PACKAGES, "[cell].js") : filename);
   try {
     return await load(specifier, options);
   } catch (error) {

@@ -9,7 +9,7 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.jsonutil import json_default
 from traitlets.config import Config
 
-from kernelgate_python import fonts, streams
+from kernelgate_python import fonts, packages, streams
 from kernelgate_python.kernel import Kernel
 
 
@@ -54,4 +54,6 @@ def main() -> None:
     app = App.instance(config=config)
     app.session.pack = pack
     app.initialize()
+    assert app.shell
+    packages.enable(app.shell)
     app.start()

@@ -1,0 +1,91 @@
+"""A pip and npm mirror on loopback that wants a password, with packages that are built here."""
+
+import base64
+import contextlib
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+from urllib.parse import unquote
+
+from tests.egress import sites
+
+PASSWORD = "s3cret-of-the-mirror"
+BASIC = "Basic " + base64.b64encode(f"operator:{PASSWORD}".encode()).decode()
+
+
+def wheel(name, version="1.0", requires=()):
+    info, packed = f"{name}-{version}.dist-info", io.BytesIO()
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    files = {
+        f"{name}/__init__.py": f"version = '{version}'\ndef main(): print('{name} ran')",
+        f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        f"{info}/RECORD": "",
+    }
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return f"{name}-{version}-py3-none-any.whl", packed.getvalue()
+
+
+def tarball(manifest, source):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for path, text in {"package.json": json.dumps(manifest), "lib/entry.js": source}.items():
+            entry = tarfile.TarInfo(f"package/{path}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+class _Handler(sites.Quiet):
+    def do_GET(self):
+        self.server.requests.append((self.path, dict(self.headers)))
+        page = self.server.pages.get(unquote(self.path).partition("?")[0])
+        if self.server.private and self.headers["Authorization"] not in (
+            BASIC,
+            f"Bearer {PASSWORD}",
+        ):
+            self.answer(b"", 401)
+        elif page is None:
+            self.answer(f"nothing here for {self.headers['Authorization']}".encode(), 404)
+        elif isinstance(page, str):
+            self.answer(b"", 302, Location=page)
+        else:
+            self.answer(page)
+
+
+class Mirror:
+    """Its links hold the password too, as those of some real mirrors do."""
+
+    def __init__(self, site):
+        self.site = site
+        self.pip_url = f"http://operator:{PASSWORD}@{site.authority}/simple"
+        self.npm_url = f"http://:{PASSWORD}@{site.authority}/registry/"
+
+    def add_wheel(self, name, version="1.0", requires=()):
+        file, data = wheel(name, version, requires)
+        link = f"../../files/{file}?token={PASSWORD}#sha256={hashlib.sha256(data).hexdigest()}"
+        page = f"/simple/{name.replace('_', '-')}/"
+        pages = self.site.pages
+        pages[page] = pages.get(page, b"") + f'<a href="{link}">{file}</a>'.encode()
+        pages[f"/files/{file}"] = data
+
+    def add_module(self, name, source, **fields):
+        manifest = {"name": name, "version": "1.0.0", **fields}
+        data = self.site.pages[f"/tarballs/{name}.tgz"] = tarball(manifest, source)
+        link = f"http://operator:{PASSWORD}@{self.site.authority}/tarballs/{name}.tgz"
+        dist = {"tarball": link, "shasum": hashlib.sha1(data).hexdigest()}
+        versions = {"1.0.0": {**manifest, "dist": dist, "_resolved": link}}
+        document = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
+        self.site.pages[f"/registry/{name}"] = json.dumps(document).encode()
+
+
+@contextlib.contextmanager
+def serving(private=True):
+    with sites.serving(_Handler, "127.0.0.1") as site:
+        site.pages, site.private = {}, private
+        yield Mirror(site)

@@ -1,0 +1,121 @@
+"""Real pip and npm in real sandboxes, and the data sets beside them."""
+
+import pytest
+
+from tests.gateway.model.clients import mcp_client
+from tests.harness import Server
+from tests.packages import mirror as mirrors
+
+
+@pytest.fixture(scope="module")
+def mirror():
+    with mirrors.serving() as mirror:
+        mirror.add_wheel("kg_leaf")
+        mirror.add_wheel("kg_leaf", "2.0")
+        mirror.add_wheel("kg_tree", requires=["kg-leaf<2", "numpy"])
+        mirror.add_wheel("kg_greedy", requires=["unlisted"])
+        mirror.add_wheel("unlisted")
+        mirror.add_wheel("sympy", "99")
+        main = {"main": "lib/entry.js"}
+        mirror.add_module("kg-leaf", "module.exports = 20", **main)
+        needs = {"dependencies": {"kg-leaf": "1"}}
+        mirror.add_module("@kg/tree", "module.exports = require('kg-leaf') + 1", **main, **needs)
+        exports = {".": {"import": "./lib/entry.js"}}
+        mirror.add_module("kg-modern", "export default 2", type="module", exports=exports)
+        mirror.add_module("kg-late", "module.exports = 'late'", **main)
+        mirror.add_module("unlisted", "", **main)
+        yield mirror
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, mirror):
+    directory = tmp_path_factory.mktemp("packages")
+    census = directory / 'the "census"'
+    census.mkdir(mode=0o777)
+    (census / "towns.csv").write_text("town\nBern\n")
+    for path in (census, census / "towns.csv"):
+        path.chmod(0o777)
+    server = Server(
+        directory,
+        packages__pip__url=mirror.pip_url,
+        packages__pip__allow=["kg_*", "sympy"],
+        packages__npm__url=mirror.npm_url,
+        packages__npm__allow=["kg-*", "@kg/*"],
+        datasets__census=census,
+    )
+    yield server.start()
+    assert server.stop() == 0
+    assert "Traceback" not in server.log and mirrors.PASSWORD not in server.log, server.log
+
+
+def install(session, *packages):
+    reply = session.post("packages", packages=packages)
+    assert reply.status_code in (200, 202), reply.text
+    return session.client.finish(reply.json())
+
+
+def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, session, mirror):
+    missing = session.run("import kg_tree", checkpoint=True)
+    assert "only if this server has a mirror" in missing["feedback"]
+    installed = install(session, "kg-tree>=1")
+    assert (installed["status"], installed["artifacts"]) == ("ok", []), installed["feedback"]
+    assert session.value("import kg_tree, kg_leaf; kg_leaf.version") == "'1.0'"
+    assert session.run("!kg_tree")["stdout"].strip() == "kg_tree ran"
+    assert not [path for path, _ in mirror.site.requests if "numpy" in path]
+    assert client.session().run("import kg_tree")["error"]["name"] == "ModuleNotFoundError"
+
+    session.do("rollback", version=missing["version"])
+    assert session.run("import kg_tree")["error"]["name"] == "ModuleNotFoundError"
+    session.do("rollback", version=installed["version"])
+    session.do("hibernate")
+    assert session.value("import kg_tree; kg_tree.version") == "'1.0'"
+
+    assert session.value("!pip install -q sympy==99\nimport sympy; sympy.version") == "'99'"
+
+    refused = session.run("%pip install kg-greedy")
+    assert "unlisted is not among this server's allowed packages" in refused["error"]["message"]
+    assert "Next: That cannot be installed here" in refused["feedback"]
+    assert not [path for path, _ in mirror.site.requests if "unlisted" in path]
+
+    search = (
+        f"!grep -rlsa {mirrors.PASSWORD[:-1]}[r] /tmp /proc/[0-9]*/environ; env | grep -ci proxy"
+    )
+    assert session.run(search)["stdout"].strip() == "0"
+
+
+async def test_a_model_installs_from_npm_and_can_require_or_import_at_once(client):
+    async with mcp_client(client) as mcp:
+        wanted = {"packages": ["@kg/tree@^1", "kg-modern"], "language": "js"}
+        result = (await mcp.call_tool("install_packages", wanted)).structured_content
+    installed = client.finish({"id": result["execution_id"], "status": "running"})
+    assert (installed["status"], installed["artifacts"]) == ("ok", []), installed["feedback"]
+
+    def run(code):
+        return client.execute(code, session_id=result["session_id"])
+
+    assert run("import two from 'kg-modern'; require('@kg/tree') * two")["result"] == "42"
+    assert "Cannot find module" in run("require('kg-late')")["error"]["message"]
+    assert run("await install('kg-late'); require('kg-late')")["result"] == "'late'"
+    refused = run("await install('unlisted')")["error"]
+    assert refused["message"] == "unlisted is not among this server's allowed packages"
+
+
+def test_what_is_no_package_name_is_refused_before_any_cell(client):
+    session = client.session(language="go")
+    for packages in ([], ["-r x"], ["a; rm x"], ["a\nimport os"], ["{a}"], ["a @ http://b/c"]):
+        reply = session.post("packages", packages=packages)
+        assert reply.status_code == 422 and "packages" in reply.json()["error"]["message"]
+    reply = session.post("packages", packages=["uuid"])
+    assert (reply.status_code, reply.json()["error"]["code"]) == (409, "no_packages")
+    assert session.versions() == []
+
+
+def test_a_data_set_is_read_only_in_sessions_and_runs(client, session):
+    path = "/srv/datasets/census/towns.csv"
+    assert session.value(f"towns = open('{path}'); towns.readline()") == r"'town\n'"
+    session.do("hibernate")
+    assert session.value("towns.seek(5); towns.read()") == r"'Bern\n'"
+    for target in (path, f"{path}.new"):
+        assert "Read-only" in session.run(f"open('{target}', 'w')")["error"]["message"]
+    body = {"language": "python", "code": f"print(open('{path}').read()[5:9])", "wait_s": 40}
+    assert client.post("/v1/runs", json=body).json()["stdout"] == "Bern\n"
