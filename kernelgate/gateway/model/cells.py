@@ -128,7 +128,7 @@ async def execute_code(visit: Visit, arguments: Code) -> Result:
 
 @tools.add("POST", "/plugin/packages", "fetches")
 async def install_packages(visit: Visit, arguments: Install) -> Result:
-    """Install pip or npm packages into a session, if this server allows it."""
+    """Install pip or npm packages, if this server allows it."""
     if arguments.session_id:
         language = (await visit.service.session(visit.caller, arguments.session_id)).language
     else:
@@ -147,7 +147,7 @@ async def install_packages(visit: Visit, arguments: Install) -> Result:
 @tools.add("GET", "/plugin/executions/{execution_id}", "reads")
 async def poll_execution(visit: Visit, arguments: Poll) -> Result:
     """Wait for a queued or running cell, instead of sending its code again.
-    For a finished cell, get its reply again with fresh links.
+    For a finished one, get its reply with fresh links.
     """
     wait_s = visit.gateway.settings.model_routes.wait_s
     execution = await visit.service.execution(visit.caller, arguments.execution_id, wait_s)
