@@ -26,6 +26,8 @@ class Stream(OutStream):
 
     _forked = False
     _sending: ClassVar = threading.RLock()
+    _flushing: ClassVar = False
+    """Whether whoever holds `_sending` has text in hand, which later text must not overtake."""
     _owing: ClassVar["Stream | None"] = None
     """The one whose flush was put off because it came right after another."""
 
@@ -81,7 +83,11 @@ class Stream(OutStream):
         # Both the iopub thread's timer and `settle` come here, and their messages must not cross.
         with self._sending:
             self._held, self._flushed_at = False, time.monotonic()
-            super()._flush()
+            flushing, Stream._flushing = Stream._flushing, True
+            try:
+                super()._flush()
+            finally:
+                Stream._flushing = flushing
 
     def _is_master_process(self) -> bool:
         return not self._forked
@@ -92,7 +98,8 @@ def keep_in_order(iopub: IOPubThread) -> None:
 
     def send_after_streams(*args: Any, **options: Any) -> None:
         with contextlib.nullcontext() if Stream._forked else Stream._sending:
-            Stream.settle()
+            if not Stream._flushing:
+                Stream.settle()
             send(*args, **options)
 
     iopub.send_multipart = send_after_streams  # type: ignore[method-assign]
