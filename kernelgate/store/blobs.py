@@ -18,8 +18,8 @@ class Blobs(Protocol):
     def put(self, data: bytes) -> str:
         """Store durably and give the new name."""
 
-    def put_file(self, path: Path) -> str:
-        """Like `put`. The file may be gone afterwards."""
+    def put_file(self, path: Path, name: str | None = None) -> str:
+        """Like `put`. The file may be gone afterwards. Only a copy of a blob gives a `name`."""
 
     def get(self, name: str, offset: int = 0, size: int = -1) -> bytes: ...
 
@@ -50,8 +50,8 @@ class DirectoryBlobs:
             path.unlink(missing_ok=True)
             raise
 
-    def put_file(self, path: Path) -> str:
-        return self._settle(Path(shutil.move(path, self._new_path())))
+    def put_file(self, path: Path, name: str | None = None) -> str:
+        return self._settle(Path(shutil.move(path, self._new_path(name))))
 
     def get(self, name: str, offset: int = 0, size: int = -1) -> bytes:
         with open(self._path(name), "rb") as file:
@@ -67,8 +67,8 @@ class DirectoryBlobs:
     def _path(self, name: str) -> Path:
         return self._root / name[:2] / name
 
-    def _new_path(self) -> Path:
-        path = self._path(uuid.uuid4().hex)
+    def _new_path(self, name: str | None = None) -> Path:
+        path = self._path(name or uuid.uuid4().hex)
         if not path.parent.exists():
             path.parent.mkdir(exist_ok=True)
             _sync(self._root)

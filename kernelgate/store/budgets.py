@@ -3,11 +3,14 @@
 import time
 import uuid
 from dataclasses import asdict, dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, insert, or_, select, update
 
+from kernelgate.errors import NotFound
 from kernelgate.schemas.limits import Budget
 from kernelgate.schemas.sessions import Caller, EndReason
+from kernelgate.store import usage
 from kernelgate.store.tables import budgets
 
 
@@ -76,7 +79,7 @@ _CHARGE = (
 
 
 def get(db: Connection, budget_id: str) -> BudgetRecord:
-    return BudgetRecord(*db.execute(_GET, {"budget": budget_id}).one())
+    return _found(db.execute(_GET, {"budget": budget_id}).first())
 
 
 def of_conversation(db: Connection, caller: Caller, conversation_id: str) -> BudgetRecord | None:
@@ -110,5 +113,18 @@ def set_caps(db: Connection, budget_id: str, caps: Budget) -> None:
 
 
 def charge(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
+    """The CPU time also counts against the key's day."""
+    budget = draw_on(db, budget_id, cells=cells, cpu_s=cpu_s)
+    usage.charge(db, budget.key_id, cpu_s)
+    return budget
+
+
+def draw_on(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
     values = {"budget": budget_id, "cells": cells, "seconds": cpu_s}
-    return BudgetRecord(**db.execute(_CHARGE, values).one()._asdict())
+    return _found(db.execute(_CHARGE, values).first())
+
+
+def _found(row: Row[*tuple[Any, ...]] | None) -> BudgetRecord:
+    if row is None:
+        raise NotFound("the session was purged")
+    return BudgetRecord(**row._asdict())

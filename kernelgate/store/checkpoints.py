@@ -1,10 +1,11 @@
 """Checkpoint rows. Each holds every pack that it needs, so none depends on another."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 
 import zstandard
 from pydantic import ValidationError
-from sqlalchemy import Connection, delete, exists, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from kernelgate.errors import CheckpointError
 from kernelgate.store import holdings
@@ -58,6 +59,14 @@ def of_session(db: Connection, session_id: str) -> list[CheckpointRecord]:
     return [CheckpointRecord(*row) for row in db.execute(query)]
 
 
+def restorable(
+    db: Connection, session_id: str, compatible: Callable[[str], bool]
+) -> dict[int, CheckpointRecord]:
+    """Each version's own checkpoint, where it has one whose runtime is compatible."""
+    found = of_session(db, session_id)
+    return {c.version: c for c in found if c.of_version and compatible(c.runtime)}
+
+
 def runtimes(db: Connection) -> list[str]:
     return list(db.scalars(select(checkpoints.c.runtime).distinct()))
 
@@ -68,15 +77,16 @@ def drop(db: Connection, checkpoint_id: str) -> list[str]:
     return holdings.release(db, checkpoint_id)
 
 
-def least_needed(db: Connection, session_id: str | None) -> str | None:
+def least_needed(db: Connection, session_id: str | None, key_id: str | None = None) -> str | None:
     """The oldest that no session wakes from; failing that, the oldest of an ended session."""
-    query = select(checkpoints.c.id).order_by(checkpoints.c.created_at).limit(1)
+    query = select(checkpoints.c.id).join(sessions).order_by(checkpoints.c.created_at).limit(1)
     if session_id:
         query = query.where(checkpoints.c.session_id == session_id)
-    current = exists().where(
-        sessions.c.id == checkpoints.c.session_id, sessions.c.checkpoint_id == checkpoints.c.id
+    if key_id:
+        query = query.where(sessions.c.key_id == key_id)
+    found: str | None = db.scalar(
+        query.where(sessions.c.checkpoint_id.is_distinct_from(checkpoints.c.id))
     )
-    found: str | None = db.scalar(query.where(~current))
     if found is None and session_id is None:
-        found = db.scalar(query.where(current.where(sessions.c.ended_at.is_not(None))))
+        found = db.scalar(query.where(sessions.c.ended_at.is_not(None)))
     return found

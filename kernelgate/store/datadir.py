@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgate.errors import HostError
-from kernelgate.store.database import FILE_NAME
+from kernelgate.store.sqlite import FILE_NAME
+
+CLUSTER_MARK = "cluster"
+"""An empty file in a data directory whose database is elsewhere."""
 
 
 def prepare(directory: Path, uid: int, gid: int) -> None:
@@ -16,16 +19,27 @@ def prepare(directory: Path, uid: int, gid: int) -> None:
     try:
         directory.mkdir(parents=True, exist_ok=True)
         status = directory.stat()
-        in_use = (directory / FILE_NAME).exists()
+        in_use = any((directory / name).exists() for name in (FILE_NAME, CLUSTER_MARK))
         if not in_use and (status.st_mode & stat.S_ISVTX or _holds_other_folders(directory)):
             raise HostError(f"{directory} holds other things. Name an empty data directory")
         if os.geteuid() == 0 and status.st_uid != uid:
-            for parent, _, files in os.walk(directory) if in_use else [(str(directory), [], [])]:
-                for name in (".", *files):
-                    os.chown(os.path.join(parent, name), uid, gid, follow_symlinks=False)
+            (chown if in_use else os.chown)(directory, uid, gid)
         directory.chmod(0o700)
     except OSError as error:
         raise HostError(f"cannot use the data directory {directory}: {error.strerror}") from error
+
+
+def chown(directory: Path, uid: int, gid: int) -> None:
+    for parent, _, files in os.walk(directory):
+        for name in (".", *files):
+            os.chown(os.path.join(parent, name), uid, gid, follow_symlinks=False)
+
+
+def require(directory: Path) -> None:
+    try:
+        (directory / FILE_NAME).stat()
+    except OSError as error:
+        raise HostError(f"{directory} holds no data of a server: {error.strerror}") from error
 
 
 def _holds_other_folders(directory: Path) -> bool:

@@ -1,9 +1,10 @@
 """Each session's notebook as a person edits it."""
 
-from sqlalchemy import Connection, delete, insert, literal, select
+from sqlalchemy import Connection, delete, func, insert, literal, select
 
 from kernelgate.errors import Stale
 from kernelgate.schemas.records import Document
+from kernelgate.store import sessions
 from kernelgate.store.tables import documents
 
 
@@ -15,12 +16,14 @@ def get(db: Connection, session_id: str) -> Document | None:
 def replace(db: Connection, session_id: str, notebook: bytes, revision: int) -> int:
     """Gives the new revision. `revision` is the one that was edited, or 0 if there was none."""
     mine = documents.c.session_id == session_id
-    current = db.scalar(select(documents.c.revision).where(mine)) or 0
+    stored = select(documents.c.revision, func.length(documents.c.notebook)).where(mine)
+    current, size = db.execute(stored).first() or (0, 0)
     if current != revision:
         raise Stale("the document was changed in the meantime", revision=current)
     db.execute(delete(documents).where(mine))
     row = {"session_id": session_id, "revision": revision + 1, "notebook": notebook}
     db.execute(insert(documents), row)
+    sessions.count_output(db, session_id, len(notebook) - size)
     return revision + 1
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, bindparam, func, insert, select
 
 from kernelgate.schemas.messages import Event, Message
+from kernelgate.store import sessions
 from kernelgate.store.tables import events
 
 _PAGE_EVENTS = 500
@@ -30,7 +31,7 @@ def append(
         Event.model_construct(seq=seq, execution_id=execution_id, message=message)
         for seq, (execution_id, message) in enumerate(messages, last_seq(db, session_id) + 1)
     ]
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "session_id": session_id,
             "seq": event.seq,
@@ -41,6 +42,7 @@ def append(
         for event in added
     ]
     db.execute(_INSERT, rows)
+    sessions.count_output(db, session_id, sum(len(row["message"]) for row in rows))
     return added
 
 

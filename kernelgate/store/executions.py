@@ -1,6 +1,6 @@
 """Execution rows. Once one has its outcome, it never changes."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -22,7 +22,9 @@ class ExecutionRecord:
     standalone: bool
     """Its request named no session and no conversation."""
     hidden: bool
-    """It makes no version and uses no iteration: a client's helper code, or a comm message."""
+    """It makes no version: a client's helper code, or a comm message."""
+    counted: bool
+    """It uses an iteration."""
     undelivered: bool
     """Its client may send it again, not knowing that it arrived."""
     hourly_budget_id: str | None
@@ -35,6 +37,8 @@ class ExecutionRecord:
     pieces: list[tuple[str, int, int]]
     """Where each of the outcome's artifacts is stored."""
     created_at: float
+    refusal: dict[str, Any] | None = None
+    """Why it was refused at its turn, for the gateway that is waiting for it."""
 
 
 _INSERT = insert(executions)
@@ -46,7 +50,7 @@ _PENDING = select(executions.c.id).where(
 
 
 def add(db: Connection, execution: ExecutionRecord) -> None:
-    db.execute(_INSERT, asdict(execution))
+    db.execute(_INSERT, vars(execution))
 
 
 def get(db: Connection, execution_id: str, caller: Caller | None = None) -> ExecutionRecord:
@@ -84,5 +88,12 @@ def queued(db: Connection, session_id: str) -> int:
     return len(db.execute(_PENDING, {"session": session_id}).all())
 
 
-def unfinished(db: Connection) -> list[ExecutionRecord]:
-    return [ExecutionRecord(*row) for row in db.execute(_UNFINISHED.order_by("created_at"))]
+def unfinished(db: Connection, session_id: str | None = None) -> list[ExecutionRecord]:
+    query = _UNFINISHED.where(executions.c.session_id == session_id) if session_id else _UNFINISHED
+    return [ExecutionRecord(*row) for row in db.execute(query.order_by("created_at"))]
+
+
+def first_unfinished(db: Connection, session_id: str) -> str | None:
+    query = _UNFINISHED.with_only_columns(executions.c.id).order_by("created_at").limit(1)
+    found: str | None = db.scalar(query.where(executions.c.session_id == session_id))
+    return found

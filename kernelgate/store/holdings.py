@@ -9,16 +9,17 @@ from typing import Literal
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
-from kernelgate.store.tables import blobs, holdings
+from kernelgate.store.tables import blobs, holdings, sessions
 
-Kind = Literal["pages", "files"]
+Kind = Literal["pages", "files", "runtime"]
 
 
 def register(db: Connection, kind: Kind, made_by: str, sizes: Mapping[str, int]) -> None:
     """`made_by` is the session whose quota the new blobs count against."""
     if sizes:
         rows = [{"name": name, "size": size} for name, size in sizes.items()]
-        db.execute(insert(blobs).values(kind=kind, made_by=made_by), rows)
+        owner = db.scalar(select(sessions.c.key_id).where(sessions.c.id == made_by))
+        db.execute(insert(blobs).values(kind=kind, made_by=made_by, key_id=owner), rows)
 
 
 def all_present(db: Connection, names: Collection[str]) -> bool:
@@ -60,6 +61,16 @@ def release(db: Connection, holder: str) -> list[str]:
 def stored_bytes(db: Connection, kind: Kind, made_by: str | None = None) -> int:
     query = select(func.sum(blobs.c.size)).where(blobs.c.kind == kind)
     return int(db.scalar(query.where(blobs.c.made_by == made_by) if made_by else query) or 0)
+
+
+def pages_of_key(db: Connection, key_id: str) -> int:
+    mine = blobs.c.key_id == key_id, blobs.c.kind == "pages"
+    return int(db.scalar(select(func.sum(blobs.c.size)).where(*mine)) or 0)
+
+
+def size_of(db: Connection, name: str) -> int | None:
+    size: int | None = db.scalar(select(blobs.c.size).where(blobs.c.name == name))
+    return size
 
 
 def names(db: Connection) -> set[str]:

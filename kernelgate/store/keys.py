@@ -4,9 +4,9 @@ import hashlib
 import secrets
 import time
 import uuid
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kernelgate.errors import Conflict, NotFound
 from kernelgate.store import tables
@@ -16,20 +16,33 @@ ADMIN = "admin"
 
 
 class KeyRecord(NamedTuple):
+    id: str
     name: str
     created_at: float
     revoked_at: float | None
+    suspended_until: float | None
+    policy: dict[str, Any]
+    """Only where it differs from the server's."""
+
+    @property
+    def suspended(self) -> bool:
+        return time.time() < (self.suspended_until or 0)
+
+
+_RECORDS = select(*(keys.c[name] for name in KeyRecord._fields))
+_GET = _RECORDS.where(keys.c.id == bindparam("key"))
 
 
 def new_token() -> str:
     return f"kg_{secrets.token_urlsafe(32)}"
 
 
-def create(db: Connection, name: str, token: str) -> None:
+def create(db: Connection, name: str, token: str) -> KeyRecord:
     if db.scalar(select(keys.c.id).where(keys.c.name == name)):
         raise Conflict(f"there is already a key named {name!r}")
     row = {"id": uuid.uuid4().hex, "name": name, "digest": _digest(token)}
-    db.execute(insert(keys).values(**row, created_at=time.time()))
+    db.execute(insert(keys).values(**row, created_at=time.time(), policy={}))
+    return named(db, name)
 
 
 def set_admin(db: Connection, token: str) -> None:
@@ -40,28 +53,29 @@ def set_admin(db: Connection, token: str) -> None:
         create(db, ADMIN, token)
 
 
-def revoke(db: Connection, name: str) -> None:
-    if not db.execute(
-        update(keys).where(keys.c.name == name), {"revoked_at": time.time()}
-    ).rowcount:
+def get(db: Connection, key_id: str) -> KeyRecord:
+    return KeyRecord(*db.execute(_GET, {"key": key_id}).one())
+
+
+def named(db: Connection, name: str) -> KeyRecord:
+    row = db.execute(_RECORDS.where(keys.c.name == name)).first()
+    if row is None:
         raise NotFound(f"there is no key named {name!r}")
+    return KeyRecord(*row)
+
+
+def change(db: Connection, key_id: str, /, **values: Any) -> None:
+    db.execute(update(keys).where(keys.c.id == key_id), values)
 
 
 def listing(db: Connection) -> list[KeyRecord]:
-    query = select(keys.c.name, keys.c.created_at, keys.c.revoked_at).order_by(keys.c.created_at)
-    return [KeyRecord(*row) for row in db.execute(query)]
+    return [KeyRecord(*row) for row in db.execute(_RECORDS.order_by(keys.c.created_at))]
 
 
 def identify(db: Connection, token: str) -> str | None:
     valid = keys.c.digest == _digest(token), keys.c.revoked_at.is_(None)
     key_id: str | None = db.scalar(select(keys.c.id).where(*valid))
     return key_id
-
-
-def is_valid(db: Connection, key_id: str) -> bool:
-    return bool(
-        db.scalar(select(keys.c.id).where(keys.c.id == key_id, keys.c.revoked_at.is_(None)))
-    )
 
 
 def secret(db: Connection, name: str) -> str:

@@ -6,9 +6,10 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
 
 from kernelgate.schemas.records import Record
 from kernelgate.store.database import Database
-from kernelgate.store.tables import records
+from kernelgate.store.tables import records, sessions
 
 _PAGE = 200
+_RECORDS = select(*(records.c[name] for name in Record.model_fields))
 
 
 class StoredRecords:
@@ -32,12 +33,15 @@ def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
     if not replace and (earlier := get(db, record.kind, record.name)):
         return earlier
     db.execute(delete(records).where(_named(record.kind, record.name)))
-    db.execute(insert(records), record.model_dump())
+    session = select(sessions.c.id).where(sessions.c.id == record.session_id)
+    # What belongs to a session that has been purged must not come back.
+    if record.session_id is None or db.scalar(session):
+        db.execute(insert(records), {**record.model_dump(), "size": len(record.value)})
     return record
 
 
 def get(db: Connection, kind: str, name: str) -> Record | None:
-    row = db.execute(select(records).where(_named(kind, name), _current())).first()
+    row = db.execute(_RECORDS.where(_named(kind, name), _current())).first()
     return Record(**row._asdict()) if row else None
 
 
@@ -48,7 +52,7 @@ def take(db: Connection, kind: str, name: str) -> Record | None:
 
 
 def page(db: Connection, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
-    query = select(records).where(records.c.kind == kind, records.c.name > after, _current())
+    query = _RECORDS.where(records.c.kind == kind, records.c.name > after, _current())
     if key_id:
         query = query.where(records.c.key_id == key_id)
     return [Record(**r._asdict()) for r in db.execute(query.order_by(records.c.name).limit(_PAGE))]

@@ -3,7 +3,7 @@
 import time
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, tuple_, update
 
@@ -13,7 +13,7 @@ from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery
 from kernelgate.store import checkpoints, holdings
 from kernelgate.store.budgets import BudgetRecord, is_spent
-from kernelgate.store.tables import budgets, sessions
+from kernelgate.store.tables import budgets, records, sessions
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class SessionRecord:
     """What the next cell's reply must report."""
     late_output: dict[str, str] | None
     """What was printed after the last cell, while the session is not in memory."""
+    output_bytes: int
+    end_requested: Literal["end", "purge"] | None
+    """Set by the operator or by retention, for whoever holds the session to carry out."""
+    worker_id: str | None
+    """In a cluster, the worker that holds its lease."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)
@@ -54,6 +59,7 @@ class SessionRecord:
 
 _GET = select(sessions).where(sessions.c.id == bindparam("session"))
 _CHANGE = update(sessions).where(sessions.c.id == bindparam("session"))
+_COUNT = _CHANGE.values(output_bytes=sessions.c.output_bytes + bindparam("size"))
 _NEWEST = (
     select(sessions)
     .where(sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None))
@@ -89,6 +95,7 @@ def create(
         "jail_profile": jail_profile,
         **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
+        "output_bytes": 0,
     }
     return _record(db.execute(insert(sessions).returning(sessions), values).one())
 
@@ -103,6 +110,10 @@ def get(db: Connection, session_id: str, caller: Caller | None = None) -> Sessio
 
 def change(db: Connection, session_id: str, /, **values: Any) -> None:
     db.execute(_CHANGE, {"session": session_id, **values})
+
+
+def count_output(db: Connection, session_id: str, size: int) -> None:
+    db.execute(_COUNT, {"session": session_id, "size": size})
 
 
 def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
@@ -128,10 +139,22 @@ def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRec
     return [_record(row) for row in db.execute(found.limit(query.limit + 1))]
 
 
-def overdue(db: Connection) -> list[SessionRecord]:
-    """Open sessions whose budget is spent."""
-    query = select(sessions).join(budgets).where(sessions.c.ended_at.is_(None), is_spent())
-    return [_record(row) for row in db.execute(query.limit(100))]
+def overdue(db: Connection, worker_id: str | None) -> list[SessionRecord]:
+    """Those with that holder whose budget is spent, or that someone has asked to end."""
+    held = select(sessions).where(sessions.c.worker_id == worker_id).limit(100)
+    spent = held.join(budgets).where(sessions.c.ended_at.is_(None), is_spent())
+    asked = held.where(sessions.c.end_requested.in_(("end", "purge")))
+    return [_record(row) for query in (asked, spent) for row in db.execute(query)]
+
+
+def end_all_of(db: Connection, key_id: str) -> None:
+    mine = sessions.c.key_id == key_id, sessions.c.ended_at.is_(None)
+    db.execute(update(sessions).where(*mine).values(end_requested="end"))
+
+
+def expire(db: Connection, ended_before: float) -> None:
+    old = sessions.c.ended_at < ended_before, sessions.c.end_requested.is_(None)
+    db.execute(update(sessions).where(*old).values(end_requested="purge"))
 
 
 def purge(db: Connection, session_id: str) -> list[str]:
@@ -140,6 +163,7 @@ def purge(db: Connection, session_id: str) -> list[str]:
     orphans = holdings.release(db, session.id)
     for checkpoint in checkpoints.of_session(db, session.id):
         orphans += checkpoints.drop(db, checkpoint.id)
+    db.execute(delete(records).where(records.c.session_id == session.id))
     db.execute(delete(sessions).where(sessions.c.id == session.id))
     unused = ~exists().where(sessions.c.budget_id == budgets.c.id)
     anonymous = budgets.c.conversation_id.is_(None)

@@ -32,6 +32,10 @@ def _session_id(*, primary_key: bool = False) -> Column[str]:
     return Column("session_id", String, reference, primary_key=primary_key, nullable=False)
 
 
+def _serial(name: str) -> Column[int]:
+    return Column(name, BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
 keys = Table(
     "keys",
     metadata,
@@ -40,6 +44,40 @@ keys = Table(
     Column("digest", String, nullable=False, unique=True),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("suspended_until", Double),
+    Column("policy", JSON, nullable=False),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("key_id", String, ForeignKey("keys.id"), primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("cpu_s", Double, nullable=False),
+)
+
+# Triggers refuse every update, and the deletion of a row that is under 30 days old.
+audit = Table(
+    "audit",
+    metadata,
+    _serial("number"),
+    Column("at", Double, nullable=False, index=True),
+    Column("key_id", String, ForeignKey("keys.id")),
+    Column("action", String, nullable=False),
+    Column("outcome", String, nullable=False),
+    Column("details", JSON, nullable=False),
+    Index(None, "key_id", "outcome", "at"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("runtime", Text, nullable=False),
+    Column("draining", Boolean, nullable=False),
+    Column("health", Text, nullable=False),
+    Column("renewed_at", Double, nullable=False),
 )
 
 secrets = Table(
@@ -90,7 +128,11 @@ sessions = Table(
     Column("uploads", Integer, nullable=False),
     Column("state_change", JSON(none_as_null=True)),
     Column("late_output", JSON(none_as_null=True)),
+    Column("output_bytes", BigInteger, nullable=False),
+    Column("end_requested", String, index=True),
+    Column("worker_id", String, index=True),
     Index(None, "key_id", "created_at"),
+    Index(None, "key_id", "ended_at"),
 )
 
 executions = Table(
@@ -102,6 +144,7 @@ executions = Table(
     Column("idempotency_key", String),
     Column("standalone", Boolean, nullable=False),
     Column("hidden", Boolean, nullable=False),
+    Column("counted", Boolean, nullable=False),
     Column("undelivered", Boolean, nullable=False),
     Column("hourly_budget_id", String),
     Column("code", JSON, nullable=False),
@@ -111,10 +154,24 @@ executions = Table(
     Column("outcome", Text),
     Column("pieces", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("refusal", JSON(none_as_null=True)),
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),
     Index(None, "session_id", "created_at"),
+)
+
+# A cluster's queue: the cells and runs that have not finished.
+orders = Table(
+    "orders",
+    metadata,
+    _serial("number"),
+    Column("id", String, nullable=False, unique=True),
+    Column("key_id", String, ForeignKey("keys.id"), nullable=False),
+    Column("session_id", String, ForeignKey("sessions.id", ondelete="CASCADE"), index=True),
+    Column("worker_id", String, index=True),
+    Column("started", Boolean, nullable=False),
+    Column("request", Text, nullable=False),
 )
 
 versions = Table(
@@ -192,7 +249,10 @@ records = Table(
     Column("key_id", String, ForeignKey("keys.id")),
     Column("value", Text, nullable=False),
     Column("expires_at", Double, index=True),
+    Column("session_id", String, index=True),
+    Column("size", Integer, nullable=False),
     Index(None, "kind", "key_id", "name"),
+    Index(None, "key_id", "size"),
 )
 
 blobs = Table(
@@ -202,7 +262,9 @@ blobs = Table(
     Column("kind", String, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("made_by", String, nullable=False),
+    Column("key_id", String),
     Index(None, "kind", "made_by", "size"),
+    Index(None, "key_id", "kind", "size"),
 )
 
 holdings = Table(

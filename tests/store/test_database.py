@@ -6,12 +6,12 @@ from alembic.migration import MigrationContext
 
 from kernelgate.errors import HostError, StorageError
 from kernelgate.store import datadir, keys, tables
-from kernelgate.store.database import Database
+from kernelgate.store.sqlite import Sqlite
 
 
 @pytest.fixture
 def db(tmp_path):
-    with contextlib.closing(Database(tmp_path)) as database:
+    with contextlib.closing(Sqlite(tmp_path)) as database:
         database.migrate()
         yield database
 

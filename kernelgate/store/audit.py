@@ -1,0 +1,56 @@
+"""The append-only record of who did what. It outlasts a purge, so it holds no code or output."""
+
+import hashlib
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from kernelgate.store.tables import audit, keys
+
+_INSERT = insert(audit)
+_PAGE = 1000
+
+
+class Entry(NamedTuple):
+    number: int
+    at: float
+    key: str | None
+    action: str
+    outcome: str
+    details: dict[str, Any]
+
+
+def add(db: Connection, /, key_id: str | None, action: str, outcome: str, **details: Any) -> None:
+    known = {name: value for name, value in details.items() if value not in (None, "")}
+    row = {"key_id": key_id, "action": action, "outcome": outcome, "details": known}
+    db.execute(_INSERT, {**row, "at": time.time()})
+
+
+def digest(code: str) -> str:
+    return hashlib.sha256(code.encode(errors="replace")).hexdigest()
+
+
+def page(db: Connection, after: int, key_id: str | None, since: float) -> list[Entry]:
+    c = audit.c
+    query = select(c.number, c.at, keys.c.name, c.action, c.outcome, c.details)
+    query = query.outerjoin(keys).where(c.number > after, c.at >= since)
+    if key_id:
+        query = query.where(c.key_id == key_id)
+    return [Entry(*row) for row in db.execute(query.order_by(c.number).limit(_PAGE))]
+
+
+def count(db: Connection, key_id: str, outcomes: Collection[str], since: float) -> int:
+    recent = audit.c.key_id == key_id, audit.c.outcome.in_(outcomes), audit.c.at > since
+    return db.scalar(select(func.count()).where(*recent)) or 0
+
+
+def last(db: Connection, key_id: str, outcome: str) -> float:
+    mine = audit.c.key_id == key_id, audit.c.outcome == outcome
+    return db.scalar(select(func.max(audit.c.at)).where(*mine)) or 0
+
+
+def expire(db: Connection, before: float) -> None:
+    old = select(audit.c.number).where(audit.c.at < before).limit(100 * _PAGE)
+    db.execute(delete(audit).where(audit.c.number.in_(old)))

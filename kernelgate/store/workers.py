@@ -1,0 +1,67 @@
+"""A cluster's workers and their leases. All times are the database's own."""
+
+from typing import NamedTuple
+
+from sqlalchemy import (
+    Connection,
+    Double,
+    cast,
+    delete,
+    extract,
+    func,
+    insert,
+    select,
+    update,
+)
+
+from kernelgate.store.tables import orders, sessions, workers
+
+_NOW = cast(extract("epoch", func.clock_timestamp()), Double)
+_UP_SINCE = cast(extract("epoch", func.pg_postmaster_start_time()), Double)
+
+
+class WorkerRecord(NamedTuple):
+    id: str
+    name: str
+    runtime: str
+    draining: bool
+    health: str
+    silent_s: float
+    """While the database was down, no worker could renew its lease, so that does not count."""
+
+
+_SILENT_S = _NOW - func.greatest(workers.c.renewed_at, _UP_SINCE)
+
+
+def join(db: Connection, id: str, name: str, runtime: str, health: str) -> None:
+    row = {"id": id, "name": name, "runtime": runtime, "health": health, "draining": True}
+    db.execute(insert(workers).values(**row, renewed_at=_NOW))
+
+
+def renew(db: Connection, id: str, health: str, *, draining: bool) -> bool:
+    """False once the worker has been taken for dead."""
+    values = {"renewed_at": _NOW, "health": health, "draining": draining}
+    return bool(db.execute(update(workers).where(workers.c.id == id).values(values)).rowcount)
+
+
+def listing(db: Connection) -> list[WorkerRecord]:
+    query = select(*(workers.c[name] for name in WorkerRecord._fields[:-1]), _SILENT_S)
+    return [WorkerRecord._make(row) for row in db.execute(query.order_by(workers.c.name))]
+
+
+def remove(db: Connection, id: str, silent_s: float) -> bool:
+    """Only if it has been silent for so long. Waits for its transactions to end."""
+    silent = workers.c.id == id, silent_s <= _SILENT_S
+    return bool(db.execute(delete(workers).where(*silent)).rowcount)
+
+
+def sessions_of(db: Connection, id: str) -> list[str]:
+    return list(db.scalars(select(sessions.c.id).where(sessions.c.worker_id == id)))
+
+
+def with_cells(db: Connection, id: str) -> list[str]:
+    """Sessions with cells that are this worker's to run, or nobody's yet."""
+    open_to_it = sessions.c.worker_id.is_(None) | (sessions.c.worker_id == id)
+    query = select(orders.c.session_id).join(sessions).where(open_to_it)
+    oldest_first = query.group_by(orders.c.session_id).order_by(func.min(orders.c.number))
+    return list(db.scalars(oldest_first.limit(200)))
