@@ -12,6 +12,7 @@ from typing import Any, Literal
 from kernelgate.errors import SandboxError, TooManyRequests
 from kernelgate.guest import frames
 from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.sandbox.dozing import Dozer
 from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.tasks import wait_briefly
 
@@ -47,6 +48,9 @@ class Link:
         self.death: Death | None = None
         self.died = asyncio.Event()
         self.peak_bytes = 0
+        self.attended = False
+        """Whether someone is waiting for the guest's code, whose timers must then be exact."""
+        self._dozer = Dozer(sandbox.cgroup)
         self._on_frame = on_frame
         self._ids = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Frame | None]] = {}
@@ -60,6 +64,7 @@ class Link:
         data = frames.encode(kind, parts, **fields)
         if self.death:
             return
+        self._dozer.rouse()
         unsent = self.sandbox.stdin.transport.get_write_buffer_size()
         if unsent + sum(map(len, self._held or ())) > _MAX_UNSENT:
             raise TooManyRequests("the kernel is not reading its messages")
@@ -178,6 +183,8 @@ class Link:
     async def _watch(self) -> None:
         while not await wait_briefly(self.died, _WATCH_INTERVAL_S):
             self.check_memory()
+            if not (self.attended or self._requests or self._held is not None):
+                self._dozer.check()
         await self.sandbox.destroy()
         if self.death and self.death.kind == "vanished":
             log.warning("a sandbox ended unexpectedly: %r", self.sandbox.log)

@@ -111,6 +111,7 @@ class Runner:
         if link.death:
             raise SandboxError(link.death.detail)
         self._sink, self._exit, link.peak_bytes = sink, None, held
+        link.attended = True
         self._exited.clear()
         order = json.dumps({"argv": argv, "env": env, "processes": limits.processes}).encode()
         began, cpu_before = time.monotonic(), sandbox.cpu_seconds()

@@ -127,7 +127,11 @@ class Supply:
     async def _build(self, stock: _Stock) -> None:
         language, bounds = stock.language, self._settings.pool
         try:
-            if language.traits.kernel.refresh and self._settings.checkpoints.enabled:
+            if (
+                language.traits.kernel.refresh
+                and bounds.templates
+                and self._settings.checkpoints.enabled
+            ):
                 async with self._capacity.place(_size(language)):
                     stock.template = await templates.build(
                         self._jail, self._store, stock.profile, language, stock.limits

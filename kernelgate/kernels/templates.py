@@ -18,7 +18,6 @@ from kernelgate.store import holdings, pages
 from kernelgate.store.blobs import require_room
 from kernelgate.store.store import Store
 
-_HOLDER = "template:"
 _WARM_UP_DEADLINE_S = 180
 
 
@@ -29,6 +28,10 @@ class Template:
     """Kept unpacked, so that a clone costs a restore and no more."""
     layout: pages.Layout
     """Stored too, so that its clones' checkpoints share its pages."""
+
+
+def holder_prefix(worker_id: str | None) -> str:
+    return f"template:{worker_id or 'local'}:"
 
 
 async def build(
@@ -44,7 +47,7 @@ async def build(
         await kernel.checkpoint(directory)
         await kernel.stop()
         layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
-        holder = _HOLDER + uuid.uuid4().hex
+        holder = holder_prefix(store.worker_id) + uuid.uuid4().hex
         await store.db.write(_hold, holder, layout)
     except BaseException as error:
         await kernel.stop()
@@ -62,7 +65,7 @@ async def discard(store: Store, template: Template) -> None:
 
 
 async def discard_left_over(store: Store) -> None:
-    for holder in await store.db.read(holdings.holders, _HOLDER):
+    for holder in await store.db.read(holdings.holders, holder_prefix(store.worker_id)):
         await store.delete_blobs(await store.db.write(holdings.release, holder))
 
 

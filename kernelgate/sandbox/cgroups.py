@@ -87,8 +87,8 @@ class Cgroup(ABC):
     def limit_cpus(self, cpus: float) -> None: ...
 
     @abstractmethod
-    def yield_cpu(self, yields: bool) -> None:
-        """While it yields, the cgroup runs only on time that its siblings do not want."""
+    def weigh(self, weight: float) -> None:
+        """Its claim on contended CPUs, against the 1 that a sibling has by default."""
 
     @abstractmethod
     def cpu_seconds(self) -> float: ...
@@ -142,8 +142,8 @@ class CgroupV1(Cgroup):
                 raise
             self._write("cpu.cfs_quota_us", -1)
 
-    def yield_cpu(self, yields: bool) -> None:
-        self._write("cpu.shares", 10 if yields else 1024)
+    def weigh(self, weight: float) -> None:
+        self._write("cpu.shares", max(round(1024 * weight), 2))
 
     def cpu_seconds(self) -> float:
         return int(self._path("cpuacct.usage").read_text()) / 1e9
@@ -177,8 +177,8 @@ class CgroupV2(Cgroup):
     def limit_cpus(self, cpus: float) -> None:
         self._write("cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
 
-    def yield_cpu(self, yields: bool) -> None:
-        self._write("cpu.weight", 1 if yields else 100)
+    def weigh(self, weight: float) -> None:
+        self._write("cpu.weight", max(round(100 * weight), 1))
 
     def cpu_seconds(self) -> float:
         return self._table("cpu.stat")["usage_usec"] / 1e6

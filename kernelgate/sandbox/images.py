@@ -94,6 +94,9 @@ class Images:
 def chosen(settings: Settings) -> Image:
     """The operator's own image, or else the one that `kernelgate setup` built last."""
     if settings.image is None:
+        # A cluster's worker may have fetched one into its data directory.
+        if not Images(settings.home).current() and (image := Images(settings.data).current()):
+            return image
         if image := Images(settings.home).current():
             _check_baked(image, settings.packages.bake)
             return image

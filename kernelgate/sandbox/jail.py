@@ -179,7 +179,12 @@ class Jail:
         }
 
     def _image(self, runtime: Runtime) -> images.Image | None:
-        return self.image if runtime.image == self.image.digest else self._images.get(runtime.image)
+        return (
+            self.image
+            if runtime.image == self.image.digest
+            else self._images.get(runtime.image)
+            or images.Images(self._directory).get(runtime.image)
+        )
 
 
 def _runsc(profile: Profile) -> list[str]:

@@ -83,6 +83,7 @@ class Sandbox:
         self._logging: asyncio.Task[None] | None = None
         self._destroying: asyncio.Task[None] | None = None
         self._cpu_seconds = 0.0
+        self._weight = 1.0
         self._out_of_memory = False
 
     async def spawn(self, command: Sequence[str], env: Mapping[str, str]) -> None:
@@ -98,8 +99,15 @@ class Sandbox:
         """Blocks. The cgroup also has room for both tmpfs mounts, which live in memory."""
         self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
         self.cgroup.limit_cpus(allotment.cpus)
-        self.cgroup.yield_cpu(allotment.background)
+        self._weight = 0.01 if allotment.background else 1
+        self.cgroup.weigh(self._weight)
         self.allotment = allotment
+
+    def weigh(self, weight: float) -> None:
+        if weight != self._weight:
+            self._weight = weight
+            with contextlib.suppress(OSError):
+                self.cgroup.weigh(weight)
 
     @property
     def log(self) -> str:

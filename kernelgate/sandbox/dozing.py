@@ -1,0 +1,57 @@
+"""Makes a sandbox cheap while its guest does nothing.
+
+gVisor wakes itself every millisecond for its own bookkeeping, which costs an idle sandbox about 3%
+of a CPU. Linux can round a thread's sleeps up instead. The guest's timers are then late by as
+much, until the next check finds it at work.
+"""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from kernelgate.sandbox.cgroups import Cgroup
+
+_DOZING_NS = 40_000_000
+_USUAL_NS = 50_000
+_QUIET_CPU_S = 0.002
+
+
+class Dozer:
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
+        self._sentry: int | None = None
+        self._guest_cpu_s = -1.0
+        self._dozing = False
+
+    def check(self) -> None:
+        """Doze if the guest has been quiet since the last call, and stop if it has not."""
+        with contextlib.suppress(OSError):
+            self._sentry = self._sentry or self._find_sentry()
+            # This is the id of the process's CPU clock, as `clock_getcpuclockid` makes it.
+            own_cpu_s = time.clock_gettime((~self._sentry << 3) | 2)
+            before, self._guest_cpu_s = self._guest_cpu_s, self._cgroup.cpu_seconds() - own_cpu_s
+            self._set(dozing=self._guest_cpu_s - before < _QUIET_CPU_S)
+
+    def rouse(self) -> None:
+        self._guest_cpu_s = -1
+        with contextlib.suppress(OSError):
+            self._set(dozing=False)
+
+    def _set(self, *, dozing: bool) -> None:
+        if dozing == self._dozing:
+            return
+        self._dozing, slack = dozing, b"%d" % (_DOZING_NS if dozing else _USUAL_NS)
+        for thread in os.listdir(f"/proc/{self._sentry}/task"):
+            with (
+                contextlib.suppress(OSError),
+                open(f"/proc/{thread}/timerslack_ns", "wb", 0) as file,
+            ):
+                file.write(slack)
+
+    def _find_sentry(self) -> int:
+        """The process that is gVisor's kernel. The guest's code runs in others."""
+        for pid in sorted(self._cgroup.pids()):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+                return pid
+        raise ProcessLookupError
