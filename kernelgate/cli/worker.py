@@ -1,0 +1,65 @@
+"""`kernelgate worker`."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+
+from prometheus_client import start_http_server
+
+from kernelgate import metrics
+from kernelgate.cli import daemon, host, stores
+from kernelgate.cluster.bus import Bus
+from kernelgate.cluster.runtimes import Runtimes
+from kernelgate.cluster.worker import Worker
+from kernelgate.errors import ConfigurationError, HostError, LeaseLost
+from kernelgate.kernels.languages import Languages
+from kernelgate.sandbox.images import Images
+from kernelgate.settings import Settings
+from kernelgate.store import datadir
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no options of its own."""
+
+
+def main(settings: Settings, _: argparse.Namespace) -> int:
+    if not settings.clustered:
+        raise ConfigurationError(
+            "a worker needs KERNELGATE_DATABASE_URL, KERNELGATE_REDIS_URL and KERNELGATE_BLOB_URL"
+        )
+    settings = host.anchored(settings)
+    languages = Languages(settings)
+    cgroup = host.acquire_cgroup(settings)
+    host.become_server(settings, *stores.prepare(settings))
+
+    async def work(stop: asyncio.Event) -> None:
+        with datadir.exclusive(settings.data), stores.connect(settings, serving=True) as store:
+            _serve_metrics(settings)
+            if not settings.image and not Images(settings.home).current():
+                await Runtimes(store, settings).fetch_newest_image()
+            while not stop.is_set():
+                try:
+                    async with (
+                        daemon.proven_jail(settings, cgroup, languages) as jail,
+                        contextlib.aclosing(Bus(settings)) as bus,
+                    ):
+                        await Worker(settings, store, jail, bus).serve(languages, stop, _announce)
+                except LeaseLost as error:
+                    log.error("%s. It starts over", error)
+
+    return daemon.run(settings, work)
+
+
+def _serve_metrics(settings: Settings) -> None:
+    if port := settings.cluster.metrics_port:
+        try:
+            start_http_server(port, settings.host, metrics.REGISTRY)
+        except OSError as error:
+            raise HostError(f"cannot serve metrics on port {port}: {error.strerror}") from error
+
+
+def _announce(worker_id: str) -> None:
+    print(f"The kernelgate worker is ready as {worker_id}.", flush=True)

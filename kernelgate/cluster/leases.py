@@ -1,0 +1,73 @@
+"""Which sessions this worker holds. It takes one when it is needed, and lets go once it sleeps."""
+
+import asyncio
+import collections
+import contextlib
+import weakref
+from collections.abc import AsyncIterator
+
+from sqlalchemy import Connection
+
+from kernelgate.cluster.runtimes import Runtimes
+from kernelgate.errors import Moved, NotFound
+from kernelgate.sessions.local import LocalService
+from kernelgate.store import checkpoints, sessions, workers
+
+
+class Leases:
+    def __init__(self, service: LocalService, runtimes: Runtimes) -> None:
+        self._service = service
+        self._db = service.context.store.db
+        self._worker_id = str(service.context.store.worker_id)
+        self._runtimes = runtimes
+        self._held: set[str] = set()
+        self._users = collections.Counter[str]()
+        self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    def lock(self, session_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(session_id, asyncio.Lock())
+
+    @contextlib.asynccontextmanager
+    async def holding(self, session_id: str) -> AsyncIterator[None]:
+        """Raises `Moved` if another worker has it."""
+        self._users[session_id] += 1
+        try:
+            async with self.lock(session_id):
+                if session_id not in self._held:
+                    if await self._runtimes.fetch_all(
+                        await self._db.write(self._claim, session_id)
+                    ):
+                        self._service.context.vault.compatible.cache_clear()
+                    self._held.add(session_id)
+            yield
+        finally:
+            self._users -= collections.Counter([session_id])
+
+    async def release(self, session_id: str) -> None:
+        """Only if nothing of it is in memory or under way."""
+        registry = self._service.registry
+        async with self.lock(session_id):
+            if live := registry.find(session_id):
+                await live.events.flush()
+            if not self._users[session_id] and registry.dormant(session_id):
+                self._held.discard(session_id)
+                await self._db.write(self._free, session_id)
+
+    async def release_dormant(self) -> None:
+        for session_id in {*self._held, *await self._db.read(workers.sessions_of, self._worker_id)}:
+            if not self._users[session_id] and self._service.registry.dormant(session_id):
+                await self.release(session_id)
+
+    def _claim(self, db: Connection, session_id: str) -> set[str]:
+        """Gives the runtimes of its checkpoints."""
+        holder = sessions.get(db, session_id).worker_id
+        if holder != self._worker_id:
+            if holder or self._service.draining:
+                raise Moved("the session is moving to another worker")
+            sessions.change(db, session_id, worker_id=self._worker_id)
+        return {checkpoint.runtime for checkpoint in checkpoints.of_session(db, session_id)}
+
+    def _free(self, db: Connection, session_id: str) -> None:
+        with contextlib.suppress(NotFound):
+            if sessions.get(db, session_id).worker_id == self._worker_id:
+                sessions.change(db, session_id, worker_id=None)

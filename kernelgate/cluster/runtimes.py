@@ -1,0 +1,178 @@
+"""Runtime images and staged guests in the blob store, by digest, for workers that lack them."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import zstandard
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from kernelgate.errors import StorageError
+from kernelgate.sandbox import images
+from kernelgate.sandbox.images import Images, tree_digest
+from kernelgate.sandbox.sandbox import Runtime
+from kernelgate.schemas.records import Record
+from kernelgate.settings import Settings
+from kernelgate.store import checkpoints, holdings, records, workers
+from kernelgate.store.store import Store
+
+_IMAGE, _GUEST = "runtime-image", "runtime-guest"
+_PIECE_BYTES = 32 << 20
+
+log = logging.getLogger(__name__)
+
+
+class Archive(BaseModel):
+    blobs: list[str]
+    """Pieces of a tar file, each compressed."""
+    contents: str
+    """The digest of the tree's contents. An operator's own image is not named by that."""
+    published_at: float
+
+
+class Runtimes:
+    def __init__(self, store: Store, settings: Settings, own: str | None = None) -> None:
+        self._store = store
+        self._settings = settings
+        self._own = Runtime.model_validate_json(own) if own else None
+        self._fetched = Images(settings.data)
+        self._guests = settings.data / "guest"
+        self._fetching = asyncio.Lock()
+
+    async def publish_own(self) -> None:
+        assert self._own
+        await self.publish_guest(self._guests / self._own.guest)
+        if self._settings.cluster.publish_image:
+            image = await asyncio.to_thread(images.chosen, self._settings)
+            await self._publish(_IMAGE, image.digest, image.root)
+
+    async def publish_guest(self, staged: Path) -> None:
+        await self._publish(_GUEST, staged.name, staged)
+
+    async def fetch_newest_image(self) -> bool:
+        """For a worker that has no image of its own."""
+        published = await self._store.db.read(records.page, _IMAGE)
+        if published:
+            digest = max(published, key=_published_at).name
+            await self._fetch(_IMAGE, digest, self._fetched.directory / digest / "rootfs")
+            if image := self._fetched.get(digest):
+                self._fetched.make_current(image)
+        return bool(published)
+
+    async def fetch_all(self, runtimes: Iterable[str]) -> bool:
+        """Gives whether anything was fetched. What cannot be had makes a checkpoint unusable."""
+        fetched = False
+        for runtime in map(Runtime.model_validate_json, runtimes):
+            wanted = [(_GUEST, runtime.guest, self._guests / runtime.guest)]
+            own = self._own and self._own.image == runtime.image
+            if not own and not Images(self._settings.home).get(runtime.image):
+                root = self._fetched.directory / runtime.image / "rootfs"
+                wanted.append((_IMAGE, runtime.image, root))
+            for kind, digest, destination in wanted:
+                fetched |= await self._fetch(kind, digest, destination)
+        return fetched
+
+    async def withdraw_unused(self) -> None:
+        """Keeps the newest image, and whatever a worker or a checkpoint refers to."""
+
+        def withdraw(db: Connection) -> tuple[set[str], list[str]]:
+            texts = [*checkpoints.runtimes(db), *(w.runtime for w in workers.listing(db))]
+            used = {d for r in map(Runtime.model_validate_json, texts) for d in (r.image, r.guest)}
+            used.update(r.name for r in sorted(records.page(db, _IMAGE), key=_published_at)[-1:])
+            orphans = []
+            for record in (*records.page(db, _IMAGE), *records.page(db, _GUEST)):
+                if record.name not in used:
+                    records.take(db, record.kind, record.name)
+                    orphans += holdings.release(db, f"{record.kind}:{record.name}")
+            return used, orphans
+
+        used, orphans = await self._store.db.write(withdraw)
+        await self._store.delete_blobs(orphans)
+        async with self._fetching:
+            for folder in self._fetched.directory.glob("*"):
+                if folder.name not in used and not folder.is_symlink():
+                    await asyncio.to_thread(shutil.rmtree, folder)
+
+    async def _publish(self, kind: str, digest: str, root: Path) -> None:
+        db, sizes = self._store.db, dict[str, int]()
+        if await db.read(records.get, kind, digest):
+            return
+        tar = await asyncio.create_subprocess_exec(
+            "tar", "--create", f"--directory={root}", ".", stdout=subprocess.PIPE, limit=1 << 22
+        )
+        try:
+            assert tar.stdout
+            while piece := await _next_piece(tar.stdout):
+                packed = await asyncio.to_thread(zstandard.compress, piece, 1)
+                sizes[await asyncio.to_thread(self._store.blobs.put, packed)] = len(packed)
+            if await tar.wait():
+                raise StorageError(f"cannot pack {root}")
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                tar.kill()
+        contents = digest
+        if kind == _IMAGE and self._settings.image:
+            contents = await asyncio.to_thread(tree_digest, root, contents=True)
+        archive = Archive(blobs=[*sizes], contents=contents, published_at=time.time())
+        record = Record(kind=kind, name=digest, value=archive.model_dump_json())
+
+        def register(db: Connection) -> bool:
+            first = records.put(db, record, replace=False) is record
+            if first:
+                holdings.register(db, "runtime", kind, sizes)
+                holdings.hold(db, f"{kind}:{digest}", sizes)
+            return first
+
+        if await db.write(register):
+            log.info("published the %s %s", kind, digest)
+        else:
+            await self._store.delete_blobs(sizes)
+
+    async def _fetch(self, kind: str, digest: str, destination: Path) -> bool:
+        if destination.is_dir():  # noqa: ASYNC240
+            return False
+        async with self._fetching:
+            record = await self._store.db.read(records.get, kind, digest)
+            if record is None:
+                return False
+            try:
+                await asyncio.to_thread(
+                    self._unpack, Archive.model_validate_json(record.value), destination
+                )
+            except (OSError, zstandard.ZstdError) as error:
+                raise StorageError(f"cannot fetch the {kind} {digest}: {error}") from error
+        return True
+
+    def _unpack(self, archive: Archive, destination: Path) -> None:
+        if destination.is_dir():
+            return
+        with tempfile.TemporaryDirectory(prefix="fetch-", dir=self._settings.data) as scratch:
+            root = Path(scratch, "root")
+            root.mkdir()
+            command = ["tar", "--extract", "--same-permissions", "--no-same-owner", f"-C{root}"]
+            with subprocess.Popen(command, stdin=subprocess.PIPE) as tar:
+                assert tar.stdin
+                for blob in archive.blobs:
+                    tar.stdin.write(zstandard.decompress(self._store.blobs.get(blob)))
+            if tar.returncode or not tree_digest(root, contents=True).startswith(archive.contents):
+                raise OSError("its contents do not match its digest")
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            root.rename(destination)
+
+
+async def _next_piece(stream: asyncio.StreamReader) -> bytes:
+    try:
+        return await stream.readexactly(_PIECE_BYTES)
+    except asyncio.IncompleteReadError as end:
+        return end.partial
+
+
+def _published_at(record: Record) -> float:
+    return Archive.model_validate_json(record.value).published_at

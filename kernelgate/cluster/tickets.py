@@ -1,0 +1,24 @@
+"""What the queue holds of a cell or a run, for whichever worker carries it out."""
+
+from pydantic import BaseModel
+
+from kernelgate.schemas.executions import CellRequest
+from kernelgate.schemas.messages import Message
+from kernelgate.schemas.runs import Run, RunRequest
+from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions.runs.record import Filing
+from kernelgate.settings import Settings
+
+
+class CellTicket(BaseModel):
+    options: CellRequest
+    message: Message
+
+
+class RunTicket(BaseModel):
+    caller: Caller
+    request: RunRequest
+    run: Run
+
+    def filing(self, settings: Settings) -> Filing:
+        return Filing(self.caller, self.request.idempotency_key, settings)

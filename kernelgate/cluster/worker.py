@@ -1,0 +1,211 @@
+"""A worker: the local service, fed from the cluster's queues under a lease."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import uuid
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+
+from kernelgate import metrics
+from kernelgate.cluster import bus as streams
+from kernelgate.cluster import calls
+from kernelgate.cluster.bus import Bus
+from kernelgate.cluster.duties import Duties
+from kernelgate.cluster.leases import Leases
+from kernelgate.cluster.news import Herald
+from kernelgate.cluster.roster import Roster, fit, shared_streams
+from kernelgate.cluster.runtimes import Runtimes
+from kernelgate.cluster.tickets import RunTicket
+from kernelgate.errors import LeaseLost, Refusal, StorageError
+from kernelgate.kernels.languages import Languages
+from kernelgate.sandbox.jail import Jail
+from kernelgate.sessions.local import LocalService
+from kernelgate.sessions.service import Health
+from kernelgate.settings import Settings
+from kernelgate.store import orders, sessions, workers
+from kernelgate.store.postgres import Postgres
+from kernelgate.store.store import Store
+from kernelgate.tasks import Tasks, wait_briefly
+
+_ROUND_S = 0.5
+_SESSION_BYTES = 256 << 20
+_HOUSEKEEPING_S = 1800
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """Serves under one lease. Once that is lost, its sandboxes are destroyed and it is done."""
+
+    def __init__(self, settings: Settings, store: Store, jail: Jail, bus: Bus) -> None:
+        assert isinstance(store.db, Postgres)
+        self.id = uuid.uuid4().hex
+        self._settings = settings
+        self._store = store
+        self._db = store.db
+        self._jail = jail
+        self._bus = bus
+        self._runtime = jail.runtime.model_dump_json()
+        self._roster = Roster(settings, store, bus)
+        self._herald = Herald(bus)
+        self._runtimes = Runtimes(store, settings, self._runtime)
+        self._health = Health(status="draining", sandboxes=0, warm={}, queued=0)
+        self._run_ended = asyncio.Event()
+        self._tasks = Tasks()
+
+    async def serve(
+        self, languages: Languages, stop: asyncio.Event, on_ready: Callable[[str], None]
+    ) -> None:
+        """Returns once it has drained, after `stop`. Raises `LeaseLost` if it must start over."""
+        name, health = socket.gethostname(), self._health.model_dump_json()
+        self._db.fence = None
+        await self._db.write(workers.join, self.id, name, self._runtime, health)
+        self._db.fence = self._store.worker_id = self.id
+        renewing = asyncio.create_task(self._keep_lease())
+        working = asyncio.create_task(self._work(languages, stop, on_ready))
+        await asyncio.wait((renewing, working), return_when="FIRST_COMPLETED")
+        lost = renewing.done()
+        renewing.cancel()
+        working.cancel()
+        await asyncio.gather(renewing, working, return_exceptions=True)
+        if lost:
+            raise LeaseLost("this worker was taken for dead, and its sessions have moved")
+        await self._roster.retire(self.id, self._runtime, 0)
+        working.result()
+
+    async def _work(
+        self, languages: Languages, stop: asyncio.Event, on_ready: Callable[[str], None]
+    ) -> None:
+        parts = self._settings, self._store, self._jail, languages, self._herald.tell
+        async with LocalService.open(*parts) as service, contextlib.AsyncExitStack() as undo:
+            undo.push_async_callback(self._tasks.cancel)
+            self._service = service
+            self._leases = Leases(service, self._runtimes)
+            self._duties = Duties(service, self._leases)
+            loops = self._herald.run, self._roster.watch, self._read_inbox, self._read_queues
+            for loop in (*loops, self._take_runs, self._tend, self._keep_house):
+                self._tasks.start(loop())
+            await self._report()
+            on_ready(self.id)
+            await stop.wait()
+            service.draining = True
+            await self._report()
+            await service.drain()
+
+    async def _report(self) -> None:
+        health = self._health = await self._service.health()
+        metrics.show(health.queued, health.sandboxes, health.warm, 1)
+        await asyncio.to_thread(self._db.write_apart, self._renew)
+
+    def _renew(self, db: Connection) -> bool:
+        health = self._health
+        return workers.renew(db, self.id, health.model_dump_json(), draining=health.status != "ok")
+
+    async def _keep_lease(self) -> None:
+        """Returns when it is lost."""
+        while True:
+            await asyncio.sleep(min(self._settings.cluster.lease_s / 6, 1))
+            try:
+                if not await asyncio.to_thread(self._db.write_apart, self._renew):
+                    return
+            except StorageError as error:
+                log.error("cannot renew the lease: %s", error)
+
+    async def _read_inbox(self) -> None:
+        while True:
+            await self._obey_next([streams.inbox(self.id)], 1000)
+
+    async def _read_queues(self) -> None:
+        """A worker that would have to hibernate a session first leaves others a head start."""
+        while not self._service.draining:
+            roomy = self._service.context.capacity.has_room(_SESSION_BYTES)
+            if not roomy:
+                await asyncio.sleep(0.3)
+            if self._has_room():
+                await self._obey_next(shared_streams(self._runtime), 250 if roomy else 1)
+
+    def _has_room(self) -> bool:
+        service = self._service
+        spare = service.registry.idle() or any(self._health.warm.values())
+        return bool(spare or service.context.capacity.has_room(_SESSION_BYTES))
+
+    async def _obey_next(self, names: list[str], block_ms: int) -> None:
+        for entry in await self._bus.take(self.id, names, block_ms):
+            call = calls.Call.model_validate_json(entry.body)
+            self._tasks.start(calls.obey(self._bus, self._duties, call))
+
+    async def _take_runs(self) -> None:
+        runs = self._service.runs
+        while not self._service.draining:
+            self._run_ended.clear()
+            if not runs.has_room():
+                await wait_briefly(self._run_ended, 1)
+            elif ticket := await self._next_run():
+                flight = runs.take(ticket.filing(self._settings), ticket.run, ticket.request)
+                flight.add_done_callback(lambda _, id=ticket.run.id: self._landed(id))  # type: ignore[misc]
+            else:
+                await self._bus.take(self.id, [streams.RUNS])
+
+    def _landed(self, run_id: str) -> None:
+        self._herald.tell(run_id)
+        self._run_ended.set()
+
+    async def _next_run(self) -> RunTicket | None:
+        def claim(db: Connection, run_id: str) -> RunTicket | None:
+            order = orders.get(db, run_id)
+            if order is None or order.worker_id:
+                return None
+            orders.change(db, run_id, worker_id=self.id)
+            return RunTicket.model_validate_json(order.request)
+
+        with contextlib.suppress(StorageError):
+            for run_id in await self._db.read(orders.next_runs):
+                if self._service.runs.has_room() and (
+                    ticket := await self._db.write(claim, run_id)
+                ):
+                    return ticket
+        return None
+
+    async def _tend(self) -> None:
+        """Finds the work of which no word came, and lets go of sessions that sleep."""
+        while True:
+            await asyncio.sleep(_ROUND_S)
+            with contextlib.suppress(StorageError):
+                health = self._health = await self._service.health()
+                metrics.show(health.queued, health.sandboxes, health.warm, 1)
+                await self._leases.release_dormant()
+                if not self._service.draining:
+                    await self._find_cells()
+                    await self._end_overdue()
+
+    async def _find_cells(self) -> None:
+        for session_id in await self._db.read(workers.with_cells, self.id):
+            with contextlib.suppress(Refusal):
+                if self._service.registry.dormant(session_id):
+                    wanted = await self._db.read(self._roster.wanted_fit, session_id)
+                    if wanted not in (None, fit(self._runtime)) or not self._has_room():
+                        continue
+                await self._duties.pick_up(session_id)
+
+    async def _end_overdue(self) -> None:
+        for record in await self._db.read(sessions.overdue, None):
+            with contextlib.suppress(Refusal):
+                async with self._leases.holding(record.id):
+                    await self._duties.pick_up(record.id)
+                    self._service.registry.end_soon(record)
+
+    async def _keep_house(self) -> None:
+        """A blob that two sweeps in a row do not know is no longer on its way into the record."""
+        strays: set[str] = set()
+        while True:
+            try:
+                await self._runtimes.publish_own()
+                await self._runtimes.withdraw_unused()
+                earlier, strays = strays, await self._store.strays()
+                await self._store.delete_blobs(earlier & strays)
+            except (StorageError, OSError) as error:
+                log.error("the upkeep of the blob store failed: %s", error)
+            await asyncio.sleep(_HOUSEKEEPING_S)
