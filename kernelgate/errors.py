@@ -4,6 +4,8 @@ A `Refusal` is addressed to a client and its message is safe to show. Every othe
 addressed to the operator.
 """
 
+from typing import Any
+
 
 class KernelgateError(Exception):
     pass
@@ -29,6 +31,10 @@ class StorageError(KernelgateError):
     """The database or the blob store failed."""
 
 
+class LeaseLost(StorageError):
+    """The cluster has taken this worker for dead, so it may write nothing."""
+
+
 class Refusal(KernelgateError):
     status = 400
     code = "bad_request"
@@ -41,6 +47,20 @@ class Refusal(KernelgateError):
     def body(self) -> dict[str, object]:
         return {"error": {"code": self.code, "message": str(self), **self.details}}
 
+    def dump(self) -> dict[str, Any]:
+        """As JSON, from which another process can `load` it."""
+        return {"code": self.code, "message": str(self), "attributes": vars(self)}
+
+    @classmethod
+    def load(cls, dumped: dict[str, Any]) -> "Refusal":
+        kinds = [cls]
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        kind = next((kind for kind in kinds if kind.code == dumped["code"]), cls)
+        refusal = kind.__new__(kind, dumped["message"])
+        vars(refusal).update(dumped["attributes"])
+        return refusal
+
 
 class Unauthorized(Refusal):
     status = 401
@@ -50,6 +70,10 @@ class Unauthorized(Refusal):
 class Forbidden(Refusal):
     status = 403
     code = "forbidden"
+
+
+class Suspended(Forbidden):
+    code = "suspended"
 
 
 class NotFound(Refusal):
@@ -100,10 +124,23 @@ class InvalidField(Refusal):
         super().__init__(f"{field}: {problem}", field=field)
 
 
+class Screened(Refusal):
+    status = 422
+    code = "screened"
+
+
 class TooManyRequests(Refusal):
     status = 429
     code = "too_many_requests"
     retry_after_s = 1
+
+
+class OverQuota(TooManyRequests):
+    code = "over_quota"
+
+    def __init__(self, message: str, quota: str, retry_after_s: float) -> None:
+        super().__init__(message, quota=quota)
+        self.retry_after_s = int(retry_after_s) + 1
 
 
 class InternalError(Refusal):
@@ -115,3 +152,9 @@ class Unavailable(Refusal):
     status = 503
     code = "unavailable"
     retry_after_s = 2
+
+
+class Moved(Unavailable):
+    """Nothing was done, and another worker may do it."""
+
+    code = "moved"

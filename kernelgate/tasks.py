@@ -6,6 +6,8 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from kernelgate.errors import StorageError
+
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,9 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("background work failed", exc_info=error)
+            # The traceback adds nothing to a failure of the disk or the database.
+            trace = None if isinstance(error, StorageError) else error
+            log.error("background work failed: %s", error, exc_info=trace)
 
 
 async def wait_briefly(event: asyncio.Event, seconds: float) -> bool:

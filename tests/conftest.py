@@ -4,13 +4,25 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.cluster.fleet import Cluster  # noqa: E402
 from tests.harness import Client, Server  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="make the shared servers clusters")
+
+
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def kind_of_server(request):
+    return Cluster if request.config.getoption("--cluster") else Server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, kind_of_server):
     """Shared by the tests that need no settings of their own and leave the process alone."""
-    shared = Server(tmp_path_factory.mktemp("shared"), canary="only-the-server-may-see-this")
+    shared = kind_of_server(
+        tmp_path_factory.mktemp("shared"), canary="only-the-server-may-see-this"
+    )
     yield shared.start()
     assert shared.stop() == 0
     assert "Traceback" not in shared.log, shared.log

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -16,6 +18,7 @@ from websockets.sync.client import connect
 
 KERNELGATE = (sys.executable, "-m", "kernelgate")
 TOKEN = "a-key-for-tests"
+STORES = ("database_url", "redis_url", "blob_url")
 UNFINISHED = ("queued", "running")
 
 
@@ -37,6 +40,14 @@ def environment(**settings):
     return {**os.environ, **named}
 
 
+def free_port():
+    """From below the range that the system hands out, so nothing else takes it meanwhile."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(12_000, 32_000)))
+            return probe.getsockname()[1]
+
+
 def kernelgate(*arguments, input=None, **settings):
     command = [*KERNELGATE, *map(str, arguments)]
     env = environment(**settings)
@@ -47,6 +58,9 @@ def kernelgate(*arguments, input=None, **settings):
 
 class Server:
     """`kernelgate serve` on a free port. Unless told to, it warms nothing up in advance."""
+
+    words = ("serve", "--port=0")
+    announcement = r"URL: (https?://[^/\s]+)\S*\s+Key: (.*)\n"
 
     def __init__(self, directory, command=KERNELGATE, **settings):
         self.data = Path(directory, "data")
@@ -61,24 +75,28 @@ class Server:
         return self.log_path.read_text()
 
     def start(self, **settings):
+        return self.launch(**settings).ready()
+
+    def launch(self, **settings):
         self.settings |= settings
         with open(self.log_path, "a") as log:
-            offset = log.tell()
+            self.offset = log.tell()
             self.process = subprocess.Popen(
-                [*self.command, "serve", "--port=0", f"--data-dir={self.data}"],
+                [*self.command, *self.words, f"--data-dir={self.data}"],
                 env=environment(**self.settings),
                 cwd=self.log_path.parent,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
             )
+        return self
 
-        def ready():
-            assert self.process.poll() is None, self.log
-            printed = self.log_path.read_bytes()[offset:].decode()
-            return re.search(r"URL: (http://[^/\s]+)\S*\s+Key: (.*)\n", printed)
+    def announced(self):
+        assert self.process.poll() is None, self.log
+        return re.search(self.announcement, self.log_path.read_bytes()[self.offset :].decode())
 
-        self.url, printed_key = eventually(ready, 180).groups()
+    def ready(self):
+        self.url, printed_key = eventually(self.announced, 180).groups()
         self.client = Client(self.url, self.settings["token"] or printed_key)
         return self
 
@@ -95,10 +113,23 @@ class Server:
         self.stop(how)
         return self.start(**settings)
 
-    def new_key(self):
-        made = kernelgate("keys", "create", uuid.uuid4().hex, "--data-dir", self.data)
-        assert made.returncode == 0, made.stderr
-        return Client(self.url, made.stdout.removesuffix("\n"))
+    def admin(self, *words):
+        """Runs an operator's command on this server's data, and gives what it printed."""
+        stores = {name: value for name, value in self.settings.items() if name in STORES}
+        ran = kernelgate(*words, "--data-dir", self.data, **stores)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    def new_key(self, **policy):
+        """`limits__cpus=1` sets that field of its policy."""
+        name = uuid.uuid4().hex
+        fields = [f"--set={field.replace('__', '.')}={value}" for field, value in policy.items()]
+        client = Client(self.url, self.admin("keys", "create", name, *fields).removesuffix("\n"))
+        client.name = name
+        return client
+
+    def audit(self, client):
+        return [*map(json.loads, self.admin("audit", "--key", client.name).splitlines())]
 
     def cgroup(self):
         """The directories of the cgroup around all of this server's sandboxes, by controller."""
@@ -121,9 +152,9 @@ class Server:
 
 
 class Client(httpx.Client):
-    def __init__(self, url, token):
+    def __init__(self, url, token, **options):
         headers = {"Authorization": f"Bearer {token}"}
-        super().__init__(base_url=url, headers=headers, timeout=150, trust_env=False)
+        super().__init__(base_url=url, headers=headers, timeout=150, trust_env=False, **options)
         self.token = token
         self.made = []
 
@@ -216,3 +247,13 @@ def receive_until(socket, kind):
 def printed(events, name="stdout"):
     streams = (event["content"] for event in events if event["type"] == "stream")
     return "".join(content["text"] for content in streams if content["name"] == name)
+
+
+def refusal(reply, status, code):
+    assert (reply.status_code, reply.json()["error"]["code"]) == (status, code), reply.text
+    return reply.json()["error"]
+
+
+def over_quota(reply, quota):
+    assert refusal(reply, 429, "over_quota")["quota"] == quota
+    return int(reply.headers["Retry-After"])

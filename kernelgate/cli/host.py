@@ -37,11 +37,11 @@ def acquire_cgroup(settings: Settings) -> Cgroup:
     return delegation.acquire(user.pw_uid, user.pw_gid)
 
 
-def become_server(settings: Settings) -> None:
+def become_server(settings: Settings, *more: Path) -> None:
     # Each sandbox takes three descriptors here, and gVisor one for each open file.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    needed = [settings.home, *languages.folders(settings), *settings.datasets.values()]
+    needed = [*more, settings.home, *languages.folders(settings), *settings.datasets.values()]
     needed += filter(None, [settings.image, settings.kernelspecs, settings.jail_profiles])
     needed += [Path(settings.jail_profile)] if "/" in settings.jail_profile else []
     # What is missing is reported later, with the rest of the checks.

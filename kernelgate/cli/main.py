@@ -13,7 +13,12 @@ COMMANDS = {
     "setup": "install the sandbox tools and the runtime image",
     "doctor": "prove each isolation layer and limit on this host",
     "serve": "start the server",
-    "keys": "create, list and revoke API keys",
+    "worker": "hold sandboxes for a cluster",
+    "keys": "create, list and revoke API keys, and set their policies",
+    "sessions": "list and end every key's sessions",
+    "audit": "print who ran what, as JSON lines",
+    "backup": "copy all that is stored into a directory",
+    "restore": "copy a backup or a data directory into empty stores, a cluster's too",
     "run": "run one program in a fresh sandbox",
     "ask": "have a model write code and repair it until it works",
     "mcp": "speak MCP on standard input and output",
@@ -38,6 +43,8 @@ def run(words: list[str]) -> int:
 
 
 def main() -> None:
+    # jsonschema would spend a second or more importing this, for a format that nothing here uses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         sys.exit(run(sys.argv[1:]))
     except KernelgateError as error:

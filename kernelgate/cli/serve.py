@@ -4,27 +4,30 @@ import argparse
 import asyncio
 import contextlib
 import logging
-import signal
+import os
+import pwd
 import socket
-import sys
-from concurrent.futures import ThreadPoolExecutor
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from tornado.netutil import bind_sockets
 
-from kernelgate.cli import host
+from kernelgate.cli import daemon, host, stores
 from kernelgate.cli.announce import announce
 from kernelgate.cli.keys import admin_key
-from kernelgate.errors import HostError
+from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
 from kernelgate.kernels.languages import Languages
-from kernelgate.sandbox import checks
-from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sessions.local import LocalService
+from kernelgate.sessions.service import Service
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
-from kernelgate.store.store import Store
 
-_THREADS = 64
+Opened = tuple[Service, Callable[[], Awaitable[None]], str | None]
+"""A service, how to drain it, and the admin key if this process knows it."""
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,37 +38,74 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(settings: Settings, _: argparse.Namespace) -> int:
     settings = host.anchored(settings)
     languages = Languages(settings)
-    cgroup = host.acquire_cgroup(settings)
-    host.become_server(settings)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("kernelgate").setLevel(settings.log_level.upper())
-    # A thread that hashes a checkpoint would otherwise keep the event loop waiting 5 ms a time.
-    sys.setswitchinterval(0.001)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(datadir.exclusive(settings.data))
-        folders = [language.folder for language in languages]
-        jail = stack.enter_context(Jail.open(settings, cgroup, settings.data, folders))
-        store = stack.enter_context(contextlib.closing(Store(settings.data)))
-        asyncio.run(_run(settings, store, jail, languages))
-    return 0
+    cgroup = None if settings.clustered else host.acquire_cgroup(settings)
+    # While we are still root, who alone may be able to read the key.
+    tls = _tls(settings)
+    if cgroup:
+        host.become_server(settings)
+        opening = _embedded(settings, languages, cgroup)
+    else:
+        settings = _with_a_user(settings)
+        host.become_server(settings, *stores.prepare(settings))
+        opening = _clustered(settings, languages)
+
+    async def serve(stop: asyncio.Event) -> None:
+        async with opening as (service, drain, token):
+            sockets = _bind(settings)
+            async with serving(service, settings, sockets, tls) as gateway:
+                await announce(gateway, sockets, token or "")
+                await stop.wait()
+                log.info("draining")
+                await drain()
+
+    return daemon.run(settings, serve)
 
 
-async def _run(settings: Settings, store: Store, jail: Jail, languages: Languages) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop.set)
-    if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
-        lines = "".join(f"\n  {f.layer}: not true that {f.claim}. {f.advice}" for f in failed)
-        raise HostError(f"not starting, because isolation does not hold:{lines}")
-    token = admin_key(settings, store.db)
-    async with LocalService.open(settings, store, jail, languages) as service:
-        sockets = _bind(settings)
-        async with serving(service, settings, sockets) as gateway:
-            await announce(gateway, sockets, token)
-            await stop.wait()
-            print("Draining: running cells may finish, then sessions go to disk.", file=sys.stderr)
-            await service.drain()
+@contextlib.asynccontextmanager
+async def _embedded(
+    settings: Settings, languages: Languages, cgroup: Cgroup
+) -> AsyncIterator[Opened]:
+    with datadir.exclusive(settings.data), stores.connect(settings) as store:
+        async with (
+            daemon.proven_jail(settings, cgroup, languages) as jail,
+            LocalService.open(settings, store, jail, languages) as service,
+        ):
+            yield service, service.drain, admin_key(settings, store.db)
+
+
+@contextlib.asynccontextmanager
+async def _clustered(settings: Settings, languages: Languages) -> AsyncIterator[Opened]:
+    # Imported only here, since Redis's client takes a while.
+    from kernelgate.cluster.bus import Bus
+    from kernelgate.cluster.service import ClusterService
+
+    with stores.connect(settings, serving=True) as store:
+        async with (
+            contextlib.aclosing(Bus(settings)) as bus,
+            ClusterService.open(settings, store, languages, bus) as service,
+        ):
+            yield service, service.drain, admin_key(settings, store.db)
+
+
+def _with_a_user(settings: Settings) -> Settings:
+    """A gateway needs no `setup`, which is what makes the service user."""
+    if os.geteuid() == 0 and all(user.pw_name != settings.user for user in pwd.getpwall()):
+        return settings.model_copy(update={"user": "nobody"})
+    return settings
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password=b"")
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot use tls_cert and tls_key: {error.strerror}. "
+            "They must be PEM files, the key without a password"
+        ) from error
+    return context
 
 
 def _bind(settings: Settings) -> list[socket.socket]:

@@ -6,6 +6,8 @@ import http
 import ipaddress
 import json
 import logging
+import re
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from types import TracebackType
@@ -14,8 +16,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 from tornado import web
+from tornado.httputil import HTTPServerRequest
 
-from kernelgate import errors
+from kernelgate import errors, logs
 from kernelgate.errors import Forbidden, InvalidField, Refusal, Unauthorized
 from kernelgate.gateway.links import Links
 from kernelgate.schemas.sessions import Caller
@@ -36,7 +39,7 @@ class Gateway:
     settings: Settings
     links: Links
     sockets: set[Any] = field(default_factory=set)
-    """Open websockets, each with a `shut_down` method."""
+    """Open websockets, each a `Socket`."""
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
     parts: dict[type, Any] = field(default_factory=dict)
     """What the doors have opened, by its class."""
@@ -49,6 +52,18 @@ class Gateway:
 
 
 class Handler(web.RequestHandler):
+    key_id: str | None = None
+    route: str | None = None
+    """For metrics, where the class serves several."""
+
+    def __init__(
+        self, application: web.Application, request: HTTPServerRequest, **options: Any
+    ) -> None:
+        given = request.headers.get("X-Request-Id", "")
+        self.request_id = given if re.fullmatch(r"[\w-]{8,64}", given, re.A) else uuid.uuid4().hex
+        logs.request_id.set(self.request_id)
+        super().__init__(application, request, **options)
+
     @property
     def gateway(self) -> Gateway:
         gateway: Gateway = self.settings["gateway"]
@@ -61,6 +76,7 @@ class Handler(web.RequestHandler):
 
     def set_default_headers(self) -> None:
         self.clear_header("Server")
+        self.set_header("X-Request-Id", self.request_id)
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Referrer-Policy", "no-referrer")
         self.set_header("Cache-Control", "no-store")
@@ -87,9 +103,15 @@ class Handler(web.RequestHandler):
             token = self.get_query_argument("token", "") if in_query else ""
         if not token.strip():
             if self.gateway.signed_in and (caller := await self.gateway.signed_in(self)):
-                return caller
+                return await self.admit(caller)
             raise Unauthorized("send a key, as `Authorization: Bearer KEY`")
-        return await self.gateway.service.archive.authenticate(token.strip())
+        return await self.admit(await self.gateway.service.archive.authenticate(token.strip()))
+
+    async def admit(self, caller: Caller) -> Caller:
+        """For every request, however it proved its key."""
+        self.key_id = caller.key_id
+        await self.gateway.service.gate.admit(caller)
+        return caller
 
     def query(self, model: type[M]) -> M:
         with refusing_invalid():
@@ -122,7 +144,9 @@ class Handler(web.RequestHandler):
         tb: TracebackType | None,
     ) -> None:
         """Tornado's own would log the query string, which may hold a key."""
-        if not isinstance(value, Refusal | web.HTTPError):
+        if isinstance(value, errors.StorageError):
+            log.error("%s %r failed: %s", self.request.method, self.request.path, value)
+        elif not isinstance(value, Refusal | web.HTTPError):
             log.error("%s %r failed", self.request.method, self.request.path, exc_info=value)
 
 

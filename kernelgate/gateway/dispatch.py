@@ -54,6 +54,7 @@ class Dispatcher(Handler):
             if self.request.method not in self._operations:
                 raise MethodNotAllowed(f"this route takes {', '.join(self._operations)}")
             self._operation = self._operations[self.request.method]
+            self.route = self._operation.path
             caller = await self._caller()
             self._call = Call(self.gateway, caller, self.request.headers, self.base_url)
         except Refusal as refusal:
@@ -106,7 +107,7 @@ class Dispatcher(Handler):
         request = self.request
         by_link = "signature" in request.query_arguments and "Authorization" not in request.headers
         if by_link and self._operation.access == "key_or_link":
-            return self.gateway.links.verify(request.path, self.query(Signature))
+            return await self.admit(self.gateway.links.verify(request.path, self.query(Signature)))
         return await self.authenticate()
 
     async def _invoke(self) -> Any:

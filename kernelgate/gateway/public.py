@@ -15,13 +15,6 @@ class Public(Handler):
         self.check_host()
 
 
-class Healthz(Handler):
-    """Has no Host check, since probes address a server by whichever name they know."""
-
-    async def get(self) -> None:
-        self.reply(await self.gateway.service.health())
-
-
 class Page(Public):
     def initialize(self, body: bytes, mime_type: str) -> None:
         self._body, self._mime_type = body, mime_type
@@ -43,7 +36,6 @@ class OpenApi(Public):
 def rules(operations: Sequence[Operation]) -> list[routing.URLSpec]:
     about = "Stateful Jupyter kernels, each in its own sandbox."
     return [
-        web.url(r"/healthz", Healthz),
         web.url(
             r"/openapi\.json",
             OpenApi,

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
-import logging
 import socket
+import ssl
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from tornado import httpserver, routing, web
+from tornado.httputil import HTTPServerRequest
 
-from kernelgate.gateway import dispatch, packages, public, refine, runs, v1
+from kernelgate.gateway import dispatch, packages, public, refine, runs, v1, watching
 from kernelgate.gateway.base import Gateway, NoSuchRoute
 from kernelgate.gateway.jupyter import door as jupyter
 from kernelgate.gateway.links import Links
 from kernelgate.gateway.model import door as model
+from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
 from kernelgate.gateway.ui import door as ui
 from kernelgate.sessions.service import Service
@@ -31,12 +34,22 @@ _DOORS = (runs.door, refine.door, model.door, jupyter.door, ui.door)
 
 _FAREWELL_S = 5
 
-access_log = logging.getLogger("kernelgate.access")
+
+class Application(web.Application):
+    def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
+        """A proxy may pass the base path on or take it off."""
+        base_path = self.settings["gateway"].settings.base_path
+        if base_path and request.path.startswith(f"{base_path}/"):
+            request.path = request.path.removeprefix(base_path)
+        return super().find_handler(request, **options)
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    service: Service, settings: Settings, sockets: Sequence[socket.socket]
+    service: Service,
+    settings: Settings,
+    sockets: Sequence[socket.socket],
+    tls: ssl.SSLContext | None,
 ) -> AsyncIterator[Gateway]:
     """On leaving, replies that are under way get a moment to go out."""
     links = Links(await service.archive.secret("links"), settings.link_lifetime_s)
@@ -46,10 +59,12 @@ async def serving(
             *dispatch.rules(OPERATIONS),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
             *public.rules(OPERATIONS),
+            *watching.rules(),
         ]
         for door in _DOORS:
             rules += await stack.enter_async_context(door(gateway))
-        server = _server(gateway, rules)
+        stack.callback(asyncio.create_task(watch_keys(gateway)).cancel)
+        server = _server(gateway, rules, tls)
         server.add_sockets(sockets)
         try:
             yield gateway
@@ -59,12 +74,14 @@ async def serving(
             await server.close_all_connections()
 
 
-def _server(gateway: Gateway, rules: list[routing.URLSpec]) -> httpserver.HTTPServer:
-    application = web.Application(
+def _server(
+    gateway: Gateway, rules: list[routing.URLSpec], tls: ssl.SSLContext | None
+) -> httpserver.HTTPServer:
+    application = Application(
         [*rules],
         gateway=gateway,
         default_handler_class=NoSuchRoute,
-        log_function=_log_request,
+        log_function=watching.log_request,
         websocket_max_message_size=dispatch.MAX_BODY_BYTES,
         websocket_ping_interval=gateway.settings.ping_interval_s,
         # A reader that is only slow answers no ping either, and must not be dropped for it.
@@ -73,6 +90,8 @@ def _server(gateway: Gateway, rules: list[routing.URLSpec]) -> httpserver.HTTPSe
     )
     return httpserver.HTTPServer(
         application,
+        ssl_options=tls,
+        xheaders=gateway.settings.behind_proxy,
         max_body_size=dispatch.MAX_BODY_BYTES,
         chunk_size=1 << 20,
         idle_connection_timeout=300,
@@ -87,11 +106,3 @@ async def _farewell(gateway: Gateway) -> None:
     for open_socket in list(gateway.sockets):
         open_socket.shut_down()
     await asyncio.sleep(0.05)
-
-
-def _log_request(handler: web.RequestHandler) -> None:
-    """Without the query string, which may hold a key or a signature."""
-    request, status = handler.request, handler.get_status()
-    milliseconds = 1000 * request.request_time()
-    level = logging.DEBUG if request.path == "/healthz" else logging.INFO
-    access_log.log(level, "%d %s %r %.0f ms", status, request.method, request.path, milliseconds)

@@ -8,12 +8,14 @@ from typing import Any
 
 from tornado import websocket
 
-from kernelgate.errors import Refusal
-from kernelgate.gateway.base import Handler
+from kernelgate.errors import Refusal, StorageError
+from kernelgate.gateway.base import Gateway, Handler
 from kernelgate.schemas.sessions import Caller
 
+_POLICY_VIOLATION = 1008
 _RESTARTING = 1012
 _SERVER_ERROR = 1011
+_RECHECK_S = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,11 @@ class Socket(Handler, websocket.WebSocketHandler):
     def shut_down(self) -> None:
         self.close(_RESTARTING, "the server is shutting down")
 
+    def expel(self, refusal: Refusal) -> None:
+        """Nothing more is sent, even if the client ignores the closing."""
+        self.close(_POLICY_VIOLATION, str(refusal))
+        Socket.on_close(self)
+
     def on_close(self) -> None:
         self.gateway.sockets.discard(self)
         if self._pump:
@@ -56,6 +63,20 @@ class Socket(Handler, websocket.WebSocketHandler):
 
     def _pumped(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Refusal):
+        if error and not isinstance(error, Refusal | StorageError):
             log.error("the websocket %r failed", self.request.path, exc_info=error)
         self.close(_SERVER_ERROR if error else 1000)
+
+
+async def watch_keys(gateway: Gateway) -> None:
+    """Closes the sockets of a key that is revoked or suspended. Runs until it is cancelled."""
+    while True:
+        await asyncio.sleep(_RECHECK_S)
+        for caller in {socket.caller for socket in gateway.sockets}:
+            try:
+                await gateway.service.gate.check(caller)
+            except Refusal as refusal:
+                for socket in [s for s in gateway.sockets if s.caller == caller]:
+                    socket.expel(refusal)
+            except StorageError:
+                break

@@ -60,6 +60,7 @@ class StreamSocket(Socket):
     async def on_message(self, raw: str | bytes) -> None:
         """Tornado reads the next message only when this returns, which keeps cells in order."""
         try:
+            await self.admit(self.caller)
             with refusing_invalid():
                 await self._obey(_INCOMING.validate_json(raw))
         except Exception as error:

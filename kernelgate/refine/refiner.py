@@ -21,6 +21,7 @@ from kernelgate.errors import (
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.loop import Loop, Means, Order
 from kernelgate.refine.model import Model
+from kernelgate.refine.presence import POLL_S, Presence
 from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
@@ -51,17 +52,17 @@ class _Flight:
 
 
 class Refiner:
-    """Precondition: no other uses these records. So one that is not in flight here was lost."""
+    """An unfinished refinement that is in flight neither here nor elsewhere was lost."""
 
     def __init__(self, service: Service, settings: Settings) -> None:
-        secrets = filter(None, (*settings.secrets, settings.model.key, settings.token))
-        redactor = Redactor(secret.get_secret_value() for secret in secrets)
+        redactor = Redactor(settings.secret_values())
         self._means = Means(service, settings, Model(settings.model, redactor), redactor)
         self._service = service
         self._settings = settings.model
         self._flights: dict[str, _Flight] = {}
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks = Tasks()
+        self._presence = Presence(service.records, settings)
 
     async def start(self, caller: Caller, request: RefineRequest) -> Refinement:
         """Gives the refinement once it has stopped or `wait_s` has passed."""
@@ -70,17 +71,28 @@ class Refiner:
         name = f"{caller.key_id}\n{key}"
         id = str(uuid.uuid5(uuid.NAMESPACE_OID, name) if key else uuid.uuid4())
         async with self._starting.setdefault(id, asyncio.Lock()):
-            if await self._service.records.get(_KIND, id) is None:
-                await self._launch(id, caller, request)
+            while await self._service.records.get(_KIND, id) is None:
+                if not await self._presence.claim(id):
+                    await asyncio.sleep(POLL_S)
+                    continue
+                try:
+                    await self._launch(id, caller, request)
+                except Exception:
+                    await self._presence.release(id)
+                    raise
+                break
         return await self.get(caller, id, request.wait_s)
 
     async def get(self, caller: Caller, id: str, wait_s: float = 0) -> Refinement:
+        deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
+        while await self._presence.elsewhere(id):
+            state = await self._load(caller, id)
+            if state.stop_reason or time.monotonic() >= deadline:
+                return state
+            await asyncio.sleep(POLL_S)
         # Looked up first: a flight that lands during the query has left the table after it.
         flight = self._flights.get(id)
-        record = await self._service.records.get(_KIND, id)
-        if record is None or record.key_id != caller.key_id:
-            raise NotFound("there is no such refinement")
-        state = Refinement.model_validate_json(record.value)
+        state = await self._load(caller, id)
         flight = flight or self._flights.get(id)
         if state.stop_reason is None and flight is None:
             state.close("lost", f"{_SERVER_STOPPED} Its last attempt may not have been undone.")
@@ -102,12 +114,14 @@ class Refiner:
                 yield event
             if state.stop_reason:
                 return
-            await wait_briefly(changed, MAX_WAIT_S)
+            await wait_briefly(changed, MAX_WAIT_S if id in self._flights else POLL_S)
 
     async def cancel(self, caller: Caller, id: str) -> Refinement:
         await self.get(caller, id)
         if (flight := self._flights.get(id)) and flight.loop:
-            flight.loop.brake.pull("cancelled", "It was cancelled.")
+            _cancel(flight.loop)
+        elif await self._presence.elsewhere(id):
+            await self._presence.ask_to_cancel(id)
         return await self.get(caller, id, MAX_WAIT_S)
 
     async def erase(self, caller: Caller, id: str) -> None:
@@ -125,6 +139,12 @@ class Refiner:
         await asyncio.gather(*(wait_briefly(flight.landed, _CLOSING_S) for flight in flights))
         await self._tasks.cancel()
         await self._means.model.close()
+
+    async def _load(self, caller: Caller, id: str) -> Refinement:
+        record = await self._service.records.get(_KIND, id)
+        if record is None or record.key_id != caller.key_id:
+            raise NotFound("there is no such refinement")
+        return Refinement.model_validate_json(record.value)
 
     async def _launch(self, id: str, caller: Caller, request: RefineRequest) -> None:
         settings = self._settings
@@ -161,10 +181,12 @@ class Refiner:
                 flight.announce()
 
             async def fly(loop: Loop) -> None:
+                present = self._tasks.start(self._presence.keep(id, lambda: _cancel(loop)))
                 try:
                     await loop.run()
                     await self._store(caller, state)
                 finally:
+                    present.cancel()
                     self._land(id)
 
             flight.loop = Loop(self._means, Order(caller, request, names, *bounds), state, publish)
@@ -203,9 +225,14 @@ class Refiner:
             name=state.id,
             value=state.model_dump_json(),
             key_id=caller.key_id,
+            session_id=state.session_id,
             expires_at=time.time() + running_s + self._settings.retention_s,
         )
         await self._service.records.put(record)
+
+
+def _cancel(loop: Loop) -> None:
+    loop.brake.pull("cancelled", "It was cancelled.")
 
 
 def _within(field: str, asked: N | None, ceiling: N) -> N:

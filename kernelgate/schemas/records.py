@@ -11,6 +11,8 @@ class Record(BaseModel, frozen=True):
     """The key that owns it. Whoever reads a record checks this."""
     expires_at: float | None = None
     """In seconds since the epoch. From then on, the record is absent."""
+    session_id: str | None = None
+    """The session with which it is purged."""
 
 
 class Document(BaseModel, frozen=True):

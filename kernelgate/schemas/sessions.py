@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, LimitsRequest, Strict
 
-EndReason = Literal["iterations", "cpu", "lifetime", "deleted"]
+EndReason = Literal["iterations", "cpu", "lifetime", "deleted", "operator"]
 
 
 class Caller(BaseModel, frozen=True):

@@ -14,11 +14,12 @@ from sqlalchemy import Connection
 from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
-from kernelgate.schemas.limits import Budget, LimitsRequest
+from kernelgate.schemas.limits import Budget, Limits, LimitsRequest
+from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions import views
+from kernelgate.sessions import quotas, views
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, executions, sessions
+from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
@@ -39,14 +40,19 @@ class Order(NamedTuple):
     caller: Caller
     request: ExecuteRequest
     hidden: bool = False
+    runs_code: bool = True
+    """False of a request that only asks, as for completions."""
     resendable: bool = False
+
+
+def check_code_size(code: str) -> None:
+    size = len(code.encode(errors="replace"))
+    if size > MAX_CODE_BYTES:
+        raise TooLarge(f"code: {size} bytes is over the limit of {MAX_CODE_BYTES}", field="code")
 
 
 def admit(db: Connection, order: Order, settings: Settings, languages: Languages) -> Admitted:
     caller, request = order.caller, order.request
-    size = len(request.code.encode(errors="replace"))
-    if size > MAX_CODE_BYTES:
-        raise TooLarge(f"code: {size} bytes is over the limit of {MAX_CODE_BYTES}", field="code")
     language = languages.with_kernel(request.language).name
     budget, session = _named(db, caller, request, language)
     standalone = not (request.session_id or request.conversation_id)
@@ -62,18 +68,22 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         session = sessions.get(db, first.session_id)
         return Admitted(session, budgets.get(db, session.budget_id), first, True)
 
+    policy = quotas.admit(db, caller.key_id, settings)
+    allowed = settings.limits.under(policy.limits)
     if budget is None:
-        budget = budgets.start(db, caller, request.conversation_id, settings.budget.default)
+        caps = settings.budget.under(policy.budget).resolve(None, "")
+        budget = budgets.start(db, caller, request.conversation_id, caps)
     renewed = session and session.ended_at and session.ended_at <= budget.started_at
     if session is None or (renewed and not request.session_id):
         if reason := budget.spent():
             raise views.ended(None, reason)
-        limits = settings.limits.default
-        session = sessions.create(db, budget, request.conversation_id, language, limits)
+        limits = allowed.resolve(None, "")
+        session = open_new(db, budget, request.conversation_id, language, limits, policy)
     if reason := session.end_reason or budget.spent():
         raise views.ended(session.id, reason)
     if executions.queued(db, session.id) >= MAX_QUEUED:
         raise TooManyRequests(f"{MAX_QUEUED} cells are already queued in this session")
+    quotas.admit_cell(db, caller.key_id, policy, session.id)
 
     asked = LimitsRequest(timeout_s=request.timeout_s)
     execution = ExecutionRecord(
@@ -83,10 +93,11 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         idempotency_key=request.idempotency_key,
         standalone=standalone,
         hidden=order.hidden,
+        counted=not order.hidden or (order.runs_code and policy.budget.iterations is not None),
         undelivered=order.resendable,
         hourly_budget_id=charge_hourly(db, caller, settings) if standalone else None,
         code=request.code,
-        timeout_s=settings.limits.resolve(asked, "", session.limits).timeout_s,
+        timeout_s=allowed.resolve(asked, "", session.limits).timeout_s,
         status="queued",
         version=None,
         outcome=None,
@@ -95,6 +106,21 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     )
     executions.add(db, execution)
     return Admitted(session, budget, execution, False)
+
+
+def open_new(
+    db: Connection,
+    budget: BudgetRecord,
+    conversation_id: str | None,
+    language: str,
+    limits: Limits,
+    policy: Policy,
+) -> SessionRecord:
+    quotas.admit_session(db, budget.key_id, policy)
+    session = sessions.create(db, budget, conversation_id, language, limits, policy.jail_profile)
+    details = {"session": session.id, "user": session.user, "language": language}
+    audit.add(db, session.key_id, "session", "created", **details)
+    return session
 
 
 def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:

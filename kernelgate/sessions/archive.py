@@ -3,11 +3,12 @@
 import asyncio
 import difflib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from sqlalchemy import Connection
 
 from kernelgate.errors import Conflict, NotFound, Unauthorized
+from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import (
     Diff,
     DiffQuery,
@@ -20,19 +21,37 @@ from kernelgate.schemas.files import FilePage, FileQuery
 from kernelgate.schemas.messages import Event
 from kernelgate.schemas.records import Document
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions import notebook, views
-from kernelgate.sessions.context import Context
+from kernelgate.sessions import notebook, quotas, views
+from kernelgate.sessions.gate import TRUST_KEY_S
 from kernelgate.sessions.service import Download
-from kernelgate.store import documents, events, executions, keys, manifests, sessions, versions
+from kernelgate.settings import Settings
+from kernelgate.store import (
+    checkpoints,
+    documents,
+    events,
+    executions,
+    keys,
+    manifests,
+    sessions,
+    versions,
+)
 from kernelgate.store.manifests import Manifest, Piece
-
-_TRUST_KEY_S = 1
+from kernelgate.store.store import Store
 
 
 class StoredArchive:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._db = context.store.db
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        languages: Languages,
+        compatible: Callable[[str], bool],
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._db = store.db
+        self._languages = languages
+        self._compatible = compatible
         self._callers: dict[str, tuple[Caller, float]] = {}
 
     async def authenticate(self, token: str) -> Caller:
@@ -43,11 +62,11 @@ class StoredArchive:
             if key_id is None:
                 raise Unauthorized("the key is not valid")
             caller = Caller(key_id=key_id)
-            self._callers[token] = caller, time.monotonic() + _TRUST_KEY_S
+            self._callers[token] = caller, time.monotonic() + TRUST_KEY_S
         return caller
 
     async def is_valid(self, caller: Caller) -> bool:
-        return await self._db.read(keys.is_valid, caller.key_id)
+        return not (await self._db.read(keys.get, caller.key_id)).revoked_at
 
     async def secret(self, name: str) -> str:
         return await self._db.write(keys.secret, name)
@@ -55,7 +74,7 @@ class StoredArchive:
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
         def read(db: Connection) -> VersionPage:
             sessions.get(db, session_id, caller)
-            restorable = self._context.vault.restorable(db, session_id)
+            restorable = checkpoints.restorable(db, session_id, self._compatible)
             found = versions.page(db, session_id, query)
             page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
             more = len(found) > query.limit
@@ -67,7 +86,9 @@ class StoredArchive:
         def read(db: Connection) -> VersionDetail:
             sessions.get(db, session_id, caller)
             record = versions.get(db, session_id, version)
-            view = views.version(record, version in self._context.vault.restorable(db, session_id))
+            view = views.version(
+                record, version in checkpoints.restorable(db, session_id, self._compatible)
+            )
             execution = views.stored_execution(executions.get(db, record.execution_id))
             return VersionDetail(**dict(view), execution=execution)
 
@@ -101,9 +122,7 @@ class StoredArchive:
             return notebook.cell(version, events.outputs(db, version.execution_id))
 
         async def chunks() -> AsyncIterator[bytes]:
-            yield notebook.opening(
-                self._context.languages.with_kernel(session.language), session_id
-            )
+            yield notebook.opening(self._languages.with_kernel(session.language), session_id)
             for number in line:
                 yield (b"" if number == line[0] else b",") + await self._db.read(cell, number)
             yield notebook.CLOSING
@@ -119,7 +138,10 @@ class StoredArchive:
     ) -> int:
         def save(db: Connection) -> int:
             sessions.get(db, session_id, caller)
-            return documents.replace(db, session_id, notebook, revision)
+            saved = documents.replace(db, session_id, notebook, revision)
+            policy = quotas.policy_of(keys.get(db, caller.key_id), self._settings)
+            quotas.admit_bytes(db, caller.key_id, policy, 0)
+            return saved
 
         return await self._db.write(save)
 
@@ -132,7 +154,7 @@ class StoredArchive:
         if not 0 <= index < len(record.pieces):
             raise NotFound(f"the execution has no artifact {index}")
         artifact = Outcome.model_validate_json(record.outcome or "{}").artifacts[index]
-        chunks = self._context.store.read(Piece(*record.pieces[index]))
+        chunks = self._store.read(Piece(*record.pieces[index]))
         return Download(artifact.name, artifact.mime_type, artifact.size, chunks)
 
     async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
@@ -148,7 +170,7 @@ class StoredArchive:
             raise NotFound(f"there is no file {path!r}{kind}")
         if not entry.stored:
             raise Conflict(f"{path!r} is only in the sandbox: there was no room to store it")
-        chunks = self._context.store.read(entry.piece or Piece("", 0, 0))
+        chunks = self._store.read(entry.piece or Piece("", 0, 0))
         return Download(path, views.mime_type(path), entry.size, chunks)
 
 

@@ -42,6 +42,7 @@ class Cell:
         self.prompt: Message | None = None
         """The `input_request` that the code is waiting on."""
         self.stopped: Stop | None = None
+        self.heard_status = False
         self._timeout_s = timeout_s
         self._running = request.type != "execute_request"
         self._idle_at: float | None = None
@@ -70,6 +71,7 @@ class Cell:
         if mine and message.channel == "shell":
             self.reply = message
         elif mine and message.type == "status":
+            self.heard_status = True
             idle = message.content.get("execution_state") == "idle"
             self._idle_at = time.monotonic() if idle else None
         elif mine and message.type == "input_request":
@@ -89,7 +91,7 @@ class Cell:
     async def run(self, kernel: Kernel, meter: Meter, grace_s: float) -> None:
         """Returns when the cell has finished or the kernel is dead."""
         self._started_at = time.monotonic()
-        kernel.link.peak_bytes = 0
+        kernel.link.peak_bytes, kernel.link.attended = 0, True
         try:
             kernel.send(self.request)
             while kernel.alive and not self.over and not self.stopped:
@@ -103,7 +105,7 @@ class Cell:
                 await self._escalate(kernel, meter, grace_s)
         except TooManyRequests:
             kernel.link.die(Death("garbled", "the kernel stopped reading its messages"))
-        self._ended_at = time.monotonic()
+        self._ended_at, kernel.link.attended = time.monotonic(), False
         meter.read(kernel)
         kernel.link.check_memory()
 

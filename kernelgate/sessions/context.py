@@ -1,5 +1,6 @@
 """What all local sessions share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernelgate.kernels.capacity import Capacity
@@ -22,3 +23,5 @@ class Context:
     supply: Supply
     vault: Vault
     tasks: Tasks
+    on_news: Callable[[str], None]
+    """Told the id of a session that has new events in the store."""

@@ -12,10 +12,9 @@ from sqlalchemy import Connection
 
 from kernelgate.errors import StorageError
 from kernelgate.schemas.messages import Event, Message
+from kernelgate.sessions.context import Context
 from kernelgate.sessions.ledger import Announcement
 from kernelgate.store import events, sessions
-from kernelgate.store.database import Database
-from kernelgate.tasks import Tasks
 
 T = TypeVar("T")
 
@@ -26,9 +25,10 @@ _STREAM_CHARS = 64 << 10
 
 
 class EventLog:
-    def __init__(self, db: Database, tasks: Tasks, session_id: str) -> None:
-        self._db = db
-        self._tasks = tasks
+    def __init__(self, context: Context, session_id: str) -> None:
+        self._db = context.store.db
+        self._tasks = context.tasks
+        self._on_news = context.on_news
         self._session_id = session_id
         self._pending: list[Announcement] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -73,6 +73,7 @@ class EventLog:
     def publish(self, stored: list[Event]) -> None:
         """Wake the readers. Those who are waiting get the batch, which saves them a query."""
         self._published += 1
+        self._on_news(self._session_id)
         for reader in self._waiting:
             if not reader.done():
                 reader.set_result((self._published, stored))
@@ -85,7 +86,7 @@ class EventLog:
                 seen, batch = await self._next_batch()
             if not batch or batch[0].seq != after + 1:
                 seen = self._published
-                batch, ended = await self._db.read(self._page, after)
+                batch, ended = await self._db.read(page, self._session_id, after)
                 if batch:
                     seen = -1
                 elif ended:
@@ -93,7 +94,7 @@ class EventLog:
             for event in batch:
                 after = event.seq
                 yield event
-                if event.message.channel == "service" and event.message.type == "session_ended":
+                if is_last(event):
                     return
 
     async def _next_batch(self) -> tuple[int, list[Event]]:
@@ -104,10 +105,6 @@ class EventLog:
         finally:
             self._waiting.discard(reader)
 
-    def _page(self, db: Connection, after: int) -> tuple[list[Event], bool]:
-        ended = sessions.get(db, self._session_id).end_reason is not None
-        return events.of_session(db, self._session_id, after), ended
-
     def _schedule(self, delay_s: float) -> None:
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._flush_later)
@@ -115,6 +112,16 @@ class EventLog:
     def _flush_later(self) -> None:
         self._timer = None
         self._tasks.start(self.flush())
+
+
+def page(db: Connection, session_id: str, after: int) -> tuple[list[Event], bool]:
+    """Stored events, and whether the session has ended."""
+    ended = sessions.get(db, session_id).end_reason is not None
+    return events.of_session(db, session_id, after), ended
+
+
+def is_last(event: Event) -> bool:
+    return event.message.channel == "service" and event.message.type == "session_ended"
 
 
 def _pieces(message: Message) -> Iterator[Message]:

@@ -3,7 +3,8 @@
 from sqlalchemy import Connection
 
 from kernelgate.schemas.sessions import Caller, ForkRequest
-from kernelgate.sessions import ledger, views
+from kernelgate.sessions import ledger, quotas, views
+from kernelgate.sessions.admission import open_new
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, checkpoints, documents, forks, sessions, versions
 from kernelgate.store.budgets import BudgetRecord
@@ -18,15 +19,18 @@ def create(
     """
     source = sessions.get(db, source_id)
     budget = budgets.get(db, source.budget_id)
+    policy = quotas.admit(db, source.key_id, settings)
+    limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)
     # An ended session's fork is how its conversation goes on.
     conversation_id = source.conversation_id if source.end_reason else None
     if request.budget is not None:
         owner = Caller(key_id=source.key_id, user=source.user or None)
-        caps = settings.budget.resolve(request.budget, "budget.", budget.caps)
+        caps = settings.budget.under(policy.budget).resolve(request.budget, "budget.", budget.caps)
         budget = budgets.start(db, owner, conversation_id, caps)
     elif reason := budget.spent():
         raise views.ended(source.id, reason, "Give the fork a `budget`")
-    fork = sessions.create(db, budget, conversation_id, source.language, source.limits)
+    fork = open_new(db, budget, conversation_id, source.language, limits, policy)
+    sessions.count_output(db, fork.id, source.output_bytes)
 
     head = source.version if request.version is None else request.version
     line = versions.lineage(db, source.id, head, "parent")

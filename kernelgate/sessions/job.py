@@ -3,28 +3,37 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import Aborted, InternalError, NotFound, Refusal, StorageError, Unavailable
-from kernelgate.feedback.render import describe_change, render
+from kernelgate import metrics
+from kernelgate.errors import (
+    Aborted,
+    InternalError,
+    Moved,
+    NotFound,
+    Refusal,
+    StorageError,
+    Unavailable,
+)
+from kernelgate.feedback.render import describe_change
 from kernelgate.feedback.text import encoded_length
 from kernelgate.kernels.kernel import Heard, Kernel
 from kernelgate.schemas.executions import (
     CellError,
     CellRequest,
     Execution,
-    Outcome,
     StateChange,
-    Status,
 )
-from kernelgate.schemas.messages import SERVER, Message
+from kernelgate.schemas.messages import Message
 from kernelgate.sessions import ledger, views
 from kernelgate.sessions.allowance import Allowance
 from kernelgate.sessions.cell import INTERRUPTED, Cell
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.events import EventLog
+from kernelgate.sessions.farewell import last_words
 from kernelgate.sessions.keeper import Keeper
 from kernelgate.sessions.ledger import Announcement, Ending
 from kernelgate.sessions.meter import Meter
@@ -77,10 +86,14 @@ class Job:
         outcome = ledger.with_state(self.cell.output.summary(), self._state_change)
         outcome.iterations_left = self._meter.budget.iterations_left
         outcome.duration_ms = round(1000 * self.cell.duration_s)
-        status: Status = "running" if self.begun else "queued"
-        view = views.execution(self.record, status, self.version, outcome, queued_behind)
-        view.feedback = render(view, self._context.settings.feedback_chars)
-        return view
+        return views.unfinished(
+            self.record,
+            self.version,
+            outcome,
+            begun=self.begun,
+            queued_behind=queued_behind,
+            feedback_chars=self._context.settings.feedback_chars,
+        )
 
     def hear(self, heard: Heard) -> None:
         cell, message = self.cell, heard.message
@@ -122,6 +135,8 @@ class Job:
             ending = await self._attempt(late)
         except Exception as error:
             self.listening = False
+            if isinstance(error, Moved):
+                return
             ending = await self._failed(error)
         await self._commit(ending)
 
@@ -132,6 +147,7 @@ class Job:
         db = self._context.store.db
         begun = await db.write(ledger.begin, self.record, self._options.snippet, meter.take())
         self.begun, self.version, meter.budget = True, begun.version, begun.budget
+        metrics.queue_seconds.observe(time.time() - self.record.created_at)
         if self.version:
             self._state_change = begun.session.state_change
             for texts in (begun.session.late_output or {}, late.take_streams()):
@@ -217,14 +233,18 @@ class Job:
             ending.pieces.append(piece)
 
     async def _failed(self, error: Exception) -> Ending:
-        if not isinstance(error, Refusal):
+        if isinstance(error, StorageError):
+            log.error("execution %s failed: %s", self.record.id, error)
+        elif not isinstance(error, Refusal):
             log.error("execution %s failed", self.record.id, exc_info=error)
         if not self.begun:
             self.refusal = (
                 error if isinstance(error, Refusal) else InternalError("the server failed")
             )
             ours = isinstance(self.refusal, Unavailable | InternalError)
-            return ledger.not_run("lost" if ours else "interrupted", str(self.refusal))
+            ending = ledger.not_run("lost" if ours else "interrupted", str(self.refusal))
+            ending.refusal = self.refusal.dump()
+            return ending
         if self._keeper.kernel:
             await self._keeper.kernel.link.stop("the server failed while it ran a cell")
         with contextlib.suppress(StorageError):
@@ -235,20 +255,22 @@ class Job:
 
     async def _commit(self, ending: Ending) -> None:
         self._allowance.release_tails(self.cell.request.header)
-        for message in self._unsaid(ending.status, ending.outcome):
+        aborted = isinstance(self.refusal, Aborted)
+        for message in last_words(self.cell, ending, aborted=aborted, said_error=self._said_error):
             self._events.append(self.record.id, message)
         for channel in ("shell", "iopub"):
             if channel in self._last_words:
                 self._allowance.hear(self._last_words[channel])
-        cpu_s, feedback_chars = self._meter.take(), self._context.settings.feedback_chars
+        cpu_s, settings = self._meter.take(), self._context.settings
 
         def finish(db: Connection) -> tuple[Execution, list[Announcement]]:
-            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s, feedback_chars)
+            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s, settings)
             return view, [] if self.record.hidden else [ledger.done(view)]
 
         for attempt in range(1, _STORE_ATTEMPTS + 1):
             try:
                 self.result = await self._events.commit(finish)
+                metrics.ended("cell", ending.status, ending.outcome.duration_ms)
                 return
             except NotFound as purged:
                 self.refusal = purged
@@ -257,31 +279,3 @@ class Job:
                 log.error("execution %s was not stored: %s", self.record.id, error)
                 await asyncio.sleep(0.2 * attempt)
         self.refusal = Unavailable("the cell may have run, but the server could not store it")
-
-    def _unsaid(self, status: Status, outcome: Outcome) -> list[Message]:
-        """What a follower of the events still needs, when the kernel did not finish the cell."""
-        cell, parent, unsaid = self.cell, self.cell.request.header, []
-        error = outcome.error or CellError(name="Error", message=status)
-        lines = [f"{error.name}: {error.message}"]
-        if outcome.state_change:
-            lines.append(describe_change(outcome.state_change))
-        content: dict[str, object] = {
-            "ename": error.name,
-            "evalue": error.message,
-            "traceback": lines,
-        }
-        aborted = isinstance(self.refusal, Aborted)
-        if not self.begun:
-            unsaid.append(Message.make("iopub", "status", {"execution_state": "busy"}, parent))
-        # Code may swallow the interrupt that a limit sends, and then the kernel reports nothing.
-        unexplained = status == "timeout" and not self._said_error
-        if (unexplained or not cell.idle) and not aborted:
-            unsaid.append(Message.make("iopub", "error", content, parent))
-        if cell.wants_reply and cell.reply is None and parent.get("session") != SERVER:
-            reply = {**content, "status": "aborted" if aborted else "error"}
-            reply["execution_count"] = self.version or 0
-            kind = cell.request.type.removesuffix("_request") + "_reply"
-            unsaid.append(Message.make("shell", kind, reply, parent))
-        if not cell.idle:
-            unsaid.append(Message.make("iopub", "status", {"execution_state": "idle"}, parent))
-        return unsaid

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -11,8 +11,18 @@ from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
-from kernelgate.sessions import views
-from kernelgate.store import budgets, checkpoints, executions, holdings, sessions, versions
+from kernelgate.sessions import abuse, views
+from kernelgate.settings import Settings
+from kernelgate.store import (
+    audit,
+    budgets,
+    checkpoints,
+    executions,
+    holdings,
+    orders,
+    sessions,
+    versions,
+)
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Piece
@@ -40,6 +50,7 @@ class Ending:
     ran: bool = True
     pieces: list[Piece] = field(default_factory=list)
     new_blobs: Mapping[str, int] = field(default_factory=dict)
+    refusal: dict[str, Any] | None = None
 
 
 def open_session(db: Connection, session_id: str) -> tuple[SessionRecord, BudgetRecord]:
@@ -54,9 +65,10 @@ def open_session(db: Connection, session_id: str) -> tuple[SessionRecord, Budget
 def begin(db: Connection, execution: ExecutionRecord, snippet: str | None, cpu_s: float) -> Begun:
     """Commits before the kernel hears of the cell, so that a crash can never run it twice."""
     session, _ = open_session(db, execution.session_id)
+    budget = budgets.charge(db, session.budget_id, cells=int(execution.counted), cpu_s=cpu_s)
     if execution.hidden:
         executions.change(db, execution.id, status="running")
-        return Begun(session, budgets.charge(db, session.budget_id, cpu_s=cpu_s), None)
+        return Begun(session, budget, None)
     version = session.last_version + 1
     versions.add(
         db,
@@ -73,23 +85,23 @@ def begin(db: Connection, execution: ExecutionRecord, snippet: str | None, cpu_s
     executions.change(db, execution.id, status="running", version=version)
     told = {"state_change": None, "late_output": None}
     sessions.change(db, session.id, last_version=version, state_version=version, **told)
-    return Begun(session, budgets.charge(db, session.budget_id, cells=1, cpu_s=cpu_s), version)
+    return Begun(session, budget, version)
 
 
 def finish(
-    db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float, feedback_chars: int
+    db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float, settings: Settings
 ) -> tuple[Execution, BudgetRecord]:
     session = sessions.get(db, execution.session_id)
     budget = budgets.charge(db, session.budget_id, cpu_s=cpu_s)
     if execution.hourly_budget_id:
-        budgets.charge(db, execution.hourly_budget_id, cpu_s=ending.outcome.cpu_ms / 1000)
+        budgets.draw_on(db, execution.hourly_budget_id, cpu_s=ending.outcome.cpu_ms / 1000)
     outcome = ending.outcome.model_copy(update={"iterations_left": budget.iterations_left})
     if reason := budget.spent():
         outcome.warnings = [*outcome.warnings, f"The session ends: {views.END_REASONS[reason]}."]
     if outcome.error and ending.version:
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = views.execution(execution, ending.status, ending.version, outcome)
-    outcome.feedback = view.feedback = render(view, feedback_chars)
+    outcome.feedback = view.feedback = render(view, settings.feedback_chars)
     values: dict[str, object] = {
         "status": ending.status,
         "outcome": outcome.model_dump_json(),
@@ -97,13 +109,36 @@ def finish(
     }
     if not ending.ran:
         # The client may send it again, and then it should run.
-        values |= {"idempotency_key": None, "undelivered": False}
+        values |= {"idempotency_key": None, "undelivered": False, "refusal": ending.refusal}
     executions.change(db, execution.id, **values)
     holdings.keep_files(db, session.id, ending.new_blobs)
     if ending.version:
         versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
         sessions.change(db, session.id, version=ending.version, active_at=time.time())
+    if session.worker_id:
+        orders.remove(db, execution.id)
+    _audit(db, session, execution, view)
+    abuse.note_ending(db, settings.abuse, session.key_id, view.status)
     return view, budget
+
+
+def _audit(
+    db: Connection, session: SessionRecord, execution: ExecutionRecord, view: Execution
+) -> None:
+    audit.add(
+        db,
+        session.key_id,
+        "hidden" if execution.hidden else "cell",
+        view.status,
+        user=session.user,
+        session=session.id,
+        execution=execution.id,
+        version=view.version,
+        language=session.language,
+        code_sha256=audit.digest(execution.code),
+        duration_ms=view.duration_ms,
+        cpu_ms=view.cpu_ms,
+    )
 
 
 def _in_context(
@@ -163,14 +198,23 @@ def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
     return outcome.model_copy(update={"kernel_state": state, "state_change": change})
 
 
-def end(db: Connection, session_id: str, *, deleted: bool) -> EndReason | None:
+def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason | None:
     """Gives the reason if this call ended it. A budget may have been renewed in the meantime."""
     session = sessions.get(db, session_id)
-    reason = "deleted" if deleted else budgets.get(db, session.budget_id).spent()
+    reason = forced or budgets.get(db, session.budget_id).spent()
+    if forced and session.end_requested == "end":
+        sessions.change(db, session_id, end_requested=None)
     if session.end_reason or reason is None:
         return None
     sessions.change(db, session_id, end_reason=reason, ended_at=time.time())
+    audit.add(db, session.key_id, "session", "ended", session=session_id, reason=reason)
     return reason
+
+
+def purge(db: Connection, session_id: str) -> list[str]:
+    """Gives the blobs to delete."""
+    audit.add(db, sessions.get(db, session_id).key_id, "session", "purged", session=session_id)
+    return sessions.purge(db, session_id)
 
 
 def session_ended(reason: EndReason) -> Announcement:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import Aborted, Conflict, NotFound, Refusal
+from kernelgate.errors import Aborted, Conflict, Moved, NotFound, Refusal, Unavailable
 from kernelgate.kernels.kernel import Heard
 from kernelgate.schemas.executions import CellRequest, Status
 from kernelgate.schemas.messages import Message
@@ -37,10 +37,11 @@ _WAIT_FOR_TURN_S = 25
 class LiveSession:
     def __init__(self, context: Context, record: SessionRecord, budget: BudgetRecord) -> None:
         self.id = record.id
+        self.key_id = record.key_id
         self.jobs: list[Job] = []
         """The running one, then those that are queued."""
         self.used_at = time.monotonic()
-        self.events = EventLog(context.store.db, context.tasks, record.id)
+        self.events = EventLog(context, record.id)
         self.meter = Meter(context.store.db, budget)
         language = context.languages.with_kernel(record.language)
         self.keeper = Keeper(context, record.id, language, self.meter, self._hear)
@@ -110,6 +111,19 @@ class LiveSession:
             if not job.begun:
                 job.refusal = refusal
 
+    async def drain(self) -> None:
+        """Let cells finish for a while, stop the rest, and hibernate."""
+        refusal = Unavailable("the server is shutting down")
+        if self._context.store.worker_id:
+            # What has not begun stays in the cluster's queue.
+            refusal = Moved("the worker is shutting down")
+            for job in self.jobs:
+                job.refusal = job.refusal or (None if job.begun else refusal)
+        if self.jobs:
+            await wait_briefly(self.jobs[-1].finished, self._context.settings.drain_s)
+        self.clear_queue(refusal, Stop("interrupted", "Interrupted", "The server shut down."))
+        await self.rest(at_any_cost=True)
+
     async def restart(self) -> None:
         why = Stop("interrupted", "Interrupted", "The session was restarted.")
         self.clear_queue(Conflict("the session was restarted before the cell's turn"), why)
@@ -150,17 +164,18 @@ class LiveSession:
 
     async def end(self, reason: EndReason, *, purge: bool = False) -> None:
         # The cell that takes the last iteration, here or in a sibling, runs to its end.
+        forced = reason if reason in ("deleted", "operator") else None
         if reason != "iterations":
-            status: Status = "interrupted" if reason == "deleted" else "timeout"
+            status: Status = "interrupted" if forced else "timeout"
             why = Stop(status, "SessionEnded", f"The session ended: {views.END_REASONS[reason]}.")
             self.clear_queue(views.ended(self.id, reason), why)
         async with self._turn:
             with contextlib.suppress(NotFound):
-                await self._end(deleted=reason == "deleted", purge=purge)
+                await self._end(forced, purge=purge)
 
-    async def _end(self, *, deleted: bool, purge: bool = False) -> None:
+    async def _end(self, forced: EndReason | None = None, *, purge: bool = False) -> None:
         def record(db: Connection) -> tuple[bool, list[ledger.Announcement]]:
-            reason = ledger.end(db, self.id, deleted=deleted)
+            reason = ledger.end(db, self.id, forced)
             return bool(reason), [ledger.session_ended(reason)] if reason else []
 
         if await self.events.commit(record):
@@ -173,7 +188,8 @@ class LiveSession:
             await self.keeper.release()
             await self.meter.settle(in_full=True)
             await self.events.flush()
-            await self._context.store.delete_blobs(await self._db.write(sessions.purge, self.id))
+            await self._context.store.delete_blobs(await self._db.write(ledger.purge, self.id))
+            await self._db.scrub()
 
     async def _run(self, job: Job) -> None:
         try:
@@ -186,7 +202,7 @@ class LiveSession:
                     self._abort_followers(job)
                     # Readers stop at `session_ended`, so queued cells are refused before it.
                     if self.meter.budget.spent() and len(self.jobs) == 1:
-                        await self._end(deleted=False)
+                        await self._end()
                 finally:
                     self.jobs.remove(job)
                     self.used_at = time.monotonic()

@@ -5,16 +5,19 @@ import logging
 import time
 import weakref
 
-from kernelgate.errors import Unavailable
-from kernelgate.sessions.cell import Stop
+from sqlalchemy import Connection
+
+from kernelgate.errors import NotFound, StorageError
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.job import Job
 from kernelgate.sessions.live import LiveSession
-from kernelgate.store import budgets, records, sessions
+from kernelgate.sessions.warden import Warden
+from kernelgate.store import audit, budgets, records, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
 
 _ROUND_S = 0.25
+_INSPECTION_S = 1
 _HOUSEKEEPING_S = 60
 
 log = logging.getLogger(__name__)
@@ -23,6 +26,7 @@ log = logging.getLogger(__name__)
 class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.warden = Warden(context)
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
@@ -39,34 +43,44 @@ class Registry:
     def find(self, session_id: str) -> LiveSession | None:
         return self._live.get(session_id)
 
+    def dormant(self, session_id: str) -> bool:
+        live = self._live.get(session_id)
+        unused = live is None or (live.free and not live.keeper.kernel)
+        return unused and session_id not in self._ending
+
+    def idle(self) -> list[LiveSession]:
+        return [live for live in self._live.values() if live.free and live.keeper.kernel]
+
+    def queued(self) -> int:
+        return sum(not job.begun for live in self._holding for job in live.jobs)
+
     async def tend(self) -> None:
         """Runs until it is cancelled."""
-        context, housekeeping_at = self._context, 0.0
+        context, inspection_at, housekeeping_at = self._context, 0.0, 0.0
+        housekeeping_s = min(_HOUSEKEEPING_S, context.settings.retention.sessions_s)
         easing: asyncio.Task[None] | None = None
         while True:
             try:
                 await self._round()
                 if easing is None or easing.done():
                     easing = context.tasks.start(context.capacity.ease())
+                if time.monotonic() >= inspection_at:
+                    inspection_at = time.monotonic() + _INSPECTION_S
+                    await self.warden.inspect(self._holding)
                 if time.monotonic() >= housekeeping_at:
-                    housekeeping_at = time.monotonic() + _HOUSEKEEPING_S
-                    await asyncio.to_thread(context.store.db.keep_ballast)
-                    await context.store.db.write(records.expire)
+                    housekeeping_at = time.monotonic() + housekeeping_s
+                    await asyncio.to_thread(context.store.db.maintain)
+                    await context.store.db.write(self._expire)
+            except StorageError as error:
+                log.error("the upkeep of sessions failed: %s", error)
+                await asyncio.sleep(1)
             except Exception:
                 log.exception("the upkeep of sessions failed")
                 await asyncio.sleep(1)
             await asyncio.sleep(_ROUND_S)
 
     async def drain(self) -> None:
-        """Let cells finish for a while, stop the rest, and hibernate every session."""
-        deadline = time.monotonic() + self._context.settings.drain_s
-        while time.monotonic() < deadline and any(live.jobs for live in self._live.values()):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-        everyone = list(self._live.values())
-        why = Stop("interrupted", "Interrupted", "The server shut down.")
-        for live in everyone:
-            live.clear_queue(Unavailable("the server is shutting down"), why)
-        resting = (live.rest(at_any_cost=True) for live in everyone)
+        resting = [live.drain() for live in list(self._live.values())]
         for failure in filter(None, await asyncio.gather(*resting, return_exceptions=True)):
             log.error("a session was not hibernated", exc_info=failure)
 
@@ -82,21 +96,32 @@ class Registry:
                 idle = time.monotonic() - live.used_at >= live.meter.budget.idle_s
                 if live.free and live.keeper.kernel is kernel and (idle or not kernel.alive):
                     tasks.start(live.rest(at_any_cost=False))
-        for record in await db.read(sessions.overdue):
-            if record.id not in self._ending:
-                self._ending.add(record.id)
-                tasks.start(self._end(record))
+        for record in await db.read(sessions.overdue, self._context.store.worker_id):
+            self.end_soon(record)
+
+    def end_soon(self, record: SessionRecord) -> None:
+        if record.id not in self._ending:
+            self._ending.add(record.id)
+            self._context.tasks.start(self._end(record))
 
     async def _end(self, record: SessionRecord) -> None:
         try:
             budget = await self._context.store.db.read(budgets.get, record.budget_id)
-            if reason := budget.spent():
-                await self.get(record, budget).end(reason)
+            if reason := "operator" if record.end_requested else budget.spent():
+                await self.get(record, budget).end(reason, purge=record.end_requested == "purge")
+        except NotFound:
+            pass
         finally:
             self._ending.discard(record.id)
 
+    def _expire(self, db: Connection) -> None:
+        retention, now = self._context.settings.retention, time.time()
+        records.expire(db)
+        sessions.expire(db, now - retention.sessions_s)
+        audit.expire(db, now - retention.audit_s)
+
     async def _hibernate_least_recent(self) -> bool:
-        idle = [live for live in self._live.values() if live.free and live.keeper.kernel]
+        idle = self.idle()
         if not idle:
             return False
         await min(idle, key=lambda live: live.used_at).rest(at_any_cost=True)

@@ -40,6 +40,9 @@ class Health(BaseModel):
     status: str
     sandboxes: int
     warm: dict[str, int]
+    queued: int
+    """Cells and runs that have not begun."""
+    workers: int = 1
 
 
 class KernelInfo(BaseModel):
@@ -61,6 +64,16 @@ class Download:
     size: int | None
     chunks: AsyncIterator[bytes]
     etag: str | None = None
+
+
+class Gate(Protocol):
+    async def check(self, caller: Caller) -> None:
+        """Refuses a key that is revoked or suspended."""
+
+    async def admit(self, caller: Caller) -> None:
+        """Like `check`, and counts one request against the key's rate."""
+
+    async def is_admin(self, caller: Caller) -> bool: ...
 
 
 class Archive(Protocol):
@@ -118,6 +131,9 @@ class Records(Protocol):
 
 class Service(Protocol):
     @property
+    def gate(self) -> Gate: ...
+
+    @property
     def archive(self) -> Archive: ...
 
     @property
@@ -129,7 +145,8 @@ class Service(Protocol):
     async def languages(self) -> list[KernelInfo]:
         """Those that have a kernel."""
 
-    async def health(self) -> Health: ...
+    async def health(self) -> Health:
+        """Its status is `ok` if code can run."""
 
     async def execute(
         self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False

@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 from typing import BinaryIO
 
+from sqlalchemy import Connection
+
 from kernelgate.errors import TooLarge, Unavailable
+from kernelgate.sessions import quotas
 from kernelgate.sessions.context import Context
-from kernelgate.store import holdings
+from kernelgate.store import holdings, keys, sessions
 from kernelgate.store.blobs import require_room
 
 
@@ -35,16 +38,21 @@ class Spool:
             self.failed = True
 
     async def store(self, session_id: str) -> str:
-        """Gives the blob's name. Refuses if the disk or the session's quota is full."""
+        """Gives the blob's name. Refuses if the disk or a quota is full."""
         context = self._context
-        quota_mb = context.settings.files_mb
-        used = await context.store.db.read(holdings.stored_bytes, "files", session_id)
-        if used + self.size > quota_mb << 20:
-            raise TooLarge(f"the session's {quota_mb} MB for the history of its files are used up")
+        await context.store.db.read(self._check_quotas, session_id)
         if not self.failed:
             with contextlib.suppress(OSError):
                 return await asyncio.to_thread(context.store.blobs.put_file, self._path)
         raise Unavailable("the server's disk is full")
+
+    def _check_quotas(self, db: Connection, session_id: str) -> None:
+        settings = self._context.settings
+        quota_mb = settings.files_mb
+        if holdings.stored_bytes(db, "files", session_id) + self.size > quota_mb << 20:
+            raise TooLarge(f"the session's {quota_mb} MB for the history of its files are used up")
+        key = keys.get(db, sessions.get(db, session_id).key_id)
+        quotas.admit_bytes(db, key.id, quotas.policy_of(key, settings), self.size)
 
     def close(self) -> None:
         if self._file:

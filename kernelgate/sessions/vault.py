@@ -5,23 +5,26 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from sqlalchemy import Connection
 
+from kernelgate import metrics
 from kernelgate.errors import CheckpointError, StorageError
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.sandbox import Runtime, Spec
-from kernelgate.settings import CheckpointSettings
-from kernelgate.store import checkpoints, holdings, pages, sessions
+from kernelgate.sessions import quotas
+from kernelgate.settings import Settings
+from kernelgate.store import checkpoints, holdings, keys, pages, sessions
 from kernelgate.store.blobs import require_room
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.store import Store
 
 
 class Vault:
-    def __init__(self, settings: CheckpointSettings, store: Store, jail: Jail) -> None:
+    def __init__(self, settings: Settings, store: Store, jail: Jail) -> None:
         self._settings = settings
         self._store = store
         self._jail = jail
@@ -39,13 +42,16 @@ class Vault:
         directory = self._jail.scratch_path()
         async with self._slots:
             self._reserved += 2 * size
+            began, outcome = time.monotonic(), "failed"
             try:
                 require_room(self._jail.scratch, self._reserved)
                 yield directory
+                outcome = "stored"
             except OSError as error:
                 raise CheckpointError(error.strerror or str(error)) from error
             finally:
                 self._reserved -= 2 * size
+                metrics.checkpoint_seconds.labels(outcome).observe(time.monotonic() - began)
                 await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
 
     async def keep(
@@ -60,6 +66,7 @@ class Vault:
             if isinstance(error, StorageError):
                 raise CheckpointError("the server could not store it") from error
             raise
+        metrics.checkpoint_bytes.inc(sum(pack.size for pack in new))
         await self._store.delete_blobs(orphans)
         return layout
 
@@ -90,8 +97,7 @@ class Vault:
 
     def restorable(self, db: Connection, session_id: str) -> dict[int, CheckpointRecord]:
         """Each version's own checkpoint, where it has one that this host can restore."""
-        found = checkpoints.of_session(db, session_id)
-        return {c.version: c for c in found if c.of_version and self.compatible(c.runtime)}
+        return checkpoints.restorable(db, session_id, self.compatible)
 
     async def release_runtimes(self) -> None:
         """Keep the images that checkpoints refer to, and no others."""
@@ -117,16 +123,23 @@ class Vault:
         holdings.register(db, "pages", session_id, {pack.blob: pack.size for pack in new})
         checkpoints.add(db, checkpoint, layout)
         sessions.change(db, session_id, checkpoint_id=checkpoint.id)
-        orphans = []
+        orphans: list[str] = []
         for other in checkpoints.of_session(db, session_id):
             if not other.of_version and other.id != checkpoint.id:
                 orphans += checkpoints.drop(db, other.id)
-        quotas = ((session_id, self._settings.session_mb), (None, self._settings.total_mb))
-        for owner, quota_mb in quotas:
-            while holdings.stored_bytes(db, "pages", owner) > quota_mb << 20:
-                victim = checkpoints.least_needed(db, owner)
+
+        def thin(whose: str, quota_mb: float, used: Callable[[], int], *scope: str | None) -> None:
+            while used() > quota_mb * 2**20:
+                victim = checkpoints.least_needed(db, *scope)
                 if victim in (None, checkpoint.id):
-                    whose = "session's" if owner else "server's"
-                    raise CheckpointError(f"it does not fit the {whose} quota of {quota_mb} MB")
-                orphans += checkpoints.drop(db, victim)
+                    raise CheckpointError(f"it does not fit the {whose} quota of {quota_mb:g} MB")
+                orphans.extend(checkpoints.drop(db, victim))
+
+        settings, stored = self._settings.checkpoints, holdings.stored_bytes
+        thin("session's", settings.session_mb, lambda: stored(db, "pages", session_id), session_id)
+        key = keys.get(db, sessions.get(db, session_id).key_id)
+        # Checkpoints are a cache, so they leave half of a key's storage to its record.
+        if storage_mb := quotas.policy_of(key, self._settings).storage_mb:
+            thin("key's", storage_mb / 2, lambda: holdings.pages_of_key(db, key.id), None, key.id)
+        thin("server's", settings.total_mb, lambda: stored(db, "pages"), None)
         return orphans

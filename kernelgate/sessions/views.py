@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from kernelgate.errors import SessionEnded
+from kernelgate.feedback.render import render
 from kernelgate.kernels.languages import Language
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, Status, Version
 from kernelgate.schemas.files import File
@@ -24,6 +25,7 @@ END_REASONS: dict[EndReason, str] = {
     "cpu": "its budget of CPU seconds is spent",
     "lifetime": "its lifetime is over",
     "deleted": "it was deleted",
+    "operator": "the operator ended it",
 }
 _MIME_TYPES = mimetypes.MimeTypes()
 for _extension, _type in {
@@ -91,6 +93,20 @@ def execution(
 def stored_execution(record: ExecutionRecord) -> Execution:
     outcome = Outcome.model_validate_json(record.outcome or "{}")
     return execution(record, record.status, record.version, outcome)
+
+
+def unfinished(
+    record: ExecutionRecord,
+    version: int | None,
+    outcome: Outcome,
+    *,
+    begun: bool,
+    queued_behind: str | None,
+    feedback_chars: int,
+) -> Execution:
+    view = execution(record, "running" if begun else "queued", version, outcome, queued_behind)
+    view.feedback = render(view, feedback_chars)
+    return view
 
 
 def kernel_info(language: Language) -> KernelInfo | None:

@@ -12,7 +12,15 @@ from collections.abc import AsyncIterator, Mapping
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import Conflict, NotFound, SandboxError, StorageError, TooLarge, Unavailable
+from kernelgate.errors import (
+    Conflict,
+    NotFound,
+    OverQuota,
+    SandboxError,
+    StorageError,
+    TooLarge,
+    Unavailable,
+)
 from kernelgate.guest.workdir import MAX_ENTRIES
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
@@ -78,7 +86,7 @@ class Workspace:
             blob = None
             try:
                 blob = await spool.store(self._session_id) if spool.size else None
-            except (TooLarge, Unavailable) as refusal:
+            except (OverQuota, TooLarge, Unavailable) as refusal:
                 warnings.append(f"Changed files are only in the sandbox: {refusal}.")
         if changes.skipped > self._skipped:
             warnings.append(

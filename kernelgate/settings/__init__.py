@@ -5,17 +5,21 @@ import os
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from kernelgate.errors import ConfigurationError
 from kernelgate.schemas.limits import Amount, Budget, Count, Limits, Strict
+from kernelgate.schemas.policies import Policy
+from kernelgate.settings.cluster import ClusterSettings
 from kernelgate.settings.contents import PackageSettings
 from kernelgate.settings.model_routes import ModelRouteSettings
 from kernelgate.settings.ranges import Range
 from kernelgate.settings.refine import ModelSettings
 from kernelgate.settings.runs import RunSettings
+from kernelgate.settings.sharing import USUAL_POLICY, AbuseSettings, RetentionSettings, overlaid
 
 
 class PoolSettings(Strict):
@@ -24,6 +28,8 @@ class PoolSettings(Strict):
     min: int = Field(1, ge=0)
     max: int = Field(8, ge=0)
     languages: list[str] | None = None
+    templates: bool = True
+    """Without them every kernel boots cold, with an address layout of its own."""
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
@@ -44,6 +50,7 @@ class Settings(Strict):
     port: int = Field(8888, ge=0, le=65535)
     token: SecretStr | None = None
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
+    behind_proxy: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
@@ -53,6 +60,13 @@ class Settings(Strict):
     link_lifetime_s: Amount = 86400
     drain_s: float = Field(20, ge=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["json", "text"] | None = None
+    metrics_token: SecretStr | None = None
+
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+    blob_url: SecretStr | None = None
+    cluster: ClusterSettings = ClusterSettings()
 
     home: Path = Path("/var/lib/kernelgate")
     data_dir: Path | None = None
@@ -92,11 +106,40 @@ class Settings(Strict):
     hourly_iterations: Count = 200
     hourly_cpu_s: Amount = 1200
 
+    policy: Policy = USUAL_POLICY
+    """For every key but the admin's, where the key's own says nothing."""
+    abuse: AbuseSettings = AbuseSettings()
+    retention: RetentionSettings = RetentionSettings()
+
     runs: RunSettings = RunSettings()
     model_routes: ModelRouteSettings = ModelRouteSettings()
     model: ModelSettings = ModelSettings()
     feedback_chars: int = Field(4000, ge=500, le=16000)
     secrets: list[SecretStr] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _groups_are_whole(self) -> Self:
+        given = [url is not None for url in (self.database_url, self.redis_url, self.blob_url)]
+        if any(given) and not all(given):
+            raise ValueError("a cluster needs all of database_url, redis_url and blob_url")
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        return self
+
+    @property
+    def clustered(self) -> bool:
+        return self.database_url is not None
+
+    @property
+    def base_path(self) -> str:
+        """What comes before every route behind a proxy, or the empty string."""
+        return urlsplit(self.public_url or "").path.rstrip("/")
+
+    def secret_values(self) -> list[str]:
+        """What must reach no model and no log."""
+        values = [*self.secrets, *dict(self).values(), self.model.key]
+        values += (self.packages.pip.url, self.packages.npm.url)
+        return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
 
     @property
     def data(self) -> Path:
@@ -124,7 +167,7 @@ def load(config: Path | None = None, **flags: object) -> Settings:
     try:
         given = {name: value for name, value in flags.items() if value is not None}
         for layer in (read_toml(config) if config else {}, source(), given):
-            _merge(values, layer)
+            values = overlaid(values, layer)
         return Settings.model_validate(values)
     except SettingsError as error:
         raise ConfigurationError(f"{error}; a list is written as JSON") from error
@@ -147,12 +190,5 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def describe(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-
-
-def _merge(values: dict[str, Any], layer: dict[str, Any]) -> None:
-    for name, value in layer.items():
-        if isinstance(value, dict) and isinstance(values.get(name), dict):
-            _merge(values[name], value)
-        else:
-            values[name] = value
+    problems = ((".".join(map(str, e["loc"])), e["msg"]) for e in error.errors())
+    return "; ".join(f"{name}: {problem}" if name else problem for name, problem in problems)

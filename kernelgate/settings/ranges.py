@@ -22,6 +22,15 @@ class Range(Strict, Generic[Bounded]):
                 raise ValueError(f"the default {name} is not between its floor and its ceiling")
         return self
 
+    def under(self, ceilings: BaseModel) -> Self:
+        """With a key's own ceilings, where they are lower."""
+        given = {name: value for name, value in ceilings if value is not None}
+        lower = {
+            name: max(min(value, getattr(self.ceiling, name)), getattr(self.floor, name))
+            for name, value in given.items()
+        }
+        return self.model_copy(update={"ceiling": self.ceiling.model_copy(update=lower)})
+
     def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
         """Lay what a client asked for over `base`, or over the default. The ceiling binds both."""
         chosen = asked.model_dump(exclude_none=True) if asked else {}

@@ -83,6 +83,6 @@ def test_keys_are_stored_hashed_and_can_be_revoked(server):
         token.strip().encode() in path.read_bytes() for path in server.data.glob("*.db*")
     )
     assert keys("revoke", "alice").returncode == 0
-    assert re.search(r"^alice\t.*\trevoked$", keys("list").stdout, re.M)
+    assert re.search(r"^alice\t.*\trevoked\t", keys("list").stdout, re.M)
     headers = {"Authorization": f"Bearer {token.strip()}"}
     assert server.client.get("/v1/sessions", headers=headers).status_code == 401

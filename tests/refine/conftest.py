@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import Client, Server
+from tests.harness import Client
 from tests.refine.scripted import MODEL_KEY, SECRET, ScriptedModel
 
 
@@ -17,9 +17,9 @@ def model(endpoint):
 
 
 @pytest.fixture(scope="session")
-def refining(tmp_path_factory, endpoint):
+def refining(kind_of_server, tmp_path_factory, endpoint):
     """A server whose model is the scripted one."""
-    server = Server(
+    server = kind_of_server(
         tmp_path_factory.mktemp("refining"),
         model__url=endpoint.url,
         model__name="scripted",

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tests.harness import Server, eventually
+from tests.harness import eventually
 
 
 def restorable(session):
@@ -11,9 +11,9 @@ def restorable(session):
 
 
 @pytest.fixture(scope="module")
-def unhurried(tmp_path_factory):
+def unhurried(kind_of_server, tmp_path_factory):
     """Takes no checkpoint of its own accord, so that a test decides which versions have one."""
-    server = Server(
+    server = kind_of_server(
         tmp_path_factory.mktemp("unhurried"),
         checkpoints__after_idle_s=3600,
         checkpoints__after_work_s=3600,

@@ -165,6 +165,7 @@ class Bindings:
             name=binding.id,
             value=binding.model_dump_json(),
             key_id=caller.key_id,
+            session_id=binding.kernel_id,
             expires_at=time.time() + self._lifetime_s,
         )
         await self._records.put(record)
@@ -183,7 +184,7 @@ class BindingList(BindingHandler):
 
     async def post(self) -> None:
         bound = await self.bindings.create(self.caller, self.body(Creation))
-        self.set_header("Location", f"/api/sessions/{bound[0].id}")
+        self.set_header("Location", f"{self.gateway.settings.base_path}/api/sessions/{bound[0].id}")
         self.reply(await self.bindings.model(bound), 201)
 
 

@@ -99,6 +99,7 @@ class Channels(Socket):
 
     async def _attempt(self, obey: Callable[[Message], Awaitable[None]], request: Message) -> None:
         try:
+            await self.admit(self.caller)
             await obey(request)
         except Exception as error:
             if not isinstance(error, Refusal):

@@ -108,7 +108,7 @@ class KernelList(KernelHandler):
 
     async def post(self) -> None:
         session = await self.kernels.start(self.caller, self.body(KernelRequest))
-        self.set_header("Location", f"/api/kernels/{session.id}")
+        self.set_header("Location", f"{self.gateway.settings.base_path}/api/kernels/{session.id}")
         self.reply(await self.kernels.model(session), 201)
 
 

@@ -13,12 +13,15 @@ from kernelgate.sessions.service import KernelInfo
 class Specs(JupyterHandler):
     async def get(self) -> None:
         specs = await self.gateway.part(Kernels).specs()
-        self.reply({"default": DEFAULT, "kernelspecs": {s.kernel_name: _model(s) for s in specs}})
+        base_path = self.gateway.settings.base_path
+        models = {spec.kernel_name: _model(spec, base_path) for spec in specs}
+        self.reply({"default": DEFAULT, "kernelspecs": models})
 
 
 class Spec(JupyterHandler):
     async def get(self, name: str) -> None:
-        self.reply(_model(await self.gateway.part(Kernels).spec(name)))
+        spec = await self.gateway.part(Kernels).spec(name)
+        self.reply(_model(spec, self.gateway.settings.base_path))
 
 
 class Resource(JupyterHandler):
@@ -34,10 +37,12 @@ class Resource(JupyterHandler):
     head = get
 
 
-def _model(info: KernelInfo) -> dict[str, Any]:
+def _model(info: KernelInfo, base_path: str) -> dict[str, Any]:
     name = info.kernel_name
     return {
         "name": name,
         "spec": {**info.spec, "metadata": {**info.spec.get("metadata", {}), "debugger": False}},
-        "resources": {PurePosixPath(f).stem: f"/kernelspecs/{name}/{f}" for f in info.resources},
+        "resources": {
+            PurePosixPath(f).stem: f"{base_path}/kernelspecs/{name}/{f}" for f in info.resources
+        },
     }

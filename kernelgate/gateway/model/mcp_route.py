@@ -68,7 +68,7 @@ class McpHandler(Handler):
         except Unauthorized:
             token = self.request.headers.get("Authorization", "").strip().partition(" ")[2].strip()
             if token and (grant := await self.gateway.part(Grants).find("access", token)):
-                return Caller(key_id=grant.key_id)
+                return await self.admit(Caller(key_id=grant.key_id))
             raise
 
     def _challenge(self, refusal: Unauthorized) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import SecretStr, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from tornado.httputil import HTTPHeaders
 
 from kernelgate.errors import InvalidField
@@ -21,8 +21,7 @@ _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def redactor(settings: Settings) -> Redactor:
-    values = [*settings.secrets, settings.token, *dict(settings.model).values()]
-    return Redactor(value.get_secret_value() for value in values if isinstance(value, SecretStr))
+    return Redactor(settings.secret_values())
 
 
 @dataclass(frozen=True)

@@ -3,37 +3,35 @@
 import asyncio
 import contextlib
 import logging
-import uuid
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
+from kernelgate import metrics
 from kernelgate.errors import (
     Refusal,
     SandboxError,
     StorageError,
-    TooLarge,
     TooManyRequests,
     Unavailable,
 )
 from kernelgate.kernels.program import Program
 from kernelgate.kernels.runners import Runners
 from kernelgate.kernels.toolchains import Toolchains
-from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
+from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.runs import (
-    MAX_ARGS_BYTES,
-    MAX_STDIN_BYTES,
     Ending,
     Run,
     RunEvent,
     RunRequest,
 )
 from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions import quotas
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.runs import record
+from kernelgate.sessions.runs import intake, record
 from kernelgate.sessions.runs.record import Filing
 from kernelgate.sessions.runs.transcript import Transcript
+from kernelgate.store import orders
 from kernelgate.tasks import wait_briefly
 
 _SHUTTING_DOWN = "the server is shutting down"
@@ -45,6 +43,7 @@ log = logging.getLogger(__name__)
 class _Flight:
     """A run from its admission until its end is stored."""
 
+    id: str
     filing: Filing
     transcript: Transcript
     work: asyncio.Task[Ending] | None = None
@@ -88,41 +87,44 @@ class LocalRuns:
     def warm(self) -> int:
         return self._runners.warm()
 
+    def queued(self) -> int:
+        return sum(not flight.began for flight in self._flights.values())
+
+    def has_room(self) -> bool:
+        return not self._draining and len(self._flights) < self._settings.concurrency
+
+    def take(self, filing: Filing, run: Run, request: RunRequest) -> asyncio.Task[None]:
+        """Carry out a run that a cluster's gateway has admitted."""
+        flight = self._flights[run.id] = self._flight(filing, run)
+        return self._context.tasks.start(self._fly(flight, self._program(run, request)))
+
     async def start(self, caller: Caller, request: RunRequest) -> Run:
-        program = self._program(request)
-        filing = Filing(caller, request.idempotency_key, self._settings.retention_s)
+        filing = Filing(caller, request.idempotency_key, self._context.settings)
+        run = await intake.draft(self._db, self._toolchains, filing, request)
         if refusal := self._refusal(caller):
             # A repeat adds no work, and its caller needs to hear of the first.
             if first := await self._db.read(record.earlier, filing):
                 return await self.get(caller, first, request.wait_s)
             raise refusal
-        run = Run(
-            id=str(uuid.uuid4()),
-            status="queued",
-            language=program.toolchain.language.name,
-            limits=program.limits,
-            created_at=datetime.now(UTC),
-        )
         # In flight before it is stored, or a repeat could take it for lost.
-        flight = _Flight(filing, Transcript(run, self._settings.stream_kb << 10))
-        self._flights[run.id] = flight
-        admitted = self._context.tasks.start(self._admit(run, flight, program))
+        flight = self._flights[run.id] = self._flight(filing, run)
+        admitted = asyncio.create_task(self._admit(run, flight, request))
         answer = await self.get(caller, await asyncio.shield(admitted), request.wait_s)
         if flight.refusal and flight.transcript.finished.is_set():
             raise flight.refusal
         return answer
 
     async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
-        if transcript := self._in_flight(caller, run_id):
+        if transcript := self.in_flight(caller, run_id):
             if wait_s:
                 await wait_briefly(transcript.finished, min(wait_s, MAX_WAIT_S))
             return transcript.view()
-        return await self._db.read(record.load, caller, run_id)
+        return await self._db.read(record.load_landed, caller, run_id)
 
     async def events(
         self, caller: Caller, run_id: str, after: int
     ) -> AsyncGenerator[RunEvent, None]:
-        if transcript := self._in_flight(caller, run_id):
+        if transcript := self.in_flight(caller, run_id):
             async for event in transcript.follow(after):
                 yield event
         else:
@@ -130,24 +132,20 @@ class LocalRuns:
                 if event.seq > after:
                     yield event
 
-    def _in_flight(self, caller: Caller, run_id: str) -> Transcript | None:
+    def in_flight(self, caller: Caller, run_id: str) -> Transcript | None:
         flight = self._flights.get(run_id)
         if flight and flight.filing.caller.key_id != caller.key_id:
             raise record.missing()
         return flight.transcript if flight else None
 
-    def _program(self, request: RunRequest) -> Program:
-        code, stdin = request.code.encode(), (request.stdin or "").encode()
-        args = request.args or []
-        for field, size, most in (
-            ("code", len(code), MAX_CODE_BYTES),
-            ("stdin", len(stdin), MAX_STDIN_BYTES),
-            ("args", len("".join(args).encode()), MAX_ARGS_BYTES),
-        ):
-            if size > most:
-                raise TooLarge(f"{field}: {size} bytes is over the limit of {most}", field=field)
-        limits = self._settings.limits.resolve(request.limits, "limits.")
-        return Program(self._toolchains.named(request.language), code, args, _once(stdin), limits)
+    def _flight(self, filing: Filing, run: Run) -> _Flight:
+        return _Flight(run.id, filing, Transcript(run, self._settings.stream_kb << 10))
+
+    def _program(self, run: Run, request: RunRequest) -> Program:
+        toolchain, stdin = self._toolchains.named(run.language), (request.stdin or "").encode()
+        return Program(
+            toolchain, request.code.encode(), request.args or [], _once(stdin), run.limits
+        )
 
     def _refusal(self, caller: Caller) -> Refusal | None:
         if self._draining:
@@ -157,14 +155,14 @@ class LocalRuns:
             return TooManyRequests(f"this key already has {most} unfinished runs")
         return None
 
-    async def _admit(self, run: Run, flight: _Flight, program: Program) -> str:
+    async def _admit(self, run: Run, flight: _Flight, request: RunRequest) -> str:
         run_id = None
         try:
-            run_id = await self._db.write(record.admit, flight.filing, run)
+            run_id = await self._db.write(record.admit, flight.filing, run, request.code)
             return run_id
         finally:
             if run_id == run.id:
-                self._context.tasks.start(self._fly(flight, program))
+                self._context.tasks.start(self._fly(flight, self._program(run, request)))
             else:
                 del self._flights[run.id]
                 flight.transcript.finished.set()
@@ -185,6 +183,7 @@ class LocalRuns:
             ending = work.result()
         transcript = flight.transcript
         run = transcript.conclude(ending)
+        metrics.ended("run", run.status, run.duration_ms)
         try:
             ran = flight.refusal is None
             await self._db.write(record.finish, flight.filing, run, transcript.events, ran=ran)
@@ -200,14 +199,18 @@ class LocalRuns:
         line = self._lines.setdefault(key_id, asyncio.Semaphore(settings.concurrency))
         try:
             async with line, self._turns:
-                runner = await self._runners.fresh(program.limits)
+                policy = await self._db.read(quotas.may_run, key_id, self._context.settings)
+                runner = await self._runners.fresh(program.limits, policy.jail_profile)
                 try:
+                    if self._context.store.worker_id:
+                        # From here on, no other worker is given this run.
+                        await self._db.write(orders.change, flight.id, started=True)
                     flight.began = True
                     flight.transcript.begin()
                     return await program.run(runner, settings, flight.transcript.add)
                 finally:
                     self._context.tasks.start(runner.stop())
-        except Unavailable as refusal:
+        except Refusal as refusal:
             return _refused(flight, refusal)
         except SandboxError as error:
             log.error("%s", error)

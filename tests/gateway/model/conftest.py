@@ -15,8 +15,8 @@ def file_host():
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, file_host):
-    shared = Server(
+def server(kind_of_server, tmp_path_factory, file_host):
+    shared = kind_of_server(
         tmp_path_factory.mktemp("model"),
         secrets=[SECRET],
         allowed_origins=["https://chat.example"],

@@ -8,8 +8,8 @@ from kernelgate.gateway.model.oauth import grants as module
 from kernelgate.gateway.model.oauth.grants import Grant, Grants
 from kernelgate.settings.model_routes import ModelRouteSettings
 from kernelgate.store import keys
-from kernelgate.store.database import Database
 from kernelgate.store.records import StoredRecords
+from kernelgate.store.sqlite import Sqlite
 
 
 @pytest.mark.parametrize(("race_s", "survives"), [(1000, True), (-1000, False)])
@@ -17,7 +17,7 @@ async def test_only_a_late_second_use_of_a_refresh_token_ends_the_grant(
     tmp_path, monkeypatch, race_s, survives
 ):
     monkeypatch.setattr(module, "_RACE_S", race_s)
-    with contextlib.closing(Database(tmp_path)) as db:
+    with contextlib.closing(Sqlite(tmp_path)) as db:
         db.migrate()
         await db.write(keys.create, "name", "token")
         archive = SimpleNamespace(is_valid=lambda caller: db.read(keys.is_valid, caller.key_id))

@@ -1,0 +1,48 @@
+"""`kernelgate backup`. What it writes is a data directory."""
+
+import argparse
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from kernelgate.cli import stores
+from kernelgate.errors import HostError
+from kernelgate.settings import Settings
+from kernelgate.store import datadir, transfer
+from kernelgate.store.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("destination", type=Path, metavar="DIR", help="a new or empty directory")
+
+
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
+    destination = arguments.destination.resolve()
+    if not settings.clustered:
+        datadir.require(settings.data)
+    os.umask(0o077)
+    datadir.prepare(destination, os.geteuid(), os.getegid())
+    with (
+        stores.connect(settings) as source,
+        contextlib.closing(Store.embedded(destination)) as copy,
+    ):
+        report(transfer.copy(source, copy, destination))
+    copy_beside(settings.data, destination)
+    return 0
+
+
+def copy_beside(source: Path, destination: Path) -> None:
+    try:
+        if (source / "guest").is_dir():
+            shutil.copytree(source / "guest", destination / "guest", dirs_exist_ok=True)
+        if (source / "admin.key").exists():
+            shutil.copy(source / "admin.key", destination)
+    except OSError as error:
+        raise HostError(f"cannot copy from {source}: {error}") from error
+
+
+def report(copied: transfer.Copied) -> None:
+    print(f"Copied {copied.sessions} sessions and {copied.blobs} blobs.")
+    if copied.missing:
+        print(f"{copied.missing} blobs were gone, as they are when a session is purged meanwhile.")

@@ -1,0 +1,50 @@
+"""What `serve` and `worker` share: logging, signals, and a jail that has been proved."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from kernelgate import logs
+from kernelgate.errors import HostError
+from kernelgate.feedback.redact import Redactor
+from kernelgate.kernels.languages import Languages
+from kernelgate.sandbox import checks
+from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.jail import Jail
+from kernelgate.settings import Settings
+
+_THREADS = 64
+
+
+def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> int:
+    """`work` gets an event that SIGTERM and Ctrl-C set."""
+    redact = Redactor(settings.secret_values()).text
+    logs.configure(settings.log_level, settings.log_format, redact)
+    # A thread that hashes a checkpoint would otherwise keep the event loop waiting 5 ms a time.
+    sys.setswitchinterval(0.001)
+
+    async def main() -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        await work(stop)
+
+    asyncio.run(main())
+    return 0
+
+
+@contextlib.asynccontextmanager
+async def proven_jail(
+    settings: Settings, cgroup: Cgroup, languages: Languages
+) -> AsyncIterator[Jail]:
+    folders = [language.folder for language in languages]
+    with Jail.open(settings, cgroup, settings.data, folders) as jail:
+        if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
+            lines = "".join(f"\n  {f.layer}: not true that {f.claim}. {f.advice}" for f in failed)
+            raise HostError(f"not starting, because isolation does not hold:{lines}")
+        yield jail

@@ -1,0 +1,58 @@
+"""`kernelgate restore`: a backup or a data directory, into empty stores of either kind."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from kernelgate.cli import backup, stores
+from kernelgate.sandbox import privileges
+from kernelgate.sessions import recovery
+from kernelgate.settings import Settings
+from kernelgate.store import datadir, transfer
+from kernelgate.store.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="DIR", help="a backup or a data directory")
+
+
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
+    directory = arguments.source.resolve()
+    datadir.require(directory)
+    os.umask(0o077)
+    shared = stores.shared_directory(settings) if settings.clustered else None
+    if shared:
+        shared.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        if not settings.clustered:
+            user = privileges.account(settings.user)
+            datadir.prepare(settings.data, user.pw_uid, user.pw_gid)
+            stack.enter_context(datadir.exclusive(settings.data))
+        if written := shared if settings.clustered else settings.data:
+            stack.callback(_hand_over, settings, written)
+        source = stack.enter_context(contextlib.closing(Store.embedded(directory)))
+        target = stack.enter_context(stores.connect(settings))
+        copied = transfer.copy(source, target, Path(tempfile.gettempdir()))
+        target.db.write_now(recovery.recover, settings)
+        if settings.clustered:
+            asyncio.run(_publish_guests(settings, target, directory))
+        else:
+            backup.copy_beside(directory, settings.data)
+    backup.report(copied)
+    return 0
+
+
+async def _publish_guests(settings: Settings, target: Store, directory: Path) -> None:
+    from kernelgate.cluster.runtimes import Runtimes
+
+    for staged in await asyncio.to_thread(lambda: [*directory.glob("guest/*")]):
+        await Runtimes(target, settings).publish_guest(staged)
+
+
+def _hand_over(settings: Settings, directory: Path) -> None:
+    user = privileges.account(settings.user)
+    if os.geteuid() == 0:
+        datadir.chown(directory, user.pw_uid, user.pw_gid)

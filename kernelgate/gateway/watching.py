@@ -1,0 +1,67 @@
+"""What an operator watches: `/healthz`, `/metrics` and the access log."""
+
+import hmac
+import logging
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from tornado import routing, web
+
+from kernelgate import metrics
+from kernelgate.errors import Forbidden, Unavailable
+from kernelgate.gateway.base import Handler
+
+_AILMENTS = {
+    "draining": "the server is shutting down",
+    "no_worker": "no worker is alive, so no code can run",
+}
+
+access_log = logging.getLogger("kernelgate.access")
+
+
+class Healthz(Handler):
+    """Has no Host check, since probes address a server by whichever name they know."""
+
+    route = "/healthz"
+
+    async def get(self) -> None:
+        health = await self.gateway.service.health()
+        if health.status != "ok":
+            raise Unavailable(_AILMENTS[health.status])
+        self.reply(health)
+
+
+class Metrics(Handler):
+    route = "/metrics"
+
+    async def get(self) -> None:
+        service, token = self.gateway.service, self.gateway.settings.metrics_token
+        given = self.request.headers.get("Authorization", "").encode()
+        scraper = token and hmac.compare_digest(
+            given, f"Bearer {token.get_secret_value()}".encode()
+        )
+        if not scraper and not await service.gate.is_admin(await self.authenticate()):
+            raise Forbidden("metrics need the admin key, or the setting metrics_token")
+        health = await service.health()
+        metrics.show(health.queued, health.sandboxes, health.warm, health.workers)
+        self.set_header("Content-Type", CONTENT_TYPE_LATEST)
+        self.finish(generate_latest(metrics.REGISTRY))
+
+
+def rules() -> list[routing.URLSpec]:
+    return [web.url(r"/healthz", Healthz), web.url(r"/metrics", Metrics)]
+
+
+def log_request(handler: web.RequestHandler) -> None:
+    """Without the query string, which may hold a key or a signature."""
+    request, status, seconds = handler.request, handler.get_status(), handler.request.request_time()
+    route = getattr(handler, "route", None) or type(handler).__name__
+    method = request.method if request.method in handler.SUPPORTED_METHODS else "other"
+    metrics.request_seconds.labels(method, route, status).observe(seconds)
+    fields = {
+        "status": status,
+        "ms": round(1000 * seconds, 1),
+        "key_id": getattr(handler, "key_id", None),
+        "client": request.remote_ip,
+    }
+    level = logging.DEBUG if route in ("/healthz", "/metrics") else logging.INFO
+    access_log.log(level, "%d %s %r", status, method, request.path[:300], extra=fields)

@@ -1,0 +1,56 @@
+"""Lets a cluster's gateways see that another one is running a refinement, and have it stopped."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import Callable
+
+from kernelgate.errors import StorageError
+from kernelgate.schemas.records import Record
+from kernelgate.sessions.service import Records
+from kernelgate.settings import Settings
+
+POLL_S = 0.25
+_ALIVE, _CANCELLED = "refinement-alive", "refinement-cancelled"
+
+
+class Presence:
+    """On one machine, whatever this process is not running is not being run."""
+
+    def __init__(self, records: Records, settings: Settings) -> None:
+        self._records = records
+        self._shared = settings.clustered
+        self._lease_s = settings.cluster.lease_s
+        self._me = uuid.uuid4().hex
+
+    async def claim(self, id: str) -> bool:
+        if not self._shared:
+            return True
+        return (await self._records.put(self._record(_ALIVE, id), replace=False)).value == self._me
+
+    async def elsewhere(self, id: str) -> bool:
+        record = await self._records.get(_ALIVE, id) if self._shared else None
+        return record is not None and record.value != self._me
+
+    async def ask_to_cancel(self, id: str) -> None:
+        await self._records.put(self._record(_CANCELLED, id))
+
+    async def keep(self, id: str, on_cancelled: Callable[[], None]) -> None:
+        """Runs until it is cancelled."""
+        renewed_at = time.monotonic()
+        while self._shared:
+            await asyncio.sleep(POLL_S)
+            with contextlib.suppress(StorageError):
+                if await self._records.get(_CANCELLED, id):
+                    on_cancelled()
+                if time.monotonic() - renewed_at > self._lease_s / 4:
+                    renewed_at = time.monotonic()
+                    await self._records.put(self._record(_ALIVE, id))
+
+    async def release(self, id: str) -> None:
+        if self._shared:
+            await self._records.take(_ALIVE, id)
+
+    def _record(self, kind: str, id: str) -> Record:
+        return Record(kind=kind, name=id, value=self._me, expires_at=time.time() + self._lease_s)

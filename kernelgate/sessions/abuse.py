@@ -1,0 +1,46 @@
+"""Screens code before it runs, and flags keys whose use looks like abuse. Neither is a boundary."""
+
+import logging
+import re
+import time
+
+from sqlalchemy import Connection
+
+from kernelgate import metrics
+from kernelgate.errors import Screened
+from kernelgate.schemas.sessions import Caller
+from kernelgate.settings.sharing import AbuseSettings
+from kernelgate.store import audit, keys
+from kernelgate.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+async def screen(db: Database, settings: AbuseSettings, caller: Caller, code: str) -> None:
+    for name, pattern in settings.signatures.items():
+        if pattern and re.search(pattern, code):
+            details = {"signature": name, "user": caller.user, "code_sha256": audit.digest(code)}
+            await db.write(audit.add, caller.key_id, "screen", "refused", **details)
+            raise Screened(
+                f"the code did not run: it matches this server's signature {name!r}", signature=name
+            )
+
+
+def note_ending(db: Connection, settings: AbuseSettings, key_id: str, status: str) -> None:
+    """Precondition: the ending is in the audit record. One kill counts toward one flag."""
+    if status in metrics.KILLS:
+        since = max(time.time() - settings.kills_window_s, audit.last(db, key_id, "limit_kills"))
+        if audit.count(db, key_id, metrics.KILLS, since) >= settings.kills:
+            flag(db, settings, key_id, "limit_kills")
+
+
+def flag(
+    db: Connection, settings: AbuseSettings, key_id: str, reason: str, session: str | None = None
+) -> None:
+    key = keys.get(db, key_id)
+    audit.add(db, key_id, "flag", reason, session=session)
+    metrics.flags.labels(reason).inc()
+    log.warning("the key %r is flagged: %s", key.name, reason)
+    if settings.suspend_s and key.name != keys.ADMIN and not key.suspended:
+        keys.change(db, key_id, suspended_until=time.time() + settings.suspend_s)
+        audit.add(db, key_id, "key", "suspended", seconds=settings.suspend_s)

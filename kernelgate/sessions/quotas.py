@@ -1,0 +1,62 @@
+"""Holds a key to its policy. The checks run in the transaction that adds the work."""
+
+import time
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import OverQuota, Suspended, Unauthorized
+from kernelgate.schemas.policies import Policy
+from kernelgate.settings import Settings
+from kernelgate.settings.sharing import overlaid
+from kernelgate.store import keys, usage
+from kernelgate.store.keys import KeyRecord
+
+_UNBOUNDED = Policy()
+
+
+def policy_of(key: KeyRecord, settings: Settings) -> Policy:
+    usual = _UNBOUNDED if key.name == keys.ADMIN else settings.policy
+    return Policy.model_validate(overlaid(usual.model_dump(), key.policy)) if key.policy else usual
+
+
+def check_key(key: KeyRecord) -> None:
+    if key.revoked_at:
+        raise Unauthorized("the key was revoked")
+    if key.suspended:
+        raise Suspended("the key is suspended. Ask the operator")
+
+
+def may_run(db: Connection, key_id: str, settings: Settings) -> Policy:
+    """Refuses a key whose code must not run now."""
+    key = keys.get(db, key_id)
+    check_key(key)
+    policy = policy_of(key, settings)
+    if policy.daily_cpu_s and usage.cpu_s_today(db, key_id) >= policy.daily_cpu_s:
+        message = f"the key's {policy.daily_cpu_s:g} CPU seconds for today (UTC) are used up"
+        raise OverQuota(message, "daily_cpu_s", usage.DAY_S - time.time() % usage.DAY_S)
+    return policy
+
+
+def admit(db: Connection, key_id: str, settings: Settings) -> Policy:
+    """For new work, which also needs room for its output."""
+    policy = may_run(db, key_id, settings)
+    admit_bytes(db, key_id, policy, 1)
+    return policy
+
+
+def admit_bytes(db: Connection, key_id: str, policy: Policy, size: int) -> None:
+    if policy.storage_mb and usage.stored_bytes(db, key_id) + size > policy.storage_mb << 20:
+        message = f"the key's {policy.storage_mb} MB of storage are used up. Purge a session"
+        raise OverQuota(message, "storage_mb", 60)
+
+
+def admit_session(db: Connection, key_id: str, policy: Policy) -> None:
+    if policy.sessions and usage.open_sessions(db, key_id) >= policy.sessions:
+        message = f"the key already has {policy.sessions} open sessions. End one"
+        raise OverQuota(message, "sessions", 10)
+
+
+def admit_cell(db: Connection, key_id: str, policy: Policy, session_id: str) -> None:
+    if policy.sandboxes and len(usage.busy_sessions(db, key_id) - {session_id}) >= policy.sandboxes:
+        message = f"{policy.sandboxes} of the key's sessions are already running cells"
+        raise OverQuota(message, "sandboxes", 0)

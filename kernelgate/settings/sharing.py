@@ -1,0 +1,53 @@
+"""Settings for a server that is shared with people whom the operator does not trust."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from kernelgate.schemas.limits import Amount, Count, Strict
+from kernelgate.schemas.policies import Policy
+
+USUAL_POLICY = Policy(
+    requests_per_minute=1200, sessions=1000, sandboxes=16, daily_cpu_s=14_400, storage_mb=10_240
+)
+
+
+class AbuseSettings(Strict):
+    signatures: dict[str, str] = Field(
+        default={
+            "mining-pool": r"\bstratum\d?\+(tcp|ssl|tls)://[\w.-]+:\d",
+            "miner": r"\b(xmrig|minerd|cpuminer)\b.{0,200} (--donate-level|--url|-o)[ =]",
+        }
+    )
+    """Regular expressions by name. An empty one matches nothing."""
+    burn_s: Amount = 900
+    kills: Count = 30
+    kills_window_s: Amount = 600
+    suspend_s: float = Field(0, ge=0)
+
+    @field_validator("signatures")
+    @classmethod
+    def _compile(cls, signatures: dict[str, str]) -> dict[str, str]:
+        for name, pattern in signatures.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{name} is no regular expression: {error}") from error
+        return signatures
+
+
+class RetentionSettings(Strict):
+    sessions_s: Amount = 90 * 86400
+    """From a session's end."""
+    audit_s: float = Field(365 * 86400, ge=31 * 86400)
+
+
+def overlaid(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
+    """A nested table may be given in part."""
+    nested = {
+        name: overlaid(base[name], value)
+        for name, value in layer.items()
+        if isinstance(value, dict) and isinstance(base.get(name), dict)
+    }
+    return base | layer | nested
