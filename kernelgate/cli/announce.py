@@ -2,8 +2,10 @@
 
 import socket
 from collections.abc import Sequence
+from urllib.parse import urlencode
 
 from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.ui.tickets import CODES
 
 
 async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: str) -> None:
@@ -12,5 +14,13 @@ async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: st
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}"
-    shown = "the value of KERNELGATE_TOKEN" if settings.token else token
-    print(f"kernelgate is ready.\n  URL: {url}\n  Key: {shown}", flush=True)
+    if settings.token:
+        # The operator's key stays out of logs.
+        code, shown = await CODES.issue(gateway.service, token), "the value of KERNELGATE_TOKEN"
+        note = "That URL signs a browser in to the notebook for the next hour."
+    else:
+        code, shown, note = token, token, "That URL signs a browser in to the notebook."
+    link = f"{url}/?{urlencode({'token': code})}"
+    print(f"kernelgate is ready.\n  URL: {link}\n  Key: {shown}\n{note}", flush=True)
+    if settings.public_url:
+        print(f"From elsewhere: {settings.public_url.rstrip('/')}{link[len(url) :]}", flush=True)

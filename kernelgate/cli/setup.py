@@ -4,6 +4,7 @@ import argparse
 import fcntl
 import os
 
+from kernelgate.cli.notebook_bundle import ensure_bundle
 from kernelgate.errors import HostError
 from kernelgate.kernels import languages
 from kernelgate.sandbox import images
@@ -35,6 +36,10 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
             image = images.chosen(settings)
         else:
             image = ensure_image(settings, languages.folders(settings))
+        try:
+            ensure_bundle(settings.home, image.root)
+        except HostError as error:
+            say(f"The browser notebook was not built, and all else works without it: {error}")
     say(f"runsc   {runsc.path} ({runsc.version})\nnsjail  {nsjail}\nimage   {image.root}")
     say(
         "Ready. `kernelgate doctor` proves the isolation, and `kernelgate serve` starts the server."

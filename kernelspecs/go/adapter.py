@@ -22,6 +22,7 @@ from kernelgate.guest.message import RawMessage
 _FOLDER = os.path.dirname(__file__)
 _MAX_WAITING = 1000
 _MAX_VARIABLES = 20
+_MAX_LISTED = 500
 _HIDDEN = "_kg_"
 _SELECTOR = re.compile(r"[\w.]*\Z")
 _KERNEL_INFO = {
@@ -48,6 +49,7 @@ class KernelAdapter(Adapter):
         self._unheard: set[str] = set()
         self._audience: RawMessage | None = None
         self._packages: set[str] = set()
+        self._declared: dict[str, None] = {}
         self._count = 0
         self._cells = 0
 
@@ -116,6 +118,7 @@ class KernelAdapter(Adapter):
             "complete_request": self._complete,
             "inspect_request": self._inspect,
             "kernelgate_refresh_request": self._refresh,
+            "kernelgate_variables_request": self._variables,
         }
         if request.type == "is_complete_request":
             closed = syntax.scan(_code(request))[1]
@@ -162,6 +165,7 @@ class KernelAdapter(Adapter):
             if path not in self._packages:
                 return failures.missing_package(path, at)
         self._cells += 1
+        self._declared |= dict.fromkeys(cell.names)
         # If it does not compile, nothing has run, and the marks must not be what is to blame.
         for marked in (True, False):
             yield f"_kg_save({quote(' '.join(cell.names))})"
@@ -197,6 +201,15 @@ class KernelAdapter(Adapter):
         data = {"text/plain": f"{name} {variables[0]['type']}"} if variables else {}
         return {"status": "ok", "found": bool(data), "data": data, "metadata": {}}
 
+    def _variables(self, _: RawMessage) -> Steps[Content]:
+        names = " ".join(list(self._declared)[-_MAX_LISTED:])
+        rows = (yield from _value(f"_kg_list({quote(names)})")).split("\n")
+        variables = [
+            _variable(name, kind, length) | {"value": value or None}
+            for name, kind, length, value in (row.split("\t") for row in rows if row)
+        ]
+        return {"status": "ok", "variables": variables}
+
     def _refresh(self, request: RawMessage) -> Steps[Content]:
         """`crypto/rand` asks the system each time, and needs nothing."""
         yield from _value(f"_kg_rand.Seed({int(request.content['seed'][:15], 16)})")
@@ -227,11 +240,12 @@ def _report(names: list[str]) -> Steps[tuple[int, int, list[Content]]]:
     asked = " ".join(names[: 5 * _MAX_VARIABLES])
     position, *rows = (yield from _value(f"_kg_report({quote(asked)})")).split("\n")
     begun, line = map(int, position.split())
-    variables = [
-        {"name": name[:100], "type": _type_name(kind), "shape": length or None}
-        for name, kind, length in (row.split("\t") for row in rows if row)
-    ]
+    variables = [_variable(*row.split("\t")) for row in rows if row]
     return begun, line, variables[:_MAX_VARIABLES]
+
+
+def _variable(name: str, kind: str, length: str) -> Content:
+    return {"name": name[:100], "type": _type_name(kind), "shape": length or None}
 
 
 def _type_name(quoted: str) -> str:

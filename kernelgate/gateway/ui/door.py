@@ -1,19 +1,31 @@
 """Its routes."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 from tornado import routing, web
 
 from kernelgate import resources
+from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.operations import Operations
-from kernelgate.gateway.public import Page
+from kernelgate.gateway.ui import bundle, documents, questions
+from kernelgate.gateway.ui.page import Assets, Index, Static
+from kernelgate.gateway.ui.sign_in import AccountRoute, Cookies
 
-operations = Operations()
+operations = documents.operations
 
 
 @contextlib.asynccontextmanager
-async def door(_: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
-    index = (resources.folder("web_ui") / "index.html").read_bytes()
-    yield [web.url(r"/", Page, {"body": index, "mime_type": "text/html; charset=utf-8"})]
+async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+    sources = resources.folder("web_ui")
+    places = await asyncio.to_thread(bundle.places, sources, gateway.settings.home)
+    gateway.parts[Assets] = Assets(places, (sources / "unbuilt.html").read_bytes())
+    cookies = gateway.parts[Cookies] = Cookies(await gateway.service.archive.secret("notebook"))
+    gateway.signed_in = cookies.caller
+    yield [
+        web.url(r"/", Index),
+        web.url(r"/ui/static/([\w.-]+)", Static),
+        web.url(r"/ui/account", AccountRoute),
+        *dispatch.rules(questions.operations),
+    ]

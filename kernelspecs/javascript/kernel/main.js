@@ -27,7 +27,7 @@ const { createPrompt } = require("./prompt.js");
 const { proxyFetch } = require("./proxy.js");
 const { captureStreams } = require("./streams.js");
 const { isComplete } = require("./syntax.js");
-const { markBuiltins } = require("./variables.js");
+const { listVariables, markBuiltins } = require("./variables.js");
 
 /** How long an exiting kernel waits for a slow reader to take its last output. */
 const EXIT_FLUSH_MS = 10_000;
@@ -37,6 +37,7 @@ const handlers = {
   complete,
   inspect: inspectName,
   isComplete,
+  listVariables,
 };
 
 /** @typedef {keyof typeof handlers} Method */

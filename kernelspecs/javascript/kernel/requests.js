@@ -27,6 +27,7 @@ const FORWARDED = new Map([
   ["complete_request", "complete"],
   ["inspect_request", "inspect"],
   ["is_complete_request", "isComplete"],
+  ["kernelgate_variables_request", "listVariables"],
 ]);
 
 class Requests {

@@ -1,10 +1,12 @@
 "use strict";
-// Finds the variables that a cell made or changed, without running any of the user's code.
+// Finds the variables that a cell made or changed, or all of them, without running any of the user's code.
 
 const { types } = require("node:util");
 const { typeName } = require("./reflection.js");
 
 const MAX_VARIABLES = 20;
+const MAX_LISTED = 500;
+const PREVIEW_ITEMS = 8;
 const MAX_CHARS = 100;
 /** Bounds the work for each cell, if code has filled the global object. */
 const MAX_WATCHED = 2000;
@@ -71,11 +73,44 @@ function watchVariables(declaring) {
         return declaring.has(name) || !Object.is(before.get(name), fingerprint(value));
       })
       .slice(0, MAX_VARIABLES)
-      .map(({ name, value }) => ({
-        name: name.slice(0, MAX_CHARS),
-        type: typeName(value).slice(0, MAX_CHARS),
-        shape: sizeOf(value)?.toString() ?? null,
-      }));
+      .map(describe);
 }
 
-module.exports = { isBuiltin, markBuiltins, markDeclared, watchVariables };
+/** @param {{name: string, value?: unknown}} variable */
+function describe({ name, value }) {
+  return {
+    name: name.slice(0, MAX_CHARS),
+    type: typeName(value).slice(0, MAX_CHARS),
+    shape: sizeOf(value)?.toString() ?? null,
+  };
+}
+
+/** @param {unknown} value @param {number} depth @returns {string} */
+function brief(value, depth) {
+  if (typeof value === "string") return JSON.stringify(value.slice(0, MAX_CHARS));
+  if (value === null || (typeof value !== "object" && typeof value !== "function")) return String(value);
+  if (depth === 0 || types.isProxy(value)) return "…";
+  const isList = Array.isArray(value) || types.isTypedArray(value);
+  if (!isList && Object.getPrototypeOf(value) !== Object.prototype) return "…";
+  const length = Math.min(sizeOf(value) ?? 0, PREVIEW_ITEMS + 1);
+  const keys = isList ? Array.from({ length }, (_, index) => String(index)) : Object.keys(value);
+  const items = keys.slice(0, PREVIEW_ITEMS).map((key) => {
+    const property = Object.getOwnPropertyDescriptor(value, key);
+    return (isList ? "" : `${key}: `) + (property?.get ? "…" : brief(property?.value, depth - 1));
+  });
+  const text = items.join(", ") + (keys.length > PREVIEW_ITEMS ? ", …" : "");
+  return isList ? `[${text}]` : `{${text}}`;
+}
+
+function listVariables() {
+  const variables = userVariables()
+    .slice(-MAX_LISTED)
+    .map((variable) => {
+      const text = "value" in variable ? brief(variable.value, 2) : "…";
+      const value = text.length > MAX_CHARS ? `${text.slice(0, MAX_CHARS)}…` : text;
+      return { ...describe(variable), value: text === "…" ? null : value };
+    });
+  return { status: "ok", variables };
+}
+
+module.exports = { isBuiltin, listVariables, markBuiltins, markDeclared, watchVariables };

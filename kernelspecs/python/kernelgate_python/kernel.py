@@ -11,7 +11,7 @@ from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Type
 
 from kernelgate_python import clones
-from kernelgate_python.variables import Variables, written_by
+from kernelgate_python.variables import Variables, listing, written_by
 
 
 class Shell(ZMQInteractiveShell):
@@ -32,7 +32,11 @@ class Shell(ZMQInteractiveShell):
 
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
-    msg_types = [*IPythonKernel.msg_types, "kernelgate_refresh_request"]  # noqa: RUF012
+    msg_types = [  # noqa: RUF012
+        *IPythonKernel.msg_types,
+        "kernelgate_refresh_request",
+        "kernelgate_variables_request",
+    ]
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -63,6 +67,12 @@ class Kernel(IPythonKernel):
         clones.refresh()
         assert self.session is not None
         self.session.send(stream, "kernelgate_refresh_reply", {"status": "ok"}, parent, ident)
+
+    async def kernelgate_variables_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        assert self.session is not None and self.shell is not None
+        found = listing(self.shell.user_ns, self.shell.user_ns_hidden)
+        reply = {"status": "ok", "variables": found}
+        self.session.send(stream, "kernelgate_variables_reply", reply, parent, ident)
 
     def _failing_lines(self) -> list[int]:
         """This cell's lines in the traceback, outermost first."""

@@ -1,17 +1,22 @@
-"""Tells which of the user's names a cell made or changed.
+"""Tells which of the user's names a cell made or changed, and lists them all.
 
 It remembers only numbers and strings, so it keeps no object alive. It reads objects only through
 built-in descriptors and well-known library classes, so it runs none of the user's code.
 """
 
 import ast
+import contextlib
 import sys
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
 _REPORTED = 20
+_LISTED = 500
+_PREVIEW_CHARS = 120
+_PREVIEW_ITEMS = 8
 _WATCHED = 2000
 """The newest names, in a namespace that has more."""
 _SIZED: tuple[Any, ...] = (list, dict, str, tuple, set, frozenset, bytes, bytearray, deque)
@@ -33,12 +38,8 @@ class Variables:
     ) -> list[dict[str, str | None]]:
         """Since the last call. `written` names those that may have changed only within."""
         shapes, seen, changed = _Shapes(), {}, []
-        # The copy is atomic, and the user's threads may be running.
-        items = [i for i in namespace.copy().items() if type(i[0]) is str and i[0][:1] != "_"]
-        for name, value in items[-_WATCHED:]:
+        for name, value in _users(namespace, hidden):
             kind = type(value)
-            if issubclass(kind, ModuleType) or hidden.get(name, self) is value:
-                continue
             # A new number often gets the address of the one that it replaces.
             identity = hash(value) if kind is int or kind is float else id(value)
             seen[name] = mark = (identity, id(kind), shapes.of(value))
@@ -47,14 +48,72 @@ class Variables:
         self._seen = seen
         if len(changed) > _REPORTED:
             changed.sort(key=lambda variable: variable[2] is None)
-        return [
-            {
-                "name": name[:100],
-                "type": _TYPE_NAME.__get__(kind)[:100],
-                "shape": None if shape is None else str(shape)[:60],
-            }
-            for name, kind, shape in changed[:_REPORTED]
-        ]
+        return [_described(*variable) for variable in changed[:_REPORTED]]
+
+
+def listing(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, str | None]]:
+    shapes = _Shapes()
+    return [
+        _described(name, type(value), shapes.of(value)) | {"value": _preview(value)}
+        for name, value in list(_users(namespace, hidden))[-_LISTED:]
+    ]
+
+
+def _users(namespace: dict[str, Any], hidden: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    # The copy is atomic, and the user's threads may be running.
+    items = [i for i in namespace.copy().items() if type(i[0]) is str and i[0][:1] != "_"]
+    for name, value in items[-_WATCHED:]:
+        if not issubclass(type(value), ModuleType) and hidden.get(name, items) is not value:
+            yield name, value
+
+
+def _described(name: str, kind: type, shape: Shape) -> dict[str, str | None]:
+    return {
+        "name": name[:100],
+        "type": _TYPE_NAME.__get__(kind)[:100],
+        "shape": None if shape is None else str(shape)[:60],
+    }
+
+
+def _preview(value: Any) -> str | None:
+    with contextlib.suppress(Exception):
+        text = _brief(value, depth=2)
+        if text != "…":
+            return text if len(text) <= _PREVIEW_CHARS else f"{text[:_PREVIEW_CHARS]}…"
+    return None
+
+
+def _brief(value: Any, depth: int) -> str:
+    """Only of exact types, since a subclass may have a `__repr__` of the user's."""
+
+    def among(*kinds: Any) -> bool:
+        return any(type(value) is kind for kind in kinds)
+
+    def joined(items: Any, size: int) -> str:
+        return ", ".join([*islice(items, _PREVIEW_ITEMS), *["…"] * (size > _PREVIEW_ITEMS)])
+
+    def each(items: Any) -> str:
+        return joined((_brief(item, depth - 1) for item in items), len(items))
+
+    numpy, pandas = _loaded("numpy"), _loaded("pandas")
+    if among(str, bytes):
+        return repr(value[:_PREVIEW_CHARS])
+    if among(bool, int, float, complex, range, type(None)):
+        return repr(value)
+    if among(*map(numpy.get, ("bool_", "int32", "int64", "float32", "float64"))):
+        return str(value)
+    if depth and among(list, numpy.get("ndarray"), pandas.get("Series")):
+        return f"[{each(value)}]"
+    if depth and among(tuple):
+        return f"({each(value)})"
+    if depth and among(set, frozenset):
+        return f"{{{each(value)}}}"
+    if depth and among(dict):
+        pairs = (f"{_brief(k, 0)}: {_brief(v, depth - 1)}" for k, v in value.items())
+        return f"{{{joined(pairs, len(value))}}}"
+    if depth and among(pandas.get("DataFrame")):
+        return f"columns {each(value.columns)}"
+    return "…"
 
 
 class _Shapes:

@@ -1,0 +1,189 @@
+"""A session's document: the notebook as a person edits it."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from kernelgate.errors import InvalidField, Refusal, Stale, TooLarge
+from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.gateway.ui import ipynb
+from kernelgate.gateway.ui.ipynb import OURS, Json
+from kernelgate.schemas.executions import Name
+from kernelgate.schemas.limits import Strict
+from kernelgate.schemas.records import Document
+from kernelgate.schemas.sessions import Session, SessionRequest
+from kernelgate.sessions.service import Download, KernelInfo
+
+MAX_BYTES = 64 << 20
+
+operations = Operations()
+route = operations.route
+
+
+class Saved(BaseModel):
+    revision: int
+
+    @property
+    def etag(self) -> str:
+        return f'"{self.revision}"'
+
+
+class Change(Strict):
+    cells: list[str | dict[str, Any]]
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class ImportQuery(BaseModel):
+    name: Name | None = Field(None, description="What the session list calls it.")
+    language: Name | None = Field(None, description="By default the notebook's own.")
+
+
+class NeedsRevision(Refusal):
+    status = 428
+    code = "precondition_required"
+
+
+@route("GET", "/v1/sessions/{id}/document")
+async def get_document(call: Call, id: str) -> Download:
+    """The notebook as a person edits it. Its revision is the ETag, and 0 while it is empty."""
+    document = await _stored(call, id)
+    return _download(f"{id}.ipynb", document.notebook, Saved(revision=document.revision).etag)
+
+
+@route("PUT", "/v1/sessions/{id}/document")
+async def save_document(call: Call, id: str, upload: Upload) -> Saved:
+    """Replace it with an `.ipynb`. `If-Match` names the revision that was edited."""
+    revision = _edited(call, await _stored(call, id))
+    return await _save(call, id, await asyncio.to_thread(ipynb.read, await _body(upload)), revision)
+
+
+@route("PATCH", "/v1/sessions/{id}/document")
+async def change_document(call: Call, id: str, upload: Upload) -> Saved:
+    """Like PUT, for `{"cells", "metadata"}`. An id stands for a cell that has not changed, and
+    keys that `metadata` lacks are kept.
+    """
+    document = await _stored(call, id)
+    revision = _edited(call, document)
+    notebook = await asyncio.to_thread(_changed, document.notebook, await _body(upload))
+    return await _save(call, id, notebook, revision)
+
+
+@route("GET", "/v1/sessions/{id}/document/export")
+async def export_document(call: Call, id: str) -> Download:
+    """The document as Jupyter would save it, without the page's own notes."""
+    document, session = await _stored(call, id), await call.service.session(call.caller, id)
+    kernel = next(
+        (k for k in await call.service.languages() if k.language == session.language), None
+    )
+
+    def write() -> bytes:
+        notebook = json.loads(document.notebook)
+        if kernel:
+            spec = {"name": kernel.kernel_name, "display_name": kernel.spec["display_name"]}
+            notebook["metadata"].setdefault("kernelspec", {**spec, "language": kernel.language})
+        return ipynb.exported(notebook)
+
+    name = (await asyncio.to_thread(ipynb.notes, document.notebook)).get("name") or id
+    name = re.sub(r"[/\x00-\x1f\ud800-\udfff]", "-", str(name))[:200]
+    return _download(f"{name}.ipynb", await asyncio.to_thread(write))
+
+
+@route("POST", "/v1/notebooks", status=201)
+async def import_notebook(call: Call, query: ImportQuery, upload: Upload) -> Session:
+    """Start an interactive session whose document is this `.ipynb`. No cell is run."""
+    notebook = await asyncio.to_thread(ipynb.read, await _body(upload))
+    for cell in notebook["cells"]:
+        cell["metadata"].pop(OURS, None)
+    notebook["metadata"][OURS] = {"name": query.name} if query.name else {}
+    language = query.language or _language(notebook["metadata"], await call.service.languages())
+    request = SessionRequest(language=language, interactive=True)
+    session = await call.service.create_session(call.caller, request)
+    try:
+        await _save(call, session.id, notebook, 0)
+    except Exception:
+        await call.service.end_session(call.caller, session.id, purge=True)
+        raise
+    return session
+
+
+async def _stored(call: Call, id: str) -> Document:
+    document = await call.service.archive.document(call.caller, id)
+    return document or Document(revision=0, notebook=ipynb.stored(ipynb.empty()))
+
+
+def _edited(call: Call, document: Document) -> int:
+    given = call.headers.get("If-Match")
+    if given is None and document.revision:
+        raise NeedsRevision("send `If-Match` with the ETag of the document that was edited")
+    # A proxy that compresses a reply marks its tag as weak.
+    tags = {tag.strip().removeprefix("W/").strip('"') for tag in (given or "*").split(",")}
+    if not tags & {"*", str(document.revision)}:
+        raise Stale("the document was changed in the meantime", revision=document.revision)
+    return document.revision
+
+
+async def _body(upload: Upload) -> bytes:
+    body = bytearray()
+    async for chunk in upload:
+        body += chunk
+        _check_size(len(body))
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise TooLarge(f"the notebook is over {MAX_BYTES >> 20} MB. Clear some of its outputs")
+
+
+def _changed(document: bytes, body: bytes) -> Json:
+    notebook: Json = json.loads(document)
+    change = Change.model_validate(ipynb.parse(body))
+    unchanged = {cell["id"]: cell for cell in notebook["cells"]}
+    taken = {cell for cell in change.cells if isinstance(cell, str)}
+    notebook["metadata"] |= change.metadata
+    notebook["cells"] = []
+    for number, cell in enumerate(change.cells, 1):
+        if isinstance(cell, dict):
+            notebook["cells"].append(ipynb.read_cell(cell, number, taken))
+        elif cell in unchanged:
+            notebook["cells"].append(unchanged.pop(cell))
+        else:
+            raise InvalidField("cells", f"{cell[:64]!r} is no cell's id, or is given twice")
+    return notebook
+
+
+async def _save(call: Call, id: str, notebook: Json, revision: int) -> Saved:
+    raw = await asyncio.to_thread(ipynb.stored, notebook)
+    _check_size(len(raw))
+    return Saved(revision=await call.service.archive.save_document(call.caller, id, raw, revision))
+
+
+def _language(metadata: Json, kernels: Sequence[KernelInfo]) -> str | None:
+    """None if the notebook does not say. A kernel's name is often only that of an environment."""
+
+    def said(part: str, field: str) -> str:
+        found = metadata.get(part)
+        return str(found.get(field) or "").lower() if isinstance(found, dict) else ""
+
+    language = said("kernelspec", "language") or said("language_info", "name")
+    for kernel in kernels:
+        names = (kernel.language, kernel.kernel_name, *kernel.aliases)
+        if (language.rstrip("0123456789. ") or said("kernelspec", "name")) in names:
+            return kernel.language
+    if language:
+        offered = ", ".join(kernel.language for kernel in kernels)
+        problem = f"the notebook is in {language[:40]}, and this server runs {offered}"
+        raise InvalidField("language", problem)
+    return None
+
+
+def _download(name: str, body: bytes, etag: str | None = None) -> Download:
+    async def chunks() -> AsyncIterator[bytes]:
+        for start in range(0, len(body), 1 << 20):
+            yield body[start : start + (1 << 20)]
+
+    return Download(name, "application/x-ipynb+json", len(body), chunks(), etag)

@@ -1,0 +1,114 @@
+"""`/ui/account`: a browser trades a key for a cookie, learns what the server offers, or leaves."""
+
+import hmac
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field
+
+from kernelgate.errors import Forbidden, Unauthorized
+from kernelgate.gateway.base import Handler, refusing_invalid
+from kernelgate.gateway.public import Public
+from kernelgate.gateway.ui.tickets import CODES, COOKIES, derive
+from kernelgate.schemas.limits import Budget, Limits, Strict
+from kernelgate.schemas.sessions import Caller
+
+_XSRF_HEADER = "X-XSRF-Token"
+
+
+class SignIn(Strict):
+    key: str = Field(max_length=4096)
+
+
+class Language(BaseModel):
+    name: str
+    display_name: str
+
+
+class Account(BaseModel):
+    xsrf: str
+    languages: list[Language]
+    has_model: bool
+    limits: Limits
+    budget: Budget
+
+
+class Cookies:
+    def __init__(self, secret: str) -> None:
+        # A browser shares cookies between a host's ports, where other servers may be.
+        self.name = f"kernelgate-{derive('cookie', secret)[:8]}"
+
+    async def caller(self, handler: Handler) -> Caller | None:
+        service, request = handler.gateway.service, handler.request
+        ticket = handler.get_cookie(self.name)
+        key = ticket and await COOKIES.key(service, ticket)
+        if not ticket or not key:
+            return None
+        _require_own_page(handler)
+        if request.method not in ("GET", "HEAD"):
+            _require_xsrf(handler, ticket)
+        return await service.archive.authenticate(key)
+
+
+class AccountRoute(Public):
+    @property
+    def _name(self) -> str:
+        return self.gateway.part(Cookies).name
+
+    async def get(self) -> None:
+        if await self.gateway.part(Cookies).caller(self) is None:
+            raise Unauthorized("sign in first")
+        await self._describe(self.get_cookie(self._name, ""))
+
+    async def post(self) -> None:
+        service = self.gateway.service
+        _require_own_page(self)
+        # No form can send this type, so no other site can sign a visitor in under its own key.
+        if self.request.headers.get("Content-Type") != "application/json":
+            raise Forbidden("send the key as application/json")
+        with refusing_invalid():
+            given = SignIn.model_validate_json(self.request.body).key.strip()
+        ticket = await COOKIES.issue(service, await CODES.key(service, given) or given)
+        if earlier := self.get_cookie(self._name):
+            await COOKIES.withdraw(service, earlier)
+        self.set_cookie(self._name, ticket, max_age=COOKIES.lifetime_s, **self._attributes())
+        await self._describe(ticket)
+
+    async def delete(self) -> None:
+        if ticket := self.get_cookie(self._name):
+            _require_xsrf(self, ticket)
+            await COOKIES.withdraw(self.gateway.service, ticket)
+        self.clear_cookie(self._name, **self._attributes())
+        self.set_status(204)
+
+    def _attributes(self) -> dict[str, Any]:
+        base = urlsplit(self.base_url)
+        secure = base.scheme == "https"
+        return {"path": f"{base.path}/", "secure": secure, "httponly": True, "samesite": "Strict"}
+
+    async def _describe(self, ticket: str) -> None:
+        settings = self.gateway.settings
+        languages = [
+            Language(name=kernel.language, display_name=kernel.spec["display_name"])
+            for kernel in await self.gateway.service.languages()
+        ]
+        account = Account(
+            xsrf=derive("xsrf", ticket),
+            languages=languages,
+            has_model=bool(settings.model.url),
+            limits=settings.limits.resolve(None, "", settings.interactive_limits),
+            budget=settings.budget.resolve(None, "", settings.interactive_budget),
+        )
+        self.reply(account)
+
+
+def _require_own_page(handler: Handler) -> None:
+    """SameSite lets a page on another port or subdomain send the cookie."""
+    if handler.request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+        raise Forbidden("only the notebook's own page may use its cookie. Send a key")
+
+
+def _require_xsrf(handler: Handler, ticket: str) -> None:
+    given = handler.request.headers.get(_XSRF_HEADER, "")
+    if not hmac.compare_digest(given.encode(), derive("xsrf", ticket).encode()):
+        raise Forbidden(f"the {_XSRF_HEADER} header is missing or wrong", field=_XSRF_HEADER)

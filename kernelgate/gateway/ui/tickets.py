@@ -1,0 +1,52 @@
+"""Tickets: random texts that stand in for a key until they expire.
+
+A ticket's record holds the key, masked with a pad that only the ticket gives. So the store alone
+reveals no key, and a ticket stops working when its key is revoked or replaced.
+"""
+
+import hashlib
+import secrets
+import time
+from dataclasses import dataclass
+
+from kernelgate.schemas.records import Record
+from kernelgate.sessions.service import Service
+
+
+@dataclass(frozen=True)
+class Tickets:
+    kind: str
+    lifetime_s: int
+
+    async def issue(self, service: Service, key: str) -> str:
+        caller, ticket = await service.archive.authenticate(key), secrets.token_urlsafe(32)
+        record = Record(
+            kind=self.kind,
+            name=derive("name", ticket),
+            value=_masked(ticket, key.encode()).hex(),
+            key_id=caller.key_id,
+            expires_at=time.time() + self.lifetime_s,
+        )
+        await service.records.put(record)
+        return ticket
+
+    async def key(self, service: Service, ticket: str) -> str | None:
+        record = await service.records.get(self.kind, derive("name", ticket))
+        return _masked(ticket, bytes.fromhex(record.value)).decode() if record else None
+
+    async def withdraw(self, service: Service, ticket: str) -> None:
+        await service.records.take(self.kind, derive("name", ticket))
+
+
+COOKIES = Tickets("notebook-cookie", 30 * 86400)
+CODES = Tickets("notebook-code", 3600)
+"""For the URL that `serve` prints, when it must not print the key."""
+
+
+def derive(purpose: str, ticket: str) -> str:
+    return hashlib.sha256(f"{purpose}\n{ticket}".encode()).hexdigest()
+
+
+def _masked(ticket: str, data: bytes) -> bytes:
+    pad = hashlib.shake_256(f"pad\n{ticket}".encode()).digest(len(data))
+    return bytes(a ^ b for a, b in zip(data, pad, strict=True))

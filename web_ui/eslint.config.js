@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import typescript from "typescript-eslint";
+
+export default [
+  { ignores: ["dist", "out"] },
+  js.configs.recommended,
+  ...typescript.configs.strict,
+  { rules: { eqeqeq: "error", "prefer-const": "error" } },
+];

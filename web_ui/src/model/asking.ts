@@ -1,0 +1,87 @@
+// Drives the repair loop in a session, and follows its attempts.
+
+import { computed, signal } from "@preact/signals";
+import { get, post } from "../server/api";
+import { EventSocket } from "../server/socket";
+import type { Attempt, StreamEvent } from "../server/types";
+import { newId } from "./notebook";
+import { attempt } from "./notices";
+
+interface Refinement {
+  id: string;
+  task: string;
+  attempts: Attempt[];
+  snippet?: string;
+  ending?: { passed: boolean; message: string };
+}
+
+export class Asking {
+  readonly refinement = signal<Refinement | null>(null);
+  private readonly starting = signal(false);
+  readonly running = computed(() => this.starting.value || (!!this.refinement.value && !this.refinement.value.ending));
+  private socket?: EventSocket;
+  private readonly storageKey: string;
+
+  constructor(
+    private readonly sessionId: string,
+    private readonly changed: () => void,
+  ) {
+    this.storageKey = `kernelgate.refinement.${sessionId}`;
+  }
+
+  async start(task: string, check?: string, code?: string): Promise<boolean> {
+    const body = { task, check, code, session_id: this.sessionId, idempotency_key: newId(), wait_s: 0 };
+    this.starting.value = true;
+    const started = await attempt("ask the model", () => post<{ id: string }>("v1/refine", body));
+    if (started) {
+      sessionStorage.setItem(this.storageKey, JSON.stringify({ id: started.id, task }));
+      this.watch(started.id, task);
+    }
+    this.starting.value = false;
+    return Boolean(started);
+  }
+
+  async resume(): Promise<void> {
+    const { id, task } = JSON.parse(sessionStorage.getItem(this.storageKey) ?? "{}");
+    if (id)
+      await get(`v1/refine/${id}`).then(
+        () => this.watch(id, task),
+        () => this.dismiss(),
+      );
+  }
+
+  cancel(): void {
+    void attempt("stop the model", () => post(`v1/refine/${this.refinement.peek()?.id}/cancel`));
+  }
+
+  dismiss(): void {
+    sessionStorage.removeItem(this.storageKey);
+    this.close();
+    this.refinement.value = null;
+  }
+
+  close(): void {
+    this.socket?.close();
+  }
+
+  private watch(id: string, task: string): void {
+    this.close();
+    this.refinement.value = { id, task, attempts: [] };
+    this.socket = new EventSocket(`v1/refine/${id}/stream`, (event) => this.hear(event));
+    this.socket.start(0);
+  }
+
+  private hear({ type, content }: StreamEvent): void {
+    const now = { ...(this.refinement.peek() as Refinement) };
+    if (type === "started") {
+      now.snippet = String(content.snippet);
+    } else if (type === "refine_done") {
+      now.ending = { passed: content.status === "ok", message: String(content.message) };
+    } else {
+      const latest = content as unknown as Attempt;
+      now.attempts = [...now.attempts.slice(0, latest.number - 1), latest];
+    }
+    this.refinement.value = now;
+    this.changed();
+  }
+}

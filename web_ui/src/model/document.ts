@@ -1,0 +1,151 @@
+// Keeps a notebook in step with the server's copy, which other tabs may be changing too.
+
+import { signal } from "@preact/signals";
+import { refusedWith, request } from "../server/api";
+import { dropDraft, keepDraft, takeDrafts, type Draft } from "./drafts";
+import { merge } from "./merge";
+import { byId, newId, same, type Cell, type Notebook } from "./notebook";
+import { explain, notify } from "./notices";
+
+const SAVE_AFTER_MS = 500;
+const RETRY_MS = 3000;
+const MAX_RACES = 8;
+const EMPTY: Notebook = { notes: {}, cells: [] };
+
+export class SharedDocument {
+  readonly notebook = signal(EMPTY);
+  readonly saved = signal(true);
+  /** Why the last save failed. */
+  readonly problem = signal("");
+  private base = EMPTY;
+  private revision = 0;
+  /** A save that the server may or may not have stored. */
+  private sent: Notebook | null = null;
+  private timer?: number;
+  private turn: Promise<unknown> = Promise.resolve();
+  private closed = false;
+  private readonly path: string;
+  private readonly otherTabs: BroadcastChannel;
+
+  constructor(private readonly sessionId: string) {
+    this.path = `v1/sessions/${sessionId}/document`;
+    this.otherTabs = new BroadcastChannel(this.path);
+  }
+
+  get cells(): Cell[] {
+    return this.notebook.value.cells;
+  }
+
+  async load(): Promise<void> {
+    let notebook = (this.base = await this.fetch());
+    for (const draft of takeDrafts(this.sessionId, this.base)) notebook = this.rebased(draft, notebook);
+    this.set(notebook);
+    if (!this.saved.peek()) this.keepDraft();
+    this.otherTabs.onmessage = ({ data }) => this.catchUp(data);
+  }
+
+  change(edit: (notebook: Notebook) => Partial<Notebook>): void {
+    const now = this.notebook.peek();
+    this.set({ ...now, ...edit(now) });
+  }
+
+  changeCell(id: string, edit: (cell: Cell) => Cell): void {
+    this.change(({ cells }) => ({ cells: cells.map((cell) => (cell.id === id ? edit(cell) : cell)) }));
+  }
+
+  /** Takes in what others have saved, if that revision is news. */
+  catchUp(revision: number): void {
+    this.inTurn(async () => revision > this.revision && (await this.pull())).catch(() => {});
+  }
+
+  /** Resolves once the server has everything that was there when it was called. */
+  flush(): Promise<void> {
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    return this.inTurn(async () => {
+      try {
+        await this.push();
+        this.problem.value = "";
+      } catch (error) {
+        this.problem.value = explain(error);
+        this.keepDraft();
+        if (!refusedWith(error, 404, 413, 422)) this.saveAfter(RETRY_MS);
+        throw error;
+      }
+    });
+  }
+
+  /** False if there are edits that would be lost with the page. */
+  keepDraft(): boolean {
+    if (this.saved.peek() || this.closed) return true;
+    return keepDraft(this.sessionId, { base: this.base, sent: this.sent, mine: this.notebook.peek() });
+  }
+
+  close(): void {
+    this.closed = true;
+    clearTimeout(this.timer);
+    this.otherTabs.close();
+  }
+
+  private set(notebook: Notebook): void {
+    this.notebook.value = notebook;
+    const unstamped = ({ notes, cells }: Notebook) => ({ notes: { ...notes, save: undefined }, cells });
+    this.saved.value = !this.sent && same(unstamped(notebook), unstamped(this.base));
+    if (this.saved.peek()) dropDraft(this.sessionId);
+    else this.saveAfter(SAVE_AFTER_MS);
+  }
+
+  private saveAfter(ms: number): void {
+    if (!this.closed) this.timer ??= setTimeout(() => this.flush().catch(() => {}), ms);
+  }
+
+  private inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const done = this.turn.then(work);
+    this.turn = done.catch(() => {});
+    return done;
+  }
+
+  private async fetch(): Promise<Notebook> {
+    const response = await request("GET", this.path);
+    const { metadata, cells } = await response.json();
+    this.revision = Number(response.headers.get("ETag")?.match(/\d+/)?.[0]);
+    return { notes: { ...metadata.kernelgate }, cells };
+  }
+
+  private async pull(): Promise<void> {
+    const theirs = await this.fetch();
+    const merged = this.rebased({ base: this.base, sent: this.sent, mine: this.notebook.peek() }, theirs);
+    [this.base, this.sent] = [theirs, null];
+    this.set(merged);
+  }
+
+  private rebased({ base, sent, mine }: Draft, theirs: Notebook): Notebook {
+    const { notebook, conflicts } = merge(sent && sent.notes.save === theirs.notes.save ? sent : base, mine, theirs);
+    if (conflicts) notify("A cell was changed here and elsewhere at once. Both texts are kept, one under the other.");
+    return notebook;
+  }
+
+  private async push(): Promise<void> {
+    if (this.sent) await this.pull();
+    for (let races = 0; !this.saved.peek() && !this.closed; races++) {
+      const mine = this.notebook.peek();
+      const sent = (this.sent = { ...mine, notes: { ...mine.notes, save: newId() } });
+      const known = byId(this.base.cells);
+      const cells = sent.cells.map((cell) => (same(cell, known.get(cell.id)) ? cell.id : cell));
+      try {
+        const body = { cells, metadata: { kernelgate: sent.notes } };
+        const response = await request("PATCH", this.path, body, { "If-Match": `"${this.revision}"` });
+        this.revision = (await response.json()).revision;
+      } catch (error) {
+        if (!refusedWith(error, 412) || races === MAX_RACES) throw error;
+        await this.pull();
+        continue;
+      }
+      [this.base, this.sent] = [sent, null];
+      dropDraft(this.sessionId);
+      this.set(this.notebook.peek());
+      if (!this.closed) this.otherTabs.postMessage(this.revision);
+      return;
+    }
+  }
+}

@@ -1,0 +1,190 @@
+// Puts every execution into a cell of the document, whoever started it and whenever it ran.
+
+import { batch, signal } from "@preact/signals";
+import type { Execution, StreamEvent, Version } from "../server/types";
+import type { SharedDocument } from "./document";
+import type { History } from "./history";
+import { cellIdOf, newCell, type Cell, type Notes, type Output, type Ran } from "./notebook";
+import { Run, updated } from "./run";
+
+const RETRY_MS = 1000;
+const LATE_MS = 250;
+const MAX_STORED_CHARS = 24 << 20;
+const RESTARTED = "it was restarted";
+
+export interface Listener {
+  /** Every event, after the document has taken it in. */
+  heard(event: StreamEvent, version?: Version): void;
+  closed: boolean;
+}
+
+function isIdle({ type, content }: StreamEvent): boolean {
+  return type === "status" && content.execution_state === "idle";
+}
+
+function warningsOf({ state_change: change, warnings }: Execution): string[] {
+  if (!change || change.cause === RESTARTED) return warnings;
+  const fate = change.restored_from ? `went back to version ${change.restored_from}` : "lost its variables";
+  return [`The kernel ${fate}: ${change.cause}.`, ...warnings];
+}
+
+function storable(run: Run, count: number): Output[] {
+  const { outputs } = run;
+  if (JSON.stringify(outputs).length > MAX_STORED_CHARS) {
+    const text = `[The output is too large for a notebook. /v1/executions/${run.id}/events has it.]`;
+    return [{ output_type: "stream", name: "stderr", text }];
+  }
+  return outputs.map((output) =>
+    output.output_type === "execute_result" ? { ...output, execution_count: count } : output,
+  );
+}
+
+export class Follower {
+  /** It joins the document only when it ends, since only then does it have a version. */
+  readonly run = signal<Run | null>(null);
+  /** Takes what threads print after their cell has ended. */
+  private late: { run: Run; cellId: string; count: number; seq: number } | null = null;
+  private turn = Promise.resolve();
+
+  constructor(
+    private readonly document: SharedDocument,
+    private readonly history: History,
+    private readonly listener: Listener,
+  ) {}
+
+  private get notes(): Notes & { seen: number; seq: number } {
+    return { seen: 0, seq: 0, ...this.document.notebook.peek().notes };
+  }
+
+  /** Gives the last event that the document has taken in. */
+  prepare(sessionId: string): number {
+    if (this.notes.session_id !== sessionId) this.rehome(sessionId);
+    return this.notes.seq;
+  }
+
+  hear(event: StreamEvent): void {
+    this.turn = this.turn.then(() => this.take(event)).catch(reportError);
+  }
+
+  /** A fork reuses the numbers of the versions that it left behind. */
+  private rehome(sessionId: string): void {
+    const inherited = this.history.versions.peek().filter((version) => this.history.inherited(version));
+    const kept = new Set(inherited.map(({ version }) => version));
+    const seen = Math.min(this.notes.seen, inherited.at(-1)?.version ?? 0);
+    this.document.change(({ notes, cells }) => ({
+      notes: { ...notes, session_id: sessionId, seen, seq: 0 },
+      cells: cells.map((cell) => {
+        const ran = cell.metadata.kernelgate;
+        return ran && !kept.has(ran.version)
+          ? { ...cell, metadata: { ...cell.metadata, kernelgate: undefined } }
+          : cell;
+      }),
+    }));
+  }
+
+  private async take(event: StreamEvent): Promise<void> {
+    const id = event.execution_id;
+    const ends = event.type === "execution_done" || (isIdle(event) && id === this.run.peek()?.id);
+    if (id && ends) await this.lookUp(id);
+    const version = this.history.byExecution.peek().get(id ?? "");
+    batch(() => {
+      if (event.type === "update_display_data") this.updateStored(event);
+      if (id) this.follow(id, event, version);
+      else this.hearLate(event);
+      this.listener.heard(event, version);
+    });
+  }
+
+  private async lookUp(executionId: string): Promise<void> {
+    while (!this.history.byExecution.peek().has(executionId) && !this.listener.closed) {
+      try {
+        return await this.history.load();
+      } catch {
+        await new Promise((resume) => setTimeout(resume, RETRY_MS));
+      }
+    }
+  }
+
+  private follow(id: string, event: StreamEvent, version?: Version): void {
+    const seq = event.seq ?? 0;
+    let run = this.run.peek();
+    if (run?.id !== id) {
+      if (version && version.version <= this.notes.seen) return isIdle(event) ? this.advance(0, seq) : undefined;
+      if (!version && event.type !== "execute_input") return;
+      if (run) this.finish(run, seq - 1);
+      this.storeLate();
+      this.run.value = run = new Run(id, version?.code ?? String(event.content.code));
+    }
+    run.hear(event);
+    if (event.type === "execution_done") this.finish(run, seq, event.content as unknown as Execution);
+    // No `execution_done` follows a hidden execution, or one that a fork inherited.
+    else if (isIdle(event) && (!version || this.history.inherited(version))) this.finish(run, seq);
+  }
+
+  private finish(run: Run, seq: number, execution?: Execution): void {
+    this.run.value = null;
+    const version = this.history.byExecution.peek().get(run.id);
+    if (!version || version.version <= this.notes.seen) return;
+    const ran: Ran = { version: version.version, snippet: version.snippet, status: version.status };
+    if (execution) Object.assign(ran, { warnings: warningsOf(execution), duration_ms: execution.duration_ms });
+    if (execution?.error && !run.outputs.some((output) => output.output_type === "error")) {
+      run.add({ output_type: "error", ename: execution.error.name, evalue: execution.error.message, traceback: [] });
+    }
+    this.document.changeCell(this.cellFor(version), (cell) => {
+      if (cell.cell_type !== "code") return cell;
+      const metadata = { ...cell.metadata, collapsed: undefined, kernelgate: ran };
+      return { ...cell, outputs: storable(run, ran.version), execution_count: ran.version, metadata };
+    });
+    this.advance(ran.version, seq);
+  }
+
+  private advance(seen: number, seq: number): void {
+    const notes = { ...this.notes, seen: Math.max(this.notes.seen, seen), seq: Math.max(this.notes.seq, seq) };
+    this.document.change(() => ({ notes }));
+  }
+
+  /** Gives the id of the version's cell. A new one has the same id in every tab. */
+  private cellFor({ snippet, code, execution_id }: Version): string {
+    const { cells } = this.document.notebook.peek();
+    const own = cellIdOf(snippet);
+    const id = own ?? execution_id;
+    if (cells.some((cell) => cell.id === id)) return id;
+    // A model's next try at a snippet takes the place of its last, unless a person has edited that.
+    const isLastTry = ({ source, metadata: { kernelgate: ran } }: Cell) =>
+      ran?.snippet === snippet && source === this.history.byNumber.peek().get(ran.version)?.code;
+    const earlier = snippet && !own ? cells.findLast(isLastTry) : undefined;
+    if (earlier) this.document.changeCell(earlier.id, (cell) => ({ ...cell, source: code }));
+    else this.document.change(() => ({ cells: [...cells, newCell("code", code, id)] }));
+    return earlier?.id ?? id;
+  }
+
+  private hearLate(event: StreamEvent): void {
+    const { seen, seq } = this.notes;
+    if (!event.seq || event.seq <= seq || !["stream", "display_data", "error", "clear_output"].includes(event.type))
+      return;
+    if (!this.late) {
+      const cell = this.document.notebook.peek().cells.find((each) => each.metadata.kernelgate?.version === seen);
+      if (!cell?.outputs) return;
+      this.late = { run: new Run("", "", [...cell.outputs]), cellId: cell.id, count: seen, seq };
+      setTimeout(() => this.storeLate(), LATE_MS);
+    }
+    this.late.run.hear(event);
+    this.late.seq = event.seq;
+  }
+
+  private storeLate(): void {
+    if (!this.late) return;
+    const { run, cellId, count, seq } = this.late;
+    this.late = null;
+    if (seq <= this.notes.seq) return;
+    this.document.changeCell(cellId, (cell) => (cell.outputs ? { ...cell, outputs: storable(run, count) } : cell));
+    this.advance(0, seq);
+  }
+
+  private updateStored(event: StreamEvent): void {
+    for (const { id, outputs = [] } of this.document.notebook.peek().cells) {
+      const now = updated(outputs, event);
+      if (now !== outputs) this.document.changeCell(id, (cell) => ({ ...cell, outputs: now }));
+    }
+  }
+}

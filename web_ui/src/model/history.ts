@@ -1,0 +1,38 @@
+// A session's versions, and which of them lead to its present state.
+
+import { computed, signal, type ReadonlySignal } from "@preact/signals";
+import { getAll } from "../server/api";
+import type { Session, Version } from "../server/types";
+
+export class History {
+  readonly versions = signal<Version[]>([]);
+  readonly byNumber = computed(() => new Map(this.versions.value.map((each) => [each.version, each])));
+  readonly byExecution = computed(() => new Map(this.versions.value.map((each) => [each.execution_id, each])));
+  private readonly head = computed(() => this.session.value.version);
+  readonly ancestry = computed(() => {
+    const line = new Set<number>();
+    for (let at: number | null | undefined = this.head.value; at; at = this.byNumber.value.get(at)?.parent)
+      line.add(at);
+    return line;
+  });
+
+  constructor(private readonly session: ReadonlySignal<Session>) {}
+
+  get latest(): number {
+    return this.versions.peek().at(-1)?.version ?? 0;
+  }
+
+  /** Reads those after that number, again if need be. */
+  async load(after = this.latest): Promise<void> {
+    const found = await getAll<Version>(`v1/sessions/${this.session.peek().id}/versions`, "versions", after);
+    const all = new Map(this.byNumber.peek());
+    for (const version of found) all.set(version.version, version);
+    this.versions.value = [...all.values()].sort((a, b) => a.version - b.version);
+  }
+
+  /** Whether it came from the session that this one was forked from. */
+  inherited(version: Version): boolean {
+    const { forked_from, created_at } = this.session.peek();
+    return forked_from !== null && Date.parse(version.created_at) < Date.parse(created_at);
+  }
+}

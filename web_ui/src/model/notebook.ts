@@ -1,0 +1,89 @@
+// nbformat's cells and outputs. None is changed in place, so identity tells what is new.
+
+export type Bundle = Record<string, unknown>;
+
+export type Output =
+  | { output_type: "stream"; name: string; text: string }
+  | { output_type: "error"; ename: string; evalue: string; traceback: string[] }
+  | { output_type: "display_data" | "execute_result"; data: Bundle; metadata: Bundle; execution_count?: number | null };
+
+/** How a cell last ran in this session. */
+export interface Ran {
+  version: number;
+  snippet: string | null;
+  status: string;
+  duration_ms?: number;
+  warnings?: string[];
+}
+
+export interface Cell {
+  id: string;
+  cell_type: "code" | "markdown" | "raw";
+  source: string;
+  metadata: { kernelgate?: Ran; collapsed?: boolean };
+  outputs?: Output[];
+  execution_count?: number | null;
+  attachments?: Record<string, Bundle>;
+}
+
+/** The page's own part of a notebook's metadata. */
+export interface Notes {
+  name?: string;
+  /** The session whose versions `seen` and the cells refer to. A fork's document starts as a copy. */
+  session_id?: string;
+  /** Every version up to this one has been put into a cell. */
+  seen?: number;
+  /** The same for events. */
+  seq?: number;
+  /** Tells a tab whether a save that got no answer was stored. */
+  save?: string;
+}
+
+export interface Notebook {
+  notes: Notes;
+  cells: Cell[];
+}
+
+/** `crypto.randomUUID` is missing on plain HTTP. */
+export function newId(): string {
+  return Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+export function newCell(type: Cell["cell_type"] = "code", source = "", id = newId()): Cell {
+  return asType({ id, cell_type: "raw", source, metadata: {} }, type);
+}
+
+export function asType(cell: Cell, type: Cell["cell_type"]): Cell {
+  if (cell.cell_type === type) return cell;
+  const plain = { ...cleared(cell), cell_type: type };
+  if (type === "code") return { ...plain, outputs: [], execution_count: null };
+  return { ...plain, outputs: undefined, execution_count: undefined };
+}
+
+export function cleared(cell: Cell): Cell {
+  if (cell.cell_type !== "code") return cell;
+  return { ...cell, outputs: [], execution_count: null, metadata: { ...cell.metadata, kernelgate: undefined } };
+}
+
+const SNIPPET_PREFIX = "cell:";
+
+export function snippetOf(cellId: string): string {
+  return SNIPPET_PREFIX + cellId;
+}
+
+export function cellIdOf(snippet: string | null): string | undefined {
+  return snippet?.match(/^cell:([\w-]{1,64})$/)?.[1];
+}
+
+/** As JSON, in which a key whose value is `undefined` is absent. */
+export function same(a: unknown, b: unknown): boolean {
+  if (a === b) return true;
+  if (!a || !b || typeof a !== "object" || typeof b !== "object") return false;
+  if (Array.isArray(a) !== Array.isArray(b)) return false;
+  const keys = new Set([...Object.keys(a), ...Object.keys(b)]);
+  return [...keys].every((key) => same((a as Bundle)[key], (b as Bundle)[key]));
+}
+
+export function byId(cells: Cell[]): Map<string, Cell> {
+  return new Map(cells.map((cell) => [cell.id, cell]));
+}

@@ -1,0 +1,60 @@
+// Passing messages, and questions that need an answer.
+
+import { signal } from "@preact/signals";
+
+const SHOWN_MS = 7000;
+const MAX_SHOWN = 4;
+
+export interface Notice {
+  text: string;
+  failure: boolean;
+}
+
+export interface Question {
+  title: string;
+  text: string;
+  /** The last is the main one. */
+  choices: string[];
+  danger?: boolean;
+}
+
+export const notices = signal<Notice[]>([]);
+export const question = signal<(Question & { answer(choice: string | null): void }) | null>(null);
+/** For screen readers alone. */
+export const spoken = signal("");
+
+export function notify(text: string, failure = false): void {
+  const notice = { text, failure };
+  notices.value = [...notices.peek().filter((other) => other.text !== text), notice].slice(-MAX_SHOWN);
+  if (!failure) setTimeout(() => dismiss(notice), SHOWN_MS);
+}
+
+export function dismiss(notice: Notice): void {
+  notices.value = notices.peek().filter((other) => other !== notice);
+}
+
+export function explain(error: unknown): string {
+  return (error instanceof Error ? error.message : String(error)).replace(/\.?$/, ".");
+}
+
+/** Runs what the user asked for, and tells them if it fails. `what` follows "Could not". */
+export async function attempt<T>(what: string, action: () => Promise<T>): Promise<T | undefined> {
+  try {
+    return await action();
+  } catch (error) {
+    notify(`Could not ${what}: ${explain(error)}`, true);
+    return undefined;
+  }
+}
+
+/** Null if the user declines. */
+export function confirm(asked: Question): Promise<string | null> {
+  question.peek()?.answer(null);
+  return new Promise((resolve) => {
+    const answer = (choice: string | null) => {
+      question.value = null;
+      resolve(choice);
+    };
+    question.value = { ...asked, answer };
+  });
+}

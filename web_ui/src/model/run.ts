@@ -1,0 +1,106 @@
+// Turns one execution's events into a cell's outputs.
+
+import { signal } from "@preact/signals";
+import type { StreamEvent } from "../server/types";
+import type { Bundle, Output } from "./notebook";
+import { Screen } from "./screen";
+
+const PAINT_MS = 60;
+
+export const displayIds = new WeakMap<Output, unknown>();
+
+function isBundle(value: unknown): value is Bundle {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** Any code can send anything, and one output that is not nbformat's would stop every save. */
+function displayed({ type, content }: StreamEvent): Output {
+  const entries = Object.entries(isBundle(content.data) ? content.data : {}).map(([mime, value]) => {
+    const isJson = /^application\/(.*\+)?json$/.test(mime);
+    return [mime, isJson || typeof value === "string" ? value : JSON.stringify(value)];
+  });
+  const fields = { data: Object.fromEntries(entries), metadata: isBundle(content.metadata) ? content.metadata : {} };
+  const output: Output =
+    type === "execute_result"
+      ? { output_type: type, ...fields, execution_count: null }
+      : { output_type: "display_data", ...fields };
+  if (isBundle(content.transient) && content.transient.display_id) displayIds.set(output, content.transient.display_id);
+  return output;
+}
+
+/** The outputs after an `update_display_data`. The same array, if it names none of them. */
+export function updated(outputs: Output[], event: StreamEvent): Output[] {
+  const update = displayed(event);
+  const named = (output: Output) => displayIds.has(update) && displayIds.get(output) === displayIds.get(update);
+  return outputs.some(named) ? outputs.map((output) => (named(output) ? update : output)) : outputs;
+}
+
+export class Run {
+  /** Lags a little behind, so that a flood is painted a few times a second. */
+  readonly shown = signal<Output[]>([]);
+  readonly prompt = signal<{ text: string; password: boolean } | null>(null);
+  private screen: Screen | null = null;
+  private clearBeforeNext = false;
+  private timer?: number;
+
+  constructor(
+    /** The execution's. */
+    readonly id: string,
+    readonly code: string,
+    private list: Output[] = [],
+  ) {}
+
+  get outputs(): Output[] {
+    const last = this.list.at(-1);
+    if (this.screen && last?.output_type === "stream") {
+      const { text } = this.screen;
+      if (text !== last.text) this.list[this.list.length - 1] = { ...last, text };
+    }
+    return [...this.list];
+  }
+
+  hear(event: StreamEvent): void {
+    const { type, content } = event;
+    if (type === "stream") {
+      this.print(String(content.name), String(content.text));
+    } else if (type === "display_data" || type === "execute_result") {
+      this.add(displayed(event));
+    } else if (type === "update_display_data") {
+      this.list = updated(this.list, event);
+    } else if (type === "error") {
+      const traceback = Array.isArray(content.traceback) ? content.traceback.map(String) : [];
+      this.add({ output_type: type, ename: String(content.ename), evalue: String(content.evalue), traceback });
+    } else if (type === "clear_output") {
+      this.clearBeforeNext = Boolean(content.wait);
+      if (!content.wait) [this.list, this.screen] = [[], null];
+    } else if (type === "input_request") {
+      this.prompt.value = { text: String(content.prompt ?? ""), password: Boolean(content.password) };
+    }
+    this.paintSoon();
+  }
+
+  print(name: string, text: string): void {
+    const last = this.list.at(-1);
+    if (this.clearBeforeNext || last?.output_type !== "stream" || last.name !== name) {
+      this.add({ output_type: "stream", name, text: "" });
+      this.screen = new Screen();
+    }
+    this.screen ??= new Screen().write(last?.output_type === "stream" ? last.text : "");
+    this.screen.write(text);
+    this.paintSoon();
+  }
+
+  add(output: Output): void {
+    if (this.clearBeforeNext) this.list = [];
+    else if (this.screen) this.list = this.outputs;
+    this.list.push(output);
+    [this.screen, this.clearBeforeNext] = [null, false];
+  }
+
+  private paintSoon(): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      this.shown.value = this.outputs;
+    }, PAINT_MS);
+  }
+}

@@ -1,0 +1,116 @@
+// The key's sessions, and which of them is open.
+
+import { computed, effect, signal } from "@preact/signals";
+import { get, post, refusedWith, upload } from "../server/api";
+import type { Session, Summary } from "../server/types";
+import { attempt, confirm, explain } from "./notices";
+import { Workspace } from "./workspace";
+
+const PAGE = 40;
+const MAX_LISTED = 1000;
+const MAX_NOTEBOOK_BYTES = 64 << 20;
+const SUMMARY_MS = 120_000;
+
+export const sessions = signal<Session[]>([]);
+export const hasMore = signal(false);
+export const summaries = signal(new Map<string, Summary & { readAt: number }>());
+/** What is being started or opened. */
+export const waitingFor = signal("");
+export const failure = signal("");
+export const current = signal<Workspace | null>(null);
+/** The current one, and those that still have work to finish. */
+export const workspaces = signal<Workspace[]>([]);
+
+let limit = PAGE;
+let routed = 0;
+
+export function titleOf(session: Session): string {
+  const open = workspaces.value.find(({ id }) => id === session.id);
+  const summary = summaries.value.get(session.id);
+  const name = open ? open.document.notebook.value.notes.name : summary?.name;
+  const firstLine = open?.history.versions.value[0]?.code.trim().split("\n")[0] ?? summary?.first_line;
+  return String(name || session.conversation_id || firstLine || "Untitled");
+}
+
+export async function loadSessions(more = false): Promise<void> {
+  if (more) limit = Math.min(limit + PAGE, MAX_LISTED);
+  const page = await get<{ sessions: Session[]; next: string | null }>(`v1/sessions?limit=${limit}`);
+  sessions.value = page.sessions;
+  hasMore.value = page.next !== null && limit < MAX_LISTED;
+  for (const { id, version, state } of page.sessions) {
+    const known = summaries.peek().get(id);
+    const old = known && state !== "ended" && Date.now() - known.readAt > SUMMARY_MS;
+    if (known && !old && (known.first_line || known.name || !version)) continue;
+    const summary = await get<Summary>(`ui/sessions/${id}/summary`);
+    summaries.value = new Map(summaries.peek()).set(id, { ...summary, readAt: Date.now() });
+  }
+}
+
+export function show(sessionId = ""): void {
+  location.hash = sessionId;
+  loadSessions().catch(() => {});
+}
+
+export async function followAddress(): Promise<void> {
+  const [id, mine] = [encodeURIComponent(location.hash.slice(1)), ++routed];
+  failure.value = "";
+  current.value = workspaces.peek().find((workspace) => workspace.id === id) ?? null;
+  waitingFor.value = id && !current.peek() ? "Opening the notebook" : "";
+  if (!waitingFor.peek()) return;
+  let workspace;
+  try {
+    workspace = new Workspace(await get<Session>(`v1/sessions/${id}`));
+    await workspace.open();
+    if (mine === routed) {
+      current.value = workspace;
+      workspaces.value = [...workspaces.peek(), workspace];
+    }
+  } catch (error) {
+    if (mine === routed) failure.value = `Could not open the session: ${explain(error)}`;
+  }
+  if (current.peek() !== workspace) workspace?.close();
+  if (mine === routed) waitingFor.value = "";
+}
+
+export function close(workspace: Workspace): void {
+  workspace.close();
+  const summary = summaries.peek().get(workspace.id);
+  const name = workspace.document.notebook.peek().notes.name ?? "";
+  if (summary) summaries.value = new Map(summaries.peek()).set(workspace.id, { ...summary, name });
+  workspaces.value = workspaces.peek().filter((other) => other !== workspace);
+  if (current.peek() === workspace) current.value = null;
+}
+
+const finished = computed(() =>
+  workspaces.value.filter((each) => {
+    const working = each.queue.orders.value.length || each.files.uploads.value.length || !each.document.saved.value;
+    return each !== current.value && (!working || each.erased.value);
+  }),
+);
+effect(() => finished.value.forEach(close));
+
+async function start(what: string, make: () => Promise<Session | null>): Promise<void> {
+  waitingFor.value = "Starting a sandbox";
+  const session = await attempt(what, make);
+  waitingFor.value = "";
+  if (session) show(session.id);
+}
+
+export function create(language: string): Promise<void> {
+  return start("start a session", () => post("v1/sessions", { language, interactive: true }));
+}
+
+export function importNotebook(file: File): Promise<void> {
+  const path = `v1/notebooks?name=${encodeURIComponent(file.name.replace(/\.ipynb$/i, ""))}`;
+  return start(`open ${file.name}`, async () => {
+    if (file.size > MAX_NOTEBOOK_BYTES) throw new Error("it is over 64 MB. Clear some of its outputs");
+    try {
+      return await upload<Session>("POST", path, file);
+    } catch (error) {
+      if (!refusedWith(error, 422) || error.details.field !== "language") throw error;
+      const text = `${explain(error).replace("language: the", "The")} You can still read and edit it.`;
+      const agreed = await confirm({ title: "No kernel for this notebook", text, choices: ["Open with Python"] });
+      return agreed ? upload<Session>("POST", `${path}&language=python`, file) : null;
+    }
+  });
+}

@@ -1,0 +1,226 @@
+// One open session: wires its document, history, kernel and files to its stream.
+
+import { computed, effect, signal, untracked, type Signal } from "@preact/signals";
+import { get, refusedWith } from "../server/api";
+import { EventSocket } from "../server/socket";
+import type { Execution, Session, StreamEvent, Summary, Version } from "../server/types";
+import { Asking } from "./asking";
+import { SharedDocument } from "./document";
+import { Editing } from "./editing";
+import { Files } from "./files";
+import { Follower } from "./follower";
+import { History } from "./history";
+import { Kernel } from "./kernel";
+import { newCell, type Cell } from "./notebook";
+import { explain, notify, spoken } from "./notices";
+import { Queue } from "./queue";
+
+/** Rollbacks, hibernation and other browsers' edits make no event. */
+const POLL_MS = 5000;
+const SETTLE_MS = 80;
+
+export class Workspace {
+  readonly id: string;
+  readonly path: string;
+  readonly session: Signal<Session>;
+  readonly document: SharedDocument;
+  readonly editing: Editing;
+  readonly history: History;
+  readonly follower: Follower;
+  readonly socket: EventSocket;
+  readonly queue: Queue;
+  readonly kernel: Kernel;
+  readonly files: Files;
+  readonly asking: Asking;
+  /** What the server is doing at this tab's request, such as "Restarting". */
+  readonly task = signal("");
+  readonly erased = signal(false);
+  /** Whether the kernel may have changed since it listed its variables. */
+  readonly staleVariables = signal(true);
+  readonly ended = computed(() => this.session.value.state === "ended");
+  readonly busy = computed(() => Boolean(this.follower.run.value || this.queue.orders.value.length));
+  /** The server's own `busy` also counts this page's questions. */
+  readonly state = computed(() => {
+    const { state } = this.session.value;
+    if (state !== "ended" && (this.busy.value || this.task.value)) return "busy";
+    return state === "busy" ? "idle" : state;
+  });
+  /** Until an execution ends, only its code tells which cell it is. Null if it is none of them. */
+  readonly runningCell = computed(() => {
+    const [code, [order]] = [this.follower.run.value?.code, this.queue.orders.value];
+    if (code === undefined) return null;
+    if (order?.code === code) return order.cellId;
+    return this.document.cells.find((cell) => cell.cell_type === "code" && cell.source === code)?.id ?? null;
+  });
+  closed = false;
+  private readonly undo: (() => void)[] = [];
+  private settling?: number;
+  private reads = 0;
+
+  constructor(session: Session) {
+    this.id = session.id;
+    this.path = `v1/sessions/${session.id}`;
+    this.session = signal(session);
+    this.document = new SharedDocument(this.id);
+    this.editing = new Editing(this.document);
+    this.history = new History(this.session);
+    this.follower = new Follower(this.document, this.history, this);
+    this.socket = new EventSocket(`${this.path}/stream`, (event) => this.follower.hear(event));
+    this.queue = new Queue(this.id, this.socket, this.history);
+    this.kernel = new Kernel(this.id, () => this.free);
+    this.files = new Files(this.id);
+    this.asking = new Asking(this.id, () => this.settle());
+  }
+
+  async open(): Promise<void> {
+    await Promise.all([this.document.load(), this.history.load(), this.files.load(), this.asking.resume()]);
+    const after = this.follower.prepare(this.id);
+    if (!this.document.cells.length && !this.history.latest && !this.session.peek().conversation_id) {
+      // Its id is the same in every tab, so two that open a new notebook make one cell.
+      this.document.change(() => ({ cells: [newCell("code", "", "first")] }));
+    }
+    this.queue.resume();
+    this.socket.start(after);
+    const timer = setInterval(() => document.hidden || this.poll(), POLL_MS);
+    const onFocus = () => this.poll();
+    addEventListener("focus", onFocus);
+    this.undo.push(
+      () => clearInterval(timer),
+      () => removeEventListener("focus", onFocus),
+      effect(() => {
+        const open = this.socket.state.value === "open";
+        untracked(() => open && this.queue.send());
+        this.settle();
+      }),
+      effect(() => {
+        const present = new Set(this.document.cells.map(({ id }) => id));
+        if (this.queue.orders.peek().length) this.queue.cancel((id) => !present.has(id));
+      }),
+    );
+  }
+
+  close(): void {
+    this.closed = true;
+    for (const undo of this.undo) undo();
+    for (const part of [this.socket, this.document, this.asking]) part.close();
+  }
+
+  run(cells: Cell[]): void {
+    for (const cell of cells) if (cell.cell_type === "markdown") this.editing.setRendered(cell.id, true);
+    const code = cells.filter(({ cell_type, source }) => cell_type === "code" && source.trim());
+    if (!code.length) return;
+    if (this.ended.peek()) notify("This session has ended. Continue in a fork to run cells.");
+    else if (this.task.peek()) notify(`${this.task.peek()}. Run the cell when that is done.`);
+    else this.queue.add(code);
+  }
+
+  answer(value: string): void {
+    const run = this.follower.run.peek();
+    const prompt = run?.prompt.peek();
+    if (!run || !prompt) return;
+    if (!this.socket.send({ type: "input_reply", value })) return notify("There is no connection. Try again.", true);
+    run.prompt.value = null;
+    run.print("stdout", `${prompt.text}${prompt.password ? "········" : value}\n`);
+  }
+
+  /** Takes the session from a reply that changed its state. */
+  arrive(session: Session): void {
+    this.reads++;
+    this.session.value = session;
+    this.staleVariables.value = true;
+    this.settle();
+  }
+
+  heard({ type, content }: StreamEvent, version?: Version): void {
+    if (type === "execution_done") {
+      this.done(content as unknown as Execution, version);
+    } else if (type === "refused") {
+      // A conflict is about an answer to a prompt, and the cell goes on.
+      if (content.code !== "conflict") this.queue.clear();
+      notify(`The server refused: ${explain(content.message)}`, true);
+    } else if (type === "session_ended") {
+      this.queue.clear();
+      this.settle();
+    }
+  }
+
+  async listVariables(): Promise<void> {
+    this.staleVariables.value = false;
+    try {
+      await this.kernel.listVariables();
+    } catch (error) {
+      this.staleVariables.value = true;
+      throw error;
+    }
+  }
+
+  private get free(): boolean {
+    return !this.busy.peek() && !this.task.peek() && !this.ended.peek() && !this.asking.running.peek();
+  }
+
+  private done(execution: Execution, version?: Version): void {
+    if (!version) {
+      if (this.follower.run.peek() || !this.queue.orders.peek().length) return;
+      this.queue.clear();
+      return notify(execution.error?.message ?? "The cell did not run.");
+    }
+    if (this.queue.finished(version)) void this.addHelp(version);
+    this.kernel.memoryMb.value = execution.peak_memory_mb || this.kernel.memoryMb.peek();
+    spoken.value = `Version ${version.version}: ${execution.error?.name ?? "finished"}.`;
+    this.arrive({ ...this.session.peek(), version: version.version });
+  }
+
+  /** IPython answers `name?` in its reply, which the stream does not carry. */
+  private async addHelp({ code, version }: Version): Promise<void> {
+    const name = code.trim().match(/^\?*([\w.%]+)\?*$/)?.[1];
+    const text = name && code.includes("?") && (await this.kernel.inspect(name, name.length));
+    const cell = this.document.cells.find((each) => each.metadata.kernelgate?.version === version);
+    if (!text || !cell || cell.outputs?.length) return;
+    this.document.changeCell(cell.id, (now) => ({
+      ...now,
+      outputs: [{ output_type: "stream", name: "stdout", text }],
+    }));
+  }
+
+  /** Reads what may have changed, once a burst of events is over. */
+  private settle(): void {
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => this.refresh(true), SETTLE_MS);
+  }
+
+  private poll(): void {
+    void this.refresh(false);
+    get<Summary>(`ui/sessions/${this.id}/summary`).then(
+      ({ revision }) => this.document.catchUp(revision),
+      () => {},
+    );
+  }
+
+  /** A failure needs no message: the connection's state shows it, and the next poll tries again. */
+  private async refresh(withFiles: boolean): Promise<void> {
+    if (this.closed) return;
+    const read = ++this.reads;
+    try {
+      const session = await get<Session>(this.path);
+      if (read !== this.reads) return;
+      const moved = session.version !== this.session.peek().version;
+      this.session.value = session;
+      if (moved) this.staleVariables.value = true;
+      if (moved || withFiles) this.files.load().catch(() => {});
+      if (this.staleVariables.peek() && this.state.peek() === "idle" && this.free && !this.refinedByOthers) {
+        await this.listVariables();
+      }
+    } catch (error) {
+      if (refusedWith(error, 404)) {
+        this.erased.value = true;
+        this.socket.close();
+      }
+    }
+  }
+
+  /** A repair loop gives up if it finds the kernel busy, even with a question. */
+  private get refinedByOthers(): boolean {
+    const snippet = this.history.versions.peek().at(-1)?.snippet ?? "";
+    return snippet.startsWith("refine-") && !snippet.startsWith(this.asking.refinement.peek()?.snippet ?? "none");
+  }
+}

@@ -1,0 +1,74 @@
+// Chooses how to show each of a cell's outputs.
+
+import { useErrorBoundary, useMemo, useState } from "preact/hooks";
+import type { Bundle, Output } from "../model/notebook";
+import { Html } from "./Html";
+import { imageOf } from "./images";
+import { followAnchor, markdownNodes, typeset } from "./markdown";
+import { Nodes } from "./Nodes";
+import { Text } from "./Text";
+
+const FIRST = 30;
+const LAST = 10;
+const MORE = 100;
+
+export function Markdown(props: { source: string; sessionId: string; attachments?: Record<string, Bundle> }) {
+  const { source, sessionId, attachments } = props;
+  const make = () => markdownNodes(source, sessionId, attachments);
+  return <Nodes class="markdown" make={make} from={[source, attachments]} onClick={followAnchor} />;
+}
+
+function latexNodes(latex: string, sessionId: string): Node {
+  const bare = latex.trim().match(/^\$\$?([^$]*)\$\$?$/)?.[1] ?? (latex.includes("$") ? null : latex);
+  if (bare === null) return markdownNodes(latex, sessionId);
+  const block = document.createElement("div");
+  typeset(bare.replace(/^\s*\\\[|\\\]\s*$/g, ""), block, true);
+  return block;
+}
+
+function Rich({ data, metadata, sessionId }: { data: Bundle; metadata: Bundle; sessionId: string }) {
+  const image = useMemo(() => imageOf(data), [data]);
+  const { "text/html": html, "text/markdown": markdown, "text/latex": latex, "text/plain": plain } = data;
+  if (typeof html === "string") return <Html html={html} />;
+  if (typeof markdown === "string") return <Markdown source={markdown} sessionId={sessionId} />;
+  if (typeof latex === "string")
+    return <Nodes class="markdown latex" make={() => latexNodes(latex, sessionId)} from={[latex]} />;
+  if (image) {
+    const { width } = (metadata[image.mime] ?? {}) as Bundle;
+    const alt = typeof plain === "string" ? plain.slice(0, 200) : "Image output";
+    return <img src={image.url} alt={alt} width={Number(width) || undefined} />;
+  }
+  if ("application/json" in data) return <Text text={JSON.stringify(data["application/json"], null, 2)} />;
+  return (
+    <Text text={typeof plain === "string" ? plain : `[No way to show ${Object.keys(data).join(", ") || "this"}]`} />
+  );
+}
+
+function One({ output, sessionId }: { output: Output; sessionId: string }) {
+  const [error] = useErrorBoundary();
+  if (error) return <Text kind="stderr" text={`[This output cannot be shown: ${error}]`} />;
+  if (output.output_type === "stream")
+    return <Text kind={output.name === "stderr" ? "stderr" : ""} text={output.text} />;
+  if (output.output_type !== "error")
+    return <Rich data={output.data} metadata={output.metadata} sessionId={sessionId} />;
+  return <Text kind="traceback" text={output.traceback.join("\n") || `${output.ename}: ${output.evalue}`} />;
+}
+
+export function Outputs({ outputs, sessionId }: { outputs: Output[]; sessionId: string }) {
+  const [first, setFirst] = useState(FIRST);
+  const hidden = Math.max(outputs.length - first - LAST, 0);
+  const some = (from: number, to?: number) =>
+    outputs.slice(from, to).map((output, index) => <One key={from + index} output={output} sessionId={sessionId} />);
+  return (
+    <>
+      {some(0, first)}
+      {hidden > 0 && (
+        <div class="fold">
+          <span>{hidden.toLocaleString()} outputs folded</span>
+          <button onClick={() => setFirst(first + MORE)}>Show more</button>
+        </div>
+      )}
+      {some(first + hidden)}
+    </>
+  );
+}

@@ -1,0 +1,95 @@
+// Gives the repair loop a task, and shows each of its attempts.
+
+import { mdiCheck, mdiClose, mdiCreationOutline } from "@mdi/js";
+import { useState } from "preact/hooks";
+import type { Workspace } from "../model/workspace";
+import type { Attempt } from "../server/types";
+import { Icon, IconButton } from "./controls";
+import { Code } from "./HistoryPanel";
+
+function AttemptView({ attempt, language }: { attempt: Attempt; language: string }) {
+  const { number, code, passed, feedback = "", check } = attempt;
+  const verdict = passed === undefined ? "running" : passed ? "passed" : check ? "failed its check" : "failed";
+  const said = !passed && check ? check.feedback : feedback;
+  return (
+    <li>
+      <details>
+        <summary>
+          <span class={passed === undefined ? "state busy" : passed ? "passed" : "failed"}>
+            {passed !== undefined && <Icon path={passed ? mdiCheck : mdiClose} />}
+            Attempt {number} {verdict}
+          </span>
+          <small>{!passed && said.split("\n")[0]}</small>
+        </summary>
+        {code && <Code code={code} language={language} />}
+        {said && <pre class="code">{said}</pre>}
+      </details>
+    </li>
+  );
+}
+
+export function AskBox({ workspace }: { workspace: Workspace }) {
+  const { asking } = workspace;
+  const [task, setTask] = useState("");
+  const [check, setCheck] = useState<string | null>(null);
+  const [refinement, running] = [asking.refinement.value, asking.running.value];
+
+  async function submit(event: Event): Promise<void> {
+    event.preventDefault();
+    if (task.trim() && !running && (await asking.start(task, check?.trim() || undefined))) setTask("");
+  }
+
+  return (
+    <section class="ask" aria-label="Ask the model">
+      {refinement && (
+        <div class="refinement">
+          <div class="row">
+            <b class="name">{refinement.task}</b>
+            {running ? (
+              <button onClick={() => asking.cancel()}>Stop</button>
+            ) : (
+              <IconButton icon={mdiClose} label="Dismiss" onClick={() => asking.dismiss()} />
+            )}
+          </div>
+          <ol>
+            {refinement.attempts.map((attempt) => (
+              <AttemptView key={attempt.number} attempt={attempt} language={workspace.session.value.language} />
+            ))}
+          </ol>
+          <p role="status" class={refinement.ending ? (refinement.ending.passed ? "passed" : "failed") : "state busy"}>
+            {refinement.ending?.message ?? "The model is working"}
+          </p>
+        </div>
+      )}
+      <form onSubmit={submit}>
+        <div class="row">
+          <Icon path={mdiCreationOutline} />
+          <textarea
+            aria-label="Task for the model"
+            placeholder="Ask the model for code"
+            rows={1}
+            value={task}
+            onInput={(event) => setTask(event.currentTarget.value)}
+            onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event)}
+          />
+          <button type="button" aria-expanded={check !== null} onClick={() => setCheck(check === null ? "" : null)}>
+            Check
+          </button>
+          <button class="primary" disabled={running || workspace.busy.value || !task.trim()}>
+            Ask
+          </button>
+        </div>
+        {check !== null && (
+          <textarea
+            class="check"
+            aria-label="Code that checks the result"
+            placeholder="Code that must then pass, such as: assert total == 42"
+            rows={1}
+            value={check}
+            onInput={(event) => setCheck(event.currentTarget.value)}
+          />
+        )}
+      </form>
+    </section>
+  );
+}

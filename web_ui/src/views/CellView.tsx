@@ -1,0 +1,214 @@
+// One cell: its source, its outputs and how it last ran.
+
+import { mdiArrowDown, mdiArrowUp, mdiBackupRestore, mdiDeleteOutline, mdiPlay, mdiPlus } from "@mdi/js";
+import { useComputed } from "@preact/signals";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { Editor } from "../editor/Editor";
+import { highlighted } from "../editor/languages";
+import { doubleMemory, goBack } from "../model/actions";
+import { runSelected, toggleOutput } from "../model/commands";
+import { newCell, type Cell, type Ran } from "../model/notebook";
+import type { Workspace } from "../model/workspace";
+import { Nodes } from "../output/Nodes";
+import { Markdown, Outputs } from "../output/Outputs";
+import { account } from "../server/api";
+import { IconButton } from "./controls";
+import { duration, statusName } from "./format";
+
+export const CELL_DRAG = "application/x-kernelgate-cell";
+
+interface Props {
+  workspace: Workspace;
+  cell: Cell;
+}
+
+function Prompt({ workspace, text, password }: { workspace: Workspace; text: string; password: boolean }) {
+  const input = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => {
+    // What is being typed into another cell must not turn into the answer.
+    const typing = document.activeElement?.closest(".cm-content:has(.cm-line:not(:has(br))), input, textarea");
+    if (!typing) input.current?.focus();
+  }, []);
+  function onSubmit(event: Event): void {
+    event.preventDefault();
+    workspace.answer(input.current?.value ?? "");
+    workspace.editing.goTo();
+  }
+  return (
+    <form class="prompt" onSubmit={onSubmit}>
+      <label>
+        <span>{text}</span>
+        <input
+          ref={input}
+          type={(password ? "password" : "text") as "text"}
+          aria-label={text || "Input"}
+          autocomplete="off"
+        />
+      </label>
+    </form>
+  );
+}
+
+function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: boolean }) {
+  const version = workspace.history.byNumber.value.get(ran.version);
+  const failed = ran.status !== "ok";
+  const open = !workspace.ended.value;
+  const repair = () =>
+    workspace.asking.start("Fix this code, so that it does what it is meant to.", undefined, cell.source);
+  return (
+    <>
+      {Array.isArray(ran.warnings) && ran.warnings.map((warning) => <p class="warning">{String(warning)}</p>)}
+      <div class="facts">
+        {failed && <span class="failed">{statusName(String(ran.status))}</span>}
+        {(ran.duration_ms ?? 0) >= 1000 && <span>{duration(Number(ran.duration_ms) / 1000)}</span>}
+        {undone && <span title="The session has gone back to before this ran.">undone</span>}
+        {version && version.code !== cell.source && <span>edited since it ran</span>}
+        {open && ran.status === "out_of_memory" && (
+          <button onClick={() => doubleMemory(workspace)}>Double the memory</button>
+        )}
+        {open && ran.status === "error" && account.value?.has_model && (
+          <button onClick={repair}>Ask the model to fix it</button>
+        )}
+      </div>
+    </>
+  );
+}
+
+function Tools({ workspace, ran }: { workspace: Workspace; ran?: Ran }) {
+  const { editing } = workspace;
+  const version = ran && !workspace.ended.value && workspace.history.byNumber.value.get(ran.version);
+  return (
+    <div class="cell-tools" role="group" aria-label="Cell">
+      <IconButton
+        icon={mdiPlay}
+        label="Run this cell"
+        keys="Ctrl+Enter"
+        onClick={() => runSelected(workspace, "stay")}
+      />
+      {version && (
+        <IconButton
+          icon={mdiBackupRestore}
+          label="Go back to before this ran"
+          onClick={() => goBack(workspace, version.parent ?? 0)}
+        />
+      )}
+      <IconButton icon={mdiArrowUp} label="Move up" keys="Ctrl+Shift+Up" onClick={() => editing.move(-1)} />
+      <IconButton icon={mdiArrowDown} label="Move down" keys="Ctrl+Shift+Down" onClick={() => editing.move(1)} />
+      <IconButton
+        icon={mdiPlus}
+        label="Add a cell below"
+        keys="B"
+        onClick={() => editing.insert(editing.below, newCell(), "start")}
+      />
+      <IconButton icon={mdiDeleteOutline} label="Delete the cell" keys="D D" onClick={() => editing.remove()} />
+    </div>
+  );
+}
+
+/** An execution that has no cell yet, such as a model's. */
+export function Arriving({ workspace }: { workspace: Workspace }) {
+  const run = workspace.follower.run.value;
+  if (!run || workspace.runningCell.value) return null;
+  const { language } = workspace.session.value;
+  return (
+    <div class="cell running" role="group" aria-label="code cell, running">
+      <div class="count" aria-hidden="true">
+        [*]
+      </div>
+      <div class="input">
+        <div class="source">
+          <Nodes as="pre" make={() => highlighted(run.code, language)} from={[run]} />
+        </div>
+      </div>
+      <div class="outputs" role="group" aria-label="Output">
+        <Outputs key={run} outputs={run.shown.value} sessionId={workspace.id} />
+        {run.prompt.value && <Prompt key={run.prompt.value} workspace={workspace} {...run.prompt.value} />}
+      </div>
+    </div>
+  );
+}
+
+export function CellView({ workspace, cell }: Props) {
+  const { editing, follower, queue, history } = workspace;
+  const { id } = cell;
+  // Each is computed apart, so that a change elsewhere does not draw this cell again.
+  const active = useComputed(() => editing.active.value?.id === id).value;
+  const selected = useComputed(() => editing.selected.value.some((each) => each.id === id)).value;
+  const focus = useComputed(() => (editing.focus.value?.id === id ? editing.focus.value : null)).value;
+  const unrendered = useComputed(() => editing.unrendered.value.has(id)).value;
+  const run = useComputed(() => (workspace.runningCell.value === id ? follower.run.value : null)).value;
+  const queued = useComputed(() => queue.orders.value.some(({ cellId }) => cellId === id)).value;
+  const element = useRef<HTMLDivElement>(null);
+
+  useLayoutEffect(() => {
+    if (!focus || focus.at) return;
+    element.current?.focus({ preventScroll: true });
+    element.current?.querySelector(".input")?.scrollIntoView({ block: "nearest" });
+    editing.focus.value = null;
+  }, [focus]);
+
+  const ran = run || queued ? undefined : cell.metadata.kernelgate;
+  const undone = ran !== undefined && !history.ancestry.value.has(ran.version);
+  const outputs = run?.shown.value ?? cell.outputs ?? [];
+  const prompt = run?.prompt.value;
+  const rendered = cell.cell_type === "markdown" && !unrendered && cell.source.trim() !== "";
+  const state = run ? "running" : queued ? "queued" : undone ? "undone" : ran ? "ran" : "";
+  const count = run || queued ? "*" : (cell.execution_count ?? " ");
+
+  function onMouseDown(event: MouseEvent): void {
+    const target = event.target as Element;
+    const extend = event.shiftKey && !active;
+    if (extend) event.preventDefault();
+    if (extend) editing.goTo(id, undefined, true);
+    else if (!(selected && target.closest(".cell-tools, .count"))) editing.select(id);
+  }
+
+  function onFocusIn({ target }: FocusEvent): void {
+    if (!editing.selected.peek().some((each) => each.id === id)) editing.select(id);
+    if ((target as Element).closest(".source")) editing.setRendered(id, false);
+  }
+
+  return (
+    <div
+      ref={element}
+      class={`cell ${cell.cell_type}-cell ${state}${active ? " active" : ""}${selected ? " selected" : ""}`}
+      role="group"
+      aria-label={`${cell.cell_type} cell${ran ? `, version ${ran.version}` : ""}${state && state !== "ran" ? `, ${state}` : ""}`}
+      aria-busy={Boolean(run) && !prompt}
+      tabIndex={active ? 0 : -1}
+      onMouseDown={onMouseDown}
+      onFocusIn={onFocusIn}
+    >
+      <div
+        class="count"
+        aria-hidden="true"
+        title="Drag to move"
+        draggable
+        onDragStart={(event) => event.dataTransfer?.setData(CELL_DRAG, id)}
+      >
+        {cell.cell_type === "code" && `[${count}]`}
+      </div>
+      {active && <Tools workspace={workspace} ran={undone ? undefined : ran} />}
+      <div class="input" onDblClick={() => rendered && editing.goTo(id, "end")}>
+        {rendered ? (
+          <Markdown source={cell.source} sessionId={workspace.id} attachments={cell.attachments} />
+        ) : (
+          <Editor key={cell.cell_type} workspace={workspace} cell={cell} focus={focus} />
+        )}
+      </div>
+      {(outputs.length > 0 || prompt) && (
+        <div class="outputs" role="group" aria-label="Output">
+          {cell.metadata.collapsed === true && !run ? (
+            <div class="fold">
+              <button onClick={() => toggleOutput(workspace)}>Show the hidden output</button>
+            </div>
+          ) : (
+            <Outputs outputs={outputs} sessionId={workspace.id} />
+          )}
+          {prompt && <Prompt key={prompt} workspace={workspace} {...prompt} />}
+        </div>
+      )}
+      {ran && <Footer workspace={workspace} cell={cell} ran={ran} undone={undone} />}
+    </div>
+  );
+}

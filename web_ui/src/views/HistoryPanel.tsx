@@ -1,0 +1,182 @@
+// The version tree, with a diff between any two, going back and forking.
+
+import { mdiBackupRestore, mdiSourceBranch } from "@mdi/js";
+import { useEffect, useState } from "preact/hooks";
+import { highlighted } from "../editor/languages";
+import { fork, goBack } from "../model/actions";
+import { newCell } from "../model/notebook";
+import { explain } from "../model/notices";
+import type { Workspace } from "../model/workspace";
+import { Nodes } from "../output/Nodes";
+import { get } from "../server/api";
+import type { Version } from "../server/types";
+import { IconButton, Panel } from "./controls";
+import { ago, statusName } from "./format";
+import { layOut, type Row } from "./graph";
+
+const PAGE = 100;
+const LANE_PX = 12;
+const MAX_LANES = 6;
+const DOT_Y = 15;
+const START: Version = {
+  version: 0,
+  parent: null,
+  snippet: null,
+  code: "",
+  status: "ok",
+  restorable: true,
+  execution_id: "",
+  created_at: "",
+};
+
+export function Code({ code, language }: { code: string; language: string }) {
+  return <Nodes as="pre" class="code" make={() => highlighted(code, language)} from={[code]} />;
+}
+
+function Graph({ row, lanes, version }: { row: Row; lanes: number; version: Version }) {
+  const x = (lane: number) => LANE_PX * Math.min(lane, MAX_LANES - 1) + LANE_PX / 2;
+  const lines = [
+    ...row.passing.map((lane) => `M${x(lane)} 0V2000`),
+    ...row.children.map((lane) => `M${x(lane)} 0Q${x(lane)} ${DOT_Y} ${x(row.lane)} ${DOT_Y}`),
+    version.version ? `M${x(row.lane)} ${DOT_Y}V2000` : "",
+  ];
+  return (
+    <div class="graph" style={{ width: `${LANE_PX * lanes}px` }}>
+      <svg aria-hidden="true">
+        <path d={lines.join("")} />
+        <circle cx={x(row.lane)} cy={DOT_Y} r="4" class={version.status === "ok" ? "" : "failed"} />
+      </svg>
+    </div>
+  );
+}
+
+function Diff({ workspace, from, to }: { workspace: Workspace; from: number; to: number }) {
+  const [lines, setLines] = useState<string[]>([]);
+  useEffect(() => {
+    let wanted = true;
+    get<{ diff: string }>(`${workspace.path}/diff?from=${from}&to=${to}`)
+      .then(
+        ({ diff }) => (diff ? diff.trimEnd().split("\n").slice(2) : ["Their code is the same."]),
+        (error) => [explain(error)],
+      )
+      .then((found) => wanted && setLines(found));
+    return () => void (wanted = false);
+  }, [from, to]);
+  return (
+    <pre class="code diff" role="group" aria-label={`Changes from version ${from} to ${to}`}>
+      {lines.map((line) =>
+        line[0] === "+" ? (
+          <ins>{line}</ins>
+        ) : line[0] === "-" ? (
+          <del>{line}</del>
+        ) : (
+          <span class={line[0] === "@" ? "hunk" : ""}>{line}</span>
+        ),
+      )}
+    </pre>
+  );
+}
+
+function Details({ workspace, version }: { workspace: Workspace; version: Version }) {
+  const others = workspace.history.versions.value.filter((other) => other.version !== version.version).reverse();
+  const earlier = others.find(
+    (other) => other.version < version.version && other.snippet && other.snippet === version.snippet,
+  );
+  const [from, setFrom] = useState(earlier && earlier.code !== version.code ? earlier.version : 0);
+  const { editing } = workspace;
+  // Checkpoints come and go without an event.
+  useEffect(() => void workspace.history.load(version.version - 1).catch(() => {}), []);
+  return (
+    <div class="details">
+      <p>
+        {statusName(version.status)} · {ago(version.created_at)} ·{" "}
+        {version.restorable ? "has a checkpoint" : "no checkpoint"}
+      </p>
+      {from ? (
+        <Diff workspace={workspace} from={from} to={version.version} />
+      ) : (
+        <Code code={version.code} language={workspace.session.value.language} />
+      )}
+      <div class="row">
+        <select aria-label="Compare with" value={from} onChange={(event) => setFrom(Number(event.currentTarget.value))}>
+          <option value={0}>Compare with…</option>
+          {others.map((other) => (
+            <option value={other.version}>{`Since ${other.version}: ${firstLine(other).slice(0, 40)}`}</option>
+          ))}
+        </select>
+        <button onClick={() => editing.insert(editing.below, newCell("code", version.code))}>Copy to a cell</button>
+      </div>
+    </div>
+  );
+}
+
+function firstLine({ code }: Version): string {
+  return code.trim().split("\n", 1)[0]?.slice(0, 100) ?? "";
+}
+
+export function HistoryPanel({ workspace }: { workspace: Workspace }) {
+  const [shown, setShown] = useState(PAGE);
+  const [opened, setOpened] = useState<number | null>(null);
+  const all = [START, ...workspace.history.versions.value].reverse();
+  const versions = all.slice(0, shown);
+  const rows = layOut(versions);
+  const lanes = Math.min(Math.max(...rows.map(({ lane }) => lane)) + 1, MAX_LANES);
+  const [head, ancestry] = [workspace.session.value.version, workspace.history.ancestry.value];
+  const disabled = workspace.task.value !== "";
+  return (
+    <Panel title="History">
+      <ol>
+        {versions.map((version, index) => {
+          const number = version.version;
+          const name = number ? `version ${number}` : "the start";
+          return (
+            <li key={number} class={number && !ancestry.has(number) ? "aside" : ""} aria-current={number === head}>
+              <Graph row={rows[index] as Row} lanes={lanes} version={version} />
+              <div class="entry">
+                <div class="row">
+                  {number ? (
+                    <button
+                      class="summary"
+                      aria-expanded={opened === number}
+                      onClick={() => setOpened(opened === number ? null : number)}
+                    >
+                      <b>{number}</b>
+                      <code>{firstLine(version)}</code>
+                      {version.status !== "ok" && <span class="hidden">{statusName(version.status)}</span>}
+                    </button>
+                  ) : (
+                    <span class="summary">Fresh kernel</span>
+                  )}
+                  {number === head && <span class="tag">now</span>}
+                  <IconButton
+                    icon={mdiBackupRestore}
+                    label={`Go back to ${name}`}
+                    disabled={disabled || workspace.ended.value}
+                    onClick={() => goBack(workspace, number)}
+                  />
+                  <IconButton
+                    icon={mdiSourceBranch}
+                    label={`Fork from ${name}`}
+                    disabled={disabled}
+                    onClick={() => fork(workspace, number)}
+                  />
+                </div>
+                {opened === number && <Details workspace={workspace} version={version} />}
+              </div>
+            </li>
+          );
+        })}
+      </ol>
+      {all.length > shown && (
+        <button class="more" onClick={() => setShown(shown + PAGE)}>
+          Show older versions
+        </button>
+      )}
+      {all.length === 1 && (
+        <p class="hint">
+          Each cell that runs becomes a version. You can go back to any of them, variables and files too.
+        </p>
+      )}
+    </Panel>
+  );
+}

@@ -1,0 +1,79 @@
+// The scrolling list of cells.
+
+import { mdiPlus } from "@mdi/js";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { obey } from "../model/commands";
+import { newCell } from "../model/notebook";
+import type { Workspace } from "../model/workspace";
+import { Arriving, CELL_DRAG, CellView } from "./CellView";
+import { Icon } from "./controls";
+
+const AT_END_PX = 60;
+
+export function NotebookView({ workspace }: { workspace: Workspace }) {
+  const { editing } = workspace;
+  const { cells } = workspace.document;
+  const scroller = useRef<HTMLDivElement>(null);
+  const [gap, setGap] = useState<number | null>(null);
+
+  useLayoutEffect(() => {
+    editing.goTo(undefined, cells.length === 1 && !cells[0]?.source ? "start" : undefined);
+    const box = scroller.current as HTMLElement;
+    let height = box.scrollHeight;
+    const observer = new ResizeObserver(() => {
+      const grownBy = box.scrollHeight - height;
+      const wasAtEnd = height - box.scrollTop - box.clientHeight < AT_END_PX;
+      const watching = workspace.session.peek().conversation_id || workspace.asking.refinement.peek();
+      const typing = document.activeElement?.closest(".source");
+      // Whoever is at the end stays there while a model's cells arrive, or output pushes their next cell down.
+      if (wasAtEnd && grownBy > 0 && (typing ? typing.closest(".cell:nth-last-child(2)") : watching))
+        box.scrollTop += grownBy;
+      height = box.scrollHeight;
+    });
+    observer.observe(box.firstElementChild as Element);
+    return () => observer.disconnect();
+  }, []);
+
+  function onKeyDown(event: KeyboardEvent): void {
+    const target = event.target as Element;
+    const pressesIt = target.matches("button, a, summary") && ["Enter", " "].includes(event.key) && !event.shiftKey;
+    if (event.defaultPrevented || pressesIt || target.closest(".source, input")) return;
+    if (obey(workspace, event)) event.preventDefault();
+  }
+
+  function onDragOver(event: DragEvent): void {
+    if (!event.dataTransfer?.types.includes(CELL_DRAG)) return;
+    event.preventDefault();
+    const boxes = [...(scroller.current?.querySelectorAll(".cell") ?? [])].map((cell) => cell.getBoundingClientRect());
+    setGap(boxes.filter(({ top, height }) => top + height / 2 < event.clientY).length);
+  }
+
+  const views = cells.map((cell) => <CellView key={cell.id} workspace={workspace} cell={cell} />);
+  return (
+    <div
+      class="notebook"
+      ref={scroller}
+      tabIndex={-1}
+      onKeyDown={onKeyDown}
+      onDragOver={onDragOver}
+      onDrop={() => gap !== null && editing.moveTo(gap)}
+      onDragEnd={() => setGap(null)}
+    >
+      <div class="cells">
+        {gap === null ? views : views.toSpliced(gap, 0, <div key="gap" class="gap" />)}
+        <Arriving workspace={workspace} />
+        <div class="add-cell">
+          {(["code", "markdown"] as const).map((type) => (
+            <button
+              aria-label={`Add a ${type} cell at the end`}
+              onClick={() => editing.insert(cells.length, newCell(type), "start")}
+            >
+              <Icon path={mdiPlus} />
+              {type === "code" ? "Code" : "Markdown"}
+            </button>
+          ))}
+        </div>
+      </div>
+    </div>
+  );
+}

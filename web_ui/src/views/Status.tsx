@@ -1,0 +1,98 @@
+// The state of a session: in a bar at all times, and in a banner when it needs a decision.
+
+import { end, fork, takeOver } from "../model/actions";
+import type { Workspace } from "../model/workspace";
+import { duration, languageName, size } from "./format";
+
+const CONNECTION = { connecting: "Connecting", open: "Connected", lost: "Reconnecting", finished: "Not connected" };
+const STATES = { idle: "Idle", busy: "Busy", hibernated: "Asleep", ended: "Ended" };
+const END_REASONS = {
+  iterations: "it has run all the cells that its budget allows",
+  cpu: "it has used all its CPU time",
+  lifetime: "its lifetime is over",
+  deleted: "somebody ended it",
+};
+
+function Gauge({ label, used, of, children }: { label: string; used: number; of: number; children: string }) {
+  return (
+    <span class="gauge" title={label}>
+      <meter aria-label={label} value={used} max={of} high={0.85 * of} optimum={0} />
+      {children}
+    </span>
+  );
+}
+
+export function StatusBar({ workspace }: { workspace: Workspace }) {
+  const { state, language, limits, budget } = workspace.session.value;
+  const [connection, memory] = [workspace.socket.state.value, workspace.kernel.memoryMb.value];
+  const shown = workspace.state.value;
+  const awake = memory !== null && (shown === "idle" || shown === "busy");
+  return (
+    <footer class="status">
+      <span class={`state ${shown}`}>
+        {languageName(language)}: {workspace.task.value || STATES[shown]}
+      </span>
+      <span class={`state ${connection}`} role="status">
+        {CONNECTION[connection]}
+      </span>
+      <span class="spacer" />
+      <Gauge label="Memory, as last measured" used={awake ? memory : 0} of={limits.memory_mb}>
+        {`${awake ? size(memory * 2 ** 20) : "–"} of ${size(limits.memory_mb * 2 ** 20)}`}
+      </Gauge>
+      <Gauge label="Budget of cells" used={budget.iterations - budget.iterations_left} of={budget.iterations}>
+        {`${budget.iterations_left.toLocaleString()} cells left`}
+      </Gauge>
+      <Gauge label="Budget of CPU time" used={budget.cpu_s - budget.cpu_s_left} of={budget.cpu_s}>
+        {`${duration(budget.cpu_s_left)} CPU left`}
+      </Gauge>
+      {state !== "ended" && (
+        <span class="wide">Ends in {duration(Math.max(Date.parse(budget.expires_at) - Date.now(), 0) / 1000)}</span>
+      )}
+    </footer>
+  );
+}
+
+export function Banners({ workspace }: { workspace: Workspace }) {
+  const { end_reason, conversation_id } = workspace.session.value;
+  const problem = workspace.document.problem.value;
+  const disabled = workspace.task.value !== "";
+  if (workspace.erased.value)
+    return (
+      <div class="banner bad" role="alert">
+        This session has been erased. Nothing here can be saved.
+      </div>
+    );
+  return (
+    <>
+      {problem && (
+        <div class="banner bad" role="alert">
+          Not saved yet: {problem} Your text is kept in this browser until it is.
+        </div>
+      )}
+      {end_reason ? (
+        <div class="banner warn" role="alert">
+          <span>This session has ended: {END_REASONS[end_reason]}.</span>
+          <button class="primary" disabled={disabled} onClick={() => fork(workspace)}>
+            Continue in a fork
+          </button>
+        </div>
+      ) : (
+        conversation_id && (
+          <div class="banner">
+            <span>A model or agent works here. Cells that you run share its variables and budget.</span>
+            <button
+              disabled={disabled}
+              title="Interrupt it, and go on in a fork of your own"
+              onClick={() => takeOver(workspace)}
+            >
+              Take over
+            </button>
+            <button disabled={disabled} title="End the session" onClick={() => end(workspace)}>
+              Stop it
+            </button>
+          </div>
+        )
+      )}
+    </>
+  );
+}
