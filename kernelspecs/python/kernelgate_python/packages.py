@@ -1,6 +1,8 @@
 """A session's own packages: a virtual environment in /tmp, on top of the image's read-only one."""
 
+import contextlib
 import importlib
+import io
 import os
 import re
 import shlex
@@ -23,6 +25,18 @@ class InstallError(Exception):
     def _render_traceback_(self) -> list[str]:
         """pip has said what happened, and our own frames would add nothing."""
         return [f"InstallError: {self}"]
+
+
+class _Overheard(io.StringIO):
+    """Keeps what it passes on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._onward = sys.stdout
+
+    def write(self, text: str) -> int:
+        self._onward.write(text)
+        return super().write(text)
 
 
 def enable(shell: InteractiveShell) -> None:
@@ -62,14 +76,13 @@ def _enter() -> None:
 
 def _run_pip(shell: InteractiveShell, line: str) -> None:
     _enter()
-    before, log = set(os.listdir(_SITE)), _ROOT / "pip.log"
-    log.write_text("")
+    before = set(os.listdir(_SITE))
     # An uploaded wheel can still be installed, and a name fails at once instead of after retries.
     offline = [] if _has_a_source() else ["PIP_NO_INDEX=1"]
-    command = shlex.join(["env", f"PIP_LOG={log}", *offline, str(_PYTHON), "-m", "pip"])
-    shell.system(f"{command} --no-input --no-color --disable-pip-version-check {line}")
-    missing = _NOT_FOUND.search(log.read_text(errors="replace"))
-    log.unlink()
+    command = shlex.join(["env", *offline, str(_PYTHON), "-m", "pip"])
+    with contextlib.redirect_stdout(_Overheard()) as printed:
+        shell.system(f"{command} --no-input --no-color --disable-pip-version-check {line}")
+    missing = _NOT_FOUND.search(printed.getvalue())
     _take_in(set(os.listdir(_SITE)) - before)
     if code := shell.user_ns.get("_exit_code"):
         raise InstallError(_why(missing[1]) if missing else f"pip failed with code {code}")
