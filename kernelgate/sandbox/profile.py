@@ -5,6 +5,7 @@ A file that the folder lacks comes from the profile `default`.
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
@@ -35,8 +36,8 @@ def names(settings: Settings) -> list[str]:
 
 def _roots(settings: Settings) -> list[Path]:
     own = settings.jail_profiles
-    if own and not own.is_dir():
-        raise ConfigurationError(f"setting jail_profiles: {own} is no directory")
+    if own and not (own.is_dir() and os.access(own, os.R_OK | os.X_OK)):
+        raise ConfigurationError(f"setting jail_profiles: {own} is no directory that can be read")
     return [*([own] if own else []), resources.folder("jail_profiles")]
 
 
