@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelgate.sandbox.images import Image, Images
@@ -18,6 +19,7 @@ from kernelgate.settings import Settings
 _PACKAGES = ("ca-certificates", "file", "procps", "tzdata", "unzip", "zip")
 _OPTIONS = (
     "--variant=minbase",
+    "--dpkgopt=force-unsafe-io",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
@@ -99,10 +101,10 @@ def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
             packages.update(line.partition("#")[0].split())
     root.parent.mkdir()
     debian.bootstrap(root, [*_OPTIONS, f"--include={','.join(sorted(packages))}"], mirror)
-    for recipe in recipes:
-        if (recipe / "install.sh").exists():
-            say(f"    installing {recipe.parent.name}")
-            _install(root, recipe, {})
+    scripted = [recipe for recipe in recipes if (recipe / "install.sh").exists()]
+    say(f"    installing {', '.join(recipe.parent.name for recipe in scripted)}")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda recipe: _install(root, recipe, {}), scripted))
     for name, line in _ACCOUNT.items():
         (root / name).write_text((root / name).read_text() + line)
     (root / "mnt/data").mkdir()
@@ -129,8 +131,8 @@ def _install(root: Path, recipe: Path, mirrors: Mapping[str, str]) -> None:
     env |= mirrors
     env |= {"HOME": "/root", "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/bin"}
     if certificates := ssl.get_default_verify_paths().cafile or _system_certificates():
-        shutil.copyfile(certificates, root / "tmp/certificates.pem")
-        env |= dict.fromkeys(_CERTIFICATE_VARIABLES, "/tmp/certificates.pem")
+        shutil.copyfile(certificates, root / f"{work[1:]}.pem")
+        env |= dict.fromkeys(_CERTIFICATE_VARIABLES, f"{work}.pem")
     run(["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", _ENTER, "sh", root, work], env)
 
 
