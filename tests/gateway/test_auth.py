@@ -4,35 +4,7 @@ import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from kernelgate.gateway import v1
 from tests.harness import kernelgate
-
-BODIES = {"rollback": {"version": 1}}
-
-
-def requests_about(session, execution):
-    """Every `/v1` operation that names a session or an execution."""
-    for operation in v1.operations:
-        if "{id}" in operation.path:
-            named = session.id if "/sessions/" in operation.path else execution["id"]
-            values = {"id": named, "index": "0", "version": "1", "path:path": "file"}
-            path = re.sub(r"\{(.*?)\}", lambda found, v=values: v[found[1]], operation.path)
-            yield operation.method, f"{path}?to=1", BODIES.get(operation.function.__name__, {})
-    yield "POST", "/v1/execute", {"code": "1", "session_id": session.id}
-
-
-def test_no_key_is_401_and_another_key_is_404_on_every_route(server, client, session):
-    execution = session.run("open('file', 'w').write('mine')", conversation_id="c", checkpoint=True)
-    stranger = server.new_key()
-    for method, path, body in requests_about(session, execution):
-        for headers in ({}, {"Authorization": "Bearer wrong"}):
-            reply = httpx.request(
-                method, server.url + path, json=body, headers=headers, trust_env=False
-            )
-            assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthorized"), path
-        assert stranger.request(method, path, json=body).status_code == 404, (method, path)
-    assert stranger.get("/v1/sessions").json()["sessions"] == []
-    assert session.value("open('file').read()") == "'mine'"
 
 
 def test_keys_do_not_share_a_conversation_or_an_idempotency_key(server, client):

@@ -11,7 +11,7 @@ from kernelgate.gateway.jupyter.channels import Channels
 from kernelgate.gateway.jupyter.seats import Seats
 
 _ID = r"(?P<id>[^/]+)"
-_ROUTES: dict[str, type[web.RequestHandler]] = {
+ROUTES: dict[str, type[web.RequestHandler]] = {
     r"/api": kernels.Version,
     r"/api/kernelspecs": kernelspecs.Specs,
     r"/api/kernelspecs/(?P<name>[^/]+)": kernelspecs.Spec,
@@ -32,6 +32,6 @@ async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     gateway.parts[kernels.Kernels] = kernels.Kernels(gateway.service, seats)
     gateway.parts[bindings.Bindings] = bindings.Bindings(gateway)
     try:
-        yield [web.url(f"{pattern}/?", handler) for pattern, handler in _ROUTES.items()]
+        yield [web.url(f"{pattern}/?", handler) for pattern, handler in ROUTES.items()]
     finally:
         await seats.close()

@@ -135,7 +135,7 @@ async def read_file(visit: Visit, arguments: Reading) -> Content:
         name=visit.redactor.text(path),
         mime_type=download.mime_type,
         size=download.size or 0,
-        url=f"/v1/sessions/{session_id}/shared/{_digest(path)}",
+        url=f"/v1/sessions/{session_id}/shared/{digest_of(path)}",
     )
     holder = Execution(id="", session_id=session_id, version=None, status="ok", artifacts=[file])
     (file,) = visit.gateway.links.sign(holder, visit.caller, visit.base_url).artifacts
@@ -180,7 +180,7 @@ async def shared_file(call: Call, id: str, digest: str) -> Download:
     archive = call.service.archive
     page = await archive.files(call.caller, id, FileQuery(limit=10_000))
     for file in page.files:
-        if _digest(file.path) == digest:
+        if digest_of(file.path) == digest:
             return await archive.download(call.caller, id, file.path)
     raise NotFound("the file is no longer in its session")
 
@@ -237,5 +237,5 @@ def _entry(visit: Visit, file: File) -> Entry:
     return Entry(path=visit.redactor.text(file.path), size=file.size)
 
 
-def _digest(path: str) -> str:
+def digest_of(path: str) -> str:
     return hashlib.sha256(path.encode(errors="replace")).hexdigest()[:24]

@@ -1,0 +1,59 @@
+"""What a cluster takes over: an embedded installation's data, and another worker's image."""
+
+import shutil
+
+import pytest
+
+from kernelgate import settings
+from tests.cluster.engines import query
+from tests.cluster.fleet import Cluster, Worker
+from tests.harness import STORES, Session, eventually, kernelgate, refusal
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), pool__templates=False)
+    yield cluster
+    assert cluster.stop() == 0
+    assert "Traceback" not in cluster.log, cluster.log
+
+
+def test_an_embedded_installation_moves_into_a_cluster_whose_queue_is_bounded(own_server, cluster):
+    embedded = own_server()
+    alice = embedded.new_key()
+    session = alice.session(limits={"timeout_s": 120})
+    session.value("x = 21; open('kept', 'w').write('text')")
+    assert embedded.stop() == 0
+
+    cluster.start_engines()
+    stores = {name: cluster.settings[name] for name in STORES}
+    copied = kernelgate("restore", embedded.data, **stores)
+    assert copied.returncode == 0, copied.stderr
+    assert "empty" in kernelgate("restore", embedded.data, **stores).stderr
+    alice.base_url = cluster.start(cluster__max_queue=2).url
+    session = Session(alice, session.id)
+    assert session.value("x * 2, open('kept').read()") == "(42, 'text')"
+    assert len(session.versions()) == 2
+
+    session.start("print('began', flush=True); __import__('time').sleep(100)")
+    assert [session.submit("1").status_code for _ in range(2)] == [202, 202]
+    full = session.submit("1")
+    assert refusal(full, 503, "unavailable")["message"] == "the queue is full"
+    assert int(full.headers["Retry-After"]) > 0
+    alice.purge_made()
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(900)
+def test_a_worker_without_an_image_fetches_it_and_wakes_a_session(cluster, tmp_path_factory):
+    session = cluster.start(cluster__publish_image=True).client.session()
+    session.value("x = 21")
+    published = "SELECT name FROM records WHERE kind = 'runtime-image'"
+    eventually(lambda: query(cluster.settings["database_url"], published), 400)
+    assert cluster.worker.stop() == 0
+
+    home = tmp_path_factory.mktemp("home")
+    shutil.copytree(settings.load().home / "tools", home / "tools")
+    cluster.worker = Worker(tmp_path_factory.mktemp("newcomer"), **cluster.settings, home=home)
+    cluster.worker.start()
+    assert session.value("x * 2") == "42"

@@ -1,0 +1,153 @@
+"""Every route, socket and tool, with a second key and with none.
+
+It is here since this server also has a model. The lists come from the server's own tables, so a new
+route is walked as soon as it exists.
+"""
+
+import re
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from kernelgate.gateway import server as gateway
+from kernelgate.gateway.jupyter.door import ROUTES
+from kernelgate.gateway.model import files
+from kernelgate.gateway.model.catalog import TOOLS
+from kernelgate.gateway.ui import questions
+from tests.gateway.model import clients
+from tests.harness import Client
+from tests.refine.scripted import refine
+from tests.runs import calls
+
+MINE = "only the owner may read this"
+BODIES = {
+    "rollback": {"version": 1},
+    "install_packages": {"packages": ["tqdm"]},
+    "question": {"type": "complete"},
+}
+ARGUMENTS = {
+    "code": "mine",
+    "packages": ["tqdm"],
+    "version": 1,
+    "path": "file",
+    "files": [{"download_url": "http://127.0.0.1:1/never-fetched", "file_id": "a"}],
+}
+
+
+@pytest.fixture(scope="module")
+def owned(refining):
+    with Client(refining.url, refining.client.token) as owner:
+        session = owner.session()
+        code = f"mine = {MINE!r}; open('file', 'w').write(mine); display({{'image/svg+xml': mine}}, raw=True)"
+        execution = session.run(code, checkpoint=True)
+        bound = {"path": "mine.ipynb", "kernel": {"id": session.id}}
+        ids = {
+            "/v1/sessions": session.id,
+            "/ui/sessions": session.id,
+            "/api/kernels": session.id,
+            "/api/sessions": owner.post("/api/sessions", json=bound).json()["id"],
+            "/v1/executions": execution["id"],
+            "/v1/runs": calls.run(owner, f"print({MINE!r})")["id"],
+            "/v1/refine": refine(owner, session_id=session.id, code="mine")["id"],
+        }
+        versions = session.versions()
+        yield SimpleNamespace(
+            owner=owner, ids=ids, session_id=session.id, execution_id=execution["id"]
+        )
+        assert session.versions() == versions
+        assert session.value("mine == open('file').read()") == "True"
+        owner.purge_made()
+
+
+@pytest.fixture(scope="module")
+def stranger(refining):
+    with refining.new_key() as stranger:
+        yield stranger
+
+
+def filled(path, owned):
+    path = re.sub(r"\(\?P<(\w+)>.*?\)", r"{\1}", path)
+    values = {"id": owned.ids.get(path.partition("/{")[0]), "index": "0", "version": "1"}
+    values |= {"path:path": "file", "digest": files.digest_of("file"), "name": "python3"}
+    values |= {"file": "logo-svg.svg", "execution_id": owned.execution_id}
+    return re.sub(r"\{(.*?)\}", lambda found: values[found[1]], path)
+
+
+def requests(owned):
+    """Method, path and options of each, and whether it names something of the owner's."""
+    for operation in (*gateway.OPERATIONS, *questions.operations, *files.operations):
+        options = {"params": {"to": 1}, "json": BODIES.get(operation.function.__name__, {})}
+        yield operation.method, filled(operation.path, owned), options, "{id}" in operation.path
+    for path in ("/v1/execute", "/v1/refine"):
+        yield "POST", path, {"json": {"code": "mine", "session_id": owned.session_id}}, True
+    for pattern, handler in ROUTES.items():
+        for method in {"get", "post", "patch", "delete"} & vars(handler).keys():
+            if pattern != "/api":
+                yield method.upper(), filled(pattern, owned), {"json": {}}, "<id>" in pattern
+    for tool in TOOLS.values():
+        given = arguments(tool, owned)
+        options = {"json" if tool.method == "POST" else "params": given}
+        yield tool.method, filled(tool.path, owned), options, bool(given)
+    yield "POST", "/mcp", {"json": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}}, False
+    yield "GET", "/metrics", {}, False
+    yield "GET", "/ui/account", {}, False
+
+
+def arguments(tool, owned):
+    fields = tool.arguments.model_fields
+    given = {name: ARGUMENTS[name] for name in ARGUMENTS if name in fields}
+    return given | {
+        name: getattr(owned, name) for name in ("session_id", "execution_id") if name in fields
+    }
+
+
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}], ids=["none", "wrong"])
+def test_without_a_key_every_route_is_401(refining, owned, headers):
+    with httpx.Client(base_url=refining.url, headers=headers, trust_env=False) as nobody:
+        for method, path, options, _ in requests(owned):
+            assert nobody.request(method, path, **options).status_code == 401, (method, path)
+
+
+def test_a_second_key_finds_nothing_on_any_route(owned, stranger):
+    for method, path, options, names_the_owners in requests(owned):
+        if names_the_owners or method == "GET":
+            reply = stranger.request(method, path, **options)
+            assert MINE not in reply.text, (method, path)
+            if names_the_owners:
+                assert reply.status_code == 404, (method, path, reply.text)
+            else:
+                assert not any(id in reply.text for id in owned.ids.values()), path
+    assert stranger.get("/metrics").status_code in (401, 403)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1/sessions/{id}/stream",
+        "/v1/runs/{id}/stream",
+        "/v1/refine/{id}/stream",
+        "/api/kernels/{id}/channels",
+    ],
+)
+def test_a_socket_opens_for_its_owner_alone(owned, stranger, path):
+    path = filled(path, owned)
+    for opener, options, status in (
+        (owned.owner, {"additional_headers": {}}, 401),
+        (owned.owner, {"origin": "http://elsewhere.example"}, 403),
+        (stranger, {}, 404),
+    ):
+        with pytest.raises(InvalidStatus) as refused:
+            opener.socket(path, **options)
+        assert refused.value.response.status_code == status
+    owned.owner.socket(path).close()
+
+
+async def test_a_second_key_finds_nothing_with_any_mcp_tool(owned, stranger):
+    async with clients.mcp_client(stranger) as mcp:
+        assert {tool.name for tool in (await mcp.list_tools()).tools} == TOOLS.keys()
+        for tool in TOOLS.values():
+            if given := arguments(tool, owned):
+                refused = clients.refusal(await mcp.call_tool(tool.name, given))
+                assert refused["code"] == "not_found", tool.name
