@@ -40,7 +40,10 @@ def standing(tmp_path_factory):
 @pytest.fixture
 def fleet(standing):
     standing.witness.requests.clear()
-    return standing.heal()
+    yield standing.heal()
+    for gateway in standing.gateways:
+        if gateway.process.poll() is None and standing.roll():
+            gateway.client.purge_made()
 
 
 def at(gateway, session):
@@ -52,7 +55,7 @@ def test_any_gateway_serves_a_sessions_calls_and_its_stream(fleet):
     session = one.client.session()
     with at(other, session).stream() as stream:
         session.value("seen = []; print('hello')")
-        assert printed(receive_until(stream, "execution_result")) == "hello\n"
+        assert printed(receive_until(stream, "execution_done")) == "hello\n"
     sent = [at(fleet.gateways[n % 2], session).submit(f"seen.append({n})") for n in range(8)]
     assert {other.client.finish(reply.json())["status"] for reply in sent} == {"ok"}
     assert session.value("seen") == str([*range(8)])
@@ -88,18 +91,20 @@ def test_a_draining_worker_hands_its_sessions_over_with_their_variables(fleet):
 @pytest.mark.parametrize("fate", ["killed", "paused"])
 def test_a_started_cell_is_lost_with_its_worker_and_the_rest_goes_on_elsewhere(fleet, fate):
     client = fleet.gateways[0].client
-    session = client.session(**ROOMY)
+    run = calls.begin(client)
+    [(name,)] = fleet.query(f"SELECT worker_id FROM orders WHERE id = '{run['id']}'")
+    [doomed] = [worker for worker in fleet.workers if worker.worker_id() == name]
+    session = eventually(lambda: doomed.has((new := client.session(**ROOMY)).id) and new, 120)
     session.value("x = 'saved'", checkpoint=True)
     started = session.start(f"x = 'unsaved'; {fleet.telling('started')}; {STALL}")
     waiting = session.submit(f"{fleet.telling('waiting')}; x").json()
-    doomed = fleet.holder(session)
-    name, sandboxes = doomed.worker_id(), doomed.sandbox_pids()
+    sandboxes = doomed.sandbox_pids()
     with contextlib.ExitStack() as stack:
         if fate == "killed":
             doomed.stop(signal.SIGKILL)
         else:
             stack.enter_context(paused(doomed))
-        assert client.finish(started)["status"] == "lost"
+        assert client.finish(started)["status"] == calls.finish(client, run)["status"] == "lost"
         assert client.finish(waiting)["result"] == "'saved'"
         record = [(v["version"], v["status"]) for v in session.versions()]
     fleet.heal()
@@ -131,7 +136,9 @@ class Load:
     def send(self, route, readback, **fields):
         for _ in range(300):
             word = uuid.uuid4().hex
-            body = {"code": self.fleet.telling(word), "idempotency_key": word, "wait_s": 2}
+            # A run has no network, so it cannot reach the witness.
+            code = self.fleet.telling(word) if "session_id" in fields else f"print('{word}')"
+            body = {"code": code, "idempotency_key": word, "wait_s": 2}
             now = self.persist("POST", route, json=body | fields)
             while now["status"] in UNFINISHED:
                 now = self.persist("GET", f"{readback}/{now['id']}", params={"wait_s": 2})
@@ -186,7 +193,9 @@ def test_under_load_no_version_is_lost_and_nothing_runs_twice(fleet, fault):
             pool.submit(load.send, "/v1/execute", "/v1/executions", session_id=session.id)
             for session in sessions
         ]
-        senders.append(pool.submit(load.send, "/v1/runs", "/v1/runs", language="python"))
+        senders.append(
+            pool.submit(load.send, "/v1/runs", "/v1/runs", language="python", limits=calls.PATIENT)
+        )
         try:
             load.goes_on()
             fault(fleet, load)
@@ -200,12 +209,12 @@ def test_under_load_no_version_is_lost_and_nothing_runs_twice(fleet, fault):
     assert max(heard.values()) == 1
     statuses = Counter(now["status"] for _, now in load.done)
     assert set(statuses) <= {"ok", "lost"} and statuses["lost"] <= len(senders), load.done
-    assert all(word in heard for word, now in load.done if now["status"] == "ok")
+    for word, now in load.done:
+        assert now["status"] == "lost" or word in (heard if "session_id" in now else now["stdout"])
     for session in sessions:
         told = [now for _, now in load.done if now.get("session_id") == session.id]
         stored = [(v["version"], v["execution_id"], v["status"]) for v in session.versions()]
         assert stored == [(now["version"], now["id"], now["status"]) for now in told]
-    client.purge_made()
 
 
 def test_nothing_is_left_once_the_sessions_are_purged(fleet):
