@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
-from websockets.sync.client import connect
+from websockets.sync.client import ClientConnection, connect
 
 from kernelgate import resources
 
@@ -20,7 +20,7 @@ _VERSION = "jupyter-kernel-gateway==3.0.1"
 _SAME_AS_OURS = ("ipykernel", "ipython", "matplotlib", "numpy", "pandas", "pyarrow")
 
 
-def _install() -> Path:
+def install() -> Path:
     """In an environment of its own, with the library versions of the runtime image if they fit."""
     environment = Path.home() / ".cache/kernelgate/kernel-gateway"
     if not (environment / "bin/jupyter-kernelgateway").exists():
@@ -29,6 +29,16 @@ def _install() -> Path:
         capped = [p.replace("==", "<=") for p in pins.split() if p.split("==")[0] in _SAME_AS_OURS]
         subprocess.run([environment / "bin/pip", "install", "-q", _VERSION, *capped], check=True)
     return environment
+
+
+def send_cell(channels: ClientConnection, code: str) -> str:
+    """Gives the request's id."""
+    request_id = uuid.uuid4().hex
+    header = {"msg_id": request_id, "msg_type": "execute_request", "session": "s", "version": "5.3"}
+    content = {"code": code, "silent": False}
+    parts = {"header": header, "parent_header": {}, "metadata": {}, "content": content}
+    channels.send(json.dumps({**parts, "channel": "shell"}))
+    return request_id
 
 
 class KernelGateway:
@@ -40,7 +50,7 @@ class KernelGateway:
     @classmethod
     @contextlib.contextmanager
     def running(cls) -> Iterator["KernelGateway"]:
-        environment, token = _install(), uuid.uuid4().hex
+        environment, token = install(), uuid.uuid4().hex
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         command = [f"{environment}/bin/jupyter-kernelgateway", "--ip=127.0.0.1", f"--port={port}"]
@@ -55,26 +65,22 @@ class KernelGateway:
                 process.terminate()
                 process.wait(30)
 
-    def first_result(self, code: str) -> float:
-        """Seconds from asking for a kernel to its first cell's result."""
-        began = time.perf_counter()
+    @contextlib.contextmanager
+    def kernel(self) -> Iterator[ClientConnection]:
         kernel = f"/api/kernels/{self._http.post('/api/kernels', timeout=60).json()['id']}"
         url = f"ws://127.0.0.1:{self._port}{kernel}/channels"
         with connect(url, additional_headers=self._headers, open_timeout=60) as channels:
-            header = {
-                "msg_id": "1",
-                "msg_type": "execute_request",
-                "session": "s",
-                "version": "5.3",
-            }
-            content = {"code": code, "silent": False}
-            parts = {"header": header, "parent_header": {}, "metadata": {}, "content": content}
-            channels.send(json.dumps({**parts, "channel": "shell"}))
+            yield channels
+        self._http.delete(kernel, timeout=60)
+
+    def first_result(self, code: str) -> float:
+        """Seconds from asking for a kernel to its first cell's result."""
+        began = time.perf_counter()
+        with self.kernel() as channels:
+            send_cell(channels, code)
             while json.loads(channels.recv(60))["msg_type"] != "execute_result":
                 pass
-            taken = time.perf_counter() - began
-        self._http.delete(kernel, timeout=60)
-        return taken
+            return time.perf_counter() - began
 
     def _await_start(self) -> None:
         for _ in range(600):

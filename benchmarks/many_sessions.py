@@ -6,7 +6,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.starts import server
+from benchmarks.servers import server
 
 
 def main() -> None:

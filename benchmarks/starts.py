@@ -1,33 +1,19 @@
-"""Time to a new or waking session's first result, beside Kernel Gateway's, and checkpoint sizes.
+"""Time to a new or waking session's first result, and the size of a checkpoint."""
 
-The contenders take turns, so that a noisy machine disturbs them alike.
-"""
-
-import argparse
-import collections
-import contextlib
+import functools
 import statistics
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 from benchmarks.kernel_gateway import KernelGateway
+from benchmarks.report import Timing, show, take_turns
+from benchmarks.servers import server
 from tests.harness import Server, eventually
 
 TRIVIAL = "6 * 7"
 IMPORTS = "import pandas, matplotlib.pyplot; 6 * 7"
+_ROUNDS = 15
 _SETTLE_S = 0.7
-
-
-@contextlib.contextmanager
-def server(**settings: Any) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory() as directory:
-        started = Server(directory, pool__languages=["python"], log_level="warning", **settings)
-        try:
-            yield started.start()
-        finally:
-            started.stop()
 
 
 def first_result(ours: Server, code: str, **fields: str) -> float:
@@ -61,39 +47,28 @@ def checkpoint_megabytes(ours: Server, cells: int) -> list[float]:
     return sizes
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
+def report() -> None:
     with (
         KernelGateway.running() as theirs,
         server(pool__min=1, pool__max=1) as warm,
         server() as empty,
     ):
         plain, loaded = "Kernel Gateway", "Kernel Gateway, with imports"
-        contenders: dict[str, tuple[Callable[[], float], str]] = {
-            plain: (lambda: theirs.first_result(TRIVIAL), plain),
+        contenders: dict[str, tuple[Callable[[], float], str | None]] = {
+            plain: (lambda: theirs.first_result(TRIVIAL), None),
             "warm pool": (lambda: first_result(warm, TRIVIAL), plain),
-            loaded: (lambda: theirs.first_result(IMPORTS), loaded),
+            loaded: (lambda: theirs.first_result(IMPORTS), None),
             "empty pool, with imports": (lambda: first_result(empty, IMPORTS), loaded),
             "waking, with imports": (lambda: waking(empty), loaded),
         }
-        times = collections.defaultdict(list)
-        for _ in range(1 + rounds):
-            for name, (measure, _) in contenders.items():
-                eventually(lambda: warm.client.get("/healthz").json()["warm"]["python"], 120)
-                time.sleep(_SETTLE_S)
-                times[name].append(measure())
-        medians = {name: statistics.median(taken[1:]) for name, taken in times.items()}
-        print(f"{'first result':32}{'median':>10}{'worst':>10}{'ratio':>8}")
-        for name, (_, yardstick) in contenders.items():
-            median, worst = 1000 * medians[name], 1000 * max(times[name][1:])
-            print(
-                f"{name:32}{median:7.0f} ms{worst:7.0f} ms{medians[name] / medians[yardstick]:8.2f}"
-            )
-        first, *later = checkpoint_megabytes(empty, 1 + rounds)
+
+        def at_rest(measure: Callable[[], float]) -> float:
+            eventually(lambda: warm.client.get("/healthz").json()["warm"]["python"], 120)
+            time.sleep(_SETTLE_S)
+            return measure()
+
+        rested = {name: functools.partial(at_rest, m) for name, (m, _) in contenders.items()}
+        times = take_turns({**rested}, _ROUNDS)
+        show(Timing(name, times[name], yardstick) for name, (_, yardstick) in contenders.items())
+        first, *later = checkpoint_megabytes(empty, 1 + _ROUNDS)
         print(f"checkpoint: first {first:.1f} MB, then median {statistics.median(later):.1f} MB")
-
-
-if __name__ == "__main__":
-    main()

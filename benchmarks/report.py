@@ -1,0 +1,37 @@
+"""What each benchmark gives, and the table that shows it."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    """By nearest rank, so with fewer than 100 values p99 is the worst of them."""
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+class Timing(NamedTuple):
+    name: str
+    seconds: Sequence[float]
+    yardstick: str | None = None
+    """The name of the timing, from the same run, that it is a ratio of."""
+
+
+def take_turns(
+    contenders: dict[str, Callable[[], float]], rounds: int, warm_up: int = 1
+) -> dict[str, list[float]]:
+    """So that a noisy machine disturbs them alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(warm_up + rounds):
+        for name, measure in contenders.items():
+            seconds[name].append(measure())
+    return {name: taken[warm_up:] for name, taken in seconds.items()}
+
+
+def show(timings: Iterable[Timing]) -> None:
+    by_name = {timing.name: timing for timing in timings}
+    print(f"{'':44}{'n':>5}{'p50 ms':>10}{'p99 ms':>10}{'ratio':>8}")
+    for name, seconds, yardstick in by_name.values():
+        p50, p99 = percentile(seconds, 0.5), percentile(seconds, 0.99)
+        ratio = f"{p50 / percentile(by_name[yardstick].seconds, 0.5):8.2f}" if yardstick else ""
+        print(f"{name:44}{len(seconds):5}{1000 * p50:10.1f}{1000 * p99:10.1f}{ratio}", flush=True)
