@@ -36,7 +36,11 @@ def run(words: list[str]) -> int:
             parser.add_argument("--data-dir", type=Path, metavar="D", help="where records are kept")
             command = importlib.import_module(f"kernelgate.cli.{name}")
             command.configure(parser)
-    arguments = top.parse_args(words)
+    if words[:1] in (["keys"], ["sessions"]):
+        # Otherwise argparse refuses a name that comes after an option.
+        arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        arguments = top.parse_args(words)
     flags = {name: getattr(arguments, name, None) for name in ("host", "port", "data_dir")}
     code: int = command.main(settings.load(arguments.config, **flags), arguments)
     return code

@@ -42,7 +42,7 @@ def owned(refining):
         session = owner.session()
         code = f"mine = {MINE!r}; open('file', 'w').write(mine); display({{'image/svg+xml': mine}}, raw=True)"
         execution = session.run(code, checkpoint=True)
-        bound = {"path": "mine.ipynb", "kernel": {"id": session.id}}
+        bound = {"path": "mine.ipynb", "type": "notebook", "kernel": {"id": session.id}}
         ids = {
             "/v1/sessions": session.id,
             "/ui/sessions": session.id,

@@ -36,7 +36,7 @@ def test_a_backup_of_a_running_server_restores_keys_history_files_and_variables(
 
 
 def test_retention_purges_an_ended_session_and_leaves_no_trace_of_it(own_server):
-    server = own_server(retention__sessions_s=1)
+    server = own_server(retention__sessions_s=1, pool__templates=False)
     client = server.client
     session = client.session()
     session.run(f"print({MARK!r}); open('file', 'w').write({MARK!r})", checkpoint=True)

@@ -64,7 +64,7 @@ def test_a_key_has_only_so_many_sessions_and_sandboxes(new_key):
         first.post("fork"),
     ):
         over_quota(reply, "sessions")
-    eventually(lambda: first.get()["state"] == "hibernated")
+    eventually(lambda: {first.get()["state"], second.get()["state"]} == {"idle", "hibernated"})
     second.start(WAIT)
     over_quota(first.submit("1"), "sandboxes")
     key.delete(second.path)
