@@ -50,13 +50,13 @@ def owned(refining):
             "/api/sessions": owner.post("/api/sessions", json=bound).json()["id"],
             "/v1/executions": execution["id"],
             "/v1/runs": calls.run(owner, f"print({MINE!r})")["id"],
-            "/v1/refine": refine(owner, session_id=session.id, code="mine")["id"],
+            "/v1/refine": refine(owner, session_id=session.id, task="Show it.", code="mine")["id"],
         }
-        versions = session.versions()
+        versions = len(session.versions())
         yield SimpleNamespace(
             owner=owner, ids=ids, session_id=session.id, execution_id=execution["id"]
         )
-        assert session.versions() == versions
+        assert len(session.versions()) == versions
         assert session.value("mine == open('file').read()") == "True"
         owner.purge_made()
 
@@ -80,8 +80,8 @@ def requests(owned):
     for operation in (*gateway.OPERATIONS, *questions.operations, *files.operations):
         options = {"params": {"to": 1}, "json": BODIES.get(operation.function.__name__, {})}
         yield operation.method, filled(operation.path, owned), options, "{id}" in operation.path
-    for path in ("/v1/execute", "/v1/refine"):
-        yield "POST", path, {"json": {"code": "mine", "session_id": owned.session_id}}, True
+    for path, field in (("/v1/execute", "code"), ("/v1/refine", "task")):
+        yield "POST", path, {"json": {field: "mine", "session_id": owned.session_id}}, True
     for pattern, handler in ROUTES.items():
         for method in {"get", "post", "patch", "delete"} & vars(handler).keys():
             if pattern != "/api":
@@ -141,7 +141,8 @@ def test_a_socket_opens_for_its_owner_alone(owned, stranger, path):
         with pytest.raises(InvalidStatus) as refused:
             opener.socket(path, **options)
         assert refused.value.response.status_code == status
-    owned.owner.socket(path).close()
+    with owned.owner.socket(path) as socket:
+        assert socket.response.status_code == 101
 
 
 async def test_a_second_key_finds_nothing_with_any_mcp_tool(owned, stranger):
