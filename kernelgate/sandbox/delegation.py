@@ -24,6 +24,7 @@ from kernelgate.sandbox.cgroups import V1_CONTROLLERS, V2_CONTROLLERS, Cgroup, C
 
 _BASE = "kernelgate"
 _LEAF = "server"
+_INIT = "init"
 _IN_SCOPE = "_KERNELGATE_IN_SCOPE"
 
 
@@ -78,14 +79,18 @@ def acquire(uid: int, gid: int) -> Cgroup:
 def _enter_v2(path: Path) -> Cgroup:
     if path.parts[-2:] == (_BASE, _LEAF):
         return CgroupV2.at(path.parent)
+    if path.name == _INIT and (path.parent / _BASE).is_dir():
+        # An earlier command in this container moved our parent here.
+        path = path.parent
     mine = CgroupV2.at(path)
     # v2 gives controllers to a cgroup's children only while no process is in the cgroup itself.
     # The machine's root cgroup, the only one without a type, is exempt.
     others = mine.pids() - {os.getpid()} if (path / "cgroup.type").exists() else set()
-    at_top = not (path.parent / "cgroup.procs").exists()
+    # A privileged pod sees the node's whole tree, so only its first process marks its top.
+    at_top = not (path.parent / "cgroup.procs").exists() or 1 in mine.pids()
     if at_top and others and os.access(path, os.W_OK):
         # The top of a container, whose processes all stay under its limits.
-        _move(others, mine.child("init"))
+        _move(others, mine.child(_INIT))
     elif others or not os.access(path, os.W_OK):
         _start_again_in_a_scope(path)
     missing = set(V2_CONTROLLERS) - set((path / "cgroup.controllers").read_text().split())

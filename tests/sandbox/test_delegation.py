@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from kernelgate.errors import HostError
+from kernelgate.sandbox import delegation
+from kernelgate.sandbox.cgroups import CgroupV2
 from kernelgate.sandbox.delegation import locate
 
 
@@ -28,3 +31,34 @@ def test_a_container_on_v1_with_joined_controllers_and_an_empty_v2_beside_them()
 def test_a_host_without_the_controllers_is_refused():
     with pytest.raises(HostError, match="memory, pids and cpu"):
         locate("1:memory:/\n", mount("/", "/cg/memory", "cgroup", "memory"))
+
+
+@pytest.fixture
+def acquire_in(tmp_path, monkeypatch):
+    """Plain files stand in for a v2 tree. scripts/test-cgroup-v2 tries the real one."""
+    monkeypatch.setattr(delegation.shutil, "which", lambda _: None)
+    (tmp_path / "cgroup.procs").touch()
+
+    def acquire(path, *others):
+        path.mkdir(exist_ok=True)
+        (path / "cgroup.type").write_text("domain")
+        (path / "cgroup.controllers").write_text("cpu memory pids")
+        (path / "cgroup.procs").write_text(" ".join(map(str, (*others, os.getpid()))))
+        monkeypatch.setattr(delegation, "own", lambda: CgroupV2.at(path))
+        return delegation.acquire(os.geteuid(), os.getegid()).directories
+
+    return acquire
+
+
+def test_every_command_in_a_pod_gets_the_same_cgroup(acquire_in, tmp_path):
+    pod = tmp_path / "pod"
+    assert acquire_in(pod, 1) == [pod / "kernelgate"]
+    assert (pod / "init/cgroup.procs").read_text() == "1"
+    (pod / "cgroup.procs").write_text("")
+    assert acquire_in(pod / "init", 1) == [pod / "kernelgate"]
+
+
+def test_the_other_processes_of_a_login_session_are_not_moved(acquire_in, tmp_path):
+    with pytest.raises(HostError, match="not ours alone"):
+        acquire_in(tmp_path / "session.scope", os.getpid() + 1)
+    assert not (tmp_path / "session.scope/init").exists()
