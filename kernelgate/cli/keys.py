@@ -115,6 +115,7 @@ def _listing(db: Connection) -> str:
             f"{usage.cpu_s_today(db, key.id):.0f} CPU s today",
             f"{usage.stored_bytes(db, key.id) / 2**20:.0f} MB",
             f"{audit.count(db, key.id, ('cpu_burn', 'limit_kills'), 0)} flags",
+            key.id,
         )
         lines.append("\t".join(fields) + "\n")
     return "".join(lines)

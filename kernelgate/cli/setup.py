@@ -15,10 +15,12 @@ from kernelgate.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options of its own."""
+    parser.add_argument(
+        "--rebuild", action="store_true", help="build the image anew, with Debian's updates"
+    )
 
 
-def main(settings: Settings, _: argparse.Namespace) -> int:
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
     if os.geteuid() != 0:
         raise HostError("setup needs root. Run `sudo kernelgate setup`")
     os.umask(0o022)
@@ -35,6 +37,8 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         if settings.image:
             image = images.chosen(settings)
         else:
+            if arguments.rebuild:
+                images.Images(settings.home).forget_recipes()
             image = ensure_image(settings, languages.folders(settings))
         try:
             ensure_bundle(settings.home, image.root)

@@ -45,6 +45,11 @@ class Images:
         folders = (f for f in self._folders() if (f / "recipe").read_text() == recipe)
         return next((self.get(folder.name) for folder in folders), None)
 
+    def forget_recipes(self) -> None:
+        """So that each is built anew. The images stay for as long as something refers to them."""
+        for folder in self._folders():
+            (folder / "recipe").write_text("")
+
     def add(self, built: Path, recipe: str) -> Image:
         """Move `built`, a folder that holds `rootfs`, into place."""
         digest = tree_digest(built / "rootfs", contents=True)

@@ -23,6 +23,12 @@ def test_an_image_is_named_by_its_contents(store):
     assert add(store, "a") == add(store, "a") == store.built_from("a") != add(store, "b")
 
 
+def test_a_forgotten_recipe_is_built_again_while_its_image_stays(store):
+    old = add(store, "a")
+    store.forget_recipes()
+    assert (store.built_from("a"), store.get(old.digest)) == (None, old)
+
+
 def test_an_image_is_kept_for_as_long_as_something_refers_to_it(store, tmp_path):
     pinned, unused, current = (add(store, text) for text in "abc")
     store.make_current(current)
