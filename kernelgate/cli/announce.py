@@ -14,13 +14,19 @@ async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: st
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     scheme = "https" if settings.tls_cert else "http"
     url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}"
-    if settings.token:
+    if not token:
+        code, shown = "", "not known to this gateway"
+        note = (
+            "The cluster's admin key is KERNELGATE_TOKEN or admin.key where it was first started. "
+            "Sign in with that, or with a key from `kernelgate keys create NAME`."
+        )
+    elif settings.token:
         # The operator's key stays out of logs.
         code, shown = await CODES.issue(gateway.service, token), "the value of KERNELGATE_TOKEN"
         note = "That URL signs a browser in to the notebook for the next hour."
     else:
         code, shown, note = token, token, "That URL signs a browser in to the notebook."
-    link = f"{url}/?{urlencode({'token': code})}"
+    link = f"{url}/?{urlencode({'token': code})}" if code else f"{url}/"
     print(f"kernelgate is ready.\n  URL: {link}\n  Key: {shown}\n{note}", flush=True)
     if settings.public_url:
         print(f"From elsewhere: {settings.public_url.rstrip('/')}{link[len(url) :]}", flush=True)

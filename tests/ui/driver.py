@@ -4,6 +4,8 @@ import shutil
 
 from playwright.sync_api import expect
 
+from tests.harness import eventually
+
 CHROMIUM_FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -14,7 +16,7 @@ CHROMIUM_FLAGS = (
 )
 
 # A bound on a hang, not a measurement.
-PATIENCE_MS = 60_000
+PATIENCE_MS = 10_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -24,17 +26,46 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
 
 
+class Profile:
+    """A browser's cookies and storage, and what went wrong in any of its pages."""
+
+    def __init__(self, browser, url):
+        self.url = url
+        self.faults = []
+        self.context = browser.new_context(viewport={"width": 1280, "height": 800}, locale="en-US")
+        self.context.set_default_timeout(PATIENCE_MS)
+        self.context.on("weberror", lambda fault: self.faults.append(fault.error))
+        self.context.on("console", self._logged)
+
+    def _logged(self, message):
+        """An output's frame may break its policy. The page itself never should."""
+        if "Content Security Policy" in message.text and "/main-" in message.location["url"]:
+            self.faults.append(message.text)
+
+    def visit(self, path):
+        page = self.context.new_page()
+        page.goto(self.url + path)
+        return Notebook(page)
+
+    def open(self, session):
+        return self.visit(f"/?token={session.client.token}#{session.id}").connected()
+
+
 class Notebook:
     def __init__(self, page):
         self.page = page
         self.cells = page.locator(".cell")
         self.variables = page.get_by_role("region", name="Variables")
         self.history = page.get_by_role("region", name="History")
+        self.files = page.get_by_role("region", name="Files")
+        self.sessions = page.get_by_role("region", name="Sessions")
         self.status = page.locator(".status")
+        self.notices = page.locator(".notices")
+        self.alert = page.get_by_role("alert")
 
     @property
     def session_id(self):
-        return self.page.url.partition("#")[2]
+        return self.page.evaluate("location.hash.slice(1)")
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -53,6 +84,20 @@ class Notebook:
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
+
+    def tab_to(self, control):
+        for _ in range(100):
+            if control.evaluate("element => element === document.activeElement"):
+                return
+            self.press("Tab")
+        raise AssertionError(f"Tab never reaches {control}")
+
+    def typing_in(self, index):
+        expect(self.cells.nth(index).get_by_role("textbox")).to_be_focused()
+
+    def until(self, check):
+        """Like `eventually`, but Playwright's events go on arriving."""
+        return eventually(lambda: self.page.evaluate("true") and check())
 
     def write(self, index, text):
         """Replaces a cell's text, and leaves the cursor at its end."""
@@ -74,6 +119,22 @@ class Notebook:
     def finished(self, cell):
         expect(cell.and_(self.page.locator(".ran"))).to_be_visible()
         return cell
+
+    def output(self, code):
+        return self.run(code).locator(".outputs")
+
+    def variable(self, name):
+        return self.variables.locator(f"div:has(> dt:text-is('{name}')) .value")
+
+    def named(self, name):
+        """Waits until that notebook is the one that is open."""
+        expect(self.page.get_by_label("Notebook name")).to_have_value(name)
+        return self.connected()
+
+    def download(self, control):
+        with self.page.expect_download() as started:
+            control.click()
+        return started.value.suggested_filename, started.value.path().read_bytes()
 
     def has(self, *sources):
         expect(self.page.locator(".cell > .input")).to_have_text(list(sources))

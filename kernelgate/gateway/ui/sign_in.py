@@ -82,7 +82,10 @@ class AccountRoute(Public):
         self.set_status(204)
 
     def _attributes(self) -> dict[str, Any]:
-        base = urlsplit(self.base_url)
+        base, origin = urlsplit(self.base_url), urlsplit(self.request.headers.get("Origin", ""))
+        # On the server's own machine, a browser may come to it directly and not by `public_url`.
+        if origin.hostname and origin[:2] != base[:2]:
+            base = origin
         secure = base.scheme == "https"
         return {"path": f"{base.path}/", "secure": secure, "httponly": True, "samesite": "Strict"}
 

@@ -64,17 +64,32 @@ export async function goBack(workspace: Workspace, version: number): Promise<voi
   );
 }
 
+/** Asks for a person's budget. Where the key's policy allows less, the session's own figure stays. */
+async function forkWith(path: string, version?: number, budget?: object): Promise<Session | null> {
+  try {
+    return await travel(`${path}/fork`, { version, budget });
+  } catch (error) {
+    const field = refusedWith(error, 422) && error.details.field;
+    const allowed = Object.entries(budget ?? {}).filter(([name]) => `budget.${name}` !== field);
+    if (allowed.length === Object.keys(budget ?? {}).length) throw error;
+    return forkWith(path, version, Object.fromEntries(allowed));
+  }
+}
+
 /** A fork of a model's or an ended session gets a person's budget and time limit. */
 export async function fork(workspace: Workspace, version?: number): Promise<void> {
   const source = workspace.session.peek();
   const person = source.conversation_id || source.end_reason ? account.peek() : null;
   await perform(workspace, "Forking", "fork the session", async () => {
     await workspace.document.flush();
-    const made = await travel(`${workspace.path}/fork`, { version, budget: person?.budget });
+    const made = await forkWith(workspace.path, version, person?.budget);
     if (!made) return;
-    if (person) await request("PATCH", `v1/sessions/${made.id}`, { limits: { timeout_s: person.limits.timeout_s } });
     const copy = new SharedDocument(made.id);
     try {
+      if (person) {
+        const change = request("PATCH", `v1/sessions/${made.id}`, { limits: { timeout_s: person.limits.timeout_s } });
+        await change.catch((error) => refusedWith(error, 422) || Promise.reject(error));
+      }
       await copy.load();
       const name = `${titleOf(source).replace(/ \(fork[^)]*\)$/, "")} (fork at ${made.version})`;
       copy.change(({ notes }) => ({ notes: { ...notes, name } }));

@@ -47,7 +47,6 @@ export class Files {
   private async send(item: Upload, file: File): Promise<void> {
     const { signal: stop } = item.stop;
     try {
-      stop.throwIfAborted();
       const url = filePath(this.sessionId, item.path);
       const stored = await upload<StoredFile>("PUT", url, file, (sent) => (item.sent.value = sent), stop);
       const others = this.list.peek().filter(({ path }) => path !== stored.path);

@@ -55,6 +55,12 @@ export class Queue {
     if (sent) order.sentAfter ??= this.history.latest;
   }
 
+  /** The server did not take what was last sent. */
+  unsend(): void {
+    const [order] = this.orders.peek();
+    if (order) order.sentAfter = undefined;
+  }
+
   /** Gives whether the version was this tab's. */
   finished(version: Version): boolean {
     const [order, ...rest] = this.orders.peek();

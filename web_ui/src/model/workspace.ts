@@ -2,6 +2,7 @@
 
 import { computed, effect, signal, untracked, type Signal } from "@preact/signals";
 import { get, refusedWith } from "../server/api";
+import { mayPoll, mustWait } from "../server/pace";
 import { EventSocket } from "../server/socket";
 import type { Execution, Session, StreamEvent, Summary, Version } from "../server/types";
 import { Asking } from "./asking";
@@ -18,6 +19,7 @@ import { Queue } from "./queue";
 /** Rollbacks, hibernation and other browsers' edits make no event. */
 const POLL_MS = 5000;
 const SETTLE_MS = 80;
+const RESEND_MS = 2000;
 
 export class Workspace {
   readonly id: string;
@@ -56,6 +58,8 @@ export class Workspace {
   private readonly undo: (() => void)[] = [];
   private settling?: number;
   private reads = 0;
+  /** The last answer to a prompt, until the next prompt or the end of its cell. */
+  private answered: string | null = null;
 
   constructor(session: Session) {
     this.id = session.id;
@@ -81,7 +85,7 @@ export class Workspace {
     }
     this.queue.resume();
     this.socket.start(after);
-    const timer = setInterval(() => document.hidden || this.poll(), POLL_MS);
+    const timer = setInterval(() => this.poll(), POLL_MS);
     const onFocus = () => this.poll();
     addEventListener("focus", onFocus);
     this.undo.push(
@@ -119,6 +123,7 @@ export class Workspace {
     const prompt = run?.prompt.peek();
     if (!run || !prompt) return;
     if (!this.socket.send({ type: "input_reply", value })) return notify("There is no connection. Try again.", true);
+    this.answered = value;
     run.prompt.value = null;
     run.print("stdout", `${prompt.text}${prompt.password ? "········" : value}\n`);
   }
@@ -132,12 +137,18 @@ export class Workspace {
   }
 
   heard({ type, content }: StreamEvent, version?: Version): void {
+    if (type === "execution_done" || type === "input_request") this.answered = null;
     if (type === "execution_done") {
       this.done(content as unknown as Execution, version);
+    } else if (type === "refused" && mustWait(content)) {
+      this.sendAgain();
     } else if (type === "refused") {
       // A conflict is about an answer to a prompt, and the cell goes on.
       if (content.code !== "conflict") this.queue.clear();
-      notify(`The server refused: ${explain(content.message)}`, true);
+      notify(
+        `${content.code === "conflict" ? "The server refused" : "The cell did not run"}: ${explain(content.message)}`,
+        true,
+      );
     } else if (type === "session_ended") {
       this.queue.clear();
       this.settle();
@@ -156,6 +167,16 @@ export class Workspace {
 
   private get free(): boolean {
     return !this.busy.peek() && !this.task.peek() && !this.ended.peek() && !this.asking.running.peek();
+  }
+
+  /** A refusal does not say what it is about, but only one message is under way at a time. */
+  private sendAgain(): void {
+    const value = this.answered;
+    if (value === null && !this.runningCell.peek()) this.queue.unsend();
+    setTimeout(() => {
+      if (value === null) this.queue.send();
+      else if (value === this.answered) this.socket.send({ type: "input_reply", value });
+    }, RESEND_MS);
   }
 
   private done(execution: Execution, version?: Version): void {
@@ -189,6 +210,7 @@ export class Workspace {
   }
 
   private poll(): void {
+    if (!mayPoll()) return;
     void this.refresh(false);
     get<Summary>(`ui/sessions/${this.id}/summary`).then(
       ({ revision }) => this.document.catchUp(revision),

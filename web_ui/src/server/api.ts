@@ -1,6 +1,7 @@
 // HTTP calls. Every path is relative, since the server may sit under a base path.
 
 import { signal } from "@preact/signals";
+import { mustWait, suspended } from "./pace";
 import type { Account } from "./types";
 
 const XSRF_HEADER = "X-XSRF-Token";
@@ -8,19 +9,28 @@ const DEADLINE_MS = 120_000;
 
 export const account = signal<Account | null>(null);
 
+interface Details {
+  code?: string;
+  message?: string;
+  field?: string;
+  quota?: string;
+  nearest_version?: number | null;
+}
+
 /** A status of 0 means that no answer came. */
 export class Refusal extends Error {
   constructor(
     readonly status: number,
-    readonly details: { code?: string; message?: string; field?: string; nearest_version?: number | null } = {},
+    readonly details: Details = {},
+    readonly retryAfterS = 1,
   ) {
     super(details.message ?? (status ? `the server answered ${status}` : "the server cannot be reached"));
   }
 
-  static of(status: number, body: string): Refusal {
+  static of(status: number, body: string, retryAfter: string | null): Refusal {
     if (status === 401) account.value = null;
     try {
-      return new Refusal(status, JSON.parse(body).error);
+      return new Refusal(status, JSON.parse(body).error, Number(retryAfter) || 1);
     } catch {
       return new Refusal(status);
     }
@@ -42,15 +52,29 @@ async function withXsrf<T>(call: (token: string) => Promise<T>): Promise<T> {
   }
 }
 
+/** A call over the key's rate was not carried out, so it is made again when the server allows. */
+async function patiently<T>(call: (token: string) => Promise<T>): Promise<T> {
+  for (;;) {
+    try {
+      return await withXsrf(call);
+    } catch (error) {
+      if (refusedWith(error, 403) && error.details.code === "suspended") suspended.value = true;
+      if (!refusedWith(error, 429) || !mustWait(error.details)) throw error;
+      await new Promise((resume) => setTimeout(resume, 1000 * error.retryAfterS));
+    }
+  }
+}
+
 export function request(method: string, path: string, body?: unknown, headers = {}): Promise<Response> {
-  return withXsrf(async (token) => {
+  return patiently(async (token) => {
     const response = await fetch(path, {
       method,
       headers: { "Content-Type": "application/json", [XSRF_HEADER]: token, ...headers },
       body: body === undefined ? null : JSON.stringify(body),
       signal: AbortSignal.timeout(DEADLINE_MS),
     }).catch(() => Promise.reject(new Refusal(0)));
-    if (!response.ok) throw Refusal.of(response.status, await response.text());
+    if (!response.ok) throw Refusal.of(response.status, await response.text(), response.headers.get("Retry-After"));
+    if (path.startsWith("v1/")) suspended.value = false;
     return response;
   });
 }
@@ -82,9 +106,10 @@ export function upload<T>(
   progress?: (sent: number) => void,
   stop?: AbortSignal,
 ) {
-  return withXsrf(
+  return patiently(
     (token) =>
       new Promise<T>((resolve, reject) => {
+        stop?.throwIfAborted();
         const call = new XMLHttpRequest();
         call.open(method, path);
         call.setRequestHeader(XSRF_HEADER, token);
@@ -92,7 +117,7 @@ export function upload<T>(
         call.onerror = call.onabort = () => reject(new Refusal(0));
         call.onload = () => {
           if (call.status < 300) resolve(JSON.parse(call.responseText));
-          else reject(Refusal.of(call.status, call.responseText));
+          else reject(Refusal.of(call.status, call.responseText, call.getResponseHeader("Retry-After")));
         };
         stop?.addEventListener("abort", () => call.abort());
         call.send(file);

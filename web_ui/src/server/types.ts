@@ -25,7 +25,7 @@ export interface Session {
   language: string;
   conversation_id: string | null;
   state: "idle" | "busy" | "hibernated" | "ended";
-  end_reason: "iterations" | "cpu" | "lifetime" | "deleted" | null;
+  end_reason: "iterations" | "cpu" | "lifetime" | "deleted" | "operator" | null;
   version: number;
   limits: Limits;
   budget: Budget & { iterations_left: number; cpu_s_left: number; expires_at: string };

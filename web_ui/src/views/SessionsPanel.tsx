@@ -4,6 +4,7 @@ import { attempt } from "../model/notices";
 import { drawer } from "../model/preferences";
 import { create, current, hasMore, importNotebook, loadSessions, sessions, titleOf } from "../model/sessions";
 import { account } from "../server/api";
+import { mayPoll } from "../server/pace";
 import type { Session } from "../server/types";
 import { chooseFiles, Menu, Panel } from "./controls";
 import { ago, languageName } from "./format";
@@ -37,7 +38,7 @@ export function SessionsPanel() {
   useEffect(() => {
     let [timer, mounted] = [0, true];
     async function poll(): Promise<void> {
-      if (!document.hidden) await loadSessions().catch(() => {});
+      if (mayPoll()) await loadSessions().catch(() => {});
       if (mounted) timer = setTimeout(poll, POLL_MS);
     }
     void poll();

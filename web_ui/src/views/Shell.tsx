@@ -18,7 +18,7 @@ import { languageName } from "./format";
 import { HistoryPanel } from "./HistoryPanel";
 import { NotebookView } from "./NotebookView";
 import { chooseNotebook, SessionsPanel } from "./SessionsPanel";
-import { Banners, StatusBar } from "./Status";
+import { Banners, KeyBanner, StatusBar } from "./Status";
 import { Toolbar } from "./Toolbar";
 import { VariablesPanel } from "./VariablesPanel";
 
@@ -177,6 +177,7 @@ export function Shell() {
         <IconButton icon={icons.mdiLogout} label="Sign out" onClick={signOut} />
         {workspace && toggle("right", icons.mdiHistory, "History and variables")}
       </header>
+      <KeyBanner />
       <div class="middle">
         {isOpen("left") && (
           <nav class="side left" aria-label="Sessions and files">

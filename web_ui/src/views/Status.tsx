@@ -2,6 +2,7 @@
 
 import { end, fork, takeOver } from "../model/actions";
 import type { Workspace } from "../model/workspace";
+import { slowed, suspended } from "../server/pace";
 import { duration, languageName, size } from "./format";
 
 const CONNECTION = { connecting: "Connecting", open: "Connected", lost: "Reconnecting", finished: "Not connected" };
@@ -11,6 +12,7 @@ const END_REASONS = {
   cpu: "it has used all its CPU time",
   lifetime: "its lifetime is over",
   deleted: "somebody ended it",
+  operator: "the operator ended it",
 };
 
 function Gauge({ label, used, of, children }: { label: string; used: number; of: number; children: string }) {
@@ -52,6 +54,21 @@ export function StatusBar({ workspace }: { workspace: Workspace }) {
   );
 }
 
+export function KeyBanner() {
+  if (suspended.value)
+    return (
+      <div class="banner bad" role="alert">
+        This key is suspended. Ask the server's operator.
+      </div>
+    );
+  if (!slowed.value) return null;
+  return (
+    <div class="banner warn" role="alert">
+      Slowed down: {slowed.value}. What you do waits for its turn.
+    </div>
+  );
+}
+
 export function Banners({ workspace }: { workspace: Workspace }) {
   const { end_reason, conversation_id } = workspace.session.value;
   const problem = workspace.document.problem.value;
@@ -64,7 +81,7 @@ export function Banners({ workspace }: { workspace: Workspace }) {
     );
   return (
     <>
-      {problem && (
+      {problem && !suspended.value && (
         <div class="banner bad" role="alert">
           Not saved yet: {problem} Your text is kept in this browser until it is.
         </div>
