@@ -39,7 +39,7 @@ def server(kind_of_server, tmp_path_factory, endpoint):
         yield server
     finally:
         code = server.stop()
-    assert code == 0 and "Traceback" not in server.log, server.log
+    assert code == 0 and "Traceback" not in server.log, server.log_path
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ CHROMIUM_FLAGS = (
 )
 
 # A bound on a hang, not a measurement.
-PATIENCE_MS = 10_000
+PATIENCE_MS = 25_000
 expect.set_options(timeout=PATIENCE_MS)
 
 

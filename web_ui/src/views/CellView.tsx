@@ -26,7 +26,8 @@ function Prompt({ workspace, text, password }: { workspace: Workspace; text: str
   const input = useRef<HTMLInputElement>(null);
   useLayoutEffect(() => {
     // What is being typed into another cell must not turn into the answer.
-    const typing = document.activeElement?.closest(".cm-content:has(.cm-line:not(:has(br))), input, textarea");
+    const focused = document.activeElement;
+    const typing = focused?.closest(".cm-content")?.textContent || focused?.matches("input, textarea");
     if (!typing) input.current?.focus();
   }, []);
   function onSubmit(event: Event): void {

@@ -2,7 +2,7 @@
 
 import * as icons from "@mdi/js";
 import { useSignalEffect } from "@preact/signals";
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { signOut } from "../model/actions";
 import { save, showKeys } from "../model/commands";
 import { dropped } from "../model/files";
@@ -94,7 +94,7 @@ async function receive(transfer: DataTransfer): Promise<void> {
 /** Whether files are being dragged over the page. */
 function useDrop(): boolean {
   const [dragging, setDragging] = useState(false);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const listeners = new AbortController();
     for (const type of ["dragenter", "dragover", "dragleave", "drop"] as const) {
       const hear = (event: DragEvent) => {
@@ -130,7 +130,7 @@ function onAddress(): void {
 export function Shell() {
   const workspace = waitingFor.value ? null : current.value;
   const dragging = useDrop();
-  useEffect(() => {
+  useLayoutEffect(() => {
     onAddress();
     addEventListener("hashchange", onAddress);
     addEventListener("keydown", onKeyDown);

@@ -22,7 +22,9 @@ export function size(bytes: number): string {
 }
 
 export function languageName(name: string): string {
-  return account.value?.languages.find((language) => language.name === name)?.display_name.replace(/ \(.*/, "") ?? name;
+  return (
+    account.value?.languages.find((language) => language.name === name)?.display_name.replace(/ [(\d].*/, "") ?? name
+  );
 }
 
 export function statusName(status: string): string {
