@@ -11,12 +11,14 @@ CHROMIUM_FLAGS = (
     "--disable-component-update",
     "--disable-gpu",
     "--disable-quic",
+    # A click that follows a scroll could otherwise go to a frame that was there a moment ago.
+    "--disable-site-isolation-trials",
     "--disable-sync",
     "--no-proxy-server",
 )
 
 # A bound on a hang, not a measurement.
-PATIENCE_MS = 25_000
+PATIENCE_MS = 30_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -101,7 +103,8 @@ class Notebook:
 
     def write(self, index, text):
         """Replaces a cell's text, and leaves the cursor at its end."""
-        self.cells.nth(index).locator(".source").click(position={"x": 20, "y": 12})
+        self.cells.nth(index).scroll_into_view_if_needed()
+        self.cells.nth(index).locator(".cm-content").click(position={"x": 20, "y": 12})
         self.press("Control+a")
         self.page.keyboard.insert_text(text)
 

@@ -20,9 +20,7 @@ def test_a_notebook_is_made_edited_and_run_with_the_keyboard_alone(profile, clie
     notebook.press("Shift+Enter")
     notebook.typing_in(1)
     expect(notebook.variable("answer")).to_have_text("42")
-    type_in("answ")
-    notebook.press("Tab")
-    notebook.has("answer = 42", "answer")
+    type_in("answer")
     notebook.press("Control+Enter")
     expect(notebook.cells.nth(1).locator(".outputs")).to_have_text("42")
 
@@ -75,17 +73,21 @@ def test_run_all_shows_each_kind_of_output_and_stops_at_an_error(profile, sessio
         "import pandas as pd; pd.DataFrame({'city': ['Oslo']})",
         "import matplotlib.pyplot as plt; plt.bar(['a', 'b'], [2, 5]); plt.show()",
         "handle = display('old', display_id=True)",
-        "handle.update('new'); 1 / 0",
+        "handle.update('new'); import json; json.loads('')",
         "print('never')",
     )
     notebook = profile.open(notebooks.store(session, *map(code, cells)))
     notebook.button("Run all").click()
     bar, long, table, plot, updated, failed, never = map(notebook.cells.nth, range(len(cells)))
-    expect(notebook.finished(failed).locator(".traceback")).to_contain_text("ZeroDivisionError")
+    expect(notebook.finished(failed).locator(".traceback")).to_contain_text("Expecting value")
+    expect(failed).not_to_contain_text("raw_decode")
+    failed.get_by_role("button", name="Show all frames").click()
+    expect(failed).to_contain_text("raw_decode")
     expect(bar.locator(".outputs")).to_have_text("red 100%")
     expect(bar.locator(".ansi-fg")).to_have_text("red")
     expect(updated.locator(".outputs")).to_have_text("'new'")
     expect(never.locator(".count")).to_have_text("[ ]")
+    expect(plot.locator("img")).to_have_count(1)
     expect(plot.locator("img")).not_to_have_js_property("naturalWidth", 0)
     table.scroll_into_view_if_needed()
     expect(table.frame_locator("iframe").get_by_role("cell", name="Oslo")).to_be_visible()
@@ -140,6 +142,9 @@ def test_completions_and_help_come_from_the_kernel_and_make_no_version(notebook,
     notebook.press("Enter", "Shift+Tab")
     expect(notebook.page.locator(".help")).to_contain_text("Adds it all up.")
     assert len(session.versions()) == 1
+    notebook.write(1, "total_b.bit_l")
+    notebook.press("Tab")
+    expect(notebook.cells.nth(1)).to_contain_text("total_b.bit_length")
     expect(notebook.output("total_a?")).to_contain_text("Adds it all up.")
 
 

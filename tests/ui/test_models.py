@@ -26,7 +26,7 @@ def test_the_ask_box_shows_each_attempt_and_leaves_the_one_that_passed(notebook,
     notebook.page.get_by_label("Code that checks the result").fill("total == 42")
     box = ask(notebook, "Add it up.")
     expect(box).to_contain_text("Attempt 1 failed")
-    expect(box).to_contain_text("NameError")
+    expect(box.locator("summary").first).to_contain_text("NameError")
     second.set()
     expect(box.get_by_role("status")).to_contain_text("Attempt 2 passed")
     expect(notebook.variable("total")).to_have_text("42")

@@ -22,6 +22,9 @@ function text(value: unknown): string | null {
 export class Kernel {
   /** Null until the kernel has listed them. */
   readonly variables = signal<(Variable & { changed: boolean })[] | null>(null);
+  readonly listing = signal(false);
+  /** How many requests for completions or help are under way. A kernel's first can take seconds. */
+  readonly lookUps = signal(0);
   readonly memoryMb = signal<number | null>(null);
 
   /** `free` tells whether a question would be answered at once, and disturb nothing. */
@@ -49,7 +52,8 @@ export class Kernel {
   }
 
   async listVariables(): Promise<void> {
-    const { variables } = await this.ask({ type: "kernelgate_variables" });
+    this.listing.value = true;
+    const { variables } = await this.ask({ type: "kernelgate_variables" }).finally(() => (this.listing.value = false));
     const before = this.variables.peek();
     const known = new Set(before?.map(({ name, type, shape, value }) => JSON.stringify({ name, type, shape, value })));
     this.variables.value = list(variables)
@@ -66,7 +70,10 @@ export class Kernel {
   /** Jupyter counts code points, and JavaScript counts UTF-16 units. */
   private async askAt(type: string, code: string, position: number): Promise<Record<string, unknown> | null> {
     if (!this.free()) return null;
-    return this.ask({ type, code, cursor_pos: [...code.slice(0, position)].length }).catch(() => null);
+    this.lookUps.value++;
+    const reply = await this.ask({ type, code, cursor_pos: [...code.slice(0, position)].length }).catch(() => null);
+    this.lookUps.value--;
+    return reply;
   }
 
   private async ask(question: object): Promise<Record<string, unknown>> {

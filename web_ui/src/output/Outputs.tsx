@@ -7,6 +7,7 @@ import { imageOf } from "./images";
 import { followAnchor, markdownNodes, typeset } from "./markdown";
 import { Nodes } from "./Nodes";
 import { Text } from "./Text";
+import { Traceback } from "./Traceback";
 
 const FIRST = 30;
 const LAST = 10;
@@ -51,7 +52,7 @@ function One({ output, sessionId }: { output: Output; sessionId: string }) {
     return <Text kind={output.name === "stderr" ? "stderr" : ""} text={output.text} />;
   if (output.output_type !== "error")
     return <Rich data={output.data} metadata={output.metadata} sessionId={sessionId} />;
-  return <Text kind="traceback" text={output.traceback.join("\n") || `${output.ename}: ${output.evalue}`} />;
+  return <Traceback entries={output.traceback.join("") ? output.traceback : [`${output.ename}: ${output.evalue}`]} />;
 }
 
 export function Outputs({ outputs, sessionId }: { outputs: Output[]; sessionId: string }) {

@@ -11,6 +11,9 @@ function AttemptView({ attempt, language }: { attempt: Attempt; language: string
   const { number, code, passed, feedback = "", check } = attempt;
   const verdict = passed === undefined ? "running" : passed ? "passed" : check ? "failed its check" : "failed";
   const said = !passed && check ? check.feedback : feedback;
+  // Feedback gives the status, and on the next line the error.
+  const [status = "", next] = said.split("\n");
+  const cause = status.startsWith("error") ? (next ?? status) : status;
   return (
     <li>
       <details>
@@ -19,7 +22,7 @@ function AttemptView({ attempt, language }: { attempt: Attempt; language: string
             {passed !== undefined && <Icon path={passed ? mdiCheck : mdiClose} />}
             Attempt {number} {verdict}
           </span>
-          <small>{!passed && said.split("\n")[0]}</small>
+          <small>{!passed && cause}</small>
         </summary>
         {code && <Code code={code} language={language} />}
         {said && <pre class="code">{said}</pre>}

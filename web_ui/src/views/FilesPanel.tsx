@@ -53,7 +53,11 @@ export function FilesPanel({ workspace }: { workspace: Workspace }) {
         </button>
       )}
       {!list.length && !uploads.length && (
-        <p class="hint">Drop files anywhere. Code finds them in its working directory, /mnt/data.</p>
+        <p class="hint">
+          {disabled
+            ? "There are no files."
+            : "Drop files anywhere. Code finds them in its working directory, /mnt/data."}
+        </p>
       )}
     </Panel>
   );

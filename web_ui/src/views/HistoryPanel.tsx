@@ -110,8 +110,11 @@ function Details({ workspace, version }: { workspace: Workspace; version: Versio
   );
 }
 
+/** Imports say little about what a cell does. */
 function firstLine({ code }: Version): string {
-  return code.trim().split("\n", 1)[0]?.slice(0, 100) ?? "";
+  const lines = code.trim().split("\n", 30);
+  const telling = lines.find((line) => /^[^\s)]/.test(line) && !/^(import|from) [^;]*;?$/.test(line));
+  return (telling ?? lines[0] ?? "").slice(0, 100);
 }
 
 export function HistoryPanel({ workspace }: { workspace: Workspace }) {

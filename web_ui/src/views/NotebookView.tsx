@@ -19,20 +19,25 @@ export function NotebookView({ workspace }: { workspace: Workspace }) {
   useLayoutEffect(() => {
     editing.goTo(undefined, cells.length === 1 && !cells[0]?.source ? "start" : undefined);
     const box = scroller.current as HTMLElement;
-    let height = box.scrollHeight;
+    let [height, room] = [box.scrollHeight, box.clientHeight];
     const observer = new ResizeObserver(() => {
-      const grownBy = box.scrollHeight - height;
-      const wasAtEnd = height - box.scrollTop - box.clientHeight < AT_END_PX;
+      const grownBy = box.scrollHeight - height + room - box.clientHeight;
+      const wasAtEnd = height - box.scrollTop - room < AT_END_PX;
       const watching = workspace.session.peek().conversation_id || workspace.asking.refinement.peek();
       const typing = document.activeElement?.closest(".source");
       // Whoever is at the end stays there while a model's cells arrive, or output pushes their next cell down.
       if (wasAtEnd && grownBy > 0 && (typing ? typing.closest(".cell:nth-last-child(2)") : watching))
         box.scrollTop += grownBy;
-      height = box.scrollHeight;
+      [height, room] = [box.scrollHeight, box.clientHeight];
     });
+    observer.observe(box);
     observer.observe(box.firstElementChild as Element);
     return () => observer.disconnect();
   }, []);
+
+  // The model's cell arrives at the end.
+  const asked = workspace.asking.running.value && workspace.asking.refinement.value?.id;
+  useLayoutEffect(() => void (asked && scroller.current?.scrollTo(0, scroller.current.scrollHeight)), [asked]);
 
   function onKeyDown(event: KeyboardEvent): void {
     const target = event.target as Element;

@@ -29,10 +29,11 @@ export function StatusBar({ workspace }: { workspace: Workspace }) {
   const [connection, memory] = [workspace.socket.state.value, workspace.kernel.memoryMb.value];
   const shown = workspace.state.value;
   const awake = memory !== null && (shown === "idle" || shown === "busy");
+  const doing = workspace.task.value || (workspace.kernel.lookUps.value ? "Looking it up" : "");
   return (
     <footer class="status">
-      <span class={`state ${shown}`}>
-        {languageName(language)}: {workspace.task.value || STATES[shown]}
+      <span class={`state ${doing ? "busy" : shown}`}>
+        {languageName(language)}: {doing || STATES[shown]}
       </span>
       <span class={`state ${connection}`} role="status">
         {CONNECTION[connection]}

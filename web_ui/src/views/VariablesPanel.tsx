@@ -6,6 +6,7 @@ import { IconButton, Panel } from "./controls";
 export function VariablesPanel({ workspace }: { workspace: Workspace }) {
   const state = workspace.state.value;
   const variables = workspace.kernel.variables.value;
+  const stale = workspace.staleVariables.value || workspace.kernel.listing.value;
   const disabled = state === "ended" || workspace.busy.value || workspace.asking.running.value;
   const refresh = () => attempt("list the variables", () => workspace.listVariables());
   const absent = {
@@ -20,7 +21,7 @@ export function VariablesPanel({ workspace }: { workspace: Workspace }) {
       tools={<IconButton icon={mdiRefresh} label="Refresh the variables" disabled={disabled} onClick={refresh} />}
     >
       {variables?.length ? (
-        <dl class={workspace.staleVariables.value ? "stale" : ""}>
+        <dl class={stale ? "stale" : ""}>
           {variables.map(({ name, type, shape, value, changed }) => (
             <div key={name} class={changed ? "changed" : ""}>
               <dt>{name}</dt>
@@ -34,7 +35,7 @@ export function VariablesPanel({ workspace }: { workspace: Workspace }) {
           ))}
         </dl>
       ) : (
-        <p class="hint">{variables ? "There are no variables." : absent[state]}</p>
+        <p class="hint">{variables && !stale ? "There are no variables." : absent[state]}</p>
       )}
     </Panel>
   );
