@@ -37,7 +37,9 @@ def server(kind_of_server, tmp_path_factory, endpoint):
     )
     try:
         server.start()
-        assert "ui/static/" in server.client.get("/").text, "run `kernelgate setup` to build the page"
+        assert "ui/static/" in server.client.get("/").text, (
+            "run `kernelgate setup` to build the page"
+        )
         yield server
     finally:
         code = server.stop()

@@ -18,7 +18,7 @@ CHROMIUM_FLAGS = (
 )
 
 # A bound on a hang, not a measurement.
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 

@@ -61,6 +61,7 @@ def test_format_3_and_what_other_tools_leave_out_are_read():
     [
         (b"", "the file is empty"),
         (b"<!DOCTYPE html><html>", "a web page"),
+        (b'```json\n{"cells": []}\n```', "a Markdown code fence"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b'{\n<<<<<<< HEAD\n"cells": []}', "line 2 starts a Git merge conflict"),
         (b'{"cells": [\n{"source": "pri', "cut off at line 2"),

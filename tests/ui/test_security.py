@@ -86,7 +86,9 @@ def test_the_cookie_needs_the_xsrf_token_and_the_pages_own_origin(browser, clien
 
 def test_the_page_may_load_nothing_from_elsewhere_and_run_nothing_inline(browser):
     page = browser.get("/")
-    policy = dict(part.split(" ", 1) for part in page.headers["Content-Security-Policy"].split("; "))
+    policy = dict(
+        part.split(" ", 1) for part in page.headers["Content-Security-Policy"].split("; ")
+    )
     assert policy["script-src"] == policy["connect-src"] == "'self'"
     assert policy["default-src"] == policy["frame-ancestors"] == policy["base-uri"] == "'none'"
     assert not re.search(r"unsafe|http|\*", " ".join(policy.values()))
@@ -123,7 +125,9 @@ def test_output_cannot_run_script_in_the_page_or_reach_another_site(profile, ses
 
     text.get_by_text("link", exact=True).click()
     expect(text.get_by_text("cover")).to_have_css("position", "static")
-    expect(text.locator("script, iframe, style, [onerror], [onload], [href^=javascript]")).to_have_count(0)
+    expect(
+        text.locator("script, iframe, style, [onerror], [onload], [href^=javascript]")
+    ).to_have_count(0)
     expect(rich.frame_locator("iframe").get_by_text("harmless")).to_be_visible()
     expect(rich.locator("img")).to_have_js_property("naturalWidth", 9)
     probing.get_by_role("button", name="Run them in its frame").click()

@@ -23,6 +23,7 @@ _CELL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _IMPOSTORS = {
     r"\A\s*\Z": "the file is empty",
     r"\A\s*<[!?A-Za-z]": "this is a web page. Download the raw .ipynb file instead",
+    r"\A\s*```": "it is inside a Markdown code fence. Delete its first and last line",
     r"\Aversion https://git-lfs": "this is a Git LFS pointer. Fetch the file with `git lfs pull`",
     r"(?m)^<{7} ": "line {line} starts a Git merge conflict. Resolve it first",
 }

@@ -6,6 +6,8 @@ import type { Account } from "./types";
 
 const XSRF_HEADER = "X-XSRF-Token";
 const DEADLINE_MS = 120_000;
+/** A refused call does not count toward the rate, and the operator may raise it meanwhile. */
+const MAX_WAIT_S = 5;
 
 export const account = signal<Account | null>(null);
 
@@ -60,7 +62,7 @@ async function patiently<T>(call: (token: string) => Promise<T>): Promise<T> {
     } catch (error) {
       if (refusedWith(error, 403) && error.details.code === "suspended") suspended.value = true;
       if (!refusedWith(error, 429) || !mustWait(error.details)) throw error;
-      await new Promise((resume) => setTimeout(resume, 1000 * error.retryAfterS));
+      await new Promise((resume) => setTimeout(resume, 1000 * Math.min(error.retryAfterS, MAX_WAIT_S)));
     }
   }
 }
