@@ -71,6 +71,15 @@ class Supply:
         for language in wanted:
             if language.kernelspec:
                 self._prepare(self._stock(usual, language, self._settings.limits.default))
+        if "python" in (language.name for language in wanted):
+            self._tasks.start(self._prepare_interactive(languages.with_kernel("python")))
+
+    async def _prepare_interactive(self, language: Language) -> None:
+        """Notebooks and IDEs get a larger disk, and so need a template of their own."""
+        if ahead := [stock.building for stock in self._stocks.values() if stock.building]:
+            await asyncio.wait(ahead)
+        usual, limits = self._jail.profiles.usual, self._settings.interactive_limits
+        self._prepare(self._stock(usual, language, limits))
 
     async def close(self) -> None:
         """Kernels that are asked for afterwards boot cold."""

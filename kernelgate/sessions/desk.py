@@ -32,6 +32,7 @@ _ONLY_ASK = (
     "inspect_request",
     "is_complete_request",
     "kernel_info_request",
+    "kernelgate_variables_request",
 )
 
 

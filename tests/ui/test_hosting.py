@@ -24,7 +24,7 @@ def test_a_gateway_that_does_not_know_the_admin_key_says_where_one_is(capsys):
 
 @pytest.mark.thorough
 def test_a_quota_is_named_and_a_fork_stays_under_the_keys_ceilings(profile, server):
-    key = server.new_key(sessions=1, budget__cpu_s=500, limits__timeout_s=100)
+    key = server.new_key(sessions=1, budget__iterations=2, budget__cpu_s=500, limits__timeout_s=100)
     session = key.session(budget={"iterations": 1})
     notebook = profile.open(session)
     notebook.choose("New Python notebook", menu="New notebook")

@@ -50,6 +50,8 @@ def main() -> None:
     # The relay reads descriptors 1 and 2 itself, without splitting characters.
     config.IPKernelApp.capture_fd_output = False
     config.HistoryManager.hist_file = ":memory:"
+    # Jedi takes seconds over each session's first completion. IPython's own looks at live objects.
+    config.IPCompleter.use_jedi = False
     config.Kernel._execute_sleep = 0
     app = App.instance(config=config)
     app.session.pack = pack
