@@ -18,25 +18,29 @@ class Child:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         out, err = os.pipe(), os.pipe()
+        # The write ends stay open here, so that a pipe never reads as closed.
+        self.pipes = {out[0]: "stdout", err[0]: "stderr"}
+        self.pid = self._spawn(argv, env, (stdin, out[1], err[1]))
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
+        for pipe in self.pipes:
+            os.set_blocking(pipe, False)
+
+    def _spawn(self, argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]) -> int:
+        stdin, stdout, stderr = stdio
         no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-        self.pid = os.posix_spawnp(
+        return os.posix_spawnp(
             argv[0],
             list(argv),
             env,
             file_actions=[
                 no_input if stdin < 0 else (os.POSIX_SPAWN_DUP2, stdin, 0),
-                (os.POSIX_SPAWN_DUP2, out[1], 1),
-                (os.POSIX_SPAWN_DUP2, err[1], 2),
+                (os.POSIX_SPAWN_DUP2, stdout, 1),
+                (os.POSIX_SPAWN_DUP2, stderr, 2),
             ],
             setpgroup=0,
             setsigdef=(signal.SIGINT, signal.SIGPIPE),
         )
-        # The write ends stay open here, so that a pipe never reads as closed.
-        self.pipes = {out[0]: "stdout", err[0]: "stderr"}
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
-        for pipe in self.pipes:
-            os.set_blocking(pipe, False)
 
     def output(self, *, final: bool = False) -> Iterator[tuple[str, str]]:
         """Yield what waits in the pipes. Only `final` gives up on half a character."""

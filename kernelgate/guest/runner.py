@@ -1,8 +1,8 @@
 """Process 1 of a run's sandbox: starts the compiler, then the program, and carries their stdio.
 
-The host sends `signal` frames, which get no answer, and requests, which carry an `id` and get one
-`reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows no
-language and keeps no deadline.
+The host sends `signal` and `end` frames, which get no answer, and requests, which carry an `id` and
+get one `reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows
+no language and keeps no deadline.
 """
 
 import contextlib
@@ -13,6 +13,8 @@ import resource
 import select
 import signal
 import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
 
 from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.process import Child
@@ -24,11 +26,17 @@ BUILD_DIR = "/dev/shm/.build"
 _GATHER_S = 0.004
 """A program that prints line by line would otherwise pay for a frame with each line."""
 _RELEASE_S = 1
+SHIELDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+"""Linux shields process 1 from signals that it has no handler for, and gVisor does not."""
+
+Start = Callable[[Sequence[str], Mapping[str, str], int], Child]
+"""Takes a command, the variables to add to the profile's, and the descriptor of its input."""
 
 
 class Runner:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, start: Start) -> None:
         self._line = line
+        self._start_child = start
         self._child: Child | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
@@ -37,7 +45,7 @@ class Runner:
         self._most_disk = self._recent_disk = 0
         self._recent_until = 0.0
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         while True:
             child, pause_s = self._child, self._read_at - time.monotonic()
             sources = [self._line.fileno]
@@ -59,6 +67,8 @@ class Runner:
         fields = frame.fields
         if frame.kind == "signal":
             _signal_all(fields["number"])
+        elif frame.kind == "end":
+            os._exit(0)
         elif frame.kind == "stdin":
             self._unwritten, self._writing_for = memoryview(frame.parts[0]), fields["id"]
             self._write_stdin()
@@ -84,7 +94,7 @@ class Runner:
         resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, processes + 1))
         theirs, self._stdin = os.pipe()
         os.set_blocking(self._stdin, False)
-        self._child = Child(argv, {**os.environ, **env}, theirs)
+        self._child = self._start_child(argv, env, theirs)
         os.close(theirs)
         for pipe in self._child.pipes:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
@@ -145,11 +155,14 @@ def _signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
-def main() -> None:
+def serve(line: Line, start: Start) -> NoReturn:
     os.chdir(ROOT)
     for folder in (os.environ["HOME"], BUILD_DIR):
         os.makedirs(folder, exist_ok=True)
-    # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in SHIELDED:
         signal.signal(number, lambda *_: None)
-    Runner(Line()).run()
+    Runner(line, start).run()
+
+
+def main() -> None:
+    serve(Line(), lambda argv, env, stdin: Child(argv, {**os.environ, **env}, stdin))

@@ -11,7 +11,7 @@ from kernelgate.guest.runner import BUILD_DIR
 from kernelgate.kernels.link import GuestError
 from kernelgate.kernels.runner import Runner, Sink, Usage
 from kernelgate.kernels.toolchains import Toolchain
-from kernelgate.sandbox.sandbox import Spec
+from kernelgate.sandbox.sandbox import SharedSpec, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.runs import Ending
@@ -29,6 +29,19 @@ def spec_for(settings: RunSettings, limits: Limits) -> Spec:
         command=guest_command("kernelgate.guest.runner"),
         processes=most + _SPARE_PROCESSES,
         disk_mb=limits.disk_mb,
+    )
+
+
+def shared_spec_for(settings: RunSettings, limits: Limits, ready: Toolchain | None) -> Spec:
+    """Its first process is the interpreter of `ready`, started as for a program with `limits`."""
+    spec = spec_for(settings, limits)
+    command = ready.command(limits) if ready else guest_command("kernelgate.guest.supervisor")
+    return SharedSpec(
+        command=tuple(command),
+        processes=spec.processes,
+        disk_mb=spec.disk_mb,
+        prestarted=ready is not None,
+        env=tuple(ready.env(limits).items()) if ready else (),
     )
 
 
@@ -79,7 +92,7 @@ class Program:
         return None
 
     async def _execute(self, runner: Runner, sink: Sink) -> Ending:
-        traits, limits, expand = self.toolchain.traits.program, self.limits, self.toolchain.expand
+        traits, limits = self.toolchain.traits.program, self.limits
         last_words = b""
 
         async def overheard(name: str, data: bytes) -> None:
@@ -92,11 +105,11 @@ class Program:
             "memory_mb": limits.memory_mb + traits.overhead_mb,
             "processes": limits.processes + min(traits.overhead_processes, _SPARE_PROCESSES - 1),
         }
-        env = {**traits.env, **({"KERNELGATE_TERMINAL": "1"} if self.terminal else {})}
+        env = self.toolchain.env(limits) | ({"KERNELGATE_TERMINAL": "1"} if self.terminal else {})
         with self._starting(traits.command):
             usage = await runner.execute(
-                [*(expand(word, limits) for word in traits.command), *self.args],
-                {name: expand(value, limits) for name, value in env.items()},
+                [*self.toolchain.command(limits), *self.args],
+                env,
                 limits.model_copy(update=granted),
                 overheard,
                 self.stdin,

@@ -70,7 +70,7 @@ class Runner:
         profile = profile or jail.profiles.usual
         runner = cls(await jail.start(profile, spec, Allotment(*_STARTING, background), template))
         try:
-            await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
+            await runner._greet()
         except BaseException as error:
             await runner.stop()
             if isinstance(error, SandboxError):
@@ -129,6 +129,9 @@ class Runner:
         finally:
             feeding.cancel()
         return usage
+
+    async def _greet(self) -> None:
+        await self.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
 
     async def _settled_memory(self) -> int:
         """gVisor gives a compiler's memory back to the host a moment after it has ended."""

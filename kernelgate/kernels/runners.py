@@ -1,15 +1,20 @@
 """Hands out sandboxes for runs. The runner knows no language, so they all share its pools."""
 
 import asyncio
+import contextlib
 import logging
+import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from kernelgate.errors import KernelgateError, SandboxError
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.pool import Pool
-from kernelgate.kernels.program import spec_for
+from kernelgate.kernels.program import shared_spec_for, spec_for
 from kernelgate.kernels.runner import IDLE_MB, Runner
+from kernelgate.kernels.shared_runner import SharedRunner
+from kernelgate.kernels.tenancies import Tenancies
 from kernelgate.kernels.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -20,6 +25,8 @@ from kernelgate.store.blobs import require_room
 from kernelgate.tasks import Tasks
 
 _SIZE = IDLE_MB << 20
+_MOST_SPARES = 2
+"""A shared sandbox lasts for many runs, so few are needed to hide their starts."""
 
 log = logging.getLogger(__name__)
 
@@ -32,48 +39,114 @@ class _Stock:
     pool: Pool[Runner] | None = None
     template: Snapshot | None = None
     prepared: bool = False
+    spares: Pool[SharedRunner] | None = None
+    """Shared sandboxes that belong to no key yet."""
+
+
+@dataclass
+class Loan:
+    runner: Runner
+    reusable: bool = False
+    """For the borrower to set, if the run went well enough for another to follow it."""
 
 
 class Runners:
-    def __init__(self, settings: Settings, jail: Jail, capacity: Capacity) -> None:
+    def __init__(
+        self, settings: Settings, jail: Jail, capacity: Capacity, toolchains: Toolchains
+    ) -> None:
         self._settings = settings
         self._jail = jail
         self._capacity = capacity
+        self._toolchains = toolchains
         self._usual = spec_for(settings.runs, settings.runs.limits.default)
+        self._usual_shared = self._shared_spec(settings.runs.limits.default)
         self._stocks = {p.confinement: _Stock(p) for p in jail.profiles.distinct()}
+        self._tenancies = Tenancies(settings.runs.shared)
         self._tasks = Tasks()
+        self._stopping = Tasks()
         self._closed = False
         # First, since nothing is cheaper to give up or to replace.
         capacity.reliefs.insert(0, self._give_up_one)
 
-    def open(self, languages: Languages, toolchains: Toolchains) -> None:
+    def open(self, languages: Languages) -> None:
         """Unless `pool.languages` names one that can be run, the pool waits for the first run."""
         named, known = self._settings.pool.languages, list(languages)
         wanted = known if named is None else [Languages.find(name, known) for name in named]
-        if any(language in toolchains.languages for language in wanted):
-            self._prepare(self._stocks[self._jail.profiles.usual.confinement])
+        if any(language in self._toolchains.languages for language in wanted):
+            usual = self._jail.profiles.usual
+            prepare = self._prepare_spares if usual.shares_runs else self._prepare
+            prepare(self._stocks[usual.confinement])
 
     async def close(self) -> None:
-        """Sandboxes that are asked for afterwards are started on demand."""
+        """Sandboxes that are asked for afterwards are started on demand, and not kept."""
         self._closed = True
         await self._tasks.cancel()
+        pools = self._pools()
         for stock in self._stocks.values():
-            pool, stock.pool = stock.pool, None
-            if pool is not None:
-                await pool.close()
+            stock.pool = stock.spares = None
+        for pool in pools:
+            await pool.close()
+        await self._tenancies.close()
 
     def warm(self) -> int:
-        return sum(len(stock.pool or ()) for stock in self._stocks.values())
+        return sum(map(len, self._pools())) + len(self._tenancies)
 
-    async def fresh(self, limits: Limits, profile: str | None = None) -> Runner:
-        """A sandbox that has run no user code."""
-        spec = spec_for(self._settings.runs, limits)
-        stock = self._stocks[self._jail.profiles.get(profile).confinement]
+    @contextlib.asynccontextmanager
+    async def lend(self, key_id: str, limits: Limits, name: str | None) -> AsyncIterator[Loan]:
+        """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
+        began, profile = time.monotonic(), self._jail.profiles.get(name)
+        stock = self._stocks[profile.confinement]
+        if profile.shares_runs:
+            spec = self._shared_spec(limits)
+            kind = profile.confinement, spec
+            kept = await self._tenancies.claim(key_id, kind)
+            loan = Loan(kept or await self._fresh_shared(stock, spec))
+        else:
+            loan = Loan(await self._fresh(stock, spec_for(self._settings.runs, limits)))
+        log.debug("claimed a sandbox for a run in %.2f ms", 1000 * (time.monotonic() - began))
+        try:
+            yield loan
+        finally:
+            if loan.reusable and isinstance(loan.runner, SharedRunner):
+                self._tenancies.keep(key_id, kind, loan.runner)
+            else:
+                self._stopping.start(loan.runner.stop())
+
+    async def _fresh(self, stock: _Stock, spec: Spec) -> Runner:
         if spec == self._usual:
             self._prepare(stock)
             if stock.pool is not None and (runner := stock.pool.claim()):
                 return runner
         return await self._start(stock, spec)
+
+    async def _fresh_shared(self, stock: _Stock, spec: Spec) -> SharedRunner:
+        if spec == self._usual_shared:
+            self._prepare_spares(stock)
+            if stock.spares is not None and (runner := stock.spares.claim()):
+                return runner
+        return await self._boot_shared(stock, spec)
+
+    def _shared_spec(self, limits: Limits) -> Spec:
+        return shared_spec_for(self._settings.runs, limits, self._toolchains.prestarted())
+
+    def _prepare_spares(self, stock: _Stock) -> None:
+        if stock.spares is None and not self._closed:
+            bounds, usual = self._settings.pool, self._jail.profiles.usual
+            stock.spares = Pool(
+                lambda: self._boot_shared(stock, self._usual_shared, background=True),
+                self._has_room,
+                bounds.min if stock.profile is usual and usual.shares_runs else 0,
+                min(bounds.max, _MOST_SPARES),
+            )
+
+    async def _boot_shared(
+        self, stock: _Stock, spec: Spec, *, background: bool = False
+    ) -> SharedRunner:
+        """Never from a template, whose hash seed and address layout all keys would then share."""
+        async with self._capacity.place(_SIZE):
+            return await SharedRunner.start(
+                self._jail, spec, profile=stock.profile, background=background
+            )
 
     def _prepare(self, stock: _Stock) -> None:
         if not stock.prepared and not self._closed:
@@ -89,11 +162,11 @@ class Runners:
                 stock.template = await self._save_template(stock)
         except (KernelgateError, OSError) as error:
             log.warning("no template for runs, so their sandboxes boot cold: %s", error)
-        bounds = self._settings.pool
+        bounds, usual = self._settings.pool, self._jail.profiles.usual
         stock.pool = Pool(
             lambda: self._start(stock, self._usual, background=True),
             self._has_room,
-            bounds.min if stock.profile is self._jail.profiles.usual else 0,
+            bounds.min if stock.profile is usual and not usual.shares_runs else 0,
             bounds.max,
         )
 
@@ -130,6 +203,12 @@ class Runners:
                 self._jail, spec, profile=stock.profile, background=background
             )
 
+    def _pools(self) -> list[Pool[Runner] | Pool[SharedRunner]]:
+        both = ((stock.pool, stock.spares) for stock in self._stocks.values())
+        return [pool for pools in both for pool in pools if pool is not None]
+
     async def _give_up_one(self) -> bool:
-        pools = [stock.pool for stock in self._stocks.values() if stock.pool]
-        return bool(pools) and await max(pools, key=len).shrink()
+        pools = self._pools()
+        if pools and await max(pools, key=len).shrink():
+            return True
+        return await self._tenancies.shrink()

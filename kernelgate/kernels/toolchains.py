@@ -28,6 +28,8 @@ class ProgramTraits(Strict):
     overhead_processes: int = Field(0, ge=0)
     out_of_memory: str | None = Field(None, min_length=1)
     """What the runtime writes to stderr when it gives up for lack of memory."""
+    prestarted: bool = False
+    """Whether the command is a Python that hands over to `guest.supervisor` when it is told to."""
 
 
 class RunFile(Strict):
@@ -52,6 +54,12 @@ class Toolchain:
             text = text.replace(f"{{{name}}}", str(value))
         return self.language.expand(text, limits)
 
+    def command(self, limits: Limits) -> list[str]:
+        return [self.expand(word, limits) for word in self.traits.program.command]
+
+    def env(self, limits: Limits) -> dict[str, str]:
+        return {name: self.expand(value, limits) for name, value in self.traits.program.env.items()}
+
 
 class Toolchains:
     def __init__(self, languages: Languages) -> None:
@@ -61,6 +69,10 @@ class Toolchains:
 
     def named(self, name: str | None) -> Toolchain:
         return self._by_name[Languages.find(name, self.languages).name]
+
+    def prestarted(self) -> Toolchain | None:
+        """The one whose interpreter a shared sandbox keeps ready."""
+        return next((t for t in self._by_name.values() if t.traits.program.prestarted), None)
 
     def for_file(self, path: PurePath) -> Toolchain:
         for toolchain in self._by_name.values():

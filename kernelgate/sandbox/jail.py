@@ -14,10 +14,10 @@ from pathlib import Path
 
 from kernelgate.errors import CheckpointError, SandboxError
 from kernelgate.guest.frames import PROTOCOL
-from kernelgate.sandbox import delegation, images, staging, tools
+from kernelgate.sandbox import delegation, images, sharing, staging, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.profile import Profile, Profiles
-from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, Spec
+from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, SharedSpec, Spec
 from kernelgate.settings import Settings
 
 # Joins the cgroups named before `--`, then becomes the command after it. Should one of them
@@ -146,6 +146,9 @@ class Jail:
         config = sandbox.profile.oci_spec(
             spec.command, processes=spec.processes, disk_mb=spec.disk_mb
         )
+        if isinstance(spec, SharedSpec):
+            command = spec.command if spec.prestarted else ()
+            config = sharing.supervised(config, command, dict(spec.env))
         (sandbox.directory / "bundle/config.json").write_text(json.dumps(config))
         sandbox.cgroup.create()
         # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.

@@ -9,19 +9,23 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from kernelgate import resources
 from kernelgate.errors import ConfigurationError, Unavailable
-from kernelgate.sandbox import datasets
+from kernelgate.sandbox import datasets, sharing
 from kernelgate.settings import Settings, describe, read_toml
 from kernelgate.settings.access import Access
+from kernelgate.settings.runs import RunPolicy
+
+M = TypeVar("M", bound=BaseModel)
 
 _DEFAULT = "default"
 _JAIL_FILES = ("nsjail.cfg", "runsc.flags", "guest.json.in", "seccomp.json")
 _ACCESS_FILE = "access.toml"
+_RUNS_FILE = "runs.toml"
 
 
 class UnknownProfile(Unavailable):
@@ -53,7 +57,7 @@ def _layers(settings: Settings, name: str) -> list[Path]:
 
 def _files(layers: Sequence[Path]) -> dict[str, Path]:
     """A misspelt file is refused, since the default's would silently take its place."""
-    known = (*_JAIL_FILES, _ACCESS_FILE)
+    known = (*_JAIL_FILES, _ACCESS_FILE, _RUNS_FILE)
     found = {}
     for path in (path for layer in reversed(layers) for path in layer.iterdir()):
         if path.name in known:
@@ -61,6 +65,13 @@ def _files(layers: Sequence[Path]) -> dict[str, Path]:
         elif not path.name.startswith(".") and not path.name.endswith((".md", "~")):
             raise ValueError(f"{path.name} is not one of {', '.join(known)}")
     return found
+
+
+def _read(model: type[M], path: Path) -> M:
+    try:
+        return model.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise ValueError(f"{path.name}: {describe(error)}") from error
 
 
 class Profile:
@@ -74,12 +85,13 @@ class Profile:
             texts = [files[file].read_text("utf-8-sig") for file in _JAIL_FILES]
             nsjail, flags, self._guest, self._seccomp = texts
             self.oci_spec(["true"], processes=1, disk_mb=1)
-            self.access = Access.model_validate(read_toml(files[_ACCESS_FILE]))
+            self.access = _read(Access, files[_ACCESS_FILE])
+            self.shares_runs = _read(RunPolicy, files[_RUNS_FILE]).shared
+            if self.shares_runs:
+                sharing.supervised(self.oci_spec(["true"], processes=1, disk_mb=1), (), {})
             granted = settings.datasets if self.access.datasets is None else self.access.datasets
             if unknown := sorted(set(granted) - set(settings.datasets)):
                 raise ValueError(f"the setting `datasets` has no {unknown[0]!r}")
-        except ValidationError as error:
-            raise ConfigurationError(f"{unusable}: {_ACCESS_FILE}: {describe(error)}") from error
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ConfigurationError(f"{unusable}: {error}") from error
         self.nsjail = nsjail + datasets.mounts(settings, [*set(granted)])

@@ -42,6 +42,14 @@ class Spec(BaseModel, frozen=True):
     disk_mb: int
 
 
+class SharedSpec(Spec, frozen=True):
+    """Of a sandbox that serves several runs. Its command ends up in `guest.supervisor`."""
+
+    prestarted: bool
+    """Whether the command is a program's too, with the variables `env`."""
+    env: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True)
 class Allotment:
     """What the cgroup grants. It can change while the sandbox runs."""

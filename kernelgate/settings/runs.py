@@ -15,6 +15,20 @@ class CompileSettings(Strict):
     processes: Count = 64
 
 
+class RunPolicy(Strict):
+    """A jail profile's `runs.toml`."""
+
+    shared: bool = False
+
+
+class SharedSettings(Strict):
+    """For the sandboxes that a profile with `shared = true` keeps between runs."""
+
+    max_runs: Count = 200
+    idle_s: Amount = 60
+    max_idle: Count = 16
+
+
 class RunSettings(Strict):
     limits: Range[Limits] = Range[Limits](
         floor=Limits(timeout_s=0.1, memory_mb=16, cpus=0.1, processes=1, disk_mb=1),
@@ -22,6 +36,7 @@ class RunSettings(Strict):
         ceiling=Limits(timeout_s=300, memory_mb=4096, cpus=4, processes=256, disk_mb=1024),
     )
     compile: CompileSettings = CompileSettings()
+    shared: SharedSettings = SharedSettings()
     concurrency: Count = max(4, 2 * (os.cpu_count() or 1))
     unfinished_per_key: Count = 256
     stream_kb: int = Field(1024, ge=64, le=16384)

@@ -58,14 +58,14 @@ class LocalRuns:
         self._db = context.store.db
         self._settings = context.settings.runs
         self._toolchains = Toolchains(context.languages)
-        self._runners = Runners(context.settings, context.jail, context.capacity)
+        self._runners = Runners(context.settings, context.jail, context.capacity, self._toolchains)
         self._flights: dict[str, _Flight] = {}
         self._turns = asyncio.Semaphore(self._settings.concurrency)
         self._lines = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
         self._draining = False
 
     async def open(self) -> None:
-        self._runners.open(self._context.languages, self._toolchains)
+        self._runners.open(self._context.languages)
 
     async def drain(self) -> None:
         """Let runs finish for a while, and stop the rest."""
@@ -200,16 +200,15 @@ class LocalRuns:
         try:
             async with line, self._turns:
                 policy = await self._db.read(quotas.may_run, key_id, self._context.settings)
-                runner = await self._runners.fresh(program.limits, policy.jail_profile)
-                try:
+                async with self._runners.lend(key_id, program.limits, policy.jail_profile) as loan:
                     if self._context.store.worker_id:
                         # From here on, no other worker is given this run.
                         await self._db.write(orders.change, flight.id, started=True)
                     flight.began = True
                     flight.transcript.begin()
-                    return await program.run(runner, settings, flight.transcript.add)
-                finally:
-                    self._context.tasks.start(runner.stop())
+                    ending = await program.run(loan.runner, settings, flight.transcript.add)
+                    loan.reusable = not flight.transcript.flooded
+                    return ending
         except Refusal as refusal:
             return _refused(flight, refusal)
         except SandboxError as error:

@@ -26,6 +26,10 @@ class Transcript:
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {name: decoder(errors="replace") for name in _STREAMS}
 
+    @property
+    def flooded(self) -> bool:
+        return self._room < 0
+
     def view(self) -> Run:
         needs = [text.needs() for text in self._texts.values()]
         shares = fair_shares(needs, REPLY_CHARS)
@@ -41,7 +45,7 @@ class Transcript:
 
     async def add(self, name: str, data: bytes) -> None:
         self._take(name, data, final=False)
-        if self._room < 0:
+        if self.flooded:
             # Nobody gets to see a flood, so it may not keep the server busy.
             await asyncio.sleep(len(data) / _FLOOD_BYTES_PER_S)
 
@@ -67,7 +71,7 @@ class Transcript:
     def _take(self, name: str, data: bytes, *, final: bool) -> None:
         text = self._decoders[name].decode(data, final)
         self._texts[name].add(text)
-        if not text or self._room < 0:
+        if not text or self.flooded:
             return
         encoded = text.encode()
         if kept := encoded[: self._room].decode(errors="ignore"):

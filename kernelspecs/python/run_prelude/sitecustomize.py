@@ -57,8 +57,23 @@ class _Fonts:
             fonts.install()
 
 
+def _wait_for_a_program() -> None:
+    """In a shared sandbox the interpreter stops here, and each program's fork of it goes on."""
+    try:
+        sys.path.append(os.path.normpath(f"{_FOLDER}/../../.."))
+        from kernelgate.guest import supervisor
+
+        sys.path.pop()
+    except BaseException as error:
+        print(f"the supervisor is missing: {error!r}", file=sys.stderr, flush=True)
+        os._exit(1)
+    supervisor.main()
+
+
 sys.path.remove(_FOLDER)
 del os.environ["PYTHONPATH"]
+if "KERNELGATE_SUPERVISOR" in os.environ:
+    _wait_for_a_program()
 sys.meta_path.insert(0, _Fonts())
 
 assert isinstance(sys.stdout, io.TextIOWrapper)

@@ -1,0 +1,70 @@
+"""Turns a profile's guest into that of a shared sandbox, whose first process is the supervisor.
+
+The profile stays the one statement of what user code gets. The supervisor is told to give each
+run that user, those variables and an empty copy of each mount that can be written to.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from kernelgate.guest.supervisor import CAPABILITIES, PLAN
+from kernelgate.guest.workdir import ROOT
+
+_RENEWED = ("proc", "tmpfs")
+
+
+def supervised(
+    spec: dict[str, Any], command: Sequence[str], added: Mapping[str, str]
+) -> dict[str, Any]:
+    """A program with this `command` and these `added` variables is forked from the first process.
+
+    Raises `ValueError` if one run could leave something for the next.
+    """
+    process = spec["process"]
+    if not spec["root"].get("readonly"):
+        raise ValueError("runs cannot share a sandbox whose root can be written to")
+    env = dict(entry.split("=", 1) for entry in process["env"])
+    plan = {
+        "uid": process["user"]["uid"],
+        "gid": process["user"]["gid"],
+        "mounts": _renewed(spec["mounts"]),
+        "env": env,
+        "command": command,
+        "added": added,
+    }
+    process["env"] = [f"{k}={v}" for k, v in {**env, **added, PLAN: json.dumps(plan)}.items()]
+    process["user"] = {"uid": 0, "gid": 0}
+    process["cwd"] = ROOT
+    process["noNewPrivileges"] = True
+    process["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), [*CAPABILITIES])  # noqa: RUF024
+    _allow_mount(spec["linux"]["seccomp"])
+    return spec
+
+
+def _renewed(mounts: list[dict[str, Any]]) -> list[tuple[str, str, list[str]]]:
+    renewed: list[tuple[str, str, list[str]]] = []
+    for mount in mounts:
+        kind, destination, options = mount["type"], mount["destination"], mount.get("options", [])
+        if kind in _RENEWED:
+            renewed.append((kind, destination, options))
+        elif "ro" not in options:
+            raise ValueError(f"runs cannot share a sandbox in which {destination} is not `ro`")
+        elif any(PurePosixPath(destination).is_relative_to(above) for _, above, _ in renewed):
+            raise ValueError(f"a run's own mounts would hide {destination}")
+    if missing := {"/proc", "/dev/shm", "/tmp", ROOT} - {place for _, place, _ in renewed}:
+        raise ValueError(f"runs cannot share a sandbox without their own {min(missing)}")
+    return renewed
+
+
+def _allow_mount(seccomp: dict[str, Any]) -> None:
+    """Each runner denies it again, with a filter of its own."""
+    rules = [
+        {**rule, "names": names}
+        for rule in seccomp.get("syscalls", [])
+        if (names := [name for name in rule["names"] if name != "mount"])
+    ]
+    if seccomp["defaultAction"] != "SCMP_ACT_ALLOW":
+        rules.append({"action": "SCMP_ACT_ALLOW", "names": ["mount"]})
+    seccomp["syscalls"] = rules
