@@ -3,42 +3,55 @@
 import ctypes
 import errno
 import os
+import signal
 import struct
+from collections.abc import Iterable
 
-_NEW_NAMESPACES = sum(
-    {"mount": 0x20000, "uts": 1 << 26, "ipc": 1 << 27, "pid": 1 << 29, "net": 1 << 30}.values()
-)
-_SIGCHLD = 17
-_MOUNT_FLAGS = {"ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8, "noatime": 1024, "rw": 0}
+_CLONE_VM, _CLONE_NEWPID = 0x100, 1 << 29
+_OTHER_NAMESPACES = {"mount": 0x20000, "uts": 1 << 26, "ipc": 1 << 27, "network": 1 << 30}
+_MOUNT_FLAGS = {"rw": 0, "ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8, "noatime": 1024}
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 4, 22, 24
 _CAPABILITY_VERSION = 0x20080522
-_NUMBERS = {"x86_64": (56, 165), "aarch64": (220, 40)}
-"""Of `clone` and `mount`. gVisor runs on nothing else, and has no 32-bit calls."""
-_CLONE, _MOUNT = _NUMBERS[os.uname().machine]
+_NUMBERS = {"x86_64": (165, 272), "aarch64": (40, 97)}
+"""Of `mount` and `unshare`. gVisor runs on nothing else, and has no 32-bit calls."""
+_MOUNT, _UNSHARE = _NUMBERS[os.uname().machine]
 
-# It keeps the interpreter's lock during a call, as a fork must.
-_libc = ctypes.PyDLL(None, use_errno=True)
-_syscall, _mount, _prctl, _capset = _libc.syscall, _libc.mount, _libc.prctl, _libc.capset
-_syscall.argtypes = [ctypes.c_long] * 6
+_libc = ctypes.CDLL(None, use_errno=True)
+_clone, _unshare, _mount = _libc.clone, _libc.unshare, _libc.mount
+_prctl, _capset = _libc.prctl, _libc.capset
+_clone.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
 _mount.argtypes = [*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p]
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
-_DENY_MOUNT = ctypes.create_string_buffer(
+_INIT_STACK = ctypes.create_string_buffer(16 << 10)
+_RULES = ctypes.create_string_buffer(
     struct.pack("HBBI", 0x20, 0, 0, 0)  # Load the call's number.
-    + struct.pack("HBBI", 0x15, 0, 1, _MOUNT)  # Unless it is `mount`, skip one.
-    + struct.pack("HBBI", 0x06, 0, 0, 0x50000 | errno.EPERM)
+    + struct.pack("HBBI", 0x15, 2, 0, _MOUNT)  # If it is this, skip two.
+    + struct.pack("HBBI", 0x15, 1, 0, _UNSHARE)
     + struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000)  # Leave it to the profile's filter.
+    + struct.pack("HBBI", 0x06, 0, 0, 0x50000 | errno.EPERM)
 )
-_FILTER = ctypes.create_string_buffer(struct.pack("HP", 4, ctypes.addressof(_DENY_MOUNT)))
+_FILTER = ctypes.create_string_buffer(struct.pack("HP", 5, ctypes.addressof(_RULES)))
 
 
-def fork_apart() -> int:
-    """Like `os.fork`, but the child is process 1 of new namespaces.
+def start_process_namespace() -> int:
+    """The caller's later children are in it. Gives its first process, with whose death it ends.
 
-    Precondition: the caller is process 1 and has one thread. So no lock is held, and the thread id
-    that libc and Python remember is right for the child too.
+    That only sleeps in libc's `pause`, on the caller's memory, because a fork is dear under gVisor.
+    Precondition: the one before has been reaped, since they use the same stack.
     """
-    return _checked(_syscall(_CLONE, _NEW_NAMESPACES | _SIGCHLD, 0, 0, 0, 0))
+    _checked(_unshare(_CLONE_NEWPID))
+    top = (ctypes.addressof(_INIT_STACK) + len(_INIT_STACK)) & ~15
+    # It inherits this, which reaps the orphans that it adopts.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        return _checked(_clone(_libc.pause, top, _CLONE_VM | signal.SIGCHLD, None))
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def enter_other_namespaces() -> None:
+    _checked(_unshare(sum(_OTHER_NAMESPACES.values())))
 
 
 def mount(kind: str, destination: str, options: list[str]) -> None:
@@ -47,7 +60,7 @@ def mount(kind: str, destination: str, options: list[str]) -> None:
     _checked(_mount(kind.encode(), destination.encode(), kind.encode(), flags, data.encode()))
 
 
-def empty_bounding_set(capabilities: list[int]) -> None:
+def empty_bounding_set(capabilities: Iterable[int]) -> None:
     """The caller keeps what it has, but no program that it starts can gain these."""
     for capability in capabilities:
         _checked(_prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0))
@@ -61,9 +74,9 @@ def drop_privileges(uid: int, gid: int) -> None:
     _checked(_prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(_FILTER), 0, 0))
 
 
-def set_inspectable(inspectable: bool) -> None:
-    """Whether the same user's other processes may read and write this one through /proc."""
-    _checked(_prctl(_PR_SET_DUMPABLE, inspectable, 0, 0, 0))
+def own_proc_files() -> None:
+    """A change of user hands /proc/self to root, and only an `exec` would hand it back."""
+    _checked(_prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
 
 
 def _checked(result: int) -> int:

@@ -1,52 +1,64 @@
-"""A child of the sandbox's first process: its output pipes, its signals and its end."""
+"""A sandbox's commands: their start, their output pipes, their signals and their end."""
 
 import codecs
 import contextlib
 import os
+import resource
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 
+WORK_DIR = "/mnt/data"
+"""Not taken from `workdir`, whose imports load six libraries that each run would pay for."""
+DISKS = (WORK_DIR, "/tmp")
+BUILD_DIR = "/dev/shm/.build"
+"""For what a compiler writes. It is on neither of the program's disks."""
 _PIPE_BYTES = 64 << 10
 
 
-class Child:
-    """Precondition: the caller is process 1 and has no other child that it cares about."""
+def furnish() -> None:
+    """Enter a run's working directory, and make the folders that its commands expect."""
+    os.chdir(WORK_DIR)
+    for folder in (os.environ["HOME"], BUILD_DIR):
+        os.makedirs(folder, exist_ok=True)
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], stdin: int = -1) -> None:
-        """Without the descriptor `stdin`, its input is empty."""
-        self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+
+def limit_processes(processes: int, *, final: bool) -> None:
+    """Nothing in the sandbox can raise a `final` limit again. One more is for the runner."""
+    hard = processes + 1 if final else resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, hard))
+
+
+def spawn(argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]) -> int:
+    """If the first descriptor is negative, its input is empty."""
+    stdin, stdout, stderr = stdio
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    return os.posix_spawnp(
+        argv[0],
+        list(argv),
+        env,
+        file_actions=[
+            no_input if stdin < 0 else (os.POSIX_SPAWN_DUP2, stdin, 0),
+            (os.POSIX_SPAWN_DUP2, stdout, 1),
+            (os.POSIX_SPAWN_DUP2, stderr, 2),
+        ],
+        setpgroup=0,
+        setsigdef=(signal.SIGINT, signal.SIGPIPE),
+    )
+
+
+class Pipes:
+    """A command's standard output and error."""
+
+    wakeup: int
+    """Can be read when the command may have ended."""
+
+    def __init__(self) -> None:
         out, err = os.pipe(), os.pipe()
-        # The write ends stay open here, so that a pipe never reads as closed.
         self.pipes = {out[0]: "stdout", err[0]: "stderr"}
-        self.pid = self._spawn(argv, env, (stdin, out[1], err[1]))
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
+        self.inlets = (out[1], err[1])
+        """They stay open here, so that a pipe never reads as closed."""
         for pipe in self.pipes:
             os.set_blocking(pipe, False)
-
-    def _spawn(self, argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]) -> int:
-        stdin, stdout, stderr = stdio
-        no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-        return os.posix_spawnp(
-            argv[0],
-            list(argv),
-            env,
-            file_actions=[
-                no_input if stdin < 0 else (os.POSIX_SPAWN_DUP2, stdin, 0),
-                (os.POSIX_SPAWN_DUP2, stdout, 1),
-                (os.POSIX_SPAWN_DUP2, stderr, 2),
-            ],
-            setpgroup=0,
-            setsigdef=(signal.SIGINT, signal.SIGPIPE),
-        )
-
-    def output(self, *, final: bool = False) -> Iterator[tuple[str, str]]:
-        """Yield what waits in the pipes. Only `final` gives up on half a character."""
-        for pipe, name in self.pipes.items():
-            if text := self._decoders[pipe].decode(self.read(pipe), final):
-                yield name, text
 
     def read(self, pipe: int) -> bytes:
         """All that waits in one of the pipes, as it was written."""
@@ -55,12 +67,40 @@ class Child:
         except BlockingIOError:
             return b""
 
+    def reap(self) -> int | None:
+        """Gives the command's exit code if it has ended."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        for descriptor in (*self.pipes, *self.inlets):
+            os.close(descriptor)
+
+
+class Child(Pipes):
+    """Precondition: the caller is process 1 and has no other child that it cares about."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], stdin: int = -1) -> None:
+        """Without the descriptor `stdin`, its input is empty."""
+        self.wakeup, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
+        super().__init__()
+        self.pid = spawn(argv, env, (stdin, *self.inlets))
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
+
+    def output(self, *, final: bool = False) -> Iterator[tuple[str, str]]:
+        """Yield what waits in the pipes. Only `final` gives up on half a character."""
+        for pipe, name in self.pipes.items():
+            if text := self._decoders[pipe].decode(self.read(pipe), final):
+                yield name, text
+
     def interrupt(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGINT)
 
     def reap(self) -> int | None:
-        """Collect ended processes, orphans too. Gives the child's exit code if it has ended."""
+        """Collect ended processes, orphans too."""
         with contextlib.suppress(BlockingIOError):
             os.read(self.wakeup, 4096)
         with contextlib.suppress(ChildProcessError):

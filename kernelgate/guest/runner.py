@@ -1,43 +1,35 @@
 """Process 1 of a run's sandbox: starts the compiler, then the program, and carries their stdio.
 
-The host sends `signal` and `end` frames, which get no answer, and requests, which carry an `id` and
-get one `reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows
-no language and keeps no deadline.
+The host sends `signal` frames, which get no answer, and requests, which carry an `id` and get one
+`reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows no
+language and keeps no deadline.
 """
 
-import contextlib
 import fcntl
 import json
 import os
-import resource
 import select
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
+from kernelgate.guest import process
 from kernelgate.guest.frames import CHUNK, Frame
-from kernelgate.guest.process import Child
+from kernelgate.guest.process import Child, Pipes
 from kernelgate.guest.stdio import Line
-from kernelgate.guest.workdir import ROOT, Workdir
 
-BUILD_DIR = "/dev/shm/.build"
-"""For what a compiler writes. It is on neither of the program's disks."""
 _GATHER_S = 0.004
 """A program that prints line by line would otherwise pay for a frame with each line."""
 _RELEASE_S = 1
-SHIELDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-"""Linux shields process 1 from signals that it has no handler for, and gVisor does not."""
-
-Start = Callable[[Sequence[str], Mapping[str, str], int], Child]
-"""Takes a command, the variables to add to the profile's, and the descriptor of its input."""
 
 
 class Runner:
-    def __init__(self, line: Line, start: Start) -> None:
+    _disks: Sequence[str | int] = process.DISKS
+
+    def __init__(self, line: Line) -> None:
         self._line = line
-        self._start_child = start
-        self._child: Child | None = None
+        self._child: Pipes | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
         self._writing_for: int | None = None
@@ -66,9 +58,7 @@ class Runner:
     def _obey(self, frame: Frame) -> None:
         fields = frame.fields
         if frame.kind == "signal":
-            _signal_all(fields["number"])
-        elif frame.kind == "end":
-            os._exit(0)
+            signal_all(fields["number"])
         elif frame.kind == "stdin":
             self._unwritten, self._writing_for = memoryview(frame.parts[0]), fields["id"]
             self._write_stdin()
@@ -83,18 +73,27 @@ class Runner:
         if request.kind == "disk":
             return self._disk()
         if request.kind == "write":
-            with open(request.fields["name"], "wb") as file:
+            with open(self._create(request.fields["name"]), "wb") as file:
                 file.write(request.parts[0])
         elif request.kind == "start":
-            self._start(**json.loads(request.parts[0]))
+            self._start(json.loads(request.parts[0]))
         return None
 
-    def _start(self, argv: list[str], env: dict[str, str], processes: int) -> None:
-        # The hard limit too, which nothing in the sandbox can raise again. One more is for us.
-        resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, processes + 1))
+    def _create(self, name: str) -> int:
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+    def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
+        process.limit_processes(order["processes"], final=order["last"])
+        return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
+
+    def _sweep(self) -> None:
+        """What a command left running ends with it."""
+        signal_all(signal.SIGKILL)
+
+    def _start(self, order: dict[str, Any]) -> None:
         theirs, self._stdin = os.pipe()
         os.set_blocking(self._stdin, False)
-        self._child = self._start_child(argv, env, theirs)
+        self._child = self._spawn(order, theirs)
         os.close(theirs)
         for pipe in self._child.pipes:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
@@ -126,43 +125,43 @@ class Runner:
             self._line.send("reply", [more], id=self._writing_for)
         self._writing_for = None
 
-    def _forward(self, child: Child) -> None:
+    def _forward(self, child: Pipes) -> None:
         for pipe, name in child.pipes.items():
             if data := child.read(pipe):
                 self._line.send("output", [data], name=name)
         self._read_at = time.monotonic() + _GATHER_S
 
-    def _finish(self, child: Child, code: int) -> None:
-        """What it left running ends with it."""
-        _signal_all(signal.SIGKILL)
+    def _finish(self, child: Pipes, code: int) -> None:
+        self._sweep()
         self._forward(child)
         self._close_stdin()
         self._disk()
         self._line.send("exited", code=code, disk=self._most_disk)
+        child.close()
         self._child, self._read_at = None, 0
 
     def _disk(self) -> int:
         """A deleted file counts a little longer, since gVisor is slow to give up its memory."""
-        used, now = Workdir().used_bytes(), time.monotonic()
+        disks, now = map(os.statvfs, self._disks), time.monotonic()
+        used = sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
         self._most_disk = max(self._most_disk, used)
         if used >= self._recent_disk or now > self._recent_until:
             self._recent_disk, self._recent_until = used, now + _RELEASE_S
         return self._recent_disk
 
 
-def _signal_all(number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
+def signal_all(number: int) -> bool:
+    """Says whether there was any process to signal."""
+    try:
         os.kill(-1, number)
-
-
-def serve(line: Line, start: Start) -> NoReturn:
-    os.chdir(ROOT)
-    for folder in (os.environ["HOME"], BUILD_DIR):
-        os.makedirs(folder, exist_ok=True)
-    for number in SHIELDED:
-        signal.signal(number, lambda *_: None)
-    Runner(line, start).run()
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def main() -> None:
-    serve(Line(), lambda argv, env, stdin: Child(argv, {**os.environ, **env}, stdin))
+    process.furnish()
+    # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    Runner(Line()).run()

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgate.errors import SandboxError
-from kernelgate.guest.runner import BUILD_DIR
+from kernelgate.guest.process import BUILD_DIR
 from kernelgate.kernels.link import GuestError
 from kernelgate.kernels.runner import Runner, Sink, Usage
 from kernelgate.kernels.toolchains import Toolchain

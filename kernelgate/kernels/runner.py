@@ -70,7 +70,7 @@ class Runner:
         profile = profile or jail.profiles.usual
         runner = cls(await jail.start(profile, spec, Allotment(*_STARTING, background), template))
         try:
-            await runner._greet()
+            await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
         except BaseException as error:
             await runner.stop()
             if isinstance(error, SandboxError):
@@ -99,13 +99,15 @@ class Runner:
     ) -> Usage:
         """What the sandbox holds already comes on top of `limits`, and is in none of the figures.
 
+        A command with `stdin` is the program, and no other may follow it in the run.
         Raises `SandboxError` if the command could not be started.
         """
         link, sandbox = self.link, self.link.sandbox
         held = await self._settled_memory()
         allotment = Allotment(math.ceil(held / 2**20) + limits.memory_mb, limits.cpus)
         try:
-            await asyncio.to_thread(sandbox.allot, allotment)
+            if allotment != sandbox.allotment:
+                await asyncio.to_thread(sandbox.allot, allotment)
         except OSError as error:
             raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
         if link.death:
@@ -113,7 +115,9 @@ class Runner:
         self._sink, self._exit, link.peak_bytes = sink, None, held
         link.attended = True
         self._exited.clear()
-        order = json.dumps({"argv": argv, "env": env, "processes": limits.processes}).encode()
+        last = stdin is not None
+        fields = {"argv": argv, "env": env, "processes": limits.processes, "last": last}
+        order = json.dumps(fields).encode()
         began, cpu_before = time.monotonic(), sandbox.cpu_seconds()
         feeding = asyncio.create_task(self._launch(order, stdin, limits.timeout_s))
         try:
@@ -129,9 +133,6 @@ class Runner:
         finally:
             feeding.cancel()
         return usage
-
-    async def _greet(self) -> None:
-        await self.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
 
     async def _settled_memory(self) -> int:
         """gVisor gives a compiler's memory back to the host a moment after it has ended."""

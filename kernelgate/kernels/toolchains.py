@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from kernelgate.errors import ConfigurationError, InvalidField
-from kernelgate.guest.runner import BUILD_DIR
+from kernelgate.guest.process import BUILD_DIR
 from kernelgate.kernels.languages import Language, Languages
 from kernelgate.schemas.limits import Limits, Strict
 from kernelgate.settings import describe, read_toml

@@ -91,6 +91,7 @@ class Sandbox:
         self._logging: asyncio.Task[None] | None = None
         self._destroying: asyncio.Task[None] | None = None
         self._cpu_seconds = 0.0
+        self._cpus = 0.0
         self._weight = 1.0
         self._out_of_memory = False
 
@@ -106,7 +107,9 @@ class Sandbox:
     def allot(self, allotment: Allotment) -> None:
         """Blocks. The cgroup also has room for both tmpfs mounts, which live in memory."""
         self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
-        self.cgroup.limit_cpus(allotment.cpus)
+        if allotment.cpus != self._cpus:
+            self.cgroup.limit_cpus(allotment.cpus)
+            self._cpus = allotment.cpus
         self._weight = 0.01 if allotment.background else 1
         self.cgroup.weigh(self._weight)
         self.allotment = allotment

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from kernelgate.guest.process import WORK_DIR
 from kernelgate.guest.supervisor import CAPABILITIES, PLAN
-from kernelgate.guest.workdir import ROOT
 
 _RENEWED = ("proc", "tmpfs")
+_NEEDED_CALLS = ["mount", "unshare"]
 
 
 def supervised(
@@ -36,10 +37,10 @@ def supervised(
     }
     process["env"] = [f"{k}={v}" for k, v in {**env, **added, PLAN: json.dumps(plan)}.items()]
     process["user"] = {"uid": 0, "gid": 0}
-    process["cwd"] = ROOT
+    process["cwd"] = WORK_DIR
     process["noNewPrivileges"] = True
-    process["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), [*CAPABILITIES])  # noqa: RUF024
-    _allow_mount(spec["linux"]["seccomp"])
+    process["capabilities"] = {s: [*CAPABILITIES] for s in ("bounding", "effective", "permitted")}
+    _allow_needed_calls(spec["linux"]["seccomp"])
     return spec
 
 
@@ -53,18 +54,18 @@ def _renewed(mounts: list[dict[str, Any]]) -> list[tuple[str, str, list[str]]]:
             raise ValueError(f"runs cannot share a sandbox in which {destination} is not `ro`")
         elif any(PurePosixPath(destination).is_relative_to(above) for _, above, _ in renewed):
             raise ValueError(f"a run's own mounts would hide {destination}")
-    if missing := {"/proc", "/dev/shm", "/tmp", ROOT} - {place for _, place, _ in renewed}:
+    if missing := {"/proc", "/dev/shm", "/tmp", WORK_DIR} - {place for _, place, _ in renewed}:
         raise ValueError(f"runs cannot share a sandbox without their own {min(missing)}")
     return renewed
 
 
-def _allow_mount(seccomp: dict[str, Any]) -> None:
-    """Each runner denies it again, with a filter of its own."""
+def _allow_needed_calls(seccomp: dict[str, Any]) -> None:
+    """The supervisor's children deny them again, with a filter of their own."""
     rules = [
         {**rule, "names": names}
         for rule in seccomp.get("syscalls", [])
-        if (names := [name for name in rule["names"] if name != "mount"])
+        if (names := [name for name in rule["names"] if name not in _NEEDED_CALLS])
     ]
     if seccomp["defaultAction"] != "SCMP_ACT_ALLOW":
-        rules.append({"action": "SCMP_ACT_ALLOW", "names": ["mount"]})
+        rules.append({"action": "SCMP_ACT_ALLOW", "names": _NEEDED_CALLS})
     seccomp["syscalls"] = rules

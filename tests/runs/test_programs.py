@@ -106,6 +106,6 @@ def test_a_run_ends_with_its_program_whatever_that_left_running(either):
     assert output(either, code) == "done\n"
 
 
-def test_signalling_its_parent_does_not_end_a_run(either):
-    code = "import os, time; os.kill(os.getppid(), 15); time.sleep(0.1); print('still here')"
+def test_signalling_the_first_process_does_not_end_a_run(either):
+    code = "import os, time; os.system('kill 1'); time.sleep(0.1); print('still here')"
     assert output(either, code) == "still here\n"

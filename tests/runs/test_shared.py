@@ -67,12 +67,12 @@ def test_no_source_input_or_output_is_in_the_next_runs_memory(sharing):
 
 def test_code_has_no_more_powers_than_in_a_sandbox_of_its_own(sharing, apart):
     shared, usual = (json.loads(output(client, traces.POWERS)) for client in (sharing, apart))
-    assert shared.pop("runner") == ["EACCES"] * 3
-    del usual["runner"]
+    assert "allowed" not in shared.pop("init")
+    del usual["init"]
     assert shared == usual and "allowed" not in shared["denied"] and shared["denied"][1]
-    for status in shared["status"]:
-        assert status["Uid"] == status["Gid"] == ["1000"] * 4
-        assert {int(status[name][0], 16) for name in status if name.startswith("Cap")} == {0}
+    status = shared["status"]
+    assert status["Uid"] == status["Gid"] == ["1000"] * 4
+    assert {int(status[name][0], 16) for name in status if name.startswith("Cap")} == {0}
 
 
 def test_a_run_has_a_loopback_of_its_own(sharing):
@@ -134,9 +134,8 @@ def test_the_process_limit_is_the_same_and_replaces_the_sandbox(sharing, apart):
         ("import time; held = b'x' * (99 << 20); time.sleep(9)", {"memory_mb": 16}, "out_of_memory"),
         ("open('file', 'wb').write(bytes(65 << 20))", {}, "error"),
         pytest.param("print('x' * (2 << 20))", {}, "ok", marks=thorough),
-        pytest.param("import os, time; os.kill(1, 9); time.sleep(9)", {}, "lost", marks=thorough),
     ],
-    ids=["time", "memory", "disk", "output", "killed runner"],
+    ids=["time", "memory", "disk", "output"],
 )
 def test_a_sandbox_that_met_a_limit_is_replaced(sharing, code, limits, status):
     before = output(sharing, WHICH)

@@ -26,7 +26,7 @@ def look():
         "terminals": os.listdir("/dev/pts"),
         "lock": fails(fcntl.flock, open("/etc/passwd"), fcntl.LOCK_EX | fcntl.LOCK_NB),
         "interpreter": [hasattr(builtins, "left"), "LEFT" in os.environ, "colorsys" in sys.modules],
-        "runner": [resource.prlimit(1, resource.RLIMIT_NOFILE), open("/proc/1/comm").read()],
+        "limit": resource.getrlimit(resource.RLIMIT_NOFILE),
         "umask": os.umask(0o022),
     }
 
@@ -55,7 +55,7 @@ abstract.bind(ABSTRACT)
 terminal, locked = os.openpty(), open("/etc/passwd")
 fcntl.flock(locked, fcntl.LOCK_EX)
 builtins.left = os.environ["LEFT"] = "behind"
-resource.prlimit(1, resource.RLIMIT_NOFILE, (99, 99))
+resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))
 os.umask(0o077)
 if os.fork() == 0:
     os.setsid()
@@ -106,7 +106,7 @@ def status(pid):
     return {k: v.split() for k, v in fields.items() if k[:3] in ("Uid", "Gid", "Gro", "Cap")}
 
 print(json.dumps({
-    "status": [status("self"), status(1)],
+    "status": status("self"),
     "no_new_privileges": libc.prctl(39, 0, 0, 0, 0),
     "limits": [resource.getrlimit(number) for number in range(16)],
     "interfaces": socket.if_nameindex(),
@@ -124,7 +124,7 @@ print(json.dumps({
         tried(open, "/srv/left", "w"),
         tried(open, "/var/tmp/left", "w"),
     ],
-    "runner": [tried(os.open, f"/proc/1/{name}", os.O_RDWR) for name in ("mem", "fd/0", "fd/1")],
+    "init": [tried(os.kill, 1, 0), *(tried(os.open, f"/proc/1/{name}", os.O_RDWR) for name in ("mem", "fd/2", "fd/3", "root/dev/null"))],
 }))
 """
 
@@ -132,7 +132,7 @@ INTERPRETER = """
 import atexit, gc, os, signal, sys, threading, time
 print(sys.argv, sys.orig_argv, sys.path, sys.flags, sorted(globals()), __file__, sys._getframe().f_back)
 print(sorted(os.environ.items()), os.getcwd(), os.listdir("/proc/self/fd"), gc.isenabled())
-print(os.getpid(), os.getppid(), os.getpgrp(), os.cpu_count(), threading.get_native_id())
+print(os.getpid(), os.getpgrp(), os.cpu_count(), threading.get_native_id())
 print([getattr(h := signal.getsignal(n), "__name__", h) for n in range(1, 32)], signal.set_wakeup_fd(-1))
 print(open("/dev/stdin").read(), sys.stdin.seekable(), sys.stdout.line_buffering)
 os.system("env | sort")

@@ -1,0 +1,94 @@
+"""The runner of a shared sandbox. It stays outside the runs' namespaces, and starts nothing itself.
+
+It takes one more request, `renew`, which ends a run and readies the next. The reply is the number
+of processes and threads that the run made.
+"""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from kernelgate.guest import channel
+from kernelgate.guest.frames import Frame
+from kernelgate.guest.process import Pipes
+from kernelgate.guest.runner import Runner, signal_all
+from kernelgate.guest.stdio import Line
+
+
+class _Command(Pipes):
+    """A compiler, whose end the launcher tells, or the program, whose end the supervisor does."""
+
+    def __init__(self, teller: socket.socket) -> None:
+        super().__init__()
+        self.wakeup = teller.fileno()
+        self._teller = teller
+
+    def reap(self) -> int:
+        try:
+            return int(channel.receive(self._teller)[0])
+        except EOFError:
+            return -signal.SIGKILL
+
+
+class SharedRunner(Runner):
+    _launcher: socket.socket
+    _disks: Sequence[int]
+
+    def __init__(self, supervisor: socket.socket) -> None:
+        super().__init__(Line())
+        self._supervisor = supervisor
+        self._pid = 0
+        self._launched = False
+        self._begin()
+
+    def _answer(self, request: Frame) -> object:
+        if request.kind != "renew":
+            return super()._answer(request)
+        before = self._pid
+        self._end()
+        self._begin()
+        # Ids are handed out in order, and the new namespace's first process took one.
+        return self._pid - before - 1
+
+    def _begin(self) -> None:
+        self._launcher, theirs = socket.socketpair()
+        with theirs:
+            channel.send(self._supervisor, None, [theirs.fileno()])
+        self._pid, _ = channel.receive(self._supervisor)
+        _, self._disks = channel.receive(self._launcher)
+        self._launched = False
+        self._most_disk = self._recent_disk = 0
+
+    def _end(self) -> None:
+        if not self._launched:
+            signal_all(signal.SIGKILL)
+            channel.receive(self._supervisor)
+        self._launcher.close()
+        for disk in self._disks:
+            os.close(disk)
+        # gVisor kills a namespace's processes when its first one ends, but does not wait for them.
+        while signal_all(signal.SIGKILL):
+            time.sleep(0.001)
+
+    def _create(self, name: str) -> int:
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=self._disks[0])
+
+    def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
+        command = _Command(self._supervisor if order["last"] else self._launcher)
+        channel.send(self._launcher, order, [stdin, *command.inlets])
+        try:
+            number, _ = channel.receive(self._launcher)
+        except EOFError:
+            number = 0
+        if number:
+            raise OSError(number, os.strerror(number))
+        self._launched = order["last"]
+        return command
+
+    def _sweep(self) -> None:
+        """After a compiler, the launcher has done it, and must live on."""
+        if self._launched:
+            super()._sweep()
