@@ -11,6 +11,7 @@ _CLONE_VM, _CLONE_NEWPID = 0x100, 1 << 29
 _OTHER_NAMESPACES = {"mount": 0x20000, "uts": 1 << 26, "ipc": 1 << 27, "network": 1 << 30}
 _MOUNT_FLAGS = {"rw": 0, "ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8, "noatime": 1024}
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 4, 22, 24
+_READ_WRITE, _READ_EXECUTE, _MAP_PRIVATE_POPULATED, _MREMAP_TO_ADDRESS = 3, 5, 0x8022, 3
 _CAPABILITY_VERSION = 0x20080522
 _NUMBERS = {"x86_64": (165, 272), "aarch64": (40, 97)}
 """Of `mount` and `unshare`. gVisor runs on nothing else, and has no 32-bit calls."""
@@ -19,6 +20,9 @@ _MOUNT, _UNSHARE = _NUMBERS[os.uname().machine]
 _libc = ctypes.CDLL(None, use_errno=True)
 _clone, _unshare, _mount = _libc.clone, _libc.unshare, _libc.mount
 _prctl, _capset = _libc.prctl, _libc.capset
+_mmap, _mprotect, _mremap = _libc.mmap, _libc.mprotect, _libc.mremap
+_mmap.argtypes, _mprotect.argtypes, _mremap.argtypes = ([ctypes.c_long] * n for n in (6, 3, 5))
+_mmap.restype = _mremap.restype = ctypes.c_long
 _clone.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p]
 _mount.argtypes = [*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p]
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -77,6 +81,25 @@ def drop_privileges(uid: int, gid: int) -> None:
 def own_proc_files() -> None:
     """A change of user hands /proc/self to root, and only an `exec` would hand it back."""
     _checked(_prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
+
+
+def join_libc() -> None:
+    """Lay one copy over libc's code, which makes every later fork cheaper.
+
+    On x86, gVisor patches each place that makes a system call. That cuts the mapping into dozens of
+    pieces, and after a fork both sides take a fault for each.
+    """
+    if os.uname().machine != "x86_64":
+        return
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0] for line in maps if " r-xp " in line and "/libc.so" in line]
+    for span in spans:
+        start, end = (int(address, 16) for address in span.split("-"))
+        size = end - start
+        copy = _checked(_mmap(0, size, _READ_WRITE, _MAP_PRIVATE_POPULATED, -1, 0))
+        ctypes.memmove(copy, start, size)
+        _checked(_mprotect(copy, size, _READ_EXECUTE))
+        _checked(_mremap(copy, size, size, _MREMAP_TO_ADDRESS, start))
 
 
 def _checked(result: int) -> int:

@@ -9,7 +9,6 @@ next launcher is forked. It may live in an interpreter that was started as a pro
 is held in its `sitecustomize`. Such a program is then a launcher in which `main` returns.
 """
 
-import gc
 import json
 import os
 import signal
@@ -46,11 +45,11 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
     linux.empty_bounding_set(CAPABILITIES.values())
     os.setgroups([])
     runner = _start_runner(plan)
-    # A collection would touch every object, and so make each fork copy them.
-    gc.freeze()
+    joined = False
     while True:
-        _, (theirs,) = channel.receive(runner)
+        # First, or its init would hold the launcher's channel open.
         init = linux.start_process_namespace()
+        _, (theirs,) = channel.receive(runner)
         if (pid := _fork_for(plan["uid"])) == 0:
             runner.close()
             return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, theirs)
@@ -59,6 +58,10 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
         channel.send(runner, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os.kill(init, signal.SIGKILL)
         os.waitpid(init, 0)
+        # After the first round, in which it has made every system call that it ever will.
+        if not joined:
+            linux.join_libc()
+            joined = True
 
 
 def _start_runner(plan: dict[str, Any]) -> socket.socket:

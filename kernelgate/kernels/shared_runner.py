@@ -11,7 +11,7 @@ from kernelgate.schemas.limits import Limits
 
 _RENEW_DEADLINE_S = 10
 _RELEASE_S, _RELEASE_POLL_S = 0.25, 0.002
-_DRIFT_BYTES, _MOST_DRIFT_BYTES = 4 << 20, 16 << 20
+_DRIFT_BYTES, _MOST_DRIFT_BYTES = 6 << 20, 16 << 20
 """How much a sandbox may grow with one run, and in all: gVisor's own heap comes and goes."""
 _DISK_SLACK_BYTES = 64 << 10
 

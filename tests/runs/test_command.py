@@ -55,6 +55,7 @@ def test_input_is_streamed_and_a_pipe_that_stays_open_does_not_hang_it(start):
     assert process.wait(120) == 0
 
 
+@pytest.mark.thorough
 def test_a_prompt_reaches_a_terminal_before_its_answer(start):
     ours, theirs = pty.openpty()
     code = '#include <cstdio>\nint main() { int n; puts("n?"); scanf("%d", &n); return n; }'
@@ -66,6 +67,7 @@ def test_a_prompt_reaches_a_terminal_before_its_answer(start):
         assert process.wait(120) == 5
 
 
+@pytest.mark.thorough
 def test_a_reader_that_goes_away_ends_it(start):
     process = start("yes.js", "for (;;) console.log('y'.repeat(1000))")
     process.stdout.readline()
@@ -83,7 +85,14 @@ def test_ctrl_c_ends_it(start):
 @pytest.mark.parametrize(
     ("name", "code", "options", "exit_code", "said"),
     [
-        ("bad.go", "package main\nfunc main() { x }", [], 1, b"main.go:2:15: undefined: x"),
+        pytest.param(
+            "bad.go",
+            "package main\nfunc main() { x }",
+            [],
+            1,
+            b"main.go:2:15: undefined: x",
+            marks=pytest.mark.thorough,
+        ),
         ("slow.py", "while True: pass", ["--timeout", "0.5"], 124, b"time limit of 0.5 s"),
         ("a.txt", "", [], 125, b"--language"),
         ("a.py", "", ["--memory", "1"], 125, b"memory_mb: must be between 16 and 4096"),

@@ -5,14 +5,18 @@ import pytest
 from tests.runs.calls import accepted, finish, output, post, run
 from tests.runs.programs import PROGRAMS
 
-every_language = pytest.mark.parametrize("language", PROGRAMS)
+
+def every_language(*usually):
+    """All but these are left to the thorough tests."""
+    marks = {name: () if name in usually else pytest.mark.thorough for name in PROGRAMS}
+    return pytest.mark.parametrize("language", [pytest.param(n, marks=marks[n]) for n in marks])
 
 
 def perform(either, language, task, amount, **limits):
     return run(either, PROGRAMS[language], language, args=[task, str(amount)], limits=limits)
 
 
-@every_language
+@every_language(*PROGRAMS)
 def test_a_program_works_within_the_default_limits(either, language):
     body = {"code": PROGRAMS[language], "stdin": "zoë\n€", "args": ["echo", "3", "a b 'c'"]}
     done = finish(either, accepted(either.post("/v1/runs", json={"language": language, **body})))
@@ -37,7 +41,7 @@ def test_a_program_that_ignores_the_polite_signal_is_stopped_too(either):
     assert run(either, code, limits={"timeout_s": 1.5})["status"] == "timeout"
 
 
-@every_language
+@every_language("python", "javascript")
 def test_a_program_gets_its_memory_and_no_more(either, language):
     within = perform(either, language, "memory", 60, memory_mb=64)
     assert within["status"] == "ok"
@@ -47,18 +51,19 @@ def test_a_program_gets_its_memory_and_no_more(either, language):
     assert "64 MB" in beyond["message"]
 
 
+@pytest.mark.thorough
 def test_a_full_javascript_heap_is_out_of_memory_too(either):
     code = "const all = []; for (let i = 0; i < 2e7; i++) all.push({ i })"
     assert run(either, code, "js", limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
-@every_language
+@every_language("python")
 def test_a_program_gets_its_processes_and_few_more(either, language):
     made = perform(either, language, "processes", 40, processes=6)["stdout"].split()[-1]
     assert 5 <= int(made) <= 11
 
 
-@every_language
+@every_language("go")
 def test_a_program_gets_its_whole_disk_and_no_more(either, language):
     """Go's binary alone is larger than this disk."""
     done = perform(either, language, "disk", 8, disk_mb=1)
@@ -66,7 +71,7 @@ def test_a_program_gets_its_whole_disk_and_no_more(either, language):
     assert (1 << 20) - 8192 <= int(done["stdout"]) <= 1 << 20
 
 
-@every_language
+@every_language("python")
 def test_a_flood_of_output_is_cut_in_the_middle(either, language):
     done = perform(either, language, "flood", 100)
     assert (done["status"], done["truncated"]) == ("ok", True)
@@ -95,6 +100,10 @@ def test_a_program_cannot_raise_its_process_limit(either):
 def test_a_run_may_have_more_processes_than_a_pooled_sandbox_allows(either):
     code = "import resource as r; print(r.getrlimit(r.RLIMIT_NPROC)[0])"
     assert 200 < int(output(either, code, limits={"processes": 200})) < 204
+
+
+def test_a_program_may_have_more_processes_than_its_compiler(either):
+    assert output(either, "int main() {}", "cpp", limits={"processes": 200}) == ""
 
 
 def test_nothing_of_one_run_is_visible_to_the_next(either):

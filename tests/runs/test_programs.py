@@ -10,7 +10,12 @@ from tests.runs.calls import output, run
     [
         ("golang", "package main\nfunc main() {\n\tmissing()\n}", "main.go:3:2: undefined"),
         ("C++", "int main() {\n  missing();\n}", "main.cpp:2:3: error"),
-        ("cpp", "void missing(); int main() { missing(); }", "undefined reference"),
+        pytest.param(
+            "cpp",
+            "void missing(); int main() { missing(); }",
+            "undefined reference",
+            marks=pytest.mark.thorough,
+        ),
     ],
 )
 def test_a_program_that_does_not_compile_gives_the_compilers_message(either, language, code, said):
@@ -32,6 +37,7 @@ int main() { std::map<int, std::string> names{{1, "one"}}; std::cout << names[1]
     assert 0 < done["cpu_ms"] < done["compile_ms"]
 
 
+@pytest.mark.thorough
 def test_the_precompiled_headers_are_used(either):
     code = """
 import subprocess
@@ -45,6 +51,7 @@ for header in ("bits/stdc++.h", "iostream"):
     assert "! /opt/cpp/include/iostream.gch" in done["stderr"]
 
 
+@pytest.mark.thorough
 def test_all_of_gos_standard_library_is_there(either):
     code = """package main
 import ("crypto/sha256"; "encoding/json"; "fmt"; "net/http"; "slices")
@@ -60,6 +67,7 @@ def test_javascript_takes_imports_await_and_require_together(either):
     assert output(either, code, "node") == "sandbox /\n"
 
 
+@pytest.mark.thorough
 def test_python_has_the_scientific_stack_and_a_clean_traceback(either):
     done = run(either, "import matplotlib.pyplot as plt\nplt.title('中'); plt.savefig('a'); 1 / 0")
     assert (done["status"], done["exit_code"]) == ("error", 1)

@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from tests.harness import eventually, receive_until
 from tests.runs.calls import WAITING, accepted, begin, finish, output, post, run
 
@@ -46,6 +48,7 @@ def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     assert "Traceback" not in server.log
 
 
+@pytest.mark.thorough
 def test_the_operator_sets_limits_retention_and_languages(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     recipes = {

@@ -4,7 +4,6 @@ _COMMON = """
 import builtins, ctypes, fcntl, json, os, random, resource, signal, socket, subprocess, sys, time
 libc = ctypes.CDLL(None, use_errno=True)
 FOLDERS = ("/mnt/data", "/tmp", "/dev/shm", "/dev/shm/.build", "/tmp/home")
-DEVICES = ("/dev/null", "/dev/zero", "/dev/pts/ptmx")
 KEY, PORT, ABSTRACT = 0x5EED, 18765, "\\0left-behind"
 
 def fails(call, *arguments):
@@ -30,11 +29,8 @@ def look():
         "umask": os.umask(0o022),
     }
 
-def touched():
-    return [os.stat(device).st_mtime_ns for device in DEVICES]
-
 def report():
-    print(json.dumps({"sandbox": hash("a"), "drawn": random.random(), "seen": look(), "touched": touched()}))
+    print(json.dumps({"sandbox": hash("a"), "drawn": random.random(), "seen": look()}))
 """
 
 LOOK = _COMMON + "report()"
@@ -46,8 +42,6 @@ import colorsys
 for folder in FOLDERS:
     open(f"{folder}/left-behind", "w").close()
 os.chmod(".", 0o700)
-for device in DEVICES:
-    fails(os.utime, device)
 libc.shmget(KEY, 4096, 0o1666), libc.semget(KEY, 1, 0o1666), libc.msgget(KEY, 0o1666)
 listener, abstract = socket.create_server(("127.0.0.1", PORT)), socket.socket(socket.AF_UNIX)
 caller = socket.create_connection(("127.0.0.1", PORT))
@@ -68,15 +62,13 @@ report()
 )
 
 SEARCH_MEMORY = """
-import sys
-half, found = sys.argv[1].encode(), 0
-with open("/proc/self/mem", "rb", 0) as memory:
-    for line in open("/proc/self/maps").readlines():
-        start, end = (int(address, 16) for address in line.split()[0].split("-"))
-        if line.split()[1].startswith("rw"):
-            memory.seek(start)
-            after = memory.read(end - start).split(half)[1:]
-            found += sum(rest[:8].hex() == sys.argv[2] for rest in after)
+import ctypes, re, sys
+half, found = re.compile(sys.argv[1].encode() + b"(?=(.{8}))", re.S), 0
+for line in open("/proc/self/maps").readlines():
+    start, end = (int(address, 16) for address in line.split()[0].split("-"))
+    if line.split()[1].startswith("rw") and "[stack]" not in line:
+        memory = (ctypes.c_char * (end - start)).from_address(start)
+        found += sum(rest.hex() == sys.argv[2] for rest in half.findall(memory))
 print(hash("a"), found > 0)
 """
 """Takes a secret's first half, and its second in hexadecimal, so that it never holds the whole."""

@@ -31,7 +31,7 @@ def test_a_profile_holds_only_what_differs(write, load):
     write("web/access.toml", "network.hosts = ['example.org']")
     write("web/README.md", "For the research team.")
     write("slow/runsc.flags", (DEFAULT / "runsc.flags").read_text() + "--directfs=false\n")
-    assert profile.names(load()) == ["default", "slow", "web"]
+    assert profile.names(load()) == ["default", "shared", "slow", "web"]
     profiles = Profiles(load())
     usual, web, slow = map(profiles.get, (None, "web", "slow"))
     assert (usual.proxied, web.proxied, slow.proxied) == (False, True, False)
@@ -64,12 +64,36 @@ def test_an_unknown_profile_is_an_error_and_not_the_default(load):
         ("access.toml", "network.hosts = ['https://example.org']", "is not like example.org"),
         ("access.toml", "network.private_ranges = ['10.0.0.1/8']", "private_ranges"),
         ("access.toml", "datasets = ['census']", "has no 'census'"),
+        ("runs.toml", "share = true", "runs.toml: share: Extra inputs"),
         ("seccomp.json", "{", "Expecting property name"),
     ],
 )
 def test_a_broken_profile_is_an_error_that_names_it(write, load, name, text, cause):
     write(f"broken/{name}", text)
     with pytest.raises(ConfigurationError, match=f"broken.*{cause}"):
+        Profiles(load())
+
+
+def test_sharing_changes_nothing_for_sessions(load):
+    usual, shared = map(Profiles(load()).get, (None, "shared"))
+    assert (usual.shares_runs, shared.shares_runs) == (False, True)
+    assert usual.confinement == shared.confinement
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"readonly": true', '"readonly": false', "root can be written to"),
+        ('["ro", "rbind"]', '["rbind"]', "/srv is not `ro`"),
+        ('"/srv"', '"/proc/srv"', "would hide /proc/srv"),
+        ('"/dev/shm"', '"/run"', "their own /dev/shm"),
+    ],
+)
+def test_a_guest_that_could_keep_a_runs_files_cannot_be_shared(write, load, old, new, cause):
+    write("ours/guest.json.in", (DEFAULT / "guest.json.in").read_text().replace(old, new))
+    Profiles(load())
+    write("ours/runs.toml", "shared = true")
+    with pytest.raises(ConfigurationError, match=f"ours.*{cause}"):
         Profiles(load())
 
 
