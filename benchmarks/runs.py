@@ -20,6 +20,7 @@ from tests.harness import Client, Server, eventually
 PROFILES = ("default", "shared")
 TRIVIAL = {"language": "python", "code": "print(6 * 7)"}
 _PAUSE_S = 0.03
+_RAMP_S = 3
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -95,18 +96,22 @@ def warm_runs(ours: Server, profile: str, rounds: int) -> Iterator[Row]:
 def sustained(ours: Server, profile: str, seconds: float) -> Iterator[Row]:
     """The clients run on the same cores. Every replacement of a sandbox is counted."""
 
-    def client(_: int) -> int:
+    def client(until: float) -> int:
         with Client(ours.url, ours.client.token) as own:
             count = 0
-            while time.perf_counter() < began + seconds:
+            while time.perf_counter() < until:
                 run(own)
                 count += 1
             return count
 
+    def load(seconds: float) -> int:
+        with ThreadPoolExecutor(2 * _CORES) as threads:
+            return sum(threads.map(client, [time.perf_counter() + seconds] * 2 * _CORES))
+
+    load(_RAMP_S)
     settle(ours)
     before, began = cpu_seconds(ours), time.perf_counter()
-    with ThreadPoolExecutor(2 * _CORES) as threads:
-        count = sum(threads.map(client, range(2 * _CORES)))
+    count = load(seconds)
     rate = count / (time.perf_counter() - began) / _CORES
     settle(ours)
     yield Row("sustained runs", profile, rate, "/s/core", ">= 20")

@@ -4,6 +4,7 @@ It takes one more request, `renew`, which ends a run and readies the next. The r
 of processes and threads that the run made.
 """
 
+import errno
 import os
 import signal
 import socket
@@ -16,6 +17,8 @@ from kernelgate.guest.frames import Frame
 from kernelgate.guest.process import Pipes
 from kernelgate.guest.runner import Runner, signal_all
 from kernelgate.guest.stdio import Line
+
+_SWEEPS = 250
 
 
 class _Command(Pipes):
@@ -70,8 +73,11 @@ class SharedRunner(Runner):
         for disk in self._disks:
             os.close(disk)
         # gVisor kills a namespace's processes when its first one ends, but does not wait for them.
-        while signal_all(signal.SIGKILL):
+        for _ in range(_SWEEPS):
+            if not signal_all(signal.SIGKILL):
+                return
             time.sleep(0.001)
+        raise OSError(errno.EBUSY, "a process of the last run is still there")
 
     def _create(self, name: str) -> int:
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=self._disks[0])

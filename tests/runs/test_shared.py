@@ -148,12 +148,34 @@ def test_a_sandbox_that_met_a_limit_is_replaced(sharing, code, limits, status):
     assert output(sharing, WHICH) != before
 
 
+@thorough
+def test_a_process_that_the_supervisor_was_made_to_adopt_does_not_reach_the_next_run(sharing):
+    code = """
+import ctypes, os, time
+clone, CLONE_PARENT = {"x86_64": 56, "aarch64": 220}[os.uname().machine], 0x8000
+if ctypes.PyDLL(None).syscall(clone, CLONE_PARENT | 17, 0, 0, 0, 0) == 0:
+    time.sleep(100)
+"""
+    fields = {"args": ["processes", "40"], "limits": {"processes": 6}}
+    made = output(sharing, PROGRAMS["python"], **fields)
+    output(sharing, code)
+    assert output(sharing, PROGRAMS["python"], **fields) == made
+
+
+@thorough
+def test_other_limits_and_a_failed_compilation_leave_it_working(sharing):
+    assert run(sharing, "int main() { x; }", "cpp")["status"] == "compile_error"
+    assert output(sharing, "import os; print(os.cpu_count())", limits={"cpus": 2}) == "2\n"
+    assert output(sharing, "import os; print(os.listdir())") == "['main.py']\n"
+
+
 def test_memory_that_one_run_used_is_not_granted_to_the_next(sharing):
     code = "import sys, time; held = b'x' * (int(sys.argv[1]) << 20); time.sleep(0.3)"
     assert output(sharing, code, args=["150"]) == ""
     assert run(sharing, code, args=["100"], limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
+@thorough
 def test_a_session_is_jailed_as_by_default(sharing):
     code = "import ctypes, os; os.stat('/proc/1').st_uid, ctypes.CDLL(None).mount(0, 0, 0, 0, 0)"
     session = sharing.session()
@@ -185,6 +207,21 @@ def test_kept_sandboxes_expire_and_give_way(own_server):
     client = server.restart(runs__shared__idle_s=3600).client
     output(client, WHICH)
     assert client.session().value("6 * 7") == "42"
+
+
+@thorough
+def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory):
+    kernelspecs = tmp_path_factory.mktemp("kernelspecs")
+    for name, command in {"python": "python3", "absent": "no-such-runtime"}.items():
+        (kernelspecs / name).mkdir()
+        (kernelspecs / name / "language.toml").write_text(f'extension = ".{name}"')
+        recipe = f'source = "main"\n[program]\ncommand = ["{command}", "{{source}}"]'
+        (kernelspecs / name / "run.toml").write_text(recipe)
+    kernelspecs.chmod(0o755)
+    server = own_server(jail_profile="shared", kernelspecs=kernelspecs)
+    assert output(server.client, WHICH) != output(server.client, WHICH)
+    assert post(server.client, "", "absent", wait_s=40).status_code == 503
+    assert "cannot start no-such-runtime" in server.log
 
 
 @thorough
