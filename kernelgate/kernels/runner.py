@@ -68,7 +68,8 @@ class Runner:
     ) -> Self:
         """A clone needs no reseeding: every program is a new process, with a new seed."""
         profile = profile or jail.profiles.usual
-        runner = cls(await jail.start(profile, spec, Allotment(*_STARTING, background), template))
+        allotment = Allotment(*_STARTING, background)
+        runner = cls(await jail.start(profile, spec, allotment, template, batch=True))
         try:
             await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
         except BaseException as error:

@@ -53,6 +53,9 @@ class Jail:
         self._guests = directory / "guest"
         self._setpriv = tools.find_program("setpriv")
         self._nsenter = tools.find_program("nsenter")
+        # A policy that the operator chose for the server is inherited instead.
+        ordinary = os.sched_getscheduler(0) == os.SCHED_OTHER
+        self._batch = (tools.find_program("chrt"), "--batch", "0") if ordinary else ()
         self.runtime = Runtime(
             runsc=self.runsc.version,
             cpu=_cpu_features(),
@@ -104,8 +107,19 @@ class Jail:
         return self.scratch / uuid.uuid4().hex
 
     async def start(
-        self, profile: Profile, spec: Spec, allotment: Allotment, snapshot: Snapshot | None = None
+        self,
+        profile: Profile,
+        spec: Spec,
+        allotment: Allotment,
+        snapshot: Snapshot | None = None,
+        *,
+        batch: bool = False,
     ) -> Sandbox:
+        """With `batch`, none of its threads displaces another by waking up.
+
+        gVisor's helper processes wake its kernel and then spin until that waits for them. One that
+        has just displaced it spins for a whole time slice, which makes starting a process dear.
+        """
         if snapshot:
             self.check(snapshot.runtime, profile)
         fresh = self.runtime.model_copy(update={"profile": profile.digest})
@@ -128,7 +142,8 @@ class Jail:
             finally:
                 # Even when cancelled: the thread must not make what has just been cleaned up.
                 await asyncio.wait([prepared])
-            await sandbox.spawn(self._command(sandbox, snapshot), self._mounts(sandbox, snapshot))
+            command = [*(self._batch if batch else ()), *self._command(sandbox, snapshot)]
+            await sandbox.spawn(command, self._mounts(sandbox, snapshot))
         except BaseException as error:
             await sandbox.destroy()
             if isinstance(error, OSError):
