@@ -75,6 +75,7 @@ def test_a_reader_that_goes_away_ends_it(start):
     assert (process.wait(100), process.stderr.read()) == (128 + signal.SIGPIPE, b"")
 
 
+@pytest.mark.thorough
 def test_ctrl_c_ends_it(start):
     process = start("wait.py", "import time; print('began'); time.sleep(100)")
     assert process.stdout.readline() == b"began\n"

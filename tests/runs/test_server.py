@@ -26,6 +26,7 @@ def test_a_run_in_flight_at_a_kill_is_lost_and_never_runs_again(own_server):
     assert server.sandboxes() == set()
 
 
+@pytest.mark.thorough
 def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     server = own_server(runs__concurrency=1, runs__unfinished_per_key=2, drain_s=100)
     short = begin(server.client, "import time; print('began'); time.sleep(2); print('ended')")
