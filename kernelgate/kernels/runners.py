@@ -1,4 +1,4 @@
-"""Hands out sandboxes for runs. The runner knows no language, so they all share its pools."""
+"""Hands out sandboxes for runs. The runner knows no language, so they all use the same pools."""
 
 import asyncio
 import contextlib

@@ -45,7 +45,6 @@ class SharedRunner(Runner):
 
     async def renew(self) -> bool:
         """End the run, and say whether the sandbox is fit for another."""
-        self.runs += 1
         if self._spent:
             return False
         self._exit, self.link.attended = None, False

@@ -1,12 +1,15 @@
 """Keeps shared sandboxes between runs, each for the one key that it has served."""
 
 import asyncio
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from kernelgate.kernels.shared_runner import SharedRunner
 from kernelgate.settings.runs import SharedSettings
 from kernelgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -47,7 +50,8 @@ class Tenancies:
 
     def keep(self, key_id: str, kind: Hashable, runner: SharedRunner) -> None:
         """Precondition: it has served no other key, and its run is over."""
-        if self._closed or runner.runs + 1 >= self._settings.max_runs:
+        runner.runs += 1
+        if self._closed or runner.runs >= self._settings.max_runs:
             self._stop(runner)
             return
         kept = _Kept(key_id, kind, runner, self._tasks.start(runner.renew()))
@@ -89,6 +93,7 @@ class Tenancies:
             kept.expiry.cancel()
 
     def _stop(self, runner: SharedRunner) -> None:
+        log.debug("a shared sandbox goes after %d runs", runner.runs)
         stopping = self._tasks.start(runner.stop())
         self._stopping.add(stopping)
         stopping.add_done_callback(self._stopping.discard)

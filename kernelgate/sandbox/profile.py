@@ -1,4 +1,4 @@
-"""A jail profile: a folder of the policy files for nsjail, runsc, the guest and the proxy.
+"""A jail profile: a folder of the policy files for nsjail, runsc, the guest, the proxy and runs.
 
 A file that the folder lacks comes from the profile `default`.
 """
