@@ -5,31 +5,31 @@ The host sends `signal` frames, which get no answer, and requests, which carry a
 language and keeps no deadline.
 """
 
-import contextlib
 import fcntl
 import json
 import os
-import resource
 import select
 import signal
 import time
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
+from kernelgate.guest import process
 from kernelgate.guest.frames import CHUNK, Frame
-from kernelgate.guest.process import Child
+from kernelgate.guest.process import Child, Pipes
 from kernelgate.guest.stdio import Line
-from kernelgate.guest.workdir import ROOT, Workdir
 
-BUILD_DIR = "/dev/shm/.build"
-"""For what a compiler writes. It is on neither of the program's disks."""
 _GATHER_S = 0.004
 """A program that prints line by line would otherwise pay for a frame with each line."""
 _RELEASE_S = 1
 
 
 class Runner:
+    _disks: Sequence[str | int] = process.DISKS
+
     def __init__(self, line: Line) -> None:
         self._line = line
-        self._child: Child | None = None
+        self._child: Pipes | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
         self._writing_for: int | None = None
@@ -37,7 +37,7 @@ class Runner:
         self._most_disk = self._recent_disk = 0
         self._recent_until = 0.0
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
         while True:
             child, pause_s = self._child, self._read_at - time.monotonic()
             sources = [self._line.fileno]
@@ -58,7 +58,7 @@ class Runner:
     def _obey(self, frame: Frame) -> None:
         fields = frame.fields
         if frame.kind == "signal":
-            _signal_all(fields["number"])
+            signal_all(fields["number"])
         elif frame.kind == "stdin":
             self._unwritten, self._writing_for = memoryview(frame.parts[0]), fields["id"]
             self._write_stdin()
@@ -73,18 +73,27 @@ class Runner:
         if request.kind == "disk":
             return self._disk()
         if request.kind == "write":
-            with open(request.fields["name"], "wb") as file:
+            with open(self._create(request.fields["name"]), "wb") as file:
                 file.write(request.parts[0])
         elif request.kind == "start":
-            self._start(**json.loads(request.parts[0]))
+            self._start(json.loads(request.parts[0]))
         return None
 
-    def _start(self, argv: list[str], env: dict[str, str], processes: int) -> None:
-        # The hard limit too, which nothing in the sandbox can raise again. One more is for us.
-        resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, processes + 1))
+    def _create(self, name: str) -> int:
+        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+    def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
+        process.limit_processes(order["processes"], final=order["last"])
+        return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
+
+    def _sweep(self) -> None:
+        """What a command left running ends with it."""
+        signal_all(signal.SIGKILL)
+
+    def _start(self, order: dict[str, Any]) -> None:
         theirs, self._stdin = os.pipe()
         os.set_blocking(self._stdin, False)
-        self._child = Child(argv, {**os.environ, **env}, theirs)
+        self._child = self._spawn(order, theirs)
         os.close(theirs)
         for pipe in self._child.pipes:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
@@ -116,39 +125,42 @@ class Runner:
             self._line.send("reply", [more], id=self._writing_for)
         self._writing_for = None
 
-    def _forward(self, child: Child) -> None:
+    def _forward(self, child: Pipes) -> None:
         for pipe, name in child.pipes.items():
             if data := child.read(pipe):
                 self._line.send("output", [data], name=name)
         self._read_at = time.monotonic() + _GATHER_S
 
-    def _finish(self, child: Child, code: int) -> None:
-        """What it left running ends with it."""
-        _signal_all(signal.SIGKILL)
+    def _finish(self, child: Pipes, code: int) -> None:
+        self._sweep()
         self._forward(child)
         self._close_stdin()
         self._disk()
         self._line.send("exited", code=code, disk=self._most_disk)
+        child.close()
         self._child, self._read_at = None, 0
 
     def _disk(self) -> int:
         """A deleted file counts a little longer, since gVisor is slow to give up its memory."""
-        used, now = Workdir().used_bytes(), time.monotonic()
+        disks, now = map(os.statvfs, self._disks), time.monotonic()
+        used = sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
         self._most_disk = max(self._most_disk, used)
         if used >= self._recent_disk or now > self._recent_until:
             self._recent_disk, self._recent_until = used, now + _RELEASE_S
         return self._recent_disk
 
 
-def _signal_all(number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
+def signal_all(number: int) -> bool:
+    """Says whether there was any process to signal."""
+    try:
         os.kill(-1, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def main() -> None:
-    os.chdir(ROOT)
-    for folder in (os.environ["HOME"], BUILD_DIR):
-        os.makedirs(folder, exist_ok=True)
+    process.furnish()
     # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)

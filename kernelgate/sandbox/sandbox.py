@@ -42,6 +42,14 @@ class Spec(BaseModel, frozen=True):
     disk_mb: int
 
 
+class SharedSpec(Spec, frozen=True):
+    """Of a sandbox that serves several runs. Its command ends up in `guest.supervisor`."""
+
+    prestarted: bool
+    """Whether the command is a program's too, with the variables `env`."""
+    env: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True)
 class Allotment:
     """What the cgroup grants. It can change while the sandbox runs."""
@@ -83,6 +91,7 @@ class Sandbox:
         self._logging: asyncio.Task[None] | None = None
         self._destroying: asyncio.Task[None] | None = None
         self._cpu_seconds = 0.0
+        self._cpus = 0.0
         self._weight = 1.0
         self._out_of_memory = False
 
@@ -98,7 +107,9 @@ class Sandbox:
     def allot(self, allotment: Allotment) -> None:
         """Blocks. The cgroup also has room for both tmpfs mounts, which live in memory."""
         self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
-        self.cgroup.limit_cpus(allotment.cpus)
+        if allotment.cpus != self._cpus:
+            self.cgroup.limit_cpus(allotment.cpus)
+            self._cpus = allotment.cpus
         self._weight = 0.01 if allotment.background else 1
         self.cgroup.weigh(self._weight)
         self.allotment = allotment
