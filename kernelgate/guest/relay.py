@@ -7,22 +7,22 @@ an `id` and get one `reply`. The relay sends `message`, `data` (file bytes durin
 
 import json
 import os
+import select
 import time
 from typing import Any
 
 import zmq
 
-from kernelgate.guest import adapter
+from kernelgate.guest import adapter, shortcut
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.process import Child
-from kernelgate.guest.sockets import Sockets, write_connection_file
+from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
 from kernelgate.guest.stdio import Line
 from kernelgate.guest.tunnel import Tunnel
 from kernelgate.guest.workdir import ROOT, Workdir
 
-_BATCH = 64
 _PROBE_INTERVAL_S = 0.2
 
 
@@ -33,12 +33,16 @@ class Relay:
         self._adapter = adapter.load(start.fields["resource_dir"], self._to_kernel, self._to_host)
         connection_file = write_connection_file()
         argv = [word.replace("{connection_file}", connection_file) for word in start.fields["argv"]]
-        self._child = Child(argv, {**os.environ, **start.fields["env"]})
-        self._sockets = Sockets(self._adapter.address)
-        self._poller = zmq.Poller()
+        env = {**os.environ, **start.fields["env"]}
+        self._direct = Shortcut() if shortcut.VARIABLE in env else None
+        if self._direct:
+            env[shortcut.VARIABLE] = str(self._direct.far_end.fileno())
+        self._child = Child(argv, env)
+        self._sockets = Sockets(self._adapter.address, self._direct)
+        self._poller = select.poll()
         sources = (line.fileno, self._child.wakeup, *self._child.pipes)
-        for source in (*sources, *self._sockets.by_channel.values()):
-            self._poller.register(source, zmq.POLLIN)
+        for source in (*sources, *self._sockets.descriptors):
+            self._poller.register(source, select.POLLIN)
         self._cell: dict[str, Any] = {}
         self._paused = False
         self._await_kernel()
@@ -48,10 +52,9 @@ class Relay:
     def run(self) -> None:
         while True:
             # While paused, nothing is written, so a checkpoint never holds half a frame.
-            ready = {self._line.fileno: zmq.POLLIN} if self._paused else dict(self._poller.poll())
-            for channel, socket in self._sockets.by_channel.items():
-                if socket in ready:
-                    self._forward(channel)
+            ready = {self._line.fileno: select.POLLIN} if self._paused else self._poll(None)
+            if not self._paused:
+                self._forward(self._sockets.receive(ready))
             if not ready.keys().isdisjoint(self._child.pipes):
                 self._forward_output()
             if self._child.wakeup in ready:
@@ -62,21 +65,30 @@ class Relay:
                 for frame in self._line.receive():
                     self._obey(frame)
 
+    def _poll(self, timeout_ms: int | None) -> dict[int, int]:
+        if direct := self._direct:
+            direct.flush()
+            self._watch(direct.descriptor, True, bool(direct.unsent))
+        return dict(self._poller.poll(0 if self._sockets.stirred else timeout_ms))
+
     def _watch(self, descriptor: int, readable: bool, writable: bool) -> None:
-        self._poller.register(descriptor, readable * zmq.POLLIN | writable * zmq.POLLOUT)
+        self._poller.register(descriptor, readable * select.POLLIN | writable * select.POLLOUT)
+        if not (readable or writable):
+            self._poller.unregister(descriptor)
 
     def _await_kernel(self) -> None:
         """Probe until iopub answers too: what is published before a subscription lands is lost."""
-        answered = published = False
+        heard: set[str] = set()
         probed_at = 0.0
-        while not (answered and published):
-            if not probed_at or (answered and time.monotonic() - probed_at > _PROBE_INTERVAL_S):
+        while not heard >= {"shell", "iopub"}:
+            overdue = "shell" in heard and time.monotonic() - probed_at > _PROBE_INTERVAL_S
+            if not probed_at or overdue:
                 self._adapter.from_host(RawMessage.make("shell", "kernel_info_request", {}, {}))
                 probed_at = time.monotonic()
-            if self._line.fileno in dict(self._poller.poll(50)):
+            ready = self._poll(50)
+            if self._line.fileno in ready:
                 self._line.receive()
-            answered |= self._sockets.receive("shell") is not None
-            published |= self._sockets.receive("iopub") is not None
+            heard.update(message.channel for message in self._sockets.receive(ready))
             self._forward_output()
             self._check_kernel()
 
@@ -124,13 +136,9 @@ class Relay:
         for piece, cut in fit(message):
             self._line.send("message", piece.parts, channel=piece.channel, cut=cut)
 
-    def _forward(self, channel: str) -> None:
-        """Pass on one batch, so that a flood cannot hold up an interrupt."""
-        for _ in range(_BATCH):
-            message = self._sockets.receive(channel)
-            if message is None:
-                return
-            if channel == "iopub" and message.type != "stream":
+    def _forward(self, batch: list[RawMessage]) -> None:
+        for message in batch:
+            if message.channel == "iopub" and _ends_output(message):
                 # What the code wrote to its descriptors comes before its result and its `idle`.
                 self._forward_output(final=message.is_idle)
             self._adapter.from_kernel(message)
@@ -146,13 +154,18 @@ class Relay:
         code = self._child.reap()
         if code is None:
             return
-        iopub = self._sockets.by_channel["iopub"]
-        while iopub.poll(20):
-            self._forward("iopub")
-        self._forward("shell")
+        last_words = select.poll()
+        for descriptor in self._sockets.descriptors:
+            last_words.register(descriptor, select.POLLIN)
+        while (ready := dict(last_words.poll(20))) or self._sockets.stirred:
+            self._forward(self._sockets.receive(ready))
         self._forward_output(final=True)
         self._line.send("exited", code=code)
         os._exit(0)
+
+
+def _ends_output(message: RawMessage) -> bool:
+    return message.is_idle or message.type not in ("stream", "status", "execute_input")
 
 
 def main() -> None:

@@ -1,17 +1,24 @@
-"""The ZMQ sockets between the relay and its kernel. They never leave the sandbox."""
+"""The sockets between the relay and its kernel. They never leave the sandbox."""
 
+import collections
+import contextlib
 import json
 import os
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Collection
 
 import zmq
 
+from kernelgate.guest import shortcut
 from kernelgate.guest.message import RawMessage
 
 _DIRECTORY = "/tmp/.kernel"
 _PREFIX = f"{_DIRECTORY}/socket"
 _PORTS = {"iopub": 1, "shell": 2, "control": 3, "stdin": 4, "hb": 5}
 _DELIMITER = b"<IDS|MSG>"
+_BATCH = 64
+"""So that a flood cannot hold up an interrupt."""
+_MAX_UNSENT = 1000
 
 
 def write_connection_file() -> str:
@@ -24,34 +31,87 @@ def write_connection_file() -> str:
     return path
 
 
+class Shortcut:
+    """The relay's end. It never waits for the kernel, which may be waiting for it."""
+
+    def __init__(self) -> None:
+        self._end, self.far_end = shortcut.pair()
+        self.far_end.set_inheritable(True)
+        self.descriptor = self._end.fileno()
+        self.unsent = collections.deque[bytes]()
+        self._reader = shortcut.Reader(self._end)
+
+    def send(self, message: RawMessage) -> None:
+        if len(self.unsent) > _MAX_UNSENT:
+            raise zmq.Again
+        self.unsent += shortcut.packets(message.channel, message.parts)
+        self.flush()
+
+    def flush(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while self.unsent:
+                self._end.send(self.unsent[0], socket.MSG_DONTWAIT)
+                self.unsent.popleft()
+
+    def receive(self) -> list[RawMessage]:
+        batch = []
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_BATCH):
+                if message := self._reader.read():
+                    batch.append(RawMessage(*message))
+                    if batch[-1].is_idle:
+                        break
+        return batch
+
+
 class Sockets:
-    def __init__(self, address: Callable[[str, int], str]) -> None:
+    """Asking a ZMQ socket costs system calls, so only those are asked whose descriptor stirred."""
+
+    def __init__(self, address: Callable[[str, int], str], direct: Shortcut | None) -> None:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self.by_channel: dict[str, zmq.Socket[bytes]] = {}
-        for channel in ("iopub", "shell", "control", "stdin"):
-            socket = context.socket(zmq.SUB if channel == "iopub" else zmq.DEALER)
-            socket.reconnect_ivl = 20
+        self._direct = direct
+        self._by_channel: dict[str, zmq.Socket[bytes]] = {}
+        self._channels: dict[int, str] = {}
+        for channel in ("control", "stdin") if direct else ("iopub", "shell", "control", "stdin"):
+            end = context.socket(zmq.SUB if channel == "iopub" else zmq.DEALER)
+            end.reconnect_ivl = 20
             if channel == "iopub":
-                socket.subscribe(b"")
+                end.subscribe(b"")
                 # Our kernels wait when this queue is full, so it bounds memory and drops nothing.
-                socket.rcvhwm = 64
+                end.rcvhwm = 64
             else:
                 # A kernel sends its input prompt to the identity that sent the shell request.
-                socket.identity = b"relay"
-            socket.connect(address(_PREFIX, _PORTS[channel]))
-            self.by_channel[channel] = socket
+                end.identity = b"relay"
+            end.connect(address(_PREFIX, _PORTS[channel]))
+            self._by_channel[channel], self._channels[end.fileno()] = end, channel
+        self.descriptors = [*self._channels, *([direct.descriptor] if direct else ())]
+        self.stirred = set(self._by_channel)
+        """A descriptor tells only of changes, so each stays here until it has nothing to give."""
 
     def send(self, message: RawMessage) -> None:
         """Raises `zmq.Again` if the kernel has left a thousand messages unread."""
-        parts = [_DELIMITER, b"", *message.parts]
-        self.by_channel[message.channel].send_multipart(parts, zmq.NOBLOCK)
+        if self._direct and message.channel == "shell":
+            self._direct.send(message)
+        else:
+            # Sending may use up the descriptor's signal.
+            self.stirred.add(message.channel)
+            parts = [_DELIMITER, b"", *message.parts]
+            self._by_channel[message.channel].send_multipart(parts, zmq.NOBLOCK)
 
-    def receive(self, channel: str) -> RawMessage | None:
-        """The next well-formed message that is already waiting."""
-        while True:
-            try:
-                parts = self.by_channel[channel].recv_multipart(zmq.NOBLOCK)
-            except zmq.Again:
-                return None
-            if _DELIMITER in parts and len(body := parts[parts.index(_DELIMITER) + 2 :]) >= 4:
-                return RawMessage(channel, body)
+    def receive(self, ready: Collection[int]) -> list[RawMessage]:
+        """One batch of the well-formed messages that are already waiting."""
+        self.stirred.update(name for number, name in self._channels.items() if number in ready)
+        batch = []
+        # What was printed before a prompt comes first.
+        if self._direct and (self._direct.descriptor in ready or self.stirred):
+            batch += self._direct.receive()
+        for channel, end in self._by_channel.items():
+            for _ in range(_BATCH if channel in self.stirred else 0):
+                try:
+                    parts = end.recv_multipart(zmq.NOBLOCK)
+                except zmq.Again:
+                    self.stirred.discard(channel)
+                    break
+                if _DELIMITER in parts and len(body := parts[parts.index(_DELIMITER) + 2 :]) >= 4:
+                    batch.append(RawMessage(channel, body))
+        return batch

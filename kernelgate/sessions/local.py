@@ -49,13 +49,7 @@ Loaded = tuple[SessionRecord, BudgetRecord]
 
 # A kernel would also run code that came on the control channel, outside any cell's limits.
 _SENT_AT_ONCE = {
-    "control": (
-        "kernel_info_request",
-        "create_subshell_request",
-        "delete_subshell_request",
-        "list_subshell_request",
-        "usage_request",
-    ),
+    "control": ("kernel_info_request", "usage_request"),
     "stdin": ("input_reply",),
 }
 

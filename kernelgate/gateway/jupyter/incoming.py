@@ -42,8 +42,6 @@ def envelope(sent: dict[str, Any], client: str) -> Message:
         "date": _date(given.get("date")) or message.header["date"],
         "version": version if re.fullmatch(r"5\.[0-9]{1,3}", version) else "5.3",
     }
-    if subshell := _text(given.get("subshell_id")):
-        message.header["subshell_id"] = subshell
     return message
 
 

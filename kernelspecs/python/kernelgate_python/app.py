@@ -1,6 +1,8 @@
 """Puts the kernel together."""
 
+import functools
 import json
+import os
 import sys
 from typing import Any
 
@@ -10,6 +12,7 @@ from jupyter_client.jsonutil import json_default
 from traitlets.config import Config
 
 from kernelgate_python import fonts, packages, streams
+from kernelgate_python.direct import Direct
 from kernelgate_python.kernel import Kernel
 
 
@@ -26,13 +29,19 @@ def _plain(value: object) -> object:
 
 
 class App(IPKernelApp):
+    def init_control(self, context: "zmq.Context[Any]") -> None:
+        super().init_control(context)
+        # It serves only subshells, and the server runs one request at a time.
+        self.shell_channel_thread = None  # type: ignore[assignment]
+
     def init_iopub(self, context: "zmq.Context[Any]") -> None:
-        # By default iopub drops messages, even `idle`, when its reader lags. Wait instead.
-        context.setsockopt(zmq.XPUB_NODROP, 1)
-        context.setsockopt(zmq.SNDHWM, 32)
         super().init_iopub(context)
-        del context.sockopts[zmq.XPUB_NODROP], context.sockopts[zmq.SNDHWM]
-        streams.keep_in_order(self.iopub_thread)
+        self._direct = Direct()
+        streams.keep_in_order(self.iopub_thread, functools.partial(self._direct.send, "iopub"))
+
+    def init_kernel(self) -> None:
+        super().init_kernel()
+        self.kernel.shell_stream = self._direct
 
     def init_poller(self) -> None:
         """The kernel need not watch its parent: the sandbox ends with the relay."""
@@ -55,6 +64,9 @@ def main() -> None:
     config.Kernel._execute_sleep = 0
     app = App.instance(config=config)
     app.session.pack = pack
+    # It costs a system call for each message, and matters only in a forked child.
+    app.session.check_pid = False
+    os.register_at_fork(after_in_child=lambda: setattr(app.session, "check_pid", True))
     app.initialize()
     assert app.shell
     packages.enable(app.shell)

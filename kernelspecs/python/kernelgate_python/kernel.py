@@ -2,13 +2,14 @@
 
 import ast
 import contextlib
+import threading
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
-from traitlets import Type
+from traitlets import Instance, Type
 
 from kernelgate_python import clones
 from kernelgate_python.variables import Variables, listing, written_by
@@ -30,8 +31,19 @@ class Shell(ZMQInteractiveShell):
         yield
 
 
+class _NoShellThread:
+    """ipykernel can do without that thread, but asks it for the main one before an async cell."""
+
+    parent_thread = threading.main_thread()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class Kernel(IPythonKernel):
     shell_class = Type(Shell)
+    shell_stream: Any = Instance(object, allow_none=True)
+    _supports_kernel_subshells = False
     msg_types = [  # noqa: RUF012
         *IPythonKernel.msg_types,
         "kernelgate_refresh_request",
@@ -40,6 +52,7 @@ class Kernel(IPythonKernel):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.shell_channel_thread = _NoShellThread()
         self._variables = Variables()
 
     async def do_execute(
@@ -73,6 +86,9 @@ class Kernel(IPythonKernel):
         found = listing(self.shell.user_ns, self.shell.user_ns_hidden)
         reply = {"status": "ok", "variables": found}
         self.session.send(stream, "kernelgate_variables_reply", reply, parent, ident)
+
+    def _abort_queues(self, subshell_id: str | None = None) -> None:
+        """The queue is the server's."""
 
     def _failing_lines(self) -> list[int]:
         """This cell's lines in the traceback, outermost first."""

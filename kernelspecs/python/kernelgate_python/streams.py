@@ -4,10 +4,10 @@ Under gVisor, system calls and thread switches are what costs. ipykernel's strea
 each write and waits for another thread at each flush; this one does neither.
 """
 
-import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, BinaryIO, ClassVar
 
@@ -93,14 +93,17 @@ class Stream(OutStream):
         return not self._forked
 
 
-def keep_in_order(iopub: IOPubThread) -> None:
-    send = iopub.send_multipart
+def keep_in_order(iopub: IOPubThread, send: Callable[[Sequence[Any]], None]) -> None:
+    through_parent = iopub.send_multipart
 
-    def send_after_streams(*args: Any, **options: Any) -> None:
-        with contextlib.nullcontext() if Stream._forked else Stream._sending:
+    def send_after_streams(parts: Sequence[Any], **_: object) -> None:
+        if Stream._forked:
+            through_parent(parts)
+            return
+        with Stream._sending:
             if not Stream._flushing:
                 Stream.settle()
-            send(*args, **options)
+            send(parts)
 
     iopub.send_multipart = send_after_streams  # type: ignore[method-assign]
 

@@ -14,8 +14,8 @@ sockets._DIRECTORY, sockets._PREFIX = "/tmp/.go", "/tmp/.go/socket"
 kernel = subprocess.Popen(["gophernotes", sockets.write_connection_file()])
 heard = []
 go = adapter.load("/srv/kernelspecs/go", lambda message: line.send(message), heard.append)
-line = sockets.Sockets(go.address)
-while not line.by_channel["iopub"].poll(300):
+line = sockets.Sockets(go.address, None)
+while not line._by_channel["iopub"].poll(300):
     line.send(RawMessage.make("shell", "kernel_info_request", {}, {}))
 
 with open("requests.json") as file:
@@ -26,9 +26,8 @@ for number, (channel, kind, content) in enumerate(requests):
 while sum(each.content.get("execution_state") == "idle" for each in heard) < len(requests):
     assert kernel.poll() is None
     time.sleep(0.005)
-    for channel in ("shell", "iopub"):
-        while message := line.receive(channel):
-            go.from_kernel(message)
+    for message in line.receive(line.descriptors):
+        go.from_kernel(message)
 kernel.kill()
 
 with open("report.json", "w") as file:

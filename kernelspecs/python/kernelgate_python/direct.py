@@ -1,0 +1,62 @@
+"""The kernel's end of the relay's shortcut. It stands in for the shell stream and for iopub."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+from tornado.ioloop import IOLoop
+
+# User code must not find the relay's package in place of one that it installs.
+sys.path.append("/srv")
+from kernelgate.guest import shortcut
+
+sys.path.pop()
+for _name in [name for name in sys.modules if name.partition(".")[0] == "kernelgate"]:
+    del sys.modules[_name]
+
+_DELIMITER = b"<IDS|MSG>"
+
+
+class Direct:
+    def __init__(self) -> None:
+        self._end = socket.socket(fileno=int(os.environ.pop(shortcut.VARIABLE)))
+        self._end.set_inheritable(False)
+        self._reader = shortcut.Reader(self._end)
+        self._sending = threading.RLock()
+        self._handling: set[asyncio.Future[Any]] = set()
+        self._forked = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+
+    def send(self, channel: str, parts: Sequence[Any]) -> None:
+        """Waits while the relay is behind, which slows a flood at its source."""
+        if not self._forked:
+            body = [bytes(part) for part in parts]
+            with self._sending:
+                for packet in shortcut.packets(channel, body[body.index(_DELIMITER) + 2 :]):
+                    self._end.send(packet)
+
+    def send_multipart(self, parts: Sequence[Any], **_: object) -> None:
+        self.send("shell", parts)
+
+    def flush(self, *_: object, **__: object) -> None:
+        """Nothing is ever held back."""
+
+    def on_recv(self, handle: Callable[[list[zmq.Frame]], object], **_: object) -> None:
+        def read(*_: object) -> None:
+            with contextlib.suppress(BlockingIOError):
+                if not self._forked and (message := self._reader.read()):
+                    # The first part is whom an input prompt is sent to.
+                    parts = b"relay", _DELIMITER, b"", *message[1]
+                    handling = handle([zmq.Frame(part, copy=True) for part in parts])
+                    if inspect.isawaitable(handling):
+                        self._handling.add(task := asyncio.ensure_future(handling))
+                        task.add_done_callback(self._handling.discard)
+
+        IOLoop.current().add_handler(self._end, read, IOLoop.READ)
