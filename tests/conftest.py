@@ -1,11 +1,16 @@
 """Every sandbox here is real. `scripts/test` installs what they need, and nothing is skipped."""
 
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.cluster.fleet import Cluster  # noqa: E402
 from tests.harness import Client, Server  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
@@ -46,6 +51,8 @@ def own_server(tmp_path_factory):
     started = []
 
     def start(**settings):
+        # A template pays off only over several sessions.
+        settings = {"pool__templates": False, **settings}
         started.append(Server(tmp_path_factory.mktemp("own"), **settings))
         return started[-1].start()
 

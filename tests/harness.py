@@ -14,12 +14,18 @@ import uuid
 from pathlib import Path
 
 import httpx
+import pytest
 from websockets.sync.client import connect
 
 KERNELGATE = (sys.executable, "-m", "kernelgate")
 TOKEN = "a-key-for-tests"
 STORES = ("database_url", "redis_url", "blob_url")
 UNFINISHED = ("queued", "running")
+
+
+def thorough(*values, **options):
+    """One case of a parametrised test, which CI leaves out."""
+    return pytest.param(*values, marks=pytest.mark.thorough, **options)
 
 
 def eventually(check, seconds=30):

@@ -37,6 +37,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.thorough
 def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     target = f"git+file://{repository}"
@@ -60,6 +61,7 @@ def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monk
         assert client.get(path).status_code == 200
 
 
+@pytest.mark.thorough
 def test_setup_installs_the_tools_into_an_empty_home_and_takes_an_operators_image(
     own_server, tmp_path
 ):
@@ -69,5 +71,5 @@ def test_setup_installs_the_tools_into_an_empty_home_and_takes_an_operators_imag
         **{f"KERNELGATE_{name.upper()}": str(path) for name, path in chosen.items()},
     }
     printed = run(sys.executable, "-m", "kernelgate", "setup", env=env).stderr
-    assert f"creating {tmp_path / 'home'}" in printed and "building" not in printed
+    assert f"creating {tmp_path / 'home'}" in printed and "runtime image" not in printed
     assert own_server(**chosen).client.execute("6 * 7")["result"] == "42"

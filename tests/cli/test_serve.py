@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate import resources
-from tests.harness import Session, eventually, kernelgate, receive_until
+from tests.harness import Session, eventually, kernelgate, receive_until, thorough
 
 
 def assert_nothing_is_left(server, cgroup, pids, scratch):
@@ -85,8 +85,8 @@ def test_a_second_server_leaves_the_first_ones_data_alone(server, session):
     ("file", "old", "new", "layer"),
     [
         ("runsc.flags", "\n--oci-seccomp", "", "seccomp"),
-        ("guest.json.in", '"uid": 1000', '"uid": 0', "guest user"),
-        ("guest.json.in", '"size=${disk_mb}m", "mode=0755"', '"mode=0755"', "disk"),
+        thorough("guest.json.in", '"uid": 1000', '"uid": 0', "guest user"),
+        thorough("guest.json.in", '"size=${disk_mb}m", "mode=0755"', '"mode=0755"', "disk"),
     ],
 )
 def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer):
@@ -100,6 +100,7 @@ def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer)
 @pytest.mark.parametrize(
     ("setting", "named"), [("runsc", "runsc"), ("nsjail", "nsjail"), ("image", "image")]
 )
+@pytest.mark.thorough
 def test_a_missing_tool_stops_serve_and_fails_doctor(tmp_path, setting, named):
     for command in ("serve", "doctor"):
         ran = kernelgate(

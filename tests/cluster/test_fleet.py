@@ -21,6 +21,7 @@ from tests.harness import (
     printed,
     receive_until,
     refusal,
+    thorough,
 )
 from tests.runs import calls
 
@@ -68,6 +69,7 @@ def test_any_gateway_serves_a_sessions_calls_and_its_stream(fleet):
     assert calls.finish(other.client, run)["stdout"] == "began\n"
 
 
+@pytest.mark.thorough
 def test_a_keys_rate_and_quotas_hold_across_gateways(fleet):
     one, other = fleet.gateways
     hasty = one.new_key(requests_per_minute=2)
@@ -88,7 +90,7 @@ def test_a_draining_worker_hands_its_sessions_over_with_their_variables(fleet):
     assert fleet.holder(session) is not leaving
 
 
-@pytest.mark.parametrize("fate", ["killed", "paused"])
+@pytest.mark.parametrize("fate", [thorough("killed"), "paused"])
 def test_a_started_cell_is_lost_with_its_worker_and_the_rest_goes_on_elsewhere(fleet, fate):
     client = fleet.gateways[0].client
     run = calls.begin(client)
@@ -174,12 +176,12 @@ def restart_redis_from_an_old_save(fleet, load):
 
 
 FAULTS = [
-    pytest.param(kill("gateways"), id="gateway killed"),
-    pytest.param(pause("gateways"), id="gateway paused", marks=pytest.mark.thorough),
-    pytest.param(kill("workers"), id="worker killed", marks=pytest.mark.thorough),
-    pytest.param(pause("workers"), id="worker paused", marks=pytest.mark.thorough),
-    pytest.param(restart_redis_from_an_old_save, id="redis restarted"),
-    pytest.param(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
+    thorough(kill("gateways"), id="gateway killed"),
+    thorough(pause("gateways"), id="gateway paused"),
+    thorough(kill("workers"), id="worker killed"),
+    thorough(pause("workers"), id="worker paused"),
+    thorough(restart_redis_from_an_old_save, id="redis restarted"),
+    thorough(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
     pytest.param(lambda fleet, load: fleet.postgres.restart(), id="postgres crashed"),
 ]
 

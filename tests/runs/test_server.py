@@ -11,6 +11,7 @@ from tests.harness import eventually, receive_until
 from tests.runs.calls import WAITING, accepted, begin, finish, output, post, run
 
 
+@pytest.mark.thorough
 def test_a_run_in_flight_at_a_kill_is_lost_and_never_runs_again(own_server):
     server = own_server(runs__concurrency=1)
     done = run(server.client, "print('kept')")
@@ -91,6 +92,7 @@ def test_a_sandbox_that_dies_under_a_run_is_our_failure(server, client):
     assert (done["status"], done["exit_code"], done["stdout"]) == ("lost", None, "began\n")
 
 
+@pytest.mark.thorough
 def test_the_pool_serves_fresh_sandboxes_refills_and_gives_way(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(max_sandboxes=2, drain_s=0, **bounds)

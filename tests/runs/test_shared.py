@@ -184,6 +184,7 @@ def test_a_session_is_jailed_as_by_default(sharing):
     sharing.purge_made()
 
 
+@pytest.mark.thorough
 def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     server = own_server(runs__shared__max_runs=3, runs__shared__max_idle=2)
     keys = [server.new_key(jail_profile="shared") for _ in range(2)]

@@ -73,6 +73,7 @@ def test_bytes_written_to_a_descriptor_keep_their_characters(session):
 
 
 @pytest.mark.parametrize("between", ["nothing", "waiting", "hibernation"])
+@pytest.mark.thorough
 def test_late_output_goes_to_the_next_cell(session, between):
     first = session.run('import threading, time; threading.Timer(1.5, print, ["late"]).start()')
     if between != "nothing":
@@ -94,6 +95,7 @@ def test_a_kernel_that_exits_is_a_crash_with_its_output(session):
     assert session.run("2 + 2")["kernel_state"] == "kept"
 
 
+@pytest.mark.thorough
 def test_state_outlasts_a_silent_socket(own_server):
     session = own_server(ping_interval_s=0.2).client.session()
     with session.stream(max_queue=1, ping_interval=None) as socket:
@@ -119,6 +121,7 @@ def test_a_plot_is_one_png_and_no_base64(session):
 
 
 @pytest.mark.parametrize("style", ["", "import seaborn; seaborn.set_theme()"])
+@pytest.mark.thorough
 def test_labels_in_common_scripts_have_glyphs(session, style):
     labels = [
         "中文",

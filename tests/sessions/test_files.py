@@ -138,6 +138,7 @@ def test_changed_files_are_artifacts_that_outlive_the_sandbox(client, session):
         assert httpx.get(other, trust_env=False).status_code == 401
 
 
+@pytest.mark.thorough
 def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
     ran = session.run("for n in range(3000): open(f'{n}.txt', 'w').write(str(n))")
     assert ran["truncated"] and 0 < len(ran["artifacts"]) < 100
@@ -149,6 +150,7 @@ def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
     assert session.client.get(url(session, "2999.txt")).text == "2999"
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_stored_is_said(own_server):
     server = own_server(files_mb=1, link_lifetime_s=1)
     session = server.client.session()

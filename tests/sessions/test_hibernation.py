@@ -27,8 +27,9 @@ def test_work_done_in_the_background_is_not_done_again_after_waking(session):
     assert session.run("print(ticks); time.sleep(1.5)")["stdout"] == "tick\n[1]\n"
 
 
+@pytest.mark.thorough
 def test_memory_pressure_hibernates_the_least_recently_used(own_server):
-    server = own_server(memory_mb=900)
+    server = own_server(pool__templates=True, memory_mb=900)
     sessions = []
     for number in range(5):
         sessions.append(server.client.session())
@@ -40,8 +41,9 @@ def test_memory_pressure_hibernates_the_least_recently_used(own_server):
         assert (ran["result"], ran["kernel_state"]) == (f"'{number}'", "kept")
 
 
+@pytest.mark.thorough
 def test_a_request_that_cannot_be_placed_gets_503(own_server):
-    client = own_server(max_sandboxes=1).client
+    client = own_server(pool__templates=True, max_sandboxes=1).client
     busy = client.session()
     busy.start("print('.', flush=True); import time; time.sleep(600)", timeout_s=200)
     reply = client.post("/v1/sessions")
@@ -73,6 +75,7 @@ def test_a_damaged_checkpoint_costs_the_variables_and_nothing_else(server, sessi
 @pytest.mark.parametrize(
     ("field", "cause"), [("runsc", "runsc"), ("cpu", "CPU"), ("image", "image")]
 )
+@pytest.mark.thorough
 def test_a_checkpoint_from_another_host_is_detected(server, session, field, cause):
     session.run("x = 1; open('made.txt', 'w').write('made')")
     session.do("hibernate")
@@ -83,8 +86,9 @@ def test_a_checkpoint_from_another_host_is_detected(server, session, field, caus
     assert_goes_on_without_variables(session, cause)
 
 
+@pytest.mark.thorough
 def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
-    server = own_server()
+    server = own_server(pool__templates=True)
     session = server.client.session()
     session.run("x = 21")
     shutil.copytree(resources.folder("kernelspecs") / "python", tmp_path / "python")
@@ -93,8 +97,9 @@ def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     assert Session(server.client, session.id).value("x * 2") == "42"
 
 
+@pytest.mark.thorough
 def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
-    session = own_server(checkpoints__session_mb=40).client.session()
+    session = own_server(pool__templates=True, checkpoints__session_mb=40).client.session()
     for _ in range(4):
         session.run("import os; noise = os.urandom(12 << 20)", checkpoint=True)
     kept = [version["restorable"] for version in session.versions()]
@@ -107,8 +112,9 @@ def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
     assert session.value("len(noise) >> 20") == "60"
 
 
+@pytest.mark.thorough
 def test_the_total_quota_spares_what_sessions_wake_from(own_server):
-    client = own_server(checkpoints__total_mb=100).client
+    client = own_server(pool__templates=True, checkpoints__total_mb=100).client
     sleeper, busy = client.session(), client.session()
     sleeper.run("x = 1")
     sleeper.do("hibernate")
@@ -118,10 +124,13 @@ def test_the_total_quota_spares_what_sessions_wake_from(own_server):
     assert sleeper.value("x") == "1"
 
 
+@pytest.mark.thorough
 def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
     # The server gets a small disk in a mount namespace of its own.
     script = 'mkdir data && mount -t tmpfs -o size=700m,mode=700 small data && exec "$@"'
-    server = own_server(command=("unshare", "--mount", "sh", "-c", script, "sh", *KERNELGATE))
+    server = own_server(
+        pool__templates=True, command=("unshare", "--mount", "sh", "-c", script, "sh", *KERNELGATE)
+    )
     session = server.client.session()
     session.run("x = 1", checkpoint=True)
     filler = Path(f"/proc/{server.process.pid}/root{server.data}/filler")
@@ -139,6 +148,7 @@ def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
     assert session.value("x, open('f').read()") == "(2, 'f')"
 
 
+@pytest.mark.thorough
 def test_sockets_pools_terminals_and_mappings_sleep_too(session):
     setup = """
 import http.client, http.server, mmap, multiprocessing, os, pty, socket, sqlite3, tempfile, threading

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tests.harness import eventually
+from tests.harness import eventually, thorough
 
 
 def restorable(session):
@@ -28,6 +28,7 @@ def test_at_a_persons_pace_every_version_becomes_restorable(session):
         eventually(lambda: len(restorable(session)) == version)  # noqa: B023
 
 
+@pytest.mark.thorough
 def test_back_to_back_cells_skip_checkpoints_until_enough_work_is_unprotected(own_server):
     session = own_server(checkpoints__after_work_s=8).client.session()
     session.submit("import time; time.sleep(2)")
@@ -166,13 +167,13 @@ def test_a_death_between_cells_is_reported_by_the_next(unhurried):
     assert (after["result"], after["kernel_state"]) == ("1", "restored")
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_sequences_agree_with_a_simple_model(client, seed):
+@pytest.mark.parametrize(("seed", "steps"), [(1, 15), thorough(1, 30), thorough(2, 30)])
+def test_random_sequences_agree_with_a_simple_model(client, seed, steps):
     """The model: each version is a list, and the variable and the file both hold that list."""
     rng = random.Random(seed)
     first = client.session(budget={"iterations": 1000})
     models = {first: {"head": 0, "states": {0: []}, "parents": {}}}
-    for step in range(30):
+    for step in range(steps):
         session = rng.choice(list(models))
         model = models[session]
         action = rng.choices(["execute", "rollback", "fork", "hibernate"], [6, 2, 1, 1])[0]

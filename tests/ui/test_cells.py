@@ -106,6 +106,7 @@ def test_run_all_shows_each_kind_of_output_and_stops_at_an_error(profile, sessio
     ],
     ids=["javascript", "go"],
 )
+@pytest.mark.thorough
 def test_the_other_languages_run_and_list_their_variables(profile, client, language, first, second):
     notebook = profile.visit(f"/?token={client.token}")
     notebook.button(language).click()

@@ -14,6 +14,7 @@ from tests.harness import Server, eventually, free_port
 from tests.ui.notebooks import sources
 
 
+@pytest.mark.thorough
 def test_a_gateway_that_does_not_know_the_admin_key_says_where_one_is(capsys):
     with socket.create_server(("127.0.0.1", 0)) as listening:
         asyncio.run(announce(SimpleNamespace(settings=Settings()), [listening], ""))

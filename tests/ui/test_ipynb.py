@@ -91,6 +91,7 @@ def test_a_document_is_saved_only_over_the_revision_that_was_edited(client, sess
     assert session.get("/document")["metadata"] == sample()["metadata"]
 
 
+@pytest.mark.thorough
 def test_the_page_opens_a_file_and_exports_it_with_only_the_edit_changed(profile, client):
     notebook = profile.visit(f"/?token={client.token}")
     expect(notebook.button("Python")).to_be_visible()

@@ -19,6 +19,7 @@ def conversation(client, name):
     return Session(client, client.execute("found = 41", conversation_id=name)["session_id"])
 
 
+@pytest.mark.thorough
 def test_the_ask_box_shows_each_attempt_and_leaves_the_one_that_passed(notebook, model):
     second = model.gate()
     model.will(fenced("total = nothing"), second, fenced("total = 42"))
@@ -34,6 +35,7 @@ def test_the_ask_box_shows_each_attempt_and_leaves_the_one_that_passed(notebook,
     expect(notebook.cells.filter(has_text="total = nothing")).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_a_person_watches_an_agents_cells_arrive_and_takes_over(profile, client):
     agent = conversation(client, "chat-7")
     notebook = profile.visit(f"/?token={client.token}")

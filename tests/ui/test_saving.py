@@ -39,6 +39,7 @@ def test_a_reload_and_a_dropped_connection_lose_no_text_and_no_output(profile, n
     assert len(session.versions()) == 2
 
 
+@pytest.mark.thorough
 def test_two_tabs_share_edits_and_output_and_a_conflict_keeps_both_texts(profile, session):
     one = profile.open(notebooks.store(session, code("a"), code("b")))
     two = profile.open(session)

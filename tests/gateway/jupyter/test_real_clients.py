@@ -41,7 +41,7 @@ SAMPLES = {
             {"code": "display({'text/html': '<b>a</b>'}, raw=True)", "mime": "text/html"}
         ],
         "code_history_pattern": "6 ? 7",
-        "supported_history_operations": ["tail", "range", "search"],
+        "supported_history_operations": ["tail", "search"],
         "code_inspect_sample": "zip",
         "code_clear_output": "from IPython.display import clear_output; clear_output()",
     },
@@ -62,7 +62,8 @@ SAMPLES = {
     },
 }
 HISTORY = [f"test_history (hist_access_type='{kind}')" for kind in ("range", "search", "tail")]
-BEYOND_THE_KERNEL = {"python3": [], "javascript": [*HISTORY, "test_pager"]}
+# IPython itself answers a range of the current session with the number 0.
+BEYOND_THE_KERNEL = {"python3": HISTORY[:1], "javascript": [*HISTORY, "test_pager"]}
 
 
 def installed(lockfile, install):
@@ -147,6 +148,7 @@ def jupyter_server(server, client, tmp_path):
         process.wait()
 
 
+@pytest.mark.thorough
 def test_jupyter_server_runs_a_notebook_through_its_gateway_url(client, jupyter_server):
     specs = jupyter_server.get("/api/kernelspecs").json()["kernelspecs"]
     assert jupyter_server.get(specs["python3"]["resources"]["logo-svg"]).text.startswith("<svg")
@@ -172,7 +174,7 @@ def test_jupyter_server_runs_a_notebook_through_its_gateway_url(client, jupyter_
         assert (where.printed(), product.value) == ("/mnt/data\n", "42")
         assert [version["code"] for version in session.versions()] == sources
         sleeping = channels.start("print(flush=True); import time; time.sleep(600)")
-        assert jupyter_server.get(path).json()["execution_state"] == "busy"
+        assert jupyter_server.get("/api/kernels").json()[0]["execution_state"] == "busy"
         assert jupyter_server.post(f"{path}/interrupt").status_code == 204
         assert "KeyboardInterrupt" in channels.answer(sleeping).failure()
         assert jupyter_server.post(f"{path}/restart").status_code == 200
@@ -181,6 +183,7 @@ def test_jupyter_server_runs_a_notebook_through_its_gateway_url(client, jupyter_
     assert session.get()["end_reason"] == "deleted"
 
 
+@pytest.mark.thorough
 def test_jupyterlabs_services_library(server, client, node_modules, drive):
     saw = drive("node", "lab.js", server.url, client.token, NODE_PATH=str(node_modules))
     assert Session(client, saw.pop("id")).get()["end_reason"] == "deleted"
@@ -200,6 +203,7 @@ def test_jupyterlabs_services_library(server, client, node_modules, drive):
     }
 
 
+@pytest.mark.thorough
 def test_autogens_executor(server, client, their_python, drive, tmp_path):
     saw = drive(their_python, "run_autogen.py", server.url, client.token)
     assert saw["result"] == [0, "42", []]
@@ -211,6 +215,7 @@ def test_autogens_executor(server, client, their_python, drive, tmp_path):
     assert saw["restarted"] == [0, "False", []]
 
 
+@pytest.mark.thorough
 def test_smolagents_executor(server, client, their_python, drive):
     saw = drive(their_python, "run_smolagents.py", server.url, client.token)
     client.made.append(saw["id"])
@@ -221,6 +226,7 @@ def test_smolagents_executor(server, client, their_python, drive):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.thorough
 def test_jupyter_kernel_test(server, client, their_python, drive, name):
     path = f"/api/kernels/{start(client, name=name)}/channels?token={client.token}"
     url = server.url.replace("http", "ws", 1) + path

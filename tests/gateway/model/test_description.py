@@ -4,6 +4,7 @@ import sys
 
 import httpx
 import jsonschema
+import pytest
 from openapi_spec_validator import validate
 
 from tests.gateway.model.clients import mcp_client
@@ -79,10 +80,11 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
         tools = {tool.name: tool.description for tool in (await mcp.list_tools()).tools}
         instructions = mcp.instructions
     assert tools == {name: op["summary"] for name, op in operations(client).items()}
-    assert len(tools) == 9
+    assert len(tools) == 10
     assert all(f"`{name}`" in instructions for name in tools)
 
 
+@pytest.mark.thorough
 def test_serving_does_not_import_the_sdk():
     check = "import sys, kernelgate.cli.serve; assert 'mcp' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -112,6 +112,7 @@ def open_gate(session):
     eventually(lambda: session.get()["state"] != "busy", 90)
 
 
+@pytest.mark.thorough
 async def test_a_running_reply_delivers_nothing_but_the_last_poll_does(client, session):
     arguments = {"code": gated(COUNT), "session_id": session.id}
     async with mcp_client(client) as mcp:
@@ -130,11 +131,13 @@ class TestWithLongWaits:
     """The first call must still be waiting when its client gives up on it."""
 
     @pytest.fixture(scope="class")
-    def server(self, patient_server):
+    @classmethod
+    def server(cls, patient_server):
         return patient_server
 
     @pytest.mark.parametrize("mode", ERAS)
     @pytest.mark.parametrize("transport", ["http", "stdio"])
+    @pytest.mark.thorough
     async def test_a_cancelled_call_runs_on_and_its_resend_attaches(
         self, server, client, session, transport, mode
     ):
