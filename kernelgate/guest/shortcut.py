@@ -20,7 +20,7 @@ def pair() -> tuple[socket.socket, socket.socket]:
 
 
 def packets(channel: str, parts: Sequence[bytes]) -> Iterator[bytes]:
-    whole = memoryview(marshal.dumps((channel, parts)))
+    whole = memoryview(marshal.dumps((channel, list(parts))))
     for start in range(0, len(whole), _PAYLOAD):
         marks = (start == 0) * _FIRST | (start + _PAYLOAD >= len(whole)) * _LAST
         yield bytes([marks]) + whole[start : start + _PAYLOAD]

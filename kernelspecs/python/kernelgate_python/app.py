@@ -32,7 +32,7 @@ class App(IPKernelApp):
     def init_control(self, context: "zmq.Context[Any]") -> None:
         super().init_control(context)
         # It serves only subshells, and the server runs one request at a time.
-        self.shell_channel_thread = None  # type: ignore[assignment]
+        self.shell_channel_thread = None
 
     def init_iopub(self, context: "zmq.Context[Any]") -> None:
         super().init_iopub(context)
