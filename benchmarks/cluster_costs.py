@@ -53,7 +53,7 @@ def main() -> None:
     with server(Cluster) as cluster:
         assert isinstance(cluster, Cluster)
         client = cluster.client
-        shared = cluster.new_key(jail_profile="shared-runs", requests_per_minute=10**6)
+        shared = cluster.new_key(jail_profile="shared", requests_per_minute=10**6)
         for warming in (client, shared):
             calls.output(warming, "print(1)")
         print(f"{'':16}" + "".join(f"{name:>12}" for name in _counters(cluster)))

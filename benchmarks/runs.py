@@ -1,24 +1,22 @@
-"""What a trivial Python run costs, under the default jail profile and the shared one.
+"""What a trivial Python run costs, under the default jail profile and the shared one."""
 
-Run it as root: `python -m benchmarks.runs`.
-"""
-
-import argparse
 import contextlib
-import math
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from benchmarks.report import percentile
 from kernelgate.sandbox.cgroups import CgroupV1, CgroupV2
 from tests.harness import Client, Server, eventually
 
 PROFILES = ("default", "shared")
 TRIVIAL = {"language": "python", "code": "print(6 * 7)"}
+_ROUNDS = 100
+_LOAD_S = 15
 _PAUSE_S = 0.03
 _RAMP_S = 3
 _CORES = len(os.sched_getaffinity(0))
@@ -74,10 +72,6 @@ def settle(ours: Server) -> None:
     eventually(lambda: warm() and quiet(), 120)
 
 
-def percentile(values: Sequence[float], share: float) -> float:
-    return sorted(values)[math.ceil(share * len(values)) - 1]
-
-
 def warm_runs(ours: Server, profile: str, rounds: int) -> Iterator[Row]:
     times = []
     for _ in range(rounds):
@@ -119,28 +113,11 @@ def sustained(ours: Server, profile: str, seconds: float) -> Iterator[Row]:
         yield Row(f"CPU for a run, {part}", profile, 1000 * (now - then) / count, "ms")
 
 
-def measure(
-    rounds: int = 200, seconds: float = 20, profiles: Sequence[str] = PROFILES
-) -> list[Row]:
-    rows: list[Row] = []
-    for profile in profiles:
+def report() -> None:
+    for profile in PROFILES:
         with server(profile) as ours:
             for _ in range(3):
                 settle(ours)
                 run(ours.client)
-            rows += warm_runs(ours, profile, rounds)
-            rows += sustained(ours, profile, seconds)
-    return rows
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=200, help="warm runs, one at a time")
-    parser.add_argument("--seconds", type=float, default=20, help="of sustained load")
-    parser.add_argument("--profiles", nargs="+", default=PROFILES)
-    for row in measure(**vars(parser.parse_args())):
-        print(f"{row.profile:9}{row.work:42}{row.value:8.2f} {row.unit:9}{row.target}")
-
-
-if __name__ == "__main__":
-    main()
+            for row in (*warm_runs(ours, profile, _ROUNDS), *sustained(ours, profile, _LOAD_S)):
+                print(f"{profile:9}{row.work:42}{row.value:8.2f} {row.unit:9}{row.target}")

@@ -19,7 +19,7 @@ route = operations.route
 
 @route("POST", "/v1/runs")
 async def start_run(call: Call, body: RunRequest) -> Run:
-    """Compile and run a whole program in a fresh sandbox, which is destroyed afterwards."""
+    """Compile and run a whole program in a sandbox. Nothing of it is kept but its output."""
     return await call.service.runs.start(call.caller, body)
 
 

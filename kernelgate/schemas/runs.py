@@ -1,4 +1,4 @@
-"""One-shot runs: a whole program, in a sandbox of its own."""
+"""One-shot runs: a whole program, with no state before or after it."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
