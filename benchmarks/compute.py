@@ -21,7 +21,7 @@ WORK = {
     "CPU-bound": "total = sum(n * n % 7 for n in range(10_000_000))",
     "group-by, a million rows": "table = frame.groupby('key').agg(['mean', 'std', 'median'])",
 }
-_ROUNDS = 15
+_ROUNDS = 11
 _OBEY = "python3 -uc 'import sys\nfor line in sys.stdin: exec(line); print()'"
 
 
@@ -29,7 +29,7 @@ _OBEY = "python3 -uc 'import sys\nfor line in sys.stdin: exec(line); print()'"
 def unsandboxed() -> Iterator[Callable[[str], object]]:
     root = images.chosen(settings.load()).root
     command = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-ec", ENTER, "sh", root, _OBEY]
-    env = {"HOME": "/tmp", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/bin"}
+    env = {"HOME": "/tmp", "PATH": "/opt/python/bin:/usr/sbin:/usr/bin:/bin"}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as python:
 
@@ -43,7 +43,7 @@ def unsandboxed() -> Iterator[Callable[[str], object]]:
 
 def _timed(run: Callable[[str], object], code: str) -> float:
     # Time for the session's checkpoint, which follows the reply.
-    time.sleep(1.5)
+    time.sleep(1)
     began = time.perf_counter()
     run(code)
     return time.perf_counter() - began

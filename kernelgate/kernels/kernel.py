@@ -30,6 +30,8 @@ from kernelgate.store.pages import Layout
 _START_DEADLINE_S = 90
 _RELAY_DEADLINE_S = 60
 _STARTING_CPUS = 2
+_GVISORS_CPUS = 0.25
+"""While code computes, gVisor's own threads use up to this share of a CPU beside it."""
 _MAX_UNHEARD_BYTES = 4 << 20
 
 
@@ -150,7 +152,8 @@ class Kernel:
         await self.link.stop()
 
     async def apply(self, limits: Limits) -> None:
-        allotment = _allotment(self.language, limits, limits.cpus, False)
+        cpus = limits.cpus + _GVISORS_CPUS * min(limits.cpus, 1)
+        allotment = _allotment(self.language, limits, cpus, False)
         try:
             await asyncio.to_thread(self.link.sandbox.allot, allotment)
         except OSError as error:
