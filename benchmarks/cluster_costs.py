@@ -11,7 +11,7 @@ from tests.cluster.engines import query
 from tests.cluster.fleet import Cluster
 from tests.runs import calls
 
-_IDLE_S = 10
+_IDLE_S = 6
 
 
 def _cpu_s(pid: int) -> float:
@@ -58,11 +58,11 @@ def main() -> None:
             calls.output(warming, "print(1)")
         print(f"{'':16}" + "".join(f"{name:>12}" for name in _counters(cluster)))
         _show(cluster, "idle second", _IDLE_S, lambda n: n % 2 or time.sleep(2))
-        _show(cluster, "run, default", 100, lambda _: calls.output(client, "print(1)"))
-        _show(cluster, "run, shared", 500, lambda _: calls.output(shared, "print(1)"))
+        _show(cluster, "run, default", 60, lambda _: calls.output(client, "print(1)"))
+        _show(cluster, "run, shared", 300, lambda _: calls.output(shared, "print(1)"))
         sessions = [client.session(budget=ENDLESS) for _ in range(2)]
-        _show(cluster, "cell", 500, lambda n: sessions[n % 2].value("6 * 7"))
-        _show(cluster, "session", 20, lambda _: client.session().do("hibernate"))
+        _show(cluster, "cell", 300, lambda n: sessions[n % 2].value("6 * 7"))
+        _show(cluster, "session", 10, lambda _: client.session().do("hibernate"))
 
 
 if __name__ == "__main__":
