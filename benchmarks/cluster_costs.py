@@ -14,15 +14,18 @@ from tests.runs import calls
 _IDLE_S = 6
 
 
-def _cpu_s(pid: int) -> float:
-    """Of the process alone."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def _cpu_s(pid: int, *, ended_children: bool = False) -> float:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return 0
+    return sum(map(int, fields[11 : 15 if ended_children else 13])) / os.sysconf("SC_CLK_TCK")
 
 
 def _counters(cluster: Cluster) -> dict[str, float]:
     postgres, redis = (engine.process.pid for engine in cluster.engines)
     backends = Path(f"/proc/{postgres}/task/{postgres}/children").read_text().split()
+    postgres_s = sum(_cpu_s(int(pid)) for pid in backends) + _cpu_s(postgres, ended_children=True)
     group = cluster.cgroup()
     if "cpuacct" in group:
         sandboxes_s = int((group["cpuacct"] / "cpuacct.usage").read_text()) / 1e9
@@ -34,7 +37,7 @@ def _counters(cluster: Cluster) -> dict[str, float]:
         "gateway ms": 1000 * _cpu_s(cluster.process.pid),
         "worker ms": 1000 * _cpu_s(cluster.worker.process.pid),
         "sandbox ms": 1000 * sandboxes_s,
-        "postgres ms": 1000 * sum(_cpu_s(int(pid)) for pid in backends),
+        "postgres ms": 1000 * postgres_s,
         "redis ms": 1000 * _cpu_s(redis),
         "rows KB": size / 1024,
         "WAL KB": float(logged) / 1024,
