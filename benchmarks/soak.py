@@ -66,7 +66,7 @@ def programs(client: Client, dice: random.Random) -> None:
 class Soak:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self.data = Path(f"/proc/{server.process.pid}/root{server.data}")
+        self.data = server.data = Path(f"/proc/{server.process.pid}/root{server.data}")
         self.counts = collections.Counter[str]()
         self.samples: list[tuple[int, int]] = []
         self.stopping = threading.Event()

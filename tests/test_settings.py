@@ -30,6 +30,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
     [
         (b"prot = 1", "prot"),
         (b"port = 'many'", "port"),
+        (b"host = ''", "host"),
         (b"port = ", "not valid TOML"),
         (b"host = '\xe9'", "not UTF-8"),
         (b"[limits.default]\nmemory_mb = 0", "limits.default.memory_mb"),

@@ -46,7 +46,8 @@ class CheckpointSettings(Strict):
 
 
 class Settings(Strict):
-    host: str = "127.0.0.1"
+    host: str = Field("127.0.0.1", min_length=1)
+    """An empty one would mean every interface."""
     port: int = Field(8888, ge=0, le=65535)
     token: SecretStr | None = None
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
