@@ -80,6 +80,13 @@ class Server:
     def log(self):
         return self.log_path.read_text()
 
+    def blobs(self):
+        return set(self.data.glob("blobs/*/*"))
+
+    def spools(self):
+        """The files of uploads that are under way."""
+        return [path for path in self.data.glob("run/" + "?" * 32) if path.is_file()]
+
     def start(self, **settings):
         return self.launch(**settings).ready()
 

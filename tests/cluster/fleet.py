@@ -71,6 +71,12 @@ class Cluster(Server):
             codes = self.worker.stop(how), super().stop(how)
         return codes[0] or codes[1]
 
+    def blobs(self):
+        return set(self.data.parent.glob("blobs/*/*"))
+
+    def spools(self):
+        return [*self.data.glob("upload-*")]
+
     def cgroup(self):
         return self.worker.cgroup()
 

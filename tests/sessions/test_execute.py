@@ -169,11 +169,11 @@ def test_deleting_ends_a_busy_session_and_purging_erases_it(server, client):
     assert [version["status"] for version in session.versions()] == ["ok", "interrupted"]
     assert session.submit("1").status_code == 410
 
-    blobs = set(server.data.glob("blobs/*/*"))
+    blobs = server.blobs()
     assert client.delete(session.path, params={"purge": True}).status_code == 204
     assert client.get(session.path).status_code == 404
     assert client.get(f"/v1/executions/{running['id']}").status_code == 404
-    assert len(blobs - set(server.data.glob("blobs/*/*"))) >= 3
+    assert len(blobs - server.blobs()) >= 3
 
 
 def test_sessions_are_listed_newest_first_in_pages(server):

@@ -62,7 +62,7 @@ def test_half_an_upload_leaves_nothing(server, client, session):
     head = f"PUT {url(session, 'half')} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
         connection.sendall(f"{head}Authorization: Bearer {client.token}\r\n\r\nsome".encode())
-        spools = eventually(lambda: [p for p in server.data.glob("run/" + "?" * 32) if p.is_file()])
+        spools = eventually(server.spools)
     eventually(lambda: not any(path.exists() for path in spools))
     assert listed(session) == {}
 

@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from kernelgate.gateway.model.oauth.pending import Pending
 from kernelgate.gateway.model.oauth.seals import Seals
 from tests.gateway.model.clients import ERAS, run, unique
-from tests.harness import eventually, kernelgate
+from tests.harness import eventually
 
 REDIRECT = "https://app.example/back?from=mcp"
 VERIFIER = "v" * 50
@@ -191,10 +191,10 @@ def test_a_refresh_token_rotates_and_revoking_ends_the_whole_grant(app):
 
 def test_revoking_a_key_ends_its_tokens(server, app):
     name = unique()
-    app.key = kernelgate("keys", "create", name, "--data-dir", server.data).stdout.strip()
+    app.key = server.admin("keys", "create", name).strip()
     tokens = app.tokens()
     assert app.status(tokens["access_token"]) == 200
-    kernelgate("keys", "revoke", name, "--data-dir", server.data)
+    server.admin("keys", "revoke", name)
     assert app.status(tokens["access_token"]) == 401
     assert app.refresh(tokens).json()["error"] == "invalid_grant"
 
