@@ -59,12 +59,14 @@ def main() -> None:
         shared = cluster.new_key(jail_profile="shared", requests_per_minute=10**6)
         for warming in (client, shared):
             calls.output(warming, "print(1)")
+        # Until the templates are built.
+        time.sleep(15)
         print(f"{'':16}" + "".join(f"{name:>12}" for name in _counters(cluster)))
         _show(cluster, "idle second", _IDLE_S, lambda n: n % 2 or time.sleep(2))
-        _show(cluster, "run, default", 60, lambda _: calls.output(client, "print(1)"))
-        _show(cluster, "run, shared", 300, lambda _: calls.output(shared, "print(1)"))
+        _show(cluster, "run, default", 40, lambda _: calls.output(client, "print(1)"))
+        _show(cluster, "run, shared", 200, lambda _: calls.output(shared, "print(1)"))
         sessions = [client.session(budget=ENDLESS) for _ in range(2)]
-        _show(cluster, "cell", 300, lambda n: sessions[n % 2].value("6 * 7"))
+        _show(cluster, "cell", 200, lambda n: sessions[n % 2].value("6 * 7"))
         _show(cluster, "session", 10, lambda _: client.session().do("hibernate"))
 
 
