@@ -54,6 +54,7 @@ def test_a_worker_without_an_image_fetches_it_and_wakes_a_session(cluster, tmp_p
     assert cluster.worker.stop() == 0
 
     home = tmp_path_factory.mktemp("home")
+    home.chmod(0o755)
     shutil.copytree(settings.load().home / "tools", home / "tools")
     cluster.worker = Worker(tmp_path_factory.mktemp("newcomer"), **cluster.settings, home=home)
     cluster.worker.start()
