@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.cluster.fleet import Cluster  # noqa: E402
 from tests.harness import Client, Server  # noqa: E402
+from tests.refine.scripted import ScriptedModel  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -43,6 +44,18 @@ def client(server):
 @pytest.fixture
 def session(client):
     return client.session()
+
+
+@pytest.fixture(scope="session")
+def endpoint():
+    with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def model(endpoint):
+    yield endpoint
+    endpoint.reset()
 
 
 @pytest.fixture

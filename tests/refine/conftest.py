@@ -1,19 +1,7 @@
 import pytest
 
 from tests.harness import Client
-from tests.refine.scripted import MODEL_KEY, SECRET, ScriptedModel
-
-
-@pytest.fixture(scope="session")
-def endpoint():
-    with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture
-def model(endpoint):
-    yield endpoint
-    endpoint.reset()
+from tests.refine.scripted import MODEL_KEY, SECRET
 
 
 @pytest.fixture(scope="session")

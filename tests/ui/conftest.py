@@ -8,20 +8,8 @@ from playwright.sync_api import sync_playwright
 pytest.register_assert_rewrite("tests.ui.driver")
 
 from tests.harness import Client  # noqa: E402
-from tests.refine.scripted import MODEL_KEY, ScriptedModel  # noqa: E402
+from tests.refine.scripted import MODEL_KEY  # noqa: E402
 from tests.ui.driver import Profile, launch  # noqa: E402
-
-
-@pytest.fixture(scope="session")
-def endpoint():
-    with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture
-def model(endpoint):
-    yield endpoint
-    endpoint.reset()
 
 
 @pytest.fixture(scope="session")
