@@ -193,8 +193,12 @@ class Kernel:
             raise SandboxError(f"the kernel could not reseed itself: {reply.content}")
         self.listen(None)
 
+    def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Its code runs on, but nothing passes in or out: no message, and no network traffic."""
+        return self.link.paused(_RELAY_DEADLINE_S)
+
     async def checkpoint(self, destination: Path) -> None:
-        async with self.link.paused(_RELAY_DEADLINE_S):
+        async with self.silenced():
             await self.link.sandbox.checkpoint(destination)
 
     async def scan(self, sink: Callable[[bytes], Awaitable[None]]) -> Changes:

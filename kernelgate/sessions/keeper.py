@@ -17,6 +17,7 @@ from kernelgate.egress.gate import Client
 from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
 from kernelgate.kernels.kernel import Kernel, Listener
 from kernelgate.kernels.languages import Language
+from kernelgate.kernels.link import Death
 from kernelgate.schemas.executions import StateChange
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions import ledger
@@ -28,6 +29,7 @@ from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.manifests import Manifest
 
 _IDLE_CPU_S = 0.02
+_RETIRED = Death("stopped", "the kernel was stopped")
 
 log = logging.getLogger(__name__)
 
@@ -49,18 +51,13 @@ class Keeper:
         self._meter = meter
         self._hear = hear
         self._cpu_when_saved_s = 0.0
+        self._traffic_when_saved = 0
         self._has_run_code = False
         self._storing: asyncio.Task[str | None] | None = None
 
     @property
     def awake(self) -> bool:
         return self.kernel is not None and self.kernel.alive
-
-    @property
-    def changed(self) -> bool:
-        """Whether the kernel may hold anything that its last checkpoint does not."""
-        worked = self._meter.total_s - self._cpu_when_saved_s > _IDLE_CPU_S
-        return self.unsaved_s is not None or self.stirred or (worked and self._has_run_code)
 
     async def wake(self) -> Kernel:
         """Whatever is lost on the way is recorded, for the next cell's reply."""
@@ -134,6 +131,7 @@ class Keeper:
         kernel.link.take_cpu()
         self.kernel, self.unsaved_s, self.stirred = kernel, None, False
         self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, restored
+        self._traffic_when_saved = 0
         self.workspace.attach(kernel, present)
         kernel.listen(self._hear)
         kernel.tunnels.serve(self._let_out)
@@ -184,33 +182,69 @@ class Keeper:
             await self.save()
             await self.settled()
 
-    async def save(self) -> None:
+    async def retire(self) -> str | None:
+        """Stop the kernel once all that it has done is saved. If it cannot be, give the reason.
+
+        The kernel is silenced from the moment that it will wake from. Whatever it printed or sent
+        after that moment, it would print or send again.
+        """
+        await self.bury()
+        await self.settled()
+        kernel = self.kernel
+        if kernel and not self._changed(kernel):
+            with contextlib.suppress(SandboxError):
+                async with self.workspace.lock, kernel.silenced():
+                    if not self._changed(kernel):
+                        kernel.link.die(_RETIRED)
+        if self.awake:
+            await self.save(last=True)
+            if problem := await self.settled():
+                return problem
+        await self.release()
+        return None
+
+    def _changed(self, kernel: Kernel) -> bool:
+        """Whether the kernel may have done anything that its last checkpoint does not hold."""
+        worked = self._meter.total_s - self._cpu_when_saved_s > _IDLE_CPU_S
+        heard = self.stirred or kernel.tunnels.heard > self._traffic_when_saved
+        return self.unsaved_s is not None or heard or (worked and self._has_run_code)
+
+    async def save(self, *, last: bool = False) -> None:
         """Take a checkpoint. The kernel is free when this returns; `settled` gives the result."""
         await self.settled()
         if self.kernel and self.kernel.alive:
             taken = asyncio.Event()
-            self._storing = self._context.tasks.start(self._save(self.kernel, taken))
+            self._storing = self._context.tasks.start(self._save(self.kernel, taken, last))
             await taken.wait()
 
     async def settled(self) -> str | None:
         """Wait until the last checkpoint is stored. Gives the reason if it was not."""
         return await asyncio.shield(self._storing) if self._storing else None
 
-    async def _save(self, kernel: Kernel, taken: asyncio.Event) -> str | None:
+    async def _save(self, kernel: Kernel, taken: asyncio.Event, last: bool) -> str | None:
         vault, sandbox = self._context.vault, kernel.link.sandbox
         unsaved_s, self.unsaved_s, self.stirred = self.unsaved_s, None, False
+        self._traffic_when_saved = kernel.tunnels.heard
         try:
             if not self._context.settings.checkpoints.enabled:
                 raise CheckpointError("this server takes no checkpoints")
-            async with vault.room_for(sandbox.memory_bytes()) as directory:
-                async with self.workspace.lock:
-                    await self.workspace.collect()
-                    record = await self._db.read(self._describe, kernel)
-                    await kernel.checkpoint(directory)
+            async with (
+                vault.room_for(sandbox.memory_bytes()) as directory,
+                contextlib.AsyncExitStack() as held,
+            ):
+                await held.enter_async_context(self.workspace.lock)
+                await self.workspace.collect()
+                record = await self._db.read(self._describe, kernel)
+                await held.enter_async_context(kernel.silenced())
+                await sandbox.checkpoint(directory)
+                if not last:
+                    await held.aclose()
                 self._meter.read(kernel)
                 self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, True
                 taken.set()
                 kernel.pages = await vault.keep(record, directory, kernel.pages)
+                if last:
+                    kernel.link.die(_RETIRED)
         except (CheckpointError, SandboxError) as error:
             if self._context.settings.checkpoints.enabled:
                 log.warning("session %s: no checkpoint: %s", self._session_id, error)

@@ -48,6 +48,7 @@ class LiveSession:
         self._context = context
         self._db = context.store.db
         self._turn = asyncio.Lock()
+        self._falling_asleep = asyncio.Lock()
         self._late = Output()
         self._between_cells = Allowance(self.events, None)
         self._protecting: asyncio.TimerHandle | None = None
@@ -89,14 +90,21 @@ class LiveSession:
             if cell is None or cell.prompt is None or cell.over:
                 raise Conflict("no cell is waiting for input")
             message.parent_header, cell.prompt = message.parent_header or cell.prompt.header, None
-        elif not self.keeper.awake:
-            async with self._turn:
-                await self._db.read(ledger.open_session, self.id)
-                await self.keeper.wake()
+        else:
+            await self._rouse()
         self.used_at, self.keeper.stirred = time.monotonic(), True
         self._between_cells = Allowance(self.events, None)
         if self.keeper.kernel:
             self.keeper.kernel.send(message)
+
+    async def _rouse(self) -> None:
+        """A kernel that is falling asleep would take a message and never answer."""
+        async with self._falling_asleep:
+            if self.keeper.awake:
+                return
+        async with self._turn:
+            await self._db.read(ledger.open_session, self.id)
+            await self.keeper.wake()
 
     async def interrupt(self, why: Stop) -> None:
         """Stop the running cell, and wait until it has stopped."""
@@ -138,18 +146,14 @@ class LiveSession:
     async def hibernate(self, *, at_any_cost: bool) -> str | None:
         """Needs the turn. Gives the reason if the state cannot be saved and the kernel stays."""
         keeper = self.keeper
-        await keeper.bury()
-        await keeper.settled()
-        if keeper.kernel and keeper.changed:
-            await keeper.save()
-            problem = await keeper.settled()
-            if problem and keeper.awake and not at_any_cost:
-                return problem
-            if problem and keeper.unsaved_s is not None:
+        async with self._falling_asleep:
+            if problem := await keeper.retire():
+                if keeper.awake and not at_any_cost:
+                    return problem
                 await keeper.release()
-                cause = f"it had to stop, and no checkpoint could be taken ({problem})"
-                await self._db.write(ledger.fall_back, self.id, cause)
-        await keeper.release()
+                if keeper.unsaved_s is not None:
+                    cause = f"it had to stop, and no checkpoint could be taken ({problem})"
+                    await self._db.write(ledger.fall_back, self.id, cause)
         await self.meter.settle(in_full=True)
         if late := self._late.take_streams():
             await self._db.write(sessions.change, self.id, late_output=late)

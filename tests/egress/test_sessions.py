@@ -148,3 +148,22 @@ def test_a_run_has_no_proxy(client):
     code = "import os; print([name for name in os.environ if 'proxy' in name.lower()])"
     ran = client.post("/v1/runs", json={"language": "python", "code": code, "wait_s": 40}).json()
     assert ran["stdout"] == "[]\n"
+
+
+def test_a_request_made_while_a_session_falls_asleep_is_not_made_again(session, site):
+    code = f"""
+import contextlib, itertools, threading, time, urllib.request
+stop, done = threading.Event(), []
+def call():
+    for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+        with contextlib.suppress(Exception):
+            done.append(urllib.request.urlopen(f"{site.url}/once/{{number}}").read())
+def wait_for(calls):
+    while len(done) < calls: time.sleep(0.01)
+caller = threading.Thread(target=call); caller.start(); wait_for(2)
+"""
+    session.value(code)
+    session.do("hibernate")
+    session.value("wait_for(len(done) + 5); stop.set(); caller.join()")
+    paths = [path for path, _ in site.requests if path.startswith("/once/")]
+    assert len(paths) == len(set(paths)) >= 7

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate import resources
-from tests.harness import KERNELGATE, Session, eventually
+from tests.harness import KERNELGATE, Session, eventually, printed, receive_until
 
 
 def test_an_idle_session_holds_no_process_and_wakes_unnoticed(server, client):
@@ -21,10 +21,26 @@ def test_work_done_in_the_background_is_not_done_again_after_waking(session):
     code = "import threading, time; ticks = []; threading.Timer(1, lambda: (ticks.append(1), print('tick'))).start()"
     session.run(code, checkpoint=True)
     with session.stream() as socket:
-        while '"tick' not in socket.recv(60):
+        while not printed(receive_until(socket, "stream")):
             pass
     session.do("hibernate")
     assert session.run("print(ticks); time.sleep(1.5)")["stdout"] == "tick\n[1]\n"
+
+
+def test_what_is_printed_while_a_session_falls_asleep_comes_once(session):
+    code = """
+import itertools, threading, time
+stop = threading.Event()
+def count():
+    for number in itertools.takewhile(lambda _: not stop.wait(0.005), itertools.count()):
+        print(number, flush=True)
+counter = threading.Thread(target=count); counter.start(); time.sleep(0.1)
+"""
+    said = session.run(code)["stdout"]
+    session.do("hibernate")
+    said += session.run("time.sleep(0.1); stop.set(); counter.join()")["stdout"]
+    numbers = [*map(int, said.split())]
+    assert len(numbers) > 2 and numbers == [*range(len(numbers))]
 
 
 @pytest.mark.thorough
