@@ -3,7 +3,7 @@ import json
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from tests.harness import eventually, over_quota, receive_until, refusal
+from tests.harness import eventually, over_quota, receive_until, refusal, thorough
 
 WAIT = "import time; print('.', flush=True); time.sleep(600)"
 SPIN = "import subprocess; subprocess.Popen(['sh', '-c', 'timeout 100 sh -c \\'while :; do :; done\\''])"
@@ -140,6 +140,22 @@ def test_suspending_and_revoking_reach_sockets_cells_and_links(server, new_key):
     assert "\trevoked\t" in next(
         line for line in server.admin("keys", "list").splitlines() if key.name in line
     )
+
+
+@pytest.mark.parametrize("profile", ["default", thorough("shared")])
+def test_suspending_a_key_stops_its_running_program(server, new_key, profile):
+    key = new_key(jail_profile=profile)
+    body = {"code": WAIT, "wait_s": 0, "limits": {"timeout_s": 100}}
+    path = f"/v1/runs/{key.post('/v1/runs', json=body).json()['id']}"
+    eventually(lambda: key.get(path).json()["stdout"], 90)
+    server.admin("keys", "suspend", key.name)
+    eventually(lambda: "interrupted" in [entry["outcome"] for entry in server.audit(key)])
+    server.admin("keys", "resume", key.name)
+    eventually(lambda: key.get(path).is_success)
+    run = key.get(path).json()
+    assert (run["status"], run["stdout"]) == ("interrupted", ".\n")
+    assert "suspended" in run["message"]
+    assert key.post("/v1/runs", json={"code": "print(7)"}).json()["stdout"] == "7\n"
 
 
 def keyless(request):

@@ -31,10 +31,11 @@ from kernelgate.sessions.context import Context
 from kernelgate.sessions.runs import intake, record
 from kernelgate.sessions.runs.record import Filing
 from kernelgate.sessions.runs.transcript import Transcript
-from kernelgate.store import orders
+from kernelgate.store import keys, orders
 from kernelgate.tasks import wait_briefly
 
 _SHUTTING_DOWN = "the server is shutting down"
+_KEY_CHECK_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -171,9 +172,10 @@ class LocalRuns:
         work = flight.work = asyncio.create_task(self._work(flight, program))
         if self._draining:
             work.cancel()
-        await asyncio.wait([work])
+        barred = await self._supervise(flight, work)
         if work.cancelled() and flight.began:
-            ending = Ending(status="interrupted", message="The server shut down.")
+            why = f"The run was stopped: {barred}." if barred else "The server shut down."
+            ending = Ending(status="interrupted", message=why)
         elif work.cancelled():
             ending = _refused(flight, Unavailable(_SHUTTING_DOWN))
         elif error := work.exception():
@@ -192,6 +194,20 @@ class LocalRuns:
         finally:
             del self._flights[run.id]
             transcript.announce(run)
+
+    async def _supervise(self, flight: _Flight, work: asyncio.Task[Ending]) -> Refusal | None:
+        """Waits for the work, and stops it if its key is suspended or revoked meanwhile."""
+        while not (await asyncio.wait([work], timeout=_KEY_CHECK_S))[0]:
+            try:
+                if flight.began:
+                    quotas.check_key(await self._db.read(keys.get, flight.filing.caller.key_id))
+            except StorageError as error:
+                log.error("a run's key was not checked: %s", error)
+            except Refusal as barred:
+                work.cancel()
+                await asyncio.wait([work])
+                return barred
+        return None
 
     async def _work(self, flight: _Flight, program: Program) -> Ending:
         key_id, settings = flight.filing.caller.key_id, self._settings
