@@ -1,5 +1,6 @@
 """Ten times the sessions, history, output or file size, and what that costs."""
 
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from benchmarks.servers import ENDLESS, server
 from tests.harness import Server
 
 Work = Callable[[], object]
+
+_SAMPLES = 3
 
 
 def active_sessions(ours: Server, count: int) -> Work:
@@ -70,7 +73,8 @@ def _cost(prepare: Callable[[Server, int], Work], size: int) -> tuple[float, int
 
 def report() -> None:
     for prepare, size in ((active_sessions, 5), (history, 200), (output, 5), (file, 20)):
-        (small_s, small_mb), (large_s, large_mb) = _cost(prepare, size), _cost(prepare, 10 * size)
+        samples = [(*_cost(prepare, size), *_cost(prepare, 10 * size)) for _ in range(_SAMPLES)]
+        small_s, small_mb, large_s, large_mb = map(statistics.median, zip(*samples, strict=True))
         print(
             f"{prepare.__name__:16}{size:4} -> {10 * size:<5}"
             f"{small_s:6.2f} -> {large_s:5.2f} s ({large_s / small_s:4.1f} times)"
