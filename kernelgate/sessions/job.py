@@ -151,8 +151,7 @@ class Job:
         if self.version:
             self._state_change = begun.session.state_change
             for texts in (begun.session.late_output or {}, late.take_streams()):
-                for name, text in texts.items():
-                    self.cell.output.streams[name].add(text)
+                self.cell.output.add_streams(texts)
 
         cpu_before_s, self.listening = meter.total_s, True
         await self.cell.run(kernel, meter, self._context.settings.interrupt_grace_s)

@@ -59,6 +59,11 @@ class Keeper:
     def awake(self) -> bool:
         return self.kernel is not None and self.kernel.alive
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the last kernel was more than a fresh one, and so may have been at work."""
+        return self.unsaved_s is not None or self._has_run_code
+
     async def wake(self) -> Kernel:
         """Whatever is lost on the way is recorded, for the next cell's reply."""
         if self.kernel and self.kernel.alive:

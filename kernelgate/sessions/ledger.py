@@ -12,6 +12,7 @@ from kernelgate.schemas.executions import CellError, Execution, Outcome, StateCh
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
 from kernelgate.sessions import abuse, views
+from kernelgate.sessions.output import Output
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
@@ -165,6 +166,14 @@ def not_run(status: Status, why: str) -> Ending:
 def done(execution: Execution) -> Announcement:
     content = execution.model_dump(mode="json")
     return execution.id, Message.make("service", "execution_done", content)
+
+
+def keep_late_output(db: Connection, session_id: str, printed: Mapping[str, str]) -> None:
+    """Adds to what the next cell's reply will begin with."""
+    late = Output()
+    for texts in (sessions.get(db, session_id).late_output or {}, printed):
+        late.add_streams(texts)
+    sessions.change(db, session_id, late_output=late.take_streams())
 
 
 def fall_back(db: Connection, session_id: str, cause: str, *, usable: bool = True) -> StateChange:

@@ -25,7 +25,6 @@ from kernelgate.sessions.job import Job
 from kernelgate.sessions.keeper import Keeper
 from kernelgate.sessions.meter import Meter
 from kernelgate.sessions.output import Output
-from kernelgate.store import sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
@@ -151,12 +150,12 @@ class LiveSession:
                 if keeper.awake and not at_any_cost:
                     return problem
                 await keeper.release()
-                if keeper.unsaved_s is not None:
+                if keeper.has_state:
                     cause = f"it had to stop, and no checkpoint could be taken ({problem})"
                     await self._db.write(ledger.fall_back, self.id, cause)
         await self.meter.settle(in_full=True)
         if late := self._late.take_streams():
-            await self._db.write(sessions.change, self.id, late_output=late)
+            await self._db.write(ledger.keep_late_output, self.id, late)
         await self.events.flush()
         return None
 

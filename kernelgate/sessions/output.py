@@ -2,6 +2,7 @@
 
 import binascii
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -126,6 +127,10 @@ class Output:
             error=error,
             truncated=self.cut or shares != needs,
         )
+
+    def add_streams(self, texts: Mapping[str, str]) -> None:
+        for name, text in texts.items():
+            self.streams[name].add(text)
 
     def take_streams(self) -> dict[str, str]:
         """What was printed so far, which is then forgotten."""

@@ -5,7 +5,25 @@ from pathlib import Path
 import pytest
 
 from kernelgate import resources
+from tests.gateway.jupyter.wire import Channels
 from tests.harness import KERNELGATE, Session, eventually, printed, receive_until
+
+ON_FILE = """
+import os, threading, time
+def on_file(name, work):
+    def wait():
+        while not os.path.exists(name): time.sleep(0.02)
+        work(); print(name, end="", flush=True)
+    threading.Thread(target=wait).start()
+"""
+
+
+def set_off(session, name):
+    """Makes the file that a thread of `on_file` waits for, and waits until its work is done."""
+    session.client.put(f"{session.path}/files/{name}", content=b"1").raise_for_status()
+    with session.stream() as socket:
+        while printed(receive_until(socket, "stream")) != name:
+            pass
 
 
 def test_an_idle_session_holds_no_process_and_wakes_unnoticed(server, client):
@@ -41,6 +59,29 @@ counter = threading.Thread(target=count); counter.start(); time.sleep(0.1)
     said += session.run("time.sleep(0.1); stop.set(); counter.join()")["stdout"]
     numbers = [*map(int, said.split())]
     assert len(numbers) > 2 and numbers == [*range(len(numbers))]
+
+
+def test_late_output_outlasts_several_hibernations(client, session):
+    session.value(ON_FILE + "on_file('first', int); on_file('second', int)")
+    for name in ("first", "second"):
+        with Channels(client, session.id) as channels:
+            channels.run("pass", silent=True)
+        set_off(session, name)
+        session.do("hibernate")
+    assert session.run("pass")["stdout"] == "firstsecond"
+
+
+@pytest.mark.thorough
+def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
+    server = own_server(pool__templates=True, checkpoints__session_mb=40)
+    session = server.client.session()
+    grow = "kept = []; on_file('grown', lambda: kept.append(os.urandom(60 << 20)))"
+    assert session.run(ON_FILE + grow, checkpoint=True)["warnings"] == []
+    set_off(session, "grown")
+    server.restart()
+    ran = Session(server.client, session.id).run("pass")
+    assert (ran["kernel_state"], ran["state_change"]["restored_from"]) == ("restored", 1)
+    assert "quota" in ran["state_change"]["cause"]
 
 
 @pytest.mark.thorough
