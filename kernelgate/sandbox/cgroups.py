@@ -14,6 +14,7 @@ from kernelgate.errors import HostError
 
 V1_CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 V2_CONTROLLERS = ("memory", "pids", "cpu")
+_TABLE_BYTES = 16 << 10
 _PERIOD_US = 100_000
 _REMOVE_DEADLINE_S = 10
 
@@ -106,9 +107,17 @@ class Cgroup(ABC):
     def _write(self, name: str, value: object) -> None:
         self._path(name).write_text(str(value))
 
-    def _table(self, name: str) -> dict[str, int]:
-        words = self._path(name).read_text().split()
-        return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    def _read(self, name: str) -> bytes:
+        """With the fewest system calls, since each running cell polls these files."""
+        descriptor = os.open(f"{self.paths[name.partition('.')[0]]}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, _TABLE_BYTES)
+        finally:
+            os.close(descriptor)
+
+    def _total(self, name: str, *rows: bytes) -> int:
+        words = self._read(name).split()
+        return sum(int(words[words.index(row) + 1]) for row in rows)
 
 
 class CgroupV1(Cgroup):
@@ -146,14 +155,13 @@ class CgroupV1(Cgroup):
         self._write("cpu.shares", max(round(1024 * weight), 2))
 
     def cpu_seconds(self) -> float:
-        return int(self._path("cpuacct.usage").read_text()) / 1e9
+        return int(self._read("cpuacct.usage")) / 1e9
 
     def memory_bytes(self) -> int:
-        stat = self._table("memory.stat")
-        return stat["total_rss"] + stat["total_shmem"]
+        return self._total("memory.stat", b"total_rss", b"total_shmem")
 
     def oom_kills(self) -> int:
-        return self._table("memory.oom_control")["oom_kill"]
+        return self._total("memory.oom_control", b"oom_kill")
 
 
 class CgroupV2(Cgroup):
@@ -181,11 +189,10 @@ class CgroupV2(Cgroup):
         self._write("cpu.weight", max(round(100 * weight), 1))
 
     def cpu_seconds(self) -> float:
-        return self._table("cpu.stat")["usage_usec"] / 1e6
+        return self._total("cpu.stat", b"usage_usec") / 1e6
 
     def memory_bytes(self) -> int:
-        stat = self._table("memory.stat")
-        return stat["anon"] + stat["shmem"]
+        return self._total("memory.stat", b"anon", b"shmem")
 
     def oom_kills(self) -> int:
-        return self._table("memory.events")["oom_kill"]
+        return self._total("memory.events", b"oom_kill")
