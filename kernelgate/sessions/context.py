@@ -1,12 +1,13 @@
 """What all local sessions share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.supply import Supply
 from kernelgate.sandbox.jail import Jail
+from kernelgate.sessions.crowd import Crowd
 from kernelgate.sessions.vault import Vault
 from kernelgate.settings import Settings
 from kernelgate.store.store import Store
@@ -25,3 +26,4 @@ class Context:
     tasks: Tasks
     on_news: Callable[[str], None]
     """Told the id of a session that has new events in the store."""
+    crowd: Crowd = field(default_factory=Crowd)

@@ -132,7 +132,8 @@ class Job:
     async def run(self, late: Output) -> None:
         """Needs the turn. `late` is what was printed since the last cell, and joins this one."""
         try:
-            ending = await self._attempt(late)
+            with self._context.crowd.joined():
+                ending = await self._attempt(late)
         except Exception as error:
             self.listening = False
             if isinstance(error, Moved):
@@ -159,7 +160,8 @@ class Job:
         cpu_s = meter.total_s - cpu_before_s
         keeper.stirred = True
         if self.version:
-            keeper.unsaved_s = (keeper.unsaved_s or 0) + self.cell.duration_s
+            work_s = self._context.crowd.work_s(self.cell.duration_s, cpu_s)
+            keeper.unsaved_s = (keeper.unsaved_s or 0) + work_s
         async with keeper.workspace.lock:
             changed, warnings = await keeper.workspace.collect()
         status, error = self.cell.verdict(kernel.link.death)

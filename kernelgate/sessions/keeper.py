@@ -41,7 +41,7 @@ class Keeper:
         self.kernel: Kernel | None = None
         self.workspace = Workspace(context, session_id)
         self.unsaved_s: float | None = None
-        """How long cells have run since the last checkpoint. None if none has."""
+        """How long cells have worked since the last checkpoint. None if none has."""
         self.stirred = False
         """Whether a message has passed since then, so that background work may be unsaved."""
         self._context = context
@@ -220,6 +220,7 @@ class Keeper:
         if self.kernel and self.kernel.alive:
             taken = asyncio.Event()
             self._storing = self._context.tasks.start(self._save(self.kernel, taken, last))
+            self._context.vault.expect(self._storing)
             await taken.wait()
 
     async def settled(self) -> str | None:

@@ -31,6 +31,7 @@ from kernelgate.store.sessions import SessionRecord
 from kernelgate.tasks import wait_briefly
 
 _WAIT_FOR_TURN_S = 25
+_LOOK_AGAIN_S = 0.05
 
 
 class LiveSession:
@@ -213,7 +214,7 @@ class LiveSession:
                 settings = self._context.settings.checkpoints
                 if (self.keeper.unsaved_s or 0) >= settings.after_work_s:
                     await self.keeper.save()
-                self._protect_after(settings.after_idle_s)
+                self._protect_after(self._context.crowd.idle_s(settings.after_idle_s))
         finally:
             job.finished.set()
 
@@ -238,7 +239,7 @@ class LiveSession:
             if self.keeper.awake and self.keeper.unsaved_s is not None and not self.jobs:
                 # Waiting for the vault with the turn in hand would hold up the next cell.
                 if self._context.vault.busy or not self.free:
-                    self._protect_after(0.05)
+                    self._protect_after(_LOOK_AGAIN_S)
                 else:
                     self._context.tasks.start(self._protect())
 
@@ -247,7 +248,10 @@ class LiveSession:
 
     async def _protect(self) -> None:
         async with self._turn:
-            if self.keeper.unsaved_s is not None and not self.jobs:
+            await self.keeper.settled()
+            if self._context.vault.busy:
+                self._protect_after(_LOOK_AGAIN_S)
+            elif self.keeper.unsaved_s is not None and not self.jobs:
                 await self.keeper.save()
 
     async def _acquire_within(self, seconds: float) -> bool:

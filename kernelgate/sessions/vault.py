@@ -28,13 +28,21 @@ class Vault:
         self._settings = settings
         self._store = store
         self._jail = jail
-        self._slots = asyncio.Semaphore(os.cpu_count() or 1)
+        self._slot_count = os.cpu_count() or 1
+        self._slots = asyncio.Semaphore(self._slot_count)
+        self._saves: set[asyncio.Task[str | None]] = set()
         self._reserved = 0
         self.compatible = functools.cache(self._compatible)
 
     @property
     def busy(self) -> bool:
-        return self._slots.locked()
+        """Whether one more save would have to wait."""
+        return len(self._saves) >= self._slot_count
+
+    def expect(self, save: asyncio.Task[str | None]) -> None:
+        """Counts it from now, before it asks for room, so that two never count on one slot."""
+        self._saves.add(save)
+        save.add_done_callback(self._saves.discard)
 
     @contextlib.asynccontextmanager
     async def room_for(self, size: int) -> AsyncIterator[Path]:

@@ -209,3 +209,11 @@ print(items, list(eval(open('log').read())))
         assert {v["version"]: v["parent"] for v in session.versions()} == model["parents"]
         items = session.run("print(globals().get('items', []))")["stdout"]
         assert items == f"{model['states'][model['head']]}\n"
+
+
+@pytest.mark.thorough
+def test_sessions_that_pause_together_all_become_restorable(client):
+    sessions = [client.session() for _ in range(6)]
+    for session in sessions:
+        session.submit("import time; time.sleep(1 - time.time() % 1)")
+    eventually(lambda: all(restorable(session) == [1] for session in sessions), 90)
