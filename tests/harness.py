@@ -152,9 +152,9 @@ class Server:
     def sandboxes(self):
         return {path for path in self.cgroup()["pids"].iterdir() if path.is_dir()}
 
-    def sandbox_pids(self):
+    def sandbox_pids(self, among=None):
         pids = set()
-        for sandbox in self.sandboxes():
+        for sandbox in among or self.sandboxes():
             with contextlib.suppress(OSError):
                 pids.update(map(int, (sandbox / "cgroup.procs").read_text().split()))
         return pids

@@ -234,10 +234,15 @@ def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     eventually(lambda: server.client.get("/healthz").json()["warm"]["runs"] == 2, 90)
     assert output(server.new_key(), WHICH) != first
     doomed = server.sandboxes()
-    for pid in server.sandbox_pids():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not doomed & server.sandboxes())
+
+    def killed():
+        # Repeated, since the next spare may have its cgroup before it has a process.
+        for pid in server.sandbox_pids(doomed):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return not doomed & server.sandboxes()
+
+    eventually(killed)
     assert output(server.client, WHICH) != first
 
 
