@@ -68,6 +68,8 @@ class Job:
         self.refusal: Refusal | None = None
         """Why it did not run, or will not."""
         self.result: Execution | None = None
+        self.ended_at = 0.0
+        """Just before any client could learn of it, through this process or a gateway."""
         self.finished = asyncio.Event()
         self._context = context
         self._events = events
@@ -255,6 +257,7 @@ class Job:
         return Ending("lost", self.version, outcome)
 
     async def _commit(self, ending: Ending) -> None:
+        self.ended_at = time.time()
         self._allowance.release_tails(self.cell.request.header)
         aborted = isinstance(self.refusal, Aborted)
         for message in last_words(self.cell, ending, aborted=aborted, said_error=self._said_error):

@@ -223,7 +223,7 @@ class LiveSession:
         request = job.cell.request
         failed = job.version and job.result and job.result.status != "ok"
         if failed and request.content.get("stop_on_error", True):
-            self._failure = (request.header.get("session"), time.time())
+            self._failure = (request.header.get("session"), job.ended_at)
             for other in self.jobs[1:]:
                 self._abort_if_behind_failure(other)
 
