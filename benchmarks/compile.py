@@ -14,9 +14,9 @@ from kernelgate import settings as configuration
 from kernelgate.cli import host
 from kernelgate.guest.process import BUILD_DIR
 from kernelgate.kernels.languages import Languages
-from kernelgate.kernels.program import spec_for
-from kernelgate.kernels.runner import Runner
-from kernelgate.kernels.toolchains import Toolchain, Toolchains
+from kernelgate.runs.program import spec_for
+from kernelgate.runs.runner import Runner
+from kernelgate.runs.toolchains import Toolchain, Toolchains
 from kernelgate.sandbox import images
 from kernelgate.sandbox.jail import Jail
 from kernelgate.schemas.limits import Limits

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from kernelgate.accounts.access import TRUST_KEY_S
+from kernelgate.accounts.quotas import policy_of
 from kernelgate.cli import stores
 from kernelgate.errors import ConfigurationError
 from kernelgate.sandbox import profile
 from kernelgate.schemas.policies import Policy
-from kernelgate.sessions.gate import TRUST_KEY_S
-from kernelgate.sessions.quotas import policy_of
 from kernelgate.settings import Settings, describe, read_toml
 from kernelgate.settings.sharing import overlaid
 from kernelgate.store import audit, sessions, usage

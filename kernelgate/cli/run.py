@@ -16,9 +16,9 @@ from pydantic import ValidationError
 from kernelgate.cli import host, passthrough
 from kernelgate.errors import InvalidField, KernelgateError
 from kernelgate.kernels.languages import Languages
-from kernelgate.kernels.program import Program, spec_for
-from kernelgate.kernels.runner import Runner
-from kernelgate.kernels.toolchains import Toolchains
+from kernelgate.runs.program import Program, spec_for
+from kernelgate.runs.runner import Runner
+from kernelgate.runs.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail
 from kernelgate.schemas.limits import LimitsRequest
 from kernelgate.settings import Settings, describe

@@ -19,8 +19,8 @@ from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.cgroups import Cgroup
-from kernelgate.sessions.local import LocalService
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
+from kernelgate.service.local import LocalService
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from redis import RedisError, ResponseError
 from redis.asyncio import BlockingConnectionPool, Redis
 
+from kernelgate.accounts.access import LocalRateLimiter
 from kernelgate.errors import ConfigurationError, Unavailable
-from kernelgate.sessions.gate import LocalPace
 from kernelgate.settings import Settings
 
 NEWS = "kernelgate:news"
@@ -61,7 +61,7 @@ class Bus:
         except ValueError as error:
             raise ConfigurationError(f"setting redis_url: {error}") from error
         self._redis: Any = Redis.from_pool(pool)
-        self._own_pace = LocalPace()
+        self._own_pace = LocalRateLimiter()
         self._down = False
 
     async def aclose(self) -> None:
@@ -123,7 +123,7 @@ class Bus:
                     await self._redis.xgroup_delconsumer(stream, _GROUP, process_id)
 
     async def wait_s(self, key_id: str, per_minute: int) -> float:
-        """A `Pace` for all gateways. While Redis is down, each keeps its own."""
+        """A `RateLimiter` for all gateways. While Redis is down, each keeps its own."""
         if not self._down:
             with contextlib.suppress(BusDown), self._reaching():
                 return float(

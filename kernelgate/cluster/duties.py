@@ -21,8 +21,8 @@ from kernelgate.schemas.sessions import (
     SessionChange,
     SessionRequest,
 )
+from kernelgate.service.local import LocalService
 from kernelgate.sessions.admission import Admitted
-from kernelgate.sessions.local import LocalService
 from kernelgate.store import budgets, executions, orders, sessions
 from kernelgate.store.manifests import Piece
 

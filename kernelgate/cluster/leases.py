@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from kernelgate.cluster.runtimes import Runtimes
 from kernelgate.errors import Moved, NotFound
-from kernelgate.sessions.local import LocalService
+from kernelgate.service.local import LocalService
 from kernelgate.store import checkpoints, sessions, workers
 
 
@@ -18,7 +18,7 @@ class Leases:
     def __init__(self, service: LocalService, runtimes: Runtimes) -> None:
         self._service = service
         self._db = service.context.store.db
-        self._worker_id = str(service.context.store.worker_id)
+        self._worker_id = str(service.context.store.lease.worker_id)
         self._runtimes = runtimes
         self._held: set[str] = set()
         self._users = collections.Counter[str]()

@@ -13,12 +13,12 @@ from kernelgate.cluster.router import Router
 from kernelgate.cluster.tickets import RunTicket
 from kernelgate.errors import TooManyRequests, Unavailable
 from kernelgate.kernels.languages import Languages
-from kernelgate.kernels.toolchains import Toolchains
+from kernelgate.runs import intake, record
+from kernelgate.runs.record import Filing
+from kernelgate.runs.toolchains import Toolchains
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.runs import Run, RunEvent, RunRequest
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.runs import intake, record
-from kernelgate.sessions.runs.record import Filing
 from kernelgate.settings import Settings
 from kernelgate.store import orders
 from kernelgate.store.database import Database

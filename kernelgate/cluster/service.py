@@ -17,6 +17,7 @@ from kernelgate.cluster.router import Router
 from kernelgate.cluster.runs import ClusterRuns
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.errors import NotFound, Refusal, TooLarge, Unavailable
+from kernelgate.executions import recovery
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, CellRequest, Execution
@@ -30,17 +31,18 @@ from kernelgate.schemas.sessions import (
     SessionChange,
     SessionRequest,
 )
-from kernelgate.sessions import events, recovery, views
+from kernelgate.service.base import BaseService, Shown
+from kernelgate.service.interface import Health
+from kernelgate.sessions import views
 from kernelgate.sessions.admission import Admitted, Order, admit
-from kernelgate.sessions.desk import Desk, Shown
-from kernelgate.sessions.service import Health
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, executions, orders, sessions
+from kernelgate.store import journal as events
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.store import Store
 
 
-class ClusterService(Desk):
+class ClusterService(BaseService):
     def __init__(self, settings: Settings, store: Store, languages: Languages, bus: Bus) -> None:
         self._router = router = Router(settings, store, bus)
         super().__init__(settings, store, languages, router.roster.compatible, bus)

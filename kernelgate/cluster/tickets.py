@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel
 
+from kernelgate.runs.record import Filing
 from kernelgate.schemas.executions import CellRequest
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.runs import Run, RunRequest
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.runs.record import Filing
 from kernelgate.settings import Settings
 
 

@@ -22,10 +22,11 @@ from kernelgate.cluster.tickets import RunTicket
 from kernelgate.errors import LeaseLost, Refusal, StorageError
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.jail import Jail
-from kernelgate.sessions.local import LocalService
-from kernelgate.sessions.service import Health
+from kernelgate.service.interface import Health
+from kernelgate.service.local import LocalService
 from kernelgate.settings import Settings
 from kernelgate.store import orders, sessions, workers
+from kernelgate.store.lease import WorkerLease
 from kernelgate.store.postgres import Postgres
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks, wait_briefly
@@ -63,7 +64,7 @@ class Worker:
         name, health = socket.gethostname(), self._health.model_dump_json()
         self._db.fence = None
         await self._db.write(workers.join, self.id, name, self._runtime, health)
-        self._db.fence = self._store.worker_id = self.id
+        self._db.fence, self._store.lease = self.id, WorkerLease(self.id)
         renewing = asyncio.create_task(self._keep_lease())
         working = asyncio.create_task(self._work(languages, stop, on_ready))
         await asyncio.wait((renewing, working), return_when="FIRST_COMPLETED")

@@ -22,7 +22,7 @@ from kernelgate import errors, logs
 from kernelgate.errors import Forbidden, InvalidField, Refusal, Unauthorized
 from kernelgate.gateway.links import Links
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 T = TypeVar("T")
@@ -105,12 +105,12 @@ class Handler(web.RequestHandler):
             if self.gateway.signed_in and (caller := await self.gateway.signed_in(self)):
                 return await self.admit(caller)
             raise Unauthorized("send a key, as `Authorization: Bearer KEY`")
-        return await self.admit(await self.gateway.service.archive.authenticate(token.strip()))
+        return await self.admit(await self.gateway.service.access.authenticate(token.strip()))
 
     async def admit(self, caller: Caller) -> Caller:
         """For every request, however it proved its key."""
         self.key_id = caller.key_id
-        await self.gateway.service.gate.admit(caller)
+        await self.gateway.service.access.admit(caller)
         return caller
 
     def query(self, model: type[M]) -> M:

@@ -17,7 +17,7 @@ from kernelgate.gateway.links import Signature
 from kernelgate.gateway.operations import Call, Operation
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Download
+from kernelgate.service.interface import Download
 
 MAX_BODY_BYTES = 2 << 20
 _DISCARDED_BYTES = 64 << 20

@@ -9,7 +9,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from kernelgate import __version__
 from kernelgate.gateway.operations import Operation
-from kernelgate.sessions.service import Download
+from kernelgate.service.interface import Download
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 

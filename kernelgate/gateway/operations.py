@@ -12,7 +12,7 @@ from tornado.httputil import HTTPHeaders
 from kernelgate.gateway.base import Gateway
 from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 

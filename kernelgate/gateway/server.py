@@ -18,7 +18,7 @@ from kernelgate.gateway.model import door as model
 from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
 from kernelgate.gateway.ui import door as ui
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 OPERATIONS = [
@@ -52,7 +52,7 @@ async def serving(
     tls: ssl.SSLContext | None,
 ) -> AsyncIterator[Gateway]:
     """On leaving, replies that are under way get a moment to go out."""
-    links = Links(await service.archive.secret("links"), settings.link_lifetime_s)
+    links = Links(await service.access.secret("links"), settings.link_lifetime_s)
     gateway = Gateway(service, settings, links)
     async with contextlib.AsyncExitStack() as stack:
         rules = [

@@ -74,7 +74,7 @@ async def watch_keys(gateway: Gateway) -> None:
         await asyncio.sleep(_RECHECK_S)
         for caller in {socket.caller for socket in gateway.sockets}:
             try:
-                await gateway.service.gate.check(caller)
+                await gateway.service.access.check(caller)
             except Refusal as refusal:
                 for socket in [s for s in gateway.sockets if s.caller == caller]:
                     socket.expel(refusal)

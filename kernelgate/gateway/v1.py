@@ -26,7 +26,7 @@ from kernelgate.schemas.sessions import (
     SessionQuery,
     SessionRequest,
 )
-from kernelgate.sessions.service import Download
+from kernelgate.service.interface import Download
 
 operations = Operations()
 route = operations.route
@@ -87,14 +87,14 @@ async def get_execution(call: Call, id: str, query: WaitQuery) -> Execution:
 @route("GET", "/v1/executions/{id}/events")
 async def list_events(call: Call, id: str, query: AfterQuery) -> EventPage:
     """Its iopub messages, which hold far more output than the execution's own fields."""
-    events = await call.service.archive.outputs(call.caller, id, query.after)
+    events = await call.service.history.outputs(call.caller, id, query.after)
     return EventPage(events=[*map(StreamEvent.of, events)], next=events[-1].seq if events else None)
 
 
 @route("GET", "/v1/executions/{id}/artifacts/{index}", access="key_or_link")
 async def get_artifact(call: Call, id: str, index: int) -> Download:
     """An artifact's bytes. The signed URL in the execution needs no key."""
-    return await call.service.archive.artifact(call.caller, id, index)
+    return await call.service.history.artifact(call.caller, id, index)
 
 
 @route("POST", "/v1/sessions", status=201)
@@ -170,38 +170,38 @@ async def fork(call: Call, id: str, body: ForkRequest) -> Session:
 @route("GET", "/v1/sessions/{id}/versions")
 async def list_versions(call: Call, id: str, query: VersionQuery) -> VersionPage:
     """Its versions, or those of one snippet, oldest first."""
-    return await call.service.archive.versions(call.caller, id, query)
+    return await call.service.history.versions(call.caller, id, query)
 
 
 @route("GET", "/v1/sessions/{id}/versions/{version}")
 async def get_version(call: Call, id: str, version: int) -> VersionDetail:
     """A version with its execution."""
-    detail = await call.service.archive.version(call.caller, id, version)
+    detail = await call.service.history.version(call.caller, id, version)
     return detail.model_copy(update={"execution": call.signed(detail.execution)})
 
 
 @route("GET", "/v1/sessions/{id}/diff")
 async def diff(call: Call, id: str, query: DiffQuery) -> Diff:
     """How the code of two versions differs."""
-    return await call.service.archive.diff(call.caller, id, query)
+    return await call.service.history.diff(call.caller, id, query)
 
 
 @route("GET", "/v1/sessions/{id}/notebook")
 async def export_notebook(call: Call, id: str) -> Download:
     """The current version's ancestry, with outputs, as an `.ipynb`."""
-    return await call.service.archive.notebook(call.caller, id)
+    return await call.service.history.notebook(call.caller, id)
 
 
 @route("GET", "/v1/sessions/{id}/files")
 async def list_files(call: Call, id: str, query: FileQuery) -> FilePage:
     """The files in its working directory, by path."""
-    return await call.service.archive.files(call.caller, id, query)
+    return await call.service.history.files(call.caller, id, query)
 
 
 @route("GET", "/v1/sessions/{id}/files/{path:path}")
 async def download_file(call: Call, id: str, path: str) -> Download:
     """A file's bytes. This wakes no sandbox."""
-    return await call.service.archive.download(call.caller, id, path)
+    return await call.service.history.download(call.caller, id, path)
 
 
 @route("PUT", "/v1/sessions/{id}/files/{path:path}", status=201)

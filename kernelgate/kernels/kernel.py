@@ -5,16 +5,15 @@ import contextlib
 import math
 import secrets
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import NamedTuple, Self
-
-from pydantic import BaseModel, ValidationError
 
 from kernelgate.egress import environment
 from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
+from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
 from kernelgate.kernels.tunnels import Tunnels
@@ -24,7 +23,6 @@ from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
-from kernelgate.store.manifests import Entry
 from kernelgate.store.pages import Layout
 
 _START_DEADLINE_S = 90
@@ -35,20 +33,14 @@ _GVISORS_CPUS = 0.25
 _MAX_UNHEARD_BYTES = 4 << 20
 
 
-class Heard(NamedTuple):
+class KernelMessage(NamedTuple):
     message: Message
     size: int
     cut: bool
     """Whether the relay had to shorten it."""
 
 
-Listener = Callable[[Heard], None]
-
-
-class Changes(BaseModel):
-    changed: list[Entry]
-    removed: list[str]
-    skipped: int
+Listener = Callable[[KernelMessage], None]
 
 
 def spec_for(language: Language, limits: Limits) -> Spec:
@@ -69,13 +61,13 @@ class Kernel:
         self.language = language
         self.link = Link(sandbox, self._on_frame)
         self.tunnels = Tunnels(self.link)
+        self.files = KernelFiles(self.link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self._listener: Listener | None = None
-        self._unheard: list[Heard] = []
+        self._unheard: list[KernelMessage] = []
         self._unheard_bytes = 0
         self._replies: dict[str, asyncio.Future[Message]] = {}
-        self._sink: Callable[[bytes], Awaitable[None]] | None = None
 
     @classmethod
     async def boot(
@@ -201,45 +193,14 @@ class Kernel:
         async with self.silenced():
             await self.link.sandbox.checkpoint(destination)
 
-    async def scan(self, sink: Callable[[bytes], Awaitable[None]]) -> Changes:
-        """What changed in the working directory. `sink` gets the changed files, end to end."""
-        max_bytes = self.link.sandbox.spec.disk_mb << 20
-        received = 0
-
-        async def counted(data: bytes) -> None:
-            nonlocal received
-            received += len(data)
-            if received > max_bytes:
-                raise FrameError("it sent more files than its disk holds")
-            await sink(data)
-
-        self._sink = counted
-        try:
-            deadline_s = _RELAY_DEADLINE_S + (max_bytes >> 22)
-            reply = await self.link.request("scan", deadline_s=deadline_s, max_bytes=max_bytes)
-            changes = Changes.model_validate_json(reply)
-            if sum(entry.size for entry in changes.changed) != received:
-                raise ValueError
-        except (ValidationError, ValueError) as error:
-            self.link.die(Death("garbled", "the sandbox sent a false list of its files"))
-            raise SandboxError("the sandbox sent a false list of its files") from error
-        finally:
-            self._sink = None
-        return changes
-
-    async def write(self, entry: Entry, offset: int, data: bytes) -> None:
-        fields = {"entry": entry.model_dump(exclude={"piece"}), "offset": offset}
-        await self.link.request("write", [data], deadline_s=_RELAY_DEADLINE_S, **fields)
-
-    async def remove(self, path: str) -> None:
-        await self.link.request("remove", deadline_s=_RELAY_DEADLINE_S, path=path)
-
     async def _on_frame(self, frame: Frame) -> None:
         if frame.kind == "message":
             size = sum(map(len, frame.parts))
-            self._on_message(Heard(wire.from_frame(frame), size, bool(frame.fields.get("cut"))))
-        elif frame.kind == "data" and self._sink and frame.parts:
-            await self._sink(frame.parts[0])
+            self._on_message(
+                KernelMessage(wire.from_frame(frame), size, bool(frame.fields.get("cut")))
+            )
+        elif frame.kind == "data":
+            await self.files.on_frame(frame)
         elif frame.kind == "tunnel":
             self.tunnels.hear(frame)
         elif frame.kind == "exited":
@@ -247,7 +208,7 @@ class Kernel:
         else:
             raise FrameError("it sent a frame out of turn")
 
-    def _on_message(self, heard: Heard) -> None:
+    def _on_message(self, heard: KernelMessage) -> None:
         message = heard.message
         if message.parent_header.get("session") == "host":
             reply = self._replies.get(message.parent_id)

@@ -47,7 +47,7 @@ async def build(
         await kernel.checkpoint(directory)
         await kernel.stop()
         layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
-        holder = holder_prefix(store.worker_id) + uuid.uuid4().hex
+        holder = holder_prefix(store.lease.worker_id) + uuid.uuid4().hex
         await store.db.write(_hold, holder, layout)
     except BaseException as error:
         await kernel.stop()
@@ -65,7 +65,7 @@ async def discard(store: Store, template: Template) -> None:
 
 
 async def discard_left_over(store: Store) -> None:
-    for holder in await store.db.read(holdings.holders, holder_prefix(store.worker_id)):
+    for holder in await store.db.read(holdings.holders, holder_prefix(store.lease.worker_id)):
         await store.delete_blobs(await store.db.write(holdings.release, holder))
 
 

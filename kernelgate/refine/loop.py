@@ -15,7 +15,7 @@ from kernelgate.refine.trials import Trials
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 _CHARS_PER_TOKEN = 3
@@ -103,7 +103,7 @@ class Loop:
 
     async def _ask(self) -> Reply:
         means, state, order = self._means, self._state, self._order
-        if not await means.service.archive.is_valid(order.caller):
+        if not await means.service.access.is_valid(order.caller):
             raise Stop("cancelled", "Its key was revoked.")
         self.brake.heed()
         messages = self._transcript.messages()

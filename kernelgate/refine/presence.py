@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from kernelgate.errors import StorageError
 from kernelgate.schemas.records import Record
-from kernelgate.sessions.service import Records
+from kernelgate.service.interface import Records
 from kernelgate.settings import Settings
 
 POLL_S = 0.25

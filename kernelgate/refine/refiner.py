@@ -26,7 +26,7 @@ from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
 from kernelgate.schemas.sessions import Caller, Session, SessionRequest
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 from kernelgate.tasks import Tasks, wait_briefly
 

@@ -4,7 +4,7 @@ from kernelgate.errors import NotRestorable
 from kernelgate.refine.stopping import Brake, Stop
 from kernelgate.schemas.executions import UNFINISHED, ExecuteRequest, Execution
 from kernelgate.schemas.sessions import Caller, RollbackRequest
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 
 _POLL_S = 0.25
 
@@ -54,7 +54,7 @@ class Trials:
                 interrupted = bool(await service.interrupt(caller, self._session_id))
             execution = await service.execution(caller, execution.id, _POLL_S)
         if execution.version:
-            detail = await service.archive.version(caller, self._session_id, execution.version)
+            detail = await service.history.version(caller, self._session_id, execution.version)
             # If another cell slipped in first, no version is ours to go back from.
             self._at = execution.version if (detail.parent or 0) == self._at else -1
             if self._was_restarted is None:
@@ -80,7 +80,7 @@ class Trials:
     async def _restorable(self) -> bool:
         if self._start == 0:
             return True
-        detail = await self._service.archive.version(self._caller, self._session_id, self._start)
+        detail = await self._service.history.version(self._caller, self._session_id, self._start)
         return detail.restorable
 
     async def _require_undisturbed(self) -> None:

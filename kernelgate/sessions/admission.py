@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts import quotas
 from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
 from kernelgate.schemas.limits import Budget, Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions import quotas, views
+from kernelgate.sessions import views
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernelgate.kernels.capacity import Capacity
+from kernelgate.kernels.kernel_pool import KernelPool
 from kernelgate.kernels.languages import Languages
-from kernelgate.kernels.supply import Supply
 from kernelgate.sandbox.jail import Jail
-from kernelgate.sessions.crowd import Crowd
-from kernelgate.sessions.vault import Vault
+from kernelgate.sessions.checkpoints.policy import Crowd
+from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.settings import Settings
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
@@ -21,8 +21,8 @@ class Context:
     jail: Jail
     languages: Languages
     capacity: Capacity
-    supply: Supply
-    vault: Vault
+    supply: KernelPool
+    vault: CheckpointStore
     tasks: Tasks
     on_news: Callable[[str], None]
     """Told the id of a session that has new events in the store."""

@@ -2,8 +2,9 @@
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts import quotas
 from kernelgate.schemas.sessions import Caller, ForkRequest
-from kernelgate.sessions import ledger, quotas, views
+from kernelgate.sessions import ledger, views
 from kernelgate.sessions.admission import open_new
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, checkpoints, documents, forks, sessions, versions

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts import abuse
+from kernelgate.executions.output import Output
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
-from kernelgate.sessions import abuse, views
-from kernelgate.sessions.output import Output
+from kernelgate.sessions import views
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,

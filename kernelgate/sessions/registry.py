@@ -7,11 +7,11 @@ import weakref
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts.enforcer import QuotaEnforcer
 from kernelgate.errors import NotFound, StorageError
+from kernelgate.executions.cell import Job
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.job import Job
-from kernelgate.sessions.live import LiveSession
-from kernelgate.sessions.warden import Warden
+from kernelgate.sessions.session import LiveSession
 from kernelgate.store import audit, budgets, records, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.warden = Warden(context)
+        self.warden = QuotaEnforcer(context)
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
@@ -96,7 +96,7 @@ class Registry:
                 idle = time.monotonic() - live.used_at >= live.meter.budget.idle_s
                 if live.free and live.keeper.kernel is kernel and (idle or not kernel.alive):
                     tasks.start(live.rest(at_any_cost=False))
-        for record in await db.read(sessions.overdue, self._context.store.worker_id):
+        for record in await db.read(sessions.overdue, self._context.store.lease.worker_id):
             self.end_soon(record)
 
     def end_soon(self, record: SessionRecord) -> None:

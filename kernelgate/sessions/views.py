@@ -11,7 +11,7 @@ from kernelgate.schemas.executions import Artifact, Execution, Outcome, Status, 
 from kernelgate.schemas.files import File
 from kernelgate.schemas.limits import BudgetState
 from kernelgate.schemas.sessions import EndReason, Session
-from kernelgate.sessions.service import KernelInfo
+from kernelgate.service.interface import KernelInfo
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Entry

@@ -51,6 +51,9 @@ class SessionRecord:
     """Set by the operator or by retention, for whoever holds the session to carry out."""
     worker_id: str | None
     """In a cluster, the worker that holds its lease."""
+    dirty: bool
+    """Its kernel has changed since its checkpoint, in a way that made no version."""
+    replaying: bool
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)

@@ -12,6 +12,7 @@ from kernelgate.guest.frames import CHUNK
 from kernelgate.store import holdings
 from kernelgate.store.blobs import Blobs, DirectoryBlobs
 from kernelgate.store.database import Database
+from kernelgate.store.lease import Lease
 from kernelgate.store.manifests import Piece
 from kernelgate.store.sqlite import Sqlite
 
@@ -22,8 +23,7 @@ class Store:
     def __init__(self, db: Database, blobs: Blobs) -> None:
         self.db = db
         self.blobs = blobs
-        self.worker_id: str | None = None
-        """In a cluster's worker, the lease under which it writes."""
+        self.lease = Lease()
         db.migrate()
 
     @classmethod

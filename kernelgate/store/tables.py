@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 metadata = MetaData(
@@ -131,6 +132,8 @@ sessions = Table(
     Column("output_bytes", BigInteger, nullable=False),
     Column("end_requested", String, index=True),
     Column("worker_id", String, index=True),
+    Column("dirty", Boolean, nullable=False, server_default=false()),
+    Column("replaying", Boolean, nullable=False, server_default=false()),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from kernelgate.sessions.crowd import Crowd
+from kernelgate.sessions.checkpoints.policy import Crowd
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from kernelgate.gateway.jupyter.handler import JupyterHandler
 from kernelgate.gateway.jupyter.seats import Seats
 from kernelgate.schemas.limits import BudgetRequest, LimitsRequest
 from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest
-from kernelgate.sessions.service import KernelInfo, Service
+from kernelgate.service.interface import KernelInfo, Service
 
 DEFAULT = "python3"
 """The name that Jupyter's clients fall back on."""

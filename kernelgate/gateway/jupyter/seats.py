@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Records
+from kernelgate.service.interface import Records
 from kernelgate.tasks import Tasks
 
 _KIND = "jupyter_seat"

@@ -167,7 +167,7 @@ async def list_history(visit: Visit, arguments: HistoryQuery) -> History:
     """List the cells that a session ran, oldest first. Each is a version to roll back to."""
     session_id = await visit.session_id(arguments.session_id, arguments.language)
     session = await visit.service.session(visit.caller, session_id)
-    archive = visit.service.archive
+    archive = visit.service.history
     found: list[Version]
     if arguments.version:
         found, more = [await archive.version(visit.caller, session_id, arguments.version)], False
@@ -234,6 +234,6 @@ async def _result(visit: Visit, execution: Execution) -> Result:
         artifacts=artifacts,
     )
     for index, artifact in enumerate(artifacts):
-        opener = partial(visit.service.archive.artifact, visit.caller, execution.id, index)
+        opener = partial(visit.service.history.artifact, visit.caller, execution.id, index)
         result.linked.append(Linked(artifact, opener))
     return result

@@ -24,7 +24,7 @@ async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         Transcripts(),
         Exchanges(),
         Grants(service, settings.model_routes),
-        Seals(await service.archive.secret("oauth")),
+        Seals(await service.access.secret("oauth")),
     )
     gateway.parts.update({type(part): part for part in parts})
     yield [

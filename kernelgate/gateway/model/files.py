@@ -28,7 +28,7 @@ from kernelgate.gateway.model.visit import Visit
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
 from kernelgate.schemas.files import File, FileQuery
-from kernelgate.sessions.service import Download
+from kernelgate.service.interface import Download
 
 tools = Tools()
 operations = Operations()
@@ -114,7 +114,7 @@ async def list_files(visit: Visit, arguments: Listing) -> Files:
     session_id = await visit.session_id(arguments.session_id, arguments.language)
     # Paged by number: a path as the cursor could hold a secret.
     query = FileQuery(limit=min(arguments.start + _LISTED, 10_000))
-    page = await visit.service.archive.files(visit.caller, session_id, query)
+    page = await visit.service.history.files(visit.caller, session_id, query)
     rest = page.files[arguments.start :]
     entries = paging.fitting(_entry(visit, file) for file in rest)
     more = entries and (page.next or len(entries) < len(rest))
@@ -127,7 +127,7 @@ async def read_file(visit: Visit, arguments: Reading) -> Content:
     """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
     session_id = await visit.session_id(arguments.session_id, arguments.language)
     path = arguments.path.removeprefix("sandbox:").removeprefix(_WORKDIR).removeprefix("./")
-    opener = partial(visit.service.archive.download, visit.caller, session_id, path)
+    opener = partial(visit.service.history.download, visit.caller, session_id, path)
     download = await opener()
     raw = await head(download, _READ_BYTES + 1)
     text, feedback = await asyncio.to_thread(_readable, visit, raw)
@@ -177,7 +177,7 @@ async def upload_files(visit: Visit, arguments: Upload) -> Uploaded:
 @operations.route("GET", "/v1/sessions/{id}/shared/{digest}", access="key_or_link")
 async def shared_file(call: Call, id: str, digest: str) -> Download:
     """What `read_file` links to. The URL leaves out the path, which may hold a secret."""
-    archive = call.service.archive
+    archive = call.service.history
     page = await archive.files(call.caller, id, FileQuery(limit=10_000))
     for file in page.files:
         if digest_of(file.path) == digest:

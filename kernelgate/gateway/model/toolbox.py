@@ -14,7 +14,7 @@ from kernelgate.errors import Conflict, Refusal
 from kernelgate.gateway.model.visit import Visit
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
-from kernelgate.sessions.service import Download
+from kernelgate.service.interface import Download
 
 F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
 

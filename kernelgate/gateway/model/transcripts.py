@@ -41,7 +41,7 @@ async def _collect(visit: Visit, execution: Execution) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {name: [] for name in _SECTIONS}
     room = dict.fromkeys(_SECTIONS, _SECTION_CHARS)
     after = 0
-    while events := await visit.service.archive.outputs(visit.caller, execution.id, after):
+    while events := await visit.service.history.outputs(visit.caller, execution.id, after):
         after = events[-1].seq
         for name, text in filter(None, (_text(event.message) for event in events)):
             if room[name] > 0:

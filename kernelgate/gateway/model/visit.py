@@ -12,7 +12,7 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import Gateway
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.sessions import Caller, Session, SessionQuery
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 _USER = ("Openai-Ephemeral-User-Id", "X-OpenWebUI-User-Id"), "openai/subject"

@@ -16,7 +16,7 @@ from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.records import Document
 from kernelgate.schemas.sessions import Session, SessionRequest
-from kernelgate.sessions.service import Download, KernelInfo
+from kernelgate.service.interface import Download, KernelInfo
 
 MAX_BYTES = 64 << 20
 
@@ -111,7 +111,7 @@ async def import_notebook(call: Call, query: ImportQuery, upload: Upload) -> Ses
 
 
 async def _stored(call: Call, id: str) -> Document:
-    document = await call.service.archive.document(call.caller, id)
+    document = await call.service.history.document(call.caller, id)
     return document or Document(revision=0, notebook=ipynb.stored(ipynb.empty()))
 
 
@@ -159,7 +159,7 @@ def _changed(document: bytes, body: bytes) -> Json:
 async def _save(call: Call, id: str, notebook: Json, revision: int) -> Saved:
     raw = await asyncio.to_thread(ipynb.stored, notebook)
     _check_size(len(raw))
-    return Saved(revision=await call.service.archive.save_document(call.caller, id, raw, revision))
+    return Saved(revision=await call.service.history.save_document(call.caller, id, raw, revision))
 
 
 def _language(metadata: Json, kernels: Sequence[KernelInfo]) -> str | None:

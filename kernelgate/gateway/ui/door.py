@@ -21,7 +21,7 @@ async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     sources = resources.folder("web_ui")
     places = await asyncio.to_thread(bundle.places, sources, gateway.settings.home)
     gateway.parts[Assets] = Assets(places, (sources / "unbuilt.html").read_bytes())
-    cookies = gateway.parts[Cookies] = Cookies(await gateway.service.archive.secret("notebook"))
+    cookies = gateway.parts[Cookies] = Cookies(await gateway.service.access.secret("notebook"))
     gateway.signed_in = cookies.caller
     yield [
         web.url(r"/", Index),

@@ -41,7 +41,7 @@ class Answer(BaseModel):
 @route("GET", "/ui/sessions/{id}/summary")
 async def summary(call: Call, id: str) -> Summary:
     """Enough to list it, and to tell whether its document has changed."""
-    archive = call.service.archive
+    archive = call.service.history
     document = await archive.document(call.caller, id)
     notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
     first = (await archive.versions(call.caller, id, VersionQuery(limit=1))).versions

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 
 from kernelgate.schemas.records import Record
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Tickets:
     lifetime_s: int
 
     async def issue(self, service: Service, key: str) -> str:
-        caller, ticket = await service.archive.authenticate(key), secrets.token_urlsafe(32)
+        caller, ticket = await service.access.authenticate(key), secrets.token_urlsafe(32)
         record = Record(
             kind=self.kind,
             name=derive("name", ticket),

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions.service import Service
+from kernelgate.service.interface import Service
 from kernelgate.settings.model_routes import ModelRouteSettings
 
 Kind = Literal["code", "access", "refresh"]
@@ -34,7 +34,7 @@ class Grant(BaseModel):
 class Grants:
     def __init__(self, service: Service, settings: ModelRouteSettings) -> None:
         self._records = service.records
-        self._archive = service.archive
+        self._access = service.access
         self.lifetimes: dict[Kind, int] = {
             "code": _CODE_S,
             "access": settings.access_token_s,
@@ -54,7 +54,7 @@ class Grants:
             return None
         grant = Grant.model_validate_json(record.value)
         revoked = await self._records.get("oauth-revoked", grant.id)
-        valid = not revoked and await self._archive.is_valid(Caller(key_id=grant.key_id))
+        valid = not revoked and await self._access.is_valid(Caller(key_id=grant.key_id))
         return grant if valid else None
 
     async def spend(self, kind: Kind, token: str, grant: Grant) -> bool:

@@ -101,7 +101,7 @@ class Consent(Public):
 
     async def _allow(self, pending: Pending) -> None:
         try:
-            key = await self.gateway.service.archive.authenticate(self.get_body_argument("key", ""))
+            key = await self.gateway.service.access.authenticate(self.get_body_argument("key", ""))
         except Unauthorized:
             self._show(pending, "That key is not valid. Check that you copied all of it.")
             return

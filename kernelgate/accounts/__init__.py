@@ -1,0 +1,1 @@
+"""Who is calling, what their key allows, and the enforcement of it."""

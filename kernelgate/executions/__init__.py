@@ -1,0 +1,1 @@
+"""One cell or other shell message, from its turn to its record."""

@@ -1,0 +1,71 @@
+"""Bounds how much of a kernel's output becomes events."""
+
+from kernelgate.feedback.text import cut_notice
+from kernelgate.kernels.kernel import KernelMessage
+from kernelgate.schemas.messages import SERVER, Message
+from kernelgate.store.journal import Journal
+
+TEXT_CHARS = 4 << 20
+TOTAL_BYTES = 48 << 20
+_RESERVE_BYTES = 16 << 20
+_TAIL_CHARS = 8 << 10
+_ROW_BYTES = 200
+_NEEDED_TO_FINISH = ("status", "error", "execute_result")
+
+
+class OutputLimit:
+    """One cell's, or that of the time between two cells."""
+
+    def __init__(self, log: Journal, execution_id: str | None) -> None:
+        self._log = log
+        self._execution_id = execution_id
+        self._text = TEXT_CHARS
+        self._bytes = TOTAL_BYTES
+        self._warned = False
+        self._tails: dict[str, tuple[int, str]] = {}
+
+    def hear(self, heard: KernelMessage) -> bool:
+        """Log the message if there is room. Gives False if it was dropped for lack of it."""
+        message, size = heard.message, heard.size + _ROW_BYTES
+        if message.type.endswith("_reply") and message.parent_header.get("session") == SERVER:
+            return True
+        if message.type == "stream":
+            return self._admit_text(message, size)
+        needed = message.type in _NEEDED_TO_FINISH or message.channel != "iopub"
+        if needed:
+            self.release_tails(message.parent_header)
+        if size > self._bytes + (_RESERVE_BYTES if needed else 0):
+            self._warn(message)
+            return False
+        self._bytes -= size
+        self._log.append(self._execution_id, message)
+        return True
+
+    def release_tails(self, parent: dict[str, object]) -> None:
+        """The end of a flood is often what explains it, so it follows the cut."""
+        tails, self._tails = self._tails, {}
+        for name, (dropped, tail) in tails.items():
+            if self._bytes > -_RESERVE_BYTES:
+                self._bytes -= _TAIL_CHARS
+                self._say(name, cut_notice(dropped - len(tail)) + tail, parent)
+
+    def _admit_text(self, message: Message, size: int) -> bool:
+        name, text = message.content["name"], message.content["text"]
+        self._text -= len(text)
+        if self._text < 0 or size > self._bytes:
+            self._warn(message)
+            dropped, tail = self._tails.get(name, (0, ""))
+            self._tails[name] = (dropped + len(text), (tail + text[-_TAIL_CHARS:])[-_TAIL_CHARS:])
+            return False
+        new_event = self._log.append(self._execution_id, message)
+        self._bytes -= size if new_event else len(text)
+        return True
+
+    def _warn(self, cause: Message) -> None:
+        if not self._warned:
+            self._warned = True
+            self._say("stderr", "\n[too much output: some is cut]\n", cause.parent_header)
+
+    def _say(self, name: str, text: str, parent: dict[str, object]) -> None:
+        message = Message.make("iopub", "stream", {"name": name, "text": text}, parent)
+        self._log.append(self._execution_id, message)

@@ -1,0 +1,212 @@
+"""Hands out kernels by the fastest way there is: a warm one, a template's clone, or a boot."""
+
+import asyncio
+import collections
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+from kernelgate.egress.gate import Gate
+from kernelgate.errors import KernelgateError, SandboxError, Unavailable
+from kernelgate.kernels import templates
+from kernelgate.kernels.capacity import Capacity
+from kernelgate.kernels.kernel import Kernel, spec_for
+from kernelgate.kernels.languages import Language, Languages
+from kernelgate.kernels.pool import Pool
+from kernelgate.kernels.templates import Template
+from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.profile import Profile
+from kernelgate.sandbox.sandbox import Spec
+from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.messages import Message
+from kernelgate.settings import Settings
+from kernelgate.store.store import Store
+from kernelgate.tasks import Tasks
+
+_OTHER_SHAPES = 8
+_RETRY_TEMPLATE_S = 30
+
+Shape = tuple[str, Spec, int, object]
+"""What a restore cannot change: the language, the sandbox's spec, the thread pools' size, and the
+profile's part in the jail and in the kernel's environment.
+"""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Stock:
+    profile: Profile
+    language: Language
+    limits: Limits
+    standing: bool
+    """It has the usual limits and profile, so it is never dropped and keeps a pool while unused."""
+    requests: int = 0
+    template: Template | None = None
+    pool: Pool[Kernel] | None = None
+    building: asyncio.Task[None] | None = None
+    retry_at: float = 0
+
+
+class KernelPool:
+    def __init__(self, settings: Settings, jail: Jail, store: Store, capacity: Capacity) -> None:
+        self.gate = Gate(settings.packages)
+        """Serves the connections of all kernels."""
+        self._settings = settings
+        self._jail = jail
+        self._store = store
+        self._capacity = capacity
+        self._stocks: collections.OrderedDict[Shape, _Stock] = collections.OrderedDict()
+        self._tasks = Tasks()
+        self._closed = False
+        capacity.reliefs.append(self._give_up_one)
+
+    async def open(self, languages: Languages) -> None:
+        await templates.discard_left_over(self._store)
+        named, known = self._settings.pool.languages, list(languages)
+        # One that has no kernel may be named too, for the sake of runs.
+        wanted = known if named is None else [Languages.find(name, known) for name in named]
+        usual = self._jail.profiles.usual
+        for language in wanted:
+            if language.kernelspec:
+                self._prepare(self._stock(usual, language, self._settings.limits.default))
+        if "python" in (language.name for language in wanted):
+            self._tasks.start(self._prepare_interactive(languages.with_kernel("python")))
+
+    async def _prepare_interactive(self, language: Language) -> None:
+        """Notebooks and IDEs get a larger disk, and so need a template of their own."""
+        if ahead := [stock.building for stock in self._stocks.values() if stock.building]:
+            await asyncio.wait(ahead)
+        usual, limits = self._jail.profiles.usual, self._settings.interactive_limits
+        self._prepare(self._stock(usual, language, limits))
+
+    async def close(self) -> None:
+        """Kernels that are asked for afterwards boot cold."""
+        self._closed = True
+        await self._tasks.cancel()
+        while self._stocks:
+            await self._drop(self._stocks.popitem()[1])
+
+    def warm(self) -> dict[str, int]:
+        """How many kernels wait, by language."""
+        counts: collections.Counter[str] = collections.Counter()
+        for stock in self._stocks.values():
+            counts[stock.language.name] += len(stock.pool or ())
+        return dict(counts)
+
+    async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
+        """A kernel that has run no user code. Raises `Unavailable` if none can be had."""
+        stock = self._stock(self._jail.profiles.get(profile), language, limits)
+        stock.requests += 1
+        # A shape that is asked for once is not worth a template.
+        if stock.standing or stock.requests > 1:
+            self._prepare(stock)
+        if stock.building:
+            await asyncio.wait([stock.building])
+        try:
+            kernel = stock.pool.claim() if stock.pool is not None else None
+            kernel = kernel or await self._start(stock, limits)
+            async with kernel.starting():
+                await kernel.apply(limits)
+        except SandboxError as error:
+            log.error("%s", error)
+            raise Unavailable(f"the server cannot start a {language.name} kernel") from error
+        return kernel
+
+    def _stock(self, profile: Profile, language: Language, limits: Limits) -> _Stock:
+        shape = _shape(profile, language, limits)
+        if shape not in self._stocks:
+            # Built with the default memory: the first asker's may be too little to warm up in.
+            default = self._settings.limits.default
+            roomy = limits.model_copy(update={"memory_mb": default.memory_mb})
+            standing = shape == _shape(self._jail.profiles.usual, language, default)
+            self._stocks[shape] = _Stock(profile, language, roomy, standing)
+            others = [key for key, stock in self._stocks.items() if not stock.standing]
+            for stale in others[:-_OTHER_SHAPES]:
+                self._tasks.start(self._drop(self._stocks.pop(stale)))
+        self._stocks.move_to_end(shape)
+        return self._stocks[shape]
+
+    def _prepare(self, stock: _Stock) -> None:
+        unprepared = stock.pool is None and not stock.building
+        if unprepared and not self._closed and time.monotonic() >= stock.retry_at:
+            stock.building = self._tasks.start(self._build(stock))
+
+    async def _build(self, stock: _Stock) -> None:
+        language, bounds = stock.language, self._settings.pool
+        try:
+            if (
+                language.traits.kernel.refresh
+                and bounds.templates
+                and self._settings.checkpoints.enabled
+            ):
+                async with self._capacity.place(_size(language)):
+                    stock.template = await templates.build(
+                        self._jail, self._store, stock.profile, language, stock.limits
+                    )
+            stock.pool = Pool(
+                lambda: self._start(stock, stock.limits, background=True),
+                # Twice its size, so that the pool is not what pushes a session to disk.
+                lambda: self._capacity.has_room(2 * _size(language), sandboxes=2),
+                bounds.min if stock.standing else 0,
+                bounds.max,
+            )
+        except KernelgateError as error:
+            log.warning("no %s template, so its kernels boot cold: %s", language.name, error)
+            stock.retry_at = time.monotonic() + _RETRY_TEMPLATE_S
+        finally:
+            stock.building = None
+
+    async def _start(self, stock: _Stock, limits: Limits, *, background: bool = False) -> Kernel:
+        async with self._capacity.place(_size(stock.language)):
+            if template := stock.template:
+                try:
+                    return await self._clone(stock, limits, template, background)
+                except SandboxError as error:
+                    if background:
+                        raise
+                    log.warning("a template did not restore, so a kernel boots cold: %s", error)
+            return await Kernel.boot(
+                self._jail, stock.profile, stock.language, limits, background=background
+            )
+
+    async def _clone(
+        self, stock: _Stock, limits: Limits, template: Template, background: bool
+    ) -> Kernel:
+        kernel = await Kernel.restore(
+            self._jail,
+            stock.profile,
+            stock.language,
+            limits,
+            template.snapshot,
+            background=background,
+        )
+        async with kernel.starting():
+            await kernel.refresh()
+            if background and (code := stock.language.traits.kernel.rehearsal):
+                await kernel.ask(Message.execute_request(code, silent=True))
+        kernel.pages = template.layout
+        return kernel
+
+    async def _give_up_one(self) -> bool:
+        pools = [stock.pool for stock in self._stocks.values() if stock.pool]
+        return bool(pools) and await max(pools, key=len).shrink()
+
+    async def _drop(self, stock: _Stock) -> None:
+        if stock.building:
+            await asyncio.wait([stock.building])
+        if stock.pool is not None:
+            await stock.pool.close()
+        template, stock.template = stock.template, None
+        if template:
+            await templates.discard(self._store, template)
+
+
+def _shape(profile: Profile, language: Language, limits: Limits) -> Shape:
+    jailed = profile.confinement, profile.proxied, profile.mirrors
+    return language.name, spec_for(language, limits), math.ceil(limits.cpus), jailed
+
+
+def _size(language: Language) -> int:
+    return language.traits.kernel.overhead_mb << 20

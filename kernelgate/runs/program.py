@@ -1,0 +1,157 @@
+"""Takes one program through a sandbox: writes it, compiles it, runs it and says how it ended."""
+
+import contextlib
+import signal
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelgate.errors import SandboxError
+from kernelgate.guest.process import BUILD_DIR
+from kernelgate.kernels.link import GuestError
+from kernelgate.runs.runner import Runner, Sink, Usage
+from kernelgate.runs.toolchains import Toolchain
+from kernelgate.sandbox.sandbox import SharedSpec, Spec
+from kernelgate.sandbox.staging import guest_command
+from kernelgate.schemas.limits import Limits
+from kernelgate.schemas.runs import Ending
+from kernelgate.settings.runs import RunSettings
+
+_SPARE_PROCESSES = 32
+"""Room in the sandbox for the runner and for a runtime's threads."""
+_LAST_WORDS_BYTES = 16 << 10
+
+
+def spec_for(settings: RunSettings, limits: Limits) -> Spec:
+    """The runner lowers the process limit itself, so most runs can use the same kind of sandbox."""
+    most = max(limits.processes, settings.limits.default.processes, settings.compile.processes)
+    return Spec(
+        command=guest_command("kernelgate.guest.runner"),
+        processes=most + _SPARE_PROCESSES,
+        disk_mb=limits.disk_mb,
+    )
+
+
+def shared_spec_for(settings: RunSettings, limits: Limits, ready: Toolchain | None) -> Spec:
+    """Its first process is the interpreter of `ready`, started as for a program with `limits`."""
+    spec = spec_for(settings, limits)
+    command = ready.command(limits) if ready else guest_command("kernelgate.guest.supervisor")
+    return SharedSpec(
+        command=tuple(command),
+        processes=spec.processes,
+        disk_mb=spec.disk_mb,
+        prestarted=ready is not None,
+        env=tuple(ready.env(limits).items()) if ready else (),
+    )
+
+
+@dataclass(frozen=True)
+class Program:
+    toolchain: Toolchain
+    source: bytes
+    args: Sequence[str]
+    stdin: AsyncIterator[bytes]
+    limits: Limits
+    terminal: bool = False
+    """A person is watching, so a runtime that buffers its output should do so by the line."""
+
+    async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending:
+        """`sink` gets `compile_output`, `stdout` and `stderr`.
+
+        Raises `SandboxError` only while the program has not started.
+        """
+        await runner.write(self.toolchain.traits.source, self.source)
+        began = time.monotonic()
+        ending = await self._compile(runner, settings, sink)
+        compile_s = time.monotonic() - began if self.toolchain.traits.compiler.commands else 0
+        ending = ending or await self._execute(runner, sink)
+        ending.compile_ms = round(1000 * compile_s)
+        return ending
+
+    async def _compile(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending | None:
+        """Gives an ending if the program cannot be run."""
+        compiler = self.toolchain.traits.compiler
+        limits = self.limits.model_copy(update=dict(settings.compile))
+        env = {"TMPDIR": BUILD_DIR, **compiler.env}
+        for command in compiler.commands:
+            with self._starting(command):
+                usage = await runner.execute(
+                    [self.toolchain.expand(word, limits) for word in command],
+                    {name: self.toolchain.expand(value, limits) for name, value in env.items()},
+                    limits,
+                    lambda _, data: sink("compile_output", data),
+                )
+            if usage.stopped in ("crashed", "lost"):
+                raise SandboxError("the sandbox ended while it was compiling")
+            if usage.stopped:
+                message = f"The compiler {_reached(usage, limits)}."
+                await sink("compile_output", f"{message}\n".encode())
+                return Ending(status="compile_error", message=message)
+            if usage.code:
+                return Ending(status="compile_error", message="The program did not compile.")
+        return None
+
+    async def _execute(self, runner: Runner, sink: Sink) -> Ending:
+        traits, limits = self.toolchain.traits.program, self.limits
+        last_words = b""
+
+        async def overheard(name: str, data: bytes) -> None:
+            nonlocal last_words
+            if name == "stderr":
+                last_words = (last_words + data)[-_LAST_WORDS_BYTES:]
+            await sink(name, data)
+
+        granted = {
+            "memory_mb": limits.memory_mb + traits.overhead_mb,
+            "processes": limits.processes + min(traits.overhead_processes, _SPARE_PROCESSES - 1),
+        }
+        env = self.toolchain.env(limits) | ({"KERNELGATE_TERMINAL": "1"} if self.terminal else {})
+        with self._starting(traits.command):
+            usage = await runner.execute(
+                [*self.toolchain.command(limits), *self.args],
+                env,
+                limits.model_copy(update=granted),
+                overheard,
+                self.stdin,
+            )
+        if usage.code and traits.out_of_memory and traits.out_of_memory.encode() in last_words:
+            usage.stopped = "out_of_memory"
+        return _ending(usage, limits)
+
+    @contextlib.contextmanager
+    def _starting(self, command: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except GuestError as error:
+            raise SandboxError(
+                f"cannot start {command[0]} for {self.toolchain.language.name}: {error}. "
+                "Run `sudo kernelgate setup`"
+            ) from error
+
+
+def _ending(usage: Usage, limits: Limits) -> Ending:
+    ending = Ending(
+        status=usage.stopped or ("error" if usage.code else "ok"),
+        duration_ms=round(1000 * usage.seconds),
+        cpu_ms=round(1000 * usage.cpu_seconds),
+        peak_memory_mb=round(usage.peak_bytes / 2**20, 1),
+    )
+    if usage.stopped == "lost":
+        ending.message = "The sandbox ended unexpectedly, so the outcome is unknown."
+    elif usage.stopped == "crashed":
+        ending.message = "The program broke its sandbox."
+    elif usage.stopped:
+        ending.message = f"The program {_reached(usage, limits)}."
+    elif usage.code < 0:
+        ending.exit_code = 128 - usage.code
+        name = signal.strsignal(-usage.code)
+        ending.message = f"The program was ended by signal {-usage.code} ({name})."
+    else:
+        ending.exit_code = usage.code
+    return ending
+
+
+def _reached(usage: Usage, limits: Limits) -> str:
+    if usage.stopped == "timeout":
+        return f"reached its time limit of {limits.timeout_s:g} s"
+    return f"went over its memory limit of {limits.memory_mb} MB"

@@ -1,0 +1,114 @@
+"""Runs in the record store. A run is stored before it starts, and again when it has ended."""
+
+import time
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from kernelgate.accounts import abuse, quotas
+from kernelgate.errors import NotFound
+from kernelgate.schemas.executions import UNFINISHED
+from kernelgate.schemas.records import Record
+from kernelgate.schemas.runs import Run, RunEvent
+from kernelgate.schemas.sessions import Caller
+from kernelgate.settings import Settings
+from kernelgate.store import audit, orders, records, usage
+
+_RUN, _EVENTS, _KEY = "run", "run-events", "run-idempotency-key"
+_EVENT_LIST = TypeAdapter(list[RunEvent])
+_LOST_SEQ = 2**31 - 1
+"""Above whatever a client may have seen of the events that went with the server."""
+_LONGEST_RUN_S = 86400
+
+
+class Filing(NamedTuple):
+    caller: Caller
+    idempotency_key: str | None
+    settings: Settings
+
+    @property
+    def key_name(self) -> str:
+        return f"{self.caller.key_id}/{self.idempotency_key}"
+
+    def record(self, kind: str, name: str, value: str, extra_s: float = 0) -> Record:
+        expires_at = time.time() + self.settings.runs.retention_s + extra_s
+        key_id = self.caller.key_id
+        return Record(kind=kind, name=name, value=value, key_id=key_id, expires_at=expires_at)
+
+
+def earlier(db: Connection, filing: Filing) -> str | None:
+    """The id of the run that was started with the same idempotency key."""
+    found = records.get(db, _KEY, filing.key_name) if filing.idempotency_key else None
+    return found.value if found else None
+
+
+def admit(db: Connection, filing: Filing, run: Run, code: str) -> str:
+    """Gives the run's id, or an earlier one's if this is a repeat."""
+    if first := earlier(db, filing):
+        return first
+    key_id = filing.caller.key_id
+    quotas.admit(db, key_id, filing.settings)
+    # Retention counts from the end, which is not known yet.
+    _put(db, filing, run, _LONGEST_RUN_S)
+    details = {"run": run.id, "language": run.language, "code_sha256": audit.digest(code)}
+    audit.add(db, key_id, "run", "queued", **details)
+    return run.id
+
+
+def finish(
+    db: Connection, filing: Filing, run: Run, events: list[RunEvent] | None, *, ran: bool
+) -> None:
+    """`events` are all but the last, or None if they were lost.
+
+    The idempotency key of a run that never began may be used again.
+    """
+    key_id, figures = filing.caller.key_id, {"duration_ms": run.duration_ms, "cpu_ms": run.cpu_ms}
+    # The compiler's CPU time is not measured, so its wall time stands in.
+    usage.charge(db, key_id, (run.cpu_ms + run.compile_ms) / 1000)
+    audit.add(db, key_id, "run", run.status, run=run.id, **figures)
+    abuse.note_ending(db, filing.settings.abuse, key_id, run.status)
+    orders.remove(db, run.id)
+    _put(db, filing, run, 0)
+    if events is not None:
+        records.put(db, filing.record(_EVENTS, run.id, _EVENT_LIST.dump_json(events).decode()))
+    if filing.idempotency_key and not ran:
+        records.take(db, _KEY, filing.key_name)
+
+
+def load(db: Connection, caller: Caller, run_id: str) -> Run:
+    record = records.get(db, _RUN, run_id)
+    if record is None or record.key_id != caller.key_id:
+        raise missing()
+    return Run.model_validate_json(record.value)
+
+
+def load_landed(db: Connection, caller: Caller, run_id: str) -> Run:
+    """Precondition: it is not in flight. So if it is stored as unfinished, it never will end."""
+    run = load(db, caller, run_id)
+    if run.status in UNFINISHED:
+        return as_lost(run)
+    return run
+
+
+def as_lost(run: Run) -> Run:
+    message = "The server stopped during this run, so its outcome is unknown."
+    return run.model_copy(update={"status": "lost", "message": message})
+
+
+def load_events(db: Connection, caller: Caller, run_id: str) -> list[RunEvent]:
+    run, stored = load_landed(db, caller, run_id), records.get(db, _EVENTS, run_id)
+    events = _EVENT_LIST.validate_json(stored.value) if stored else []
+    seq, content = len(events) + 1 if stored else _LOST_SEQ, run.model_dump(mode="json")
+    return [*events, RunEvent(seq=seq, execution_id=run_id, type="execution_done", content=content)]
+
+
+def missing() -> NotFound:
+    return NotFound("there is no such run, or it is past its retention")
+
+
+def _put(db: Connection, filing: Filing, run: Run, extra_s: float) -> None:
+    # The key goes first, so that it never outlives the run that it names.
+    if filing.idempotency_key:
+        records.put(db, filing.record(_KEY, filing.key_name, run.id, extra_s))
+    records.put(db, filing.record(_RUN, run.id, run.model_dump_json(), extra_s))

@@ -1,0 +1,130 @@
+"""The part of the service that needs no sandbox, and so is the same in a cluster."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from kernelgate.accounts import abuse
+from kernelgate.accounts.access import RateLimiter, StoredAccess
+from kernelgate.errors import Refusal, Unavailable
+from kernelgate.kernels import wire
+from kernelgate.kernels.languages import Languages
+from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution
+from kernelgate.schemas.messages import Message
+from kernelgate.schemas.sessions import Caller, Session, SessionPage, SessionQuery
+from kernelgate.service.history import StoredHistory
+from kernelgate.service.interface import KernelInfo
+from kernelgate.sessions import views
+from kernelgate.sessions.admission import Order, check_code_size
+from kernelgate.settings import Settings
+from kernelgate.store import budgets, events, executions, sessions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.records import StoredRecords
+from kernelgate.store.sessions import SessionRecord
+from kernelgate.store.store import Store
+
+_ONLY_ASK = (
+    "comm_info_request",
+    "complete_request",
+    "history_request",
+    "inspect_request",
+    "is_complete_request",
+    "kernel_info_request",
+    "kernelgate_variables_request",
+)
+
+
+class Shown(NamedTuple):
+    record: SessionRecord
+    budget: BudgetRecord
+    last_seq: int
+    busy: bool
+
+
+class BaseService(ABC):
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        languages: Languages,
+        compatible: Callable[[str], bool],
+        pace: RateLimiter,
+    ) -> None:
+        self.access = StoredAccess(store.db, settings, pace)
+        self.history = StoredHistory(settings, store, languages, compatible)
+        self.records = StoredRecords(store.db)
+        self.draining = False
+        self._settings = settings
+        self._db = store.db
+        self._languages = languages
+
+    async def languages(self) -> list[KernelInfo]:
+        return await asyncio.to_thread(
+            lambda: [*filter(None, map(views.kernel_info, self._languages))]
+        )
+
+    async def execute(
+        self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False
+    ) -> Execution:
+        order = Order(caller, request, resendable=resendable)
+        execution, refusal = await self._screened(order, Message.execute_request(request.code))
+        if refusal:
+            raise refusal
+        return execution
+
+    async def delivered(self, caller: Caller, execution_id: str) -> None:
+        await self._db.read(executions.get, execution_id, caller)
+        await self._db.write(executions.change, execution_id, undelivered=False)
+
+    async def submit(
+        self, caller: Caller, session_id: str, request: Message, cell: CellRequest | None = None
+    ) -> Execution:
+        content, is_cell = request.content, request.type == "execute_request"
+        shown = is_cell and not content.get("silent") and content.get("store_history", True)
+        code = content.get("code") if is_cell else f"<{request.type[:100]}>"
+        if request.channel != "shell" or not isinstance(code, str):
+            raise Refusal("only a shell message can be queued, and a cell needs its `code`")
+        wire.check_size(request)
+        fields = {**dict(cell or {}), "code": code, "session_id": session_id, "wait_s": 0}
+        options, runs_code = ExecuteRequest.model_construct(**fields), request.type not in _ONLY_ASK
+        order = Order(caller, options, hidden=not shown, runs_code=runs_code)
+        return (await self._screened(order, request))[0]
+
+    async def session(self, caller: Caller, session_id: str) -> Session:
+        shown = await self._db.read(lambda db: _shown(db, sessions.get(db, session_id, caller)))
+        return self._view(shown)
+
+    async def sessions(self, caller: Caller, query: SessionQuery) -> SessionPage:
+        found = await self._db.read(
+            lambda db: [_shown(db, s) for s in sessions.page(db, caller, query)]
+        )
+        page = [self._view(shown) for shown in found[: query.limit]]
+        return SessionPage(sessions=page, next=page[-1].id if len(found) > query.limit else None)
+
+    async def _screened(self, order: Order, message: Message) -> tuple[Execution, Refusal | None]:
+        self._refuse_if_draining()
+        check_code_size(order.request.code)
+        await abuse.screen(self._db, self._settings.abuse, order.caller, order.request.code)
+        return await self._queue(order, message)
+
+    @abstractmethod
+    async def _queue(self, order: Order, message: Message) -> tuple[Execution, Refusal | None]:
+        """Also gives the refusal, if the cell was refused at its turn while the caller waited."""
+
+    @abstractmethod
+    def _activity(self, shown: Shown) -> views.Activity: ...
+
+    def _view(self, shown: Shown) -> Session:
+        return views.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
+
+    def _refuse_if_draining(self) -> None:
+        if self.draining:
+            raise Unavailable("the server is shutting down")
+
+
+def _shown(db: Connection, record: SessionRecord) -> Shown:
+    busy = executions.first_unfinished(db, record.id) is not None
+    return Shown(record, budgets.get(db, record.budget_id), events.last_seq(db, record.id), busy)

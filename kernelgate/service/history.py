@@ -1,0 +1,160 @@
+"""Answers from the store alone."""
+
+import asyncio
+import difflib
+from collections.abc import AsyncIterator, Callable
+
+from sqlalchemy import Connection
+
+from kernelgate.accounts import quotas
+from kernelgate.errors import Conflict, NotFound
+from kernelgate.kernels.languages import Languages
+from kernelgate.schemas.executions import (
+    Diff,
+    DiffQuery,
+    Outcome,
+    VersionDetail,
+    VersionPage,
+    VersionQuery,
+)
+from kernelgate.schemas.files import FilePage, FileQuery
+from kernelgate.schemas.messages import Event
+from kernelgate.schemas.records import Document
+from kernelgate.schemas.sessions import Caller
+from kernelgate.service import notebook
+from kernelgate.service.interface import Download
+from kernelgate.sessions import views
+from kernelgate.settings import Settings
+from kernelgate.store import (
+    checkpoints,
+    documents,
+    events,
+    executions,
+    keys,
+    manifests,
+    sessions,
+    versions,
+)
+from kernelgate.store.manifests import Manifest, Piece
+from kernelgate.store.store import Store
+
+
+class StoredHistory:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        languages: Languages,
+        compatible: Callable[[str], bool],
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._db = store.db
+        self._languages = languages
+        self._compatible = compatible
+
+    async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
+        def read(db: Connection) -> VersionPage:
+            sessions.get(db, session_id, caller)
+            restorable = checkpoints.restorable(db, session_id, self._compatible)
+            found = versions.page(db, session_id, query)
+            page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
+            more = len(found) > query.limit
+            return VersionPage(versions=page, next=page[-1].version if more else None)
+
+        return await self._db.read(read)
+
+    async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail:
+        def read(db: Connection) -> VersionDetail:
+            sessions.get(db, session_id, caller)
+            record = versions.get(db, session_id, version)
+            view = views.version(
+                record, version in checkpoints.restorable(db, session_id, self._compatible)
+            )
+            execution = views.stored_execution(executions.get(db, record.execution_id))
+            return VersionDetail(**dict(view), execution=execution)
+
+        return await self._db.read(read)
+
+    async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff:
+        def read(db: Connection) -> tuple[int | None, str, str]:
+            sessions.get(db, session_id, caller)
+            new = versions.get(db, session_id, query.to)
+            start = query.start or (
+                versions.previous_of_snippet(db, new) if new.snippet else new.parent
+            )
+            return (
+                start or None,
+                versions.get(db, session_id, start).code if start else "",
+                new.code,
+            )
+
+        start, old, new = await self._db.read(read)
+        names = f"version {start or 0}", f"version {query.to}"
+        lines = difflib.unified_diff(old.splitlines(), new.splitlines(), *names, lineterm="")
+        text = await asyncio.to_thread("".join, (f"{line}\n" for line in lines))
+        return Diff(start=start, to=query.to, diff=text)
+
+    async def notebook(self, caller: Caller, session_id: str) -> Download:
+        session = await self._db.read(sessions.get, session_id, caller)
+        line = await self._db.read(versions.lineage, session_id, session.version, "parent")
+
+        def cell(db: Connection, number: int) -> bytes:
+            version = versions.get(db, session_id, number)
+            return notebook.cell(version, events.outputs(db, version.execution_id))
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield notebook.opening(self._languages.with_kernel(session.language), session_id)
+            for number in line:
+                yield (b"" if number == line[0] else b",") + await self._db.read(cell, number)
+            yield notebook.CLOSING
+
+        return Download(f"{session_id}.ipynb", "application/x-ipynb+json", None, chunks())
+
+    async def document(self, caller: Caller, session_id: str) -> Document | None:
+        await self._db.read(sessions.get, session_id, caller)
+        return await self._db.read(documents.get, session_id)
+
+    async def save_document(
+        self, caller: Caller, session_id: str, notebook: bytes, revision: int
+    ) -> int:
+        def save(db: Connection) -> int:
+            sessions.get(db, session_id, caller)
+            saved = documents.replace(db, session_id, notebook, revision)
+            policy = quotas.policy_of(keys.get(db, caller.key_id), self._settings)
+            quotas.admit_bytes(db, caller.key_id, policy, 0)
+            return saved
+
+        return await self._db.write(save)
+
+    async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
+        await self._db.read(executions.get, execution_id, caller)
+        return await self._db.read(events.of_execution, execution_id, after)
+
+    async def artifact(self, caller: Caller, execution_id: str, index: int) -> Download:
+        record = await self._db.read(executions.get, execution_id, caller)
+        if not 0 <= index < len(record.pieces):
+            raise NotFound(f"the execution has no artifact {index}")
+        artifact = Outcome.model_validate_json(record.outcome or "{}").artifacts[index]
+        chunks = self._store.read(Piece(*record.pieces[index]))
+        return Download(artifact.name, artifact.mime_type, artifact.size, chunks)
+
+    async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
+        manifest = await self._db.read(_manifest, caller, session_id)
+        paths = sorted(p for p, e in manifest.items() if e.type == "file" and p > query.after)
+        page = [views.file(manifest[path]) for path in paths[: query.limit]]
+        return FilePage(files=page, next=page[-1].path if len(paths) > query.limit else None)
+
+    async def download(self, caller: Caller, session_id: str, path: str) -> Download:
+        entry = (await self._db.read(_manifest, caller, session_id)).get(path)
+        if entry is None or entry.type != "file":
+            kind = f"; it is a {entry.type}" if entry else ""
+            raise NotFound(f"there is no file {path!r}{kind}")
+        if not entry.stored:
+            raise Conflict(f"{path!r} is only in the sandbox: there was no room to store it")
+        chunks = self._store.read(entry.piece or Piece("", 0, 0))
+        return Download(path, views.mime_type(path), entry.size, chunks)
+
+
+def _manifest(db: Connection, caller: Caller, session_id: str) -> Manifest:
+    return manifests.get(db, session_id, sessions.get(db, session_id, caller).manifest)

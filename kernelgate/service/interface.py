@@ -1,0 +1,210 @@
+"""The one interface between the front doors and the sessions.
+
+Arguments and results are plain values, pydantic models or streams of them. Every method refuses
+with a `Refusal`, and treats another key's objects as absent.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic import BaseModel
+
+from kernelgate.runs.interface import Runs
+from kernelgate.schemas.executions import (
+    CellRequest,
+    Diff,
+    DiffQuery,
+    ExecuteRequest,
+    Execution,
+    VersionDetail,
+    VersionPage,
+    VersionQuery,
+)
+from kernelgate.schemas.files import File, FilePage, FileQuery
+from kernelgate.schemas.messages import Event, Message
+from kernelgate.schemas.records import Document, Record
+from kernelgate.schemas.sessions import (
+    Caller,
+    ForkRequest,
+    RollbackRequest,
+    Session,
+    SessionChange,
+    SessionPage,
+    SessionQuery,
+    SessionRequest,
+)
+
+
+class Health(BaseModel):
+    status: str
+    sandboxes: int
+    warm: dict[str, int]
+    queued: int
+    """Cells and runs that have not begun."""
+    workers: int = 1
+
+
+class KernelInfo(BaseModel):
+    language: str
+    kernel_name: str
+    aliases: list[str]
+    spec: dict[str, Any]
+    """Its `kernel.json`."""
+    resources: dict[str, bytes]
+    """Its logos, by file name."""
+    install: str | None
+    """The cell that installs `{packages}`, if it has packages."""
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    mime_type: str
+    size: int | None
+    chunks: AsyncIterator[bytes]
+    etag: str | None = None
+
+
+class Access(Protocol):
+    async def authenticate(self, token: str) -> Caller: ...
+
+    async def is_valid(self, caller: Caller) -> bool:
+        """Whether its key still works."""
+
+    async def secret(self, name: str) -> str:
+        """A random value that every gateway of this installation shares."""
+
+    async def check(self, caller: Caller) -> None:
+        """Refuses a key that is revoked or suspended."""
+
+    async def admit(self, caller: Caller) -> None:
+        """Like `check`, and counts one request against the key's rate."""
+
+    async def is_admin(self, caller: Caller) -> bool: ...
+
+
+class History(Protocol):
+    """What is stored. None of it needs or wakes a sandbox."""
+
+    async def versions(
+        self, caller: Caller, session_id: str, query: VersionQuery
+    ) -> VersionPage: ...
+
+    async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail: ...
+
+    async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff: ...
+
+    async def notebook(self, caller: Caller, session_id: str) -> Download: ...
+
+    async def document(self, caller: Caller, session_id: str) -> Document | None: ...
+
+    async def save_document(
+        self, caller: Caller, session_id: str, notebook: bytes, revision: int
+    ) -> int:
+        """Gives the new revision. Refuses unless `revision` is the stored one, or 0 for none."""
+
+    async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
+        """One page of an execution's iopub messages; an empty one is the last."""
+
+    async def artifact(self, caller: Caller, execution_id: str, index: int) -> Download: ...
+
+    async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage: ...
+
+    async def download(self, caller: Caller, session_id: str, path: str) -> Download: ...
+
+
+class Records(Protocol):
+    """Small, durable texts that belong to no session, each found by its kind and name."""
+
+    async def put(self, record: Record, *, replace: bool = True) -> Record:
+        """Gives what is stored afterwards: without `replace`, perhaps an earlier record."""
+
+    async def get(self, kind: str, name: str) -> Record | None: ...
+
+    async def take(self, kind: str, name: str) -> Record | None:
+        """Delete it. Of several callers, one gets it."""
+
+    async def page(self, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
+        """Up to 200, by name."""
+
+
+class Service(Protocol):
+    @property
+    def access(self) -> Access: ...
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def records(self) -> Records: ...
+
+    @property
+    def runs(self) -> Runs: ...
+
+    async def languages(self) -> list[KernelInfo]:
+        """Those that have a kernel."""
+
+    async def health(self) -> Health:
+        """Its status is `ok` if code can run."""
+
+    async def execute(
+        self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False
+    ) -> Execution:
+        """Gives the execution once it has finished or `wait_s` has passed.
+
+        `resendable` is for clients that send a broken call again: until `delivered` is called,
+        the same code for the same session gives this execution and runs nothing.
+        """
+
+    async def delivered(self, caller: Caller, execution_id: str) -> None: ...
+
+    async def submit(
+        self, caller: Caller, session_id: str, request: Message, cell: CellRequest | None = None
+    ) -> Execution:
+        """Queue any shell message, for a client that follows the events.
+
+        It is held to the session's limits and always ends in `idle`, and in a reply if it is a
+        request. Only an `execute_request` that stores history makes a version.
+        """
+
+    async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution: ...
+
+    async def send(self, caller: Caller, session_id: str, message: Message) -> None:
+        """Pass on a control or stdin message at once. Replies arrive as events."""
+
+    def events(self, caller: Caller, session_id: str, after: int) -> AsyncGenerator[Event, None]:
+        """Each event after that number, once and in order, until `session_ended`."""
+
+    async def create_session(self, caller: Caller, request: SessionRequest) -> Session: ...
+
+    async def session(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def sessions(self, caller: Caller, query: SessionQuery) -> SessionPage: ...
+
+    async def change_session(
+        self, caller: Caller, session_id: str, change: SessionChange
+    ) -> Session: ...
+
+    async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None: ...
+
+    async def interrupt(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def restart(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def checkpoint(self, caller: Caller, session_id: str) -> Session:
+        """Make the current version restorable, if its state is the live one."""
+
+    async def hibernate(self, caller: Caller, session_id: str) -> Session: ...
+
+    async def rollback(
+        self, caller: Caller, session_id: str, request: RollbackRequest
+    ) -> Session: ...
+
+    async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session: ...
+
+    async def upload(
+        self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
+    ) -> File: ...
+
+    async def delete_file(self, caller: Caller, session_id: str, path: str) -> None: ...

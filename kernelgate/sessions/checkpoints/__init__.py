@@ -1,0 +1,1 @@
+"""When a checkpoint is taken, and how it is stored and restored."""

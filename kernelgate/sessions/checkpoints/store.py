@@ -1,0 +1,153 @@
+"""Stores checkpoints within their quotas, and brings them back."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from kernelgate import metrics
+from kernelgate.accounts import quotas
+from kernelgate.errors import CheckpointError, StorageError
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.sandbox import Runtime, Spec
+from kernelgate.settings import Settings
+from kernelgate.store import checkpoints, holdings, keys, pages, sessions
+from kernelgate.store.blobs import require_room
+from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.store import Store
+
+
+class CheckpointStore:
+    def __init__(self, settings: Settings, store: Store, jail: Jail) -> None:
+        self._settings = settings
+        self._store = store
+        self._jail = jail
+        self._slot_count = os.cpu_count() or 1
+        self._slots = asyncio.Semaphore(self._slot_count)
+        self._saves: set[asyncio.Task[str | None]] = set()
+        self._reserved = 0
+        self.compatible = functools.cache(self._compatible)
+
+    @property
+    def busy(self) -> bool:
+        """Whether one more save would have to wait."""
+        return len(self._saves) >= self._slot_count
+
+    def expect(self, save: asyncio.Task[str | None]) -> None:
+        """Counts it from now, before it asks for room, so that two never count on one slot."""
+        self._saves.add(save)
+        save.add_done_callback(self._saves.discard)
+
+    @contextlib.asynccontextmanager
+    async def room_for(self, size: int) -> AsyncIterator[Path]:
+        """A path for runsc's files. A save that runs out of disk would cost the kernel."""
+        directory = self._jail.scratch_path()
+        async with self._slots:
+            self._reserved += 2 * size
+            began, outcome = time.monotonic(), "failed"
+            try:
+                require_room(self._jail.scratch, self._reserved)
+                yield directory
+                outcome = "stored"
+            except OSError as error:
+                raise CheckpointError(error.strerror or str(error)) from error
+            finally:
+                self._reserved -= 2 * size
+                metrics.checkpoint_seconds.labels(outcome).observe(time.monotonic() - began)
+                await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+
+    async def keep(
+        self, checkpoint: CheckpointRecord, directory: Path, base: pages.Layout | None
+    ) -> pages.Layout:
+        """Store it and make it the one that its session wakes from."""
+        layout, new = await asyncio.to_thread(pages.pack, self._store.blobs, directory, base)
+        try:
+            orphans = await self._store.db.write(self._commit, checkpoint, layout, new)
+        except Exception as error:
+            await self._store.delete_blobs(pack.blob for pack in new)
+            if isinstance(error, StorageError):
+                raise CheckpointError("the server could not store it") from error
+            raise
+        metrics.checkpoint_bytes.inc(sum(pack.size for pack in new))
+        await self._store.delete_blobs(orphans)
+        return layout
+
+    @contextlib.asynccontextmanager
+    async def unpacked(
+        self, checkpoint: CheckpointRecord
+    ) -> AsyncIterator[tuple[Snapshot, pages.Layout]]:
+        """A damaged checkpoint is deleted. An incompatible one is kept, as the host may go back."""
+        runtime = Runtime.model_validate_json(checkpoint.runtime)
+        self._jail.check(runtime)
+        directory = self._jail.scratch_path()
+        try:
+            try:
+                layout = await self._store.db.read(checkpoints.layout, checkpoint.id)
+                await asyncio.to_thread(pages.unpack, self._store.blobs, layout, directory)
+            except CheckpointError:
+                await self._store.delete_blobs(
+                    await self._store.db.write(checkpoints.drop, checkpoint.id)
+                )
+                raise
+            except OSError as error:
+                raise StorageError(f"cannot unpack a checkpoint: {error}") from error
+            yield Snapshot(directory, runtime, Spec.model_validate_json(checkpoint.spec)), layout
+        finally:
+            # Not awaited: freeing the pages takes time that the waking session need not wait for.
+            remove = functools.partial(shutil.rmtree, directory, ignore_errors=True)
+            asyncio.get_running_loop().run_in_executor(None, remove)
+
+    def restorable(self, db: Connection, session_id: str) -> dict[int, CheckpointRecord]:
+        """Each version's own checkpoint, where it has one that this host can restore."""
+        return checkpoints.restorable(db, session_id, self.compatible)
+
+    async def release_runtimes(self) -> None:
+        """Keep the images that checkpoints refer to, and no others."""
+        texts = await self._store.db.read(checkpoints.runtimes)
+        await asyncio.to_thread(self._jail.keep_only, [*map(Runtime.model_validate_json, texts)])
+
+    def _compatible(self, runtime: str) -> bool:
+        try:
+            self._jail.check(Runtime.model_validate_json(runtime))
+        except CheckpointError:
+            return False
+        return True
+
+    def _commit(
+        self,
+        db: Connection,
+        checkpoint: CheckpointRecord,
+        layout: pages.Layout,
+        new: list[pages.Pack],
+    ) -> list[str]:
+        """Thins old checkpoints to make room. If that is not enough, nothing changes."""
+        session_id = checkpoint.session_id
+        holdings.register(db, "pages", session_id, {pack.blob: pack.size for pack in new})
+        checkpoints.add(db, checkpoint, layout)
+        sessions.change(db, session_id, checkpoint_id=checkpoint.id)
+        orphans: list[str] = []
+        for other in checkpoints.of_session(db, session_id):
+            if not other.of_version and other.id != checkpoint.id:
+                orphans += checkpoints.drop(db, other.id)
+
+        def thin(whose: str, quota_mb: float, used: Callable[[], int], *scope: str | None) -> None:
+            while used() > quota_mb * 2**20:
+                victim = checkpoints.least_needed(db, *scope)
+                if victim in (None, checkpoint.id):
+                    raise CheckpointError(f"it does not fit the {whose} quota of {quota_mb:g} MB")
+                orphans.extend(checkpoints.drop(db, victim))
+
+        settings, stored = self._settings.checkpoints, holdings.stored_bytes
+        thin("session's", settings.session_mb, lambda: stored(db, "pages", session_id), session_id)
+        key = keys.get(db, sessions.get(db, session_id).key_id)
+        # Checkpoints are a cache, so they leave half of a key's storage to its record.
+        if storage_mb := quotas.policy_of(key, self._settings).storage_mb:
+            thin("key's", storage_mb / 2, lambda: holdings.pages_of_key(db, key.id), None, key.id)
+        thin("server's", settings.total_mb, lambda: stored(db, "pages"), None)
+        return orphans

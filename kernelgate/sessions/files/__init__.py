@@ -1,0 +1,1 @@
+"""A session's working directory, and the store's record of it."""

@@ -1,0 +1,222 @@
+"""A session's writes to the store, in order, and the numbered events that go with them.
+
+An event is stored before any reader sees it, so its number outlasts a crash. A reader keeps only
+a position and catches up from the store, so a slow one costs no memory and stalls nobody.
+"""
+
+import asyncio
+import collections
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import NotFound, StorageError
+from kernelgate.schemas.messages import Event, Message
+from kernelgate.store import events, sessions
+from kernelgate.store.database import Database
+from kernelgate.tasks import Tasks
+
+T = TypeVar("T")
+
+NewEvent = tuple[str | None, Message]
+"""An event that is not numbered yet, with its execution's id."""
+
+_BATCH_S = 0.015
+_RETRY_S = 1
+_STREAM_CHARS = 64 << 10
+"""Even escaped, this stays under the 1 MiB that many websocket clients allow a message."""
+
+
+log = logging.getLogger(__name__)
+
+
+class _Write(NamedTuple):
+    events: list[NewEvent]
+    change: Callable[[Connection], Any]
+    announce: Callable[[Any], Sequence[NewEvent]] | None
+    stored: asyncio.Future[Any]
+
+
+class Journal:
+    """What has happened is `record`ed, and waits here for as long as the store fails. What may
+    only happen once it is stored is `commit`ted, which fails unless all before it is stored too.
+    """
+
+    def __init__(
+        self, db: Database, tasks: Tasks, session_id: str, on_events: Callable[[str], None]
+    ) -> None:
+        self._db = db
+        self._tasks = tasks
+        self._on_events = on_events
+        self._session_id = session_id
+        self._pending: list[NewEvent] = []
+        self._backlog: collections.deque[_Write] = collections.deque()
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing = asyncio.Lock()
+        self._published = 0
+        self._waiting: set[asyncio.Future[tuple[int, list[Event]]]] = set()
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._pending or self._backlog)
+
+    def append(self, execution_id: str | None, message: Message) -> bool:
+        """Gives False if the message's text was only added to the event before it."""
+        if self._pending and _continues(self._pending[-1], execution_id, message):
+            self._pending[-1][1].content["text"] += message.content["text"]
+            return False
+        self._pending += ((execution_id, piece) for piece in _pieces(message))
+        self._schedule(_BATCH_S)
+        return True
+
+    def record(
+        self,
+        change: Callable[[Connection], T],
+        announce: Callable[[T], Sequence[NewEvent]] | None = None,
+    ) -> asyncio.Future[T | None]:
+        """Gives the result to come, which is None if the session was purged first.
+
+        The events so far, `change` and the events that announce it are one transaction.
+        """
+        stored: asyncio.Future[T | None] = asyncio.Future()
+        self._backlog.append(_Write(self._pending, change, announce, stored))
+        self._pending = []
+        self._schedule(_BATCH_S)
+        return stored
+
+    async def commit(
+        self,
+        change: Callable[[Connection], T],
+        announce: Callable[[T], Sequence[NewEvent]] | None = None,
+    ) -> T:
+        """If this raises, `change` was not made and never will be."""
+        async with self._writing:
+            await self._catch_up()
+            result: T = await self._write([], change, announce)
+        return result
+
+    async def flush(self) -> None:
+        """Raises `StorageError` if anything is left to store."""
+        if self.behind:
+            async with self._writing:
+                await self._catch_up()
+
+    async def try_flush(self) -> None:
+        try:
+            await self.flush()
+        except StorageError as error:
+            log.error("session %s: writes wait for the store: %s", self._session_id, error)
+
+    async def _catch_up(self) -> None:
+        if self._pending:
+            # Looking the session up drops the events of one that was purged.
+            self.record(lambda db: sessions.get(db, self._session_id))
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        while self._backlog:
+            batch, change, announce, stored = self._backlog[0]
+            result = None
+            try:
+                with contextlib.suppress(NotFound):
+                    result = await self._write(batch, change, announce)
+            except StorageError:
+                self._schedule(_RETRY_S)
+                raise
+            except Exception:
+                log.exception("session %s: a write failed", self._session_id)
+            self._backlog.popleft()
+            stored.set_result(result)
+
+    async def _write(
+        self,
+        batch: list[NewEvent],
+        change: Callable[[Connection], Any],
+        announce: Callable[[Any], Sequence[NewEvent]] | None,
+    ) -> Any:
+        def write(db: Connection) -> tuple[Any, list[Event]]:
+            result = change(db)
+            more = announce(result) if announce else ()
+            return result, events.append(db, self._session_id, [*batch, *more])
+
+        result, stored = await self._db.write(write)
+        if stored:
+            self._publish(stored)
+        return result
+
+    def _publish(self, stored: list[Event]) -> None:
+        """Wake the readers. Those who are waiting get the batch, which saves them a query."""
+        self._published += 1
+        self._on_events(self._session_id)
+        for reader in self._waiting:
+            if not reader.done():
+                reader.set_result((self._published, stored))
+
+    async def read(self, after: int) -> AsyncGenerator[Event, None]:
+        seen = -1
+        while True:
+            batch: list[Event] = []
+            if seen == self._published:
+                seen, batch = await self._next_batch()
+            if not batch or batch[0].seq != after + 1:
+                seen = self._published
+                batch, ended = await self._db.read(page, self._session_id, after)
+                if batch:
+                    seen = -1
+                elif ended:
+                    return
+            for event in batch:
+                after = event.seq
+                yield event
+                if is_last(event):
+                    return
+
+    async def _next_batch(self) -> tuple[int, list[Event]]:
+        reader: asyncio.Future[tuple[int, list[Event]]] = asyncio.Future()
+        self._waiting.add(reader)
+        try:
+            return await reader
+        finally:
+            self._waiting.discard(reader)
+
+    def _schedule(self, delay_s: float) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._flush_later)
+
+    def _flush_later(self) -> None:
+        self._timer = None
+        self._tasks.start(self.try_flush())
+
+
+def page(db: Connection, session_id: str, after: int) -> tuple[list[Event], bool]:
+    """Stored events, and whether the session has ended."""
+    ended = sessions.get(db, session_id).end_reason is not None
+    return events.of_session(db, session_id, after), ended
+
+
+def is_last(event: Event) -> bool:
+    return event.message.channel == "service" and event.message.type == "session_ended"
+
+
+def _pieces(message: Message) -> Iterator[Message]:
+    text = message.content["text"] if message.type == "stream" else ""
+    if len(text) <= _STREAM_CHARS:
+        yield message
+        return
+    for start in range(0, len(text), _STREAM_CHARS):
+        header = {**message.header, "msg_id": f"{message.id}-{start}"}
+        content = {**message.content, "text": text[start : start + _STREAM_CHARS]}
+        yield message.model_copy(update={"header": header, "content": content})
+
+
+def _continues(last: NewEvent, execution_id: str | None, message: Message) -> bool:
+    before = last[1]
+    return (
+        before.type == message.type == "stream"
+        and (last[0], before.parent_id) == (execution_id, message.parent_id)
+        and before.content["name"] == message.content["name"]
+        and len(before.content["text"]) + len(message.content["text"]) <= _STREAM_CHARS
+    )
