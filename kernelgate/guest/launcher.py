@@ -45,7 +45,7 @@ def _confine(plan: dict[str, Any]) -> None:
         linux.mount(kind, destination, options)
     linux.drop_privileges(plan["uid"], plan["gid"])
     os.setpgid(0, 0)
-    process.furnish()
+    process.prepare_directories()
 
 
 def _compile(runner: socket.socket, argv: list[str], env: dict[str, str], stdio: list[int]) -> None:

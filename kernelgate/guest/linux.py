@@ -83,7 +83,7 @@ def own_proc_files() -> None:
     _checked(_prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
 
 
-def join_libc() -> None:
+def merge_libc_mappings() -> None:
     """Lay one copy over libc's code, which makes every later fork cheaper.
 
     On x86, gVisor patches each place that makes a system call. That cuts the mapping into dozens of

@@ -15,7 +15,7 @@ BUILD_DIR = "/dev/shm/.build"
 _PIPE_BYTES = 64 << 10
 
 
-def furnish() -> None:
+def prepare_directories() -> None:
     """Enter a run's working directory, and make the folders that its commands expect."""
     os.chdir(WORK_DIR)
     for folder in (os.environ["HOME"], BUILD_DIR):
@@ -55,7 +55,7 @@ class Pipes:
     def __init__(self) -> None:
         out, err = os.pipe(), os.pipe()
         self.pipes = {out[0]: "stdout", err[0]: "stderr"}
-        self.inlets = (out[1], err[1])
+        self.write_ends = (out[1], err[1])
         """They stay open here, so that a pipe never reads as closed."""
         for pipe in self.pipes:
             os.set_blocking(pipe, False)
@@ -72,7 +72,7 @@ class Pipes:
         raise NotImplementedError
 
     def close(self) -> None:
-        for descriptor in (*self.pipes, *self.inlets):
+        for descriptor in (*self.pipes, *self.write_ends):
             os.close(descriptor)
 
 
@@ -85,7 +85,7 @@ class Child(Pipes):
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         super().__init__()
-        self.pid = spawn(argv, env, (stdin, *self.inlets))
+        self.pid = spawn(argv, env, (stdin, *self.write_ends))
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
 

@@ -19,7 +19,7 @@ from kernelgate.guest.frames import Frame
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
-from kernelgate.guest.stdio import Line
+from kernelgate.guest.stdio import HostConnection
 from kernelgate.guest.tunnel import Tunnel
 from kernelgate.guest.workdir import ROOT, Workdir
 
@@ -27,8 +27,8 @@ _PROBE_INTERVAL_S = 0.2
 
 
 class Relay:
-    def __init__(self, line: Line, start: Frame) -> None:
-        self._line = line
+    def __init__(self, host: HostConnection, start: Frame) -> None:
+        self._host = host
         self._workdir = Workdir()
         self._adapter = adapter.load(start.fields["resource_dir"], self._to_kernel, self._to_host)
         connection_file = write_connection_file()
@@ -40,19 +40,19 @@ class Relay:
         self._child = Child(argv, env)
         self._sockets = Sockets(self._adapter.address, self._direct)
         self._poller = select.poll()
-        sources = (line.fileno, self._child.wakeup, *self._child.pipes)
+        sources = (host.fileno, self._child.wakeup, *self._child.pipes)
         for source in (*sources, *self._sockets.descriptors):
             self._poller.register(source, select.POLLIN)
         self._cell: dict[str, Any] = {}
         self._paused = False
         self._await_kernel()
-        self._tunnel = Tunnel(line, self._watch) if start.fields.get("tunnel") else None
-        line.send("reply", id=start.fields["id"])
+        self._tunnel = Tunnel(host, self._watch) if start.fields.get("tunnel") else None
+        host.send("reply", id=start.fields["id"])
 
     def run(self) -> None:
         while True:
             # While paused, nothing is written, so a checkpoint never holds half a frame.
-            ready = {self._line.fileno: select.POLLIN} if self._paused else self._poll(None)
+            ready = {self._host.fileno: select.POLLIN} if self._paused else self._poll(None)
             if not self._paused:
                 self._forward(self._sockets.receive(ready))
             if not ready.keys().isdisjoint(self._child.pipes):
@@ -60,16 +60,16 @@ class Relay:
             if self._child.wakeup in ready:
                 self._check_kernel()
             if self._tunnel:
-                self._tunnel.attend(ready)
-            if self._line.fileno in ready:
-                for frame in self._line.receive():
-                    self._obey(frame)
+                self._tunnel.handle_ready(ready)
+            if self._host.fileno in ready:
+                for frame in self._host.receive():
+                    self._handle_frame(frame)
 
     def _poll(self, timeout_ms: int | None) -> dict[int, int]:
         if direct := self._direct:
             direct.flush()
             self._watch(direct.descriptor, True, bool(direct.unsent))
-        return dict(self._poller.poll(0 if self._sockets.stirred else timeout_ms))
+        return dict(self._poller.poll(0 if self._sockets.pending else timeout_ms))
 
     def _watch(self, descriptor: int, readable: bool, writable: bool) -> None:
         self._poller.register(descriptor, readable * select.POLLIN | writable * select.POLLOUT)
@@ -78,21 +78,21 @@ class Relay:
 
     def _await_kernel(self) -> None:
         """Probe until iopub answers too: what is published before a subscription lands is lost."""
-        heard: set[str] = set()
+        answered: set[str] = set()
         probed_at = 0.0
-        while not heard >= {"shell", "iopub"}:
-            overdue = "shell" in heard and time.monotonic() - probed_at > _PROBE_INTERVAL_S
+        while not answered >= {"shell", "iopub"}:
+            overdue = "shell" in answered and time.monotonic() - probed_at > _PROBE_INTERVAL_S
             if not probed_at or overdue:
                 self._adapter.from_host(RawMessage.make("shell", "kernel_info_request", {}, {}))
                 probed_at = time.monotonic()
             ready = self._poll(50)
-            if self._line.fileno in ready:
-                self._line.receive()
-            heard.update(message.channel for message in self._sockets.receive(ready))
+            if self._host.fileno in ready:
+                self._host.receive()
+            answered.update(message.channel for message in self._sockets.receive(ready))
             self._forward_output()
             self._check_kernel()
 
-    def _obey(self, frame: Frame) -> None:
+    def _handle_frame(self, frame: Frame) -> None:
         self._paused = frame.kind == "pause"
         if frame.kind == "message":
             message = RawMessage(frame.fields["channel"], frame.parts)
@@ -102,18 +102,18 @@ class Relay:
         elif frame.kind == "interrupt":
             self._child.interrupt()
         elif frame.kind == "tunnel" and self._tunnel:
-            self._tunnel.obey(frame)
+            self._tunnel.handle_frame(frame)
         else:
             try:
                 answer = json.dumps(self._answer(frame)).encode()
-                self._line.send("reply", [answer], id=frame.fields["id"])
+                self._host.send("reply", [answer], id=frame.fields["id"])
             except OSError as error:
-                self._line.send("reply", id=frame.fields["id"], errno=error.errno or 0)
+                self._host.send("reply", id=frame.fields["id"], errno=error.errno or 0)
 
     def _answer(self, request: Frame) -> object:
         fields = request.fields
         if request.kind == "scan":
-            return self._workdir.scan(fields["max_bytes"], lambda d: self._line.send("data", [d]))
+            return self._workdir.scan(fields["max_bytes"], lambda d: self._host.send("data", [d]))
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":
@@ -134,7 +134,7 @@ class Relay:
         if message.parent.get("session") == "relay":
             return
         for piece, cut in fit(message):
-            self._line.send("message", piece.parts, channel=piece.channel, cut=cut)
+            self._host.send("message", piece.parts, channel=piece.channel, cut=cut)
 
     def _forward(self, batch: list[RawMessage]) -> None:
         for message in batch:
@@ -154,13 +154,13 @@ class Relay:
         code = self._child.reap()
         if code is None:
             return
-        last_words = select.poll()
+        poller = select.poll()
         for descriptor in self._sockets.descriptors:
-            last_words.register(descriptor, select.POLLIN)
-        while (ready := dict(last_words.poll(20))) or self._sockets.stirred:
+            poller.register(descriptor, select.POLLIN)
+        while (ready := dict(poller.poll(20))) or self._sockets.pending:
             self._forward(self._sockets.receive(ready))
         self._forward_output(final=True)
-        self._line.send("exited", code=code)
+        self._host.send("exited", code=code)
         os._exit(0)
 
 
@@ -171,10 +171,10 @@ def _ends_output(message: RawMessage) -> bool:
 def main() -> None:
     os.chdir(ROOT)
     os.makedirs(os.environ["HOME"], exist_ok=True)
-    line = Line()
-    while not (first := line.receive()):
+    host = HostConnection()
+    while not (first := host.receive()):
         pass
-    Relay(line, first[0]).run()
+    Relay(host, first[0]).run()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from kernelgate.guest import process
 from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.process import Child, Pipes
-from kernelgate.guest.stdio import Line
+from kernelgate.guest.stdio import HostConnection
 
 _GATHER_S = 0.004
 """A program that prints line by line would otherwise pay for a frame with each line."""
@@ -27,8 +27,8 @@ _RELEASE_S = 1
 class Runner:
     _disks: Sequence[str | int] = process.DISKS
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, host: HostConnection) -> None:
+        self._host = host
         self._child: Pipes | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
@@ -40,7 +40,7 @@ class Runner:
     def run(self) -> NoReturn:
         while True:
             child, pause_s = self._child, self._read_at - time.monotonic()
-            sources = [self._line.fileno]
+            sources = [self._host.fileno]
             if child:
                 sources += [child.wakeup, *(child.pipes if pause_s <= 0 else ())]
             sinks = [self._stdin] if self._unwritten and self._stdin is not None else []
@@ -51,11 +51,11 @@ class Runner:
                 self._forward(child)
             if child and child.wakeup in ready and (code := child.reap()) is not None:
                 self._finish(child, code)
-            if self._line.fileno in ready:
-                for frame in self._line.receive():
-                    self._obey(frame)
+            if self._host.fileno in ready:
+                for frame in self._host.receive():
+                    self._handle_frame(frame)
 
-    def _obey(self, frame: Frame) -> None:
+    def _handle_frame(self, frame: Frame) -> None:
         fields = frame.fields
         if frame.kind == "signal":
             signal_all(fields["number"])
@@ -65,9 +65,9 @@ class Runner:
         else:
             try:
                 answer = json.dumps(self._answer(frame)).encode()
-                self._line.send("reply", [answer], id=fields["id"])
+                self._host.send("reply", [answer], id=fields["id"])
             except OSError as error:
-                self._line.send("reply", id=fields["id"], errno=error.errno or 0)
+                self._host.send("reply", id=fields["id"], errno=error.errno or 0)
 
     def _answer(self, request: Frame) -> object:
         if request.kind == "disk":
@@ -86,7 +86,7 @@ class Runner:
         process.limit_processes(order["processes"], final=order["last"])
         return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
 
-    def _sweep(self) -> None:
+    def _kill_remaining(self) -> None:
         """What a command left running ends with it."""
         signal_all(signal.SIGKILL)
 
@@ -122,21 +122,21 @@ class Runner:
         """The reply says whether more input is wanted."""
         if self._writing_for is not None:
             more = json.dumps(self._stdin is not None).encode()
-            self._line.send("reply", [more], id=self._writing_for)
+            self._host.send("reply", [more], id=self._writing_for)
         self._writing_for = None
 
     def _forward(self, child: Pipes) -> None:
         for pipe, name in child.pipes.items():
             if data := child.read(pipe):
-                self._line.send("output", [data], name=name)
+                self._host.send("output", [data], name=name)
         self._read_at = time.monotonic() + _GATHER_S
 
     def _finish(self, child: Pipes, code: int) -> None:
-        self._sweep()
+        self._kill_remaining()
         self._forward(child)
         self._close_stdin()
         self._disk()
-        self._line.send("exited", code=code, disk=self._most_disk)
+        self._host.send("exited", code=code, disk=self._most_disk)
         child.close()
         self._child, self._read_at = None, 0
 
@@ -160,8 +160,8 @@ def signal_all(number: int) -> bool:
 
 
 def main() -> None:
-    process.furnish()
+    process.prepare_directories()
     # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
-    Runner(Line()).run()
+    Runner(HostConnection()).run()

@@ -16,22 +16,22 @@ from kernelgate.guest import channel
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.process import Pipes
 from kernelgate.guest.runner import Runner, signal_all
-from kernelgate.guest.stdio import Line
+from kernelgate.guest.stdio import HostConnection
 
-_SWEEPS = 250
+_KILL_ATTEMPTS = 250
 
 
 class _Command(Pipes):
     """A compiler, whose end the launcher tells, or the program, whose end the supervisor does."""
 
-    def __init__(self, teller: socket.socket) -> None:
+    def __init__(self, reporter: socket.socket) -> None:
         super().__init__()
-        self.wakeup = teller.fileno()
-        self._teller = teller
+        self.wakeup = reporter.fileno()
+        self._reporter = reporter
 
     def reap(self) -> int:
         try:
-            return int(channel.receive(self._teller)[0])
+            return int(channel.receive(self._reporter)[0])
         except EOFError:
             return -signal.SIGKILL
 
@@ -41,7 +41,7 @@ class SharedRunner(Runner):
     _disks: Sequence[int]
 
     def __init__(self, supervisor: socket.socket) -> None:
-        super().__init__(Line())
+        super().__init__(HostConnection())
         self._supervisor = supervisor
         self._pid = 0
         self._launched = False
@@ -73,7 +73,7 @@ class SharedRunner(Runner):
         for disk in self._disks:
             os.close(disk)
         # gVisor kills a namespace's processes when its first one ends, but does not wait for them.
-        for _ in range(_SWEEPS):
+        for _ in range(_KILL_ATTEMPTS):
             if not signal_all(signal.SIGKILL):
                 return
             time.sleep(0.001)
@@ -84,7 +84,7 @@ class SharedRunner(Runner):
 
     def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
         command = _Command(self._supervisor if order["last"] else self._launcher)
-        channel.send(self._launcher, order, [stdin, *command.inlets])
+        channel.send(self._launcher, order, [stdin, *command.write_ends])
         try:
             number, _ = channel.receive(self._launcher)
         except EOFError:
@@ -94,7 +94,7 @@ class SharedRunner(Runner):
         self._launched = order["last"]
         return command
 
-    def _sweep(self) -> None:
+    def _kill_remaining(self) -> None:
         """After a compiler, the launcher has done it, and must live on."""
         if self._launched:
-            super()._sweep()
+            super()._kill_remaining()

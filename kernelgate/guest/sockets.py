@@ -65,7 +65,7 @@ class Shortcut:
 
 
 class Sockets:
-    """Asking a ZMQ socket costs system calls, so only those are asked whose descriptor stirred."""
+    """Asking a ZMQ socket costs system calls, so only those that may have input are asked."""
 
     def __init__(self, address: Callable[[str, int], str], direct: Shortcut | None) -> None:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
@@ -85,7 +85,7 @@ class Sockets:
             end.connect(address(_PREFIX, _PORTS[channel]))
             self._by_channel[channel], self._channels[end.fileno()] = end, channel
         self.descriptors = [*self._channels, *([direct.descriptor] if direct else ())]
-        self.stirred = set(self._by_channel)
+        self.pending = set(self._by_channel)
         """A descriptor tells only of changes, so each stays here until it has nothing to give."""
 
     def send(self, message: RawMessage) -> None:
@@ -94,23 +94,23 @@ class Sockets:
             self._direct.send(message)
         else:
             # Sending may use up the descriptor's signal.
-            self.stirred.add(message.channel)
+            self.pending.add(message.channel)
             parts = [_DELIMITER, b"", *message.parts]
             self._by_channel[message.channel].send_multipart(parts, zmq.NOBLOCK)
 
     def receive(self, ready: Collection[int]) -> list[RawMessage]:
         """One batch of the well-formed messages that are already waiting."""
-        self.stirred.update(name for number, name in self._channels.items() if number in ready)
+        self.pending.update(name for number, name in self._channels.items() if number in ready)
         batch = []
         # What was printed before a prompt comes first.
-        if self._direct and (self._direct.descriptor in ready or self.stirred):
+        if self._direct and (self._direct.descriptor in ready or self.pending):
             batch += self._direct.receive()
         for channel, end in self._by_channel.items():
-            for _ in range(_BATCH if channel in self.stirred else 0):
+            for _ in range(_BATCH if channel in self.pending else 0):
                 try:
                     parts = end.recv_multipart(zmq.NOBLOCK)
                 except zmq.Again:
-                    self.stirred.discard(channel)
+                    self.pending.discard(channel)
                     break
                 if _DELIMITER in parts and len(body := parts[parts.index(_DELIMITER) + 2 :]) >= 4:
                     batch.append(RawMessage(channel, body))

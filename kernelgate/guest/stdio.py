@@ -1,4 +1,4 @@
-"""The guest's end of the line to the host."""
+"""The guest's end of the connection to the host."""
 
 import os
 import select
@@ -8,7 +8,7 @@ from typing import Any
 from kernelgate.guest import frames
 
 
-class Line:
+class HostConnection:
     """Frames over descriptors 0 and 1. A write blocks, which slows a flood at its source."""
 
     fileno = 0

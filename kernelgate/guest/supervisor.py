@@ -1,6 +1,6 @@
 """Process 1 of a shared sandbox, and the only one that keeps any privilege.
 
-    supervisor ─┬─ runner     lasts; has the line to the host; no run can see it
+    supervisor ─┬─ runner     lasts; is connected to the host; no run can see it
                 ├─ init       process 1 of a run's namespace; only sleeps
                 └─ launcher   process 2; starts the compiler, then becomes the program
 
@@ -45,7 +45,7 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
     linux.empty_bounding_set(CAPABILITIES.values())
     os.setgroups([])
     runner = _start_runner(plan)
-    joined = False
+    merged = False
     while True:
         # First, or its init would hold the launcher's channel open.
         init = linux.start_process_namespace()
@@ -59,9 +59,9 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
         os.kill(init, signal.SIGKILL)
         os.waitpid(init, 0)
         # After the first round, in which it has made every system call that it ever will.
-        if not joined:
-            linux.join_libc()
-            joined = True
+        if not merged:
+            linux.merge_libc_mappings()
+            merged = True
 
 
 def _start_runner(plan: dict[str, Any]) -> socket.socket:
@@ -76,8 +76,8 @@ def _start_runner(plan: dict[str, Any]) -> socket.socket:
         SharedRunner(theirs).run()
     theirs.close()
     nothing = os.open(os.devnull, os.O_RDWR)
-    for line in (0, 1):
-        os.dup2(nothing, line)
+    for descriptor in (0, 1):
+        os.dup2(nothing, descriptor)
     os.close(nothing)
     return ours
 

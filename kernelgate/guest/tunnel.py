@@ -13,7 +13,7 @@ import struct
 from collections.abc import Callable, Collection
 
 from kernelgate.guest.frames import Frame
-from kernelgate.guest.stdio import Line
+from kernelgate.guest.stdio import HostConnection
 
 PORT = 3128
 WINDOW = 256 << 10
@@ -38,8 +38,8 @@ class _Connection:
 
 
 class Tunnel:
-    def __init__(self, line: Line, watch: Watch) -> None:
-        self._line = line
+    def __init__(self, host: HostConnection, watch: Watch) -> None:
+        self._host = host
         self._watch = watch
         self._numbers = itertools.count(1)
         self._connections: dict[int, _Connection] = {}
@@ -47,19 +47,19 @@ class Tunnel:
         self._listener.setblocking(False)
         self._watch_listener()
 
-    def attend(self, ready: Collection[object]) -> None:
+    def handle_ready(self, ready: Collection[object]) -> None:
         for connection in list(self._connections.values()):
             if connection.client and connection.client.fileno() in ready:
-                self._pump(connection, read=True)
+                self._transfer(connection, read=True)
         if self._listener.fileno() in ready:
             self._accept()
 
-    def obey(self, frame: Frame) -> None:
+    def handle_frame(self, frame: Frame) -> None:
         op, connection = frame.fields["op"], self._connections.get(frame.fields["id"])
         if connection is None:
             return
         if op == "abort" or (op == "close" and connection.client is None):
-            self._forget(connection, reset=True)
+            self._remove(connection, reset=True)
             return
         if op == "data":
             connection.unwritten += frame.parts[0]
@@ -67,12 +67,12 @@ class Tunnel:
             connection.credit += frame.fields["size"]
         else:
             connection.then = op
-        self._pump(connection, read=False)
+        self._transfer(connection, read=False)
 
     def reset(self) -> None:
         """After a restore, the other end of every connection is gone."""
         for connection in list(self._connections.values()):
-            self._forget(connection, reset=True)
+            self._remove(connection, reset=True)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -80,12 +80,12 @@ class Tunnel:
             client.setblocking(False)
             connection = _Connection(next(self._numbers), client)
             self._connections[connection.number] = connection
-            self._line.send("tunnel", op="open", id=connection.number)
+            self._host.send("tunnel", op="open", id=connection.number)
             self._watch(client.fileno(), True, False)
             self._watch_listener()
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _pump(self, connection: _Connection, *, read: bool) -> None:
+    def _transfer(self, connection: _Connection, *, read: bool) -> None:
         client = connection.client
         if client is None:
             return
@@ -96,10 +96,10 @@ class Tunnel:
                 if read and connection.reading and connection.credit:
                     self._read(connection, client)
         except OSError:
-            self._line.send("tunnel", op="abort", id=connection.number)
-            self._hang_up(connection, reset=True)
+            self._host.send("tunnel", op="abort", id=connection.number)
+            self._close_client(connection, reset=True)
         if connection.then == "close" and not (connection.unwritten and connection.client):
-            self._forget(connection, reset=False)
+            self._remove(connection, reset=False)
         elif connection.client:
             readable = connection.reading and connection.credit > 0
             self._watch(client.fileno(), readable, bool(connection.unwritten))
@@ -108,7 +108,7 @@ class Tunnel:
         if connection.unwritten:
             size = client.send(connection.unwritten)
             del connection.unwritten[:size]
-            self._line.send("tunnel", op="ack", id=connection.number, size=size)
+            self._host.send("tunnel", op="ack", id=connection.number, size=size)
         if connection.then == "eof" and not connection.unwritten:
             connection.then = None
             client.shutdown(socket.SHUT_WR)
@@ -116,12 +116,12 @@ class Tunnel:
     def _read(self, connection: _Connection, client: socket.socket) -> None:
         if data := client.recv(connection.credit):
             connection.credit -= len(data)
-            self._line.send("tunnel", [data], op="data", id=connection.number)
+            self._host.send("tunnel", [data], op="data", id=connection.number)
         else:
             connection.reading = False
-            self._line.send("tunnel", op="eof", id=connection.number)
+            self._host.send("tunnel", op="eof", id=connection.number)
 
-    def _hang_up(self, connection: _Connection, *, reset: bool) -> None:
+    def _close_client(self, connection: _Connection, *, reset: bool) -> None:
         client, connection.client = connection.client, None
         if client is None:
             return
@@ -134,8 +134,8 @@ class Tunnel:
                 # Unread bytes would turn the close into a reset, and lose the answer.
                 client.recv(16 * WINDOW)
 
-    def _forget(self, connection: _Connection, *, reset: bool) -> None:
-        self._hang_up(connection, reset=reset)
+    def _remove(self, connection: _Connection, *, reset: bool) -> None:
+        self._close_client(connection, reset=reset)
         del self._connections[connection.number]
         self._watch_listener()
 

@@ -46,8 +46,8 @@ class KernelAdapter(Adapter):
         self._serving: Steps[None] | None = None
         self._step_id: str | None = None
         self._outcome: Content = {}
-        self._unheard: set[str] = set()
-        self._audience: RawMessage | None = None
+        self._awaited: set[str] = set()
+        self._output_parent: RawMessage | None = None
         self._packages: set[str] = set()
         self._declared: dict[str, None] = {}
         self._count = 0
@@ -74,20 +74,20 @@ class KernelAdapter(Adapter):
     def from_kernel(self, message: RawMessage) -> None:
         if message.parent.get("msg_id") != self._step_id:
             return
-        if message.type in ("stream", "display_data") and self._audience:
-            self._publish(self._audience, message.type, message.content)
+        if message.type in ("stream", "display_data") and self._output_parent:
+            self._publish(self._output_parent, message.type, message.content)
         elif message.type == "execute_result":
             self._outcome["result"] = message.content
         elif message.type == "execute_reply":
             self._outcome |= message.content
-            self._heard("reply")
+            self._received("reply")
         elif message.type == "status" and message.content.get("execution_state") == "idle":
-            self._heard("idle")
+            self._received("idle")
 
-    def _heard(self, what: str) -> None:
+    def _received(self, what: str) -> None:
         """The two come over different sockets, in either order."""
-        self._unheard.discard(what)
-        if not self._unheard:
+        self._awaited.discard(what)
+        if not self._awaited:
             self._advance(self._outcome)
 
     def _advance(self, outcome: Content | None) -> None:
@@ -98,7 +98,7 @@ class KernelAdapter(Adapter):
             self._serving = self._step_id = None
             return
         step = RawMessage.make("shell", "execute_request", {"code": code, "silent": False}, {})
-        self._step_id, self._outcome, self._unheard = step.header["msg_id"], {}, {"reply", "idle"}
+        self._step_id, self._outcome, self._awaited = step.header["msg_id"], {}, {"reply", "idle"}
         self.to_kernel(step)
 
     def _serve(self) -> Steps[None]:
@@ -148,9 +148,9 @@ class KernelAdapter(Adapter):
         count = {"execution_count": self._count}
         if not silent:
             self._publish(request, "execute_input", {"code": code, **count})
-        self._audience = None if silent else request
+        self._output_parent = None if silent else request
         reply = yield from self._run(Cell(code))
-        self._audience = None
+        self._output_parent = None
         result = reply.pop("result", None)
         if reply["status"] == "error":
             error = {name: reply[name] for name in ("ename", "evalue", "traceback", "line")}
