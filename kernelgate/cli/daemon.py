@@ -39,7 +39,7 @@ def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, 
 
 
 @contextlib.asynccontextmanager
-async def proven_jail(
+async def checked_jail(
     settings: Settings, cgroup: Cgroup, languages: Languages
 ) -> AsyncIterator[Jail]:
     folders = [language.folder for language in languages]

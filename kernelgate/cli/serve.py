@@ -45,7 +45,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         host.become_server(settings)
         opening = _embedded(settings, languages, cgroup)
     else:
-        settings = _with_a_user(settings)
+        settings = _with_existing_user(settings)
         host.become_server(settings, *stores.prepare(settings))
         opening = _clustered(settings, languages)
 
@@ -67,7 +67,7 @@ async def _embedded(
 ) -> AsyncIterator[Opened]:
     with datadir.exclusive(settings.data), stores.connect(settings) as store:
         async with (
-            daemon.proven_jail(settings, cgroup, languages) as jail,
+            daemon.checked_jail(settings, cgroup, languages) as jail,
             LocalService.open(settings, store, jail, languages) as service,
         ):
             yield service, service.drain, admin_key(settings, store.db)
@@ -87,7 +87,7 @@ async def _clustered(settings: Settings, languages: Languages) -> AsyncIterator[
             yield service, service.drain, admin_key(settings, store.db)
 
 
-def _with_a_user(settings: Settings) -> Settings:
+def _with_existing_user(settings: Settings) -> Settings:
     """A gateway needs no `setup`, which is what makes the service user."""
     if os.geteuid() == 0 and all(user.pw_name != settings.user for user in pwd.getpwall()):
         return settings.model_copy(update={"user": "nobody"})

@@ -43,7 +43,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
             while not stop.is_set():
                 try:
                     async with (
-                        daemon.proven_jail(settings, cgroup, languages) as jail,
+                        daemon.checked_jail(settings, cgroup, languages) as jail,
                         contextlib.aclosing(Bus(settings)) as bus,
                     ):
                         await Worker(settings, store, jail, bus).serve(languages, stop, _announce)

@@ -13,13 +13,13 @@ from kernelgate.accounts.access import LocalRateLimiter
 from kernelgate.errors import ConfigurationError, Unavailable
 from kernelgate.settings import Settings
 
-NEWS = "kernelgate:news"
+NOTIFICATIONS = "kernelgate:news"
 RUNS = "kernelgate:runs"
 _GROUP = "workers"
 _LENGTH = 10_000
 _UNUSED_S = 3600
 _BLOCK_MS = 1000
-_PACE = """
+_RATE_LIMIT_SCRIPT = """
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local paid = math.max(tonumber(redis.call('GET', KEYS[1]) or 0), now) + 60 / ARGV[1]
@@ -45,9 +45,9 @@ def inbox(process_id: str) -> str:
     return f"kernelgate:inbox:{process_id}"
 
 
-def queue(fit: str | None) -> str:
-    """For sessions that no worker holds: of one kind of checkpoint, or of any."""
-    return f"kernelgate:queue:{fit or 'any'}"
+def queue(group: str | None) -> str:
+    """For sessions that no worker holds: of one runtime group, or of any."""
+    return f"kernelgate:queue:{group or 'any'}"
 
 
 class Bus:
@@ -61,34 +61,34 @@ class Bus:
         except ValueError as error:
             raise ConfigurationError(f"setting redis_url: {error}") from error
         self._redis: Any = Redis.from_pool(pool)
-        self._own_pace = LocalRateLimiter()
+        self._local_limiter = LocalRateLimiter()
         self._down = False
 
     async def aclose(self) -> None:
         await self._redis.aclose()
 
     async def add(self, stream: str, body: bytes | str) -> Entry:
-        with self._reaching():
+        with self._translating_errors():
             steps = self._redis.pipeline(transaction=False)
             steps.xadd(stream, {"body": body}, maxlen=_LENGTH).expire(stream, _UNUSED_S)
             return Entry(stream, (await steps.execute())[0], b"")
 
-    async def ring(self, stream: str, body: bytes | str) -> None:
-        """For news that its reader would also find in the database, a little later."""
+    async def try_add(self, stream: str, body: bytes | str) -> None:
+        """Does nothing while Redis is down. Readers also poll the database, so they only wait."""
         with contextlib.suppress(BusDown):
             await self.add(stream, body)
 
     async def remove(self, entry: Entry) -> bool:
         """True for only one caller, which so has the entry to itself."""
-        with self._reaching():
+        with self._translating_errors():
             return bool(await self._redis.xdel(entry.stream, entry.id))
 
     async def take(
         self, consumer: str, streams: Sequence[str], block_ms: int = _BLOCK_MS
     ) -> list[Entry]:
-        """Entries that no other worker gets. None is pending: their senders see to repeats."""
+        """Entries that no other worker gets. None is redelivered: senders retry."""
         try:
-            with self._reaching():
+            with self._translating_errors():
                 try:
                     named = dict.fromkeys(streams, ">")
                     read = await self._redis.xreadgroup(_GROUP, consumer, named, 1, block_ms, True)
@@ -105,7 +105,7 @@ class Bus:
         last = b"0" if own else b"$"
         while True:
             try:
-                with self._reaching():
+                with self._translating_errors():
                     entries = _entries(await self._redis.xread({stream: last}, 500, _BLOCK_MS))
                     for entry in entries:
                         last = entry.id
@@ -116,7 +116,7 @@ class Bus:
                 await asyncio.sleep(0.25)
 
     async def forget(self, process_id: str, streams: Sequence[str] = ()) -> None:
-        with contextlib.suppress(BusDown), self._reaching():
+        with contextlib.suppress(BusDown), self._translating_errors():
             await self._redis.delete(inbox(process_id))
             for stream in streams:
                 with contextlib.suppress(ResponseError):
@@ -125,11 +125,13 @@ class Bus:
     async def wait_s(self, key_id: str, per_minute: int) -> float:
         """A `RateLimiter` for all gateways. While Redis is down, each keeps its own."""
         if not self._down:
-            with contextlib.suppress(BusDown), self._reaching():
+            with contextlib.suppress(BusDown), self._translating_errors():
                 return float(
-                    await self._redis.eval(_PACE, 1, f"kernelgate:pace:{key_id}", per_minute)
+                    await self._redis.eval(
+                        _RATE_LIMIT_SCRIPT, 1, f"kernelgate:pace:{key_id}", per_minute
+                    )
                 )
-        return await self._own_pace.wait_s(key_id, per_minute)
+        return await self._local_limiter.wait_s(key_id, per_minute)
 
     async def _make_groups(self, streams: Sequence[str]) -> None:
         for stream in streams:
@@ -140,7 +142,7 @@ class Bus:
                     raise
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (RedisError, OSError) as error:

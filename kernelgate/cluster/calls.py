@@ -20,10 +20,10 @@ from kernelgate.tasks import wait_briefly
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Duty = Callable[Concatenate[Any, P], Awaitable[T]]
+Method = Callable[Concatenate[Any, P], Awaitable[T]]
 
 _TAKE_S = 1
-_BEAT_S = 2
+_HEARTBEAT_S = 2
 _ANSWER_ATTEMPTS = 60
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,13 @@ class Call(BaseModel):
     reply_to: str | None
     request_id: str | None
     duty: str
+    """The name of a `WorkerApi` method. Released workers know the field by this name."""
     arguments: dict[str, str]
     """Each as JSON."""
 
 
 class Answer(BaseModel):
-    """With neither a result nor a refusal, it says that the worker is still at it."""
+    """With neither a result nor a refusal, it says that the worker is still working on the call."""
 
     id: str
     result: str | None = None
@@ -47,18 +48,18 @@ class Answer(BaseModel):
 
 
 @functools.cache
-def _adapters(duty: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
-    return {name: TypeAdapter(kind) for name, kind in typing.get_type_hints(duty).items()}
+def _adapters(method: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
+    return {name: TypeAdapter(kind) for name, kind in typing.get_type_hints(method).items()}
 
 
-def encode(duty: Duty[P, T], reply_to: str | None, *args: P.args, **options: P.kwargs) -> Call:
-    adapters = _adapters(duty)
+def encode(method: Method[P, T], reply_to: str | None, *args: P.args, **options: P.kwargs) -> Call:
+    adapters = _adapters(method)
     named = dict(zip(adapters, args, strict=False)) | options
     return Call(
         id=uuid.uuid4().hex,
         reply_to=reply_to,
         request_id=logs.request_id.get(),
-        duty=duty.__name__,
+        duty=method.__name__,
         arguments={name: adapters[name].dump_json(v).decode() for name, v in named.items()},
     )
 
@@ -76,7 +77,7 @@ class Calls:
     def __init__(self, bus: Bus, silence_s: float) -> None:
         self.id = uuid.uuid4().hex
         self._bus = bus
-        self._silence_s = silence_s + _BEAT_S
+        self._silence_s = silence_s + _HEARTBEAT_S
         self._pending: dict[str, _Pending] = {}
 
     async def listen(self) -> None:
@@ -88,9 +89,11 @@ class Calls:
                     pending.answer = answer
                     pending.answered.set()
 
-    async def make(self, stream: str, duty: Duty[P, T], *args: P.args, **options: P.kwargs) -> T:
+    async def make(
+        self, stream: str, method: Method[P, T], *args: P.args, **options: P.kwargs
+    ) -> T:
         """Raises `Moved` if no worker took it, and then it will never be carried out."""
-        call = encode(duty, inbox(self.id), *args, **options)
+        call = encode(method, inbox(self.id), *args, **options)
         pending = self._pending[call.id] = _Pending()
         try:
             entry = await self._bus.add(stream, call.model_dump_json())
@@ -107,18 +110,18 @@ class Calls:
             del self._pending[call.id]
         if pending.answer.refusal:
             raise Refusal.load(pending.answer.refusal)
-        result: T = _adapters(duty)["return"].validate_json(pending.answer.result or "")
+        result: T = _adapters(method)["return"].validate_json(pending.answer.result or "")
         return result
 
 
-async def obey(bus: Bus, duties: object, call: Call) -> None:
+async def serve(bus: Bus, api: object, call: Call) -> None:
     """The worker's side."""
     logs.request_id.set(call.request_id)
-    work = asyncio.ensure_future(_perform(duties, call))
+    work = asyncio.ensure_future(_invoke(api, call))
     try:
-        while not (await asyncio.wait([work], timeout=_BEAT_S))[0]:
+        while not (await asyncio.wait([work], timeout=_HEARTBEAT_S))[0]:
             if call.reply_to:
-                await bus.ring(call.reply_to, Answer(id=call.id).model_dump_json())
+                await bus.try_add(call.reply_to, Answer(id=call.id).model_dump_json())
     finally:
         work.cancel()
     for _ in range(_ANSWER_ATTEMPTS if call.reply_to else 0):
@@ -128,12 +131,12 @@ async def obey(bus: Bus, duties: object, call: Call) -> None:
         await asyncio.sleep(0.25)
 
 
-async def _perform(duties: object, call: Call) -> Answer:
+async def _invoke(api: object, call: Call) -> Answer:
     try:
-        duty = getattr(type(duties), call.duty)
-        adapters = _adapters(duty)
+        method = getattr(type(api), call.duty)
+        adapters = _adapters(method)
         named = {name: adapters[name].validate_json(text) for name, text in call.arguments.items()}
-        result = adapters["return"].dump_json(await duty(duties, **named))
+        result = adapters["return"].dump_json(await method(api, **named))
         return Answer(id=call.id, result=result.decode())
     except Refusal as refusal:
         return Answer(id=call.id, refusal=refusal.dump())

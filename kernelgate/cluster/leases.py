@@ -1,4 +1,4 @@
-"""Which sessions this worker holds. It takes one when it is needed, and lets go once it sleeps."""
+"""Which sessions this worker holds. It takes one when it is needed, and releases it on sleep."""
 
 import asyncio
 import collections

@@ -11,9 +11,9 @@ from sqlalchemy import Connection
 from kernelgate.cluster import bus as streams
 from kernelgate.cluster import calls
 from kernelgate.cluster.bus import Bus
-from kernelgate.cluster.calls import Calls, Duty
-from kernelgate.cluster.news import News
-from kernelgate.cluster.roster import Roster
+from kernelgate.cluster.calls import Calls, Method
+from kernelgate.cluster.membership import Membership
+from kernelgate.cluster.notifications import Subscriptions
 from kernelgate.errors import Moved, Unavailable
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings import Settings
@@ -31,8 +31,8 @@ _NO_WORKER = "no worker is alive, so no code can run. History and files are stil
 class Router:
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
         self.bus = bus
-        self.roster = Roster(settings, store, bus)
-        self.news = News(bus)
+        self.membership = Membership(settings, store, bus)
+        self.subscriptions = Subscriptions(bus)
         self.calls = Calls(bus, settings.cluster.lease_s)
         self.draining = False
         self._settings = settings
@@ -41,7 +41,7 @@ class Router:
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         tasks = Tasks()
-        for loop in (self.roster.watch, self.news.listen, self.calls.listen):
+        for loop in (self.membership.watch, self.subscriptions.listen, self.calls.listen):
             tasks.start(loop())
         try:
             yield
@@ -49,7 +49,7 @@ class Router:
             await tasks.cancel()
             await self.bus.forget(self.calls.id)
 
-    async def absence(self) -> Unavailable | None:
+    async def queue_refusal(self) -> Unavailable | None:
         """Why no work can be queued now.
 
         The depth is read apart from the transaction that adds to it, which would otherwise
@@ -64,23 +64,23 @@ class Router:
     def stream_of(self, db: Connection, session: SessionRecord) -> str:
         if session.worker_id:
             return streams.inbox(session.worker_id)
-        return streams.queue(self.roster.wanted_fit(db, session.id))
+        return streams.queue(self.membership.required_group(db, session.id))
 
-    async def tell(
-        self, stream: str, duty: Duty[P, None], *args: P.args, **named: P.kwargs
+    async def send(
+        self, stream: str, method: Method[P, None], *args: P.args, **named: P.kwargs
     ) -> None:
-        await self.bus.ring(stream, calls.encode(duty, None, *args, **named).model_dump_json())
+        await self.bus.try_add(stream, calls.encode(method, None, *args, **named).model_dump_json())
 
-    async def on_any(self, duty: Duty[P, T], *args: P.args, **named: P.kwargs) -> T:
+    async def call_any(self, method: Method[P, T], *args: P.args, **named: P.kwargs) -> T:
         async def attempt() -> T:
             await self._require_worker()
-            return await self.calls.make(streams.queue(None), duty, *args, **named)
+            return await self.calls.make(streams.queue(None), method, *args, **named)
 
-        return await self._persist(attempt, self._settings.cluster.place_s)
+        return await self._retry_while_moving(attempt, self._settings.cluster.place_s)
 
-    async def on_holder(
+    async def call_holder(
         self,
-        duty: Callable[Concatenate[Any, Caller, str, P], Awaitable[T]],
+        method: Callable[Concatenate[Any, Caller, str, P], Awaitable[T]],
         caller: Caller,
         session_id: str,
         /,
@@ -92,22 +92,22 @@ class Router:
                 lambda db: self.stream_of(db, sessions.get(db, session_id, caller))
             )
             await self._require_worker()
-            return await self.calls.make(stream, duty, caller, session_id, *args, **named)
+            return await self.calls.make(stream, method, caller, session_id, *args, **named)
 
         # Its holder may be dead, which is known only when the lease has run out.
         cluster = self._settings.cluster
-        return await self._persist(attempt, cluster.lease_s + cluster.place_s)
+        return await self._retry_while_moving(attempt, cluster.lease_s + cluster.place_s)
 
     async def _anyone_alive(self) -> bool:
-        if not self.roster.alive:
-            await self.roster.refresh()
-        return bool(self.roster.alive)
+        if not self.membership.alive:
+            await self.membership.refresh()
+        return bool(self.membership.alive)
 
     async def _require_worker(self) -> None:
         if not await self._anyone_alive():
             raise Unavailable(_NO_WORKER)
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+    async def _retry_while_moving(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
         deadline = time.monotonic() + seconds
         while True:
             try:

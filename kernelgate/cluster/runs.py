@@ -7,14 +7,14 @@ from collections.abc import AsyncGenerator
 from sqlalchemy import Connection
 
 from kernelgate.cluster import bus as streams
-from kernelgate.cluster import news
-from kernelgate.cluster.duties import Duties
+from kernelgate.cluster import notifications
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.tickets import RunTicket
+from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import TooManyRequests, Unavailable
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
-from kernelgate.runs.record import Filing
+from kernelgate.runs.record import Submission
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.runs import Run, RunEvent, RunRequest
@@ -34,39 +34,39 @@ class ClusterRuns:
         self._router = router
 
     async def start(self, caller: Caller, request: RunRequest) -> Run:
-        filing = Filing(caller, request.idempotency_key, self._settings)
-        run = await intake.draft(self._db, self._toolchains, filing, request)
+        submission = Submission(caller, request.idempotency_key, self._settings)
+        run = await intake.draft(self._db, self._toolchains, submission, request)
         ticket = RunTicket(caller=caller, request=request, run=run).model_dump_json()
-        refusal: Exception | None = await self._router.absence()
+        refusal: Exception | None = await self._router.queue_refusal()
         most = self._settings.runs.unfinished_per_key
         if await self._db.read(orders.runs_of_key, caller.key_id) >= most:
             refusal = TooManyRequests(f"this key already has {most} unfinished runs")
 
-        def enter(db: Connection) -> str:
-            run_id = record.admit(db, filing, run, request.code)
+        def enqueue(db: Connection) -> str:
+            run_id = record.admit(db, submission, run, request.code)
             if run_id == run.id:
                 if refusal:
                     raise refusal
                 orders.add(db, run.id, caller.key_id, None, ticket)
             return run_id
 
-        run_id = await self._db.write(enter)
-        await self._router.bus.ring(streams.RUNS, run_id)
+        run_id = await self._db.write(enqueue)
+        await self._router.bus.try_add(streams.RUNS, run_id)
         return await self.get(caller, run_id, request.wait_s)
 
     async def get(self, caller: Caller, run_id: str, wait_s: float = 0) -> Run:
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
         while True:
-            more = self._router.news.next(run_id)
-            run, flying, holder = await self._db.read(_look_up, caller, run_id)
-            if not flying:
+            changed = self._router.subscriptions.subscribe(run_id)
+            run, unfinished, holder = await self._db.read(_look_up, caller, run_id)
+            if not unfinished:
                 return run
             if (left_s := deadline - time.monotonic()) <= 0 or self._router.draining:
                 break
-            await news.wait(more, left_s)
+            await notifications.wait(changed, left_s)
         if holder:
             with contextlib.suppress(Unavailable):
-                if live := await self._router.calls.make(holder, Duties.run, caller, run_id):
+                if live := await self._router.calls.make(holder, WorkerApi.run, caller, run_id):
                     return live
             run = (await self._db.read(_look_up, caller, run_id))[0]
         return run
@@ -75,30 +75,30 @@ class ClusterRuns:
         self, caller: Caller, run_id: str, after: int
     ) -> AsyncGenerator[RunEvent, None]:
         while True:
-            more = self._router.news.next(run_id)
-            _, flying, holder = await self._db.read(_look_up, caller, run_id)
+            changed = self._router.subscriptions.subscribe(run_id)
+            _, unfinished, holder = await self._db.read(_look_up, caller, run_id)
             batch: list[RunEvent] = []
-            if not flying:
+            if not unfinished:
                 stored = await self._db.read(record.load_events, caller, run_id)
                 batch = [event for event in stored if event.seq > after]
             elif holder:
                 with contextlib.suppress(Unavailable):
                     calls = self._router.calls
-                    batch = await calls.make(holder, Duties.run_events, caller, run_id, after)
+                    batch = await calls.make(holder, WorkerApi.run_events, caller, run_id, after)
             for event in batch:
                 after = event.seq
                 yield event
-            if not flying:
+            if not unfinished:
                 return
             if not batch:
-                await news.wait(more, 0.05 if holder else 0.2)
+                await notifications.wait(changed, 0.05 if holder else 0.2)
 
 
 def _look_up(db: Connection, caller: Caller, run_id: str) -> tuple[Run, bool, str | None]:
     """The run as it is stored, whether it is under way, and the inbox of the worker that has it."""
     order = orders.get(db, run_id)
     if order is None:
-        return record.load_landed(db, caller, run_id), False, None
+        return record.load_finished(db, caller, run_id), False, None
     run = record.load(db, caller, run_id)
     run.status = "running" if order.started else "queued"
     return run, True, streams.inbox(order.worker_id) if order.worker_id else None

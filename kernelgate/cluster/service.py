@@ -10,12 +10,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from kernelgate.cluster import news
+from kernelgate.cluster import notifications
 from kernelgate.cluster.bus import Bus
-from kernelgate.cluster.duties import Duties
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.runs import ClusterRuns
 from kernelgate.cluster.tickets import CellTicket
+from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import NotFound, Refusal, TooLarge, Unavailable
 from kernelgate.executions import recovery
 from kernelgate.kernels import wire
@@ -45,7 +45,7 @@ from kernelgate.store.store import Store
 class ClusterService(BaseService):
     def __init__(self, settings: Settings, store: Store, languages: Languages, bus: Bus) -> None:
         self._router = router = Router(settings, store, bus)
-        super().__init__(settings, store, languages, router.roster.compatible, bus)
+        super().__init__(settings, store, languages, router.membership.compatible, bus)
         self.runs = ClusterRuns(settings, store.db, languages, router)
         self._store = store
 
@@ -63,19 +63,19 @@ class ClusterService(BaseService):
         self.draining = self._router.draining = True
 
     async def health(self) -> Health:
-        roster = self._router.roster
-        if not roster.serving:
-            await roster.refresh()
-        reports = [Health.model_validate_json(worker.health) for worker in roster.alive]
+        membership = self._router.membership
+        if not membership.serving:
+            await membership.refresh()
+        reports = [Health.model_validate_json(worker.health) for worker in membership.alive]
         warm = Counter[str]()
         for report in reports:
             warm.update(report.warm)
         return Health(
-            status="draining" if self.draining else "ok" if roster.serving else "no_worker",
+            status="draining" if self.draining else "ok" if membership.serving else "no_worker",
             sandboxes=sum(report.sandboxes for report in reports),
             warm=warm,
             queued=await self._db.read(orders.waiting),
-            workers=len(roster.serving),
+            workers=len(membership.serving),
         )
 
     async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution:
@@ -88,7 +88,7 @@ class ClusterService(BaseService):
         await self._db.read(sessions.get, session_id, caller)
         with contextlib.suppress(NotFound):
             while True:
-                more = self._router.news.next(session_id)
+                changed = self._router.subscriptions.subscribe(session_id)
                 batch, ended = await self._db.read(events.page, session_id, after)
                 for event in batch:
                     after = event.seq
@@ -98,44 +98,44 @@ class ClusterService(BaseService):
                 if not batch:
                     if ended:
                         return
-                    await news.wait(more)
+                    await notifications.wait(changed)
 
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
         wire.check_size(message)
-        await self._router.on_holder(Duties.send, caller, session_id, message)
+        await self._router.call_holder(WorkerApi.send, caller, session_id, message)
 
     async def create_session(self, caller: Caller, request: SessionRequest) -> Session:
         self._refuse_if_draining()
-        return await self._router.on_any(Duties.create_session, caller, request)
+        return await self._router.call_any(WorkerApi.create_session, caller, request)
 
     async def change_session(
         self, caller: Caller, session_id: str, change: SessionChange
     ) -> Session:
-        return await self._router.on_holder(Duties.change_session, caller, session_id, change)
+        return await self._router.call_holder(WorkerApi.change_session, caller, session_id, change)
 
     async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None:
-        await self._router.on_holder(Duties.end_session, caller, session_id, purge)
+        await self._router.call_holder(WorkerApi.end_session, caller, session_id, purge)
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session:
-        return await self._router.on_holder(Duties.interrupt, caller, session_id)
+        return await self._router.call_holder(WorkerApi.interrupt, caller, session_id)
 
     async def restart(self, caller: Caller, session_id: str) -> Session:
-        return await self._router.on_holder(Duties.restart, caller, session_id)
+        return await self._router.call_holder(WorkerApi.restart, caller, session_id)
 
     async def checkpoint(self, caller: Caller, session_id: str) -> Session:
-        return await self._router.on_holder(Duties.checkpoint, caller, session_id)
+        return await self._router.call_holder(WorkerApi.checkpoint, caller, session_id)
 
     async def hibernate(self, caller: Caller, session_id: str) -> Session:
-        return await self._router.on_holder(Duties.hibernate, caller, session_id)
+        return await self._router.call_holder(WorkerApi.hibernate, caller, session_id)
 
     async def rollback(self, caller: Caller, session_id: str, request: RollbackRequest) -> Session:
-        return await self._router.on_holder(Duties.rollback, caller, session_id, request)
+        return await self._router.call_holder(WorkerApi.rollback, caller, session_id, request)
 
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
-        return await self._router.on_holder(Duties.fork, caller, session_id, request)
+        return await self._router.call_holder(WorkerApi.fork, caller, session_id, request)
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
-        await self._router.on_holder(Duties.delete_file, caller, session_id, path)
+        await self._router.call_holder(WorkerApi.delete_file, caller, session_id, path)
 
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
@@ -155,7 +155,9 @@ class ClusterService(BaseService):
         except OSError as error:
             raise Unavailable("the server cannot store the file") from error
         try:
-            return await self._router.on_holder(Duties.upload, caller, session_id, path, blob, size)
+            return await self._router.call_holder(
+                WorkerApi.upload, caller, session_id, path, blob, size
+            )
         finally:
             await self._store.delete_blobs([blob])
 
@@ -163,21 +165,21 @@ class ClusterService(BaseService):
         request, router = order.request, self._router
         options = CellRequest(code="", snippet=request.snippet, checkpoint=request.checkpoint)
         ticket = CellTicket(options=options, message=message).model_dump_json()
-        absence = await router.absence()
+        queue_refusal = await router.queue_refusal()
 
-        def enter(db: Connection) -> tuple[Admitted, str | None]:
+        def enqueue(db: Connection) -> tuple[Admitted, str | None]:
             admitted = admit(db, order, self._settings, self._languages)
             if admitted.repeated:
                 return admitted, None
-            if absence:
-                raise absence
+            if queue_refusal:
+                raise queue_refusal
             session = admitted.session
             orders.add(db, admitted.execution.id, session.key_id, session.id, ticket)
             return admitted, router.stream_of(db, session)
 
-        admitted, stream = await self._db.write(enter)
+        admitted, stream = await self._db.write(enqueue)
         if stream:
-            await router.tell(stream, Duties.pick_up, admitted.session.id)
+            await router.send(stream, WorkerApi.pick_up, admitted.session.id)
         execution, refusal = await self._await(admitted.execution, request.wait_s)
         return execution, None if admitted.repeated else refusal
 
@@ -186,20 +188,20 @@ class ClusterService(BaseService):
     ) -> tuple[Execution, Refusal | None]:
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
         while record.status in UNFINISHED:
-            more = self._router.news.next(record.session_id)
+            changed = self._router.subscriptions.subscribe(record.session_id)
             if (left_s := deadline - time.monotonic()) <= 0 or self.draining:
-                record, view = await self._db.read(self._so_far, record.id)
+                record, view = await self._db.read(self._progress, record.id)
                 if view:
                     return view, None
             else:
                 record = await self._db.read(executions.get, record.id)
                 if record.status in UNFINISHED:
-                    await news.wait(more, left_s)
+                    await notifications.wait(changed, left_s)
         return views.stored_execution(record), Refusal.load(
             record.refusal
         ) if record.refusal else None
 
-    def _so_far(self, db: Connection, id: str) -> tuple[ExecutionRecord, Execution | None]:
+    def _progress(self, db: Connection, id: str) -> tuple[ExecutionRecord, Execution | None]:
         record = executions.get(db, id)
         if record.status not in UNFINISHED:
             return record, None

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from kernelgate.runs.record import Filing
+from kernelgate.runs.record import Submission
 from kernelgate.schemas.executions import CellRequest
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.runs import Run, RunRequest
@@ -20,5 +20,5 @@ class RunTicket(BaseModel):
     request: RunRequest
     run: Run
 
-    def filing(self, settings: Settings) -> Filing:
-        return Filing(self.caller, self.request.idempotency_key, settings)
+    def submission(self, settings: Settings) -> Submission:
+        return Submission(self.caller, self.request.idempotency_key, settings)

@@ -13,12 +13,12 @@ from kernelgate import metrics
 from kernelgate.cluster import bus as streams
 from kernelgate.cluster import calls
 from kernelgate.cluster.bus import Bus
-from kernelgate.cluster.duties import Duties
 from kernelgate.cluster.leases import Leases
-from kernelgate.cluster.news import Herald
-from kernelgate.cluster.roster import Roster, fit, shared_streams
+from kernelgate.cluster.membership import Membership, runtime_group, shared_streams
+from kernelgate.cluster.notifications import Notifier
 from kernelgate.cluster.runtimes import Runtimes
 from kernelgate.cluster.tickets import RunTicket
+from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import LeaseLost, Refusal, StorageError
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.jail import Jail
@@ -31,9 +31,9 @@ from kernelgate.store.postgres import Postgres
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks, wait_briefly
 
-_ROUND_S = 0.5
+_POLL_S = 0.5
 _SESSION_BYTES = 256 << 20
-_HOUSEKEEPING_S = 1800
+_GARBAGE_COLLECTION_S = 1800
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,8 @@ class Worker:
         self._jail = jail
         self._bus = bus
         self._runtime = jail.runtime.model_dump_json()
-        self._roster = Roster(settings, store, bus)
-        self._herald = Herald(bus)
+        self._membership = Membership(settings, store, bus)
+        self._notifier = Notifier(bus)
         self._runtimes = Runtimes(store, settings, self._runtime)
         self._health = Health(status="draining", sandboxes=0, warm={}, queued=0)
         self._run_ended = asyncio.Event()
@@ -74,20 +74,20 @@ class Worker:
         await asyncio.gather(renewing, working, return_exceptions=True)
         if lost:
             raise LeaseLost("this worker was taken for dead, and its sessions have moved")
-        await self._roster.retire(self.id, self._runtime, 0)
+        await self._membership.remove_worker(self.id, self._runtime, 0)
         working.result()
 
     async def _work(
         self, languages: Languages, stop: asyncio.Event, on_ready: Callable[[str], None]
     ) -> None:
-        parts = self._settings, self._store, self._jail, languages, self._herald.tell
+        parts = self._settings, self._store, self._jail, languages, self._notifier.notify
         async with LocalService.open(*parts) as service, contextlib.AsyncExitStack() as undo:
             undo.push_async_callback(self._tasks.cancel)
             self._service = service
             self._leases = Leases(service, self._runtimes)
-            self._duties = Duties(service, self._leases)
-            loops = self._herald.run, self._roster.watch, self._read_inbox, self._read_queues
-            for loop in (*loops, self._take_runs, self._tend, self._keep_house):
+            self._api = WorkerApi(service, self._leases)
+            loops = self._notifier.run, self._membership.watch, self._read_inbox, self._read_queues
+            for loop in (*loops, self._take_runs, self._poll, self._collect_garbage):
                 self._tasks.start(loop())
             await self._report()
             on_ready(self.id)
@@ -117,26 +117,26 @@ class Worker:
 
     async def _read_inbox(self) -> None:
         while True:
-            await self._obey_next([streams.inbox(self.id)], 1000)
+            await self._serve_next([streams.inbox(self.id)], 1000)
 
     async def _read_queues(self) -> None:
         """A worker that would have to hibernate a session first leaves others a head start."""
         while not self._service.draining:
-            roomy = self._service.context.capacity.has_room(_SESSION_BYTES)
-            if not roomy:
+            has_memory = self._service.context.capacity.has_room(_SESSION_BYTES)
+            if not has_memory:
                 await asyncio.sleep(0.3)
             if self._has_room():
-                await self._obey_next(shared_streams(self._runtime), 250 if roomy else 1)
+                await self._serve_next(shared_streams(self._runtime), 250 if has_memory else 1)
 
     def _has_room(self) -> bool:
         service = self._service
         spare = service.registry.idle() or any(self._health.warm.values())
         return bool(spare or service.context.capacity.has_room(_SESSION_BYTES))
 
-    async def _obey_next(self, names: list[str], block_ms: int) -> None:
+    async def _serve_next(self, names: list[str], block_ms: int) -> None:
         for entry in await self._bus.take(self.id, names, block_ms):
             call = calls.Call.model_validate_json(entry.body)
-            self._tasks.start(calls.obey(self._bus, self._duties, call))
+            self._tasks.start(calls.serve(self._bus, self._api, call))
 
     async def _take_runs(self) -> None:
         runs = self._service.runs
@@ -145,13 +145,13 @@ class Worker:
             if not runs.has_room():
                 await wait_briefly(self._run_ended, 1)
             elif ticket := await self._next_run():
-                flight = runs.take(ticket.filing(self._settings), ticket.run, ticket.request)
-                flight.add_done_callback(lambda _, id=ticket.run.id: self._landed(id))  # type: ignore[misc]
+                task = runs.take(ticket.submission(self._settings), ticket.run, ticket.request)
+                task.add_done_callback(lambda _, id=ticket.run.id: self._on_run_finished(id))  # type: ignore[misc]
             else:
                 await self._bus.take(self.id, [streams.RUNS])
 
-    def _landed(self, run_id: str) -> None:
-        self._herald.tell(run_id)
+    def _on_run_finished(self, run_id: str) -> None:
+        self._notifier.notify(run_id)
         self._run_ended.set()
 
     async def _next_run(self) -> RunTicket | None:
@@ -170,10 +170,10 @@ class Worker:
                     return ticket
         return None
 
-    async def _tend(self) -> None:
-        """Finds the work of which no word came, and lets go of sessions that sleep."""
+    async def _poll(self) -> None:
+        """Finds work whose notification was lost, and releases the sessions that sleep."""
         while True:
-            await asyncio.sleep(_ROUND_S)
+            await asyncio.sleep(_POLL_S)
             with contextlib.suppress(StorageError):
                 health = self._health = await self._service.health()
                 metrics.show(health.queued, health.sandboxes, health.warm, 1)
@@ -186,19 +186,19 @@ class Worker:
         for session_id in await self._db.read(workers.with_cells, self.id):
             with contextlib.suppress(Refusal):
                 if self._service.registry.dormant(session_id):
-                    wanted = await self._db.read(self._roster.wanted_fit, session_id)
-                    if wanted not in (None, fit(self._runtime)) or not self._has_room():
+                    wanted = await self._db.read(self._membership.required_group, session_id)
+                    if wanted not in (None, runtime_group(self._runtime)) or not self._has_room():
                         continue
-                await self._duties.pick_up(session_id)
+                await self._api.pick_up(session_id)
 
     async def _end_overdue(self) -> None:
         for record in await self._db.read(sessions.overdue, None):
             with contextlib.suppress(Refusal):
                 async with self._leases.holding(record.id):
-                    await self._duties.pick_up(record.id)
+                    await self._api.pick_up(record.id)
                     self._service.registry.end_soon(record)
 
-    async def _keep_house(self) -> None:
+    async def _collect_garbage(self) -> None:
         """A blob that two sweeps in a row do not know is no longer on its way into the record."""
         strays: set[str] = set()
         while True:
@@ -209,4 +209,4 @@ class Worker:
                 await self._store.delete_blobs(earlier & strays)
             except (StorageError, OSError) as error:
                 log.error("the upkeep of the blob store failed: %s", error)
-            await asyncio.sleep(_HOUSEKEEPING_S)
+            await asyncio.sleep(_GARBAGE_COLLECTION_S)

@@ -1,107 +1,84 @@
-"""The HTTP proxy: CONNECT, and plain requests that name a whole URL."""
+"""Forwards each connection from a sandbox to its host or to a mirror, and logs it."""
 
-import asyncio
-import re
-from collections.abc import Awaitable
+import collections
+import logging
+import time
+from typing import NamedTuple
 
 import h11
 
-from kernelgate.egress import dialer
-from kernelgate.egress.connection import Connection, Refused
-from kernelgate.settings.access import Network, is_named, split_authority
+from kernelgate.egress import forwarding
+from kernelgate.egress.connection import Connection, Refused, Stream, Usage
+from kernelgate.egress.mirrors import Mirrors
+from kernelgate.settings.access import Access
+from kernelgate.settings.contents import PackageSettings
 
-_CHUNK = 128 << 10
-_URL = re.compile(r"http://([^/?#]*)([^#]*)", re.IGNORECASE)
-_NOT_FORWARDED = {
-    *(b"connection", b"host", b"keep-alive", b"te", b"upgrade"),
-    *(b"proxy-authorization", b"proxy-connection"),
-}
+log = logging.getLogger("kernelgate.egress")
 
 
-async def serve(connection: Connection, request: h11.Request, network: Network) -> None:
-    tunnelled, target = request.method == b"CONNECT", request.target.decode("ascii", "replace")
-    authority, path = (target, "") if tunnelled else _split_url(target)
-    try:
-        host, port = split_authority(authority)
-    except ValueError:
-        raise Refused(400, "the request names no valid host") from None
-    port = port or (443 if tunnelled else 80)
-    connection.target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    # Before any look-up, which could itself carry data out.
-    if not is_named(host, port, network.hosts):
-        raise Refused(403, f"{connection.target} is not among this sandbox's allowed hosts")
-    addresses = await dialer.resolve(host, network.private_ranges)
-    address, reader, writer = await dialer.connect(addresses, port)
-    connection.address = str(address)
-    try:
-        if tunnelled:
-            await connection.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            sending = _send_all(connection, writer)
+class Client(NamedTuple):
+    """Who is connecting, by the host's own record."""
+
+    session_id: str
+    key_id: str
+    access: Access
+
+
+class EgressProxy:
+    def __init__(self, packages: PackageSettings) -> None:
+        self._mirrors = Mirrors(packages)
+        self._usage: dict[str, Usage] = collections.defaultdict(Usage)
+
+    async def serve(self, stream: Stream, client: Client) -> bool:
+        """Says whether the sandbox got a whole answer, which may be a refusal."""
+        usage, began = self._usage[client.key_id], time.monotonic()
+        connection = Connection(stream, client.access.network, usage)
+        outcome, reason = "dropped", "the sandbox hung up"
+        usage.connections += 1
+        try:
+            async with connection.timed():
+                await self._route(connection, client.access, usage)
+            outcome, reason = "ok", ""
+        except Refused as refusal:
+            reason = str(refusal)
+            if connection.answered:
+                outcome = "cut"
+            else:
+                outcome = "failed" if refusal.status >= 500 else "refused"
+                await connection.refuse(refusal)
+        finally:
+            usage.connections -= 1
+            _log(client, connection, outcome, reason, time.monotonic() - began)
+        return outcome != "cut"
+
+    async def _route(self, connection: Connection, access: Access, usage: Usage) -> None:
+        over_limit = usage.connections > access.network.connections
+        request = await connection.event()
+        if not isinstance(request, h11.Request):
+            raise Refused(400, "there was no request")
+        if over_limit:
+            raise Refused(429, f"this key has its {access.network.connections} connections open")
+        if request.method == b"CONNECT" or not request.target.startswith(b"/"):
+            await forwarding.serve(connection, request, access.network)
+        elif access.packages:
+            await self._mirrors.serve(connection, request)
         else:
-            sending = _send_request(connection, _forwarded(request, authority, path), writer)
-        await _exchange(sending, _receive_all(connection, reader), both=tunnelled)
-        # So that what was sent last is not lost in our buffer.
-        if tunnelled:
-            writer.close()
-            await writer.wait_closed()
-    except OSError as error:
-        raise Refused(502, f"the host broke the connection ({type(error).__name__})") from None
-    finally:
-        writer.transport.abort()
+            raise Refused(403, "this sandbox may not install packages")
 
 
-def _split_url(target: str) -> tuple[str, str]:
-    if found := _URL.fullmatch(target):
-        return found[1], "/" + found[2].removeprefix("/")
-    raise Refused(400, "the proxy takes http:// URLs, and CONNECT for anything else")
-
-
-def _forwarded(request: h11.Request, authority: str, path: str) -> h11.Request:
-    """Its Host is the one that was checked, and its body can be framed in only one way."""
-    chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
-    dropped = _NOT_FORWARDED | ({b"content-length"} if chunked else set())
-    kept = [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
-    headers = [(b"Host", authority.encode()), *kept, (b"Connection", b"close")]
-    return h11.Request(method=request.method, target=path, headers=headers)
-
-
-async def _exchange(sending: Awaitable[None], receiving: Awaitable[None], *, both: bool) -> None:
-    """Until the host has finished, and with `both` the sandbox too, or until either fails."""
-    up, down = asyncio.ensure_future(sending), asyncio.ensure_future(receiving)
-    try:
-        while not down.done() or (both and not up.done()):
-            unfinished = [task for task in (up, down) if not task.done()]
-            for task in (await asyncio.wait(unfinished, return_when="FIRST_COMPLETED"))[0]:
-                # A host may answer and hang up before it has read all of a request.
-                if task is down or not isinstance(task.exception(), OSError):
-                    task.result()
-    finally:
-        up.cancel()
-        down.cancel()
-        await asyncio.gather(up, down, return_exceptions=True)
-
-
-async def _send_all(connection: Connection, writer: asyncio.StreamWriter) -> None:
-    writer.write(connection.early_data)
-    while data := await connection.read():
-        writer.write(data)
-        await writer.drain()
-    writer.write_eof()
-
-
-async def _send_request(
-    connection: Connection, request: h11.Request, writer: asyncio.StreamWriter
-) -> None:
-    """Only this one: a second could name another site at the same address."""
-    http = h11.Connection(h11.CLIENT)
-    writer.write(http.send(request))
-    while isinstance(event := await connection.event(), h11.Data):
-        writer.write(http.send(h11.Data(event.data)))
-        await writer.drain()
-    writer.write(http.send(h11.EndOfMessage()))
-
-
-async def _receive_all(connection: Connection, reader: asyncio.StreamReader) -> None:
-    while data := await reader.read(_CHUNK):
-        await connection.write(data)
-    connection.write_eof()
+def _log(client: Client, connection: Connection, outcome: str, reason: str, seconds: float) -> None:
+    """Without paths and headers, which may hold the user's secrets."""
+    fields = {
+        "session_id": client.session_id,
+        "key_id": client.key_id,
+        "target": connection.target,
+        "address": connection.address,
+        "outcome": outcome,
+        "reason": reason,
+        "bytes_sent": connection.sent,
+        "bytes_received": connection.received,
+        "duration_ms": round(1000 * seconds),
+    }
+    summary = "session %s: connection to %s: %s"
+    detail = f"{outcome} ({reason})" if reason else outcome
+    log.info(summary, client.session_id, connection.target or "nowhere", detail, extra=fields)

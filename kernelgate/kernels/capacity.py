@@ -12,17 +12,17 @@ from kernelgate.sandbox.jail import Jail
 _ADMIT_BELOW = 0.8
 """Limits are overcommitted, so the rest is for running cells to grow into."""
 _WAIT_FOR_ROOM_S = 10
-_WAIT_FOR_TURN_S = 120
+_WAIT_TO_START_S = 120
 
-Relief = Callable[[], Awaitable[bool]]
-"""Gives up one sandbox, and says whether it had one to give."""
+Evictor = Callable[[], Awaitable[bool]]
+"""Stops one idle sandbox, and says whether it had one to stop."""
 
 
 class Capacity:
     """The cgroup around all sandboxes is the hard bound. This keeps them clear of it."""
 
     def __init__(self, jail: Jail, max_sandboxes: int) -> None:
-        self.reliefs: list[Relief] = []
+        self.evictors: list[Evictor] = []
         """Tried in order."""
         self._jail = jail
         self._max_sandboxes = max_sandboxes
@@ -39,13 +39,13 @@ class Capacity:
         """Start one sandbox, of about `size` bytes, in this context."""
         async with contextlib.AsyncExitStack() as stack:
             try:
-                async with asyncio.timeout(_WAIT_FOR_TURN_S):
+                async with asyncio.timeout(_WAIT_TO_START_S):
                     await stack.enter_async_context(self._starts)
             except TimeoutError:
                 raise Unavailable("too many sandboxes are waiting to start") from None
             deadline = time.monotonic() + _WAIT_FOR_ROOM_S
             while not self.has_room(size):
-                if not await self._relieve():
+                if not await self._evict_one():
                     if time.monotonic() > deadline:
                         raise Unavailable("the server has no room for another sandbox")
                     await asyncio.sleep(0.1)
@@ -53,13 +53,13 @@ class Capacity:
             stack.callback(self._starting.remove, size)
             yield
 
-    async def ease(self) -> None:
-        """Give up idle sandboxes for as long as the running ones press on memory."""
-        while not self.has_room(sandboxes=-len(self._starting)) and await self._relieve():
+    async def evict_while_full(self) -> None:
+        """Stop idle sandboxes until the rest are within the limits again."""
+        while not self.has_room(sandboxes=-len(self._starting)) and await self._evict_one():
             pass
 
-    async def _relieve(self) -> bool:
-        for relief in self.reliefs:
-            if await relief():
+    async def _evict_one(self) -> bool:
+        for evict in self.evictors:
+            if await evict():
                 return True
         return False

@@ -7,7 +7,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from kernelgate.egress.gate import Gate
+from kernelgate.egress.proxy import EgressProxy
 from kernelgate.errors import KernelgateError, SandboxError, Unavailable
 from kernelgate.kernels import templates
 from kernelgate.kernels.capacity import Capacity
@@ -51,7 +51,7 @@ class _Stock:
 
 class KernelPool:
     def __init__(self, settings: Settings, jail: Jail, store: Store, capacity: Capacity) -> None:
-        self.gate = Gate(settings.packages)
+        self.egress = EgressProxy(settings.packages)
         """Serves the connections of all kernels."""
         self._settings = settings
         self._jail = jail
@@ -60,7 +60,7 @@ class KernelPool:
         self._stocks: collections.OrderedDict[Shape, _Stock] = collections.OrderedDict()
         self._tasks = Tasks()
         self._closed = False
-        capacity.reliefs.append(self._give_up_one)
+        capacity.evictors.append(self._give_up_one)
 
     async def open(self, languages: Languages) -> None:
         await templates.discard_left_over(self._store)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from kernelgate.errors import SandboxError, TooManyRequests
 from kernelgate.guest import frames
 from kernelgate.guest.frames import Frame, FrameError
-from kernelgate.sandbox.dozing import Dozer
+from kernelgate.sandbox.idle_throttle import IdleThrottle
 from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.tasks import wait_briefly
 
@@ -50,7 +50,7 @@ class Link:
         self.peak_bytes = 0
         self.attended = False
         """Whether someone is waiting for the guest's code, whose timers must then be exact."""
-        self._dozer = Dozer(sandbox.cgroup)
+        self._throttle = IdleThrottle(sandbox.cgroup)
         self._on_frame = on_frame
         self._ids = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Frame | None]] = {}
@@ -64,7 +64,7 @@ class Link:
         data = frames.encode(kind, parts, **fields)
         if self.death:
             return
-        self._dozer.rouse()
+        self._throttle.lift()
         unsent = self.sandbox.stdin.transport.get_write_buffer_size()
         if unsent + sum(map(len, self._held or ())) > _MAX_UNSENT:
             raise TooManyRequests("the kernel is not reading its messages")
@@ -184,7 +184,7 @@ class Link:
         while not await wait_briefly(self.died, _WATCH_INTERVAL_S):
             self.check_memory()
             if not (self.attended or self._requests or self._held is not None):
-                self._dozer.check()
+                self._throttle.check()
         await self.sandbox.destroy()
         if self.death and self.death.kind == "vanished":
             log.warning("a sandbox ended unexpectedly: %r", self.sandbox.log)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from kernelgate.accounts import abuse, quotas
 from kernelgate.errors import TooLarge
-from kernelgate.runs.record import Filing
+from kernelgate.runs.record import Submission
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.schemas.executions import MAX_CODE_BYTES
 from kernelgate.schemas.runs import MAX_ARGS_BYTES, MAX_STDIN_BYTES, Run, RunRequest
@@ -13,8 +13,10 @@ from kernelgate.store import keys
 from kernelgate.store.database import Database
 
 
-async def draft(db: Database, toolchains: Toolchains, filing: Filing, request: RunRequest) -> Run:
-    caller, settings = filing.caller, filing.settings
+async def draft(
+    db: Database, toolchains: Toolchains, submission: Submission, request: RunRequest
+) -> Run:
+    caller, settings = submission.caller, submission.settings
     for field, text, most in (
         ("code", request.code, MAX_CODE_BYTES),
         ("stdin", request.stdin or "", MAX_STDIN_BYTES),

@@ -22,7 +22,7 @@ _LOST_SEQ = 2**31 - 1
 _LONGEST_RUN_S = 86400
 
 
-class Filing(NamedTuple):
+class Submission(NamedTuple):
     caller: Caller
     idempotency_key: str | None
     settings: Settings
@@ -37,43 +37,46 @@ class Filing(NamedTuple):
         return Record(kind=kind, name=name, value=value, key_id=key_id, expires_at=expires_at)
 
 
-def earlier(db: Connection, filing: Filing) -> str | None:
+def earlier(db: Connection, submission: Submission) -> str | None:
     """The id of the run that was started with the same idempotency key."""
-    found = records.get(db, _KEY, filing.key_name) if filing.idempotency_key else None
+    found = records.get(db, _KEY, submission.key_name) if submission.idempotency_key else None
     return found.value if found else None
 
 
-def admit(db: Connection, filing: Filing, run: Run, code: str) -> str:
+def admit(db: Connection, submission: Submission, run: Run, code: str) -> str:
     """Gives the run's id, or an earlier one's if this is a repeat."""
-    if first := earlier(db, filing):
+    if first := earlier(db, submission):
         return first
-    key_id = filing.caller.key_id
-    quotas.admit(db, key_id, filing.settings)
+    key_id = submission.caller.key_id
+    quotas.admit(db, key_id, submission.settings)
     # Retention counts from the end, which is not known yet.
-    _put(db, filing, run, _LONGEST_RUN_S)
+    _put(db, submission, run, _LONGEST_RUN_S)
     details = {"run": run.id, "language": run.language, "code_sha256": audit.digest(code)}
     audit.add(db, key_id, "run", "queued", **details)
     return run.id
 
 
 def finish(
-    db: Connection, filing: Filing, run: Run, events: list[RunEvent] | None, *, ran: bool
+    db: Connection, submission: Submission, run: Run, events: list[RunEvent] | None, *, ran: bool
 ) -> None:
     """`events` are all but the last, or None if they were lost.
 
     The idempotency key of a run that never began may be used again.
     """
-    key_id, figures = filing.caller.key_id, {"duration_ms": run.duration_ms, "cpu_ms": run.cpu_ms}
+    key_id, figures = (
+        submission.caller.key_id,
+        {"duration_ms": run.duration_ms, "cpu_ms": run.cpu_ms},
+    )
     # The compiler's CPU time is not measured, so its wall time stands in.
     usage.charge(db, key_id, (run.cpu_ms + run.compile_ms) / 1000)
     audit.add(db, key_id, "run", run.status, run=run.id, **figures)
-    abuse.note_ending(db, filing.settings.abuse, key_id, run.status)
+    abuse.note_ending(db, submission.settings.abuse, key_id, run.status)
     orders.remove(db, run.id)
-    _put(db, filing, run, 0)
+    _put(db, submission, run, 0)
     if events is not None:
-        records.put(db, filing.record(_EVENTS, run.id, _EVENT_LIST.dump_json(events).decode()))
-    if filing.idempotency_key and not ran:
-        records.take(db, _KEY, filing.key_name)
+        records.put(db, submission.record(_EVENTS, run.id, _EVENT_LIST.dump_json(events).decode()))
+    if submission.idempotency_key and not ran:
+        records.take(db, _KEY, submission.key_name)
 
 
 def load(db: Connection, caller: Caller, run_id: str) -> Run:
@@ -83,8 +86,8 @@ def load(db: Connection, caller: Caller, run_id: str) -> Run:
     return Run.model_validate_json(record.value)
 
 
-def load_landed(db: Connection, caller: Caller, run_id: str) -> Run:
-    """Precondition: it is not in flight. So if it is stored as unfinished, it never will end."""
+def load_finished(db: Connection, caller: Caller, run_id: str) -> Run:
+    """Precondition: it is not active. So if it is stored as unfinished, it never will end."""
     run = load(db, caller, run_id)
     if run.status in UNFINISHED:
         return as_lost(run)
@@ -97,7 +100,7 @@ def as_lost(run: Run) -> Run:
 
 
 def load_events(db: Connection, caller: Caller, run_id: str) -> list[RunEvent]:
-    run, stored = load_landed(db, caller, run_id), records.get(db, _EVENTS, run_id)
+    run, stored = load_finished(db, caller, run_id), records.get(db, _EVENTS, run_id)
     events = _EVENT_LIST.validate_json(stored.value) if stored else []
     seq, content = len(events) + 1 if stored else _LOST_SEQ, run.model_dump(mode="json")
     return [*events, RunEvent(seq=seq, execution_id=run_id, type="execution_done", content=content)]
@@ -107,8 +110,8 @@ def missing() -> NotFound:
     return NotFound("there is no such run, or it is past its retention")
 
 
-def _put(db: Connection, filing: Filing, run: Run, extra_s: float) -> None:
+def _put(db: Connection, submission: Submission, run: Run, extra_s: float) -> None:
     # The key goes first, so that it never outlives the run that it names.
-    if filing.idempotency_key:
-        records.put(db, filing.record(_KEY, filing.key_name, run.id, extra_s))
-    records.put(db, filing.record(_RUN, run.id, run.model_dump_json(), extra_s))
+    if submission.idempotency_key:
+        records.put(db, submission.record(_KEY, submission.key_name, run.id, extra_s))
+    records.put(db, submission.record(_RUN, run.id, run.model_dump_json(), extra_s))

@@ -66,7 +66,7 @@ class Runners:
         self._stopping = Tasks()
         self._closed = False
         # First, since nothing is cheaper to give up or to replace.
-        capacity.reliefs.insert(0, self._give_up_one)
+        capacity.evictors.insert(0, self._give_up_one)
 
     def open(self, languages: Languages) -> None:
         """Unless `pool.languages` names one that can be run, the pool waits for the first run."""

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.egress.connection import Stream
-from kernelgate.egress.gate import Client
+from kernelgate.egress.proxy import Client
 from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
 from kernelgate.kernels.kernel import Kernel, Listener
 from kernelgate.kernels.languages import Language
@@ -155,7 +155,7 @@ class KernelManager:
         except NotFound:
             return False
         access = self._context.jail.profiles.get(session.jail_profile).access
-        return await self._context.supply.gate.serve(
+        return await self._context.supply.egress.serve(
             stream, Client(session.id, session.key_id, access)
         )
 

@@ -32,7 +32,7 @@ class Registry:
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
         self._ending: set[str] = set()
         self.jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
-        context.capacity.reliefs.append(self._hibernate_least_recent)
+        context.capacity.evictors.append(self._hibernate_least_recent)
 
     def get(self, record: SessionRecord, budget: BudgetRecord) -> LiveSession:
         live = self._live.get(record.id) or LiveSession(self._context, record, budget)
@@ -63,7 +63,7 @@ class Registry:
             try:
                 await self._round()
                 if easing is None or easing.done():
-                    easing = context.tasks.start(context.capacity.ease())
+                    easing = context.tasks.start(context.capacity.evict_while_full())
                 if time.monotonic() >= inspection_at:
                     inspection_at = time.monotonic() + _INSPECTION_S
                     await self.warden.inspect(self._holding)

@@ -1,8 +1,8 @@
-"""Stands where a sandbox's relay would, and speaks to a `Gate` in this process."""
+"""Stands where a sandbox's relay would, and speaks to an `EgressProxy` in this process."""
 
 import asyncio
 
-from kernelgate.egress.gate import Client, Gate
+from kernelgate.egress.proxy import Client, EgressProxy
 from kernelgate.settings.access import Access
 from kernelgate.settings.contents import PackageSettings
 
@@ -34,12 +34,12 @@ class Line:
 
 class Asker:
     def __init__(self, packages=None, **access):
-        self.gate = Gate(PackageSettings.model_validate(packages or {}))
+        self.egress = EgressProxy(PackageSettings.model_validate(packages or {}))
         self.access = Access.model_validate(access)
 
     async def send(self, *pieces, key="key"):
         line = Line(*pieces)
-        line.whole = await self.gate.serve(line, Client("session", key, self.access))
+        line.whole = await self.egress.serve(line, Client("session", key, self.access))
         return line
 
     async def get(self, target, method="GET", headers="", **options):

@@ -12,36 +12,39 @@ from pathlib import Path
 
 from kernelgate.sandbox.cgroups import Cgroup
 
-_DOZING_NS = 40_000_000
-_USUAL_NS = 50_000
+_THROTTLED_SLACK_NS = 40_000_000
+_DEFAULT_SLACK_NS = 50_000
 _QUIET_CPU_S = 0.002
 
 
-class Dozer:
+class IdleThrottle:
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
         self._sentry: int | None = None
         self._guest_cpu_s = -1.0
-        self._dozing = False
+        self._throttled = False
 
     def check(self) -> None:
-        """Doze if the guest has been quiet since the last call, and stop if it has not."""
+        """Throttle if the guest has been idle since the last call, and stop if it has not."""
         with contextlib.suppress(OSError):
             self._sentry = self._sentry or self._find_sentry()
             # This is the id of the process's CPU clock, as `clock_getcpuclockid` makes it.
             own_cpu_s = time.clock_gettime((~self._sentry << 3) | 2)
             before, self._guest_cpu_s = self._guest_cpu_s, self._cgroup.cpu_seconds() - own_cpu_s
-            self._set(dozing=self._guest_cpu_s - before < _QUIET_CPU_S)
+            self._set(throttled=self._guest_cpu_s - before < _QUIET_CPU_S)
 
-    def rouse(self) -> None:
+    def lift(self) -> None:
         self._guest_cpu_s = -1
         with contextlib.suppress(OSError):
-            self._set(dozing=False)
+            self._set(throttled=False)
 
-    def _set(self, *, dozing: bool) -> None:
-        if dozing == self._dozing:
+    def _set(self, *, throttled: bool) -> None:
+        if throttled == self._throttled:
             return
-        self._dozing, slack = dozing, b"%d" % (_DOZING_NS if dozing else _USUAL_NS)
+        self._throttled, slack = (
+            throttled,
+            b"%d" % (_THROTTLED_SLACK_NS if throttled else _DEFAULT_SLACK_NS),
+        )
         for thread in os.listdir(f"/proc/{self._sentry}/task"):
             with (
                 contextlib.suppress(OSError),

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from sqlalchemy import Connection
 
 from kernelgate.cluster.leases import Leases
-from kernelgate.cluster.roster import settle_cells
+from kernelgate.cluster.membership import abandon_cells
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.errors import Moved
 from kernelgate.schemas.files import File
@@ -30,7 +30,7 @@ _FOLLOW_S = 1.5
 _GATHER_S = 0.01
 
 
-class Duties:
+class WorkerApi:
     def __init__(self, service: LocalService, leases: Leases) -> None:
         self._service = service
         self._store = service.context.store
@@ -45,9 +45,9 @@ class Duties:
             known = {job.record.id for job in live.jobs} if live else set()
             found = await db.read(_cells, session_id, known)
             if any(admitted.execution.status == "running" for admitted, _ in found):
-                # Its end could not be stored. It is settled once the session is quiet.
+                # Its end could not be stored. It is marked lost once the session is idle.
                 if not known:
-                    await db.write(settle_cells, session_id, service.context.settings)
+                    await db.write(abandon_cells, session_id, service.context.settings)
             elif not service.draining:
                 for admitted, ticket in found:
                     service.enqueue(admitted, ticket.options, ticket.message)
@@ -111,18 +111,18 @@ class Duties:
             await self._service.delete_file(caller, session_id, path)
 
     async def run(self, caller: Caller, run_id: str) -> Run | None:
-        transcript = self._service.runs.in_flight(caller, run_id)
+        transcript = self._service.runs.active_transcript(caller, run_id)
         return transcript.view() if transcript else None
 
     async def run_events(self, caller: Caller, run_id: str, after: int) -> list[RunEvent]:
         """Those that there are, or else the next few."""
         found: list[RunEvent] = []
-        if transcript := self._service.runs.in_flight(caller, run_id):
+        if transcript := self._service.runs.active_transcript(caller, run_id):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_FOLLOW_S) as patience:
+                async with asyncio.timeout(_FOLLOW_S) as timeout:
                     async for event in transcript.follow(after):
                         if not found:
-                            patience.reschedule(asyncio.get_running_loop().time() + _GATHER_S)
+                            timeout.reschedule(asyncio.get_running_loop().time() + _GATHER_S)
                         found.append(event)
         return found
 

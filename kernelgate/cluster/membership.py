@@ -1,4 +1,4 @@
-"""Knows which workers are alive, and settles the affairs of those that are not."""
+"""Knows which workers are alive, and cleans up after those that are not."""
 
 import asyncio
 import contextlib
@@ -21,14 +21,14 @@ from kernelgate.store import checkpoints, executions, holdings, orders, sessions
 from kernelgate.store.store import Store
 from kernelgate.store.workers import WorkerRecord
 
-_ROUND_S = 0.5
+_POLL_S = 0.5
 
 log = logging.getLogger(__name__)
 
 
 @functools.lru_cache(256)
-def fit(runtime: str) -> str:
-    """Workers of one fit can restore each other's checkpoints, since images can be fetched."""
+def runtime_group(runtime: str) -> str:
+    """Workers of one group can restore each other's checkpoints, since images can be fetched."""
     parsed = Runtime.model_validate_json(runtime)
     return hashlib.sha256(f"{parsed.runsc} {parsed.cpu} {parsed.protocol}".encode()).hexdigest()[
         :12
@@ -36,10 +36,10 @@ def fit(runtime: str) -> str:
 
 
 def shared_streams(runtime: str) -> list[str]:
-    return [streams.queue(fit(runtime)), streams.queue(None)]
+    return [streams.queue(runtime_group(runtime)), streams.queue(None)]
 
 
-class Roster:
+class Membership:
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
         self.alive: list[WorkerRecord] = []
         self._settings = settings
@@ -51,13 +51,15 @@ class Roster:
         return [worker for worker in self.alive if not worker.draining]
 
     def compatible(self, runtime: str) -> bool:
-        return not self.alive or any(fit(w.runtime) == fit(runtime) for w in self.alive)
+        return not self.alive or any(
+            runtime_group(w.runtime) == runtime_group(runtime) for w in self.alive
+        )
 
-    def wanted_fit(self, db: Connection, session_id: str) -> str | None:
+    def required_group(self, db: Connection, session_id: str) -> str | None:
         """None if any worker will do: the session has no checkpoint, or none can restore it."""
         checkpoint = checkpoints.get(db, sessions.get(db, session_id).checkpoint_id)
-        wanted = fit(checkpoint.runtime) if checkpoint else None
-        return wanted if any(fit(w.runtime) == wanted for w in self.serving) else None
+        wanted = runtime_group(checkpoint.runtime) if checkpoint else None
+        return wanted if any(runtime_group(w.runtime) == wanted for w in self.serving) else None
 
     async def refresh(self) -> list[WorkerRecord]:
         """Gives those whose lease has run out."""
@@ -74,37 +76,39 @@ class Roster:
             with contextlib.suppress(StorageError):
                 for worker in await self.refresh():
                     if worker.id != self._store.lease.worker_id:
-                        await self.retire(worker.id, worker.runtime, self._settings.cluster.lease_s)
-            await asyncio.sleep(_ROUND_S)
+                        await self.remove_worker(
+                            worker.id, worker.runtime, self._settings.cluster.lease_s
+                        )
+            await asyncio.sleep(_POLL_S)
 
-    async def retire(self, worker_id: str, runtime: str, silent_s: float) -> None:
-        orphans = await self._store.db.write(self._retire, worker_id, silent_s)
+    async def remove_worker(self, worker_id: str, runtime: str, silent_s: float) -> None:
+        orphans = await self._store.db.write(self._remove_worker, worker_id, silent_s)
         if orphans is not None:
             if silent_s:
                 log.warning("the worker %s is taken for dead", worker_id)
             await self._store.delete_blobs(orphans)
             await self._bus.forget(worker_id, [*shared_streams(runtime), streams.RUNS])
 
-    def _retire(self, db: Connection, worker_id: str, silent_s: float) -> list[str] | None:
+    def _remove_worker(self, db: Connection, worker_id: str, silent_s: float) -> list[str] | None:
         """What had started is lost, and the rest is free for others. Gives the blobs to delete."""
         if not workers.remove(db, worker_id, silent_s):
             return None
         for session_id in workers.sessions_of(db, worker_id):
-            settle_cells(db, session_id, self._settings)
+            abandon_cells(db, session_id, self._settings)
             sessions.change(db, session_id, worker_id=None)
         for order in orders.taken_by(db, worker_id):
             if order.started:
                 ticket = RunTicket.model_validate_json(order.request)
                 lost = record.as_lost(ticket.run)
-                record.finish(db, ticket.filing(self._settings), lost, None, ran=True)
+                record.finish(db, ticket.submission(self._settings), lost, None, ran=True)
             else:
                 orders.change(db, order.id, worker_id=None)
         holders = holdings.holders(db, templates.holder_prefix(worker_id))
         return [blob for holder in holders for blob in holdings.release(db, holder)]
 
 
-def settle_cells(db: Connection, session_id: str, settings: Settings) -> None:
-    """Precondition: no worker is at any of the session's cells."""
+def abandon_cells(db: Connection, session_id: str, settings: Settings) -> None:
+    """Precondition: no worker is running any of the session's cells."""
     for execution in executions.unfinished(db, session_id):
         order = orders.get(db, execution.id)
         # One without an order came with a copy of another installation's data.

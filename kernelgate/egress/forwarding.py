@@ -1,0 +1,107 @@
+"""Forwards to an allowed host: CONNECT, and plain requests that name a whole URL."""
+
+import asyncio
+import re
+from collections.abc import Awaitable
+
+import h11
+
+from kernelgate.egress import dialer
+from kernelgate.egress.connection import Connection, Refused
+from kernelgate.settings.access import Network, is_named, split_authority
+
+_CHUNK = 128 << 10
+_URL = re.compile(r"http://([^/?#]*)([^#]*)", re.IGNORECASE)
+_NOT_FORWARDED = {
+    *(b"connection", b"host", b"keep-alive", b"te", b"upgrade"),
+    *(b"proxy-authorization", b"proxy-connection"),
+}
+
+
+async def serve(connection: Connection, request: h11.Request, network: Network) -> None:
+    tunnelled, target = request.method == b"CONNECT", request.target.decode("ascii", "replace")
+    authority, path = (target, "") if tunnelled else _split_url(target)
+    try:
+        host, port = split_authority(authority)
+    except ValueError:
+        raise Refused(400, "the request names no valid host") from None
+    port = port or (443 if tunnelled else 80)
+    connection.target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    # Before any look-up, which could itself carry data out.
+    if not is_named(host, port, network.hosts):
+        raise Refused(403, f"{connection.target} is not among this sandbox's allowed hosts")
+    addresses = await dialer.resolve(host, network.private_ranges)
+    address, reader, writer = await dialer.connect(addresses, port)
+    connection.address = str(address)
+    try:
+        if tunnelled:
+            await connection.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            sending = _send_all(connection, writer)
+        else:
+            sending = _send_request(connection, _forwarded(request, authority, path), writer)
+        await _exchange(sending, _receive_all(connection, reader), both=tunnelled)
+        # So that what was sent last is not lost in our buffer.
+        if tunnelled:
+            writer.close()
+            await writer.wait_closed()
+    except OSError as error:
+        raise Refused(502, f"the host broke the connection ({type(error).__name__})") from None
+    finally:
+        writer.transport.abort()
+
+
+def _split_url(target: str) -> tuple[str, str]:
+    if found := _URL.fullmatch(target):
+        return found[1], "/" + found[2].removeprefix("/")
+    raise Refused(400, "the proxy takes http:// URLs, and CONNECT for anything else")
+
+
+def _forwarded(request: h11.Request, authority: str, path: str) -> h11.Request:
+    """Its Host is the one that was checked, and its body can be framed in only one way."""
+    chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
+    dropped = _NOT_FORWARDED | ({b"content-length"} if chunked else set())
+    kept = [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
+    headers = [(b"Host", authority.encode()), *kept, (b"Connection", b"close")]
+    return h11.Request(method=request.method, target=path, headers=headers)
+
+
+async def _exchange(sending: Awaitable[None], receiving: Awaitable[None], *, both: bool) -> None:
+    """Until the host has finished, and with `both` the sandbox too, or until either fails."""
+    up, down = asyncio.ensure_future(sending), asyncio.ensure_future(receiving)
+    try:
+        while not down.done() or (both and not up.done()):
+            unfinished = [task for task in (up, down) if not task.done()]
+            for task in (await asyncio.wait(unfinished, return_when="FIRST_COMPLETED"))[0]:
+                # A host may answer and hang up before it has read all of a request.
+                if task is down or not isinstance(task.exception(), OSError):
+                    task.result()
+    finally:
+        up.cancel()
+        down.cancel()
+        await asyncio.gather(up, down, return_exceptions=True)
+
+
+async def _send_all(connection: Connection, writer: asyncio.StreamWriter) -> None:
+    writer.write(connection.early_data)
+    while data := await connection.read():
+        writer.write(data)
+        await writer.drain()
+    writer.write_eof()
+
+
+async def _send_request(
+    connection: Connection, request: h11.Request, writer: asyncio.StreamWriter
+) -> None:
+    """Only this one: a second could name another site at the same address."""
+    http = h11.Connection(h11.CLIENT)
+    writer.write(http.send(request))
+    while isinstance(event := await connection.event(), h11.Data):
+        writer.write(http.send(h11.Data(event.data)))
+        await writer.drain()
+    writer.write(http.send(h11.EndOfMessage()))
+
+
+async def _receive_all(connection: Connection, reader: asyncio.StreamReader) -> None:
+    while data := await reader.read(_CHUNK):
+        await connection.write(data)
+    connection.write_eof()
