@@ -1,0 +1,43 @@
+"""The released kernelgate, taken from this repository's history.
+
+    release = Release(directory)
+    server = Server(elsewhere, release.command).start()
+
+It runs on this environment's libraries, and on the tools and image that `kernelgate setup` made.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+COMMIT = "333e0720aa1866620758f6d958918ce1abcb9b51"
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+class Release:
+    def __init__(self, directory):
+        """Unpacks it beneath `directory`."""
+        self.tree = Path(directory, f"kernelgate-{COMMIT[:7]}").resolve()
+        # The tests run as root, in a checkout that may be another user's.
+        git = ("git", "-c", "safe.directory=*", "-C", CHECKOUT)
+        archive = subprocess.run([*git, "archive", COMMIT], capture_output=True)
+        if archive.returncode:
+            raise RuntimeError(
+                f"release {COMMIT[:7]} is not in the git history of {CHECKOUT}. In a shallow clone, "
+                f"run `git fetch --unshallow`. Git said: {archive.stderr.decode().strip()}"
+            )
+        self.tree.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", self.tree], input=archive.stdout, check=True)
+        # -P keeps the working directory, which may be the checkout, off the module path.
+        self.python = ("env", f"PYTHONPATH={self.tree}", sys.executable, "-P")
+        self.command = (*self.python, "-m", "kernelgate")
+        self.run("-m", "compileall", "-q", self.tree / "kernelgate")
+        imported = self.run("-c", "import kernelgate; print(kernelgate.__file__)")
+        assert Path(imported).is_relative_to(self.tree), imported
+
+    def run(self, *arguments, **options):
+        """Runs a Python that imports the release, and gives what it printed."""
+        command = [*self.python, *map(str, arguments)]
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+        return ran.stdout
