@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
@@ -19,12 +18,12 @@ from kernelgate.errors import (
     StorageError,
     Unavailable,
 )
+from kernelgate.executions import artifacts
 from kernelgate.executions.closing import last_words
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit
 from kernelgate.executions.runner import INTERRUPTED, Cell
 from kernelgate.feedback.render import describe_change
-from kernelgate.feedback.text import encoded_length
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.executions import (
     CellError,
@@ -39,10 +38,7 @@ from kernelgate.sessions.kernel_manager import KernelManager
 from kernelgate.sessions.ledger import Ending
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.journal import Journal
-from kernelgate.store.manifests import Entry, Piece
 
-_ARTIFACT_CHARS = 16_000
-_CHARS_PER_LINK = 330
 _STORE_ATTEMPTS = 5
 
 log = logging.getLogger(__name__)
@@ -164,8 +160,8 @@ class Job:
         if self.version:
             work_s = self._context.crowd.work_s(self.cell.duration_s, cpu_s)
             keeper.unsaved_s = (keeper.unsaved_s or 0) + work_s
-        async with keeper.workspace.lock:
-            changed, warnings = await keeper.workspace.collect()
+        async with keeper.workspace.locked():
+            files = await keeper.workspace.collect(report=True)
         status, error = self.cell.verdict(kernel.link.death)
         outcome = self.cell.output.summary(error)
         outcome.duration_ms, outcome.cpu_ms = (
@@ -173,7 +169,7 @@ class Job:
             round(1000 * cpu_s),
         )
         outcome.peak_memory_mb = round(kernel.link.peak_bytes / 2**20, 1)
-        outcome.warnings = warnings
+        outcome.warnings = files.warnings
 
         if not kernel.alive:
             self._state_change = await keeper.recover()
@@ -182,7 +178,9 @@ class Job:
             if problem := await keeper.settled():
                 outcome.warnings.append(f"No checkpoint was taken: {problem}.")
         ending = Ending(status, self.version, ledger.with_state(outcome, self._state_change))
-        await self._add_artifacts(ending, changed)
+        ending.artifacts = await artifacts.collect(
+            self._context.store, self.cell.output, files.changed, ending.outcome
+        )
         return ending
 
     async def _ready_kernel(self) -> Kernel:
@@ -203,37 +201,6 @@ class Job:
         if self.refusal:
             raise self.refusal
         return kernel
-
-    async def _add_artifacts(self, ending: Ending, changed: Sequence[Entry]) -> None:
-        """Images that it displayed, then files that it made or changed."""
-        outcome, pieces = ending.outcome, {}
-        if self.cell.output.has_images():
-            images = await asyncio.to_thread(self.cell.output.images)
-            try:
-                data = b"".join(images.values())
-                blob = await asyncio.to_thread(self._context.store.blobs.put, data)
-            except OSError:
-                outcome.warnings.append("Its images were not stored: the server's disk is full.")
-            else:
-                ending.new_blobs, offset = {blob: len(data)}, 0
-                for name, image in images.items():
-                    pieces[name, "image"] = Piece(blob, offset, len(image))
-                    offset += len(image)
-        for entry in changed:
-            hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
-            if entry.type == "file" and entry.stored and not hidden:
-                pieces[entry.path, "file"] = entry.piece or Piece("", 0, 0)
-        room = _ARTIFACT_CHARS
-        for (name, _), piece in pieces.items():
-            room -= encoded_length(name) + _CHARS_PER_LINK
-            if room < 0:
-                outcome.truncated = True
-                outcome.warnings.append(
-                    f"Only {len(ending.pieces)} of {len(pieces)} files are listed."
-                )
-                break
-            outcome.artifacts.append(views.artifact(name, piece.size))
-            ending.pieces.append(piece)
 
     async def _failed(self, error: Exception) -> Ending:
         if isinstance(error, StorageError):

@@ -173,9 +173,10 @@ class LocalService(BaseService):
         async with kernel.starting():
             record, budget = await self._db.write(create)
             live = self.registry.get(record, budget)
-            async with live.turn(), live.keeper.workspace.lock:
+            async with live.turn(), live.keeper.workspace.locked():
                 if live.keeper.kernel is None:
-                    live.keeper.adopt(kernel, {}, restored=False)
+                    directory = await live.keeper.workspace.lay_out(kernel, {}, {})
+                    live.keeper.adopt(kernel, directory, restored=False)
         if live.keeper.kernel is not kernel:
             await kernel.stop()
         return self._view(Shown(record, budget, 0, busy=False))
@@ -199,7 +200,7 @@ class LocalService(BaseService):
 
         live = await self._open(caller, session_id)
         # The lock keeps out a kernel that is being started under the old limits.
-        async with live.keeper.workspace.lock:
+        async with live.keeper.workspace.locked():
             record, live.meter.budget = await self._db.write(store)
             if kernel := live.keeper.kernel:
                 with contextlib.suppress(SandboxError):

@@ -23,6 +23,7 @@ from kernelgate.schemas.executions import StateChange
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions import ledger
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.files.workspace import Workspace, recorded
 from kernelgate.store import checkpoints, manifests, sessions
 from kernelgate.store.checkpoints import CheckpointRecord
@@ -46,6 +47,7 @@ class KernelManager:
         journal: Journal,
     ) -> None:
         self.kernel: Kernel | None = None
+        self._journal = journal
         self.workspace = Workspace(context, session_id, journal)
         self.unsaved_s: float | None = None
         """How long cells have worked since the last checkpoint. None if none has."""
@@ -86,14 +88,15 @@ class KernelManager:
         except CheckpointError as error:
             kernel, present = await self.start(None, session.limits)
             checkpoint, behind, cause = None, True, f"the checkpoint is unusable: {error}"
-        async with self.preparing(kernel), self.workspace.lock:
+        async with self.preparing(kernel), self.workspace.locked():
             if behind:
                 usable = checkpoint is not None
                 await self._db.write(ledger.fall_back, self._session_id, cause, usable=usable)
+            await self._journal.try_flush()
             wanted = await self._db.read(recorded, self._session_id)
-            present = await self.workspace.lay_out(kernel, present, wanted)
+            directory = await self.workspace.lay_out(kernel, present, wanted)
             await self.catch_up(kernel, session.limits)
-            self.adopt(kernel, present, restored=checkpoint is not None)
+            self.adopt(kernel, directory, restored=checkpoint is not None)
         return kernel
 
     async def start(
@@ -138,13 +141,13 @@ class KernelManager:
         if limits != started_with:
             await kernel.apply(limits)
 
-    def adopt(self, kernel: Kernel, present: Manifest, *, restored: bool) -> None:
+    def adopt(self, kernel: Kernel, directory: Directory, *, restored: bool) -> None:
         """Needs the workspace's lock. What it cost to start the kernel is not the user's."""
         kernel.link.take_cpu()
         self.kernel, self.unsaved_s, self.stirred = kernel, None, False
         self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, restored
         self._traffic_when_saved = 0
-        self.workspace.attach(kernel, present)
+        self.workspace.attach(directory)
         kernel.listen(self._hear)
         kernel.tunnels.serve(self._let_out)
 
@@ -161,7 +164,7 @@ class KernelManager:
 
     async def release(self) -> None:
         """Stop the kernel without saving it."""
-        async with self.workspace.lock:
+        async with self.workspace.locked():
             kernel, self.kernel = self.kernel, None
             self.workspace.attach(None)
         if kernel:
@@ -205,7 +208,7 @@ class KernelManager:
         kernel = self.kernel
         if kernel and not self._changed(kernel):
             with contextlib.suppress(SandboxError):
-                async with self.workspace.lock, kernel.silenced():
+                async with self.workspace.locked(), kernel.silenced():
                     if not self._changed(kernel):
                         kernel.link.die(_RETIRED)
         if self.awake:
@@ -245,8 +248,9 @@ class KernelManager:
                 vault.room_for(sandbox.memory_bytes()) as directory,
                 contextlib.AsyncExitStack() as held,
             ):
-                await held.enter_async_context(self.workspace.lock)
-                await self.workspace.collect()
+                await held.enter_async_context(self.workspace.locked())
+                await self.workspace.collect(report=False)
+                await self._journal.try_flush()
                 record = await self._db.read(self._describe, kernel)
                 await held.enter_async_context(kernel.silenced())
                 await sandbox.checkpoint(directory)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse
+from kernelgate.executions.artifacts import Artifacts
 from kernelgate.executions.output import Output
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
@@ -20,14 +21,12 @@ from kernelgate.store import (
     budgets,
     checkpoints,
     executions,
-    holdings,
     orders,
     sessions,
     versions,
 )
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
-from kernelgate.store.manifests import Piece
 from kernelgate.store.sessions import SessionRecord
 
 Announcement = tuple[str | None, Message]
@@ -50,8 +49,7 @@ class Ending:
     version: int | None
     outcome: Outcome
     ran: bool = True
-    pieces: list[Piece] = field(default_factory=list)
-    new_blobs: Mapping[str, int] = field(default_factory=dict)
+    artifacts: Artifacts = field(default_factory=Artifacts)
     refusal: dict[str, Any] | None = None
 
 
@@ -107,13 +105,12 @@ def finish(
     values: dict[str, object] = {
         "status": ending.status,
         "outcome": outcome.model_dump_json(),
-        "pieces": ending.pieces,
     }
     if not ending.ran:
         # The client may send it again, and then it should run.
         values |= {"idempotency_key": None, "undelivered": False, "refusal": ending.refusal}
     executions.change(db, execution.id, **values)
-    holdings.keep_files(db, session.id, ending.new_blobs)
+    ending.artifacts.keep(db, session.id, execution.id)
     if ending.version:
         versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
         sessions.change(db, session.id, version=ending.version, active_at=time.time())

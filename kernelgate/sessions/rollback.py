@@ -13,7 +13,7 @@ from kernelgate.schemas.messages import Message
 from kernelgate.sessions import ledger
 from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.kernel_manager import KernelManager
+from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.session import LiveSession
 from kernelgate.store import manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
@@ -83,17 +83,18 @@ async def go(context: Context, live: LiveSession, version: int, replay: bool) ->
 
     old = keeper.kernel
     async with keeper.preparing(kernel):
+        directory = await keeper.workspace.lay_out(kernel, present, present)
         if route.cells:
-            present = await _replay(context, keeper, meter, kernel, present, route.cells)
-        async with keeper.workspace.lock:
+            await _replay(context, meter, kernel, directory, route.cells)
+        async with keeper.workspace.locked():
             wanted = await db.read(files_at, session.id, version)
-            present = await keeper.workspace.lay_out(kernel, present, wanted)
+            await directory.turn_into(wanted)
             await keeper.catch_up(kernel, session.limits)
-            await db.write(arrive, present)
+            await db.write(arrive, directory.manifest)
             if old:
                 meter.read(old)
                 old.listen(None)
-            keeper.adopt(kernel, present, restored=route.checkpoint is not None)
+            keeper.adopt(kernel, directory, restored=route.checkpoint is not None)
     if old:
         await old.stop()
     if route.cells:
@@ -103,16 +104,12 @@ async def go(context: Context, live: LiveSession, version: int, replay: bool) ->
 
 async def _replay(
     context: Context,
-    keeper: KernelManager,
     meter: CpuMeter,
     kernel: Kernel,
-    present: Manifest,
+    directory: Directory,
     cells: Sequence[VersionRecord],
-) -> Manifest:
+) -> None:
     """The cells make no versions and no events, but their CPU time is charged."""
-
-    async def discard(_: bytes) -> None:
-        pass
 
     def files_before(db: Connection, record: VersionRecord) -> Manifest:
         parent = versions.get(db, record.session_id, record.parent) if record.parent else None
@@ -126,7 +123,7 @@ async def _replay(
     kernel.link.take_cpu()
     for record in cells:
         wanted = await context.store.db.read(files_before, record)
-        present = await keeper.workspace.lay_out(kernel, present, wanted)
+        await directory.turn_into(wanted)
         cell = Cell(Message.execute_request(record.code), record.timeout_s)
         kernel.listen(cell.hear)
         await cell.run(kernel, meter, context.settings.interrupt_grace_s)
@@ -134,8 +131,5 @@ async def _replay(
         status, _ = cell.verdict(kernel.link.death)
         if not kernel.alive or (record.status == "ok" and status != "ok"):
             raise NotRestorable(f"version {record.version} ended as `{status}` when it ran again")
-        changes = await kernel.files.scan(discard)
-        present = {path: entry for path, entry in present.items() if path not in changes.removed}
-        present |= {entry.path: entry for entry in changes.changed}
+        await directory.discard_changes()
     kernel.listen(None)
-    return present

@@ -89,3 +89,12 @@ def including(manifest: Manifest, entry: Entry) -> Manifest:
             changed[parent] = Entry(path=parent, type="directory", modified=entry.modified)
     changed[entry.path] = entry
     return changed
+
+
+def differing(a: Manifest, b: Manifest) -> list[str]:
+    """The paths at which two directories differ. Time stamps do not count."""
+
+    def facts(entry: Entry | None) -> object:
+        return entry and (entry.type, entry.size, entry.target)
+
+    return sorted(path for path in a.keys() | b.keys() if facts(a.get(path)) != facts(b.get(path)))

@@ -15,17 +15,15 @@ from sqlalchemy import Connection
 from kernelgate.errors import (
     Conflict,
     NotFound,
-    OverQuota,
     SandboxError,
-    StorageError,
     TooLarge,
-    Unavailable,
 )
 from kernelgate.guest.workdir import MAX_ENTRIES
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
 from kernelgate.sessions import ledger
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import holdings, manifests, sessions
 from kernelgate.store.journal import Journal
@@ -38,76 +36,42 @@ log = logging.getLogger(__name__)
 class Workspace:
     def __init__(self, context: Context, session_id: str, journal: Journal) -> None:
         self._journal = journal
-        self.lock = asyncio.Lock()
-        """Held while the record or the copy changes. Unlike a turn, it is free during a cell."""
+        self._lock = asyncio.Lock()
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
-        self._kernel: Kernel | None = None
-        self._present: Manifest = {}
-        self._skipped = 0
+        self._directory: Directory | None = None
+        self._warnings: list[str] = []
 
-    async def lay_out(self, kernel: Kernel, present: Manifest, wanted: Manifest) -> Manifest:
-        """Turn the kernel's directory from `present` into `wanted`, as far as that is stored."""
-        result = {}
-        for path, entry in sorted(present.items(), reverse=True):
-            other = wanted.get(path)
-            if entry != other and not (other and other.type == entry.type and other.stored):
-                with contextlib.suppress(GuestError):
-                    await kernel.files.remove(path)
+    def locked(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Keeps out uploads and deletes. It is not re-entrant."""
+        return self._lock
 
-        def growth(path: str) -> int:
-            return wanted[path].size - (present[path].size if path in present else 0)
+    async def lay_out(self, kernel: Kernel, present: Manifest, wanted: Manifest) -> Directory:
+        """`present` is the manifest of the kernel's checkpoint, if any. No record changes."""
+        directory = Directory(self._context, self._session_id, self._journal, kernel, present)
+        await directory.turn_into(wanted)
+        return directory
 
-        # Files are overwritten in place, so that open ones stay open. Those that shrink go first.
-        for path in sorted(wanted, key=growth):
-            entry = wanted[path]
-            try:
-                if entry != present.get(path):
-                    if not entry.stored:
-                        continue
-                    await self._write(kernel, entry)
-            except (GuestError, StorageError) as error:
-                log.warning("session %s: a file was not put back: %s", self._session_id, error)
-            result[path] = entry
-        return result
+    def attach(self, directory: Directory | None) -> None:
+        """Make it the one that uploads and deletes reach. Needs `locked`."""
+        self._directory = directory
 
-    def attach(self, kernel: Kernel | None, present: Manifest | None = None) -> None:
-        self._kernel, self._present = kernel, present or {}
-
-    async def collect(self) -> tuple[list[Entry], list[str]]:
-        """Record what the code changed; gives those entries and any warnings. Needs the lock."""
-        if not (self._kernel and self._kernel.alive):
-            return [], []
-        warnings = []
-        with contextlib.closing(Spool(self._context)) as spool:
-            try:
-                changes = await self._kernel.files.scan(spool.write)
-            except SandboxError:
-                return [], []
-            blob = None
-            try:
-                blob = await spool.store(self._session_id) if spool.size else None
-            except (OverQuota, TooLarge, Unavailable) as refusal:
-                warnings.append(f"Changed files are only in the sandbox: {refusal}.")
-        if changes.skipped > self._skipped:
-            warnings.append(
-                f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
-                "unreadable, or sparse, or their path is too long or not UTF-8."
-            )
-        self._skipped = changes.skipped
-        changed, offset = [], 0
-        for entry in changes.changed:
-            piece = Piece(blob, offset, entry.size) if blob and entry.size else None
-            changed.append(entry.model_copy(update={"piece": piece}))
-            offset += entry.size
-        if changed or changes.removed:
-            removed = set(changes.removed)
-            kept = {path: entry for path, entry in self._present.items() if path not in removed}
-            merged = kept | {entry.path: entry for entry in changed}
-            self._present = dict(list(merged.items())[: 2 * MAX_ENTRIES])
-            await self._db.write(self._record, self._present, {blob: spool.size} if blob else {})
-        return changed, warnings
+    async def collect(self, *, report: bool) -> FileChanges:
+        """Record what the code changed. Needs `locked`. Warnings wait for a call that reports."""
+        directory = self._directory
+        if not (directory and directory.kernel.alive):
+            return FileChanges([], [], [])
+        changes = await directory.collect()
+        if changes.changed or changes.removed:
+            manifest = directory.manifest
+            self._journal.record(lambda db: self._record(db, manifest, {}))
+            await self._journal.try_flush()
+        self._warnings += changes.warnings
+        if not report:
+            return changes._replace(warnings=[])
+        warnings, self._warnings = self._warnings, []
+        return changes._replace(warnings=warnings)
 
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
         session, _ = await self._db.read(ledger.open_session, self._session_id)
@@ -122,7 +86,7 @@ class Workspace:
         piece = Piece(blob, 0, spool.size) if blob else None
         entry = Entry(path=path, type="file", size=spool.size, modified=time.time(), piece=piece)
         try:
-            async with self.lock:
+            async with self._lock:
                 before = await self._current()
                 _check_way_is_clear(before, path)
                 after = manifests.including(before, entry)
@@ -131,8 +95,10 @@ class Workspace:
                     raise no_room
                 if not await self._put(entry, before.get(path)):
                     raise no_room
-                await self._db.write(self._record, after, {blob: spool.size} if blob else {}, entry)
-                self._present = after if self._kernel else {}
+                sizes = {blob: spool.size} if blob else {}
+                await self._journal.commit(lambda db: self._record(db, after, sizes, entry))
+                if self._directory:
+                    self._directory.manifest = after
         except (Conflict, TooLarge, NotFound):
             await self._context.store.delete_blobs([blob] if blob else [])
             raise
@@ -143,35 +109,41 @@ class Workspace:
             self._record(db, after, {})
             manifests.forget_uploads(db, self._session_id, path)
 
-        async with self.lock:
+        async with self._lock:
             before = await self._current()
             if path not in before:
                 raise NotFound(f"there is no file {path!r}")
             try:
-                if self._kernel:
-                    await self._kernel.files.remove(path)
+                if self._directory:
+                    await self._directory.kernel.files.remove(path)
             except GuestError as error:
                 raise Conflict(f"{path!r} cannot be deleted: {error}") from error
             except SandboxError:
                 pass
             after = manifests.without(before, path)
-            self._present = after if self._kernel else {}
-            await self._db.write(forget)
+            if self._directory:
+                self._directory.manifest = after
+            await self._journal.commit(forget)
 
     async def _current(self) -> Manifest:
-        return self._present if self._kernel else await self._db.read(recorded, self._session_id)
+        if self._directory:
+            return self._directory.manifest
+        await self._journal.flush()
+        return await self._db.read(recorded, self._session_id)
 
     async def _put(self, entry: Entry, replaced: Entry | None) -> bool:
         """Gives False if the sandbox's disk is full. A dead kernel's successor gets the file."""
-        kernel = self._kernel
+        directory = self._directory
         try:
-            if kernel:
-                await self._write(kernel, entry)
+            if directory:
+                await directory.write(entry)
         except GuestError as error:
-            assert kernel
+            assert directory
             with contextlib.suppress(SandboxError):
                 await self.lay_out(
-                    kernel, {entry.path: entry}, {entry.path: replaced} if replaced else {}
+                    directory.kernel,
+                    {entry.path: entry},
+                    {entry.path: replaced} if replaced else {},
                 )
             if error.errno == errno.ENOSPC:
                 return False
@@ -179,15 +151,6 @@ class Workspace:
         except SandboxError:
             pass
         return True
-
-    async def _write(self, kernel: Kernel, entry: Entry) -> None:
-        if entry.piece is None:
-            await kernel.files.write(entry, 0, b"")
-            return
-        offset = 0
-        async for chunk in self._context.store.read(entry.piece):
-            await kernel.files.write(entry, offset, chunk)
-            offset += len(chunk)
 
     def _record(
         self,

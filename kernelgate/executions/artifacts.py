@@ -1,0 +1,65 @@
+"""An execution's artifacts: the images that it displayed, then the files that it changed."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from kernelgate.executions.output import Output
+from kernelgate.feedback.text import encoded_length
+from kernelgate.schemas.executions import Outcome
+from kernelgate.sessions import views
+from kernelgate.store import executions, holdings
+from kernelgate.store.manifests import Entry, Piece
+from kernelgate.store.store import Store
+
+_ARTIFACT_CHARS = 16_000
+_CHARS_PER_LINK = 330
+
+
+@dataclass
+class Artifacts:
+    """Where the bytes of an outcome's artifacts are, in the same order."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    new_blobs: dict[str, int] = field(default_factory=dict)
+
+    def keep(self, db: Connection, session_id: str, execution_id: str) -> None:
+        if self.pieces:
+            executions.change(db, execution_id, pieces=self.pieces)
+        holdings.keep_files(db, session_id, self.new_blobs)
+
+
+async def collect(
+    store: Store, output: Output, changed: Sequence[Entry], outcome: Outcome
+) -> Artifacts:
+    """Stores the images, and adds the artifacts and any warnings to `outcome`."""
+    artifacts, pieces = Artifacts(), {}
+    if output.has_images():
+        images = await asyncio.to_thread(output.images)
+        try:
+            data = b"".join(images.values())
+            blob = await asyncio.to_thread(store.blobs.put, data)
+        except OSError:
+            outcome.warnings.append("Its images were not stored: the server's disk is full.")
+        else:
+            artifacts.new_blobs, offset = {blob: len(data)}, 0
+            for name, image in images.items():
+                pieces[name, "image"] = Piece(blob, offset, len(image))
+                offset += len(image)
+    for entry in changed:
+        hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
+        if entry.type == "file" and entry.stored and not hidden:
+            pieces[entry.path, "file"] = entry.piece or Piece("", 0, 0)
+    room = _ARTIFACT_CHARS
+    for (name, _), piece in pieces.items():
+        room -= encoded_length(name) + _CHARS_PER_LINK
+        if room < 0:
+            outcome.truncated = True
+            listed = len(artifacts.pieces)
+            outcome.warnings.append(f"Only {listed} of {len(pieces)} files are listed.")
+            break
+        outcome.artifacts.append(views.artifact(name, piece.size))
+        artifacts.pieces.append(piece)
+    return artifacts
