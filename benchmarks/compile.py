@@ -81,7 +81,7 @@ async def sandboxed(settings: Settings, jail: Jail, toolchain: Toolchain, limits
 
 
 def main() -> None:
-    settings = host.anchored(configuration.load())
+    settings = host.with_absolute_paths(configuration.load())
     cgroup, root = host.acquire_cgroup(settings), images.chosen(settings).root
     limits = settings.runs.limits.default.model_copy(update=dict(settings.runs.compile))
     toolchains = [*map(Toolchains(Languages(settings)).named, HELLO)]

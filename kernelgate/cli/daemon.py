@@ -1,4 +1,4 @@
-"""What `serve` and `worker` share: logging, signals, and a jail that has been proved."""
+"""What `serve` and `worker` share: logging, signals, and a jail that has passed its checks."""
 
 import asyncio
 import contextlib

@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(settings: Settings, _: argparse.Namespace) -> int:
-    settings, report = host.anchored(settings), Report()
+    settings, report = host.with_absolute_paths(settings), Report()
     cgroups: list[Cgroup] = []
 
     def cgroup() -> str:

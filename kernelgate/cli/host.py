@@ -13,7 +13,7 @@ from kernelgate.settings import Settings
 from kernelgate.store import datadir
 
 
-def anchored(settings: Settings) -> Settings:
+def with_absolute_paths(settings: Settings) -> Settings:
     """With every path absolute, since dropping root changes the directory and the home."""
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
     anchors: dict[str, object] = {**paths, "data_dir": settings.data}

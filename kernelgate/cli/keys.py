@@ -22,7 +22,7 @@ from kernelgate.store.database import Database
 from kernelgate.store.keys import KeyRecord
 
 _ADMIN_FILE = "admin.key"
-_FOR_GOOD = 2.0**40
+_FOREVER = 2.0**40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -96,7 +96,7 @@ def _change(db: Connection, name: str, action: str, policy: dict[str, Any]) -> K
         sessions.end_all_of(db, key.id)
         audit.add(db, key.id, "key", "revoked")
     elif action in ("suspend", "resume"):
-        stored.change(db, key.id, suspended_until=_FOR_GOOD if action == "suspend" else None)
+        stored.change(db, key.id, suspended_until=_FOREVER if action == "suspend" else None)
         audit.add(db, key.id, "key", "suspended" if action == "suspend" else "resumed")
     elif policy:
         stored.change(db, key.id, policy=overlaid(key.policy, policy))

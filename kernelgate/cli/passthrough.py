@@ -47,7 +47,7 @@ class Output:
         self._queue: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
         self._unwritten = 0
         self._progress = asyncio.Event()
-        threading.Thread(target=self._pour, daemon=True).start()
+        threading.Thread(target=self._write_queued, daemon=True).start()
 
     async def write(self, name: str, data: bytes) -> None:
         """All but `stdout` goes to standard error."""
@@ -60,7 +60,7 @@ class Output:
             self._progress.clear()
             await self._progress.wait()
 
-    def _pour(self) -> None:
+    def _write_queued(self) -> None:
         while True:
             descriptor, data = self._queue.get()
             _call_soon(self._loop, self._written, len(data) if _write(descriptor, data) else None)

@@ -32,7 +32,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             datadir.prepare(settings.data, user.pw_uid, user.pw_gid)
             stack.enter_context(datadir.exclusive(settings.data))
         if written := shared if settings.clustered else settings.data:
-            stack.callback(_hand_over, settings, written)
+            stack.callback(_change_owner, settings, written)
         source = stack.enter_context(contextlib.closing(Store.embedded(directory)))
         target = stack.enter_context(stores.connect(settings))
         copied = transfer.copy(source, target, Path(tempfile.gettempdir()))
@@ -52,7 +52,7 @@ async def _publish_guests(settings: Settings, target: Store, directory: Path) ->
         await Runtimes(target, settings).publish_guest(staged)
 
 
-def _hand_over(settings: Settings, directory: Path) -> None:
+def _change_owner(settings: Settings, directory: Path) -> None:
     user = privileges.account(settings.user)
     if os.geteuid() == 0:
         datadir.chown(directory, user.pw_uid, user.pw_gid)

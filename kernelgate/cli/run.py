@@ -24,7 +24,7 @@ from kernelgate.schemas.limits import LimitsRequest
 from kernelgate.settings import Settings, describe
 
 _MAX_SOURCE_BYTES = 1_000_000
-_OURS = 125
+_OWN_FAILURE = 125
 _EXIT_CODES = {"compile_error": 1, "timeout": 124, "out_of_memory": 137}
 _OPTIONS = {
     "timeout_s": ("--timeout", "seconds"),
@@ -52,10 +52,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
-        return _main(host.anchored(settings), arguments)
+        return _main(host.with_absolute_paths(settings), arguments)
     except KernelgateError as error:
         print(f"kernelgate: {error}", file=sys.stderr)
-        return _OURS
+        return _OWN_FAILURE
 
 
 def _main(settings: Settings, arguments: argparse.Namespace) -> int:
@@ -105,21 +105,21 @@ def read_source(path: Path) -> bytes:
 
 async def _until_signalled(settings: Settings, jail: Jail, program: Program) -> int:
     loop = asyncio.get_running_loop()
-    heard: asyncio.Future[int] = loop.create_future()
+    signalled: asyncio.Future[int] = loop.create_future()
 
-    def hear(number: int) -> None:
-        if not heard.done():
-            heard.set_result(number)
+    def on_signal(number: int) -> None:
+        if not signalled.done():
+            signalled.set_result(number)
 
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, hear, number)
-    output = passthrough.Output(on_closed=lambda: hear(signal.SIGPIPE))
+        loop.add_signal_handler(number, on_signal, number)
+    output = passthrough.Output(on_closed=lambda: on_signal(signal.SIGPIPE))
     work = asyncio.create_task(_run(settings, jail, program, output))
-    await asyncio.wait((work, heard), return_when="FIRST_COMPLETED")
+    await asyncio.wait((work, signalled), return_when="FIRST_COMPLETED")
     work.cancel()
     await asyncio.wait([work])
     await jail.destroy_all()
-    return 128 + heard.result() if heard.done() else work.result()
+    return 128 + signalled.result() if signalled.done() else work.result()
 
 
 async def _run(settings: Settings, jail: Jail, program: Program, output: passthrough.Output) -> int:
@@ -131,4 +131,8 @@ async def _run(settings: Settings, jail: Jail, program: Program, output: passthr
     if ending.message:
         await output.write("stderr", f"kernelgate: {ending.message}\n".encode())
     await output.flush()
-    return _EXIT_CODES.get(ending.status, _OURS) if ending.exit_code is None else ending.exit_code
+    return (
+        _EXIT_CODES.get(ending.status, _OWN_FAILURE)
+        if ending.exit_code is None
+        else ending.exit_code
+    )

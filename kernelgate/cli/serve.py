@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(settings: Settings, _: argparse.Namespace) -> int:
-    settings = host.anchored(settings)
+    settings = host.with_absolute_paths(settings)
     languages = Languages(settings)
     cgroup = None if settings.clustered else host.acquire_cgroup(settings)
     # While we are still root, who alone may be able to read the key.

@@ -68,7 +68,7 @@ def _fields(db: Connection, session_id: str) -> list[object]:
 
 
 def _end(db: Database, ids: list[str], purge: bool) -> None:
-    """Whoever holds a session ends it, so this leaves word in the database and waits."""
+    """Whoever holds a session ends it, so this records the request in the database and waits."""
 
     def ask(db: Connection) -> None:
         for session in [sessions.get(db, session_id) for session_id in ids]:

@@ -41,7 +41,7 @@ def connect(settings: Settings, *, serving: bool = False) -> contextlib.closing[
 @contextlib.contextmanager
 def administer(settings: Settings, *, existing: bool = True) -> Iterator[Store]:
     """For a command that may run beside a server, as the server's user."""
-    settings = host.anchored(settings)
+    settings = host.with_absolute_paths(settings)
     if existing and not settings.clustered:
         datadir.require(settings.data)
     if not settings.clustered or shared_directory(settings):

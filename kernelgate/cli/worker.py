@@ -30,7 +30,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         raise ConfigurationError(
             "a worker needs KERNELGATE_DATABASE_URL, KERNELGATE_REDIS_URL and KERNELGATE_BLOB_URL"
         )
-    settings = host.anchored(settings)
+    settings = host.with_absolute_paths(settings)
     languages = Languages(settings)
     cgroup = host.acquire_cgroup(settings)
     host.become_server(settings, *stores.prepare(settings))

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from kernelgate.client import cells
-from kernelgate.client.transport import Patience, Transport, Unreachable, refusal
+from kernelgate.client.transport import Backoff, Transport, Unreachable, refusal
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas.executions import Execution
 
@@ -77,7 +77,7 @@ class AsyncStream:
     async def _follow(self, after: int) -> AsyncGenerator[Event, None]:
         """The session's events, until it ends."""
         transport = self._transport
-        patience = Patience(transport.retry_s)
+        backoff = Backoff(transport.retry_s)
         while True:
             opened_at = math.inf
             try:
@@ -85,17 +85,17 @@ class AsyncStream:
                     opened_at = time.monotonic()
                     async for frame in socket:
                         event = Event.model_validate_json(frame)
-                        after, patience = event.seq, Patience(transport.retry_s)
+                        after, backoff = event.seq, Backoff(transport.retry_s)
                         yield event
                         if event.type == "session_ended":
                             return
                 dropped = "it was closed"
             except InvalidStatus as error:
                 response = error.response
-                await patience.wait(refusal(response.status_code, bytes(response.body or b"")))
+                await backoff.wait(refusal(response.status_code, bytes(response.body or b"")))
                 continue
             except (OSError, EOFError, WebSocketException) as error:
                 dropped = repr(error)
             if time.monotonic() - opened_at > _SOUND_S:
-                patience = Patience(transport.retry_s)
-            await patience.wait(Unreachable(f"no stream from {transport.url}: {dropped}"))
+                backoff = Backoff(transport.retry_s)
+            await backoff.wait(Unreachable(f"no stream from {transport.url}: {dropped}"))

@@ -18,7 +18,7 @@ from kernelgate.errors import ConfigurationError, KernelgateError, Refusal
 
 DEFAULT_URL = "http://127.0.0.1:8888"
 
-_PASSING = (429, 502, 503, 504)
+_TRANSIENT = (429, 502, 503, 504)
 _TIMEOUT = httpx.Timeout(300, connect=20)
 _MAX_EVENT_BYTES = 64 << 20
 _REFUSALS = {
@@ -32,7 +32,7 @@ class Unreachable(KernelgateError):
     """No answer came, so the request may or may not have taken effect."""
 
 
-class Patience:
+class Backoff:
     """Spaces out the attempts at one thing, and gives up when they have failed for too long."""
 
     def __init__(self, seconds: float) -> None:
@@ -46,7 +46,7 @@ class Patience:
         self._delay_s = min(2 * self._delay_s, 3)
         self._deadline = self._deadline or time.monotonic() + self._seconds
         if isinstance(error, Refusal):
-            if error.status not in _PASSING:
+            if error.status not in _TRANSIENT:
                 raise error
             delay_s = max(delay_s, error.retry_after_s or 0)
         if time.monotonic() + delay_s > self._deadline:
@@ -93,7 +93,7 @@ class Transport:
         headers = {}
         if body is not None:
             content, headers = json.dumps(body).encode(), {"Content-Type": "application/json"}
-        patience = Patience(self.retry_s if repeatable else 0)
+        backoff = Backoff(self.retry_s if repeatable else 0)
         while True:
             try:
                 with self._reaching():
@@ -104,7 +104,7 @@ class Transport:
                     return reply.content
                 raise refusal(reply.status_code, reply.content, reply.headers.get("Retry-After"))
             except (Unreachable, Refusal) as error:
-                await patience.wait(error)
+                await backoff.wait(error)
 
     @contextlib.asynccontextmanager
     async def download(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:

@@ -66,7 +66,7 @@ def encode(method: Method[P, T], reply_to: str | None, *args: P.args, **options:
 
 class _Pending:
     def __init__(self) -> None:
-        self.heard_at: float | None = None
+        self.last_answer_at: float | None = None
         self.answer: Answer | None = None
         self.answered = asyncio.Event()
 
@@ -74,17 +74,17 @@ class _Pending:
 class Calls:
     """The gateway's side."""
 
-    def __init__(self, bus: Bus, silence_s: float) -> None:
+    def __init__(self, bus: Bus, timeout_s: float) -> None:
         self.id = uuid.uuid4().hex
         self._bus = bus
-        self._silence_s = silence_s + _HEARTBEAT_S
+        self._timeout_s = timeout_s + _HEARTBEAT_S
         self._pending: dict[str, _Pending] = {}
 
     async def listen(self) -> None:
         async for entry in self._bus.follow(inbox(self.id), own=True):
             answer = Answer.model_validate_json(entry.body)
             if pending := self._pending.get(answer.id):
-                pending.heard_at = time.monotonic()
+                pending.last_answer_at = time.monotonic()
                 if answer.result is not None or answer.refusal:
                     pending.answer = answer
                     pending.answered.set()
@@ -97,13 +97,13 @@ class Calls:
         pending = self._pending[call.id] = _Pending()
         try:
             entry = await self._bus.add(stream, call.model_dump_json())
-            if not await wait_briefly(pending.answered, _TAKE_S) and pending.heard_at is None:
+            if not await wait_briefly(pending.answered, _TAKE_S) and pending.last_answer_at is None:
                 with contextlib.suppress(BusDown):
                     if await self._bus.remove(entry):
                         raise Moved("no worker has room for it")
             began = time.monotonic()
             while pending.answer is None:
-                if time.monotonic() - (pending.heard_at or began) > self._silence_s:
+                if time.monotonic() - (pending.last_answer_at or began) > self._timeout_s:
                     raise Unavailable("the worker did not answer. The call may have taken effect")
                 await wait_briefly(pending.answered, 0.5)
         finally:

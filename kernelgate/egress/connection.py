@@ -69,7 +69,7 @@ class Connection:
     async def timed(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                self._stir()
+                self._extend_deadline()
                 yield
         except TimeoutError:
             idle_s, most_s = self._bounds.idle_s, self._bounds.connection_s
@@ -85,7 +85,7 @@ class Connection:
             raise Refused(429, f"this key has used its {bounds.hourly_mb} MB for this hour")
         if self.sent + self.received > bounds.connection_mb << 20:
             raise Refused(413, f"a connection may carry {bounds.connection_mb} MB")
-        self._stir()
+        self._extend_deadline()
 
     async def read(self) -> bytes:
         data = await self._stream.read()
@@ -126,7 +126,7 @@ class Connection:
         headers = ["Content-Type: text/plain", f"Content-Length: {len(text)}"]
         await self._stream.write(_head(refusal.status, reason, headers) + text)
 
-    def _stir(self) -> None:
+    def _extend_deadline(self) -> None:
         if self._deadline and not self._deadline.expired():
             now = asyncio.get_running_loop().time()
             self._deadline.reschedule(min(now + self._bounds.idle_s, self._ends_at))

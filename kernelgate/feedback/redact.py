@@ -18,7 +18,7 @@ from kernelgate.schemas.executions import Execution
 
 MARK = "[redacted]"
 
-_TELLING_CHARS = 8
+_MIN_FRAGMENT_CHARS = 8
 """A shorter piece of a named value is taken for chance, except beside one of our own cuts."""
 _WORD_CHARS = 700
 """Enough for the longest key, or the signature of a web token."""
@@ -77,9 +77,9 @@ class Redactor:
         # Output that is still arriving ends anywhere, and libraries abbreviate with dots.
         gaps = [(0, 0), *(dots.span() for dots in _ELLIPSIS.finditer(text))]
         for start, end in [*gaps, (len(text.rstrip()), len(text))]:
-            if size := self._begun(text[max(start - self._reach, 0) : start], _TELLING_CHARS):
+            if size := self._begun(text[max(start - self._reach, 0) : start], _MIN_FRAGMENT_CHARS):
                 yield start - size, start
-            if size := self._ended(text[end : end + self._reach], _TELLING_CHARS):
+            if size := self._ended(text[end : end + self._reach], _MIN_FRAGMENT_CHARS):
                 yield end, end + size
 
     def _widen_cuts(self, text: str) -> str:

@@ -25,13 +25,13 @@ class Stripped:
 
     def __init__(self, original: str) -> None:
         self.text = plain(original)
-        self._seams, self._removed = [0], [0]
+        self._removed_at, self._removed = [0], [0]
         for code in _UNPRINTED.finditer(original):
-            self._seams.append(code.start() - self._removed[-1])
+            self._removed_at.append(code.start() - self._removed[-1])
             self._removed.append(self._removed[-1] + len(code[0]))
 
     def origin(self, start: int, end: int) -> tuple[int, int]:
-        first, last = (bisect.bisect(self._seams, at) - 1 for at in (start, end - 1))
+        first, last = (bisect.bisect(self._removed_at, at) - 1 for at in (start, end - 1))
         return start + self._removed[first], end + self._removed[last]
 
 

@@ -1,4 +1,4 @@
-"""The front doors: thin Tornado adapters over the service interface.
+"""The HTTP and websocket routes: thin Tornado adapters over the service interface.
 
 No budget, limit or version logic lives here.
 """

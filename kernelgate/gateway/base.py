@@ -42,7 +42,7 @@ class Gateway:
     """Open websockets, each a `Socket`."""
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
     parts: dict[type, Any] = field(default_factory=dict)
-    """What the doors have opened, by its class."""
+    """The objects that a group of routes shares, by their class."""
     signed_in: Callable[["Handler"], Awaitable[Caller | None]] | None = None
     """Who a browser's cookie says that it is. Asked when a request brings no key."""
 
@@ -156,7 +156,7 @@ class NoSuchRoute(Handler):
 
 
 def as_refusal(error: BaseException | None, status: int = 500) -> Refusal:
-    """A client hears the message of a refusal, and of nothing else."""
+    """Only a refusal's message is shown to a client."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, errors.StorageError):

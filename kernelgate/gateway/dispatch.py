@@ -21,7 +21,7 @@ from kernelgate.service.interface import Download
 
 MAX_BODY_BYTES = 2 << 20
 _DISCARDED_BYTES = 64 << 20
-"""A refused body is read to its end up to this size, since many clients hear no early answer."""
+"""A refused body is read to its end up to this size, since many clients read no early answer."""
 _SEND_DEADLINE_S = 120
 _SHOWN_INLINE = ("image/png", "image/jpeg", "image/gif", "image/webp")
 

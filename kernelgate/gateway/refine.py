@@ -56,7 +56,7 @@ class RefineSocket(Socket):
         self.pump(self._forward())
 
     def on_message(self, _: str | bytes) -> None:
-        """It only tells."""
+        """It only sends, and ignores what it receives."""
 
     async def _forward(self) -> None:
         refiner = self.gateway.part(Refiner)
@@ -67,7 +67,7 @@ class RefineSocket(Socket):
 
 
 @contextlib.asynccontextmanager
-async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     async with contextlib.aclosing(Refiner(gateway.service, gateway.settings)) as refiner:
         gateway.parts[Refiner] = refiner
         yield [web.url(r"/v1/refine/(?P<id>[^/]+)/stream", RefineSocket)]

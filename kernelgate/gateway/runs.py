@@ -57,5 +57,5 @@ class RunSocket(Socket):
 
 
 @contextlib.asynccontextmanager
-async def door(_: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+async def open_routes(_: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     yield [web.url(r"/v1/runs/(?P<id>[^/]+)/stream", RunSocket)]

@@ -10,14 +10,14 @@ from typing import Any
 from tornado import httpserver, routing, web
 from tornado.httputil import HTTPServerRequest
 
-from kernelgate.gateway import dispatch, packages, public, refine, runs, v1, watching
+from kernelgate.gateway import dispatch, monitoring, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
-from kernelgate.gateway.jupyter import door as jupyter
+from kernelgate.gateway.jupyter import routes as jupyter
 from kernelgate.gateway.links import Links
-from kernelgate.gateway.model import door as model
+from kernelgate.gateway.model import routes as model
 from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
-from kernelgate.gateway.ui import door as ui
+from kernelgate.gateway.ui import routes as ui
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
@@ -29,10 +29,16 @@ OPERATIONS = [
     *packages.operations,
 ]
 """What `/openapi.json` describes."""
-_DOORS = (runs.door, refine.door, model.door, jupyter.door, ui.door)
+_ROUTE_GROUPS = (
+    runs.open_routes,
+    refine.open_routes,
+    model.open_routes,
+    jupyter.open_routes,
+    ui.open_routes,
+)
 """Each gives its other routes, and holds what they need for as long as the server runs."""
 
-_FAREWELL_S = 5
+_CLOSING_S = 5
 
 
 class Application(web.Application):
@@ -59,10 +65,10 @@ async def serving(
             *dispatch.rules(OPERATIONS),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
             *public.rules(OPERATIONS),
-            *watching.rules(),
+            *monitoring.rules(),
         ]
-        for door in _DOORS:
-            rules += await stack.enter_async_context(door(gateway))
+        for open_routes in _ROUTE_GROUPS:
+            rules += await stack.enter_async_context(open_routes(gateway))
         stack.callback(asyncio.create_task(watch_keys(gateway)).cancel)
         server = _server(gateway, rules, tls)
         server.add_sockets(sockets)
@@ -70,7 +76,7 @@ async def serving(
             yield gateway
         finally:
             server.stop()
-            await _farewell(gateway)
+            await _close_connections(gateway)
             await server.close_all_connections()
 
 
@@ -81,7 +87,7 @@ def _server(
         [*rules],
         gateway=gateway,
         default_handler_class=NoSuchRoute,
-        log_function=watching.log_request,
+        log_function=monitoring.log_request,
         websocket_max_message_size=dispatch.MAX_BODY_BYTES,
         websocket_ping_interval=gateway.settings.ping_interval_s,
         # A reader that is only slow answers no ping either, and must not be dropped for it.
@@ -99,9 +105,9 @@ def _server(
     )
 
 
-async def _farewell(gateway: Gateway) -> None:
+async def _close_connections(gateway: Gateway) -> None:
     if gateway.requests:
-        await asyncio.wait(gateway.requests, timeout=_FAREWELL_S)
+        await asyncio.wait(gateway.requests, timeout=_CLOSING_S)
     await asyncio.sleep(0.05)
     for open_socket in list(gateway.sockets):
         open_socket.shut_down()

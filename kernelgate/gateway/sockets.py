@@ -51,7 +51,7 @@ class Socket(Handler, websocket.WebSocketHandler):
     def shut_down(self) -> None:
         self.close(_RESTARTING, "the server is shutting down")
 
-    def expel(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: Refusal) -> None:
         """Nothing more is sent, even if the client ignores the closing."""
         self.close(_POLICY_VIOLATION, str(refusal))
         Socket.on_close(self)
@@ -77,6 +77,6 @@ async def watch_keys(gateway: Gateway) -> None:
                 await gateway.service.access.check(caller)
             except Refusal as refusal:
                 for socket in [s for s in gateway.sockets if s.caller == caller]:
-                    socket.expel(refusal)
+                    socket.refuse(refusal)
             except StorageError:
                 break

@@ -62,7 +62,7 @@ class StreamSocket(Socket):
         try:
             await self.admit(self.caller)
             with refusing_invalid():
-                await self._obey(_INCOMING.validate_json(raw))
+                await self._handle(_INCOMING.validate_json(raw))
         except Exception as error:
             if not isinstance(error, Refusal):
                 log.exception("a websocket message failed")
@@ -71,7 +71,7 @@ class StreamSocket(Socket):
             notice = {"seq": None, "execution_id": None, "type": "refused", "content": content}
             await self.send(json.dumps(notice))
 
-    async def _obey(self, message: Execute | Interrupt | InputReply) -> None:
+    async def _handle(self, message: Execute | Interrupt | InputReply) -> None:
         service, caller, session_id = self.gateway.service, self.caller, self._session_id
         if isinstance(message, Execute):
             request = Message.execute_request(message.code, allow_stdin=message.allow_stdin)

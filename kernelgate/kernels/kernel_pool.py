@@ -36,11 +36,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Stock:
+class _ShapePool:
     profile: Profile
     language: Language
     limits: Limits
-    standing: bool
+    permanent: bool
     """It has the usual limits and profile, so it is never dropped and keeps a pool while unused."""
     requests: int = 0
     template: Template | None = None
@@ -57,10 +57,10 @@ class KernelPool:
         self._jail = jail
         self._store = store
         self._capacity = capacity
-        self._stocks: collections.OrderedDict[Shape, _Stock] = collections.OrderedDict()
+        self._entries: collections.OrderedDict[Shape, _ShapePool] = collections.OrderedDict()
         self._tasks = Tasks()
         self._closed = False
-        capacity.evictors.append(self._give_up_one)
+        capacity.evictors.append(self._evict_one)
 
     async def open(self, languages: Languages) -> None:
         await templates.discard_left_over(self._store)
@@ -70,43 +70,43 @@ class KernelPool:
         usual = self._jail.profiles.usual
         for language in wanted:
             if language.kernelspec:
-                self._prepare(self._stock(usual, language, self._settings.limits.default))
+                self._prepare(self._entry(usual, language, self._settings.limits.default))
         if "python" in (language.name for language in wanted):
             self._tasks.start(self._prepare_interactive(languages.with_kernel("python")))
 
     async def _prepare_interactive(self, language: Language) -> None:
         """Notebooks and IDEs get a larger disk, and so need a template of their own."""
-        if ahead := [stock.building for stock in self._stocks.values() if stock.building]:
+        if ahead := [entry.building for entry in self._entries.values() if entry.building]:
             await asyncio.wait(ahead)
         usual, limits = self._jail.profiles.usual, self._settings.interactive_limits
-        self._prepare(self._stock(usual, language, limits))
+        self._prepare(self._entry(usual, language, limits))
 
     async def close(self) -> None:
         """Kernels that are asked for afterwards boot cold."""
         self._closed = True
         await self._tasks.cancel()
-        while self._stocks:
-            await self._drop(self._stocks.popitem()[1])
+        while self._entries:
+            await self._drop(self._entries.popitem()[1])
 
     def warm(self) -> dict[str, int]:
         """How many kernels wait, by language."""
         counts: collections.Counter[str] = collections.Counter()
-        for stock in self._stocks.values():
-            counts[stock.language.name] += len(stock.pool or ())
+        for entry in self._entries.values():
+            counts[entry.language.name] += len(entry.pool or ())
         return dict(counts)
 
     async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
         """A kernel that has run no user code. Raises `Unavailable` if none can be had."""
-        stock = self._stock(self._jail.profiles.get(profile), language, limits)
-        stock.requests += 1
+        entry = self._entry(self._jail.profiles.get(profile), language, limits)
+        entry.requests += 1
         # A shape that is asked for once is not worth a template.
-        if stock.standing or stock.requests > 1:
-            self._prepare(stock)
-        if stock.building:
-            await asyncio.wait([stock.building])
+        if entry.permanent or entry.requests > 1:
+            self._prepare(entry)
+        if entry.building:
+            await asyncio.wait([entry.building])
         try:
-            kernel = stock.pool.claim() if stock.pool is not None else None
-            kernel = kernel or await self._start(stock, limits)
+            kernel = entry.pool.claim() if entry.pool is not None else None
+            kernel = kernel or await self._start(entry, limits)
             async with kernel.starting():
                 await kernel.apply(limits)
         except SandboxError as error:
@@ -114,27 +114,27 @@ class KernelPool:
             raise Unavailable(f"the server cannot start a {language.name} kernel") from error
         return kernel
 
-    def _stock(self, profile: Profile, language: Language, limits: Limits) -> _Stock:
+    def _entry(self, profile: Profile, language: Language, limits: Limits) -> _ShapePool:
         shape = _shape(profile, language, limits)
-        if shape not in self._stocks:
-            # Built with the default memory: the first asker's may be too little to warm up in.
+        if shape not in self._entries:
+            # Built with the default memory: the first caller's may be too little to warm up in.
             default = self._settings.limits.default
-            roomy = limits.model_copy(update={"memory_mb": default.memory_mb})
-            standing = shape == _shape(self._jail.profiles.usual, language, default)
-            self._stocks[shape] = _Stock(profile, language, roomy, standing)
-            others = [key for key, stock in self._stocks.items() if not stock.standing]
+            with_default_memory = limits.model_copy(update={"memory_mb": default.memory_mb})
+            permanent = shape == _shape(self._jail.profiles.usual, language, default)
+            self._entries[shape] = _ShapePool(profile, language, with_default_memory, permanent)
+            others = [key for key, entry in self._entries.items() if not entry.permanent]
             for stale in others[:-_OTHER_SHAPES]:
-                self._tasks.start(self._drop(self._stocks.pop(stale)))
-        self._stocks.move_to_end(shape)
-        return self._stocks[shape]
+                self._tasks.start(self._drop(self._entries.pop(stale)))
+        self._entries.move_to_end(shape)
+        return self._entries[shape]
 
-    def _prepare(self, stock: _Stock) -> None:
-        unprepared = stock.pool is None and not stock.building
-        if unprepared and not self._closed and time.monotonic() >= stock.retry_at:
-            stock.building = self._tasks.start(self._build(stock))
+    def _prepare(self, entry: _ShapePool) -> None:
+        unprepared = entry.pool is None and not entry.building
+        if unprepared and not self._closed and time.monotonic() >= entry.retry_at:
+            entry.building = self._tasks.start(self._build(entry))
 
-    async def _build(self, stock: _Stock) -> None:
-        language, bounds = stock.language, self._settings.pool
+    async def _build(self, entry: _ShapePool) -> None:
+        language, bounds = entry.language, self._settings.pool
         try:
             if (
                 language.traits.kernel.refresh
@@ -142,63 +142,65 @@ class KernelPool:
                 and self._settings.checkpoints.enabled
             ):
                 async with self._capacity.place(_size(language)):
-                    stock.template = await templates.build(
-                        self._jail, self._store, stock.profile, language, stock.limits
+                    entry.template = await templates.build(
+                        self._jail, self._store, entry.profile, language, entry.limits
                     )
-            stock.pool = Pool(
-                lambda: self._start(stock, stock.limits, background=True),
+            entry.pool = Pool(
+                lambda: self._start(entry, entry.limits, background=True),
                 # Twice its size, so that the pool is not what pushes a session to disk.
                 lambda: self._capacity.has_room(2 * _size(language), sandboxes=2),
-                bounds.min if stock.standing else 0,
+                bounds.min if entry.permanent else 0,
                 bounds.max,
             )
         except KernelgateError as error:
             log.warning("no %s template, so its kernels boot cold: %s", language.name, error)
-            stock.retry_at = time.monotonic() + _RETRY_TEMPLATE_S
+            entry.retry_at = time.monotonic() + _RETRY_TEMPLATE_S
         finally:
-            stock.building = None
+            entry.building = None
 
-    async def _start(self, stock: _Stock, limits: Limits, *, background: bool = False) -> Kernel:
-        async with self._capacity.place(_size(stock.language)):
-            if template := stock.template:
+    async def _start(
+        self, entry: _ShapePool, limits: Limits, *, background: bool = False
+    ) -> Kernel:
+        async with self._capacity.place(_size(entry.language)):
+            if template := entry.template:
                 try:
-                    return await self._clone(stock, limits, template, background)
+                    return await self._clone(entry, limits, template, background)
                 except SandboxError as error:
                     if background:
                         raise
                     log.warning("a template did not restore, so a kernel boots cold: %s", error)
             return await Kernel.boot(
-                self._jail, stock.profile, stock.language, limits, background=background
+                self._jail, entry.profile, entry.language, limits, background=background
             )
 
     async def _clone(
-        self, stock: _Stock, limits: Limits, template: Template, background: bool
+        self, entry: _ShapePool, limits: Limits, template: Template, background: bool
     ) -> Kernel:
         kernel = await Kernel.restore(
             self._jail,
-            stock.profile,
-            stock.language,
+            entry.profile,
+            entry.language,
             limits,
             template.snapshot,
             background=background,
         )
         async with kernel.starting():
             await kernel.refresh()
-            if background and (code := stock.language.traits.kernel.rehearsal):
+            if background and (code := entry.language.traits.kernel.rehearsal):
                 await kernel.ask(Message.execute_request(code, silent=True))
         kernel.pages = template.layout
         return kernel
 
-    async def _give_up_one(self) -> bool:
-        pools = [stock.pool for stock in self._stocks.values() if stock.pool]
+    async def _evict_one(self) -> bool:
+        pools = [entry.pool for entry in self._entries.values() if entry.pool]
         return bool(pools) and await max(pools, key=len).shrink()
 
-    async def _drop(self, stock: _Stock) -> None:
-        if stock.building:
-            await asyncio.wait([stock.building])
-        if stock.pool is not None:
-            await stock.pool.close()
-        template, stock.template = stock.template, None
+    async def _drop(self, entry: _ShapePool) -> None:
+        if entry.building:
+            await asyncio.wait([entry.building])
+        if entry.pool is not None:
+            await entry.pool.close()
+        template, entry.template = entry.template, None
         if template:
             await templates.discard(self._store, template)
 

@@ -56,7 +56,7 @@ class Link:
         self._requests: dict[int, asyncio.Future[Frame | None]] = {}
         self._held: list[bytes] | None = None
         self._cpu_taken = 0.0
-        self._judging: asyncio.Task[None] | None = None
+        self._checking_excess: asyncio.Task[None] | None = None
         self._watcher = asyncio.create_task(self._watch())
         self._reader = asyncio.create_task(self._read())
 
@@ -123,10 +123,14 @@ class Link:
         self.peak_bytes = max(self.peak_bytes, used)
         if sandbox.out_of_memory():
             self.die(_OUT_OF_MEMORY)
-        elif used > sandbox.allotment.memory_mb << 20 and self._held is None and not self._judging:
-            self._judging = asyncio.create_task(self._judge_memory(used))
+        elif (
+            used > sandbox.allotment.memory_mb << 20
+            and self._held is None
+            and not self._checking_excess
+        ):
+            self._checking_excess = asyncio.create_task(self._check_excess(used))
 
-    async def _judge_memory(self, used: int) -> None:
+    async def _check_excess(self, used: int) -> None:
         """Stop a sandbox whose excess is not explained by its files.
 
         The cgroup's own limit has room for full disks, and so is only the backstop. The guest
@@ -138,7 +142,7 @@ class Link:
             disk = min(disk, 2 * sandbox.spec.disk_mb << 20)
             if min(used, sandbox.memory_bytes()) - disk > sandbox.allotment.memory_mb << 20:
                 self.die(_OUT_OF_MEMORY)
-        self._judging = None
+        self._checking_excess = None
 
     def die(self, death: Death) -> None:
         if self.death:

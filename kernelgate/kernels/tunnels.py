@@ -85,8 +85,8 @@ class Tunnels:
         self._handler: Handler | None = None
         self._served = asyncio.Event()
         self._open: dict[int, tuple[_Tunnel, asyncio.Task[bool]]] = {}
-        self._reaper: asyncio.Task[None] | None = None
-        self._next_turn = 0.0
+        self._closer: asyncio.Task[None] | None = None
+        self._next_open_at = 0.0
 
     def serve(self, handler: Handler) -> None:
         self._handler = handler
@@ -111,34 +111,34 @@ class Tunnels:
         if number in self._open or len(self._open) >= MAX_CONNECTIONS:
             raise FrameError("it opened a connection out of turn")
         tunnel = _Tunnel(self._link, number)
-        task = asyncio.create_task(self._attend(tunnel))
+        task = asyncio.create_task(self._run_handler(tunnel))
         self._open[number] = tunnel, task
         task.add_done_callback(lambda _: self._end(number))
-        self._reaper = self._reaper or asyncio.create_task(self._reap())
+        self._closer = self._closer or asyncio.create_task(self._close_on_death())
 
-    async def _attend(self, tunnel: _Tunnel) -> bool:
+    async def _run_handler(self, tunnel: _Tunnel) -> bool:
         await self._served.wait()
         now = time.monotonic()
         # A second's worth may come at once.
-        self._next_turn = max(self._next_turn, now - 1) + 1 / _OPENS_PER_S
+        self._next_open_at = max(self._next_open_at, now - 1) + 1 / _OPENS_PER_S
         try:
-            await asyncio.sleep(self._next_turn - now)
+            await asyncio.sleep(self._next_open_at - now)
         except asyncio.CancelledError:
-            self._next_turn -= 1 / _OPENS_PER_S
+            self._next_open_at -= 1 / _OPENS_PER_S
             raise
         assert self._handler
         return await self._handler(tunnel)
 
     def _end(self, number: int) -> None:
-        (tunnel, task), proper = self._open.pop(number), False
+        (tunnel, task), complete = self._open.pop(number), False
         try:
             with contextlib.suppress(asyncio.CancelledError):
-                proper = task.result()
+                complete = task.result()
         except Exception:
             log.exception("serving a sandbox's connection failed")
-        tunnel.send("close" if proper else "abort")
+        tunnel.send("close" if complete else "abort")
 
-    async def _reap(self) -> None:
+    async def _close_on_death(self) -> None:
         await self._link.died.wait()
         for _, task in self._open.values():
             task.cancel()

@@ -10,7 +10,7 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.model import Model
 from kernelgate.refine.prompts import Transcript
 from kernelgate.refine.replies import NoCode, Reply
-from kernelgate.refine.stopping import Brake, Stop
+from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.refine.trials import Trials
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Means:
+class Dependencies:
     """What all loops share."""
 
     service: Service
@@ -37,7 +37,7 @@ class Means:
 
 
 @dataclass(frozen=True)
-class Order:
+class Job:
     caller: Caller
     request: RefineRequest
     language_names: Collection[str]
@@ -48,48 +48,52 @@ class Order:
 
 class Loop:
     def __init__(
-        self, means: Means, order: Order, state: Refinement, publish: Callable[[], Awaitable[None]]
+        self,
+        dependencies: Dependencies,
+        job: Job,
+        state: Refinement,
+        publish: Callable[[], Awaitable[None]],
     ) -> None:
-        self.brake = Brake()
-        self._means = means
-        self._order = order
+        self.stop_signal = StopSignal()
+        self._dependencies = dependencies
+        self._job = job
         self._state = state
         self._publish = publish
-        self._trials = Trials(means.service, order.caller, state.session_id, self.brake)
+        self._trials = Trials(dependencies.service, job.caller, state.session_id, self.stop_signal)
         self._transcript = Transcript(
-            order.request, state.language, means.redactor, means.settings.feedback_chars
+            job.request, state.language, dependencies.redactor, dependencies.settings.feedback_chars
         )
 
     async def run(self) -> None:
         """Leaves the state closed, whatever happens."""
-        seconds = self._order.timeout_s
+        seconds = self._job.timeout_s
         timer = asyncio.get_running_loop().call_later(
-            seconds, self.brake.pull, "time", f"The time of {seconds:g} s ran out."
+            seconds, self.stop_signal.set, "time", f"The time of {seconds:g} s ran out."
         )
         try:
             stop = await self._iterate()
         except Exception as error:
             stop = _as_stop(error)
         timer.cancel()
-        self._state.close(stop.reason, f"{stop} {await self._tidy(stop)}".strip())
+        self._state.close(stop.reason, f"{stop} {await self._undo_failed(stop)}".strip())
 
     async def _iterate(self) -> Stop:
-        await self._trials.mark_start(checkpoints=self._means.settings.checkpoints.enabled)
-        most = self._order.max_iterations
+        await self._trials.mark_start(checkpoints=self._dependencies.settings.checkpoints.enabled)
+        most = self._job.max_iterations
         for number in range(1, most + 1):
             if self._trials.dirty:
                 await self._trials.undo()
-            given = self._order.request.code if number == 1 else None
-            code = given if given and given.strip() else await self._write(number)
+            given = self._job.request.code if number == 1 else None
+            code = given if given and given.strip() else await self._generate_code(number)
             if code and await self._attempt(number, code):
                 return Stop("passed", f"Attempt {number} passed.")
-            self.brake.heed()
+            self.stop_signal.raise_if_set()
         return Stop("iterations", f"No attempt passed, of the {most} allowed.")
 
-    async def _write(self, number: int) -> str | None:
+    async def _generate_code(self, number: int) -> str | None:
         reply = await self._ask()
         try:
-            code = reply.code(self._order.language_names)
+            code = reply.code(self._job.language_names)
         except NoCode as problem:
             self._transcript.no_code(reply.text, str(problem))
             attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
@@ -97,47 +101,47 @@ class Loop:
             await self._publish()
             return None
         for earlier in self._state.attempts:
-            if earlier.code and _essence(earlier.code) == _essence(code):
+            if earlier.code and _normalized(earlier.code) == _normalized(code):
                 raise Stop("repeated", f"The model sent attempt {earlier.number} again.")
         return code
 
     async def _ask(self) -> Reply:
-        means, state, order = self._means, self._state, self._order
-        if not await means.service.access.is_valid(order.caller):
+        dependencies, state, job = self._dependencies, self._state, self._job
+        if not await dependencies.service.access.is_valid(job.caller):
             raise Stop("cancelled", "Its key was revoked.")
-        self.brake.heed()
+        self.stop_signal.raise_if_set()
         messages = self._transcript.messages()
         prompt = sum(len(message["content"]) for message in messages) // _CHARS_PER_TOKEN
-        room = order.max_tokens - state.tokens - prompt
+        room = job.max_tokens - state.tokens - prompt
         if room < _SHORTEST_REPLY_TOKENS:
-            raise Stop("tokens", f"Too few of the {order.max_tokens} tokens are left for a call.")
-        most = min(room, means.settings.model.reply_tokens)
-        reply = await self.brake.racing(means.model.complete(messages, most))
+            raise Stop("tokens", f"Too few of the {job.max_tokens} tokens are left for a call.")
+        most = min(room, dependencies.settings.model.reply_tokens)
+        reply = await self.stop_signal.run_until_set(dependencies.model.complete(messages, most))
         guess = prompt + len(reply.choices[0].model_dump_json()) // _CHARS_PER_TOKEN
         state.tokens += (reply.usage and reply.usage.total_tokens) or guess
         return reply
 
     async def _attempt(self, number: int, code: str) -> bool:
-        state, check, checked = self._state, self._order.request.check, None
+        state, check, checked = self._state, self._job.request.check, None
         attempt = Attempt(number=number, code=code)
         state.attempts.append(attempt)
         state.code = code
         await self._publish()
         execution = await self._trials.run(code, state.snippet)
-        passed = _noted(attempt, execution)
+        passed = _record_trial(attempt, execution)
         if passed and check:
             # So that the session can end up as the code left it, and not as the check did.
-            await self._means.service.checkpoint(self._order.caller, state.session_id)
+            await self._dependencies.service.checkpoint(self._job.caller, state.session_id)
             checked = await self._trials.run(check, f"{state.snippet}-check")
             attempt.check = Trial()
-            passed = _noted(attempt.check, checked) and checked.result not in _FALSE
+            passed = _record_trial(attempt.check, checked) and checked.result not in _FALSE
         attempt.passed = passed
         await self._publish()
         if not passed:
-            self._transcript.failed(code, execution, checked, self._order.max_iterations - number)
+            self._transcript.failed(code, execution, checked, self._job.max_iterations - number)
         return passed
 
-    async def _tidy(self, stop: Stop) -> str:
+    async def _undo_failed(self, stop: Stop) -> str:
         """Leave only what passed. Gives a sentence about whatever else remains."""
         if stop.reason == "session_changed" or not self._trials.dirty:
             return ""
@@ -154,7 +158,7 @@ class Loop:
         return ""
 
 
-def _noted(trial: Trial, execution: Execution) -> bool:
+def _record_trial(trial: Trial, execution: Execution) -> bool:
     """Gives whether it ran without error. Stops if the fault was not the code's."""
     trial.execution_id, trial.version = execution.id, execution.version
     trial.status, trial.feedback = execution.status, execution.feedback
@@ -166,7 +170,7 @@ def _noted(trial: Trial, execution: Execution) -> bool:
     return execution.status == "ok"
 
 
-def _essence(code: str) -> list[str]:
+def _normalized(code: str) -> list[str]:
     return [line.rstrip() for line in code.splitlines() if line.strip()]
 
 

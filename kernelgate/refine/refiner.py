@@ -19,9 +19,9 @@ from kernelgate.errors import (
     Unavailable,
 )
 from kernelgate.feedback.redact import Redactor
-from kernelgate.refine.loop import Loop, Means, Order
+from kernelgate.refine.leases import POLL_S, RefinementLeases
+from kernelgate.refine.loop import Dependencies, Job, Loop
 from kernelgate.refine.model import Model
-from kernelgate.refine.presence import POLL_S, Presence
 from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
@@ -37,13 +37,13 @@ _CLOSING_S = 10
 _SERVER_STOPPED = "The server stopped while it ran. It is not resumed."
 
 
-class _Flight:
+class _ActiveRefinement:
     """A refinement that this process is starting or running."""
 
     def __init__(self) -> None:
         self.session_id: str | None = None
         self.loop: Loop | None = None
-        self.landed = asyncio.Event()
+        self.finished = asyncio.Event()
         self.changed = asyncio.Event()
 
     def announce(self) -> None:
@@ -52,17 +52,19 @@ class _Flight:
 
 
 class Refiner:
-    """An unfinished refinement that is in flight neither here nor elsewhere was lost."""
+    """An unfinished refinement that is running neither here nor elsewhere was lost."""
 
     def __init__(self, service: Service, settings: Settings) -> None:
         redactor = Redactor(settings.secret_values())
-        self._means = Means(service, settings, Model(settings.model, redactor), redactor)
+        self._dependencies = Dependencies(
+            service, settings, Model(settings.model, redactor), redactor
+        )
         self._service = service
         self._settings = settings.model
-        self._flights: dict[str, _Flight] = {}
+        self._active: dict[str, _ActiveRefinement] = {}
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks = Tasks()
-        self._presence = Presence(service.records, settings)
+        self._leases = RefinementLeases(service.records, settings)
 
     async def start(self, caller: Caller, request: RefineRequest) -> Refinement:
         """Gives the refinement once it has stopped or `wait_s` has passed."""
@@ -72,33 +74,33 @@ class Refiner:
         id = str(uuid.uuid5(uuid.NAMESPACE_OID, name) if key else uuid.uuid4())
         async with self._starting.setdefault(id, asyncio.Lock()):
             while await self._service.records.get(_KIND, id) is None:
-                if not await self._presence.claim(id):
+                if not await self._leases.claim(id):
                     await asyncio.sleep(POLL_S)
                     continue
                 try:
                     await self._launch(id, caller, request)
                 except Exception:
-                    await self._presence.release(id)
+                    await self._leases.release(id)
                     raise
                 break
         return await self.get(caller, id, request.wait_s)
 
     async def get(self, caller: Caller, id: str, wait_s: float = 0) -> Refinement:
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
-        while await self._presence.elsewhere(id):
+        while await self._leases.elsewhere(id):
             state = await self._load(caller, id)
             if state.stop_reason or time.monotonic() >= deadline:
                 return state
             await asyncio.sleep(POLL_S)
-        # Looked up first: a flight that lands during the query has left the table after it.
-        flight = self._flights.get(id)
+        # Looked up first: a refinement that ends during the query has left the table after it.
+        active = self._active.get(id)
         state = await self._load(caller, id)
-        flight = flight or self._flights.get(id)
-        if state.stop_reason is None and flight is None:
+        active = active or self._active.get(id)
+        if state.stop_reason is None and active is None:
             state.close("lost", f"{_SERVER_STOPPED} Its last attempt may not have been undone.")
             await self._store(caller, state)
-        elif state.stop_reason is None and flight and wait_s:
-            await wait_briefly(flight.landed, min(wait_s, MAX_WAIT_S))
+        elif state.stop_reason is None and active and wait_s:
+            await wait_briefly(active.finished, min(wait_s, MAX_WAIT_S))
             return await self.get(caller, id)
         return state
 
@@ -107,38 +109,38 @@ class Refiner:
     ) -> AsyncGenerator[RefineEvent, None]:
         """Each event after that number, once and in order, until `refine_done`."""
         while True:
-            changed = self._flights.get(id, _Flight()).changed
+            changed = self._active.get(id, _ActiveRefinement()).changed
             state = await self.get(caller, id)
             for event in state.events(after):
                 after = event.seq
                 yield event
             if state.stop_reason:
                 return
-            await wait_briefly(changed, MAX_WAIT_S if id in self._flights else POLL_S)
+            await wait_briefly(changed, MAX_WAIT_S if id in self._active else POLL_S)
 
     async def cancel(self, caller: Caller, id: str) -> Refinement:
         await self.get(caller, id)
-        if (flight := self._flights.get(id)) and flight.loop:
-            _cancel(flight.loop)
-        elif await self._presence.elsewhere(id):
-            await self._presence.ask_to_cancel(id)
+        if (active := self._active.get(id)) and active.loop:
+            _cancel(active.loop)
+        elif await self._leases.elsewhere(id):
+            await self._leases.ask_to_cancel(id)
         return await self.get(caller, id, MAX_WAIT_S)
 
     async def erase(self, caller: Caller, id: str) -> None:
         if (await self.cancel(caller, id)).stop_reason is None:
             raise Conflict("it is still stopping. Try again")
-        if flight := self._flights.get(id):
-            await flight.landed.wait()
+        if active := self._active.get(id):
+            await active.finished.wait()
         await self._service.records.take(_KIND, id)
 
     async def aclose(self) -> None:
-        flights = list(self._flights.values())
-        for flight in flights:
-            if flight.loop:
-                flight.loop.brake.pull("lost", _SERVER_STOPPED)
-        await asyncio.gather(*(wait_briefly(flight.landed, _CLOSING_S) for flight in flights))
+        running = list(self._active.values())
+        for active in running:
+            if active.loop:
+                active.loop.stop_signal.set("lost", _SERVER_STOPPED)
+        await asyncio.gather(*(wait_briefly(active.finished, _CLOSING_S) for active in running))
         await self._tasks.cancel()
-        await self._means.model.close()
+        await self._dependencies.model.close()
 
     async def _load(self, caller: Caller, id: str) -> Refinement:
         record = await self._service.records.get(_KIND, id)
@@ -159,15 +161,15 @@ class Refiner:
             _within("max_tokens", request.max_tokens, settings.max_tokens),
             _within("timeout_s", request.timeout_s, settings.timeout_s),
         )
-        if len(self._flights) >= settings.concurrent:
+        if len(self._active) >= settings.concurrent:
             raise TooManyRequests(f"{settings.concurrent} refinements are already running")
-        flight = self._flights[id] = _Flight()
+        active = self._active[id] = _ActiveRefinement()
         with contextlib.ExitStack() as undo:
-            undo.callback(self._land, id)
+            undo.callback(self._finish, id)
             session, names = await self._session(caller, request)
-            if any(other.session_id == session.id for other in self._flights.values()):
+            if any(other.session_id == session.id for other in self._active.values()):
                 raise Conflict("another refinement is running in this session")
-            flight.session_id = session.id
+            active.session_id = session.id
             state = Refinement(
                 id=id,
                 session_id=session.id,
@@ -178,26 +180,28 @@ class Refiner:
 
             async def publish() -> None:
                 await self._store(caller, state)
-                flight.announce()
+                active.announce()
 
-            async def fly(loop: Loop) -> None:
-                present = self._tasks.start(self._presence.keep(id, lambda: _cancel(loop)))
+            async def run_to_end(loop: Loop) -> None:
+                renewing = self._tasks.start(self._leases.renew(id, lambda: _cancel(loop)))
                 try:
                     await loop.run()
                     await self._store(caller, state)
                 finally:
-                    present.cancel()
-                    self._land(id)
+                    renewing.cancel()
+                    self._finish(id)
 
-            flight.loop = Loop(self._means, Order(caller, request, names, *bounds), state, publish)
+            active.loop = Loop(
+                self._dependencies, Job(caller, request, names, *bounds), state, publish
+            )
             await publish()
-            self._tasks.start(fly(flight.loop))
+            self._tasks.start(run_to_end(active.loop))
             undo.pop_all()
 
-    def _land(self, id: str) -> None:
-        flight = self._flights.pop(id)
-        flight.landed.set()
-        flight.announce()
+    def _finish(self, id: str) -> None:
+        active = self._active.pop(id)
+        active.finished.set()
+        active.announce()
 
     async def _session(self, caller: Caller, request: RefineRequest) -> tuple[Session, list[str]]:
         """Also gives the names of its language."""
@@ -232,7 +236,7 @@ class Refiner:
 
 
 def _cancel(loop: Loop) -> None:
-    loop.brake.pull("cancelled", "It was cancelled.")
+    loop.stop_signal.set("cancelled", "It was cancelled.")
 
 
 def _within(field: str, asked: N | None, ceiling: N) -> N:

@@ -1,4 +1,4 @@
-"""How a loop comes to its end."""
+"""Why a loop stops, and how to ask it to."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -18,25 +18,25 @@ class Stop(KernelgateError):
         self.reason = reason
 
 
-class Brake:
+class StopSignal:
     """Asks a loop to stop. Its task is never cancelled, since service calls must run to the end."""
 
     def __init__(self) -> None:
         self._stop: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
 
     @property
-    def pulled(self) -> bool:
+    def is_set(self) -> bool:
         return self._stop.done()
 
-    def pull(self, reason: StopReason, message: str) -> None:
-        if not self.pulled:
+    def set(self, reason: StopReason, message: str) -> None:
+        if not self.is_set:
             self._stop.set_result(Stop(reason, message))
 
-    def heed(self) -> None:
-        if self.pulled:
+    def raise_if_set(self) -> None:
+        if self.is_set:
             raise self._stop.result()
 
-    async def racing(self, work: Coroutine[Any, Any, T]) -> T:
+    async def run_until_set(self, work: Coroutine[Any, Any, T]) -> T:
         """For work that is safe to cancel."""
         task = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [task, self._stop]
@@ -44,5 +44,5 @@ class Brake:
         if not task.done():
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
-            self.heed()
+            self.raise_if_set()
         return task.result()

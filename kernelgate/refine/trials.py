@@ -1,7 +1,7 @@
 """A loop's use of its session: cells that run once each, and the way back from them."""
 
 from kernelgate.errors import NotRestorable
-from kernelgate.refine.stopping import Brake, Stop
+from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.schemas.executions import UNFINISHED, ExecuteRequest, Execution
 from kernelgate.schemas.sessions import Caller, RollbackRequest
 from kernelgate.service.interface import Service
@@ -10,11 +10,13 @@ _POLL_S = 0.25
 
 
 class Trials:
-    def __init__(self, service: Service, caller: Caller, session_id: str, brake: Brake) -> None:
+    def __init__(
+        self, service: Service, caller: Caller, session_id: str, stop_signal: StopSignal
+    ) -> None:
         self._service = service
         self._caller = caller
         self._session_id = session_id
-        self._brake = brake
+        self._stop_signal = stop_signal
         self._start = 0
         self._at = 0
         """The version where the loop left the session. Any other is somebody else's doing."""
@@ -37,10 +39,10 @@ class Trials:
             raise Stop("not_restorable", f"{why} None was made. A new session needs no checkpoint.")
 
     async def run(self, code: str, snippet: str | None, *, checkpoint: bool = False) -> Execution:
-        """Interrupts the cell if the brake is pulled, and still waits for its end."""
+        """Interrupts the cell if the stop signal is set, and still waits for its end."""
         service, caller = self._service, self._caller
         await self._require_undisturbed()
-        self._brake.heed()
+        self._stop_signal.raise_if_set()
         request = ExecuteRequest(
             code=code,
             session_id=self._session_id,
@@ -50,7 +52,7 @@ class Trials:
         )
         execution, interrupted = await service.execute(caller, request), False
         while execution.status in UNFINISHED:
-            if self._brake.pulled and execution.status == "running" and not interrupted:
+            if self._stop_signal.is_set and execution.status == "running" and not interrupted:
                 interrupted = bool(await service.interrupt(caller, self._session_id))
             execution = await service.execution(caller, execution.id, _POLL_S)
         if execution.version:

@@ -1,4 +1,4 @@
-"""What the front doors call."""
+"""What the gateway calls."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol

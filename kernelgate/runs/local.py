@@ -21,7 +21,7 @@ from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
 from kernelgate.runs.program import Program
 from kernelgate.runs.record import Submission
-from kernelgate.runs.runners import Runners
+from kernelgate.runs.runner_pool import RunnerPool
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.runs.transcript import Transcript
 from kernelgate.sandbox.jail import Jail
@@ -73,7 +73,7 @@ class LocalRuns:
         self._languages = languages
         self._tasks = tasks
         self._toolchains = Toolchains(languages)
-        self._runners = Runners(settings, jail, capacity, self._toolchains)
+        self._runners = RunnerPool(settings, jail, capacity, self._toolchains)
         self._active: dict[str, _ActiveRun] = {}
         self._slots = asyncio.Semaphore(self._settings.runs.concurrency)
         self._key_slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
@@ -201,7 +201,7 @@ class LocalRuns:
         else:
             ending = work.result()
         transcript = active.transcript
-        run = transcript.conclude(ending)
+        run = transcript.finish(ending)
         metrics.ended("run", run.status, run.duration_ms)
         try:
             ran = active.refusal is None
@@ -233,12 +233,14 @@ class LocalRuns:
         try:
             async with key_slots, self._slots:
                 policy = await self._db.read(quotas.may_run, key_id, self._settings)
-                async with self._runners.lend(key_id, program.limits, policy.jail_profile) as loan:
+                async with self._runners.check_out(
+                    key_id, program.limits, policy.jail_profile
+                ) as checkout:
                     await self._lease.start_run(self._db, active.id)
                     active.began = True
                     active.transcript.begin()
-                    ending = await program.run(loan.runner, settings, active.transcript.add)
-                    loan.reusable = not active.transcript.flooded
+                    ending = await program.run(checkout.runner, settings, active.transcript.add)
+                    checkout.reusable = not active.transcript.flooded
                     return ending
         except Refusal as refusal:
             return _refused(active, refusal)

@@ -19,7 +19,7 @@ from kernelgate.settings.runs import RunSettings
 
 _SPARE_PROCESSES = 32
 """Room in the sandbox for the runner and for a runtime's threads."""
-_LAST_WORDS_BYTES = 16 << 10
+_STDERR_TAIL_BYTES = 16 << 10
 
 
 def spec_for(settings: RunSettings, limits: Limits) -> Spec:
@@ -93,12 +93,12 @@ class Program:
 
     async def _execute(self, runner: Runner, sink: Sink) -> Ending:
         traits, limits = self.toolchain.traits.program, self.limits
-        last_words = b""
+        stderr_tail = b""
 
-        async def overheard(name: str, data: bytes) -> None:
-            nonlocal last_words
+        async def keep_tail(name: str, data: bytes) -> None:
+            nonlocal stderr_tail
             if name == "stderr":
-                last_words = (last_words + data)[-_LAST_WORDS_BYTES:]
+                stderr_tail = (stderr_tail + data)[-_STDERR_TAIL_BYTES:]
             await sink(name, data)
 
         granted = {
@@ -111,10 +111,10 @@ class Program:
                 [*self.toolchain.command(limits), *self.args],
                 env,
                 limits.model_copy(update=granted),
-                overheard,
+                keep_tail,
                 self.stdin,
             )
-        if usage.code and traits.out_of_memory and traits.out_of_memory.encode() in last_words:
+        if usage.code and traits.out_of_memory and traits.out_of_memory.encode() in stderr_tail:
             usage.stopped = "out_of_memory"
         return _ending(usage, limits)
 

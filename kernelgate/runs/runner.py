@@ -124,7 +124,7 @@ class Runner:
         try:
             await self._watch(feeding, began, began + limits.timeout_s)
             usage = Usage(
-                stopped=self._verdict(),
+                stopped=self._stop_reason(),
                 code=self._code(),
                 seconds=time.monotonic() - began,
                 cpu_seconds=sandbox.cpu_seconds() - cpu_before,
@@ -159,7 +159,7 @@ class Runner:
                         return
             await link.request("stdin", [b""], deadline_s=deadline_s)
         except SandboxError:
-            # A sandbox's death is a verdict on the command, which `_watch` gives.
+            # If the sandbox dies, `_watch` reports that as the command's end.
             if self.alive:
                 raise
 
@@ -171,7 +171,7 @@ class Runner:
             if feeding.done():
                 feeding.result()
 
-    def _verdict(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
+    def _stop_reason(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
         link, sandbox = self.link, self.link.sandbox
         if sandbox.out_of_memory() or (link.death and link.death.kind == "out_of_memory"):
             return "out_of_memory"

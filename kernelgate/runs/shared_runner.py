@@ -22,7 +22,7 @@ class SharedRunner(Runner):
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__(sandbox)
         self.runs = 0
-        self._spent = False
+        self._unusable = False
         self._processes = 0
         self._first_bytes = self._most_bytes = 0
 
@@ -36,16 +36,16 @@ class SharedRunner(Runner):
     ) -> Usage:
         if not self._first_bytes:
             self._first_bytes = self._most_bytes = self.link.sandbox.memory_bytes()
-        spent, self._spent = self._spent, True
+        unusable, self._unusable = self._unusable, True
         usage = await super().execute(argv, env, limits, sink, stdin)
         full = self._exit and self._exit.disk_bytes > (limits.disk_mb << 20) - _DISK_SLACK_BYTES
-        self._spent = spent or bool(usage.stopped or full)
+        self._unusable = unusable or bool(usage.stopped or full)
         self._processes = limits.processes
         return usage
 
     async def renew(self) -> bool:
-        """End the run, and say whether the sandbox is fit for another."""
-        if self._spent:
+        """End the run, and say whether the sandbox can serve another."""
+        if self._unusable:
             return False
         self._exit, self.link.attended = None, False
         try:

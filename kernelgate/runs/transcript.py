@@ -49,8 +49,8 @@ class Transcript:
             # Nobody gets to see a flood, so it may not keep the server busy.
             await asyncio.sleep(len(data) / _FLOOD_BYTES_PER_S)
 
-    def conclude(self, ending: Ending) -> Run:
-        """Gives the finished run, of which readers hear only at `announce`."""
+    def finish(self, ending: Ending) -> Run:
+        """Gives the finished run, which readers see only after `announce`."""
         for name in _STREAMS:
             self._take(name, b"", final=True)
         return self.view().model_copy(update=dict(ending))

@@ -77,7 +77,7 @@ class Cgroup(ABC):
         """Let child cgroups have limits of their own."""
 
     @abstractmethod
-    def entrances(self) -> list[Path]:
+    def join_files(self) -> list[Path]:
         """A single-threaded process joins this cgroup by writing 0 to each of these files."""
 
     @abstractmethod
@@ -128,7 +128,7 @@ class CgroupV1(Cgroup):
         with contextlib.suppress(OSError):
             self._write("memory.use_hierarchy", 1)
 
-    def entrances(self) -> list[Path]:
+    def join_files(self) -> list[Path]:
         # Unlike cgroup.procs, `tasks` takes no machine-wide lock when a thread moves itself.
         return [directory / "tasks" for directory in self.directories]
 
@@ -174,7 +174,7 @@ class CgroupV2(Cgroup):
     def allow_children(self) -> None:
         self._write("cgroup.subtree_control", " ".join(f"+{name}" for name in V2_CONTROLLERS))
 
-    def entrances(self) -> list[Path]:
+    def join_files(self) -> list[Path]:
         return [self._path("cgroup.procs")]
 
     def limit_memory(self, size: int) -> None:

@@ -92,10 +92,10 @@ async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
     spec = sandbox.profile.oci_spec([], processes=1, disk_mb=1)
     allowed = {entry.partition("=")[0] for entry in spec["process"]["env"]}
     shut = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
-    powerless = seen["uid"] != 0 and seen["capabilities"] == 0
+    unprivileged = seen["uid"] != 0 and seen["capabilities"] == 0
     return [
         Finding("gVisor", seen["gvisor"], "system calls are answered by gVisor, not by the host"),
-        Finding("guest user", powerless, "code runs as an ordinary user with no capabilities"),
+        Finding("guest user", unprivileged, "code runs as an ordinary user with no capabilities"),
         Finding(
             "seccomp",
             seen["ptrace"] == "EPERM",
@@ -137,11 +137,11 @@ async def _cpu(sandbox: Sandbox) -> Finding:
 
 
 async def _memory(sandbox: Sandbox) -> Finding:
-    hog = asyncio.ensure_future(_ask(sandbox, "hog", most_mb=2 * _MEMORY_MB))
-    while not hog.done() and not sandbox.out_of_memory():
-        await asyncio.wait([hog], timeout=0.02)
+    allocate = asyncio.ensure_future(_ask(sandbox, "hog", most_mb=2 * _MEMORY_MB))
+    while not allocate.done() and not sandbox.out_of_memory():
+        await asyncio.wait([allocate], timeout=0.02)
     await sandbox.destroy()
     with contextlib.suppress(HostError):
-        await hog
+        await allocate
     claim = f"taking {2 * _MEMORY_MB} MB where {_MEMORY_MB} are allowed is stopped"
     return Finding("memory", sandbox.out_of_memory(), claim, _CGROUP_ADVICE)

@@ -110,7 +110,7 @@ def _move(pids: set[int], cgroup: Cgroup) -> None:
     cgroup.create()
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
-            cgroup.entrances()[0].write_text(str(pid))
+            cgroup.join_files()[0].write_text(str(pid))
 
 
 def _start_again_in_a_scope(path: Path) -> None:

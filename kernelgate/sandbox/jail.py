@@ -174,7 +174,7 @@ class Jail:
         action = ["restore", "--image-path=/restore"] if snapshot else ["run"]
         return [
             *(self._setpriv, "--pdeathsig=KILL"),
-            *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.entrances()), "--"),
+            *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.join_files()), "--"),
             *(str(self.nsjail), "--config", str(self._nsjail_config(sandbox.profile)), "--"),
             *(*_runsc(sandbox.profile), *action, "--bundle=/bundle", CONTAINER),
         ]

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from kernelgate.client import Client, Unreachable
-from kernelgate.client.transport import Patience, refusal
+from kernelgate.client.transport import Backoff, refusal
 from kernelgate.errors import Refusal
 
 
@@ -61,8 +61,8 @@ def test_a_server_that_stays_away_ends_the_wait(cable, client, session):
 
 async def test_only_a_passing_refusal_is_waited_out_and_only_within_the_time_allowed():
     began = time.monotonic()
-    await Patience(60).wait(refusal(503, b"<h1>A proxy's page</h1>", "1"))
+    await Backoff(60).wait(refusal(503, b"<h1>A proxy's page</h1>", "1"))
     assert time.monotonic() - began > 0.9
     for status, retry_after in ((500, None), (409, None), (429, "3600")):
         with pytest.raises(Refusal, match=str(status)):
-            await Patience(60).wait(refusal(status, b"", retry_after))
+            await Backoff(60).wait(refusal(status, b"", retry_after))

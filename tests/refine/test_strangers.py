@@ -12,7 +12,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from kernelgate.gateway import server as gateway
-from kernelgate.gateway.jupyter.door import ROUTES
+from kernelgate.gateway.jupyter.routes import ROUTES
 from kernelgate.gateway.model import files
 from kernelgate.gateway.model.catalog import TOOLS
 from kernelgate.gateway.ui import questions

@@ -10,7 +10,7 @@ from tornado import websocket
 from kernelgate.errors import Conflict, NotFound, Refusal, TooManyRequests
 from kernelgate.gateway.base import as_refusal
 from kernelgate.gateway.jupyter import framing, incoming, outgoing
-from kernelgate.gateway.jupyter.seats import Seat, Seats
+from kernelgate.gateway.jupyter.cursors import ClientCursors, Cursor
 from kernelgate.gateway.sockets import Socket
 from kernelgate.schemas.messages import Message
 
@@ -23,16 +23,16 @@ log = logging.getLogger(__name__)
 
 
 class Channels(Socket):
-    _seat: Seat | None = None
+    _cursor: Cursor | None = None
 
     @property
     def max_message_size(self) -> int:
         return MAX_FRAME_BYTES
 
     @property
-    def seat(self) -> Seat:
-        assert self._seat
-        return self._seat
+    def cursor(self) -> Cursor:
+        assert self._cursor
+        return self._cursor
 
     async def prepare(self) -> None:
         """A session whose budget has ended still takes a socket, to say so to each request."""
@@ -53,7 +53,7 @@ class Channels(Socket):
 
     def open(self, *_: str, **__: str) -> None:
         name, session = self.get_query_argument("session_id", ""), self._session
-        self._seat = Seat.new(self.caller, session.id, name, session.last_seq, self._evict)
+        self._cursor = Cursor.new(self.caller, session.id, name, session.last_seq, self._evict)
         self.pump(self._forward())
 
     async def on_message(self, frame: str | bytes) -> None:
@@ -61,13 +61,13 @@ class Channels(Socket):
         request = None
         try:
             sent = framing.decode(frame, self._subprotocol)
-            request = incoming.envelope(sent, self.seat.client)
+            request = incoming.envelope(sent, self.cursor.client)
             incoming.fill(request, sent)
         except Refusal as refusal:
-            await self._say(outgoing.refused(request, refusal))
+            await self._send_messages(outgoing.refused(request, refusal))
             return
-        obey = self._own_requests().get(request.type)
-        if request.channel == "shell" and not obey:
+        handle = self._own_requests().get(request.type)
+        if request.channel == "shell" and not handle:
             await self._inbox.put(request)
             if self._submitting is None or self._submitting.done():
                 self._submitting = asyncio.create_task(self._empty_inbox())
@@ -77,34 +77,36 @@ class Channels(Socket):
                 await self._inbox.join()
         else:
             await self._inbox.join()
-            await self._attempt(obey or self._pass_on, request)
+            await self._handle_or_refuse(handle or self._send_to_kernel, request)
 
     def on_pong(self, data: bytes) -> None:
-        if self._seat and data.isdigit():
-            self._seat.position = max(self._seat.position, int(data[:18]))
+        if self._cursor and data.isdigit():
+            self._cursor.position = max(self._cursor.position, int(data[:18]))
 
     def on_close(self) -> None:
         """The kernel stays, and what is in the inbox still runs."""
         super().on_close()
-        if self._seat:
-            self.gateway.part(Seats).leave(self._seat)
+        if self._cursor:
+            self.gateway.part(ClientCursors).detach(self._cursor)
 
     def _own_requests(self) -> dict[str, Callable[[Message], Awaitable[None]]]:
         return {"interrupt_request": self._interrupt, "shutdown_request": self._shut_kernel_down}
 
     async def _empty_inbox(self) -> None:
         while not self._inbox.empty():
-            await self._attempt(self._submit, self._inbox.get_nowait())
+            await self._handle_or_refuse(self._submit, self._inbox.get_nowait())
             self._inbox.task_done()
 
-    async def _attempt(self, obey: Callable[[Message], Awaitable[None]], request: Message) -> None:
+    async def _handle_or_refuse(
+        self, handle: Callable[[Message], Awaitable[None]], request: Message
+    ) -> None:
         try:
             await self.admit(self.caller)
-            await obey(request)
+            await handle(request)
         except Exception as error:
             if not isinstance(error, Refusal):
                 log.exception("a Jupyter message failed")
-            await self._say(outgoing.refused(request, as_refusal(error)))
+            await self._send_messages(outgoing.refused(request, as_refusal(error)))
 
     async def _submit(self, request: Message) -> None:
         """Once a cell finds the queue full, so do all that follow, until those ahead have run.
@@ -118,41 +120,43 @@ class Channels(Socket):
         if is_cell:
             self._last_cell, self._overflow = request.id, None
         try:
-            await self.gateway.service.submit(self.caller, self.seat.kernel_id, request)
+            await self.gateway.service.submit(self.caller, self.cursor.kernel_id, request)
         except Refusal as refusal:
             if is_cell:
                 self._last_cell = before
                 self._overflow = refusal if isinstance(refusal, TooManyRequests) else None
             raise
 
-    async def _pass_on(self, message: Message) -> None:
+    async def _send_to_kernel(self, message: Message) -> None:
         try:
-            await self.gateway.service.send(self.caller, self.seat.kernel_id, message)
+            await self.gateway.service.send(self.caller, self.cursor.kernel_id, message)
         except Conflict:
             # A kernel ignores input that nobody is waiting for.
             if message.channel != "stdin":
                 raise
 
     async def _interrupt(self, request: Message) -> None:
-        await self.gateway.service.interrupt(self.caller, self.seat.kernel_id)
-        await self._say(outgoing.answer(request, {"status": "ok"}))
+        await self.gateway.service.interrupt(self.caller, self.cursor.kernel_id)
+        await self._send_messages(outgoing.answer(request, {"status": "ok"}))
 
     async def _shut_kernel_down(self, request: Message) -> None:
         service, restart = self.gateway.service, bool(request.content.get("restart"))
         async with self._shutting_down:
             if restart:
-                await service.restart(self.caller, self.seat.kernel_id)
+                await service.restart(self.caller, self.cursor.kernel_id)
             else:
-                await service.end_session(self.caller, self.seat.kernel_id, purge=False)
-            await self._say(outgoing.answer(request, {"status": "ok", "restart": restart}))
+                await service.end_session(self.caller, self.cursor.kernel_id, purge=False)
+            await self._send_messages(
+                outgoing.answer(request, {"status": "ok", "restart": restart})
+            )
 
     async def _forward(self) -> None:
-        service, seat = self.gateway.service, self.seat
-        await asyncio.shield(self.gateway.part(Seats).take(seat))
-        if seat.orphaned:
+        service, cursor = self.gateway.service, self.cursor
+        await asyncio.shield(self.gateway.part(ClientCursors).attach(cursor))
+        if cursor.orphaned:
             # Jupyter's word for "the kernel died, so stop waiting".
-            await self._say([outgoing.status("restarting")])
-        events = service.events(self.caller, seat.kernel_id, seat.position)
+            await self._send_messages([outgoing.status("restarting")])
+        events = service.events(self.caller, cursor.kernel_id, cursor.position)
         async with contextlib.aclosing(events):
             async for event in events:
                 message = event.message
@@ -162,10 +166,10 @@ class Channels(Socket):
                 if frame := self._frame(message):
                     await self._deliver(frame, event.seq)
         with contextlib.suppress(NotFound):
-            if (await service.session(self.caller, seat.kernel_id)).end_reason != "deleted":
+            if (await service.session(self.caller, cursor.kernel_id)).end_reason != "deleted":
                 await asyncio.Future()
         async with self._shutting_down:
-            await self._say([outgoing.status("dead")])
+            await self._send_messages([outgoing.status("dead")])
 
     async def _deliver(self, frame: str | bytes, seq: int) -> None:
         """The protocol has no receipts, but every websocket answers a ping with the ping's data.
@@ -181,16 +185,16 @@ class Channels(Socket):
             self._ask_receipt(seq)
 
     def _ask_receipt(self, seq: int) -> None:
-        if self.seat.named:
+        if self.cursor.named:
             with contextlib.suppress(websocket.WebSocketClosedError):
                 self.ping(str(seq))
 
-    async def _say(self, messages: list[Message]) -> None:
+    async def _send_messages(self, messages: list[Message]) -> None:
         for frame in filter(None, map(self._frame, messages)):
             await self.send(frame)
 
     def _frame(self, message: Message) -> str | bytes | None:
-        shown = outgoing.shown(message, self.seat.kernel_id, self.seat.client)
+        shown = outgoing.shown(message, self.cursor.kernel_id, self.cursor.client)
         return framing.encode(shown, self._subprotocol) if shown else None
 
     def _evict(self) -> None:

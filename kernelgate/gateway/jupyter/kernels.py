@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from kernelgate import __version__
 from kernelgate.errors import NotFound, SessionEnded
+from kernelgate.gateway.jupyter.cursors import ClientCursors
 from kernelgate.gateway.jupyter.handler import JupyterHandler
-from kernelgate.gateway.jupyter.seats import Seats
 from kernelgate.schemas.limits import BudgetRequest, LimitsRequest
 from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest
 from kernelgate.service.interface import KernelInfo, Service
@@ -31,9 +31,9 @@ class KernelRequest(BaseModel):
 
 
 class Kernels:
-    def __init__(self, service: Service, seats: Seats) -> None:
+    def __init__(self, service: Service, cursors: ClientCursors) -> None:
         self._service = service
-        self._seats = seats
+        self._cursors = cursors
         self._specs: list[KernelInfo] = []
 
     async def specs(self) -> list[KernelInfo]:
@@ -80,7 +80,7 @@ class Kernels:
             # jupyter_server parses exactly this form.
             "last_activity": active_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             "execution_state": "busy" if session.state == "busy" else "idle",
-            "connections": self._seats.taken(session.id),
+            "connections": self._cursors.connections(session.id),
         }
 
 

@@ -38,7 +38,7 @@ def status(state: str, request: Message | None = None) -> Message:
 
 
 def answer(request: Message, content: dict[str, Any]) -> list[Message]:
-    """All that a kernel would say, up to `idle`."""
+    """All that a kernel would send, up to `idle`."""
     said = [status("busy", request)]
     if content["status"] == "error":
         failure = {name: content[name] for name in ("ename", "evalue", "traceback")}

@@ -39,7 +39,7 @@ async def load(module: str) -> None:
 
 
 async def call(application: Application, request: HTTPServerRequest, **extra: Any) -> Response:
-    """The application never hears of a disconnect, so it cancels nothing."""
+    """The application is never told of a disconnect, so it cancels nothing."""
     scope = {
         "type": "http",
         "asgi": {"version": "3.0"},

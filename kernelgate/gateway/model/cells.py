@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 
 from kernelgate.feedback.text import plain, shorten
 from kernelgate.gateway.model import paging
+from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.paging import Offset, TextPage
-from kernelgate.gateway.model.toolbox import (
+from kernelgate.gateway.model.tool import (
     Arguments,
     InSession,
     Language,
@@ -19,7 +20,6 @@ from kernelgate.gateway.model.toolbox import (
     Tools,
 )
 from kernelgate.gateway.model.transcripts import Transcripts
-from kernelgate.gateway.model.visit import Visit
 from kernelgate.gateway.packages import Packages, install_cell
 from kernelgate.schemas.executions import (
     Artifact,
@@ -113,71 +113,75 @@ class State(Reply):
 
 
 @tools.add("POST", "/plugin/execute", "writes")
-async def execute_code(visit: Visit, arguments: Code) -> Result:
+async def execute_code(context: ToolContext, arguments: Code) -> Result:
     """Run code in a sandboxed Jupyter kernel. Variables and files (in /mnt/data) last
     between calls if you pass the reply's session_id. Plots and changed files come back as links.
     """
     request = ExecuteRequest(
         **dict(arguments),
-        conversation_id=visit.conversation_id,
-        wait_s=visit.gateway.settings.model_routes.wait_s,
+        conversation_id=context.conversation_id,
+        wait_s=context.gateway.settings.model_routes.wait_s,
     )
-    execution = await visit.service.execute(visit.caller, request, resendable=visit.resendable)
-    return await _result(visit, execution)
+    execution = await context.service.execute(
+        context.caller, request, resendable=context.resendable
+    )
+    return await _result(context, execution)
 
 
 @tools.add("POST", "/plugin/packages", "fetches")
-async def install_packages(visit: Visit, arguments: Install) -> Result:
+async def install_packages(context: ToolContext, arguments: Install) -> Result:
     """Install pip or npm packages, if this server allows it."""
     if arguments.session_id:
-        language = (await visit.service.session(visit.caller, arguments.session_id)).language
+        language = (await context.service.session(context.caller, arguments.session_id)).language
     else:
-        language = await visit.language(arguments.language or "python")
+        language = await context.language(arguments.language or "python")
     request = ExecuteRequest(
         **arguments.model_dump(exclude={"packages"}),
-        code=await install_cell(visit.gateway, language, arguments.packages),
+        code=await install_cell(context.gateway, language, arguments.packages),
         checkpoint=True,
-        conversation_id=visit.conversation_id,
-        wait_s=visit.gateway.settings.model_routes.wait_s,
+        conversation_id=context.conversation_id,
+        wait_s=context.gateway.settings.model_routes.wait_s,
     )
-    execution = await visit.service.execute(visit.caller, request, resendable=visit.resendable)
-    return await _result(visit, execution)
+    execution = await context.service.execute(
+        context.caller, request, resendable=context.resendable
+    )
+    return await _result(context, execution)
 
 
 @tools.add("GET", "/plugin/executions/{execution_id}", "reads")
-async def poll_execution(visit: Visit, arguments: Poll) -> Result:
+async def poll_execution(context: ToolContext, arguments: Poll) -> Result:
     """Wait for a queued or running cell, instead of sending its code again.
     For a finished one, get its reply with fresh links.
     """
-    wait_s = visit.gateway.settings.model_routes.wait_s
-    execution = await visit.service.execution(visit.caller, arguments.execution_id, wait_s)
-    return await _result(visit, execution)
+    wait_s = context.gateway.settings.model_routes.wait_s
+    execution = await context.service.execution(context.caller, arguments.execution_id, wait_s)
+    return await _result(context, execution)
 
 
 @tools.add("GET", "/plugin/executions/{execution_id}/output", "reads")
-async def read_output(visit: Visit, arguments: OutputQuery) -> Output:
+async def read_output(context: ToolContext, arguments: OutputQuery) -> Output:
     """Page through a cell's whole output and traceback, when its feedback was cut."""
-    execution = await visit.service.execution(visit.caller, arguments.execution_id, 0)
-    text = await visit.gateway.part(Transcripts).of(visit, execution)
+    execution = await context.service.execution(context.caller, arguments.execution_id, 0)
+    text = await context.gateway.part(Transcripts).of(context, execution)
     return Output(status=execution.status, **dict(paging.page(text, arguments.offset)))
 
 
 @tools.add("GET", "/plugin/history", "reads")
-async def list_history(visit: Visit, arguments: HistoryQuery) -> History:
+async def list_history(context: ToolContext, arguments: HistoryQuery) -> History:
     """List the cells that a session ran, oldest first. Each is a version to roll back to."""
-    session_id = await visit.session_id(arguments.session_id, arguments.language)
-    session = await visit.service.session(visit.caller, session_id)
-    archive = visit.service.history
+    session_id = await context.session_id(arguments.session_id, arguments.language)
+    session = await context.service.session(context.caller, session_id)
+    history = context.service.history
     found: list[Version]
     if arguments.version:
-        found, more = [await archive.version(visit.caller, session_id, arguments.version)], False
+        found, more = [await history.version(context.caller, session_id, arguments.version)], False
     else:
         query = VersionQuery(after=arguments.after, limit=_HISTORY_PAGE)
-        page = await archive.versions(visit.caller, session_id, query)
+        page = await history.versions(context.caller, session_id, query)
         found, more = page.versions, page.next is not None
 
     def shown(version: Version) -> Cell:
-        code = visit.redactor.text(plain(version.code))
+        code = context.redactor.text(plain(version.code))
         # Whole code that is not ASCII gets less room, since it may be escaped.
         whole = _WHOLE_CODE_CHARS * len(code) // max(len(code.encode("unicode_escape")), 1)
         code = shorten(code, whole if arguments.version else _CODE_CHARS)
@@ -191,37 +195,37 @@ async def list_history(visit: Visit, arguments: HistoryQuery) -> History:
 
 
 @tools.add("POST", "/plugin/rollback", "writes")
-async def rollback(visit: Visit, arguments: Rollback) -> State:
+async def rollback(context: ToolContext, arguments: Rollback) -> State:
     """Return a session's variables and files to how they were after a version. History is kept,
     and no iterations are given back.
     """
-    session_id = await visit.session_id(arguments.session_id, arguments.language)
+    session_id = await context.session_id(arguments.session_id, arguments.language)
     request = RollbackRequest(version=arguments.version, replay=arguments.replay)
-    session = await visit.service.rollback(visit.caller, session_id, request)
+    session = await context.service.rollback(context.caller, session_id, request)
     return _state(session, f"Variables and files are back at version {session.version}.")
 
 
 @tools.add("POST", "/plugin/sessions", "renews")
-async def new_session(visit: Visit, arguments: NewSession) -> State:
+async def new_session(context: ToolContext, arguments: NewSession) -> State:
     """Start over in an empty session with a new budget. Only when the user wants that, or agrees
     to go on after a budget is spent: execute_code starts the first session by itself.
     """
-    request = SessionRequest(language=arguments.language, conversation_id=visit.conversation_id)
-    session = await visit.service.create_session(visit.caller, request)
+    request = SessionRequest(language=arguments.language, conversation_id=context.conversation_id)
+    session = await context.service.create_session(context.caller, request)
     return _state(session, f"A new {session.language} session, with no variables and no files.")
 
 
-def _state(session: Session, news: str) -> State:
-    feedback = f"{news} Iterations left: {session.budget.iterations_left}."
+def _state(session: Session, summary: str) -> State:
+    feedback = f"{summary} Iterations left: {session.budget.iterations_left}."
     return State(feedback=feedback, session_id=session.id, version=session.version)
 
 
-async def _result(visit: Visit, execution: Execution) -> Result:
-    gateway = visit.gateway
+async def _result(context: ToolContext, execution: Execution) -> Result:
+    gateway = context.gateway
     safe = await asyncio.to_thread(
-        visit.redactor.execution, execution, gateway.settings.feedback_chars
+        context.redactor.execution, execution, gateway.settings.feedback_chars
     )
-    artifacts = paging.fitting(gateway.links.sign(safe, visit.caller, visit.base_url).artifacts)
+    artifacts = paging.fitting(gateway.links.sign(safe, context.caller, context.base_url).artifacts)
     feedback = safe.feedback
     if len(artifacts) < len(safe.artifacts):
         feedback += f"\nOnly {len(artifacts)} files are linked here. read_file links any other."
@@ -234,6 +238,6 @@ async def _result(visit: Visit, execution: Execution) -> Result:
         artifacts=artifacts,
     )
     for index, artifact in enumerate(artifacts):
-        opener = partial(visit.service.history.artifact, visit.caller, execution.id, index)
-        result.linked.append(Linked(artifact, opener))
+        open_file = partial(context.service.history.artifact, context.caller, execution.id, index)
+        result.linked.append(Linked(artifact, open_file))
     return result

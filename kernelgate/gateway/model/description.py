@@ -7,7 +7,7 @@ from tornado import routing, web
 
 from kernelgate import __version__, resources
 from kernelgate.gateway.model import catalog, files, origins, plugin
-from kernelgate.gateway.model.toolbox import Tool, flat_schema
+from kernelgate.gateway.model.tool import Tool, flat_schema
 from kernelgate.gateway.public import OpenApi, Page, Public
 from kernelgate.schemas.executions import UNFINISHED
 

@@ -13,9 +13,10 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 from kernelgate.errors import NotFound, Refusal
 from kernelgate.feedback.text import plain
 from kernelgate.gateway.model import paging
+from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.fetching import fetch
 from kernelgate.gateway.model.paging import Offset, TextPage
-from kernelgate.gateway.model.toolbox import (
+from kernelgate.gateway.model.tool import (
     Arguments,
     InSession,
     Language,
@@ -24,7 +25,6 @@ from kernelgate.gateway.model.toolbox import (
     SessionId,
     Tools,
 )
-from kernelgate.gateway.model.visit import Visit
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
 from kernelgate.schemas.files import File, FileQuery
@@ -109,79 +109,79 @@ class Uploaded(Reply):
 
 
 @tools.add("GET", "/plugin/files", "reads")
-async def list_files(visit: Visit, arguments: Listing) -> Files:
+async def list_files(context: ToolContext, arguments: Listing) -> Files:
     """List the files in a session's working directory, /mnt/data, with their sizes in bytes."""
-    session_id = await visit.session_id(arguments.session_id, arguments.language)
+    session_id = await context.session_id(arguments.session_id, arguments.language)
     # Paged by number: a path as the cursor could hold a secret.
     query = FileQuery(limit=min(arguments.start + _LISTED, 10_000))
-    page = await visit.service.history.files(visit.caller, session_id, query)
+    page = await context.service.history.files(context.caller, session_id, query)
     rest = page.files[arguments.start :]
-    entries = paging.fitting(_entry(visit, file) for file in rest)
+    entries = paging.fitting(_entry(context, file) for file in rest)
     more = entries and (page.next or len(entries) < len(rest))
     following = arguments.start + len(entries) if more else None
     return Files(session_id=session_id, files=entries, next=following)
 
 
 @tools.add("GET", "/plugin/file", "reads")
-async def read_file(visit: Visit, arguments: Reading) -> Content:
+async def read_file(context: ToolContext, arguments: Reading) -> Content:
     """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
-    session_id = await visit.session_id(arguments.session_id, arguments.language)
+    session_id = await context.session_id(arguments.session_id, arguments.language)
     path = arguments.path.removeprefix("sandbox:").removeprefix(_WORKDIR).removeprefix("./")
-    opener = partial(visit.service.history.download, visit.caller, session_id, path)
-    download = await opener()
+    open_file = partial(context.service.history.download, context.caller, session_id, path)
+    download = await open_file()
     raw = await head(download, _READ_BYTES + 1)
-    text, feedback = await asyncio.to_thread(_readable, visit, raw)
+    text, feedback = await asyncio.to_thread(_readable, context, raw)
     file = Artifact(
-        name=visit.redactor.text(path),
+        name=context.redactor.text(path),
         mime_type=download.mime_type,
         size=download.size or 0,
         url=f"/v1/sessions/{session_id}/shared/{digest_of(path)}",
     )
     holder = Execution(id="", session_id=session_id, version=None, status="ok", artifacts=[file])
-    (file,) = visit.gateway.links.sign(holder, visit.caller, visit.base_url).artifacts
+    (file,) = context.gateway.links.sign(holder, context.caller, context.base_url).artifacts
     content = Content(feedback=feedback, file=file, **dict(paging.page(text, arguments.offset)))
     if arguments.offset == 0:
-        content.linked.append(Linked(file, opener))
+        content.linked.append(Linked(file, open_file))
     return content
 
 
 @tools.add("POST", "/plugin/files", "fetches")
-async def upload_files(visit: Visit, arguments: Upload) -> Uploaded:
+async def upload_files(context: ToolContext, arguments: Upload) -> Uploaded:
     """Copy files that the user attached to the conversation into /mnt/data, for code to read."""
-    session_id = arguments.session_id or await _session_for(visit, arguments.language)
-    await visit.service.session(visit.caller, session_id)
+    session_id = arguments.session_id or await _session_for(context, arguments.language)
+    await context.service.session(context.caller, session_id)
     names: set[str] = set()
 
     async def store(attachment: Attachment) -> File | Refusal:
         try:
-            async with fetch(attachment.download_url, visit.gateway.settings.model_routes) as got:
+            async with fetch(attachment.download_url, context.gateway.settings.model_routes) as got:
                 name = _file_name(attachment.file_name or got.name or attachment.file_id, names)
                 names.add(name)
-                return await visit.service.upload(visit.caller, session_id, name, got.chunks)
+                return await context.service.upload(context.caller, session_id, name, got.chunks)
         except Refusal as refusal:
-            label = visit.redactor.text(attachment.file_name or attachment.file_id)[:100]
+            label = context.redactor.text(attachment.file_name or attachment.file_id)[:100]
             refusal.args = (f"{label!r} was not stored: {refusal}",)
             refusal.details["session_id"] = session_id
             return refusal
 
     outcomes = await asyncio.gather(*map(store, arguments.files))
-    stored = [_entry(visit, outcome) for outcome in outcomes if isinstance(outcome, File)]
+    stored = [_entry(context, outcome) for outcome in outcomes if isinstance(outcome, File)]
     refused = [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
     if not stored:
         raise refused[0]
     lines = [f"Stored {len(stored)} of {len(outcomes)} in {_WORKDIR}", *map(str, refused)]
-    feedback = visit.redactor.text("\n".join(lines))
+    feedback = context.redactor.text("\n".join(lines))
     return Uploaded(feedback=feedback, session_id=session_id, files=stored)
 
 
 @operations.route("GET", "/v1/sessions/{id}/shared/{digest}", access="key_or_link")
 async def shared_file(call: Call, id: str, digest: str) -> Download:
     """What `read_file` links to. The URL leaves out the path, which may hold a secret."""
-    archive = call.service.history
-    page = await archive.files(call.caller, id, FileQuery(limit=10_000))
+    history = call.service.history
+    page = await history.files(call.caller, id, FileQuery(limit=10_000))
     for file in page.files:
         if digest_of(file.path) == digest:
-            return await archive.download(call.caller, id, file.path)
+            return await history.download(call.caller, id, file.path)
     raise NotFound("the file is no longer in its session")
 
 
@@ -199,12 +199,12 @@ def as_text(raw: bytes) -> str:
     return raw.decode(encoding, errors="replace")
 
 
-def _readable(visit: Visit, raw: bytes) -> tuple[str, str]:
+def _readable(context: ToolContext, raw: bytes) -> tuple[str, str]:
     """Its redacted text, and what a model should know about that."""
     decoded = as_text(raw)
     if "\0" in decoded or decoded.count("\ufffd") > len(decoded) / 4:
         return "", "It is not text in UTF-8 or marked UTF-16. Use code to read it, or its link."
-    text = visit.redactor.text(plain(decoded.replace("\r\n", "\n").replace("\r", "\n")))
+    text = context.redactor.text(plain(decoded.replace("\r\n", "\n").replace("\r", "\n")))
     feedback = "It is text."
     if len(raw) > _READ_BYTES:
         text = text[:-_UNSURE_CHARS]
@@ -214,16 +214,16 @@ def _readable(visit: Visit, raw: bytes) -> tuple[str, str]:
     return text, feedback
 
 
-async def _session_for(visit: Visit, language: str | None) -> str:
+async def _session_for(context: ToolContext, language: str | None) -> str:
     """The session that `execute_code` would use for that language."""
-    session = await visit.conversation_session(language or "python")
+    session = await context.conversation_session(language or "python")
     if session and not session.end_reason:
         return session.id
     # Creating a session would renew the conversation's budget. An empty cell does not.
     request = ExecuteRequest(
-        code="", language=language, conversation_id=visit.conversation_id, wait_s=10
+        code="", language=language, conversation_id=context.conversation_id, wait_s=10
     )
-    return (await visit.service.execute(visit.caller, request)).session_id
+    return (await context.service.execute(context.caller, request)).session_id
 
 
 def _file_name(given: str, taken: set[str]) -> str:
@@ -233,8 +233,8 @@ def _file_name(given: str, taken: set[str]) -> str:
     return next(n for n in itertools.chain([stem + extension], numbered) if n not in taken)
 
 
-def _entry(visit: Visit, file: File) -> Entry:
-    return Entry(path=visit.redactor.text(file.path), size=file.size)
+def _entry(context: ToolContext, file: File) -> Entry:
+    return Entry(path=context.redactor.text(file.path), size=file.size)
 
 
 def digest_of(path: str) -> str:

@@ -9,7 +9,7 @@ from tornado import iostream
 from kernelgate.errors import Forbidden, Refusal, Unauthorized
 from kernelgate.gateway.base import Handler
 from kernelgate.gateway.model import asgi, origins
-from kernelgate.gateway.model.exchange import Exchange, Exchanges
+from kernelgate.gateway.model.mcp_requests import McpRequest, McpRequests
 from kernelgate.gateway.model.oauth.grants import Grants
 from kernelgate.schemas.sessions import Caller
 
@@ -49,15 +49,15 @@ class McpHandler(Handler):
         await asgi.load("kernelgate.gateway.model.mcp_server")
         from kernelgate.gateway.model.mcp_server import application
 
-        exchange = Exchange(self.gateway, key, self.base_url, self.request.headers)
-        exchanges = self.gateway.part(Exchanges)
-        exchanges.cancel(exchange, self._cancelled_id())
-        exchanges.open.add(exchange)
+        mcp_request = McpRequest(self.gateway, key, self.base_url, self.request.headers)
+        mcp_requests = self.gateway.part(McpRequests)
+        mcp_requests.cancel(mcp_request, self._cancelled_id())
+        mcp_requests.open.add(mcp_request)
         try:
-            response = await asgi.call(application, self.request, exchange=exchange)
+            response = await asgi.call(application, self.request, mcp_request=mcp_request)
         finally:
-            exchanges.open.discard(exchange)
-        await self._send(response, exchange)
+            mcp_requests.open.discard(mcp_request)
+        await self._send(response, mcp_request)
 
     get = delete = post
 
@@ -85,7 +85,7 @@ class McpHandler(Handler):
                     return message["params"]["requestId"]
         return None
 
-    async def _send(self, response: asgi.Response, exchange: Exchange) -> None:
+    async def _send(self, response: asgi.Response, mcp_request: McpRequest) -> None:
         """An outcome counts as delivered when all but its last byte has gone to a live client.
 
         Any later, and a client that has read it could run the same code on purpose before the
@@ -93,12 +93,12 @@ class McpHandler(Handler):
         """
         response.start(self)
         body = response.body
-        if exchange.finished and not (exchange.abandoned or self._hung_up):
+        if mcp_request.finished and not (mcp_request.abandoned or self._hung_up):
             self.set_header("Content-Length", len(body))
             self.write(body[:-1])
             body = body[-1:]
             with contextlib.suppress(iostream.StreamClosedError, TimeoutError, Refusal):
                 await asyncio.wait_for(asyncio.shield(self.flush()), _SEND_DEADLINE_S)
                 if not self._hung_up:
-                    await self.gateway.service.delivered(*exchange.finished)
+                    await self.gateway.service.delivered(*mcp_request.finished)
         self.finish(body or None)

@@ -18,9 +18,9 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import as_refusal, refusing_invalid
 from kernelgate.gateway.model import asgi, catalog, files
 from kernelgate.gateway.model.cells import Result
-from kernelgate.gateway.model.exchange import Exchange
-from kernelgate.gateway.model.toolbox import Linked, Tool, flat_schema, refusal_body
-from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.mcp_requests import McpRequest
+from kernelgate.gateway.model.tool import Linked, Tool, flat_schema, refusal_body
 from kernelgate.schemas.executions import UNFINISHED
 
 _IMAGES = 4
@@ -67,37 +67,42 @@ async def _call_tool(
     context: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     assert context.request
-    exchange: Exchange = context.request.scope["exchange"]
-    exchange.request_id = context.request_id
+    mcp_request: McpRequest = context.request.scope["mcp_request"]
+    mcp_request.request_id = context.request_id
     tool = catalog.TOOLS.get(params.name)
     if tool is None:
         raise MCPError(types.INVALID_PARAMS, f"no such tool. There are: {', '.join(_TOOLS)}")
     try:
-        return await _answer(tool, params, exchange)
+        return await _answer(tool, params, mcp_request)
     except Exception as error:
         if not isinstance(error, Refusal):
             log.error("%s failed", tool.name, exc_info=error)
         refusal = as_refusal(error)
-        body = refusal_body(refusal, exchange.gateway.part(Redactor).text)
+        body = refusal_body(refusal, mcp_request.gateway.part(Redactor).text)
         if refusal.retry_after_s:
             body["error"]["retry_after_s"] = refusal.retry_after_s
         return types.CallToolResult(content=[_text(body)], is_error=True)
 
 
 async def _answer(
-    tool: Tool, params: types.CallToolRequestParams, exchange: Exchange
+    tool: Tool, params: types.CallToolRequestParams, mcp_request: McpRequest
 ) -> types.CallToolResult:
-    gateway = exchange.gateway
+    gateway = mcp_request.gateway
     with refusing_invalid():
-        visit = Visit.of(
-            gateway, exchange.key, exchange.base_url, exchange.headers, params.meta, resendable=True
+        tool_context = ToolContext.of(
+            gateway,
+            mcp_request.key,
+            mcp_request.base_url,
+            mcp_request.headers,
+            params.meta,
+            resendable=True,
         )
-        reply = await tool.call(visit, tool.arguments.model_validate(params.arguments or {}))
+        reply = await tool.call(tool_context, tool.arguments.model_validate(params.arguments or {}))
     images = await _images(reply.linked, gateway.settings.model_routes.images_kb * 1000)
     failed = False
     # A `running` reply delivers nothing: until a poll has, the same code still attaches.
     if isinstance(reply, Result) and reply.status not in UNFINISHED:
-        exchange.finished = visit.caller, reply.execution_id
+        mcp_request.finished = tool_context.caller, reply.execution_id
         failed = reply.status != "ok"
     fields = reply.model_dump(mode="json")
     return types.CallToolResult(

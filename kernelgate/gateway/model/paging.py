@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from kernelgate.errors import InvalidField
 from kernelgate.feedback.text import encoded_length
-from kernelgate.gateway.model.toolbox import Reply
+from kernelgate.gateway.model.tool import Reply
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -13,8 +13,8 @@ from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import as_refusal
 from kernelgate.gateway.model import files, origins
 from kernelgate.gateway.model.catalog import TOOLS
-from kernelgate.gateway.model.toolbox import Arguments, Linked, Tool, refusal_body
-from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.tool import Arguments, Linked, Tool, refusal_body
 from kernelgate.gateway.operations import Call, Operation
 
 FILE_RESPONSE = "openaiFileResponse"
@@ -69,10 +69,10 @@ def _operation(tool: Tool) -> Operation:
     async def answer(
         call: Call, body: Arguments | None = None, query: Fields | None = None, **path: str
     ) -> Fields:
-        visit = Visit.of(call.gateway, call.caller, call.base_url, call.headers)
+        context = ToolContext.of(call.gateway, call.caller, call.base_url, call.headers)
         arguments = body or tool.arguments.model_validate({**dict(query or {}), **path})
-        reply = await tool.call(visit, arguments)
-        offered = await _offered(reply.linked, visit.redactor)
+        reply = await tool.call(context, arguments)
+        offered = await _offered(reply.linked, context.redactor)
         return Fields(**dict(reply), **({FILE_RESPONSE: offered} if offered else {}))
 
     return Operation(tool.method, tool.path, 200, "key", {}, answer, types)

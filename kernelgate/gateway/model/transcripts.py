@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import plain
-from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.messages import Message
 
@@ -22,13 +22,13 @@ class Transcripts:
         self._recent: OrderedDict[str, str] = OrderedDict()
         self._room = asyncio.Semaphore(2)
 
-    async def of(self, visit: Visit, execution: Execution) -> str:
-        """Precondition: the service gave `execution` to this visit's caller."""
+    async def of(self, context: ToolContext, execution: Execution) -> str:
+        """Precondition: the service gave `execution` to this context's caller."""
         text = self._recent.pop(execution.id, None)
         if text is None:
             async with self._room:
-                sections = await _collect(visit, execution)
-                text = await asyncio.to_thread(_joined, sections, visit.redactor)
+                sections = await _collect(context, execution)
+                text = await asyncio.to_thread(_joined, sections, context.redactor)
         if execution.status not in UNFINISHED:
             self._recent[execution.id] = text
             if len(self._recent) > _KEPT:
@@ -36,12 +36,12 @@ class Transcripts:
         return text
 
 
-async def _collect(visit: Visit, execution: Execution) -> dict[str, list[str]]:
+async def _collect(context: ToolContext, execution: Execution) -> dict[str, list[str]]:
     """By section, not by arrival: a secret must not be split by the other stream's text."""
     sections: dict[str, list[str]] = {name: [] for name in _SECTIONS}
     room = dict.fromkeys(_SECTIONS, _SECTION_CHARS)
     after = 0
-    while events := await visit.service.history.outputs(visit.caller, execution.id, after):
+    while events := await context.service.history.outputs(context.caller, execution.id, after):
         after = events[-1].seq
         for name, text in filter(None, (_text(event.message) for event in events)):
             if room[name] > 0:

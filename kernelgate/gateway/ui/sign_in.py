@@ -70,14 +70,14 @@ class AccountRoute(Public):
             given = SignIn.model_validate_json(self.request.body).key.strip()
         ticket = await COOKIES.issue(service, await CODES.key(service, given) or given)
         if earlier := self.get_cookie(self._name):
-            await COOKIES.withdraw(service, earlier)
+            await COOKIES.revoke(service, earlier)
         self.set_cookie(self._name, ticket, max_age=COOKIES.lifetime_s, **self._attributes())
         await self._describe(ticket)
 
     async def delete(self) -> None:
         if ticket := self.get_cookie(self._name):
             _require_xsrf(self, ticket)
-            await COOKIES.withdraw(self.gateway.service, ticket)
+            await COOKIES.revoke(self.gateway.service, ticket)
         self.clear_cookie(self._name, **self._attributes())
         self.set_status(204)
 

@@ -34,7 +34,7 @@ class Tickets:
         record = await service.records.get(self.kind, derive("name", ticket))
         return _masked(ticket, bytes.fromhex(record.value)).decode() if record else None
 
-    async def withdraw(self, service: Service, ticket: str) -> None:
+    async def revoke(self, service: Service, ticket: str) -> None:
         await service.records.take(self.kind, derive("name", ticket))
 
 

@@ -39,7 +39,7 @@ def reopen(base: Path, root: Path, settings: Settings) -> dict[str, str]:
     """Copy `base`, and give it back what installers need. Gives their variables.
 
     A true copy, because an installer that wrote through a hard link would change the base under
-    running sandboxes. All that names a mirror here is removed when the image is sealed.
+    running sandboxes. All that names a mirror here is removed when the image is finalized.
     """
     run(["cp", "--archive", "--reflink=auto", base, root])
     (root / BAKED).write_text(settings.packages.bake.model_dump_json())

@@ -79,7 +79,7 @@ def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
         folder.mkdir(parents=True)
         (folder / "install.sh").write_text(script)
         _install(root, folder, baking.reopen(base.root, root, settings))
-        _seal(root)
+        _finalize(root)
         baking.share_unchanged(base.root, root)
         return images.add(root.parent, recipe)
 
@@ -108,10 +108,10 @@ def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
     for name, line in _ACCOUNT.items():
         (root / name).write_text((root / name).read_text() + line)
     (root / "mnt/data").mkdir()
-    _seal(root)
+    _finalize(root)
 
 
-def _seal(root: Path) -> None:
+def _finalize(root: Path) -> None:
     for name, text in _FINAL_FILES.items():
         (root / name).unlink(missing_ok=True)
         (root / name).write_text(text)

@@ -13,7 +13,7 @@ from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from kernelgate.gateway.model.oauth.pending import Pending
-from kernelgate.gateway.model.oauth.seals import Seals
+from kernelgate.gateway.signing import Signer
 from tests.gateway.model.clients import ERAS, run, unique
 from tests.harness import eventually
 
@@ -238,11 +238,11 @@ def test_a_desktop_client_may_come_back_on_another_port(app):
 
 
 def test_a_pending_request_expires_and_is_no_client_id():
-    seals = Seals("secret")
+    signer = Signer("secret")
     texts = dict.fromkeys(("client_id", "client_name", "redirect_uri", "code_challenge"), "x")
     fields = {**texts, "redirect_uri_given": True, "scopes": [], "state": None}
     fresh, stale = (Pending(**fields, expires_at=time.time() + s) for s in (1000, -1))
-    assert Pending.opened(seals, fresh.sealed(seals)) == fresh
-    assert Pending.opened(seals, stale.sealed(seals)) is None
-    assert Pending.opened(Seals("another"), fresh.sealed(seals)) is None
-    assert seals.open("client", fresh.sealed(seals)) is None
+    assert Pending.verified(signer, fresh.signed(signer)) == fresh
+    assert Pending.verified(signer, stale.signed(signer)) is None
+    assert Pending.verified(Signer("another"), fresh.signed(signer)) is None
+    assert signer.verify("client", fresh.signed(signer)) is None

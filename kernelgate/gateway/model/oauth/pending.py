@@ -5,7 +5,7 @@ from urllib.parse import urlencode, urlsplit
 
 from pydantic import BaseModel
 
-from kernelgate.gateway.model.oauth.seals import Seals
+from kernelgate.gateway.signing import Signer
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -22,12 +22,12 @@ class Pending(BaseModel):
     state: str | None
     expires_at: float
 
-    def sealed(self, seals: Seals) -> str:
-        return seals.seal("request", self.model_dump_json())
+    def signed(self, signer: Signer) -> str:
+        return signer.sign("request", self.model_dump_json())
 
     @classmethod
-    def opened(cls, seals: Seals, sealed: str) -> "Pending | None":
-        text = seals.open("request", sealed)
+    def verified(cls, signer: Signer, signed: str) -> "Pending | None":
+        text = signer.verify("request", signed)
         pending = cls.model_validate_json(text) if text else None
         return pending if pending and time.time() < pending.expires_at else None
 

@@ -10,8 +10,8 @@ from kernelgate.errors import MethodNotAllowed, TooLarge, Unauthorized
 from kernelgate.gateway.model import asgi, origins
 from kernelgate.gateway.model.oauth.grants import Grant, Grants
 from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, with_query
-from kernelgate.gateway.model.oauth.seals import Seals
 from kernelgate.gateway.public import Public
+from kernelgate.gateway.signing import Signer
 
 _BODY_BYTES = 32 << 10
 _CLIENT_METHODS = ["client_secret_post", "client_secret_basic", "none"]
@@ -69,11 +69,13 @@ class Endpoint(Open):
     async def post(self, name: str) -> None:
         if len(self.request.body) > _BODY_BYTES:
             raise TooLarge(f"body: over the limit of {_BODY_BYTES} bytes", field="body")
-        await asgi.load("kernelgate.gateway.model.oauth.authority")
-        from kernelgate.gateway.model.oauth.authority import Authority
+        await asgi.load("kernelgate.gateway.model.oauth.provider")
+        from kernelgate.gateway.model.oauth.provider import OAuthProvider
 
-        authority = Authority(self.gateway.part(Grants), self.gateway.part(Seals), self.base_url)
-        response = await asgi.call(authority.application(name), self.request)
+        provider = OAuthProvider(
+            self.gateway.part(Grants), self.gateway.part(Signer), self.base_url
+        )
+        response = await asgi.call(provider.application(name), self.request)
         location = response.headers.get("location")
         if location and not location.startswith(f"{self.base_url}/oauth/consent?"):
             response.headers["location"] = with_query(location, iss=self.base_url)
@@ -115,7 +117,7 @@ class Consent(Public):
         self._answer(pending, code=await self.gateway.part(Grants).issue("code", grant))
 
     def _pending(self) -> Pending | None:
-        return Pending.opened(self.gateway.part(Seals), self.get_argument("request", ""))
+        return Pending.verified(self.gateway.part(Signer), self.get_argument("request", ""))
 
     def _answer(self, pending: Pending, **values: str) -> None:
         target = with_query(pending.redirect_uri, **values, state=pending.state, iss=self.base_url)
@@ -127,7 +129,7 @@ class Consent(Public):
         self.set_header("X-Frame-Options", "DENY")
         page = self._page.generate(
             pending=pending,
-            sealed=self.get_argument("request", ""),
+            signed=self.get_argument("request", ""),
             destination=pending and _destination(pending.redirect_uri),
             server=urlsplit(self.base_url).netloc,
             problem=problem,

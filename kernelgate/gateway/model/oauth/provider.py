@@ -30,7 +30,7 @@ from starlette.routing import request_response
 from kernelgate.gateway.model import asgi
 from kernelgate.gateway.model.oauth.grants import Grant, Grants, Kind
 from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, is_safe_redirect, with_query
-from kernelgate.gateway.model.oauth.seals import Seals
+from kernelgate.gateway.signing import Signer
 
 _CONSENT_S = 900
 _CLIENT_ID_CHARS = 2000
@@ -65,9 +65,9 @@ class Access(AccessToken):
 
 
 @dataclass
-class Authority(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
+class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
     grants: Grants
-    seals: Seals
+    signer: Signer
     base_url: str
 
     def application(self, endpoint: str) -> asgi.Application:
@@ -81,7 +81,7 @@ class Authority(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         return request_response(handlers[endpoint])
 
     async def register_client(self, client_info: OAuthClientInformationFull) -> None:
-        """The id holds the registration, so that strangers can fill no table."""
+        """The id holds the registration, so that unauthenticated clients store nothing."""
         uris = [*map(str, client_info.redirect_uris or ())]
         if not uris or not all(map(is_safe_redirect, uris)):
             raise RegistrationError(
@@ -90,21 +90,21 @@ class Authority(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
             )
         name, method = (client_info.client_name or "")[:60], client_info.token_endpoint_auth_method
         fields = json.dumps([secrets.token_hex(6), name, method, *uris], separators=(",", ":"))
-        client_info.client_id = self.seals.seal("client", fields)
+        client_info.client_id = self.signer.sign("client", fields)
         if len(client_info.client_id) > _CLIENT_ID_CHARS:
             raise RegistrationError("invalid_redirect_uri", "they are too many or too long")
         client_info.grant_types = ["authorization_code", "refresh_token"]
         if client_info.client_secret:
-            client_info.client_secret = self.seals.signature("secret", client_info.client_id)
+            client_info.client_secret = self.signer.signature("secret", client_info.client_id)
 
     async def get_client(self, client_id: str) -> Client | None:
-        if not (fields := self.seals.open("client", client_id)):
+        if not (fields := self.signer.verify("client", client_id)):
             return None
         _, name, method, *uris = json.loads(fields)
         return Client(
             client_id=client_id,
             client_name=name,
-            client_secret=None if method == "none" else self.seals.signature("secret", client_id),
+            client_secret=None if method == "none" else self.signer.signature("secret", client_id),
             token_endpoint_auth_method=method,
             redirect_uris=uris,
         )
@@ -130,9 +130,9 @@ class Authority(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
             state=params.state,
             expires_at=time.time() + _CONSENT_S,
         )
-        if len(sealed := pending.sealed(self.seals)) > _REQUEST_CHARS:
+        if len(signed := pending.signed(self.signer)) > _REQUEST_CHARS:
             raise AuthorizeError("invalid_request", "state and scope are too long")
-        return with_query(f"{self.base_url}/oauth/consent", request=sealed)
+        return with_query(f"{self.base_url}/oauth/consent", request=signed)
 
     async def load_authorization_code(
         self, client: OAuthClientInformationFull, authorization_code: str

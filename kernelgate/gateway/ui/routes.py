@@ -1,4 +1,4 @@
-"""Its routes."""
+"""The routes of the browser notebook."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from tornado import routing, web
 from kernelgate import resources
 from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.ui import bundle, documents, questions
+from kernelgate.gateway.ui import bundle, documents, introspection
 from kernelgate.gateway.ui.page import Assets, Index, Static
 from kernelgate.gateway.ui.sign_in import AccountRoute, Cookies
 
@@ -17,7 +17,7 @@ operations = documents.operations
 
 
 @contextlib.asynccontextmanager
-async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     sources = resources.folder("web_ui")
     places = await asyncio.to_thread(bundle.places, sources, gateway.settings.home)
     gateway.parts[Assets] = Assets(places, (sources / "unbuilt.html").read_bytes())
@@ -27,5 +27,5 @@ async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         web.url(r"/", Index),
         web.url(r"/ui/static/([\w.-]+)", Static),
         web.url(r"/ui/account", AccountRoute),
-        *dispatch.rules(questions.operations),
+        *dispatch.rules(introspection.operations),
     ]

@@ -9,7 +9,7 @@ from kernelgate.schemas.sessions import Caller
 
 
 @dataclass(eq=False)
-class Exchange:
+class McpRequest:
     gateway: Gateway
     key: Caller
     base_url: str
@@ -22,16 +22,16 @@ class Exchange:
 
 
 @dataclass
-class Exchanges:
-    open: set[Exchange] = field(default_factory=set)
+class McpRequests:
+    open: set[McpRequest] = field(default_factory=set)
 
-    def cancel(self, notice: Exchange, request_id: object) -> None:
+    def cancel(self, notice: McpRequest, request_id: object) -> None:
         """Before 2026-07-28 a client cancels by a notification and may leave the request open.
 
         Only the request's id and the credentials link the two. If clients that share both collide,
         the worst result is that the next cell with the very same code is taken for a resend.
         """
-        for exchange in self.open:
-            same_id = exchange.request_id is not None and exchange.request_id == request_id
-            if same_id and exchange.headers["Authorization"] == notice.headers["Authorization"]:
-                exchange.abandoned = True
+        for request in self.open:
+            same_id = request.request_id is not None and request.request_id == request_id
+            if same_id and request.headers["Authorization"] == notice.headers["Authorization"]:
+                request.abandoned = True

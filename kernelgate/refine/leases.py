@@ -15,7 +15,7 @@ POLL_S = 0.25
 _ALIVE, _CANCELLED = "refinement-alive", "refinement-cancelled"
 
 
-class Presence:
+class RefinementLeases:
     """On one machine, whatever this process is not running is not being run."""
 
     def __init__(self, records: Records, settings: Settings) -> None:
@@ -36,7 +36,7 @@ class Presence:
     async def ask_to_cancel(self, id: str) -> None:
         await self._records.put(self._record(_CANCELLED, id))
 
-    async def keep(self, id: str, on_cancelled: Callable[[], None]) -> None:
+    async def renew(self, id: str, on_cancelled: Callable[[], None]) -> None:
         """Runs until it is cancelled."""
         renewed_at = time.monotonic()
         while self._shared:

@@ -4,17 +4,17 @@ import base64
 import hmac
 
 
-class Seals:
+class Signer:
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode()
 
-    def seal(self, purpose: str, text: str) -> str:
+    def sign(self, purpose: str, text: str) -> str:
         body = base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
         return f"{body}.{self.signature(purpose, body)}"
 
-    def open(self, purpose: str, sealed: str) -> str | None:
-        body, _, signature = sealed.partition(".")
-        if sealed.isascii() and hmac.compare_digest(signature, self.signature(purpose, body)):
+    def verify(self, purpose: str, signed: str) -> str | None:
+        body, _, signature = signed.partition(".")
+        if signed.isascii() and hmac.compare_digest(signature, self.signature(purpose, body)):
             return base64.urlsafe_b64decode(body + "==").decode()
         return None
 

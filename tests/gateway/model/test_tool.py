@@ -6,8 +6,8 @@ from hypothesis import given, settings, strategies
 from kernelgate.feedback.text import encoded_length
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model import paging
-from kernelgate.gateway.model.toolbox import Arguments, Reply, StillWorking, Tools
-from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.tool import Arguments, Reply, StillWorking, Tools
 from kernelgate.settings import Settings
 
 
@@ -16,12 +16,12 @@ async def test_neither_the_deadline_nor_a_cancellation_stops_the_work(cancelled)
     tools, gate = Tools(), asyncio.Event()
 
     @tools.add("GET", "/slow", "reads")
-    async def slow(visit: Visit, arguments: Arguments) -> Reply:
+    async def slow(context: ToolContext, arguments: Arguments) -> Reply:
         await gate.wait()
         return Reply()
 
     gateway = Gateway(None, Settings(model_routes={"reply_s": 100 if cancelled else 0.01}), None)
-    call = asyncio.create_task(tools[0].call(Visit(gateway, None, None, ""), Arguments()))
+    call = asyncio.create_task(tools[0].call(ToolContext(gateway, None, None, ""), Arguments()))
     await asyncio.sleep(0)
     (work,) = gateway.requests
     if cancelled:

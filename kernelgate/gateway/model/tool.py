@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, Field, PrivateAttr, model_validator
 
 from kernelgate.errors import Conflict, Refusal
-from kernelgate.gateway.model.visit import Visit
+from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
 from kernelgate.service.interface import Download
@@ -60,7 +60,7 @@ class Reply(BaseModel):
 
     @property
     def linked(self) -> list[Linked]:
-        """The files that it links to. Each door shows those that its clients can take."""
+        """The files that it links to. The plugin and MCP each show those that suit them."""
         return self._linked
 
 
@@ -75,16 +75,16 @@ class Tool:
     reply: type[Reply]
     function: Callable[..., Awaitable[Reply]]
 
-    async def call(self, visit: Visit, arguments: Arguments) -> Reply:
+    async def call(self, context: ToolContext, arguments: Arguments) -> Reply:
         """Answers in time. Neither that deadline nor being cancelled stops the work itself."""
-        work = asyncio.ensure_future(self.function(visit, arguments))
-        visit.gateway.requests.add(work)
-        work.add_done_callback(visit.gateway.requests.discard)
+        work = asyncio.ensure_future(self.function(context, arguments))
+        context.gateway.requests.add(work)
+        work.add_done_callback(context.gateway.requests.discard)
         try:
-            await asyncio.wait([work], timeout=visit.gateway.settings.model_routes.reply_s)
+            await asyncio.wait([work], timeout=context.gateway.settings.model_routes.reply_s)
         finally:
             if not work.done():
-                work.add_done_callback(self._ended_unheard)
+                work.add_done_callback(self._log_late_failure)
         if not work.done():
             raise StillWorking(
                 f"{self.name} is taking long and goes on. Do not send it again: "
@@ -92,7 +92,7 @@ class Tool:
             )
         return work.result()
 
-    def _ended_unheard(self, work: asyncio.Future[Reply]) -> None:
+    def _log_late_failure(self, work: asyncio.Future[Reply]) -> None:
         error = None if work.cancelled() else work.exception()
         if error and not isinstance(error, Refusal):
             log.error("%s failed", self.name, exc_info=error)
@@ -100,7 +100,7 @@ class Tool:
 
 class Tools(list[Tool]):
     def add(self, method: Literal["GET", "POST"], path: str, effect: Effect) -> Callable[[F], F]:
-        """The function takes a `Visit` and `arguments`. A model reads its name and docstring."""
+        """A tool takes a `ToolContext` and `arguments`. A model reads its name and docstring."""
 
         def register(function: F) -> F:
             types = typing.get_type_hints(function)

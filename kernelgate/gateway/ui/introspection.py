@@ -15,7 +15,7 @@ from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.messages import Message
 
 _ANSWER_S = 30
-_PATIENCE_S = 40
+_REPLY_DEADLINE_S = 40
 
 operations = Operations()
 route = operations.route
@@ -41,10 +41,10 @@ class Answer(BaseModel):
 @route("GET", "/ui/sessions/{id}/summary")
 async def summary(call: Call, id: str) -> Summary:
     """Enough to list it, and to tell whether its document has changed."""
-    archive = call.service.history
-    document = await archive.document(call.caller, id)
+    history = call.service.history
+    document = await history.document(call.caller, id)
     notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
-    first = (await archive.versions(call.caller, id, VersionQuery(limit=1))).versions
+    first = (await history.versions(call.caller, id, VersionQuery(limit=1))).versions
     return Summary(
         revision=document.revision if document else 0,
         name=str(notes.get("name") or "")[:256].encode(errors="replace").decode(),
@@ -65,7 +65,7 @@ async def question(call: Call, id: str, body: Question) -> Answer:
     execution = await service.submit(caller, id, request, CellRequest(code="", timeout_s=timeout_s))
     try:
         async with (
-            asyncio.timeout(_PATIENCE_S),
+            asyncio.timeout(_REPLY_DEADLINE_S),
             contextlib.aclosing(service.events(caller, id, session.last_seq)) as events,
         ):
             async for event in events:

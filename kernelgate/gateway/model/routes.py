@@ -7,24 +7,24 @@ from tornado import routing, web
 
 from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.model import description, files, plugin, visit
-from kernelgate.gateway.model.exchange import Exchanges
+from kernelgate.gateway.model import context, description, files, plugin
+from kernelgate.gateway.model.mcp_requests import McpRequests
 from kernelgate.gateway.model.mcp_route import McpHandler
 from kernelgate.gateway.model.oauth import routes as oauth
 from kernelgate.gateway.model.oauth.grants import Grants
-from kernelgate.gateway.model.oauth.seals import Seals
 from kernelgate.gateway.model.transcripts import Transcripts
+from kernelgate.gateway.signing import Signer
 
 
 @contextlib.asynccontextmanager
-async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     service, settings = gateway.service, gateway.settings
     parts = (
-        visit.redactor(settings),
+        context.redactor(settings),
         Transcripts(),
-        Exchanges(),
+        McpRequests(),
         Grants(service, settings.model_routes),
-        Seals(await service.access.secret("oauth")),
+        Signer(await service.access.secret("oauth")),
     )
     gateway.parts.update({type(part): part for part in parts})
     yield [

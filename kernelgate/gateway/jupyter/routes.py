@@ -1,4 +1,4 @@
-"""Its routes."""
+"""The routes of Jupyter's API."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ from tornado import routing, web
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.jupyter import bindings, kernels, kernelspecs
 from kernelgate.gateway.jupyter.channels import Channels
-from kernelgate.gateway.jupyter.seats import Seats
+from kernelgate.gateway.jupyter.cursors import ClientCursors
 
 _ID = r"(?P<id>[^/]+)"
 ROUTES: dict[str, type[web.RequestHandler]] = {
@@ -27,11 +27,11 @@ ROUTES: dict[str, type[web.RequestHandler]] = {
 
 
 @contextlib.asynccontextmanager
-async def door(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
-    seats = gateway.parts[Seats] = Seats(gateway.service.records)
-    gateway.parts[kernels.Kernels] = kernels.Kernels(gateway.service, seats)
+async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
+    cursors = gateway.parts[ClientCursors] = ClientCursors(gateway.service.records)
+    gateway.parts[kernels.Kernels] = kernels.Kernels(gateway.service, cursors)
     gateway.parts[bindings.Bindings] = bindings.Bindings(gateway)
     try:
         yield [web.url(f"{pattern}/?", handler) for pattern, handler in ROUTES.items()]
     finally:
-        await seats.close()
+        await cursors.close()

@@ -14,7 +14,7 @@ from kernelgate.kernels.pool import Pool
 from kernelgate.runs.program import shared_spec_for, spec_for
 from kernelgate.runs.runner import IDLE_MB, Runner
 from kernelgate.runs.shared_runner import SharedRunner
-from kernelgate.runs.tenancies import Tenancies
+from kernelgate.runs.shared_sandboxes import SharedSandboxes
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Stock:
+class _PoolGroup:
     """For the usual limits, under the profiles of one confinement."""
 
     profile: Profile
@@ -44,13 +44,13 @@ class _Stock:
 
 
 @dataclass
-class Loan:
+class Checkout:
     runner: Runner
     reusable: bool = False
-    """For the borrower to set, if the run went well enough for another to follow it."""
+    """For the caller to set, if the run went well enough for another to follow it."""
 
 
-class Runners:
+class RunnerPool:
     def __init__(
         self, settings: Settings, jail: Jail, capacity: Capacity, toolchains: Toolchains
     ) -> None:
@@ -60,13 +60,13 @@ class Runners:
         self._toolchains = toolchains
         self._usual = spec_for(settings.runs, settings.runs.limits.default)
         self._usual_shared = self._shared_spec(settings.runs.limits.default)
-        self._stocks = {p.confinement: _Stock(p) for p in jail.profiles.distinct()}
-        self._tenancies = Tenancies(settings.runs.shared)
+        self._groups = {p.confinement: _PoolGroup(p) for p in jail.profiles.distinct()}
+        self._shared = SharedSandboxes(settings.runs.shared)
         self._tasks = Tasks()
         self._stopping = Tasks()
         self._closed = False
         # First, since nothing is cheaper to give up or to replace.
-        capacity.evictors.insert(0, self._give_up_one)
+        capacity.evictors.insert(0, self._evict_one)
 
     def open(self, languages: Languages) -> None:
         """Unless `pool.languages` names one that can be run, the pool waits for the first run."""
@@ -75,105 +75,107 @@ class Runners:
         if any(language in self._toolchains.languages for language in wanted):
             usual = self._jail.profiles.usual
             prepare = self._prepare_spares if usual.shares_runs else self._prepare
-            prepare(self._stocks[usual.confinement])
+            prepare(self._groups[usual.confinement])
 
     async def close(self) -> None:
         """Sandboxes that are asked for afterwards are started on demand, and not kept."""
         self._closed = True
         await self._tasks.cancel()
         pools = self._pools()
-        for stock in self._stocks.values():
-            stock.pool = stock.spares = None
+        for group in self._groups.values():
+            group.pool = group.spares = None
         for pool in pools:
             await pool.close()
-        await self._tenancies.close()
+        await self._shared.close()
 
     def warm(self) -> int:
-        return sum(map(len, self._pools())) + len(self._tenancies)
+        return sum(map(len, self._pools())) + len(self._shared)
 
     @contextlib.asynccontextmanager
-    async def lend(self, key_id: str, limits: Limits, name: str | None) -> AsyncIterator[Loan]:
+    async def check_out(
+        self, key_id: str, limits: Limits, name: str | None
+    ) -> AsyncIterator[Checkout]:
         """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
         began, profile = time.monotonic(), self._jail.profiles.get(name)
-        stock = self._stocks[profile.confinement]
+        group = self._groups[profile.confinement]
         if profile.shares_runs:
             spec = self._shared_spec(limits)
             kind = profile.confinement, spec
-            kept = await self._tenancies.claim(key_id, kind)
-            loan = Loan(kept or await self._fresh_shared(stock, spec))
+            kept = await self._shared.claim(key_id, kind)
+            checkout = Checkout(kept or await self._fresh_shared(group, spec))
         else:
-            loan = Loan(await self._fresh(stock, spec_for(self._settings.runs, limits)))
+            checkout = Checkout(await self._fresh(group, spec_for(self._settings.runs, limits)))
         log.debug("claimed a sandbox for a run in %.2f ms", 1000 * (time.monotonic() - began))
         try:
-            yield loan
+            yield checkout
         finally:
-            if loan.reusable and isinstance(loan.runner, SharedRunner):
-                self._tenancies.keep(key_id, kind, loan.runner)
+            if checkout.reusable and isinstance(checkout.runner, SharedRunner):
+                self._shared.keep(key_id, kind, checkout.runner)
             else:
-                self._stopping.start(loan.runner.stop())
+                self._stopping.start(checkout.runner.stop())
 
-    async def _fresh(self, stock: _Stock, spec: Spec) -> Runner:
+    async def _fresh(self, group: _PoolGroup, spec: Spec) -> Runner:
         if spec == self._usual:
-            self._prepare(stock)
-            if stock.pool is not None and (runner := stock.pool.claim()):
+            self._prepare(group)
+            if group.pool is not None and (runner := group.pool.claim()):
                 return runner
-        return await self._start(stock, spec)
+        return await self._start(group, spec)
 
-    async def _fresh_shared(self, stock: _Stock, spec: Spec) -> SharedRunner:
+    async def _fresh_shared(self, group: _PoolGroup, spec: Spec) -> SharedRunner:
         if spec == self._usual_shared:
-            self._prepare_spares(stock)
-            if stock.spares is not None and (runner := stock.spares.claim()):
+            self._prepare_spares(group)
+            if group.spares is not None and (runner := group.spares.claim()):
                 return runner
-        return await self._boot_shared(stock, spec)
+        return await self._boot_shared(group, spec)
 
     def _shared_spec(self, limits: Limits) -> Spec:
         return shared_spec_for(self._settings.runs, limits, self._toolchains.prestarted())
 
-    def _prepare_spares(self, stock: _Stock) -> None:
-        if stock.spares is None and not self._closed:
+    def _prepare_spares(self, group: _PoolGroup) -> None:
+        if group.spares is None and not self._closed:
             bounds, usual = self._settings.pool, self._jail.profiles.usual
-            stock.spares = Pool(
-                lambda: self._boot_shared(stock, self._usual_shared, background=True),
+            group.spares = Pool(
+                lambda: self._boot_shared(group, self._usual_shared, background=True),
                 self._has_room,
-                bounds.min if stock.profile is usual and usual.shares_runs else 0,
+                bounds.min if group.profile is usual and usual.shares_runs else 0,
                 min(bounds.max, _MOST_SPARES),
             )
 
     async def _boot_shared(
-        self, stock: _Stock, spec: Spec, *, background: bool = False
+        self, group: _PoolGroup, spec: Spec, *, background: bool = False
     ) -> SharedRunner:
         """Never from a template, whose hash seed and address layout all keys would then share."""
         async with self._capacity.place(_SIZE):
             return await SharedRunner.start(
-                self._jail, spec, profile=stock.profile, background=background
+                self._jail, spec, profile=group.profile, background=background
             )
 
-    def _prepare(self, stock: _Stock) -> None:
-        if not stock.prepared and not self._closed:
-            stock.prepared = True
-            self._tasks.start(self._build(stock))
+    def _prepare(self, group: _PoolGroup) -> None:
+        if not group.prepared and not self._closed:
+            group.prepared = True
+            self._tasks.start(self._build(group))
 
-    async def _build(self, stock: _Stock) -> None:
+    async def _build(self, group: _PoolGroup) -> None:
         """Runs boot cold meanwhile, and for good if there can be no template."""
         try:
             if self._settings.checkpoints.enabled:
                 while not self._has_room():  # noqa: ASYNC110
                     await asyncio.sleep(1)
-                stock.template = await self._save_template(stock)
+                group.template = await self._save_template(group)
         except (KernelgateError, OSError) as error:
             log.warning("no template for runs, so their sandboxes boot cold: %s", error)
         bounds, usual = self._settings.pool, self._jail.profiles.usual
-        stock.pool = Pool(
-            lambda: self._start(stock, self._usual, background=True),
+        group.pool = Pool(
+            lambda: self._start(group, self._usual, background=True),
             self._has_room,
-            bounds.min if stock.profile is usual and not usual.shares_runs else 0,
+            bounds.min if group.profile is usual and not usual.shares_runs else 0,
             bounds.max,
         )
 
-    async def _save_template(self, stock: _Stock) -> Snapshot:
+    async def _save_template(self, group: _PoolGroup) -> Snapshot:
         """Restoring it takes about half the CPU time of a boot. It goes with the jail's scratch."""
         require_room(self._jail.scratch, 2 * _SIZE)
-        runner, directory = await self._start(stock, self._usual), self._jail.scratch_path()
+        runner, directory = await self._start(group, self._usual), self._jail.scratch_path()
         sandbox = runner.link.sandbox
         try:
             # The runner sends nothing unasked, so no frame is under way.
@@ -186,29 +188,29 @@ class Runners:
         """For twice its size, so that a spare sandbox is not what pushes a session to disk."""
         return self._capacity.has_room(2 * _SIZE, sandboxes=2)
 
-    async def _start(self, stock: _Stock, spec: Spec, *, background: bool = False) -> Runner:
+    async def _start(self, group: _PoolGroup, spec: Spec, *, background: bool = False) -> Runner:
         async with self._capacity.place(_SIZE):
-            if stock.template and spec == self._usual:
+            if group.template and spec == self._usual:
                 try:
                     return await Runner.start(
                         self._jail,
                         spec,
-                        stock.template,
-                        profile=stock.profile,
+                        group.template,
+                        profile=group.profile,
                         background=background,
                     )
                 except SandboxError as error:
                     log.warning("a template did not restore, so a run boots cold: %s", error)
             return await Runner.start(
-                self._jail, spec, profile=stock.profile, background=background
+                self._jail, spec, profile=group.profile, background=background
             )
 
     def _pools(self) -> list[Pool[Runner] | Pool[SharedRunner]]:
-        both = ((stock.pool, stock.spares) for stock in self._stocks.values())
+        both = ((group.pool, group.spares) for group in self._groups.values())
         return [pool for pools in both for pool in pools if pool is not None]
 
-    async def _give_up_one(self) -> bool:
+    async def _evict_one(self) -> bool:
         pools = self._pools()
         if pools and await max(pools, key=len).shrink():
             return True
-        return await self._tenancies.shrink()
+        return await self._shared.shrink()

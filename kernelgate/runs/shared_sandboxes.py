@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Kept:
+class _IdleSandbox:
     key_id: str
     kind: Hashable
     runner: SharedRunner
@@ -21,31 +21,33 @@ class _Kept:
     expiry: asyncio.TimerHandle | None = None
 
 
-class Tenancies:
+class SharedSandboxes:
     def __init__(self, settings: SharedSettings) -> None:
         self._settings = settings
-        self._kept: list[_Kept] = []
+        self._idle: list[_IdleSandbox] = []
         """The longest idle first."""
         self._tasks = Tasks()
         self._stopping: set[asyncio.Task[None]] = set()
         self._closed = False
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._idle)
 
     async def claim(self, key_id: str, kind: Hashable) -> SharedRunner | None:
         """The one that was used last, so that those of a past burst expire."""
-        while mine := [k for k in self._kept if (k.key_id, k.kind) == (key_id, kind)]:
-            kept = ([k for k in mine if k.renewal.done()] or mine[:1])[-1]
-            self._forget(kept)
-            fit = False
+        while candidates := [
+            each for each in self._idle if (each.key_id, each.kind) == (key_id, kind)
+        ]:
+            idle = ([each for each in candidates if each.renewal.done()] or candidates[:1])[-1]
+            self._forget(idle)
+            usable = False
             try:
-                fit = await kept.renewal and kept.runner.alive
+                usable = await idle.renewal and idle.runner.alive
             finally:
-                if not fit:
-                    self._stop(kept.runner)
-            if fit:
-                return kept.runner
+                if not usable:
+                    self._stop(idle.runner)
+            if usable:
+                return idle.runner
         return None
 
     def keep(self, key_id: str, kind: Hashable, runner: SharedRunner) -> None:
@@ -54,43 +56,43 @@ class Tenancies:
         if self._closed or runner.runs >= self._settings.max_runs:
             self._stop(runner)
             return
-        kept = _Kept(key_id, kind, runner, self._tasks.start(runner.renew()))
-        self._kept.append(kept)
+        idle = _IdleSandbox(key_id, kind, runner, self._tasks.start(runner.renew()))
+        self._idle.append(idle)
         loop = asyncio.get_running_loop()
-        kept.expiry = loop.call_later(self._settings.idle_s, self._evict, kept)
-        kept.renewal.add_done_callback(lambda _: self._evict_if_unfit(kept))
-        if len(self._kept) > self._settings.max_idle:
-            self._evict(self._kept[0])
+        idle.expiry = loop.call_later(self._settings.idle_s, self._evict, idle)
+        idle.renewal.add_done_callback(lambda _: self._evict_unless_renewed(idle))
+        if len(self._idle) > self._settings.max_idle:
+            self._evict(self._idle[0])
 
     async def shrink(self) -> bool:
-        if not self._kept:
+        if not self._idle:
             return False
-        kept = self._kept[0]
-        self._evict(kept)
-        await kept.runner.stop()
+        idle = self._idle[0]
+        self._evict(idle)
+        await idle.runner.stop()
         return True
 
     async def close(self) -> None:
         self._closed = True
-        while self._kept:
-            self._evict(self._kept[0])
+        while self._idle:
+            self._evict(self._idle[0])
         if self._stopping:
             await asyncio.wait(self._stopping)
 
-    def _evict_if_unfit(self, kept: _Kept) -> None:
-        renewal = kept.renewal
-        if kept in self._kept and (renewal.exception() or not renewal.result()):
-            self._evict(kept)
+    def _evict_unless_renewed(self, idle: _IdleSandbox) -> None:
+        renewal = idle.renewal
+        if idle in self._idle and (renewal.exception() or not renewal.result()):
+            self._evict(idle)
 
-    def _evict(self, kept: _Kept) -> None:
-        self._forget(kept)
-        kept.renewal.cancel()
-        self._stop(kept.runner)
+    def _evict(self, idle: _IdleSandbox) -> None:
+        self._forget(idle)
+        idle.renewal.cancel()
+        self._stop(idle.runner)
 
-    def _forget(self, kept: _Kept) -> None:
-        self._kept.remove(kept)
-        if kept.expiry:
-            kept.expiry.cancel()
+    def _forget(self, idle: _IdleSandbox) -> None:
+        self._idle.remove(idle)
+        if idle.expiry:
+            idle.expiry.cancel()
 
     def _stop(self, runner: SharedRunner) -> None:
         log.debug("a shared sandbox goes after %d runs", runner.runs)

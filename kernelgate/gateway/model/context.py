@@ -25,7 +25,7 @@ def redactor(settings: Settings) -> Redactor:
 
 
 @dataclass(frozen=True)
-class Visit:
+class ToolContext:
     gateway: Gateway
     caller: Caller
     conversation_id: str | None
@@ -43,7 +43,7 @@ class Visit:
         meta: Mapping[str, Any] | None = None,
         *,
         resendable: bool = False,
-    ) -> "Visit":
+    ) -> "ToolContext":
         """The user and the conversation only choose among the key's own sessions."""
         user, conversation_id = (_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION))
         caller = Caller(key_id=key.key_id, is_model=True, user=user)

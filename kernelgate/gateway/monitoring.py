@@ -1,4 +1,4 @@
-"""What an operator watches: `/healthz`, `/metrics` and the access log."""
+"""Monitoring: `/healthz`, `/metrics` and the access log."""
 
 import hmac
 import logging
@@ -10,7 +10,7 @@ from kernelgate import metrics
 from kernelgate.errors import Forbidden, Unavailable
 from kernelgate.gateway.base import Handler
 
-_AILMENTS = {
+_PROBLEMS = {
     "draining": "the server is shutting down",
     "no_worker": "no worker is alive, so no code can run",
 }
@@ -26,7 +26,7 @@ class Healthz(Handler):
     async def get(self) -> None:
         health = await self.gateway.service.health()
         if health.status != "ok":
-            raise Unavailable(_AILMENTS[health.status])
+            raise Unavailable(_PROBLEMS[health.status])
         self.reply(health)
 
 

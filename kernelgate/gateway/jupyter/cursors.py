@@ -1,0 +1,105 @@
+"""Who is connected to each kernel, and how far each has read, so that a reconnect can go on."""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kernelgate.schemas.records import Record
+from kernelgate.schemas.sessions import Caller
+from kernelgate.service.interface import Records
+from kernelgate.tasks import Tasks
+
+_KIND = "jupyter_seat"
+_KEPT_S = 86400
+_CONNECTED = "occupied"
+"""Stored in place of a position, so it is still there if the server ends without warning."""
+
+
+@dataclass(eq=False)
+class Cursor:
+    kernel_id: str
+    client: str
+    key_id: str
+    named: bool
+    """Whether the client gave a `session_id`, without which it cannot come back."""
+    position: int
+    """The last event that it is known to have."""
+    evict: Callable[[], None]
+    connected: bool = True
+    orphaned: bool = False
+    """It was connected to a server that died, so its requests may never be answered."""
+
+    @classmethod
+    def new(
+        cls, caller: Caller, kernel_id: str, name: str, position: int, evict: Callable[[], None]
+    ) -> "Cursor":
+        client = hashlib.sha256(name.encode() or secrets.token_bytes()).hexdigest()[:16]
+        return cls(kernel_id, client, caller.key_id, bool(name), position, evict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.kernel_id}/{self.client}"
+
+
+class ClientCursors:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._cursors: dict[str, dict[str, Cursor]] = {}
+        """By kernel and client. A detached one stays until its position is stored."""
+        self._storing = asyncio.Lock()
+        self._tasks = Tasks()
+        self._closed = False
+
+    def connections(self, kernel_id: str) -> int:
+        return sum(cursor.connected for cursor in self._cursors.get(kernel_id, {}).values())
+
+    async def attach(self, cursor: Cursor) -> None:
+        """Moves the cursor back to where its client was. A socket that still holds it is stale."""
+        if not cursor.named:
+            self._cursors.setdefault(cursor.kernel_id, {})[cursor.client] = cursor
+            return
+        async with self._storing:
+            if before := self._cursors.get(cursor.kernel_id, {}).get(cursor.client):
+                before.evict()
+                cursor.position = before.position
+            elif record := await self._records.get(_KIND, cursor.name):
+                cursor.orphaned = record.value == _CONNECTED
+                cursor.position = cursor.position if cursor.orphaned else int(record.value)
+            self._cursors.setdefault(cursor.kernel_id, {})[cursor.client] = cursor
+            await self._store(cursor, _CONNECTED)
+
+    def detach(self, cursor: Cursor) -> None:
+        cursor.connected = False
+        if not self._closed:
+            self._tasks.start(self._remove(cursor))
+
+    async def close(self) -> None:
+        self._closed = True
+        for cursor in [cursor for cursors in self._cursors.values() for cursor in cursors.values()]:
+            await self._remove(cursor)
+        await self._tasks.cancel()
+
+    async def _remove(self, cursor: Cursor) -> None:
+        async with self._storing:
+            cursors = self._cursors.get(cursor.kernel_id, {})
+            if cursors.get(cursor.client) is cursor:
+                del cursors[cursor.client]
+                if not cursors:
+                    del self._cursors[cursor.kernel_id]
+                if cursor.named:
+                    await self._store(cursor, str(cursor.position))
+
+    async def _store(self, cursor: Cursor, value: str) -> None:
+        expires_at = time.time() + _KEPT_S
+        await self._records.put(
+            Record(
+                kind=_KIND,
+                name=cursor.name,
+                value=value,
+                key_id=cursor.key_id,
+                expires_at=expires_at,
+            )
+        )
