@@ -104,7 +104,7 @@ class StoredHistory:
             return notebook.cell(version, events.outputs(db, version.execution_id))
 
         async def chunks() -> AsyncIterator[bytes]:
-            yield notebook.opening(self._languages.with_kernel(session.language), session_id)
+            yield notebook.opening(self._languages, session.language, session_id)
             for number in line:
                 yield (b"" if number == line[0] else b",") + await self._db.read(cell, number)
             yield notebook.CLOSING

@@ -11,18 +11,17 @@ from kernelgate.schemas.messages import Message
 from kernelgate.store.versions import VersionRecord
 
 
-def opening(language: Language, session_id: str) -> bytes:
+def opening(languages: Iterable[Language], name: str, session_id: str) -> bytes:
     """All that comes before the first cell. The cells are streamed, since outputs can be large."""
-    shown = language.kernelspec.display_name if language.kernelspec else language.name
-    metadata = {
-        "kernelspec": {
-            "name": language.kernel_name,
-            "display_name": shown,
-            "language": language.name,
-        },
-        "language_info": {"name": language.name, "file_extension": language.traits.extension},
-        "kernelgate": {"session_id": session_id},
-    }
+    kernelspec = {"name": name, "display_name": name, "language": name}
+    info = {"name": name}
+    # The operator may have removed the language since the session ran.
+    if language := next((each for each in languages if each.name == name), None):
+        kernelspec["name"], info["file_extension"] = language.kernel_name, language.traits.extension
+        if language.kernelspec:
+            kernelspec["display_name"] = language.kernelspec.display_name
+    ours = {"session_id": session_id}
+    metadata = {"kernelspec": kernelspec, "language_info": info, "kernelgate": ours}
     top = json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": metadata})
     return f'{top[:-1]}, "cells": ['.encode()
 
@@ -76,20 +75,18 @@ def _outputs(count: int, messages: Iterable[Message]) -> list[dict[str, Any]]:
 def _output(count: int, message: Message) -> dict[str, Any] | None:
     """None for what is no output, and for what would make the notebook invalid."""
     content = message.content
-    fields: dict[str, Any]
-    if message.type == "stream":
+    kind = "display_data" if message.type == "update_display_data" else message.type
+    if kind == "stream":
+        # The text is a list, so that joining many messages does not copy it again for each.
         return {"output_type": "stream", "name": content["name"], "text": [content["text"]]}
-    if message.type == "error":
-        kind = "error"
-        fields = {name: str(content.get(name, "")) for name in ("ename", "evalue")}
-        fields["traceback"] = content.get("traceback") or []
-    elif message.type in ("display_data", "update_display_data", "execute_result"):
-        kind = message.type.removeprefix("update_")
-        fields = {"data": content.get("data"), "metadata": content.get("metadata") or {}}
-        fields |= {"execution_count": count} if kind == "execute_result" else {}
-    else:
-        return None
+    fields = {
+        **{name: str(content.get(name, "")) for name in ("ename", "evalue")},
+        "traceback": content.get("traceback") or [],
+        "data": content.get("data"),
+        "metadata": content.get("metadata") or {},
+        "execution_count": count,
+    }
     try:
-        return dict(nbformat.v4.new_output(kind, **fields))
-    except nbformat.ValidationError:
+        return dict(nbformat.v4.output_from_msg({"header": {"msg_type": kind}, "content": fields}))
+    except (ValueError, nbformat.ValidationError):
         return None
