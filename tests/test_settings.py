@@ -6,7 +6,7 @@ from kernelgate.errors import ConfigurationError
 TEXT = 'port = 1\nhost = "é"\n[limits.default]\nmemory_mb = 512\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "s.toml").write_text(TEXT, encoding, newline=newline)
@@ -32,7 +32,8 @@ def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
         (b"port = 'many'", "port"),
         (b"host = ''", "host"),
         (b"port = ", "not valid TOML"),
-        (b"host = '\xe9'", "not UTF-8"),
+        (b"port = 1\nhost = '\xe9'", "not UTF-8 at line 2"),
+        ("port = 1".encode("utf-16"), "Save it as UTF-8"),
         (b"[limits.default]\nmemory_mb = 0", "limits.default.memory_mb"),
         (b"[limits.default]\nmemory_mb = 999999", "memory_mb is not between"),
     ],

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import codecs
 import contextlib
 import os
 import re
@@ -32,11 +31,6 @@ _OPTIONS = {
     "cpus": ("--cpus", "CPUs"),
     "processes": ("--processes", "processes and threads"),
     "disk_mb": ("--disk", "disk in MB"),
-}
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 
 
@@ -88,19 +82,17 @@ def read_source(path: Path) -> bytes:
             raw = file.read(_MAX_SOURCE_BYTES + 1)
     except OSError as error:
         raise InvalidField(str(path), f"cannot read it: {error.strerror}") from error
-    encoding = next((name for name, marks in _MARKS.items() if raw.startswith(marks)), "utf-8")
     if len(raw) > _MAX_SOURCE_BYTES:
         raise InvalidField(str(path), f"it is over the limit of {_MAX_SOURCE_BYTES:,} bytes")
-    if encoding == "utf-8" and b"\0" in raw:
-        problem = "it holds NUL bytes, so it is binary, or UTF-16 without a byte order mark"
-        raise InvalidField(str(path), f"{problem}. Save it as UTF-8")
+    if b"\0" in raw:
+        problem = "it holds NUL bytes, so it is binary, UTF-16 or UTF-32. Save it as UTF-8"
+        raise InvalidField(str(path), problem)
     try:
-        text = raw.decode(encoding)
+        text = raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-        problem = f"line {line} is not valid {encoding.upper()}. Save it as UTF-8"
-        raise InvalidField(str(path), problem) from error
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")).encode()
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidField(str(path), f"line {line} is not valid UTF-8. Save it as UTF-8") from None
+    return re.sub(r"\r+\n|\r", "\n", text).encode()
 
 
 async def _until_signalled(settings: Settings, jail: Jail, program: Program) -> int:

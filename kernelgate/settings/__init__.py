@@ -1,6 +1,5 @@
 """The operator's settings: defaults, then a TOML file, then `KERNELGATE_*` variables."""
 
-import codecs
 import os
 import tomllib
 from pathlib import Path
@@ -177,15 +176,13 @@ def load(config: Path | None = None, **flags: object) -> Settings:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Takes the byte order marks that Windows editors write."""
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigurationError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise ConfigurationError(f"{path} is not UTF-8 at byte {error.start}") from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigurationError(f"{path} is not UTF-8 at line {line}. Save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"{path} is not valid TOML: {error}") from error
 

@@ -11,7 +11,7 @@ from tests.refine.scripted import fenced
 @pytest.mark.thorough
 def test_it_shows_progress_and_prints_the_code_that_passed(refining, model, tmp_path):
     broken = tmp_path / "broken.py"
-    broken.write_text("name = 'Zoë'\r\nprint(nme)\r\n", "utf-16")
+    broken.write_text("name = 'Zoë'\r\nprint(nme)\r\n", "utf-8-sig")
     model.will(fenced("name = 'Zoë'"))
     port = refining.url.rpartition(":")[2]
     arguments = ("ask", "Fix it.", "--file", broken, "--check", "name == 'Zoë'")

@@ -111,11 +111,11 @@ def test_a_missing_file_is_named(tmp_path):
     assert done.returncode == 125 and "absent.py: cannot read it" in done.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_source_file_may_be_saved_as_windows_does(tmp_path, encoding, newline):
     code = "# €\nprint('é')\n"
-    (tmp_path / "a.py").write_bytes(("\ufeff" + code.replace("\n", newline)).encode(encoding))
+    (tmp_path / "a.py").write_bytes(code.replace("\n", newline).encode(encoding))
     assert read_source(tmp_path / "a.py") == code.encode()
 
 
@@ -123,10 +123,11 @@ def test_a_source_file_may_be_saved_as_windows_does(tmp_path, encoding, newline)
     ("raw", "said"),
     [
         ("a = 1\nb = 'é'".encode("latin-1"), "line 2 is not valid UTF-8"),
-        ("print(1)".encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        ("print(1)".encode("utf-16-le"), "UTF-16 or UTF-32. Save it as UTF-8"),
+        ("print(1)".encode("utf-16"), "UTF-16 or UTF-32. Save it as UTF-8"),
         (b"#" * 1_000_001, "over the limit"),
     ],
-    ids=["latin-1", "unmarked UTF-16", "huge"],
+    ids=["latin-1", "unmarked UTF-16", "UTF-16", "huge"],
 )
 def test_a_source_file_that_cannot_be_read_says_why(tmp_path, raw, said):
     (tmp_path / "a.py").write_bytes(raw)

@@ -1,7 +1,6 @@
 """The tools for a session's files."""
 
 import asyncio
-import codecs
 import hashlib
 import itertools
 import posixpath
@@ -42,12 +41,6 @@ _READ_BYTES = 1 << 20
 _UNSURE_CHARS = 8 << 10
 """A secret may straddle the place where reading stopped, so this much before it is left out."""
 _LISTED = 200
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Listing(InSession):
@@ -194,16 +187,11 @@ async def head(download: Download, size: int) -> bytes:
     return bytes(raw[:size])
 
 
-def as_text(raw: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    return raw.decode(encoding, errors="replace")
-
-
 def _readable(context: ToolContext, raw: bytes) -> tuple[str, str]:
     """Its redacted text, and what a model should know about that."""
-    decoded = as_text(raw)
+    decoded = raw.decode("utf-8-sig", "replace")
     if "\0" in decoded or decoded.count("\ufffd") > len(decoded) / 4:
-        return "", "It is not text in UTF-8 or marked UTF-16. Use code to read it, or its link."
+        return "", "It is not text in UTF-8. It may be binary or UTF-16: use code, or its link."
     text = context.redactor.text(plain(decoded.replace("\r\n", "\n").replace("\r", "\n")))
     feedback = "It is text."
     if len(raw) > _READ_BYTES:

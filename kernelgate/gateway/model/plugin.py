@@ -1,6 +1,7 @@
 """`/plugin`: the tools as HTTP operations."""
 
 import asyncio
+import codecs
 import contextlib
 from typing import Any
 
@@ -22,6 +23,8 @@ FILE_RESPONSE = "openaiFileResponse"
 _OFFERED_FILES = 10
 _OFFERED_BYTES = 10_000_000
 """ChatGPT's limit for one file. It is ours for all together, since each is searched for secrets."""
+_WIDE_TEXT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+"""A model could read such a file, but the search for secrets reads only UTF-8."""
 _SEARCH_S = 2
 _WINDOW_CHARS = 256 << 10
 _OVERLAP_CHARS = 8 << 10
@@ -92,15 +95,15 @@ async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:
         with contextlib.suppress(Refusal):
             download = await open_file()
             raw = await files.head(download, artifact.size)
-            named_safely = redactor.text(download.name) == download.name
-            if named_safely and not await asyncio.to_thread(_holds_secret, raw, redactor):
+            safe = redactor.text(download.name) == download.name and not raw.startswith(_WIDE_TEXT)
+            if safe and not await asyncio.to_thread(_holds_secret, raw, redactor):
                 offered.append(artifact.url)
     return offered
 
 
 def _holds_secret(raw: bytes, redactor: Redactor) -> bool:
     """A window at a time, since a search keeps the interpreter from the event loop."""
-    text = files.as_text(raw)
+    text = raw.decode("utf-8-sig", "replace")
     starts = range(0, len(text), _WINDOW_CHARS)
     windows = (text[start : start + _WINDOW_CHARS + _OVERLAP_CHARS] for start in starts)
     return any(redactor.text(window) != window for window in windows)

@@ -50,19 +50,17 @@ def empty() -> Json:
 
 def parse(raw: bytes) -> Any:
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        # Python writes NaN and infinities, which no browser reads.
+        return json.loads(raw, strict=False, parse_constant=lambda _: None, parse_float=_finite)
     except UnicodeDecodeError as error:
         if raw.startswith((b"PK", b"\x1f\x8b")):
             raise BadNotebook("this is an archive. Unpack it first") from None
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadNotebook(
             f"line {line} is not {error.encoding.upper()}. Save it as UTF-8"
         ) from None
-    try:
-        # Python writes NaN and infinities, which no browser reads.
-        return json.loads(text, strict=False, parse_constant=lambda _: None, parse_float=_finite)
     except json.JSONDecodeError as error:
-        raise BadNotebook(_why_not_json(text, error)) from None
+        raise BadNotebook(_why_not_json(error)) from None
     except (RecursionError, ValueError):
         raise BadNotebook("its JSON is nested too deeply, or has too long a number") from None
 
@@ -163,7 +161,8 @@ def _validate(cell: Json, number: int) -> None:
         raise BadNotebook(f"cell {number}{f', at `{field}`' if field else ''}: {problem}")
 
 
-def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
+def _why_not_json(error: json.JSONDecodeError) -> str:
+    text = error.doc
     for pattern, cause in _IMPOSTORS.items():
         if found := re.search(pattern, text):
             return cause.format(line=text.count("\n", 0, found.start()) + 1)

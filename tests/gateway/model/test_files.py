@@ -125,6 +125,14 @@ def test_chatgpt_is_offered_files_but_no_images_and_none_too_large(chat):
     assert 1 <= len(many["openaiFileResponse"]) <= 10
 
 
+def test_chatgpt_is_offered_no_text_that_cannot_be_searched_for_secrets(chat):
+    result = chat.run(
+        "for name in ('utf-16-le', 'utf-16-be', 'utf-32-le', 'utf-32-be'):\n"
+        "    open(name, 'wb').write(('\\ufeffghp_' + 'aB3' * 12).encode(name))"
+    )
+    assert len(result["artifacts"]) == 4 and "openaiFileResponse" not in result
+
+
 def test_read_file_links_to_that_file_alone(client, chat, session):
     for name in ("sub/a%20%23.bin", "b.bin"):
         client.put(f"{session.path}/files/{name}", content=b"\0" + name.encode())
@@ -150,8 +158,10 @@ def test_read_file_pages_text_as_people_save_it(client, chat, session):
         return "".join(chat.pages("file", **where)), chat.ask("GET", "file", **where)["feedback"]
 
     text = "ville;prix\n" + "Orléans;3\n" * 3000
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+    for encoding in ("utf-8", "utf-8-sig"):
         assert read(text.replace("\n", "\r\n").encode(encoding))[0] == text
+    shown, feedback = read(text.encode("utf-16"))
+    assert shown == "" and "UTF-16" in feedback
     assert "not UTF-8" in read(text.encode("cp1252"))[1]
     start, feedback = read(b"a line\n" * 200_000)
     assert 10**6 < len(start) < 1 << 20 and "first megabyte" in feedback
