@@ -1,7 +1,9 @@
-"""Lets a key's requests in, at the rate that its policy allows."""
+"""Authenticates requests, and limits each key to the rate that its policy allows."""
 
 import time
 from typing import Protocol
+
+from cachetools import TLRUCache, TTLCache
 
 from kernelgate.accounts import quotas
 from kernelgate.errors import OverQuota, Unauthorized
@@ -13,6 +15,7 @@ from kernelgate.store.keys import KeyRecord
 
 TRUST_KEY_S = 0.5
 """How old a server's knowledge of a key may be."""
+_CACHED_KEYS = 50_000
 
 
 class RateLimiter(Protocol):
@@ -25,7 +28,7 @@ class RateLimiter(Protocol):
 
 class LocalRateLimiter:
     def __init__(self) -> None:
-        self._paid_until: dict[str, float] = {}
+        self._paid_until = TTLCache[str, float](_CACHED_KEYS, ttl=61)
 
     async def wait_s(self, key_id: str, per_minute: int) -> float:
         now = time.monotonic()
@@ -37,22 +40,22 @@ class LocalRateLimiter:
 
 
 class StoredAccess:
-    def __init__(self, db: Database, settings: Settings, pace: RateLimiter) -> None:
+    def __init__(self, db: Database, settings: Settings, limiter: RateLimiter) -> None:
         self._db = db
         self._settings = settings
-        self._pace = pace
-        self._known: dict[str, tuple[KeyRecord, float]] = {}
-        self._callers: dict[str, tuple[Caller, float]] = {}
+        self._limiter = limiter
+        self._callers = TTLCache[str, Caller](_CACHED_KEYS, TRUST_KEY_S)
+        # A record's age counts from before its query, which may have been slow.
+        self._keys = TLRUCache[str, tuple[KeyRecord, float]](
+            _CACHED_KEYS, ttu=lambda _, entry, __: entry[1] + TRUST_KEY_S
+        )
 
     async def authenticate(self, token: str) -> Caller:
-        caller, until = self._callers.get(token, (None, 0))
-        if caller is None or time.monotonic() > until:
-            self._callers.pop(token, None)
+        if (caller := self._callers.get(token)) is None:
             key_id = await self._db.read(keys.identify, token)
             if key_id is None:
                 raise Unauthorized("the key is not valid")
-            caller = Caller(key_id=key_id)
-            self._callers[token] = caller, time.monotonic() + TRUST_KEY_S
+            caller = self._callers[token] = Caller(key_id=key_id)
         return caller
 
     async def is_valid(self, caller: Caller) -> bool:
@@ -68,7 +71,7 @@ class StoredAccess:
         key = await self._key(caller)
         quotas.check_key(key)
         rate = quotas.policy_of(key, self._settings).requests_per_minute
-        if rate and (wait_s := await self._pace.wait_s(key.id, rate)):
+        if rate and (wait_s := await self._limiter.wait_s(key.id, rate)):
             message = f"the key is over its {rate} requests a minute"
             raise OverQuota(message, "requests_per_minute", wait_s)
 
@@ -76,9 +79,8 @@ class StoredAccess:
         return (await self._key(caller)).name == keys.ADMIN
 
     async def _key(self, caller: Caller) -> KeyRecord:
-        key, until = self._known.get(caller.key_id, (None, 0))
-        if key is None or time.monotonic() > until:
-            until = time.monotonic() + TRUST_KEY_S
+        key, asked_at = self._keys.get(caller.key_id, (None, time.monotonic()))
+        if key is None:
             key = await self._db.read(keys.get, caller.key_id)
-            self._known[key.id] = key, until
+            self._keys[key.id] = key, asked_at
         return key

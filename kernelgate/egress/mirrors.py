@@ -5,13 +5,11 @@ own reaches a mirror.
 """
 
 import asyncio
-import collections
 import fnmatch
-import time
-from typing import NamedTuple
 from urllib.parse import unquote
 
 import h11
+from cachetools import TTLCache
 
 from kernelgate.egress.connection import Connection, Refused
 from kernelgate.egress.indexes import FILES, FORMATS, Index
@@ -25,12 +23,6 @@ _PAGES_AT_ONCE = 8
 _CHUNK = 256 << 10
 
 
-class _Cached(NamedTuple):
-    value: Index
-    size: int
-    stale_at: float
-
-
 class Mirrors:
     def __init__(self, settings: PackageSettings) -> None:
         self._settings = settings
@@ -39,8 +31,7 @@ class Mirrors:
             for registry in settings.mirrored
             if (url := settings.mirror(registry).url)
         }
-        self._cache: collections.OrderedDict[tuple[Registry, str], _Cached]
-        self._cache = collections.OrderedDict()
+        self._cache = TTLCache[tuple[Registry, str], Index](_CACHE_BYTES, _FRESH_S, getsizeof=_size)
         self._fetching = asyncio.Semaphore(_PAGES_AT_ONCE)
 
     async def serve(self, connection: Connection, request: h11.Request) -> None:
@@ -75,17 +66,11 @@ class Mirrors:
 
     async def _index(self, connection: Connection, registry: Registry, name: str) -> Index:
         """Kept for a moment, since the request for one of its files comes next."""
-        cached = self._cache.get((registry, name))
-        if cached and time.monotonic() < cached.stale_at:
-            return cached.value
-        async with self._fetching:
-            index = await self._fetch(connection, registry, name)
-        size = len(index.page) + sum(len(a) + len(b) + 200 for a, b in index.files.items()) + 1000
-        self._cache[registry, name] = _Cached(index, size, time.monotonic() + _FRESH_S)
-        self._cache.move_to_end((registry, name))
-        held = sum(cached.size for cached in self._cache.values())
-        while held > _CACHE_BYTES:
-            held -= self._cache.popitem(last=False)[1].size
+        if (index := self._cache.get((registry, name))) is None:
+            async with self._fetching:
+                index = await self._fetch(connection, registry, name)
+            if _size(index) <= _CACHE_BYTES:
+                self._cache[registry, name] = index
         return index
 
     async def _fetch(self, connection: Connection, registry: Registry, name: str) -> Index:
@@ -101,6 +86,10 @@ class Mirrors:
             return await asyncio.to_thread(form.read, name, str(response.url), bytes(page))
         except ValueError:
             raise Refused(502, f"the mirror's page for {name} cannot be read") from None
+
+
+def _size(index: Index) -> int:
+    return len(index.page) + sum(len(a) + len(b) + 200 for a, b in index.files.items()) + 1000
 
 
 async def _download(connection: Connection, upstream: Upstream, link: str) -> None:

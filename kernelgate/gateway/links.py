@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from pydantic import BaseModel
 
 from kernelgate.errors import Unauthorized
+from kernelgate.gateway.signing import Signer
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.sessions import Caller
 
@@ -19,7 +20,7 @@ class Signature(BaseModel):
 
 class Links:
     def __init__(self, secret: str, lifetime_s: float) -> None:
-        self._secret = secret.encode()
+        self._signer = Signer(secret)
         self._lifetime_s = lifetime_s
 
     def sign(self, execution: Execution, caller: Caller, base_url: str) -> Execution:
@@ -31,20 +32,15 @@ class Links:
         expires = int(((time.time() + self._lifetime_s) // step + 1) * step)
         signed = []
         for artifact in execution.artifacts:
-            signature = self._signature(artifact.url, caller.key_id, expires)
+            signature = self._signer.signature(artifact.url, f"{caller.key_id}\n{expires}")
             query = urlencode({"owner": caller.key_id, "expires": expires, "signature": signature})
             signed.append(artifact.model_copy(update={"url": f"{base_url}{artifact.url}?{query}"}))
         return execution.model_copy(update={"artifacts": signed})
 
     def verify(self, path: str, given: Signature) -> Caller:
-        expected = self._signature(path, given.owner, given.expires)
+        expected = self._signer.signature(path, f"{given.owner}\n{given.expires}")
         if not hmac.compare_digest(expected.encode(), given.signature.encode()):
             raise Unauthorized("the link's signature is wrong")
         if time.time() > given.expires:
             raise Unauthorized("the link has expired. Get the execution again for a new one")
         return Caller(key_id=given.owner)
-
-    def _signature(self, path: str, owner: str, expires: int) -> str:
-        return hmac.digest(self._secret, f"{path}\n{owner}\n{expires}".encode(), "sha256")[
-            :20
-        ].hex()

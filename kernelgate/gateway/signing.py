@@ -1,4 +1,7 @@
-"""Texts that a client carries for us, and can read but not change."""
+"""Signs texts that a client carries for us, and can read but not change.
+
+The format is fixed: an OAuth client's id and secret are made with it, and never expire.
+"""
 
 import base64
 import hmac

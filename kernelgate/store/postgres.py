@@ -13,7 +13,7 @@ from kernelgate.store.database import READERS, Database
 
 T = TypeVar("T")
 
-_PATIENCE_S = 20
+_RETRY_S = 20
 """Long enough for PostgreSQL to restart."""
 _CONFLICTS = ("40001", "40P01")
 _CONNECTION_FAILURES = ("08", "25P03", "53300", "57P0")
@@ -63,7 +63,7 @@ class Postgres(Database):
             with self._engine.connect() as db:
                 return work(db.execution_options(isolation_level="AUTOCOMMIT"))
 
-        return self._persist(attempt)
+        return self._retry(attempt)
 
     def _alter(self, work: Callable[[Connection], None]) -> None:
         def attempt() -> None:
@@ -72,14 +72,14 @@ class Postgres(Database):
                 db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
                 work(db)
 
-        self._persist(attempt)
+        self._retry(attempt)
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         def attempt() -> T:
             with self._reading.begin() as db:
                 return work(db)
 
-        return self._persist(attempt)
+        return self._retry(attempt)
 
     def _write(self, work: Callable[[Connection], T]) -> T:
         in_doubt: list[tuple[str, T]] = []
@@ -96,10 +96,10 @@ class Postgres(Database):
                 in_doubt.append((xid, work(db)))
             return in_doubt[-1][1]
 
-        return self._persist(attempt)
+        return self._retry(attempt)
 
     def _committed(self, xid: str) -> bool:
-        for _ in range(10 * _PATIENCE_S):
+        for _ in range(10 * _RETRY_S):
             try:
                 with self._engine.connect() as db:
                     fate = db.scalar(_FATE, {"xid": xid})
@@ -113,17 +113,17 @@ class Postgres(Database):
             time.sleep(0.1)
         raise StorageError(f"{self.name}: a commit's outcome is unknown")
 
-    def _persist(self, attempt: Callable[[], T]) -> T:
-        deadline, pause_s = time.monotonic() + _PATIENCE_S, 0.002
+    def _retry(self, attempt: Callable[[], T]) -> T:
+        deadline, pause_s = time.monotonic() + _RETRY_S, 0.002
         while True:
             try:
                 return attempt()
             except DBAPIError as error:
                 state = getattr(error.orig, "sqlstate", None)
                 unreachable = state is None and type(error.orig).__name__ == "OperationalError"
-                passing = (state or "").startswith((*_CONFLICTS, *_CONNECTION_FAILURES))
-                passing = passing or unreachable or error.connection_invalidated
-                if not passing or time.monotonic() > deadline:
+                transient = (state or "").startswith((*_CONFLICTS, *_CONNECTION_FAILURES))
+                transient = transient or unreachable or error.connection_invalidated
+                if not transient or time.monotonic() > deadline:
                     cause = str(error.orig).partition("\n")[0]
                     raise StorageError(f"{self.name}: {cause}") from error
                 time.sleep(random.uniform(0, pause_s))

@@ -1,7 +1,8 @@
 """All that a cell printed, showed and raised, as one redacted text."""
 
 import asyncio
-from collections import OrderedDict
+
+from cachetools import LRUCache
 
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import plain
@@ -19,20 +20,18 @@ class Transcripts:
     """Keeps the last few, so that reading on does not redact megabytes again for each page."""
 
     def __init__(self) -> None:
-        self._recent: OrderedDict[str, str] = OrderedDict()
+        self._recent = LRUCache[str, str](_KEPT)
         self._room = asyncio.Semaphore(2)
 
     async def of(self, context: ToolContext, execution: Execution) -> str:
         """Precondition: the service gave `execution` to this context's caller."""
-        text = self._recent.pop(execution.id, None)
+        text = self._recent.get(execution.id)
         if text is None:
             async with self._room:
                 sections = await _collect(context, execution)
                 text = await asyncio.to_thread(_joined, sections, context.redactor)
         if execution.status not in UNFINISHED:
             self._recent[execution.id] = text
-            if len(self._recent) > _KEPT:
-                self._recent.popitem(last=False)
         return text
 
 
