@@ -9,7 +9,7 @@ from kernelgate.cli import stores
 from kernelgate.errors import ConfigurationError, NotFound
 from kernelgate.schemas.sessions import Caller, SessionQuery
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, executions, keys, sessions
+from kernelgate.store import budgets, executions, keys, purges, sessions
 from kernelgate.store.database import Database
 
 _WAIT_S = 20
@@ -79,7 +79,7 @@ def _end(db: Database, ids: list[str], purge: bool) -> None:
         try:
             return sessions.get(db, session_id).end_requested is not None
         except NotFound:
-            return False
+            return purges.unfinished(db, session_id)
 
     db.write_now(ask)
     deadline = time.monotonic() + _WAIT_S

@@ -65,7 +65,7 @@ class Leases:
             if holder or self._service.draining:
                 raise Moved("the session is moving to another worker")
             sessions.change(db, session_id, worker_id=self._worker_id)
-        return {checkpoint.runtime for checkpoint in checkpoints.of_session(db, session_id)}
+        return set(checkpoints.runtimes(db, session_id))
 
     def _free(self, db: Connection, session_id: str) -> None:
         with contextlib.suppress(NotFound):

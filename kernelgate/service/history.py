@@ -56,8 +56,9 @@ class StoredHistory:
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
         def read(db: Connection) -> VersionPage:
             sessions.get(db, session_id, caller)
-            restorable = checkpoints.restorable(db, session_id, self._compatible)
             found = versions.page(db, session_id, query)
+            numbers = [record.version for record in found]
+            restorable = checkpoints.restorable(db, session_id, self._compatible, numbers)
             page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
             more = len(found) > query.limit
             return VersionPage(versions=page, next=page[-1].version if more else None)
@@ -69,7 +70,8 @@ class StoredHistory:
             sessions.get(db, session_id, caller)
             record = versions.get(db, session_id, version)
             view = views.version(
-                record, version in checkpoints.restorable(db, session_id, self._compatible)
+                record,
+                version in checkpoints.restorable(db, session_id, self._compatible, [version]),
             )
             execution = views.stored_execution(executions.get(db, record.execution_id))
             return VersionDetail(**dict(view), execution=execution)

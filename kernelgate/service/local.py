@@ -33,7 +33,7 @@ from kernelgate.schemas.sessions import (
 )
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.interface import Health
-from kernelgate.sessions import forking, ledger, views
+from kernelgate.sessions import forking, ledger, purging, views
 from kernelgate.sessions import rollback as travel
 from kernelgate.sessions.admission import Admitted, Order, admit, charge_hourly, open_new
 from kernelgate.sessions.checkpoints.store import CheckpointStore
@@ -95,6 +95,7 @@ class LocalService(BaseService):
         service = cls(context)
         if store.lease.worker_id is None:
             await store.db.write(recover, settings)
+            await purging.recover(store)
             await store.sweep()
         await vault.release_runtimes()
         async with contextlib.AsyncExitStack() as undo:
@@ -249,15 +250,15 @@ class LocalService(BaseService):
         self._refuse_if_draining()
         context, version = self.context, request.version
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
-        restorable = await self._db.read(context.vault.restorable, session_id)
+        restorable = await self._db.read(context.vault.restorable, session_id, [version or 0])
         async with contextlib.AsyncExitStack() as stack:
             if version is None or version not in (0, *restorable):
                 await stack.enter_async_context(source.turn())
                 await source.keeper.protect()
             if version is not None:
                 await self._db.read(travel.plan, context.vault, session_id, version, request.replay)
-            record, budget = await self._db.write(
-                lambda db: self._held(db, *forking.create(db, session_id, request, self._settings))
+            record, budget = await forking.create(
+                context.store, self._settings, session_id, request
             )
         live = self.registry.get(record, budget)
         try:

@@ -1,24 +1,79 @@
-"""The transaction that makes a fork."""
+"""Makes a fork. It is hidden while its history is copied, and appears whole or not at all."""
+
+import contextlib
+import time
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
+from kernelgate.errors import StorageError
+from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
-from kernelgate.sessions import ledger, views
-from kernelgate.sessions.admission import open_new
+from kernelgate.sessions import ledger, purging, views
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, checkpoints, documents, forks, sessions, versions
+from kernelgate.store import audit, budgets, checkpoints, sessions, versions
 from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.forks import HistoryCopy
 from kernelgate.store.sessions import SessionRecord
+from kernelgate.store.store import Store
+
+_NOT_SAVED = "its source's state was not saved"
 
 
-def create(
-    db: Connection, source_id: str, request: ForkRequest, settings: Settings
+class _Begun(NamedTuple):
+    source: SessionRecord
+    fork_id: str
+    policy: Policy
+    copy: HistoryCopy
+
+
+async def create(
+    store: Store,
+    settings: Settings,
+    source_id: str,
+    request: ForkRequest,
+    *,
+    unsaved: str | None = None,
 ) -> tuple[SessionRecord, BudgetRecord]:
     """Without a version, the fork is ready to wake as the source would. With one, it holds that
-    version's history and has yet to travel there.
+    version's history and has yet to be rolled back to it.
+
+    `unsaved` is why the source's current state has no checkpoint, which the fork then reports.
     """
+    source, fork_id, policy, copy = await store.db.write(_begin, settings, source_id, request)
+
+    def check_room(db: Connection) -> None:
+        quotas.admit_bytes(db, source.key_id, policy, 0)
+
+    def publish(db: Connection) -> tuple[SessionRecord, BudgetRecord]:
+        copy.confirm(db)
+        sessions.change(db, fork_id, hidden=False, created_at=time.time())
+        store.lease.hold(db, fork_id)
+        fork = sessions.get(db, fork_id)
+        details = {"session": fork_id, "user": fork.user, "language": fork.language}
+        audit.add(db, fork.key_id, "session", "created", **details)
+        if request.version is None:
+            checkpoint = checkpoints.get(db, fork.checkpoint_id)
+            behind = source.state_version != (checkpoint.version if checkpoint else 0)
+            if unsaved or source.dirty or behind:
+                ledger.fall_back(db, fork_id, unsaved or _NOT_SAVED)
+        return sessions.get(db, fork_id), budgets.get(db, fork.budget_id)
+
+    try:
+        await copy.run(store.db, check_room)
+        return await store.db.write(publish)
+    except Exception:
+        # If the store is failing, the upkeep erases the fork later.
+        with contextlib.suppress(StorageError):
+            await purging.discard(store, fork_id)
+        raise
+
+
+def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequest) -> _Begun:
     source = sessions.get(db, source_id)
+    if request.version:
+        versions.get(db, source.id, request.version)
     budget = budgets.get(db, source.budget_id)
     policy = quotas.admit(db, source.key_id, settings)
     limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)
@@ -30,16 +85,17 @@ def create(
         budget = budgets.start(db, owner, conversation_id, caps)
     elif reason := budget.spent():
         raise views.ended(source.id, reason, "Give the fork a `budget`")
-    fork = open_new(db, budget, conversation_id, source.language, limits, policy)
-    sessions.count_output(db, fork.id, source.output_bytes)
+    quotas.admit_session(db, source.key_id, policy)
+    fork = sessions.create(
+        db, budget, conversation_id, source.language, limits, policy.jail_profile
+    )
 
     head = source.version if request.version is None else request.version
-    line = versions.lineage(db, source.id, head, "parent")
-    renamed = forks.copy_history(db, source, fork.id, line)
-    documents.copy(db, source.id, fork.id)
+    copy = HistoryCopy(db, source, fork.id, head)
     sessions.change(
         db,
         fork.id,
+        hidden=True,
         forked_from=source.id,
         version=head,
         last_version=head,
@@ -47,14 +103,18 @@ def create(
         uploads=source.uploads,
     )
     if request.version is None:
-        checkpoint = checkpoints.get(db, renamed.get(source.checkpoint_id or ""))
+        # A cell that has not finished is not in the fork's history, so neither is its state.
+        checkpoint = checkpoints.get(db, source.checkpoint_id)
+        usable = checkpoint.id if checkpoint and checkpoint.version <= head else None
         sessions.change(
             db,
             fork.id,
-            state_version=source.state_version,
-            checkpoint_id=checkpoint and checkpoint.id,
+            state_version=min(source.state_version, head),
+            checkpoint_id=copy.begin(db, usable),
             state_change=source.state_change and source.state_change.model_dump(),
         )
-        if source.state_version != (checkpoint.version if checkpoint else 0):
-            ledger.fall_back(db, fork.id, "its source's state was not saved")
-    return sessions.get(db, fork.id), budget
+    else:
+        own = checkpoints.restorable(db, source.id, lambda _: True, [head]).get(head)
+        copy.begin(db, own.id if own else None)
+    quotas.admit_bytes(db, source.key_id, policy, 0)
+    return _Begun(source, fork.id, policy, copy)

@@ -277,7 +277,7 @@ class KernelManager:
     def _describe(self, db: Connection, kernel: Kernel) -> CheckpointRecord:
         session = sessions.get(db, self._session_id)
         version = session.state_version
-        first = version not in self._context.vault.restorable(db, session.id)
+        first = version not in self._context.vault.restorable(db, session.id, [version])
         return CheckpointRecord(
             id=uuid.uuid4().hex,
             session_id=session.id,

@@ -179,8 +179,8 @@ def fall_back(db: Connection, session_id: str, cause: str, *, usable: bool = Tru
     session = sessions.get(db, session_id)
     checkpoint = checkpoints.get(db, session.checkpoint_id) if usable else None
     version = checkpoint.version if checkpoint else 0
-    line = versions.lineage(db, session_id, session.state_version, "base")
-    missing = {number for number in line if number > version}
+    head = session.state_version
+    missing = set(versions.lineage(db, session_id, head, "base", after=version, limit=_MAX_MISSING))
     if session.state_change:
         missing.update(session.state_change.missing_versions)
     change = StateChange(
@@ -216,12 +216,6 @@ def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason 
     sessions.change(db, session_id, end_reason=reason, ended_at=time.time())
     audit.add(db, session.key_id, "session", "ended", session=session_id, reason=reason)
     return reason
-
-
-def purge(db: Connection, session_id: str) -> list[str]:
-    """Gives the blobs to delete."""
-    audit.add(db, sessions.get(db, session_id).key_id, "session", "purged", session=session_id)
-    return sessions.purge(db, session_id)
 
 
 def session_ended(reason: EndReason) -> Announcement:

@@ -5,14 +5,13 @@ import logging
 import time
 import weakref
 
-from sqlalchemy import Connection
-
 from kernelgate.accounts.enforcer import QuotaEnforcer
 from kernelgate.errors import NotFound, StorageError
 from kernelgate.executions.cell import Job
+from kernelgate.sessions import purging
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.session import LiveSession
-from kernelgate.store import audit, budgets, records, sessions
+from kernelgate.store import budgets, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
 
@@ -59,6 +58,7 @@ class Registry:
         context, inspection_at, housekeeping_at = self._context, 0.0, 0.0
         housekeeping_s = min(_HOUSEKEEPING_S, context.settings.retention.sessions_s)
         easing: asyncio.Task[None] | None = None
+        expiring: asyncio.Task[None] | None = None
         while True:
             try:
                 await self._round()
@@ -70,7 +70,10 @@ class Registry:
                 if time.monotonic() >= housekeeping_at:
                     housekeeping_at = time.monotonic() + housekeeping_s
                     await asyncio.to_thread(context.store.db.maintain)
-                    await context.store.db.write(self._expire)
+                    if expiring is None or expiring.done():
+                        expiring = context.tasks.start(
+                            purging.expire(context.store, context.settings)
+                        )
             except StorageError as error:
                 log.error("the upkeep of sessions failed: %s", error)
                 await asyncio.sleep(1)
@@ -113,12 +116,6 @@ class Registry:
             pass
         finally:
             self._ending.discard(record.id)
-
-    def _expire(self, db: Connection) -> None:
-        retention, now = self._context.settings.retention, time.time()
-        records.expire(db)
-        sessions.expire(db, now - retention.sessions_s)
-        audit.expire(db, now - retention.audit_s)
 
     async def _hibernate_least_recent(self) -> bool:
         idle = self.idle()

@@ -33,6 +33,8 @@ def plan(
 ) -> Route:
     if version:
         versions.get(db, session_id, version)
+    if own := vault.restorable(db, session_id, [version]).get(version):
+        return Route(own, [])
     restorable = vault.restorable(db, session_id)
     line = versions.lineage(db, session_id, version, "base")
     nearest = next((number for number in reversed(line) if number in restorable), 0)

@@ -19,7 +19,7 @@ from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.executions import CellRequest, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
-from kernelgate.sessions import ledger, views
+from kernelgate.sessions import ledger, purging, views
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.kernel_manager import KernelManager
 from kernelgate.store.budgets import BudgetRecord
@@ -191,8 +191,7 @@ class LiveSession:
             await self.keeper.release()
             await self.meter.settle(in_full=True)
             await self.events.flush()
-            await self._context.store.delete_blobs(await self._db.write(ledger.purge, self.id))
-            await self._db.scrub()
+            await purging.purge(self._context.store, self.id)
 
     async def _run(self, job: Job) -> None:
         try:

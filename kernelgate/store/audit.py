@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, func, insert, select
 
+from kernelgate.store import batches
 from kernelgate.store.tables import audit, keys
 
 _INSERT = insert(audit)
@@ -51,6 +52,7 @@ def last(db: Connection, key_id: str, outcome: str) -> float:
     return db.scalar(select(func.max(audit.c.at)).where(*mine)) or 0
 
 
-def expire(db: Connection, before: float) -> None:
-    old = select(audit.c.number).where(audit.c.at < before).limit(100 * _PAGE)
-    db.execute(delete(audit).where(audit.c.number.in_(old)))
+def expire(db: Connection, before: float) -> bool:
+    """Deletes one batch. True if there may be more."""
+    old = select(audit.c.number).where(audit.c.at < before).limit(batches.MAX_ROWS)
+    return db.execute(delete(audit).where(audit.c.number.in_(old))).rowcount == batches.MAX_ROWS

@@ -1,14 +1,14 @@
 """Checkpoint rows. Each holds every pack that it needs, so none depends on another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields
 
 import zstandard
 from pydantic import ValidationError
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, false, insert, select
 
 from kernelgate.errors import CheckpointError
-from kernelgate.store import holdings
+from kernelgate.store import holdings, sizes
 from kernelgate.store.pages import Layout
 from kernelgate.store.tables import checkpoints, sessions
 
@@ -39,6 +39,9 @@ def add(db: Connection, checkpoint: CheckpointRecord, layout: Layout) -> None:
     )
     db.execute(insert(checkpoints), {**asdict(checkpoint), "layout": packed})
     holdings.hold(db, checkpoint.id, names)
+    sizes.count(
+        db, checkpoint.session_id, sizes.of_row(checkpoint.runtime, checkpoint.spec, packed)
+    )
 
 
 def get(db: Connection, checkpoint_id: str | None) -> CheckpointRecord | None:
@@ -59,21 +62,43 @@ def of_session(db: Connection, session_id: str) -> list[CheckpointRecord]:
     return [CheckpointRecord(*row) for row in db.execute(query)]
 
 
+def only_for_sleep(db: Connection, session_id: str) -> list[CheckpointRecord]:
+    """Those that are no version's own."""
+    query = _RECORDS.where(checkpoints.c.session_id == session_id)
+    query = query.where(checkpoints.c.of_version == false())
+    return [CheckpointRecord(*row) for row in db.execute(query)]
+
+
 def restorable(
-    db: Connection, session_id: str, compatible: Callable[[str], bool]
+    db: Connection,
+    session_id: str,
+    compatible: Callable[[str], bool],
+    among: Collection[int] | None = None,
 ) -> dict[int, CheckpointRecord]:
-    """Each version's own checkpoint, where it has one whose runtime is compatible."""
-    found = of_session(db, session_id)
-    return {c.version: c for c in found if c.of_version and compatible(c.runtime)}
+    """Each version's own checkpoint, where it has one whose runtime is compatible.
+
+    Without `among`, the versions to look at, this reads all of the session's checkpoints.
+    """
+    query = _RECORDS.where(checkpoints.c.session_id == session_id, checkpoints.c.of_version)
+    if among is not None:
+        query = query.where(checkpoints.c.version.in_(among))
+    found = [CheckpointRecord(*row) for row in db.execute(query)]
+    usable = set(filter(compatible, {checkpoint.runtime for checkpoint in found}))
+    return {checkpoint.version: checkpoint for checkpoint in found if checkpoint.runtime in usable}
 
 
-def runtimes(db: Connection) -> list[str]:
-    return list(db.scalars(select(checkpoints.c.runtime).distinct()))
+def runtimes(db: Connection, session_id: str | None = None) -> list[str]:
+    query = select(checkpoints.c.runtime).distinct()
+    if session_id:
+        query = query.where(checkpoints.c.session_id == session_id)
+    return list(db.scalars(query))
 
 
 def drop(db: Connection, checkpoint_id: str) -> list[str]:
     """Gives the blobs to delete."""
-    db.execute(delete(checkpoints).where(checkpoints.c.id == checkpoint_id))
+    removal = delete(checkpoints).where(checkpoints.c.id == checkpoint_id)
+    if row := db.execute(removal.returning(checkpoints.c.session_id, sizes.CHECKPOINT)).first():
+        sizes.count(db, row.session_id, -row[1])
     return holdings.release(db, checkpoint_id)
 
 

@@ -29,6 +29,7 @@ class Database(ABC):
         self._engine = engine
         self._writer = ThreadPoolExecutor(1, "database-writer")
         self._readers = ThreadPoolExecutor(READERS, "database-reader")
+        self._batching = asyncio.Lock()
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
@@ -42,6 +43,13 @@ class Database(ABC):
         """Writes commit one at a time, in the order of these calls. `change` may be run again."""
         work = functools.partial(self.write_now, change, *args, **options)
         return await asyncio.get_running_loop().run_in_executor(self._writer, work)
+
+    async def write_batch(
+        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """One step of a long job. However many jobs there are, a write waits behind one step."""
+        async with self._batching:
+            return await self.write(change, *args, **options)
 
     def read_now(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs

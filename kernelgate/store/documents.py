@@ -1,10 +1,10 @@
 """Each session's notebook as a person edits it."""
 
-from sqlalchemy import Connection, delete, func, insert, literal, select
+from sqlalchemy import Connection, delete, insert, select
 
 from kernelgate.errors import Stale
 from kernelgate.schemas.records import Document
-from kernelgate.store import sessions
+from kernelgate.store import sizes
 from kernelgate.store.tables import documents
 
 
@@ -16,18 +16,12 @@ def get(db: Connection, session_id: str) -> Document | None:
 def replace(db: Connection, session_id: str, notebook: bytes, revision: int) -> int:
     """Gives the new revision. `revision` is the one that was edited, or 0 if there was none."""
     mine = documents.c.session_id == session_id
-    stored = select(documents.c.revision, func.length(documents.c.notebook)).where(mine)
+    stored = select(documents.c.revision, sizes.DOCUMENT).where(mine)
     current, size = db.execute(stored).first() or (0, 0)
     if current != revision:
         raise Stale("the document was changed in the meantime", revision=current)
     db.execute(delete(documents).where(mine))
     row = {"session_id": session_id, "revision": revision + 1, "notebook": notebook}
     db.execute(insert(documents), row)
-    sessions.count_output(db, session_id, len(notebook) - size)
+    sizes.count(db, session_id, sizes.of_row(notebook) - size)
     return revision + 1
-
-
-def copy(db: Connection, source_id: str, fork_id: str) -> None:
-    rows = select(literal(fork_id), literal(1), documents.c.notebook)
-    rows = rows.where(documents.c.session_id == source_id)
-    db.execute(insert(documents).from_select(list(documents.c), rows))

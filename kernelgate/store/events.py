@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, bindparam, func, insert, select
 
 from kernelgate.schemas.messages import Event, Message
-from kernelgate.store import sessions
+from kernelgate.store import sizes
 from kernelgate.store.tables import events
 
 _PAGE_EVENTS = 500
@@ -42,7 +42,7 @@ def append(
         for event in added
     ]
     db.execute(_INSERT, rows)
-    sessions.count_output(db, session_id, sum(len(row["message"]) for row in rows))
+    sizes.count(db, session_id, sum(sizes.of_row(row["message"]) for row in rows))
     return added
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
-from kernelgate.store import sessions
+from kernelgate.store import sessions, sizes, tables
 from kernelgate.store.tables import executions
 
 
@@ -43,6 +43,7 @@ class ExecutionRecord:
 
 _INSERT = insert(executions)
 _CHANGE = update(executions).where(executions.c.id == bindparam("execution"))
+_FINISH = _CHANGE.returning(executions.c.session_id)
 _UNFINISHED = select(executions).where(executions.c.status.in_(UNFINISHED))
 _PENDING = select(executions.c.id).where(
     executions.c.status == "queued", executions.c.session_id == bindparam("session")
@@ -51,6 +52,9 @@ _PENDING = select(executions.c.id).where(
 
 def add(db: Connection, execution: ExecutionRecord) -> None:
     db.execute(_INSERT, vars(execution))
+    size = sizes.of_row(execution.outcome or "") + sizes.ROW_BYTES
+    size += sizes.of_json(execution.code) + sizes.of_json(execution.pieces)
+    sizes.count(db, execution.session_id, size)
 
 
 def get(db: Connection, execution_id: str, caller: Caller | None = None) -> ExecutionRecord:
@@ -61,7 +65,13 @@ def get(db: Connection, execution_id: str, caller: Caller | None = None) -> Exec
 
 
 def change(db: Connection, execution_id: str, /, **values: Any) -> None:
-    db.execute(_CHANGE, {"execution": execution_id, **values})
+    """Precondition: an outcome and its pieces are given once, and together."""
+    row = {"execution": execution_id, **values}
+    if not values.get("outcome"):
+        db.execute(_CHANGE, row)
+    elif session_id := db.scalar(_FINISH, row):
+        pieces = sizes.of_json(values.get("pieces", [])) - sizes.of_json([])
+        sizes.count(db, session_id, sizes.of_value(values["outcome"]) + pieces)
 
 
 def repeated(
@@ -70,9 +80,8 @@ def repeated(
     """Idempotency keys are per session, since conversations that share a key may pick alike."""
     scope = executions.c.session_id == session_id if session_id else executions.c.standalone
     same = executions.c.key_id == caller.key_id, executions.c.idempotency_key == idempotency_key
-    found = (
-        ExecutionRecord(*row) for row in db.execute(select(executions).where(*same, scope)).all()
-    )
+    query = select(executions).join(tables.sessions).where(*same, scope, ~tables.sessions.c.hidden)
+    found = [ExecutionRecord(*row) for row in db.execute(query)]
     return next((e for e in found if sessions.get(db, e.session_id).visible_to(caller)), None)
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 from sqlalchemy import Connection, delete, func, insert, select
 
 from kernelgate.schemas.files import MAX_PATH_BYTES, check_path
+from kernelgate.store import sizes
 from kernelgate.store.tables import manifests, uploads
 
 EMPTY = 0
@@ -43,6 +44,7 @@ def add(db: Connection, session_id: str, manifest: Manifest) -> int:
     number = (db.scalar(last) or EMPTY) + 1
     packed = zstandard.compress(_ENTRIES.dump_json(list(manifest.values())))
     db.execute(insert(manifests).values(session_id=session_id, number=number, entries=packed))
+    sizes.count(db, session_id, sizes.of_row(packed))
     return number
 
 
@@ -56,14 +58,17 @@ def get(db: Connection, session_id: str, number: int) -> Manifest:
 
 def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> None:
     row = {"session_id": session_id, "number": number, "path": entry.path}
-    db.execute(insert(uploads).values(**row, entry=entry.model_dump_json()))
+    text = entry.model_dump_json()
+    db.execute(insert(uploads).values(**row, entry=text))
+    sizes.count(db, session_id, sizes.of_row(entry.path, text))
 
 
 def forget_uploads(db: Connection, session_id: str, path: str) -> None:
     """Those of `path` and of all beneath it."""
     beneath = func.substr(uploads.c.path, 1, len(path) + 1) == f"{path}/"
     named = (uploads.c.path == path) | beneath
-    db.execute(delete(uploads).where(uploads.c.session_id == session_id, named))
+    removal = delete(uploads).where(uploads.c.session_id == session_id, named)
+    sizes.count(db, session_id, -sum(db.scalars(removal.returning(sizes.UPLOAD))))
 
 
 def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Entry]:

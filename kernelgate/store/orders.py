@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from kernelgate.store import sizes
 from kernelgate.store.tables import executions, orders
 
 
@@ -19,6 +20,7 @@ class OrderRecord(NamedTuple):
     """Who has taken a run. A cell goes with its session's lease."""
     started: bool
     request: str
+    size: int
 
 
 _RUNS = orders.c.session_id.is_(None)
@@ -26,7 +28,7 @@ _RUNS = orders.c.session_id.is_(None)
 
 def add(db: Connection, id: str, key_id: str, session_id: str | None, request: str) -> None:
     row = {"id": id, "key_id": key_id, "session_id": session_id, "request": request}
-    db.execute(insert(orders), {**row, "started": False})
+    db.execute(insert(orders), {**row, "started": False, "size": sizes.of_row(request)})
 
 
 def get(db: Connection, id: str) -> OrderRecord | None:

@@ -2,9 +2,10 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, or_, select
 
 from kernelgate.schemas.records import Record
+from kernelgate.store import batches, sizes
 from kernelgate.store.database import Database
 from kernelgate.store.tables import records, sessions
 
@@ -33,10 +34,11 @@ def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
     if not replace and (earlier := get(db, record.kind, record.name)):
         return earlier
     db.execute(delete(records).where(_named(record.kind, record.name)))
-    session = select(sessions.c.id).where(sessions.c.id == record.session_id)
+    session = select(sessions.c.id).where(sessions.c.id == record.session_id, ~sessions.c.hidden)
     # What belongs to a session that has been purged must not come back.
     if record.session_id is None or db.scalar(session):
-        db.execute(insert(records), {**record.model_dump(), "size": len(record.value)})
+        size = sizes.of_row(record.name, record.value)
+        db.execute(insert(records), {**record.model_dump(), "size": size})
     return record
 
 
@@ -58,8 +60,17 @@ def page(db: Connection, kind: str, key_id: str | None = None, after: str = "") 
     return [Record(**r._asdict()) for r in db.execute(query.order_by(records.c.name).limit(_PAGE))]
 
 
-def expire(db: Connection) -> None:
-    db.execute(delete(records).where(records.c.expires_at <= time.time()))
+async def expire(database: Database, now: float) -> None:
+    old = records.c.expires_at <= now
+    query = batches.listing(records.c.name, records.c.size).where(old)
+
+    def remove(db: Connection, batch: batches.Batch) -> None:
+        names = [{"of_kind": row.kind, "named": row.key} for row in batch]
+        named = records.c.kind == bindparam("of_kind"), records.c.name == bindparam("named")
+        db.execute(delete(records).where(*named, old), names)
+
+    async for batch in batches.drain(database, query.add_columns(records.c.kind)):
+        await database.write_batch(remove, batch)
 
 
 def _named(kind: str, name: str) -> ColumnElement[bool]:

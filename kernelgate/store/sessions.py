@@ -5,15 +5,15 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, select, tuple_, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, tuple_, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import StateChange
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery
-from kernelgate.store import checkpoints, holdings
+from kernelgate.store import batches, sizes
 from kernelgate.store.budgets import BudgetRecord, is_spent
-from kernelgate.store.tables import budgets, records, sessions
+from kernelgate.store.tables import budgets, sessions
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class SessionRecord:
     """What the next cell's reply must report."""
     late_output: dict[str, str] | None
     """What was printed after the last cell, while the session is not in memory."""
-    output_bytes: int
+    row_bytes: int
+    """What its rows count against its key's storage."""
     end_requested: Literal["end", "purge"] | None
     """Set by the operator or by retention, for whoever holds the session to carry out."""
     worker_id: str | None
@@ -54,18 +55,21 @@ class SessionRecord:
     dirty: bool
     """Its kernel has changed since its checkpoint, in a way that made no version."""
     replaying: bool
+    hidden: bool
+    """It is still being copied from its source, or is being erased. No lookup finds it."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)
         return self.key_id == caller.key_id and not anothers
 
 
-_GET = select(sessions).where(sessions.c.id == bindparam("session"))
+_SHOWN = select(sessions).where(~sessions.c.hidden)
+_GET = _SHOWN.where(sessions.c.id == bindparam("session"))
 _CHANGE = update(sessions).where(sessions.c.id == bindparam("session"))
-_COUNT = _CHANGE.values(output_bytes=sessions.c.output_bytes + bindparam("size"))
 _NEWEST = (
-    select(sessions)
-    .where(sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None))
+    _SHOWN.where(
+        sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None)
+    )
     .where(sessions.c.language == bindparam("name"))
     .order_by(sessions.c.created_at.desc())
     .limit(1)
@@ -98,7 +102,8 @@ def create(
         "jail_profile": jail_profile,
         **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
-        "output_bytes": 0,
+        # Its own row and its budget's.
+        "row_bytes": 2 * sizes.ROW_BYTES,
     }
     return _record(db.execute(insert(sessions).returning(sessions), values).one())
 
@@ -115,10 +120,6 @@ def change(db: Connection, session_id: str, /, **values: Any) -> None:
     db.execute(_CHANGE, {"session": session_id, **values})
 
 
-def count_output(db: Connection, session_id: str, size: int) -> None:
-    db.execute(_COUNT, {"session": session_id, "size": size})
-
-
 def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
     row = db.execute(_NEWEST, {"budget": budget.id, "name": language}).first()
     return _record(row) if row else None
@@ -126,7 +127,7 @@ def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> Sess
 
 def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRecord]:
     """Newest first, and one more than the limit if there is another page."""
-    found = select(sessions).where(sessions.c.key_id == caller.key_id)
+    found = _SHOWN.where(sessions.c.key_id == caller.key_id)
     if caller.is_model:
         found = found.where(sessions.c.user.in_(("", caller.user)))
     if query.open:
@@ -144,7 +145,7 @@ def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRec
 
 def overdue(db: Connection, worker_id: str | None) -> list[SessionRecord]:
     """Those with that holder whose budget is spent, or that someone has asked to end."""
-    held = select(sessions).where(sessions.c.worker_id == worker_id).limit(100)
+    held = _SHOWN.where(sessions.c.worker_id == worker_id).limit(100)
     spent = held.join(budgets).where(sessions.c.ended_at.is_(None), is_spent())
     asked = held.where(sessions.c.end_requested.in_(("end", "purge")))
     return [_record(row) for query in (asked, spent) for row in db.execute(query)]
@@ -155,20 +156,9 @@ def end_all_of(db: Connection, key_id: str) -> None:
     db.execute(update(sessions).where(*mine).values(end_requested="end"))
 
 
-def expire(db: Connection, ended_before: float) -> None:
+def expire(db: Connection, ended_before: float) -> bool:
+    """Marks one batch to be purged. True if there may be more."""
     old = sessions.c.ended_at < ended_before, sessions.c.end_requested.is_(None)
-    db.execute(update(sessions).where(*old).values(end_requested="purge"))
-
-
-def purge(db: Connection, session_id: str) -> list[str]:
-    """Erase a session, and give the blobs to delete. A conversation's budget stays."""
-    session = get(db, session_id)
-    orphans = holdings.release(db, session.id)
-    for checkpoint in checkpoints.of_session(db, session.id):
-        orphans += checkpoints.drop(db, checkpoint.id)
-    db.execute(delete(records).where(records.c.session_id == session.id))
-    db.execute(delete(sessions).where(sessions.c.id == session.id))
-    unused = ~exists().where(sessions.c.budget_id == budgets.c.id)
-    anonymous = budgets.c.conversation_id.is_(None)
-    db.execute(delete(budgets).where(budgets.c.id == session.budget_id, anonymous, unused))
-    return orphans
+    batch = sessions.c.id.in_(select(sessions.c.id).where(*old).limit(batches.MAX_ROWS))
+    marked = db.execute(update(sessions).where(batch).values(end_requested="purge"))
+    return marked.rowcount == batches.MAX_ROWS

@@ -129,11 +129,12 @@ sessions = Table(
     Column("uploads", Integer, nullable=False),
     Column("state_change", JSON(none_as_null=True)),
     Column("late_output", JSON(none_as_null=True)),
-    Column("output_bytes", BigInteger, nullable=False),
+    Column("row_bytes", BigInteger, nullable=False),
     Column("end_requested", String, index=True),
     Column("worker_id", String, index=True),
     Column("dirty", Boolean, nullable=False, server_default=false()),
     Column("replaying", Boolean, nullable=False, server_default=false()),
+    Column("hidden", Boolean, nullable=False, server_default=false()),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )
@@ -175,6 +176,8 @@ orders = Table(
     Column("worker_id", String, index=True),
     Column("started", Boolean, nullable=False),
     Column("request", Text, nullable=False),
+    Column("size", Integer, nullable=False, server_default="0"),
+    Index(None, "key_id", "size"),
 )
 
 versions = Table(
@@ -241,7 +244,7 @@ checkpoints = Table(
     Column("memory_bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
     Column("layout", LargeBinary, nullable=False),
-    Index(None, "session_id", "version"),
+    Index(None, "session_id", "of_version", "version"),
 )
 
 records = Table(

@@ -5,7 +5,7 @@ import time
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from kernelgate.schemas.executions import UNFINISHED
-from kernelgate.store.tables import blobs, executions, records, sessions, usage
+from kernelgate.store.tables import blobs, executions, orders, records, sessions, usage
 
 DAY_S = 86400
 
@@ -16,7 +16,7 @@ _CHARGE = update(usage).where(*_TODAY).values(cpu_s=usage.c.cpu_s + bindparam("s
 _STORED = select(
     *(
         select(func.sum(size)).where(size.table.c.key_id == _KEY).scalar_subquery()
-        for size in (blobs.c.size, sessions.c.output_bytes, records.c.size)
+        for size in (blobs.c.size, sessions.c.row_bytes, records.c.size, orders.c.size)
     )
 )
 _OPEN = select(func.count()).where(sessions.c.key_id == _KEY, sessions.c.ended_at.is_(None))

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, bindparam, insert, select, update
+from sqlalchemy import (
+    Connection,
+    Integer,
+    Select,
+    bindparam,
+    insert,
+    literal_column,
+    select,
+    update,
+)
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status, VersionQuery
@@ -32,6 +41,18 @@ _INSERT = insert(versions)
 _CHANGE = update(versions).where(
     versions.c.session_id == bindparam("session"), versions.c.version == bindparam("number")
 )
+
+
+def _lineage(by: str) -> Select[int]:
+    mine = versions.c.session_id == bindparam("session"), versions.c.version > bindparam("after")
+    step = select(versions.c.version, versions.c[by].label("before")).where(*mine)
+    head = step.add_columns(literal_column("1", Integer).label("depth"))
+    line = head.where(versions.c.version == bindparam("head")).cte(recursive=True)
+    earlier = step.add_columns(line.c.depth + 1).where(versions.c.version == line.c.before)
+    return select(line.union_all(earlier.where(line.c.depth < bindparam("most"))).c.version)
+
+
+_LINEAGE = {by: _lineage(by) for by in ("parent", "base")}
 
 
 def _finished(session_id: str) -> Select[*tuple[Any, ...]]:
@@ -86,13 +107,17 @@ def outcome_before(db: Connection, session_id: str, version: int) -> str | None:
 
 
 def lineage(
-    db: Connection, session_id: str, version: int, by: Literal["parent", "base"]
+    db: Connection,
+    session_id: str,
+    version: int,
+    by: Literal["parent", "base"],
+    *,
+    after: int = 0,
+    limit: int = 2**31 - 1,
 ) -> list[int]:
-    """`version` and all that led to it, oldest first."""
-    query = select(versions.c.version, versions.c[by]).where(versions.c.session_id == session_id)
-    before = dict(db.execute(query).tuples().all())
-    line = []
-    while version:
-        line.append(version)
-        version = before[version]
-    return line[::-1]
+    """`version` and all that led to it, oldest first: the last `limit` of those above `after`.
+
+    Only the rows that it gives are read.
+    """
+    values = {"session": session_id, "head": version, "after": after, "most": limit}
+    return sorted(db.scalars(_LINEAGE[by], values))

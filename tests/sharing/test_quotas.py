@@ -86,6 +86,21 @@ def test_background_work_uses_up_the_day_and_is_then_put_to_sleep(server, new_ke
     assert len(session.versions()) == 1
 
 
+def test_storage_counts_the_code_of_silent_cells(new_key):
+    key = new_key(storage_mb=1)
+    session = key.session()
+    content = {"code": "#" * 64_000, "silent": True}
+    with key.socket(f"/api/kernels/{session.id}/channels") as socket:
+        for _ in range(17):
+            socket.send(json.dumps({"header": {"msg_type": "execute_request"}, "content": content}))
+            while (reply := json.loads(socket.recv(60)))["header"]["msg_type"] != "execute_reply":
+                pass
+    assert "1 MB of storage are used up" in reply["content"]["evalue"]
+    over_quota(session.submit("1"), "storage_mb")
+    key.purge_made()
+    assert key.execute("1")["status"] == "ok"
+
+
 def test_storage_counts_files_and_output_until_they_are_purged(new_key):
     key = new_key(storage_mb=1)
     session = key.session()

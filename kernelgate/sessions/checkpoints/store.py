@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -103,9 +103,11 @@ class CheckpointStore:
             remove = functools.partial(shutil.rmtree, directory, ignore_errors=True)
             asyncio.get_running_loop().run_in_executor(None, remove)
 
-    def restorable(self, db: Connection, session_id: str) -> dict[int, CheckpointRecord]:
+    def restorable(
+        self, db: Connection, session_id: str, among: Collection[int] | None = None
+    ) -> dict[int, CheckpointRecord]:
         """Each version's own checkpoint, where it has one that this host can restore."""
-        return checkpoints.restorable(db, session_id, self.compatible)
+        return checkpoints.restorable(db, session_id, self.compatible, among)
 
     async def release_runtimes(self) -> None:
         """Keep the images that checkpoints refer to, and no others."""
@@ -132,8 +134,8 @@ class CheckpointStore:
         checkpoints.add(db, checkpoint, layout)
         sessions.change(db, session_id, checkpoint_id=checkpoint.id)
         orphans: list[str] = []
-        for other in checkpoints.of_session(db, session_id):
-            if not other.of_version and other.id != checkpoint.id:
+        for other in checkpoints.only_for_sleep(db, session_id):
+            if other.id != checkpoint.id:
                 orphans += checkpoints.drop(db, other.id)
 
         def thin(whose: str, quota_mb: float, used: Callable[[], int], *scope: str | None) -> None:
