@@ -6,7 +6,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from kernelgate.errors import StorageError
+from kernelgate.errors import Refusal, StorageError
 
 T = TypeVar("T")
 
@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class Tasks:
-    """Keeps tasks alive after whoever started them has gone, and logs those that fail."""
+    """Keeps tasks alive after whoever started them has gone, and logs those that fail.
+
+    A refusal is no failure: it is for the client that waits for the task.
+    """
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -33,7 +36,7 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, Refusal):
             # The traceback adds nothing to a failure of the disk or the database.
             trace = None if isinstance(error, StorageError) else error
             log.error("background work failed: %s", error, exc_info=trace)

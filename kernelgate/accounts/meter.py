@@ -1,32 +1,49 @@
 """Counts a session's CPU time against its budget, in cells and between them."""
 
+import asyncio
+
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.store import budgets
 from kernelgate.store.budgets import BudgetRecord
-from kernelgate.store.database import Database
+from kernelgate.store.journal import Journal
 
-_SETTLE_AT_S = 0.25
+_CHARGE_AT_S = 0.25
 
 
 class CpuMeter:
-    def __init__(self, db: Database, budget: BudgetRecord) -> None:
+    """It never waits for the store, so a limit is still enforced while the store is failing."""
+
+    def __init__(self, journal: Journal, budget: BudgetRecord) -> None:
         self.budget = budget
         """As last read. Other sessions may share it, so only the store's copy decides."""
         self.total_s = 0.0
-        self._db = db
+        self._journal = journal
         self._owed_s = 0.0
+        self._charging_s = 0.0
 
-    def read(self, kernel: Kernel) -> None:
-        used = kernel.link.take_cpu()
+    @property
+    def spent(self) -> bool:
+        return self.budget.cpu_s_left <= self._owed_s + self._charging_s
+
+    def read(self, kernel: Kernel) -> float:
+        """Gives what the kernel has used since it was last read."""
+        used = kernel.take_cpu()
         self._owed_s += used
         self.total_s += used
+        return used
 
     def take(self) -> float:
         """What is owed, for a caller who charges it in a transaction of its own."""
         owed, self._owed_s = self._owed_s, 0.0
         return owed
 
-    async def settle(self, *, in_full: bool = False) -> None:
-        threshold = 0 if in_full else min(_SETTLE_AT_S, self.budget.cpu_s_left)
-        if self._owed_s > threshold:
-            self.budget = await self._db.write(budgets.charge, self.budget.id, cpu_s=self.take())
+    def charge(self, *, in_full: bool = False) -> None:
+        due = not self._charging_s and self._owed_s > min(_CHARGE_AT_S, self.budget.cpu_s_left)
+        if due or (in_full and self._owed_s):
+            cpu_s = self._charging_s = self.take()
+            self._journal.record(
+                lambda db: budgets.charge(db, self.budget.id, cpu_s=cpu_s)
+            ).add_done_callback(self._charged)
+
+    def _charged(self, result: asyncio.Future[BudgetRecord | None]) -> None:
+        self.budget, self._charging_s = result.result() or self.budget, 0.0

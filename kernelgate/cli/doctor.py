@@ -107,10 +107,10 @@ async def _round_trip(settings: Settings, jail: Jail, language: Language) -> Non
         undo.callback(shutil.rmtree, saved, ignore_errors=True)
         first = await Kernel.boot(jail, jail.profiles.usual, language, limits)
         undo.push_async_callback(first.stop)
-        await first.checkpoint(saved)
-        sandbox = first.link.sandbox
-        snapshot = Snapshot(saved, sandbox.runtime, sandbox.spec)
-        second = await Kernel.restore(jail, sandbox.profile, language, limits, snapshot)
+        async with first.silenced():
+            await first.checkpoint(saved)
+        snapshot = Snapshot(saved, first.runtime, first.spec)
+        second = await Kernel.restore(jail, jail.profiles.usual, language, limits, snapshot)
         undo.push_async_callback(second.stop)
         reply = await second.ask(Message.execute_request("6 * 7"))
         if reply.content.get("status") != "ok":

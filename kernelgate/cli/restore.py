@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from kernelgate.cli import backup, stores
-from kernelgate.executions import recovery
 from kernelgate.sandbox import privileges
+from kernelgate.sessions import recovery
 from kernelgate.settings import Settings
 from kernelgate.store import datadir, transfer
 from kernelgate.store.store import Store

@@ -15,12 +15,14 @@ from tornado.netutil import bind_sockets
 from kernelgate.cli import daemon, host, stores
 from kernelgate.cli.announce import announce
 from kernelgate.cli.keys import admin_key
+from kernelgate.cli.wiring import local_service
 from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.service.interface import Service
-from kernelgate.service.local import LocalService
+from kernelgate.sessions import purging
+from kernelgate.sessions.recovery import recover
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
 
@@ -66,9 +68,12 @@ async def _embedded(
     settings: Settings, languages: Languages, cgroup: Cgroup
 ) -> AsyncIterator[Opened]:
     with datadir.exclusive(settings.data), stores.connect(settings) as store:
+        await store.db.write(recover, settings)
+        await purging.recover(store)
+        await store.sweep()
         async with (
             daemon.checked_jail(settings, cgroup, languages) as jail,
-            LocalService.open(settings, store, jail, languages) as service,
+            local_service(settings, store, jail, languages) as service,
         ):
             yield service, service.drain, admin_key(settings, store.db)
 

@@ -3,12 +3,14 @@
 import argparse
 import asyncio
 import contextlib
+import functools
 import logging
 
 from prometheus_client import start_http_server
 
 from kernelgate import metrics
 from kernelgate.cli import daemon, host, stores
+from kernelgate.cli.wiring import local_service
 from kernelgate.cluster.bus import Bus
 from kernelgate.cluster.runtimes import Runtimes
 from kernelgate.cluster.worker import Worker
@@ -46,7 +48,8 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
                         daemon.checked_jail(settings, cgroup, languages) as jail,
                         contextlib.aclosing(Bus(settings)) as bus,
                     ):
-                        await Worker(settings, store, jail, bus).serve(languages, stop, _announce)
+                        service = functools.partial(local_service, settings, store, jail, languages)
+                        await Worker(settings, store, jail, bus).serve(service, stop, _announce)
                 except LeaseLost as error:
                     log.error("%s. It starts over", error)
 

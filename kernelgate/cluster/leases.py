@@ -37,7 +37,7 @@ class Leases:
                     if await self._runtimes.fetch_all(
                         await self._db.write(self._claim, session_id)
                     ):
-                        self._service.context.vault.compatible.cache_clear()
+                        self._service.context.checkpoints.compatible.cache_clear()
                     self._held.add(session_id)
             yield
         finally:
@@ -48,7 +48,7 @@ class Leases:
         registry = self._service.registry
         async with self.lock(session_id):
             if live := registry.find(session_id):
-                await live.events.flush()
+                await live.journal.flush()
             if not self._users[session_id] and registry.dormant(session_id):
                 self._held.discard(session_id)
                 await self._db.write(self._free, session_id)
@@ -64,8 +64,8 @@ class Leases:
         if holder != self._worker_id:
             if holder or self._service.draining:
                 raise Moved("the session is moving to another worker")
-            sessions.change(db, session_id, worker_id=self._worker_id)
-        return set(checkpoints.runtimes(db, session_id))
+            sessions.change(db, session_id, worker_id=self._worker_id, replaying=False)
+        return {checkpoint.runtime for checkpoint in checkpoints.of_session(db, session_id)}
 
     def _free(self, db: Connection, session_id: str) -> None:
         with contextlib.suppress(NotFound):

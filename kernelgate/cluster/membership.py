@@ -12,10 +12,10 @@ from kernelgate.cluster import bus as streams
 from kernelgate.cluster.bus import Bus
 from kernelgate.cluster.tickets import CellTicket, RunTicket
 from kernelgate.errors import StorageError
-from kernelgate.executions import recovery
 from kernelgate.kernels import templates
 from kernelgate.runs import record
 from kernelgate.sandbox.sandbox import Runtime
+from kernelgate.sessions import recovery
 from kernelgate.settings import Settings
 from kernelgate.store import checkpoints, executions, holdings, orders, sessions, workers
 from kernelgate.store.store import Store

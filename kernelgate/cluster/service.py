@@ -17,7 +17,7 @@ from kernelgate.cluster.runs import ClusterRuns
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import NotFound, Refusal, TooLarge, Unavailable
-from kernelgate.executions import recovery
+from kernelgate.executions import responses
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, CellRequest, Execution
@@ -33,7 +33,8 @@ from kernelgate.schemas.sessions import (
 )
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.interface import Health
-from kernelgate.sessions import views
+from kernelgate.service.responses import Activity
+from kernelgate.sessions import recovery
 from kernelgate.sessions.admission import Admitted, Order, admit
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, executions, orders, sessions
@@ -197,7 +198,7 @@ class ClusterService(BaseService):
                 record = await self._db.read(executions.get, record.id)
                 if record.status in UNFINISHED:
                     await notifications.wait(changed, left_s)
-        return views.stored_execution(record), Refusal.load(
+        return responses.stored_execution(record), Refusal.load(
             record.refusal
         ) if record.refusal else None
 
@@ -209,7 +210,7 @@ class ClusterService(BaseService):
         budget = budgets.get(db, sessions.get(db, record.session_id).budget_id)
         outcome.iterations_left = budget.iterations_left
         first = executions.first_unfinished(db, record.session_id)
-        return record, views.unfinished(
+        return record, responses.unfinished(
             record,
             record.version,
             outcome,
@@ -218,5 +219,7 @@ class ClusterService(BaseService):
             feedback_chars=self._settings.feedback_chars,
         )
 
-    def _activity(self, shown: Shown) -> views.Activity:
-        return "busy" if shown.busy else "idle" if shown.record.worker_id else "hibernated"
+    def _activity(self, shown: Shown) -> Activity:
+        if shown.record.worker_id is None:
+            return "busy" if shown.busy else "hibernated"
+        return "busy" if shown.busy or shown.record.replaying else "idle"

@@ -20,7 +20,6 @@ from kernelgate.cluster.runtimes import Runtimes
 from kernelgate.cluster.tickets import RunTicket
 from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import LeaseLost, Refusal, StorageError
-from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.jail import Jail
 from kernelgate.service.interface import Health
 from kernelgate.service.local import LocalService
@@ -34,6 +33,11 @@ from kernelgate.tasks import Tasks, wait_briefly
 _POLL_S = 0.5
 _SESSION_BYTES = 256 << 20
 _GARBAGE_COLLECTION_S = 1800
+
+OpenService = Callable[
+    [Callable[[str], None]], contextlib.AbstractAsyncContextManager[LocalService]
+]
+"""Takes whom to tell of a session's new events."""
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,7 @@ class Worker:
         self._tasks = Tasks()
 
     async def serve(
-        self, languages: Languages, stop: asyncio.Event, on_ready: Callable[[str], None]
+        self, open_service: OpenService, stop: asyncio.Event, on_ready: Callable[[str], None]
     ) -> None:
         """Returns once it has drained, after `stop`. Raises `LeaseLost` if it must start over."""
         name, health = socket.gethostname(), self._health.model_dump_json()
@@ -66,7 +70,7 @@ class Worker:
         await self._db.write(workers.join, self.id, name, self._runtime, health)
         self._db.fence, self._store.lease = self.id, WorkerLease(self.id)
         renewing = asyncio.create_task(self._keep_lease())
-        working = asyncio.create_task(self._work(languages, stop, on_ready))
+        working = asyncio.create_task(self._work(open_service, stop, on_ready))
         await asyncio.wait((renewing, working), return_when="FIRST_COMPLETED")
         lost = renewing.done()
         renewing.cancel()
@@ -78,10 +82,12 @@ class Worker:
         working.result()
 
     async def _work(
-        self, languages: Languages, stop: asyncio.Event, on_ready: Callable[[str], None]
+        self, open_service: OpenService, stop: asyncio.Event, on_ready: Callable[[str], None]
     ) -> None:
-        parts = self._settings, self._store, self._jail, languages, self._notifier.notify
-        async with LocalService.open(*parts) as service, contextlib.AsyncExitStack() as undo:
+        async with (
+            open_service(self._notifier.notify) as service,
+            contextlib.AsyncExitStack() as undo,
+        ):
             undo.push_async_callback(self._tasks.cancel)
             self._service = service
             self._leases = Leases(service, self._runtimes)

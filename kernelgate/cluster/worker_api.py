@@ -42,7 +42,7 @@ class WorkerApi:
         async with self._holding(session_id, release=False), self._leases.lock(session_id):
             # Noted before the query: a cell that ends during it must not look new.
             live = service.registry.find(session_id)
-            known = {job.record.id for job in live.jobs} if live else set()
+            known = {cell.record.id for cell in live.queue.cells} if live else set()
             found = await db.read(_cells, session_id, known)
             if any(admitted.execution.status == "running" for admitted, _ in found):
                 # Its end could not be stored. It is marked lost once the session is idle.

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from kernelgate.executions import responses
 from kernelgate.executions.output import Output
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
-from kernelgate.sessions import views
 from kernelgate.store import executions, holdings
 from kernelgate.store.manifests import Entry, Piece
 from kernelgate.store.store import Store
@@ -60,6 +60,6 @@ async def collect(
             listed = len(artifacts.pieces)
             outcome.warnings.append(f"Only {listed} of {len(pieces)} files are listed.")
             break
-        outcome.artifacts.append(views.artifact(name, piece.size))
+        outcome.artifacts.append(responses.artifact(name, piece.size))
         artifacts.pieces.append(piece)
     return artifacts

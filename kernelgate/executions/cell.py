@@ -1,254 +1,175 @@
-"""One execution, from the queue to the record."""
+"""An execution that a client asked for: a runner whose start, output and end are recorded."""
 
 import asyncio
-import contextlib
-import logging
 import time
 
 from sqlalchemy import Connection
 
 from kernelgate import metrics
 from kernelgate.accounts.meter import CpuMeter
-from kernelgate.errors import (
-    Aborted,
-    InternalError,
-    Moved,
-    NotFound,
-    Refusal,
-    StorageError,
-    Unavailable,
-)
-from kernelgate.executions import artifacts
-from kernelgate.executions.closing import last_words
+from kernelgate.errors import Moved
+from kernelgate.executions import artifacts, responses, transactions
+from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
-from kernelgate.executions.output_limit import OutputLimit
-from kernelgate.executions.runner import INTERRUPTED, Cell
+from kernelgate.executions.output_limit import OutputLimit, is_for_clients
+from kernelgate.executions.runner import Runner
+from kernelgate.executions.state import INTERRUPTED
+from kernelgate.executions.transactions import Ending
 from kernelgate.feedback.render import describe_change
-from kernelgate.kernels.kernel import Kernel, KernelMessage
-from kernelgate.schemas.executions import (
-    CellError,
-    CellRequest,
-    Execution,
-    StateChange,
-)
+from kernelgate.kernels.kernel import KernelMessage
+from kernelgate.schemas.executions import RESTARTED, CellRequest, Execution, StateChange
 from kernelgate.schemas.messages import Message
-from kernelgate.sessions import ledger, views
-from kernelgate.sessions.context import Context
-from kernelgate.sessions.kernel_manager import KernelManager
-from kernelgate.sessions.ledger import Ending
+from kernelgate.settings import Settings
 from kernelgate.store.executions import ExecutionRecord
-from kernelgate.store.journal import Journal
-
-_STORE_ATTEMPTS = 5
-
-log = logging.getLogger(__name__)
+from kernelgate.store.journal import Journal, NewEvent
+from kernelgate.store.manifests import Entry
+from kernelgate.store.store import Store
 
 
-class Job:
+class Cell(Runner):
     def __init__(
         self,
-        context: Context,
-        events: Journal,
-        keeper: KernelManager,
+        settings: Settings,
+        store: Store,
+        journal: Journal,
         meter: CpuMeter,
         record: ExecutionRecord,
         options: CellRequest,
         request: Message,
+        late: Output,
     ) -> None:
+        """`late` gathers what is printed between cells. A cell that makes a version takes it."""
+        super().__init__(request, record.timeout_s, settings.interrupt_grace_s, meter)
         self.record = record
-        self.cell = Cell(request, record.timeout_s)
+        self.options = options
         self.version: int | None = None
         self.begun = False
-        self.listening = False
-        """Whether the kernel's messages are this execution's."""
-        self.refusal: Refusal | None = None
-        """Why it did not run, or will not."""
-        self.result: Execution | None = None
+        self.ending: Ending | None = None
         self.ended_at = 0.0
         """Just before any client could learn of it, through this process or a gateway."""
         self.finished = asyncio.Event()
-        self._context = context
-        self._events = events
-        self._keeper = keeper
-        self._meter = meter
-        self._options = options
-        self._allowance = OutputLimit(events, record.id)
+        """Its callers may have their reply."""
+        self._settings = settings
+        self._store = store
+        self._journal = journal
+        self._late = late
+        self._limit = OutputLimit(journal, record.id)
         self._state_change: StateChange | None = None
-        self._last_words: dict[str, KernelMessage] = {}
+        self._held: dict[str, Message] = {}
         """The kernel's reply and `idle`. Whoever sees them must find the cell in the record."""
-        self._said_error = False
+        self._sent_error = False
+        self._result: Execution | None = None
+
+    @property
+    def hidden(self) -> bool:
+        return self.record.hidden
+
+    @property
+    def over(self) -> bool:
+        return self.state.over
 
     def view(self, queued_behind: str | None) -> Execution:
-        if self.result:
-            return self.result
-        outcome = ledger.with_state(self.cell.output.summary(), self._state_change)
+        if self._result:
+            return self._result
+        outcome = responses.with_state(self.output.summary(), self._state_change)
         outcome.iterations_left = self._meter.budget.iterations_left
-        outcome.duration_ms = round(1000 * self.cell.duration_s)
-        return views.unfinished(
+        outcome.duration_ms = round(1000 * self.duration_s)
+        return responses.unfinished(
             self.record,
             self.version,
             outcome,
             begun=self.begun,
             queued_behind=queued_behind,
-            feedback_chars=self._context.settings.feedback_chars,
+            feedback_chars=self._settings.feedback_chars,
         )
 
-    def hear(self, heard: KernelMessage) -> None:
-        cell, message = self.cell, heard.message
-        cell.hear(heard)
-        mine = message.parent_id == cell.request.id
-        if mine and (message.type == "error" or message is cell.reply):
-            heard = self._explained(heard)
-            self._said_error |= message.type == "error"
-        if mine and (message is cell.reply or (message.type == "status" and cell.idle)):
-            self._last_words[message.channel] = heard
-        elif not self._allowance.hear(heard):
-            cell.output.cut = True
+    async def _begin(self) -> None:
+        begun = await self._journal.commit(
+            lambda db: transactions.begin(db, self.record, self.options.snippet)
+        )
+        self.begun, self.version, self._meter.budget = True, begun.version, begun.budget
+        metrics.queue_seconds.observe(time.time() - self.record.created_at)
+        if self.version:
+            self._state_change = begun.session.state_change
+            self.output.add_streams(begun.session.late_output or {}, self._late.take_streams())
+
+    def on_message(self, received: KernelMessage) -> None:
+        super().on_message(received)
+        state, message = self.state, received.message
+        mine = message.parent_id == state.request.id
+        if mine and (message.type == "error" or message is state.reply):
+            received = received._replace(message=self._naming_the_limit(message))
+            self._sent_error |= message.type == "error"
+        if mine and (message is state.reply or (message.type == "status" and state.idle)):
+            self._held[message.channel] = received.message
+        elif not self._limit.add(received):
+            self.output.cut = True
         if mine and message.type == "execute_input":
             self._announce_state()
-        if cell.over:
-            self.listening = False
 
-    def _explained(self, heard: KernelMessage) -> KernelMessage:
+    async def conclude(self, changed: list[Entry], warnings: list[str]) -> Ending:
+        """Sum it up, with the files that it changed."""
+        ending = self._sum_up(warnings)
+        ending.artifacts = await artifacts.collect(
+            self._store, self.output, changed, ending.outcome
+        )
+        return ending
+
+    def _sum_up(self, warnings: list[str]) -> Ending:
+        status, outcome = self.summary()
+        outcome.warnings, died = warnings, self.state.death is not None
+        self.ending = Ending(status, self.version, outcome, self._state_change, died)
+        return self.ending
+
+    def store(self) -> asyncio.Future[Execution | None]:
+        """Precondition: it is over. If the store is failing, the result comes once it works."""
+        refusal = self.state.refusal
+        if isinstance(refusal, Moved):
+            stored: asyncio.Future[Execution | None] = asyncio.Future()
+            stored.set_result(None)
+            return stored
+        failed = ["The server failed after the cell began."] if self.state.sent else []
+        ending, cpu_s = self.ending or self._sum_up(failed), self._meter.take()
+        ending.refusal, self.ended_at = refusal, time.time()
+        self._limit.release_tails(self.state.request.header)
+
+        def finish(db: Connection) -> Execution:
+            self._store.lease.finish_cell(db, self.record.id)
+            view, self._meter.budget = transactions.finish(
+                db, self.record, ending, cpu_s, self._settings
+            )
+            return view
+
+        def on_stored(result: asyncio.Future[Execution | None]) -> None:
+            self._stored()
+            self._result = result.result()
+            metrics.ended("cell", ending.status, ending.outcome.duration_ms)
+
+        stored = self._journal.record(finish, self._last_events)
+        stored.add_done_callback(on_stored)
+        return stored
+
+    def _last_events(self, view: Execution) -> list[NewEvent]:
+        messages = closing_messages(self.state, view, sent_error=self._sent_error)
+        held = (self._held.get(channel) for channel in ("shell", "iopub"))
+        messages += filter(is_for_clients, filter(None, held))
+        messages += [] if self.hidden else [responses.done(view)]
+        return [(self.record.id, message) for message in messages]
+
+    def _naming_the_limit(self, message: Message) -> Message:
         """To a kernel, every limit is an interrupt. Many clients read only the first error."""
-        why, content = self.cell.stopped, heard.message.content
+        why, content = self.state.stop, message.content
         if why is None or why is INTERRUPTED or "ename" not in content:
-            return heard
+            return message
         lines = content.get("traceback")
         lines = [*(lines if isinstance(lines, list) else ()), f"{why.name}: {why.message}"]
         content = {**content, "ename": why.name, "evalue": why.message, "traceback": lines}
-        return heard._replace(message=heard.message.model_copy(update={"content": content}))
+        return message.model_copy(update={"content": content})
 
     def _announce_state(self) -> None:
         """Ahead of the cell's output, unless the user asked for the loss."""
         change = self._state_change
-        if change and change.cause != ledger.RESTARTED:
+        if change and change.cause != RESTARTED:
             content = {**change.model_dump(), "message": describe_change(change)}
-            notice = Message.make("service", "state_changed", content, self.cell.request.header)
-            self._events.append(self.record.id, notice)
-
-    async def run(self, late: Output) -> None:
-        """Needs the turn. `late` is what was printed since the last cell, and joins this one."""
-        try:
-            with self._context.crowd.joined():
-                ending = await self._attempt(late)
-        except Exception as error:
-            self.listening = False
-            if isinstance(error, Moved):
-                return
-            ending = await self._failed(error)
-        await self._commit(ending)
-
-    async def _attempt(self, late: Output) -> Ending:
-        keeper, meter = self._keeper, self._meter
-        kernel = await self._ready_kernel()
-        meter.read(kernel)
-        db = self._context.store.db
-        begun = await db.write(ledger.begin, self.record, self._options.snippet, meter.take())
-        self.begun, self.version, meter.budget = True, begun.version, begun.budget
-        metrics.queue_seconds.observe(time.time() - self.record.created_at)
-        if self.version:
-            self._state_change = begun.session.state_change
-            for texts in (begun.session.late_output or {}, late.take_streams()):
-                self.cell.output.add_streams(texts)
-
-        cpu_before_s, self.listening = meter.total_s, True
-        await self.cell.run(kernel, meter, self._context.settings.interrupt_grace_s)
-        self.listening = False
-        cpu_s = meter.total_s - cpu_before_s
-        keeper.stirred = True
-        if self.version:
-            work_s = self._context.crowd.work_s(self.cell.duration_s, cpu_s)
-            keeper.unsaved_s = (keeper.unsaved_s or 0) + work_s
-        async with keeper.workspace.locked():
-            files = await keeper.workspace.collect(report=True)
-        status, error = self.cell.verdict(kernel.link.death)
-        outcome = self.cell.output.summary(error)
-        outcome.duration_ms, outcome.cpu_ms = (
-            round(1000 * self.cell.duration_s),
-            round(1000 * cpu_s),
-        )
-        outcome.peak_memory_mb = round(kernel.link.peak_bytes / 2**20, 1)
-        outcome.warnings = files.warnings
-
-        if not kernel.alive:
-            self._state_change = await keeper.recover()
-        elif self._options.checkpoint:
-            await keeper.save()
-            if problem := await keeper.settled():
-                outcome.warnings.append(f"No checkpoint was taken: {problem}.")
-        ending = Ending(status, self.version, ledger.with_state(outcome, self._state_change))
-        ending.artifacts = await artifacts.collect(
-            self._context.store, self.cell.output, files.changed, ending.outcome
-        )
-        return ending
-
-    async def _ready_kernel(self) -> Kernel:
-        keeper = self._keeper
-        if self.refusal:
-            raise self.refusal
-        runs_code = self.cell.request.type == "execute_request"
-        if (
-            runs_code
-            and keeper.unsaved_s is not None
-            and not keeper.language.traits.kernel.interruptible
-        ):
-            # The only way to stop this cell will be to kill the kernel.
-            await keeper.save()
-        if not keeper.awake:
-            await self._context.store.db.read(ledger.open_session, self.record.session_id)
-        kernel = await keeper.wake()
-        if self.refusal:
-            raise self.refusal
-        return kernel
-
-    async def _failed(self, error: Exception) -> Ending:
-        if isinstance(error, StorageError):
-            log.error("execution %s failed: %s", self.record.id, error)
-        elif not isinstance(error, Refusal):
-            log.error("execution %s failed", self.record.id, exc_info=error)
-        if not self.begun:
-            self.refusal = (
-                error if isinstance(error, Refusal) else InternalError("the server failed")
-            )
-            ours = isinstance(self.refusal, Unavailable | InternalError)
-            ending = ledger.not_run("lost" if ours else "interrupted", str(self.refusal))
-            ending.refusal = self.refusal.dump()
-            return ending
-        if self._keeper.kernel:
-            await self._keeper.kernel.link.stop("the server failed while it ran a cell")
-        with contextlib.suppress(StorageError):
-            self._state_change = await self._keeper.bury() or self._state_change
-        lost = CellError(name="Lost", message="The server failed. The cell may have run in full.")
-        outcome = ledger.with_state(self.cell.output.summary(lost), self._state_change)
-        return Ending("lost", self.version, outcome)
-
-    async def _commit(self, ending: Ending) -> None:
-        self.ended_at = time.time()
-        self._allowance.release_tails(self.cell.request.header)
-        aborted = isinstance(self.refusal, Aborted)
-        for message in last_words(self.cell, ending, aborted=aborted, said_error=self._said_error):
-            self._events.append(self.record.id, message)
-        for channel in ("shell", "iopub"):
-            if channel in self._last_words:
-                self._allowance.hear(self._last_words[channel])
-        cpu_s, settings = self._meter.take(), self._context.settings
-
-        def finish(db: Connection) -> Execution:
-            view, self._meter.budget = ledger.finish(db, self.record, ending, cpu_s, settings)
-            return view
-
-        for attempt in range(1, _STORE_ATTEMPTS + 1):
-            try:
-                self.result = await self._events.commit(
-                    finish, lambda view: [] if self.record.hidden else [ledger.done(view)]
-                )
-                metrics.ended("cell", ending.status, ending.outcome.duration_ms)
-                return
-            except NotFound as purged:
-                self.refusal = purged
-                return
-            except StorageError as error:
-                log.error("execution %s was not stored: %s", self.record.id, error)
-                await asyncio.sleep(0.2 * attempt)
-        self.refusal = Unavailable("the cell may have run, but the server could not store it")
+            notice = Message.make("service", "state_changed", content, self.state.request.header)
+            self._journal.append(self.record.id, notice)

@@ -128,9 +128,10 @@ class Output:
             truncated=self.cut or shares != needs,
         )
 
-    def add_streams(self, texts: Mapping[str, str]) -> None:
-        for name, text in texts.items():
-            self.streams[name].add(text)
+    def add_streams(self, *printed: Mapping[str, str]) -> None:
+        for texts in printed:
+            for name, text in texts.items():
+                self.streams[name].add(text)
 
     def take_streams(self) -> dict[str, str]:
         """What was printed so far, which is then forgotten."""

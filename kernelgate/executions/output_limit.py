@@ -13,21 +13,26 @@ _ROW_BYTES = 200
 _NEEDED_TO_FINISH = ("status", "error", "execute_result")
 
 
+def is_for_clients(message: Message) -> bool:
+    """A reply to a request that the server made is not."""
+    return not (message.type.endswith("_reply") and message.parent_header.get("session") == SERVER)
+
+
 class OutputLimit:
     """One cell's, or that of the time between two cells."""
 
-    def __init__(self, log: Journal, execution_id: str | None) -> None:
-        self._log = log
+    def __init__(self, journal: Journal, execution_id: str | None) -> None:
+        self._journal = journal
         self._execution_id = execution_id
         self._text = TEXT_CHARS
         self._bytes = TOTAL_BYTES
         self._warned = False
         self._tails: dict[str, tuple[int, str]] = {}
 
-    def hear(self, heard: KernelMessage) -> bool:
+    def add(self, received: KernelMessage) -> bool:
         """Log the message if there is room. Gives False if it was dropped for lack of it."""
-        message, size = heard.message, heard.size + _ROW_BYTES
-        if message.type.endswith("_reply") and message.parent_header.get("session") == SERVER:
+        message, size = received.message, received.size + _ROW_BYTES
+        if not is_for_clients(message):
             return True
         if message.type == "stream":
             return self._admit_text(message, size)
@@ -38,7 +43,7 @@ class OutputLimit:
             self._warn(message)
             return False
         self._bytes -= size
-        self._log.append(self._execution_id, message)
+        self._journal.append(self._execution_id, message)
         return True
 
     def release_tails(self, parent: dict[str, object]) -> None:
@@ -47,7 +52,7 @@ class OutputLimit:
         for name, (dropped, tail) in tails.items():
             if self._bytes > -_RESERVE_BYTES:
                 self._bytes -= _TAIL_CHARS
-                self._say(name, cut_notice(dropped - len(tail)) + tail, parent)
+                self._print(name, cut_notice(dropped - len(tail)) + tail, parent)
 
     def _admit_text(self, message: Message, size: int) -> bool:
         name, text = message.content["name"], message.content["text"]
@@ -57,15 +62,15 @@ class OutputLimit:
             dropped, tail = self._tails.get(name, (0, ""))
             self._tails[name] = (dropped + len(text), (tail + text[-_TAIL_CHARS:])[-_TAIL_CHARS:])
             return False
-        new_event = self._log.append(self._execution_id, message)
+        new_event = self._journal.append(self._execution_id, message)
         self._bytes -= size if new_event else len(text)
         return True
 
     def _warn(self, cause: Message) -> None:
         if not self._warned:
             self._warned = True
-            self._say("stderr", "\n[too much output: some is cut]\n", cause.parent_header)
+            self._print("stderr", "\n[too much output: some is cut]\n", cause.parent_header)
 
-    def _say(self, name: str, text: str, parent: dict[str, object]) -> None:
+    def _print(self, name: str, text: str, parent: dict[str, object]) -> None:
         message = Message.make("iopub", "stream", {"name": name, "text": text}, parent)
-        self._log.append(self._execution_id, message)
+        self._journal.append(self._execution_id, message)

@@ -5,11 +5,12 @@ import contextlib
 import math
 import secrets
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from kernelgate.egress import environment
+from kernelgate.egress.connection import Stream
 from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
@@ -24,13 +25,14 @@ from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
 from kernelgate.store.pages import Layout
+from kernelgate.tasks import wait_briefly
 
 _START_DEADLINE_S = 90
 _RELAY_DEADLINE_S = 60
 _STARTING_CPUS = 2
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
-_MAX_UNHEARD_BYTES = 4 << 20
+_MAX_EARLY_BYTES = 4 << 20
 
 
 class KernelMessage(NamedTuple):
@@ -59,14 +61,18 @@ def _allotment(language: Language, limits: Limits, cpus: float, background: bool
 class Kernel:
     def __init__(self, sandbox: Sandbox, language: Language) -> None:
         self.language = language
-        self.link = Link(sandbox, self._on_frame)
-        self.tunnels = Tunnels(self.link)
-        self.files = KernelFiles(self.link)
+        self.interruptible = language.traits.kernel.interruptible
+        self.runtime = sandbox.runtime
+        self.spec = sandbox.spec
+        self._sandbox = sandbox
+        self._link = Link(sandbox, self._on_frame)
+        self._tunnels = Tunnels(self._link)
+        self.files = KernelFiles(self._link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self._listener: Listener | None = None
-        self._unheard: list[KernelMessage] = []
-        self._unheard_bytes = 0
+        self._early: list[KernelMessage] = []
+        self._early_bytes = 0
         self._replies: dict[str, asyncio.Future[Message]] = {}
 
     @classmethod
@@ -85,7 +91,7 @@ class Kernel:
         env = {k: language.expand(v, limits) for k, v in language.kernelspec.env.items()}
         way_out = environment.variables(profile.proxied, profile.mirrors)
         async with kernel.starting():
-            await kernel.link.request(
+            await kernel._link.request(
                 "start",
                 deadline_s=_START_DEADLINE_S,
                 resource_dir=language.guest_folder,
@@ -110,7 +116,7 @@ class Kernel:
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
         kernel = cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
         async with kernel.starting():
-            await kernel.link.request("resume", deadline_s=_START_DEADLINE_S, restored=True)
+            await kernel._link.request("resume", deadline_s=_START_DEADLINE_S, restored=True)
         return kernel
 
     @contextlib.asynccontextmanager
@@ -122,51 +128,101 @@ class Kernel:
             await self.stop()
             if isinstance(error, SandboxError):
                 said = "".join(
-                    str(heard.message.content.get("text", "")) for heard in self._unheard
+                    str(received.message.content.get("text", "")) for received in self._early
                 )
-                printed = f"{said[-4000:]}\n{self.link.sandbox.log}".strip()
+                printed = f"{said[-4000:]}\n{self._sandbox.log}".strip()
                 name = self.language.name
                 raise SandboxError(f"a {name} kernel did not start: {error}\n{printed}") from error
             raise
 
     @property
     def alive(self) -> bool:
-        return self.link.death is None
+        return self._link.death is None
+
+    @property
+    def death(self) -> Death | None:
+        return self._link.death
+
+    @property
+    def peak_bytes(self) -> int:
+        """Since it was last `attended`."""
+        return self._link.peak_bytes
+
+    @property
+    def traffic(self) -> int:
+        """Grows with what its code sends to the network."""
+        return self._tunnels.frames
+
+    @property
+    def cpus(self) -> float:
+        return self._sandbox.allotment.cpus
+
+    def poll(self) -> Death | None:
+        """Like `death`, after holding it to its memory limit."""
+        self._link.check_memory()
+        return self._link.death
+
+    async def dies_within(self, seconds: float) -> bool:
+        return await wait_briefly(self._link.died, seconds)
+
+    def kill(self, death: Death) -> None:
+        self._link.die(death)
+
+    def take_cpu(self) -> float:
+        return self._link.take_cpu()
+
+    def memory_bytes(self) -> int:
+        return self._sandbox.memory_bytes()
+
+    def weigh(self, weight: float) -> None:
+        self._sandbox.weigh(weight)
+
+    def serve_tunnels(self, serve: Callable[[Stream], Awaitable[bool]]) -> None:
+        self._tunnels.serve(serve)
+
+    @contextlib.contextmanager
+    def attended(self) -> Iterator[None]:
+        """Someone is waiting for its code, whose timers must then be exact."""
+        self._link.peak_bytes, self._link.attended = 0, True
+        try:
+            yield
+        finally:
+            self._link.attended = False
 
     def listen(self, listener: Listener | None) -> None:
         """The listener first gets what arrived while there was none. None discards that."""
         self._listener = listener
-        unheard, self._unheard, self._unheard_bytes = self._unheard, [], 0
-        for heard in unheard if listener else ():
-            self._on_message(heard)
+        early, self._early, self._early_bytes = self._early, [], 0
+        for received in early if listener else ():
+            self._on_message(received)
 
     async def stop(self) -> None:
-        await self.link.stop()
+        await self._link.stop()
 
     async def apply(self, limits: Limits) -> None:
         cpus = limits.cpus + _GVISORS_CPUS * min(limits.cpus, 1)
         allotment = _allotment(self.language, limits, cpus, False)
         try:
-            await asyncio.to_thread(self.link.sandbox.allot, allotment)
+            await asyncio.to_thread(self._sandbox.allot, allotment)
         except OSError as error:
             raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
 
     def send(self, message: Message) -> None:
-        self.link.send("message", wire.to_parts(message), channel=message.channel)
+        self._link.send("message", wire.to_parts(message), channel=message.channel)
 
     def interrupt(self) -> None:
         assert self.language.kernelspec
         if self.language.kernelspec.interrupt_mode == "message":
             self.send(Message.make("control", "interrupt_request", {}))
         else:
-            self.link.send("interrupt")
+            self._link.send("interrupt")
 
     async def ask(self, request: Message, deadline_s: float = _RELAY_DEADLINE_S) -> Message:
         """Send a request of the server's own. The listener hears nothing that it causes."""
         request.header["session"] = "host"
         reply: asyncio.Future[Message] = asyncio.Future()
         self._replies[request.id] = reply
-        died = asyncio.ensure_future(self.link.died.wait())
+        died = asyncio.ensure_future(self._link.died.wait())
         try:
             self.send(request)
             await asyncio.wait((reply, died), timeout=deadline_s, return_when="FIRST_COMPLETED")
@@ -187,11 +243,11 @@ class Kernel:
 
     def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Its code runs on, but nothing passes in or out: no message, and no network traffic."""
-        return self.link.paused(_RELAY_DEADLINE_S)
+        return self._link.paused(_RELAY_DEADLINE_S)
 
     async def checkpoint(self, destination: Path) -> None:
-        async with self.silenced():
-            await self.link.sandbox.checkpoint(destination)
+        """Precondition: it is `silenced`."""
+        await self._sandbox.checkpoint(destination)
 
     async def _on_frame(self, frame: Frame) -> None:
         if frame.kind == "message":
@@ -202,23 +258,23 @@ class Kernel:
         elif frame.kind == "data":
             await self.files.on_frame(frame)
         elif frame.kind == "tunnel":
-            self.tunnels.hear(frame)
+            self._tunnels.hear(frame)
         elif frame.kind == "exited":
-            self.link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
+            self._link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
         else:
             raise FrameError("it sent a frame out of turn")
 
-    def _on_message(self, heard: KernelMessage) -> None:
-        message = heard.message
+    def _on_message(self, received: KernelMessage) -> None:
+        message = received.message
         if message.parent_header.get("session") == "host":
             reply = self._replies.get(message.parent_id)
             if reply and not reply.done() and message.channel != "iopub":
                 reply.set_result(message)
         elif self._listener:
-            self._listener(heard)
-        elif self._unheard_bytes < _MAX_UNHEARD_BYTES:
-            self._unheard.append(heard)
-            self._unheard_bytes += heard.size + 1000
+            self._listener(received)
+        elif self._early_bytes < _MAX_EARLY_BYTES:
+            self._early.append(received)
+            self._early_bytes += received.size + 1000
 
 
 def _ending(code: object) -> str:

@@ -39,12 +39,12 @@ async def build(
 ) -> Template:
     directory = jail.scratch_path()
     kernel = await Kernel.boot(jail, profile, language, limits)
-    sandbox = kernel.link.sandbox
     try:
         async with kernel.starting():
             await _warm_up(kernel)
-        require_room(jail.scratch, 2 * sandbox.memory_bytes())
-        await kernel.checkpoint(directory)
+        require_room(jail.scratch, 2 * kernel.memory_bytes())
+        async with kernel.silenced():
+            await kernel.checkpoint(directory)
         await kernel.stop()
         layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
         holder = holder_prefix(store.lease.worker_id) + uuid.uuid4().hex
@@ -55,7 +55,7 @@ async def build(
         if isinstance(error, OSError):
             raise CheckpointError(str(error)) from error
         raise
-    return Template(holder, Snapshot(directory, sandbox.runtime, sandbox.spec), layout)
+    return Template(holder, Snapshot(directory, kernel.runtime, kernel.spec), layout)
 
 
 async def discard(store: Store, template: Template) -> None:

@@ -79,7 +79,7 @@ class Tunnels:
     """Connections wait until the kernel belongs to a session, and end when its link dies."""
 
     def __init__(self, link: Link) -> None:
-        self.heard = 0
+        self.frames = 0
         """How many frames the guest has sent."""
         self._link = link
         self._handler: Handler | None = None
@@ -96,7 +96,7 @@ class Tunnels:
         op, number = frame.fields.get("op"), frame.fields.get("id")
         if type(number) is not int or not 0 <= number < 2**63:
             raise FrameError("it named no connection")
-        self.heard += 1
+        self.frames += 1
         if op == "open":
             self._begin(number)
         elif number in self._open:

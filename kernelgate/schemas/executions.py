@@ -26,6 +26,8 @@ Status = Literal[
     "lost",
 ]
 UNFINISHED = ("queued", "running")
+RESTARTED = "it was restarted"
+"""The `cause` of a state change that the user asked for. The notebook compares this text."""
 
 
 class CellRequest(Strict):

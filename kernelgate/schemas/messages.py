@@ -11,6 +11,15 @@ Channel = Literal["shell", "control", "stdin", "iopub", "service"]
 
 SERVER = "kernelgate"
 """The `session` in the header of every message that the server makes."""
+_ONLY_ASK = (
+    "comm_info_request",
+    "complete_request",
+    "history_request",
+    "inspect_request",
+    "is_complete_request",
+    "kernel_info_request",
+    "kernelgate_variables_request",
+)
 
 
 class Message(BaseModel):
@@ -60,6 +69,11 @@ class Message(BaseModel):
     @property
     def type(self) -> str:
         return str(self.header.get("msg_type"))
+
+    @property
+    def only_asks(self) -> bool:
+        """Whether it is a request that runs none of its client's code."""
+        return self.type in _ONLY_ASK
 
     @property
     def parent_id(self) -> str:

@@ -54,6 +54,7 @@ class Session(BaseModel):
     created_at: datetime
     last_activity: datetime
     last_seq: int = Field(description="Stream with this as `after` to get only what is new.")
+    warnings: list[str] = Field(default_factory=list, description="About the call that gave it.")
 
 
 class SessionPage(BaseModel):

@@ -15,9 +15,9 @@ from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import Caller, Session, SessionPage, SessionQuery
+from kernelgate.service import responses
 from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
-from kernelgate.sessions import views
 from kernelgate.sessions.admission import Order, check_code_size
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, events, executions, sessions
@@ -25,16 +25,6 @@ from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.records import StoredRecords
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
-
-_ONLY_ASK = (
-    "comm_info_request",
-    "complete_request",
-    "history_request",
-    "inspect_request",
-    "is_complete_request",
-    "kernel_info_request",
-    "kernelgate_variables_request",
-)
 
 
 class Shown(NamedTuple):
@@ -63,7 +53,7 @@ class BaseService(ABC):
 
     async def languages(self) -> list[KernelInfo]:
         return await asyncio.to_thread(
-            lambda: [*filter(None, map(views.kernel_info, self._languages))]
+            lambda: [*filter(None, map(responses.kernel_info, self._languages))]
         )
 
     async def execute(
@@ -89,7 +79,7 @@ class BaseService(ABC):
             raise Refusal("only a shell message can be queued, and a cell needs its `code`")
         wire.check_size(request)
         fields = {**dict(cell or {}), "code": code, "session_id": session_id, "wait_s": 0}
-        options, runs_code = ExecuteRequest.model_construct(**fields), request.type not in _ONLY_ASK
+        options, runs_code = ExecuteRequest.model_construct(**fields), not request.only_asks
         order = Order(caller, options, hidden=not shown, runs_code=runs_code)
         return (await self._screened(order, request))[0]
 
@@ -115,10 +105,10 @@ class BaseService(ABC):
         """Also gives the refusal, if the cell was refused at its turn while the caller waited."""
 
     @abstractmethod
-    def _activity(self, shown: Shown) -> views.Activity: ...
+    def _activity(self, shown: Shown) -> responses.Activity: ...
 
     def _view(self, shown: Shown) -> Session:
-        return views.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
+        return responses.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
 
     def _refuse_if_draining(self) -> None:
         if self.draining:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
 from kernelgate.errors import Conflict, NotFound
+from kernelgate.executions.responses import mime_type, stored_execution
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import (
     Diff,
@@ -21,9 +22,8 @@ from kernelgate.schemas.files import FilePage, FileQuery
 from kernelgate.schemas.messages import Event
 from kernelgate.schemas.records import Document
 from kernelgate.schemas.sessions import Caller
-from kernelgate.service import notebook
+from kernelgate.service import notebook, responses
 from kernelgate.service.interface import Download
-from kernelgate.sessions import views
 from kernelgate.settings import Settings
 from kernelgate.store import (
     checkpoints,
@@ -59,7 +59,7 @@ class StoredHistory:
             found = versions.page(db, session_id, query)
             numbers = [record.version for record in found]
             restorable = checkpoints.restorable(db, session_id, self._compatible, numbers)
-            page = [views.version(v, v.version in restorable) for v in found[: query.limit]]
+            page = [responses.version(v, v.version in restorable) for v in found[: query.limit]]
             more = len(found) > query.limit
             return VersionPage(versions=page, next=page[-1].version if more else None)
 
@@ -69,11 +69,10 @@ class StoredHistory:
         def read(db: Connection) -> VersionDetail:
             sessions.get(db, session_id, caller)
             record = versions.get(db, session_id, version)
-            view = views.version(
-                record,
-                version in checkpoints.restorable(db, session_id, self._compatible, [version]),
+            view = responses.version(
+                record, version in checkpoints.restorable(db, session_id, self._compatible)
             )
-            execution = views.stored_execution(executions.get(db, record.execution_id))
+            execution = stored_execution(executions.get(db, record.execution_id))
             return VersionDetail(**dict(view), execution=execution)
 
         return await self._db.read(read)
@@ -144,7 +143,7 @@ class StoredHistory:
     async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
         manifest = await self._db.read(_manifest, caller, session_id)
         paths = sorted(p for p, e in manifest.items() if e.type == "file" and p > query.after)
-        page = [views.file(manifest[path]) for path in paths[: query.limit]]
+        page = [responses.file(manifest[path]) for path in paths[: query.limit]]
         return FilePage(files=page, next=page[-1].path if len(paths) > query.limit else None)
 
     async def download(self, caller: Caller, session_id: str, path: str) -> Download:
@@ -155,7 +154,7 @@ class StoredHistory:
         if not entry.stored:
             raise Conflict(f"{path!r} is only in the sandbox: there was no room to store it")
         chunks = self._store.read(entry.piece or Piece("", 0, 0))
-        return Download(path, views.mime_type(path), entry.size, chunks)
+        return Download(path, mime_type(path), entry.size, chunks)
 
 
 def _manifest(db: Connection, caller: Caller, session_id: str) -> Manifest:

@@ -1,5 +1,5 @@
-"""The service interface that every front door calls, and its local form.
+"""A session's state, and the commands that change it.
 
-One `execute` passes through `local` (whose is it?), `admission` (which session?), `live` (whose
-turn?) and `cell` (run it), with `keeper` supplying the kernel and `ledger` writing the record.
+One `execute` passes through `admission` (which session?) and `session` (whose turn, and on which
+kernel?) into `executions`.
 """

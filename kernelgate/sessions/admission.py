@@ -4,7 +4,6 @@ It is all one transaction, so two first calls of a conversation make one session
 with one idempotency key make one execution.
 """
 
-import math
 import time
 import uuid
 from typing import NamedTuple
@@ -12,13 +11,13 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
+from kernelgate.accounts.budgets import charge_hourly, ended
 from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
-from kernelgate.schemas.limits import Budget, Limits, LimitsRequest
+from kernelgate.schemas.limits import Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller
-from kernelgate.sessions import views
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -26,8 +25,6 @@ from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
 
 MAX_QUEUED = 256
-_HOURLY = "\x01hourly"
-"""No client can name this conversation, since a name holds no control character."""
 
 
 class Admitted(NamedTuple):
@@ -77,11 +74,11 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     renewed = session and session.ended_at and session.ended_at <= budget.started_at
     if session is None or (renewed and not request.session_id):
         if reason := budget.spent():
-            raise views.ended(None, reason)
+            raise ended(None, reason)
         limits = allowed.resolve(None, "")
         session = open_new(db, budget, request.conversation_id, language, limits, policy)
     if reason := session.end_reason or budget.spent():
-        raise views.ended(session.id, reason)
+        raise ended(session.id, reason)
     if executions.queued(db, session.id) >= MAX_QUEUED:
         raise TooManyRequests(f"{MAX_QUEUED} cells are already queued in this session")
     quotas.admit_cell(db, caller.key_id, policy, session.id)
@@ -122,29 +119,6 @@ def open_new(
     details = {"session": session.id, "user": session.user, "language": language}
     audit.add(db, session.key_id, "session", "created", **details)
     return session
-
-
-def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:
-    """A model that names no conversation gets a new budget with each call, so all of a key's
-    such calls draw on one more. Gives that budget's id.
-    """
-    if not caller.is_model:
-        return None
-    key = Caller(key_id=caller.key_id)
-    budget = budgets.of_conversation(db, key, _HOURLY)
-    if budget is None or time.time() >= budget.expires_at:
-        caps = Budget(
-            iterations=settings.hourly_iterations,
-            cpu_s=settings.hourly_cpu_s,
-            idle_s=3600,
-            lifetime_s=3600,
-        )
-        budget = budgets.start(db, key, _HOURLY, caps)
-    if budget.spent():
-        refusal = TooManyRequests("the hourly budget for calls that name no session is spent")
-        refusal.retry_after_s = math.ceil(budget.expires_at - time.time())
-        raise refusal
-    return budgets.charge(db, budget.id, cells=1).id
 
 
 def _named(

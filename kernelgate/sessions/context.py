@@ -1,13 +1,13 @@
 """What all local sessions share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel_pool import KernelPool
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.jail import Jail
-from kernelgate.sessions.checkpoints.policy import Crowd
+from kernelgate.sessions.checkpoints.policy import CheckpointPolicy
 from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.settings import Settings
 from kernelgate.store.store import Store
@@ -21,9 +21,9 @@ class Context:
     jail: Jail
     languages: Languages
     capacity: Capacity
-    supply: KernelPool
-    vault: CheckpointStore
+    pool: KernelPool
+    checkpoints: CheckpointStore
+    policy: CheckpointPolicy
     tasks: Tasks
-    on_news: Callable[[str], None]
+    on_events: Callable[[str], None]
     """Told the id of a session that has new events in the store."""
-    crowd: Crowd = field(default_factory=Crowd)

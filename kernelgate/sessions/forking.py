@@ -7,10 +7,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
+from kernelgate.accounts.budgets import ended
 from kernelgate.errors import StorageError
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
-from kernelgate.sessions import ledger, purging, views
+from kernelgate.sessions import purging, transactions
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, checkpoints, sessions, versions
 from kernelgate.store.budgets import BudgetRecord
@@ -57,7 +58,7 @@ async def create(
             checkpoint = checkpoints.get(db, fork.checkpoint_id)
             behind = source.state_version != (checkpoint.version if checkpoint else 0)
             if unsaved or source.dirty or behind:
-                ledger.fall_back(db, fork_id, unsaved or _NOT_SAVED)
+                transactions.fall_back(db, fork_id, unsaved or _NOT_SAVED)
         return sessions.get(db, fork_id), budgets.get(db, fork.budget_id)
 
     try:
@@ -84,7 +85,7 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
         caps = settings.budget.under(policy.budget).resolve(request.budget, "budget.", budget.caps)
         budget = budgets.start(db, owner, conversation_id, caps)
     elif reason := budget.spent():
-        raise views.ended(source.id, reason, "Give the fork a `budget`")
+        raise ended(source.id, reason, "Give the fork a `budget`")
     quotas.admit_session(db, source.key_id, policy)
     fork = sessions.create(
         db, budget, conversation_id, source.language, limits, policy.jail_profile

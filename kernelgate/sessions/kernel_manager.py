@@ -1,291 +1,238 @@
-"""Keeps a session's live state: has a kernel when one is needed, saves it, and lets it go.
-
-Every method here needs the session's turn.
-"""
+"""Starts, freezes and stops a session's kernel. The session decides when."""
 
 import asyncio
 import contextlib
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts.budgets import require_open
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.egress.connection import Stream
 from kernelgate.egress.proxy import Client
-from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
-from kernelgate.kernels.kernel import Kernel, Listener
-from kernelgate.kernels.languages import Language
-from kernelgate.kernels.link import Death
-from kernelgate.schemas.executions import StateChange
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError, Unavailable
+from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.limits import Limits
-from kernelgate.sessions import ledger
+from kernelgate.sessions import transactions
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.files.directory import Directory
+from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.workspace import Workspace, recorded
-from kernelgate.store import checkpoints, manifests, sessions
+from kernelgate.store import checkpoints, manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.journal import Journal
 from kernelgate.store.manifests import Manifest
+from kernelgate.store.sessions import SessionRecord
 
-_IDLE_CPU_S = 0.02
-_RETIRED = Death("stopped", "the kernel was stopped")
+Storing = asyncio.Future[str | None]
+"""Resolves once a checkpoint is stored, or with the reason why it is not."""
+
+_EARLY_DEATH_S = 5
+_MAX_FALLBACKS = 8
 
 log = logging.getLogger(__name__)
 
 
+class Started(NamedTuple):
+    """A kernel that is not the session's yet."""
+
+    kernel: Kernel
+    present: Manifest
+    """The files that it has."""
+    limits: Limits
+    restored: bool
+
+
 class KernelManager:
     def __init__(
-        self,
-        context: Context,
-        session_id: str,
-        language: Language,
-        meter: CpuMeter,
-        hear: Listener,
-        journal: Journal,
+        self, context: Context, session_id: str, journal: Journal, meter: CpuMeter, files: Workspace
     ) -> None:
         self.kernel: Kernel | None = None
-        self._journal = journal
-        self.workspace = Workspace(context, session_id, journal)
-        self.unsaved_s: float | None = None
-        """How long cells have worked since the last checkpoint. None if none has."""
-        self.stirred = False
-        """Whether a message has passed since then, so that background work may be unsaved."""
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
-        self.language = language
+        self._journal = journal
         self._meter = meter
-        self._hear = hear
-        self._cpu_when_saved_s = 0.0
-        self._traffic_when_saved = 0
-        self._has_run_code = False
-        self._storing: asyncio.Task[str | None] | None = None
+        self._files = files
+        self._storing: Storing | None = None
+        self._restored_at: float | None = None
+        self._watch_s = 0.0
+        """How long to watch the next restored kernel, if the last one died young."""
 
-    @property
-    def awake(self) -> bool:
-        return self.kernel is not None and self.kernel.alive
-
-    @property
-    def has_state(self) -> bool:
-        """Whether the last kernel was more than a fresh one, and so may have been at work."""
-        return self.unsaved_s is not None or self._has_run_code
-
-    async def wake(self) -> Kernel:
-        """Whatever is lost on the way is recorded, for the next cell's reply."""
-        if self.kernel and self.kernel.alive:
-            return self.kernel
-        await self.bury()
-        await self.settled()
-        session = await self._db.read(sessions.get, self._session_id)
-        checkpoint = await self._db.read(checkpoints.get, session.checkpoint_id)
-        try:
-            kernel, present = await self.start(checkpoint, session.limits)
-            cause = "the kernel stopped before its state was saved"
-            behind = session.state_version != (checkpoint.version if checkpoint else 0)
-        except CheckpointError as error:
-            kernel, present = await self.start(None, session.limits)
-            checkpoint, behind, cause = None, True, f"the checkpoint is unusable: {error}"
-        async with self.preparing(kernel), self.workspace.locked():
-            if behind:
-                usable = checkpoint is not None
-                await self._db.write(ledger.fall_back, self._session_id, cause, usable=usable)
-            await self._journal.try_flush()
-            wanted = await self._db.read(recorded, self._session_id)
-            directory = await self.workspace.lay_out(kernel, present, wanted)
-            await self.catch_up(kernel, session.limits)
-            self.adopt(kernel, directory, restored=checkpoint is not None)
-        return kernel
-
-    async def start(
-        self, checkpoint: CheckpointRecord | None, limits: Limits
-    ) -> tuple[Kernel, Manifest]:
-        """A kernel in that checkpoint's state, or a fresh one, and the files that it has."""
-        context, language = self._context, self.language
-        session = await self._db.read(sessions.get, self._session_id)
-        profile = context.jail.profiles.get(session.jail_profile)
-        if checkpoint is None:
-            kernel = await context.supply.fresh(language, limits, session.jail_profile)
-            kernel.tunnels.serve(self._let_out)
-            return kernel, {}
-        present = await self._db.read(manifests.get, self._session_id, checkpoint.manifest)
-        size = checkpoint.memory_bytes
-        async with context.capacity.place(size), context.vault.unpacked(checkpoint) as unpacked:
-            snapshot, layout = unpacked
+    async def wake(self) -> bool:
+        """Gives whether it had a checkpoint. Any loss is recorded, for the next cell's reply."""
+        await self.stored()
+        await self._journal.flush()
+        session, checkpoint = await self._db.read(self._last_saved)
+        saved = (checkpoint.id, checkpoint.version) if checkpoint else (None, 0)
+        behind = session.dirty or saved != (session.checkpoint_id, session.state_version)
+        cause = "the kernel stopped before its state was saved" if behind else None
+        tried: set[str] = set()
+        while True:
             try:
-                kernel = await Kernel.restore(context.jail, profile, language, limits, snapshot)
-            except SandboxError as error:
-                log.error("session %s: %s", self._session_id, error)
-                raise CheckpointError("gVisor could not restore it") from error
-        kernel.pages = layout
-        kernel.tunnels.serve(self._let_out)
-        async with self.preparing(kernel):
-            await kernel.apply(limits)
-        return kernel, present
+                await self._wake_from(session, checkpoint, cause)
+                return checkpoint is not None
+            except CheckpointError as error:
+                assert checkpoint
+                tried.add(checkpoint.id)
+                cause = f"the checkpoint is unusable: {error}"
+                checkpoint = await self._db.read(self._earlier, checkpoint.version, tried)
 
     @contextlib.asynccontextmanager
-    async def preparing(self, kernel: Kernel) -> AsyncIterator[None]:
-        """Stops a kernel that is not the session's yet if the block fails."""
+    async def start(
+        self, session: SessionRecord, checkpoint: CheckpointRecord | None
+    ) -> AsyncIterator[Started]:
+        """A kernel in that checkpoint's state, or a fresh one. It stops if the block fails."""
+        context, limits = self._context, session.limits
+        language = context.languages.with_kernel(session.language)
+        if checkpoint is None:
+            kernel, present = await context.pool.fresh(language, limits, session.jail_profile), {}
+        else:
+            present = await self._db.read(manifests.get, session.id, checkpoint.manifest)
+            profile = context.jail.profiles.get(session.jail_profile)
+            kernel = await context.checkpoints.restore(checkpoint, profile, language, limits)
+        kernel.serve_tunnels(self._let_out)
         try:
             async with kernel.starting():
-                yield
+                if checkpoint:
+                    await kernel.apply(limits)
+                yield Started(kernel, present, limits, restored=checkpoint is not None)
         except SandboxError as error:
-            log.error("session %s: %s", self._session_id, error)
+            log.error("session %s: %s", session.id, error)
+            if checkpoint and (death := kernel.poll()) and death.kind == "exited":
+                raise CheckpointError(f"{death.detail} as it was restored") from error
             raise Unavailable("the session's kernel failed as it started") from error
 
-    async def catch_up(self, kernel: Kernel, started_with: Limits) -> None:
-        """Needs the workspace's lock. The limits may have been raised while the kernel started."""
+    def adopt(self, started: Started, directory: Directory) -> None:
+        """Make it the session's, in place of any other. The caller has locked the workspace."""
+        kernel, old = started.kernel, self.kernel
+        if old:
+            old.listen(None)
+            self._meter.read(old)
+            self._context.tasks.start(old.stop())
+        # What it cost to start the kernel is not the user's.
+        kernel.take_cpu()
+        kernel.serve_tunnels(self._let_out)
+        self.kernel, self._restored_at = kernel, time.monotonic() if started.restored else None
+        self._files.attach(directory)
+
+    async def adopt_fresh(self, started: Started) -> bool:
+        async with self._files.locked():
+            await self._journal.flush()
+            wanted = await self._db.read(recorded, self._session_id)
+            self.adopt(started, await self._files.lay_out(started.kernel, {}, wanted))
+        return False
+
+    async def catch_up(self, started: Started) -> None:
+        """The limits may have been raised while it started. The caller has locked the workspace."""
         limits = (await self._db.read(sessions.get, self._session_id)).limits
-        if limits != started_with:
-            await kernel.apply(limits)
+        if limits != started.limits:
+            await started.kernel.apply(limits)
 
-    def adopt(self, kernel: Kernel, directory: Directory, *, restored: bool) -> None:
-        """Needs the workspace's lock. What it cost to start the kernel is not the user's."""
-        kernel.link.take_cpu()
-        self.kernel, self.unsaved_s, self.stirred = kernel, None, False
-        self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, restored
-        self._traffic_when_saved = 0
-        self.workspace.attach(directory)
-        kernel.listen(self._hear)
-        kernel.tunnels.serve(self._let_out)
+    async def change_limits(self, change: Callable[[Connection], Limits]) -> None:
+        async with self._files.locked():
+            limits = await self._journal.commit(change)
+            if self.kernel:
+                with contextlib.suppress(SandboxError):
+                    await self.kernel.apply(limits)
 
-    async def _let_out(self, stream: Stream) -> bool:
-        """Needs no turn. The profile is the session's, since a pool serves several alike."""
-        try:
-            session = await self._db.read(sessions.get, self._session_id)
-        except NotFound:
-            return False
-        access = self._context.jail.profiles.get(session.jail_profile).access
-        return await self._context.supply.egress.serve(
-            stream, Client(session.id, session.key_id, access)
-        )
+    async def collect_files(self) -> FileChanges:
+        async with self._files.locked():
+            return await self._files.collect(report=True)
 
-    async def release(self) -> None:
-        """Stop the kernel without saving it."""
-        async with self.workspace.locked():
-            kernel, self.kernel = self.kernel, None
-            self.workspace.attach(None)
-        if kernel:
-            await kernel.stop()
-            self._meter.read(kernel)
-
-    async def bury(self) -> StateChange | None:
-        """If the kernel has died, record what the session falls back to."""
-        death = self.kernel and self.kernel.link.death
-        if not death:
-            return None
-        await self.release()
-        await self.settled()
-        return await self._db.write(ledger.fall_back, self._session_id, death.detail)
-
-    async def recover(self) -> StateChange | None:
-        """After a death, go back to the last checkpoint at once, and say what that came to."""
-        change = await self.bury()
-        if change and change.restored_from:
-            with contextlib.suppress(Unavailable):
-                await self.wake()
-            change = (await self._db.read(sessions.get, self._session_id)).state_change
-        return change
-
-    async def protect(self) -> None:
-        """Give the last cell its checkpoint, and wait until that is stored."""
-        await self.bury()
-        await self.settled()
-        if self.unsaved_s is not None:
-            await self.save()
-            await self.settled()
-
-    async def retire(self) -> str | None:
-        """Stop the kernel once all that it has done is saved. If it cannot be, give the reason.
-
-        The kernel is silenced from the moment that it will wake from. Whatever it printed or sent
-        after that moment, it would print or send again.
-        """
-        await self.bury()
-        await self.settled()
+    @contextlib.asynccontextmanager
+    async def frozen(self) -> AsyncIterator[Storing]:
+        """Takes a checkpoint. Nothing enters or leaves the kernel until the block is over."""
         kernel = self.kernel
-        if kernel and not self._changed(kernel):
-            with contextlib.suppress(SandboxError):
-                async with self.workspace.locked(), kernel.silenced():
-                    if not self._changed(kernel):
-                        kernel.link.die(_RETIRED)
-        if self.awake:
-            await self.save(last=True)
-            if problem := await self.settled():
-                return problem
-        await self.release()
-        return None
+        assert kernel
+        await self.stored()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                if not self._context.settings.checkpoints.enabled:
+                    raise CheckpointError("this server takes no checkpoints")
+                await stack.enter_async_context(self._files.locked())
+                await self._files.collect(report=False)
+                await self._journal.flush()
+                record = await self._db.read(self._describe, kernel)
+                await stack.enter_async_context(kernel.silenced())
+                self._storing = await self._context.checkpoints.take(kernel, record)
+            except (CheckpointError, SandboxError, StorageError) as error:
+                self._storing = Storing()
+                self._storing.set_result(self._context.checkpoints.explain(self._session_id, error))
+            yield self._storing
 
-    def _changed(self, kernel: Kernel) -> bool:
-        """Whether the kernel may have done anything that its last checkpoint does not hold."""
-        worked = self._meter.total_s - self._cpu_when_saved_s > _IDLE_CPU_S
-        heard = self.stirred or kernel.tunnels.heard > self._traffic_when_saved
-        return self.unsaved_s is not None or heard or (worked and self._has_run_code)
-
-    async def save(self, *, last: bool = False) -> None:
-        """Take a checkpoint. The kernel is free when this returns; `settled` gives the result."""
-        await self.settled()
-        if self.kernel and self.kernel.alive:
-            taken = asyncio.Event()
-            self._storing = self._context.tasks.start(self._save(self.kernel, taken, last))
-            self._context.vault.expect(self._storing)
-            await taken.wait()
-
-    async def settled(self) -> str | None:
+    async def stored(self) -> str | None:
         """Wait until the last checkpoint is stored. Gives the reason if it was not."""
         return await asyncio.shield(self._storing) if self._storing else None
 
-    async def _save(self, kernel: Kernel, taken: asyncio.Event, last: bool) -> str | None:
-        vault, sandbox = self._context.vault, kernel.link.sandbox
-        unsaved_s, self.unsaved_s, self.stirred = self.unsaved_s, None, False
-        self._traffic_when_saved = kernel.tunnels.heard
-        try:
-            if not self._context.settings.checkpoints.enabled:
-                raise CheckpointError("this server takes no checkpoints")
-            async with (
-                vault.room_for(sandbox.memory_bytes()) as directory,
-                contextlib.AsyncExitStack() as held,
-            ):
-                await held.enter_async_context(self.workspace.locked())
-                await self.workspace.collect(report=False)
-                await self._journal.try_flush()
-                record = await self._db.read(self._describe, kernel)
-                await held.enter_async_context(kernel.silenced())
-                await sandbox.checkpoint(directory)
-                if not last:
-                    await held.aclose()
-                self._meter.read(kernel)
-                self._cpu_when_saved_s, self._has_run_code = self._meter.total_s, True
-                taken.set()
-                kernel.pages = await vault.keep(record, directory, kernel.pages)
-                if last:
-                    kernel.link.die(_RETIRED)
-        except (CheckpointError, SandboxError) as error:
-            if self._context.settings.checkpoints.enabled:
-                log.warning("session %s: no checkpoint: %s", self._session_id, error)
-            # Still unsaved, but the count starts again, so that a full disk is not tried each cell.
-            self.stirred = True
-            if unsaved_s is not None:
-                self.unsaved_s = self.unsaved_s or 0.0
-            return str(error)
-        finally:
-            taken.set()
-        return None
+    async def stop(self) -> None:
+        """Without saving it."""
+        async with self._files.locked():
+            kernel, self.kernel = self.kernel, None
+            self._files.attach(None)
+        if kernel:
+            death = kernel.poll()
+            if death and death.kind != "stopped" and self._restored_at:
+                lived_s = time.monotonic() - self._restored_at
+                self._watch_s = lived_s + 1 if lived_s < _EARLY_DEATH_S else 0
+            await kernel.stop()
+            self._meter.read(kernel)
+
+    async def _wake_from(
+        self, session: SessionRecord, checkpoint: CheckpointRecord | None, cause: str | None
+    ) -> None:
+        async with self.start(session, checkpoint) as started, self._files.locked():
+            await self._journal.flush()
+            wanted = await self._db.read(recorded, session.id)
+            directory = await self._files.lay_out(started.kernel, started.present, wanted)
+            # Only a death that no cell can have caused shows that the checkpoint is to blame.
+            if checkpoint and self._watch_s and await started.kernel.dies_within(self._watch_s):
+                await self._context.checkpoints.discard(checkpoint)
+                raise CheckpointError("its kernel dies each time that it is restored")
+            self._watch_s = 0
+            await self.catch_up(started)
+            if cause:
+                await self._journal.commit(
+                    lambda db: transactions.fall_back_to(db, session.id, checkpoint, cause)
+                )
+            self.adopt(started, directory)
+
+    def _last_saved(self, db: Connection) -> tuple[SessionRecord, CheckpointRecord | None]:
+        session, _ = require_open(db, self._session_id)
+        return session, checkpoints.get(db, session.checkpoint_id)
+
+    def _earlier(self, db: Connection, version: int, tried: set[str]) -> CheckpointRecord | None:
+        restorable = self._context.checkpoints.restorable(db, self._session_id)
+        line = reversed(versions.lineage(db, self._session_id, version, "base"))
+        left = (c for number in line if (c := restorable.get(number)) and c.id not in tried)
+        return next(left, None) if len(tried) < _MAX_FALLBACKS else None
 
     def _describe(self, db: Connection, kernel: Kernel) -> CheckpointRecord:
         session = sessions.get(db, self._session_id)
         version = session.state_version
-        first = version not in self._context.vault.restorable(db, session.id, [version])
+        first = version not in self._context.checkpoints.restorable(db, session.id, [version])
         return CheckpointRecord(
             id=uuid.uuid4().hex,
             session_id=session.id,
             version=version,
             of_version=first and version > 0,
             manifest=session.manifest,
-            runtime=kernel.link.sandbox.runtime.model_dump_json(),
-            spec=kernel.link.sandbox.spec.model_dump_json(),
-            memory_bytes=kernel.link.sandbox.memory_bytes(),
+            runtime=kernel.runtime.model_dump_json(),
+            spec=kernel.spec.model_dump_json(),
+            memory_bytes=kernel.memory_bytes(),
             created_at=time.time(),
+        )
+
+    async def _let_out(self, stream: Stream) -> bool:
+        """The profile is the session's, since a pool serves several alike."""
+        try:
+            session = await self._db.read(sessions.get, self._session_id)
+        except NotFound:
+            return False
+        access = self._context.jail.profiles.get(session.jail_profile).access
+        return await self._context.pool.egress.serve(
+            stream, Client(session.id, session.key_id, access)
         )

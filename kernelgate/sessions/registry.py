@@ -7,7 +7,7 @@ import weakref
 
 from kernelgate.accounts.enforcer import QuotaEnforcer
 from kernelgate.errors import NotFound, StorageError
-from kernelgate.executions.cell import Job
+from kernelgate.executions.cell import Cell
 from kernelgate.sessions import purging
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.session import LiveSession
@@ -25,18 +25,21 @@ log = logging.getLogger(__name__)
 class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.warden = QuotaEnforcer(context)
+        self.enforcer = QuotaEnforcer(context.settings, context.store.db)
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
         self._ending: set[str] = set()
-        self.jobs: weakref.WeakValueDictionary[str, Job] = weakref.WeakValueDictionary()
+        self.cells = weakref.WeakValueDictionary[str, Cell]()
+        self._shutting_down = False
         context.capacity.evictors.append(self._hibernate_least_recent)
 
     def get(self, record: SessionRecord, budget: BudgetRecord) -> LiveSession:
         live = self._live.get(record.id) or LiveSession(self._context, record, budget)
         self._live[record.id] = live
         self._holding.add(live)
+        if self._shutting_down:
+            live.queue.close(self._context.store.lease.at_shutdown())
         return live
 
     def find(self, session_id: str) -> LiveSession | None:
@@ -44,29 +47,28 @@ class Registry:
 
     def dormant(self, session_id: str) -> bool:
         live = self._live.get(session_id)
-        unused = live is None or (live.free and not live.keeper.kernel)
-        return unused and session_id not in self._ending
+        return (live is None or live.dormant) and session_id not in self._ending
 
     def idle(self) -> list[LiveSession]:
-        return [live for live in self._live.values() if live.free and live.keeper.kernel]
+        return [live for live in self._live.values() if live.free and live.kernel]
 
     def queued(self) -> int:
-        return sum(not job.begun for live in self._holding for job in live.jobs)
+        return sum(not cell.begun for live in self._holding for cell in live.queue.cells)
 
-    async def tend(self) -> None:
+    async def maintain(self) -> None:
         """Runs until it is cancelled."""
         context, inspection_at, housekeeping_at = self._context, 0.0, 0.0
         housekeeping_s = min(_HOUSEKEEPING_S, context.settings.retention.sessions_s)
-        easing: asyncio.Task[None] | None = None
+        evicting: asyncio.Task[None] | None = None
         expiring: asyncio.Task[None] | None = None
         while True:
             try:
                 await self._round()
-                if easing is None or easing.done():
-                    easing = context.tasks.start(context.capacity.evict_while_full())
+                if evicting is None or evicting.done():
+                    evicting = context.tasks.start(context.capacity.evict_while_full())
                 if time.monotonic() >= inspection_at:
                     inspection_at = time.monotonic() + _INSPECTION_S
-                    await self.warden.inspect(self._holding)
+                    await self.enforcer.inspect(list(self._holding))
                 if time.monotonic() >= housekeeping_at:
                     housekeeping_at = time.monotonic() + housekeeping_s
                     await asyncio.to_thread(context.store.db.maintain)
@@ -83,22 +85,16 @@ class Registry:
             await asyncio.sleep(_ROUND_S)
 
     async def drain(self) -> None:
-        resting = [live.drain() for live in list(self._live.values())]
-        for failure in filter(None, await asyncio.gather(*resting, return_exceptions=True)):
+        self._shutting_down = True
+        stopping = [live.shut_down() for live in list(self._live.values())]
+        for failure in filter(None, await asyncio.gather(*stopping, return_exceptions=True)):
             log.error("a session was not hibernated", exc_info=failure)
 
     async def _round(self) -> None:
-        db, tasks = self._context.store.db, self._context.tasks
-        self._holding = {
-            live for live in self._live.values() if live.keeper.kernel or not live.free
-        }
-        for live in list(self._holding):
-            if kernel := live.keeper.kernel:
-                live.meter.read(kernel)
-                await live.meter.settle()
-                idle = time.monotonic() - live.used_at >= live.meter.budget.idle_s
-                if live.free and live.keeper.kernel is kernel and (idle or not kernel.alive):
-                    tasks.start(live.rest(at_any_cost=False))
+        db = self._context.store.db
+        self._holding = {live for live in self._live.values() if not live.dormant}
+        for live in self._holding:
+            live.poll()
         for record in await db.read(sessions.overdue, self._context.store.lease.worker_id):
             self.end_soon(record)
 
@@ -121,5 +117,5 @@ class Registry:
         idle = self.idle()
         if not idle:
             return False
-        await min(idle, key=lambda live: live.used_at).rest(at_any_cost=True)
+        await asyncio.shield(min(idle, key=lambda live: live.used_at).hibernate_soon(force=True))
         return True

@@ -1,269 +1,424 @@
-"""A session that is in use: its queue, its turn, and where its kernel's messages go.
+"""A session that is in use. It is the only writer of its state, one command at a time.
 
-It caches nothing of the session's row, so it may be dropped whenever it holds no kernel and
-nobody is using it.
+It caches nothing of the session's row, so it may be dropped whenever it is `dormant`.
 """
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
+from sqlalchemy import Connection
+
+from kernelgate.accounts import budgets
 from kernelgate.accounts.meter import CpuMeter
-from kernelgate.errors import Aborted, Conflict, Moved, NotFound, Refusal, Unavailable
-from kernelgate.executions.cell import Job
+from kernelgate.errors import Conflict, InternalError, NotFound, Refusal, StorageError, Unavailable
+from kernelgate.executions.cell import Cell
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit
-from kernelgate.executions.runner import Stop
-from kernelgate.kernels.kernel import KernelMessage
-from kernelgate.schemas.executions import CellRequest, Status
+from kernelgate.executions.state import Stop
+from kernelgate.kernels.kernel import Kernel, KernelMessage
+from kernelgate.kernels.link import Death
+from kernelgate.schemas.executions import RESTARTED, CellRequest, Status
+from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
-from kernelgate.sessions import ledger, purging, views
+from kernelgate.sessions import purging, transactions
+from kernelgate.sessions.commands import CommandLoop
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.kernel_manager import KernelManager
+from kernelgate.sessions.files.workspace import Workspace
+from kernelgate.sessions.kernel_manager import KernelManager, Started
+from kernelgate.sessions.queue import WorkQueue
+from kernelgate.sessions.rollback import Rollback
+from kernelgate.sessions.state import Effect, Phase, Request, SessionState, Step
+from kernelgate.store import sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.journal import Journal
 from kernelgate.store.sessions import SessionRecord
-from kernelgate.tasks import wait_briefly
 
-_WAIT_FOR_TURN_S = 25
+T = TypeVar("T")
+
 _LOOK_AGAIN_S = 0.05
+_WORKING_CPU_S = 0.05
+"""Between two polls. An idle sandbox uses a little too."""
+
+log = logging.getLogger(__name__)
 
 
 class LiveSession:
     def __init__(self, context: Context, record: SessionRecord, budget: BudgetRecord) -> None:
         self.id = record.id
         self.key_id = record.key_id
-        self.jobs: list[Job] = []
-        """The running one, then those that are queued."""
         self.used_at = time.monotonic()
-        self.events = Journal(context.store.db, context.tasks, record.id, context.on_news)
-        self.meter = CpuMeter(context.store.db, budget)
-        language = context.languages.with_kernel(record.language)
-        self.keeper = KernelManager(
-            context, record.id, language, self.meter, self._hear, self.events
-        )
+        self.journal = Journal(context.store.db, context.tasks, record.id, context.on_events)
+        self.meter = CpuMeter(self.journal, budget)
+        self.files = Workspace(context, record.id, self.journal)
+        self.queue = WorkQueue()
         self._context = context
-        self._db = context.store.db
-        self._turn = asyncio.Lock()
-        self._falling_asleep = asyncio.Lock()
+        self._state = SessionState(ended=record.end_reason is not None)
+        self._commands = CommandLoop(context.tasks, lambda: bool(self.queue))
+        self._kernels = KernelManager(context, record.id, self.journal, self.meter, self.files)
         self._late = Output()
-        self._between_cells = OutputLimit(self.events, None)
-        self._protecting: asyncio.TimerHandle | None = None
-        self._failure: tuple[object, float] = (None, 0)
-        """Whose cell last failed under `stop_on_error`, and when."""
+        self._late_limit = OutputLimit(self.journal, None)
+        self._idle_save: asyncio.TimerHandle | None = None
+        self._recorded_dirty = False
+        self._traffic = 0
 
     @property
-    def activity(self) -> views.Activity:
-        if any(job.result is None for job in self.jobs):
-            return "busy"
-        return "idle" if self.keeper.awake else "hibernated"
+    def kernel(self) -> Kernel | None:
+        return self._kernels.kernel
 
     @property
     def free(self) -> bool:
-        return not self.jobs and not self._turn.locked()
+        return not self._commands
 
-    @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """For a client's request, which is refused if cells keep it waiting."""
-        while not await self._acquire_within(_WAIT_FOR_TURN_S):
-            if self.jobs:
-                raise Conflict("the session is running a cell. Wait for it, or interrupt it")
-        try:
-            yield
-        finally:
-            self.used_at = time.monotonic()
-            self._turn.release()
+    @property
+    def dormant(self) -> bool:
+        return self.free and self.kernel is None and not self.journal.behind
 
-    def submit(self, record: ExecutionRecord, options: CellRequest, request: Message) -> Job:
-        job = Job(self._context, self.events, self.keeper, self.meter, record, options, request)
-        self._abort_if_behind_failure(job)
-        self.jobs.append(job)
-        self._context.tasks.start(self._run(job))
-        return job
+    def submit(self, record: ExecutionRecord, options: CellRequest, request: Message) -> Cell:
+        settings, store = self._context.settings, self._context.store
+        cell = Cell(settings, store, self.journal, self.meter, record, options, request, self._late)
+        self.queue.add(cell)
+        self._commands.add(lambda: self._execute(cell))
+        return cell
 
     async def send(self, message: Message) -> None:
-        cell = self.jobs[0].cell if self.jobs else None
+        """A control or stdin message, which does not wait for the running cell."""
+        self.used_at, self._late_limit = time.monotonic(), OutputLimit(self.journal, None)
         if message.channel == "stdin":
-            if cell is None or cell.prompt is None or cell.over:
+            if not ((cell := self.queue.running()) and cell.answer(message)):
                 raise Conflict("no cell is waiting for input")
-            message.parent_header, cell.prompt = message.parent_header or cell.prompt.header, None
+        elif self._state.reachable and self.kernel and self.kernel.alive:
+            self.kernel.send(message)
         else:
-            await self._rouse()
-        self.used_at, self.keeper.stirred = time.monotonic(), True
-        self._between_cells = OutputLimit(self.events, None)
-        if self.keeper.kernel:
-            self.keeper.kernel.send(message)
+            (await self._commands.run(self._wake)).send(message)
 
-    async def _rouse(self) -> None:
-        """A kernel that is falling asleep would take a message and never answer."""
-        async with self._falling_asleep:
-            if self.keeper.awake:
-                return
-        async with self._turn:
-            await self._db.read(ledger.open_session, self.id)
-            await self.keeper.wake()
+    async def open(self, started: Started | None = None) -> None:
+        """Wake a new session, on this kernel unless a cell of its conversation came first."""
 
-    async def interrupt(self, why: Stop) -> None:
-        """Stop the running cell, and wait until it has stopped."""
-        if self.jobs:
-            job = self.jobs[0]
-            job.cell.stop(why)
-            await wait_briefly(job.finished, self._context.settings.interrupt_grace_s + 10)
+        async def adopt() -> None:
+            if started and self._state.phase is Phase.ASLEEP:
+                await self._start(lambda: self._kernels.adopt_fresh(started))
+            elif started:
+                await started.kernel.stop()
+            else:
+                await self._wake()
 
-    def clear_queue(self, refusal: Refusal, why: Stop) -> None:
-        for job in self.jobs:
-            job.cell.stop(why)
-            if not job.begun:
-                job.refusal = refusal
+        await self._commands.run(adopt)
 
-    async def drain(self) -> None:
-        """Let cells finish for a while, stop the rest, and hibernate."""
-        refusal = Unavailable("the server is shutting down")
-        if self._context.store.lease.worker_id:
-            # What has not begun stays in the cluster's queue.
-            refusal = Moved("the worker is shutting down")
-            for job in self.jobs:
-                job.refusal = job.refusal or (None if job.begun else refusal)
-        if self.jobs:
-            await wait_briefly(self.jobs[-1].finished, self._context.settings.drain_s)
-        self.clear_queue(refusal, Stop("interrupted", "Interrupted", "The server shut down."))
-        await self.rest(at_any_cost=True)
+    async def change_limits(self, change: Callable[[Connection], Limits]) -> None:
+        await self._kernels.change_limits(change)
 
     async def restart(self) -> None:
+        async def restart() -> None:
+            await self._context.store.db.read(budgets.require_open, self.id)
+            await self._save_for("restart")
+            await self.journal.commit(
+                lambda db: transactions.fall_back_to(db, self.id, None, RESTARTED)
+            )
+            await self._stop_kernel()
+            await self._wake()
+
         why = Stop("interrupted", "Interrupted", "The session was restarted.")
-        self.clear_queue(Conflict("the session was restarted before the cell's turn"), why)
-        async with self._turn:
-            await self._db.read(ledger.open_session, self.id)
-            await self.keeper.protect()
-            await self.keeper.release()
-            await self._db.write(ledger.fall_back, self.id, ledger.RESTARTED, usable=False)
-            await self.keeper.wake()
-            self.used_at = time.monotonic()
+        self.queue.stop_all(why, Conflict("the session was restarted before its turn"))
+        await self._commands.run(restart)
 
-    async def hibernate(self, *, at_any_cost: bool) -> str | None:
-        """Needs the turn. Gives the reason if the state cannot be saved and the kernel stays."""
-        keeper = self.keeper
-        async with self._falling_asleep:
-            if problem := await keeper.retire():
-                if keeper.awake and not at_any_cost:
-                    return problem
-                await keeper.release()
-                if keeper.has_state:
-                    cause = f"it had to stop, and no checkpoint could be taken ({problem})"
-                    await self._db.write(ledger.fall_back, self.id, cause)
-        await self.meter.settle(in_full=True)
-        if late := self._late.take_streams():
-            await self._db.write(ledger.keep_late_output, self.id, late)
-        await self.events.flush()
-        return None
+    async def with_checkpoint(self, then: Callable[[str | None], Awaitable[T]]) -> T:
+        """Save the present state, and run `then` in it, with the reason if it was not saved."""
 
-    async def rest(self, *, at_any_cost: bool) -> None:
-        """Hibernate for the server's own reasons, once the cells ahead have run."""
-        async with self._turn:
-            await self.hibernate(at_any_cost=at_any_cost)
-            self.used_at = time.monotonic()
+        async def checkpoint() -> T:
+            problem = await self._save_for("checkpoint")
+            await self.journal.flush()
+            return await then(problem)
+
+        self.used_at = time.monotonic()
+        return await self._commands.run_unless_busy(checkpoint)
+
+    async def roll_back(
+        self, version: int, replay: bool, slot: contextlib.AbstractAsyncContextManager[None]
+    ) -> None:
+        """`slot` is held while it starts a sandbox, and not while it waits for its turn."""
+        rollback = Rollback(
+            self._context,
+            self.id,
+            self.journal,
+            self.meter,
+            self._kernels,
+            self.files,
+            version,
+            replay,
+        )
+
+        async def go() -> None:
+            await self._context.store.db.read(budgets.require_open, self.id)
+            # What is left behind stays reachable.
+            await self._save_for("rollback")
+            self._state.on_replay()
+            try:
+                async with slot:
+                    await rollback.run()
+            except BaseException:
+                self._state.on_done()
+                raise
+            self._late.take_streams()
+            self._take_over(
+                restored=rollback.route.checkpoint is not None, replayed=bool(rollback.route.cells)
+            )
+            await self._save_for("rollback")
+
+        with self.queue.holding(rollback):
+            await self._commands.run_unless_busy(go)
+
+    async def hibernate(self) -> str | None:
+        """For a client. Gives the reason if the state cannot be saved, and the kernel stays."""
+        return await self._commands.run_unless_busy(lambda: self._hibernate(force=False))
+
+    def hibernate_soon(self, *, force: bool) -> asyncio.Task[str | None]:
+        """For the server's own reasons, once the cells ahead have run."""
+        return self._commands.add(lambda: self._hibernate(force=force))
+
+    def suspend(self, refusal: Refusal) -> None:
+        """Its key's code must not run now."""
+        why = Stop("interrupted", "Stopped", f"The cell was stopped: {refusal}.")
+        self.queue.stop_all(why, refusal)
+
+    async def shut_down(self) -> None:
+        """Let cells finish for a while, stop the rest, and hibernate."""
+        await self.queue.drain(
+            self._context.store.lease.at_shutdown(), self._context.settings.drain_s
+        )
+        await self._commands.run(lambda: self._hibernate(force=True))
 
     async def end(self, reason: EndReason, *, purge: bool = False) -> None:
-        # The cell that takes the last iteration, here or in a sibling, runs to its end.
+        async def end() -> None:
+            with contextlib.suppress(NotFound):
+                await self._record_end(forced)
+                if purge:
+                    await self._kernels.stored()
+                    await self._stop_kernel()
+                    await self.journal.flush()
+                    await purging.purge(self._context.store, self.id)
+                elif self._state.ended:
+                    await self._hibernate(force=True)
+
         forced = reason if reason in ("deleted", "operator") else None
+        # The cell that takes the last iteration, here or in a sibling, runs to its end.
         if reason != "iterations":
             status: Status = "interrupted" if forced else "timeout"
-            why = Stop(status, "SessionEnded", f"The session ended: {views.END_REASONS[reason]}.")
-            self.clear_queue(views.ended(self.id, reason), why)
-        async with self._turn:
-            with contextlib.suppress(NotFound):
-                await self._end(forced, purge=purge)
+            why = Stop(status, "SessionEnded", f"The session ended: {budgets.END_REASONS[reason]}.")
+            self.queue.stop_all(why, budgets.ended(self.id, reason))
+        await self._commands.run(end)
 
-    async def _end(self, forced: EndReason | None = None, *, purge: bool = False) -> None:
-        if await self.events.commit(
-            lambda db: ledger.end(db, self.id, forced),
-            lambda reason: [ledger.session_ended(reason)] if reason else [],
-        ):
-            if self.keeper.kernel:
-                self.keeper.kernel.listen(None)
-            if not purge:
-                await self.hibernate(at_any_cost=True)
-        if purge:
-            await self.keeper.settled()
-            await self.keeper.release()
-            await self.meter.settle(in_full=True)
-            await self.events.flush()
-            await purging.purge(self._context.store, self.id)
-
-    async def _run(self, job: Job) -> None:
-        try:
-            async with self._turn:
-                if self._protecting:
-                    self._protecting.cancel()
-                self._between_cells = OutputLimit(self.events, None)
-                try:
-                    await job.run(self._late)
-                    self._abort_followers(job)
-                    # Readers stop at `session_ended`, so queued cells are refused before it.
-                    if self.meter.budget.spent() and len(self.jobs) == 1:
-                        await self._end()
-                finally:
-                    self.jobs.remove(job)
-                    self.used_at = time.monotonic()
-                    job.finished.set()
-                settings = self._context.settings.checkpoints
-                if (self.keeper.unsaved_s or 0) >= settings.after_work_s:
-                    await self.keeper.save()
-                self._protect_after(self._context.crowd.idle_s(settings.after_idle_s))
-        finally:
-            job.finished.set()
-
-    def _abort_followers(self, job: Job) -> None:
-        """Jupyter's `stop_on_error`. The kernel cannot honour it, since the queue is ours."""
-        request = job.cell.request
-        failed = job.version and job.result and job.result.status != "ok"
-        if failed and request.content.get("stop_on_error", True):
-            self._failure = (request.header.get("session"), job.ended_at)
-            for other in self.jobs[1:]:
-                self._abort_if_behind_failure(other)
-
-    def _abort_if_behind_failure(self, job: Job) -> None:
-        """A cell that was sent before the failure may reach the queue only after it."""
-        (client, failed_at), request = self._failure, job.cell.request
-        sent_before = request.metadata.get("received_at", failed_at) < failed_at
-        if sent_before and request.header.get("session") == client and not job.record.hidden:
-            job.refusal = job.refusal or Aborted("the cell before it failed")
-
-    def _protect_after(self, delay_s: float) -> None:
-        def protect() -> None:
-            if self.keeper.awake and self.keeper.unsaved_s is not None and not self.jobs:
-                # Waiting for the vault with the turn in hand would hold up the next cell.
-                if self._context.vault.busy or not self.free:
-                    self._protect_after(_LOOK_AGAIN_S)
-                else:
-                    self._context.tasks.start(self._protect())
-
-        if self._context.settings.checkpoints.enabled:
-            self._protecting = asyncio.get_running_loop().call_later(delay_s, protect)
-
-    async def _protect(self) -> None:
-        async with self._turn:
-            await self.keeper.settled()
-            if self._context.vault.busy:
-                self._protect_after(_LOOK_AGAIN_S)
-            elif self.keeper.unsaved_s is not None and not self.jobs:
-                await self.keeper.save()
-
-    async def _acquire_within(self, seconds: float) -> bool:
-        try:
-            async with asyncio.timeout(seconds):
-                return await self._turn.acquire()
-        except TimeoutError:
-            return False
-
-    def _hear(self, heard: KernelMessage) -> None:
-        if self.jobs and self.jobs[0].listening:
-            self.jobs[0].hear(heard)
+    def poll(self) -> None:
+        """Called a few times a second, to notice what the kernel does between commands."""
+        if not (self.free and (kernel := self.kernel)):
             return
-        self.keeper.stirred = True
-        self._between_cells.hear(heard)
-        if heard.message.type == "stream":
-            self._late.add(heard.message)
+        traffic, self._traffic = self._traffic, kernel.traffic
+        if self.meter.read(kernel) > _WORKING_CPU_S or self._traffic > traffic:
+            self._on_change()
+        self.meter.charge()
+        if not kernel.alive or time.monotonic() - self.used_at >= self.meter.budget.idle_s:
+            self.hibernate_soon(force=False)
+
+    async def _execute(self, cell: Cell) -> None:
+        self._late_limit = OutputLimit(self.journal, None)
+        try:
+            if cell.take_turn():
+                with self._context.policy.cell_running():
+                    await self._run(cell)
+        except Exception as error:
+            cell.fail(_as_refusal(error, cell))
+            await self._record_death()
+        stored = cell.store()
+        try:
+            await self.journal.try_flush()
+            self.queue.abort_followers(cell)
+            # Readers stop at `session_ended`, so queued cells are refused before it.
+            if self.meter.budget.spent() and len(self.queue) == 1:
+                await self._record_end(None)
+        finally:
+            self.queue.finish(cell, stored)
+            self.used_at = time.monotonic()
+        if self._state.ended:
+            await self._hibernate(force=True)
+        elif self._context.policy.delay_s(self._state) == 0:
+            await self._save()
+        self._save_when_idle(self._context.policy.delay_s(self._state))
+
+    async def _run(self, cell: Cell) -> None:
+        state = self._state
+        effect: Effect = (
+            "none" if cell.state.request.only_asks else "hidden" if cell.hidden else "version"
+        )
+        kernel = await self._wake()
+        if effect != "none" and not kernel.interruptible and state.unattempted != "none":
+            # The only way to stop this cell will be to kill the kernel.
+            await self._save()
+            kernel = await self._wake()
+        state.on_execute(effect)
+        try:
+            if effect == "hidden":
+                self._record_dirty()
+            await cell.run(kernel)
+        finally:
+            work_s = self._context.policy.work_s(cell.duration_s, cell.cpu_s)
+            state.on_done(work_s if effect != "none" else 0)
+        if not cell.state.sent:
+            return
+        files = await self._kernels.collect_files()
+        ending = await cell.conclude(files.changed, files.warnings)
+        if ending.kernel_died:
+            # Go back at once, so that the reply can say what that came to.
+            if await self._record_death():
+                with contextlib.suppress(Refusal, StorageError):
+                    await self._wake()
+        elif cell.options.checkpoint and (problem := await self._save_for("checkpoint")):
+            ending.outcome.warnings.append(f"No checkpoint was taken: {problem}.")
+
+    async def _wake(self) -> Kernel:
+        await self._record_death()
+        if self._state.ended:
+            await self._context.store.db.read(budgets.require_open, self.id)
+        if self.kernel is None:
+            await self._start(self._kernels.wake)
+        assert self.kernel
+        return self.kernel
+
+    async def _start(self, start: Callable[[], Awaitable[bool]]) -> None:
+        self._state.on_start()
+        try:
+            restored = await start()
+        except BaseException:
+            self._state.on_done()
+            raise
+        self._take_over(restored=restored)
+
+    def _take_over(self, *, restored: bool, replayed: bool = False) -> None:
+        assert self.kernel
+        self._state.on_kernel(restored=restored, replayed=replayed)
+        self.used_at, self._traffic = time.monotonic(), 0
+        self._record_dirty()
+        self.kernel.listen(self._on_message)
+
+    async def _record_death(self) -> bool:
+        """If the kernel has died, record the loss. Gives whether a checkpoint is left."""
+        if not (self.kernel and (death := self.kernel.death)):
+            return False
+        self._state.on_death()
+        await self._stop_kernel()
+        return await self._record_loss(death.detail)
+
+    async def _record_loss(self, cause: str) -> bool:
+        await self._kernels.stored()
+        change = self.journal.record(lambda db: transactions.fall_back(db, self.id, cause))
+        await self.journal.try_flush()
+        return bool(change.done() and (result := change.result()) and result.restored_from)
+
+    async def _stop_kernel(self) -> None:
+        if self.kernel:
+            await self._kernels.stop()
+            self._state.on_release()
+        self.meter.charge(in_full=True)
+
+    async def _save_for(self, request: Request, *, last: bool = False) -> str | None:
+        """Store all of the state that the request needs. Gives the reason if that failed."""
+        await self._kernels.stored()
+        await self._record_death()
+        if self._state.next_step(request) is not Step.SAVE:
+            return None
+        await self._save(last=last)
+        return await self._kernels.stored()
+
+    async def _save(self, *, last: bool = False) -> None:
+        """The kernel is free when this returns, and its checkpoint on the way to the store.
+
+        A `last` one stays silenced and is killed once that is there. Whatever it printed or sent
+        after the moment that it will wake from, it would print or send again.
+        """
+
+        def on_stored(storing: asyncio.Future[str | None]) -> None:
+            if not storing.cancelled() and storing.result() is None:
+                self._state.on_stored(mark)
+                self._record_dirty()
+
+        self._state.on_save(last=last)
+        try:
+            async with self._kernels.frozen() as storing:
+                mark = self._state.on_frozen()
+                storing.add_done_callback(on_stored)
+                if last and self.kernel and await self._kernels.stored() is None:
+                    self.kernel.kill(Death("stopped", "the kernel was stopped"))
+        finally:
+            self._state.on_done()
+
+    def _save_when_idle(self, delay_s: float | None) -> None:
+        async def save() -> None:
+            if not self.queue and self._context.policy.delay_s(self._state) is not None:
+                await self._save()
+
+        def when_idle() -> None:
+            # Waiting for room as a command would hold up the next cell.
+            if self.free and not self._context.checkpoints.busy:
+                self._context.checkpoints.expect(self._commands.add(save))
+            elif self.kernel and not self.queue:
+                self._save_when_idle(_LOOK_AGAIN_S)
+
+        if self._idle_save:
+            self._idle_save.cancel()
+        if delay_s is not None:
+            self._idle_save = asyncio.get_running_loop().call_later(delay_s, when_idle)
+
+    async def _hibernate(self, *, force: bool) -> str | None:
+        problem = await self._save_for("shutdown", last=True)
+        self.used_at = time.monotonic()
+        if problem and not force and self.kernel and self.kernel.alive:
+            return problem
+        await self._stop_kernel()
+        if problem:
+            await self._record_loss(f"it had to stop, and no checkpoint could be taken ({problem})")
+        if late := self._late.take_streams():
+            self.journal.record(lambda db: transactions.keep_late_output(db, self.id, late))
+        await self.journal.try_flush()
+        return None
+
+    async def _record_end(self, forced: EndReason | None) -> None:
+        if await self.journal.commit(
+            lambda db: transactions.end(db, self.id, forced), transactions.announce_end
+        ):
+            self._state.on_end()
+
+    def _on_message(self, received: KernelMessage) -> None:
+        message = received.message
+        if cell := self.queue.running():
+            cell.on_message(received)
+        elif not self._state.ended:
+            if message.channel == "iopub" and message.type != "status":
+                self._on_change()
+            self._late_limit.add(received)
+            if message.type == "stream":
+                self._late.add(message)
+
+    def _on_change(self) -> None:
+        self._state.on_change()
+        self._record_dirty()
+
+    def _record_dirty(self) -> None:
+        """Keep a mark in the store of changes that made no version, in case the server dies."""
+        dirty = self._state.has_unversioned_changes
+        if dirty != self._recorded_dirty:
+            self._recorded_dirty = dirty
+            self.journal.record(lambda db: sessions.change(db, self.id, dirty=dirty))
+
+
+def _as_refusal(error: Exception, cell: Cell) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, StorageError):
+        log.error("execution %s failed: %s", cell.record.id, error)
+        return Unavailable("the server cannot use its storage")
+    log.error("execution %s failed", cell.record.id, exc_info=error)
+    return InternalError("the server failed")

@@ -1,25 +1,28 @@
-"""Allows for a busy server's own slowness in deciding when a checkpoint is due.
+"""When a checkpoint is due. It does no I/O.
 
-There, cells take longer and so do the gaps between them. If that counted as work or as idleness,
-the server would take more checkpoints, and so get slower still.
+On a busy server, cells take longer and so do the gaps between them. If that counted as work or as
+idleness, the server would take more checkpoints, and so get slower still.
 """
 
 import contextlib
 import os
 from collections.abc import Iterator
 
+from kernelgate.sessions.state import SessionState
+from kernelgate.settings import CheckpointSettings
+
 _MAX_WAIT_S = 5
 _MAX_IDLE_FACTOR = 10
 
 
-class Crowd:
-    def __init__(self, cores: int | None = None) -> None:
+class CheckpointPolicy:
+    def __init__(self, settings: CheckpointSettings, cores: int | None = None) -> None:
+        self._settings = settings
         self._cores = cores or os.cpu_count() or 1
         self._cells = 0
 
     @contextlib.contextmanager
-    def joined(self) -> Iterator[None]:
-        """Around each running cell."""
+    def cell_running(self) -> Iterator[None]:
         self._cells += 1
         try:
             yield
@@ -31,12 +34,19 @@ class Crowd:
 
         Its CPU time counts in full. So does most of a long cell, which may have slept.
         """
-        return max(duration_s / self._slowdown, min(cpu_s, duration_s), duration_s - _MAX_WAIT_S)
+        return max(duration_s / self._load, min(cpu_s, duration_s), duration_s - _MAX_WAIT_S)
 
-    def idle_s(self, usual_s: float) -> float:
-        """How long a gap shows that a client has paused."""
-        return usual_s * min(self._slowdown, _MAX_IDLE_FACTOR)
+    def delay_s(self, state: SessionState) -> float | None:
+        """How long the session must be idle before its next checkpoint. None if it needs none."""
+        settings = self._settings
+        if not (settings.enabled and state.idle) or state.unattempted == "none":
+            return None
+        if state.work_s >= settings.after_work_s:
+            return 0
+        # Someone who drags a widget's slider should not meet a freeze at each pause.
+        least_s = settings.after_work_s if state.unattempted == "hidden" else 0
+        return max(settings.after_idle_s, least_s) * min(self._load, _MAX_IDLE_FACTOR)
 
     @property
-    def _slowdown(self) -> float:
+    def _load(self) -> float:
         return max(self._cells / self._cores, 1)

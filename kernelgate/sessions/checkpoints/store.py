@@ -3,34 +3,48 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 
 from kernelgate import metrics
 from kernelgate.accounts import quotas
-from kernelgate.errors import CheckpointError, StorageError
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError
+from kernelgate.kernels.capacity import Capacity
+from kernelgate.kernels.kernel import Kernel
+from kernelgate.kernels.languages import Language
 from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Runtime, Spec
+from kernelgate.schemas.limits import Limits
 from kernelgate.settings import Settings
 from kernelgate.store import checkpoints, holdings, keys, pages, sessions
 from kernelgate.store.blobs import require_room
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.store import Store
+from kernelgate.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 
 class CheckpointStore:
-    def __init__(self, settings: Settings, store: Store, jail: Jail) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, jail: Jail, capacity: Capacity, tasks: Tasks
+    ) -> None:
         self._settings = settings
         self._store = store
         self._jail = jail
+        self._capacity = capacity
+        self._tasks = tasks
         self._slot_count = os.cpu_count() or 1
         self._slots = asyncio.Semaphore(self._slot_count)
-        self._saves: set[asyncio.Task[str | None]] = set()
+        self._saves: set[asyncio.Task[Any]] = set()
         self._reserved = 0
         self.compatible = functools.cache(self._compatible)
 
@@ -39,13 +53,56 @@ class CheckpointStore:
         """Whether one more save would have to wait."""
         return len(self._saves) >= self._slot_count
 
-    def expect(self, save: asyncio.Task[str | None]) -> None:
+    def expect(self, save: asyncio.Task[Any]) -> None:
         """Counts it from now, before it asks for room, so that two never count on one slot."""
         self._saves.add(save)
         save.add_done_callback(self._saves.discard)
 
+    async def take(self, kernel: Kernel, record: CheckpointRecord) -> asyncio.Task[str | None]:
+        """Returns when the silenced kernel may go on. The task gives the reason if it fails."""
+        written = asyncio.Event()
+
+        async def save() -> str | None:
+            try:
+                async with self._room_for(record.memory_bytes) as directory:
+                    await kernel.checkpoint(directory)
+                    written.set()
+                    kernel.pages = await self._keep(record, directory, kernel.pages)
+            except (CheckpointError, StorageError, NotFound) as error:
+                return self.explain(record.session_id, error)
+            finally:
+                written.set()
+            return None
+
+        saving = self._tasks.start(save())
+        self.expect(saving)
+        await written.wait()
+        return saving
+
+    def explain(self, session_id: str, error: Exception) -> str:
+        """Why there is no checkpoint, in words for a client."""
+        if self._settings.checkpoints.enabled:
+            log.warning("session %s: no checkpoint: %s", session_id, error)
+        return "the server could not store it" if isinstance(error, StorageError) else str(error)
+
+    async def restore(
+        self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
+    ) -> Kernel:
+        placed = self._capacity.place(checkpoint.memory_bytes)
+        async with placed, self._unpacked(checkpoint) as (snapshot, layout):
+            try:
+                kernel = await Kernel.restore(self._jail, profile, language, limits, snapshot)
+            except SandboxError as error:
+                log.error("session %s: %s", checkpoint.session_id, error)
+                raise CheckpointError("gVisor could not restore it") from error
+        kernel.pages = layout
+        return kernel
+
+    async def discard(self, checkpoint: CheckpointRecord) -> None:
+        await self._store.delete_blobs(await self._store.db.write(checkpoints.drop, checkpoint.id))
+
     @contextlib.asynccontextmanager
-    async def room_for(self, size: int) -> AsyncIterator[Path]:
+    async def _room_for(self, size: int) -> AsyncIterator[Path]:
         """A path for runsc's files. A save that runs out of disk would cost the kernel."""
         directory = self._jail.scratch_path()
         async with self._slots:
@@ -62,24 +119,22 @@ class CheckpointStore:
                 metrics.checkpoint_seconds.labels(outcome).observe(time.monotonic() - began)
                 await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
 
-    async def keep(
+    async def _keep(
         self, checkpoint: CheckpointRecord, directory: Path, base: pages.Layout | None
     ) -> pages.Layout:
         """Store it and make it the one that its session wakes from."""
         layout, new = await asyncio.to_thread(pages.pack, self._store.blobs, directory, base)
         try:
             orphans = await self._store.db.write(self._commit, checkpoint, layout, new)
-        except Exception as error:
+        except Exception:
             await self._store.delete_blobs(pack.blob for pack in new)
-            if isinstance(error, StorageError):
-                raise CheckpointError("the server could not store it") from error
             raise
         metrics.checkpoint_bytes.inc(sum(pack.size for pack in new))
         await self._store.delete_blobs(orphans)
         return layout
 
     @contextlib.asynccontextmanager
-    async def unpacked(
+    async def _unpacked(
         self, checkpoint: CheckpointRecord
     ) -> AsyncIterator[tuple[Snapshot, pages.Layout]]:
         """A damaged checkpoint is deleted. An incompatible one is kept, as the host may go back."""
@@ -91,9 +146,7 @@ class CheckpointStore:
                 layout = await self._store.db.read(checkpoints.layout, checkpoint.id)
                 await asyncio.to_thread(pages.unpack, self._store.blobs, layout, directory)
             except CheckpointError:
-                await self._store.delete_blobs(
-                    await self._store.db.write(checkpoints.drop, checkpoint.id)
-                )
+                await self.discard(checkpoint)
                 raise
             except OSError as error:
                 raise StorageError(f"cannot unpack a checkpoint: {error}") from error

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import (
     Conflict,
     NotFound,
@@ -21,7 +22,6 @@ from kernelgate.errors import (
 from kernelgate.guest.workdir import MAX_ENTRIES
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
-from kernelgate.sessions import ledger
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.spool import Spool
@@ -74,7 +74,7 @@ class Workspace:
         return changes._replace(warnings=warnings)
 
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
-        session, _ = await self._db.read(ledger.open_session, self._session_id)
+        session, _ = await self._db.read(require_open, self._session_id)
         disk_mb = session.limits.disk_mb
         no_room = TooLarge(f"{path!r} does not fit the session's disk of {disk_mb} MB")
         with contextlib.closing(Spool(self._context)) as spool:

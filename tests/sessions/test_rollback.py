@@ -1,25 +1,12 @@
-import random
 import uuid
 
 import pytest
 
-from tests.harness import eventually, thorough
+from tests.harness import eventually
 
 
 def restorable(session):
     return [version["version"] for version in session.versions() if version["restorable"]]
-
-
-@pytest.fixture(scope="module")
-def unhurried(kind_of_server, tmp_path_factory):
-    """Takes no checkpoint of its own accord, so that a test decides which versions have one."""
-    server = kind_of_server(
-        tmp_path_factory.mktemp("unhurried"),
-        checkpoints__after_idle_s=3600,
-        checkpoints__after_work_s=3600,
-    )
-    yield server.start().client
-    server.stop()
 
 
 def test_at_a_persons_pace_every_version_becomes_restorable(session):
@@ -167,48 +154,25 @@ def test_a_death_between_cells_is_reported_by_the_next(unhurried):
     assert (after["result"], after["kernel_state"]) == ("1", "restored")
 
 
-@pytest.mark.parametrize(("seed", "steps"), [(1, 15), thorough(1, 30), thorough(2, 30)])
-def test_random_sequences_agree_with_a_simple_model(client, seed, steps):
-    """The model: each version is a list, and the variable and the file both hold that list."""
-    rng = random.Random(seed)
-    first = client.session(budget={"iterations": 1000})
-    models = {first: {"head": 0, "states": {0: []}, "parents": {}}}
-    for step in range(steps):
-        session = rng.choice(list(models))
-        model = models[session]
-        action = rng.choices(["execute", "rollback", "fork", "hibernate"], [6, 2, 1, 1])[0]
-        target = rng.choice(list(model["states"]))
-        if action == "execute":
-            code = f"""
-items = [*globals().get('items', []), {step}]
-with open('log', 'a') as log: log.write('{step},')
-print(items, list(eval(open('log').read())))
-"""
-            ran = session.run(code, checkpoint=rng.random() < 0.3)
-            state = [*model["states"][model["head"]], step]
-            assert (ran["stdout"], ran["kernel_state"]) == (f"{state} {state}\n", "kept")
-            assert ran["version"] == max(model["states"]) + 1
-            model["parents"][ran["version"]] = model["head"] or None
-            model["states"][ran["version"]], model["head"] = state, ran["version"]
-        elif action == "rollback":
-            model["head"] = session.do("rollback", version=target, replay=True)["version"]
-            assert model["head"] == target
-        elif action == "fork":
-            line, version = [], target
-            while version:
-                line.append(version)
-                version = model["parents"][version]
-            models[session.fork(version=target, replay=True)] = {
-                "head": target,
-                "states": {v: model["states"][v] for v in (0, *line)},
-                "parents": {v: model["parents"][v] for v in line},
-            }
-        else:
-            assert session.do("hibernate")["state"] == "hibernated"
-    for session, model in models.items():
-        assert {v["version"]: v["parent"] for v in session.versions()} == model["parents"]
-        items = session.run("print(globals().get('items', []))")["stdout"]
-        assert items == f"{model['states'][model['head']]}\n"
+def test_a_checkpoint_that_dies_on_each_restore_gives_way_to_the_one_before(unhurried):
+    session = unhurried.session()
+    session.value("import os, threading, time; y = 9", checkpoint=True)
+    watch = "def watch():\n  while not os.path.exists('go'): time.sleep(0.01)\n  os._exit(0)"
+    session.value(f"{watch}\nthreading.Thread(target=watch).start()", checkpoint=True)
+    session.do("hibernate")
+    unhurried.put(f"{session.path}/files/go", content="")
+    first = session.run("time.sleep(1); y")
+    assert "unusable" in first["state_change"]["cause"]
+    assert first["state_change"]["restored_from"] == 1
+    assert [session.value("y") for _ in range(2)] == ["9", "9"]
+
+
+def test_cells_that_crash_in_a_row_cost_no_checkpoint(unhurried):
+    session = unhurried.session()
+    session.value("import os; y = 9", checkpoint=True)
+    for _ in range(3):
+        assert session.run("os._exit(1)")["state_change"]["restored_from"] == 1
+    assert (session.value("y"), restorable(session)) == ("9", [1])
 
 
 @pytest.mark.thorough

@@ -1,0 +1,63 @@
+"""Refuses work that a budget no longer covers."""
+
+import math
+import time
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import SessionEnded, TooManyRequests
+from kernelgate.schemas.limits import Budget
+from kernelgate.schemas.sessions import Caller, EndReason
+from kernelgate.settings import Settings
+from kernelgate.store import budgets, sessions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.sessions import SessionRecord
+
+END_REASONS: dict[EndReason, str] = {
+    "iterations": "its budget of iterations is spent",
+    "cpu": "its budget of CPU seconds is spent",
+    "lifetime": "its lifetime is over",
+    "deleted": "it was deleted",
+    "operator": "the operator ended it",
+}
+_HOURLY = "\x01hourly"
+"""No client can name this conversation, since a name holds no control character."""
+
+
+def ended(
+    session_id: str | None, reason: EndReason, advice: str = "Its history stays readable"
+) -> SessionEnded:
+    message = f"the session has ended: {END_REASONS[reason]}. {advice}"
+    return SessionEnded(message, reason=reason, session_id=session_id)
+
+
+def require_open(db: Connection, session_id: str) -> tuple[SessionRecord, BudgetRecord]:
+    """Refuses a session that has ended, or that is about to."""
+    session = sessions.get(db, session_id)
+    budget = budgets.get(db, session.budget_id)
+    if reason := session.end_reason or budget.spent():
+        raise ended(session.id, reason)
+    return session, budget
+
+
+def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:
+    """A model that names no conversation gets a new budget with each call, so all of a key's
+    such calls draw on one more. Gives that budget's id.
+    """
+    if not caller.is_model:
+        return None
+    key = Caller(key_id=caller.key_id)
+    budget = budgets.of_conversation(db, key, _HOURLY)
+    if budget is None or time.time() >= budget.expires_at:
+        caps = Budget(
+            iterations=settings.hourly_iterations,
+            cpu_s=settings.hourly_cpu_s,
+            idle_s=3600,
+            lifetime_s=3600,
+        )
+        budget = budgets.start(db, key, _HOURLY, caps)
+    if budget.spent():
+        refusal = TooManyRequests("the hourly budget for calls that name no session is spent")
+        refusal.retry_after_s = math.ceil(budget.expires_at - time.time())
+        raise refusal
+    return budgets.charge(db, budget.id, cells=1).id

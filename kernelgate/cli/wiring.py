@@ -1,0 +1,49 @@
+"""Puts the service of one machine, or of one worker, together from its parts."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from kernelgate.kernels.capacity import Capacity
+from kernelgate.kernels.kernel_pool import KernelPool
+from kernelgate.kernels.languages import Languages
+from kernelgate.runs.local import LocalRuns
+from kernelgate.sandbox.jail import Jail
+from kernelgate.service.local import LocalService
+from kernelgate.sessions.checkpoints.policy import CheckpointPolicy
+from kernelgate.sessions.checkpoints.store import CheckpointStore
+from kernelgate.sessions.context import Context
+from kernelgate.settings import Settings
+from kernelgate.store.store import Store
+from kernelgate.tasks import Tasks
+
+
+@contextlib.asynccontextmanager
+async def local_service(
+    settings: Settings,
+    store: Store,
+    jail: Jail,
+    languages: Languages,
+    on_events: Callable[[str], None] = lambda _: None,
+) -> AsyncIterator[LocalService]:
+    """Precondition: no other server is using the store, or the store has a worker's lease."""
+    capacity, tasks = Capacity(jail, settings.max_sandboxes), Tasks()
+    pool = KernelPool(settings, jail, store, capacity)
+    checkpoints = CheckpointStore(settings, store, jail, capacity, tasks)
+    policy = CheckpointPolicy(settings.checkpoints)
+    runs = LocalRuns(settings, store, jail, languages, capacity, tasks)
+    service = LocalService(
+        Context(
+            settings, store, jail, languages, capacity, pool, checkpoints, policy, tasks, on_events
+        ),
+        runs,
+    )
+    await checkpoints.release_runtimes()
+    async with contextlib.AsyncExitStack() as undo:
+        undo.push_async_callback(jail.destroy_all)
+        undo.push_async_callback(tasks.cancel)
+        undo.push_async_callback(pool.close)
+        await pool.open(languages)
+        await runs.open()
+        undo.push_async_callback(runs.close)
+        tasks.start(service.registry.maintain())
+        yield service

@@ -1,0 +1,79 @@
+"""Executions as clients see them."""
+
+import mimetypes
+
+from kernelgate.feedback.render import render
+from kernelgate.schemas.executions import Artifact, Execution, Outcome, StateChange, Status
+from kernelgate.schemas.messages import Message
+from kernelgate.store.executions import ExecutionRecord
+
+_MIME_TYPES = mimetypes.MimeTypes()
+for _extension, _type in {
+    ".md": "text/markdown",
+    ".parquet": "application/vnd.apache.parquet",
+    ".webp": "image/webp",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}.items():
+    _MIME_TYPES.types_map[True][_extension] = _type
+
+
+def execution(
+    record: ExecutionRecord,
+    status: Status,
+    version: int | None,
+    outcome: Outcome,
+    queued_behind: str | None = None,
+) -> Execution:
+    view = Execution(
+        **dict(outcome),
+        id=record.id,
+        session_id=record.session_id,
+        version=version,
+        status=status,
+        queued_behind=queued_behind,
+    )
+    view.artifacts = [
+        artifact.model_copy(update={"url": f"/v1/executions/{record.id}/artifacts/{index}"})
+        for index, artifact in enumerate(outcome.artifacts)
+    ]
+    return view
+
+
+def stored_execution(record: ExecutionRecord) -> Execution:
+    outcome = Outcome.model_validate_json(record.outcome or "{}")
+    return execution(record, record.status, record.version, outcome)
+
+
+def unfinished(
+    record: ExecutionRecord,
+    version: int | None,
+    outcome: Outcome,
+    *,
+    begun: bool,
+    queued_behind: str | None,
+    feedback_chars: int,
+) -> Execution:
+    view = execution(record, "running" if begun else "queued", version, outcome, queued_behind)
+    view.feedback = render(view, feedback_chars)
+    return view
+
+
+def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
+    if change is None:
+        return outcome
+    state = "restored" if change.restored_from else "lost"
+    return outcome.model_copy(update={"kernel_state": state, "state_change": change})
+
+
+def done(view: Execution) -> Message:
+    return Message.make("service", "execution_done", view.model_dump(mode="json"))
+
+
+def artifact(name: str, size: int) -> Artifact:
+    return Artifact(name=name, mime_type=mime_type(name), size=size, url="")
+
+
+def mime_type(name: str) -> str:
+    """By its extension alone, from a table that does not vary with the host."""
+    _, dot, extension = name.rpartition(".")
+    return _MIME_TYPES.types_map[True].get(dot + extension.lower(), "application/octet-stream")

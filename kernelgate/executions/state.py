@@ -1,0 +1,221 @@
+"""One execution's state machine. It does no I/O and reads no clock.
+
+    queued ─ starting ─ running ─ interrupting ─ storing ─ done
+
+Any phase before `storing` may lead straight to it. Each input gives the one action that the
+runner must then perform, or None.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from kernelgate.errors import Refusal
+from kernelgate.kernels.link import Death
+from kernelgate.schemas.executions import CellError, Status
+from kernelgate.schemas.messages import Message
+
+NOT_RUN = "NotRun"
+"""The error of an execution whose code never reached the kernel."""
+_REPLY_WAIT_S = 2
+_FATAL: dict[str, tuple[Status, str]] = {
+    "exited": ("crashed", "KernelCrashed"),
+    "garbled": ("crashed", "KernelCrashed"),
+    "out_of_memory": ("out_of_memory", "OutOfMemory"),
+}
+
+
+class Phase(Enum):
+    QUEUED = auto()
+    STARTING = auto()
+    RUNNING = auto()
+    INTERRUPTING = auto()
+    STORING = auto()
+    DONE = auto()
+
+
+class Action(Enum):
+    SEND = auto()
+    INTERRUPT = auto()
+    KILL = auto()
+    STORE = auto()
+
+
+class Stop(NamedTuple):
+    status: Status
+    name: str
+    message: str
+
+
+INTERRUPTED = Stop("interrupted", "Interrupted", "The cell was interrupted.")
+CPU_SPENT = Stop("timeout", "Timeout", "The cell used up the session's budget of CPU seconds.")
+
+
+class ExecutionState:
+    def __init__(self, request: Message, timeout_s: float, grace_s: float) -> None:
+        self.request = request
+        self.phase = Phase.QUEUED
+        self.stop: Stop | None = None
+        self.refusal: Refusal | None = None
+        """Why it never began. Its client may send it again."""
+        self.reply: Message | None = None
+        self.prompt: Message | None = None
+        """The `input_request` that the code is waiting on."""
+        self.saw_status = False
+        self.interruptible = True
+        self._timeout_s = timeout_s
+        self._grace_s = grace_s
+        self._beginning = False
+        self._in_code = request.type != "execute_request"
+        self.death: Death | None = None
+        self._sent_at: float | None = None
+        self._idle_at: float | None = None
+        self._ended_at: float | None = None
+        self._interrupt_at = self._kill_at = 0.0
+
+    @property
+    def sent(self) -> bool:
+        return self._sent_at is not None
+
+    @property
+    def idle(self) -> bool:
+        return self._idle_at is not None
+
+    @property
+    def in_kernel(self) -> bool:
+        """Whether the kernel's messages are this execution's."""
+        return self.phase in (Phase.RUNNING, Phase.INTERRUPTING)
+
+    @property
+    def over(self) -> bool:
+        return self.phase in (Phase.STORING, Phase.DONE)
+
+    @property
+    def wants_reply(self) -> bool:
+        return self.request.type.endswith("_request")
+
+    def duration_s(self, now: float) -> float:
+        return 0 if self._sent_at is None else (self._ended_at or now) - self._sent_at
+
+    def on_turn(self) -> Action | None:
+        assert self.phase is Phase.QUEUED
+        self.phase = Phase.STARTING
+        return self._end(None) if self.refusal or self.stop else None
+
+    def on_kernel(self, *, interruptible: bool) -> Action | None:
+        """Unless this ends it, its start is recorded next, and it is too late to refuse it."""
+        assert self.phase is Phase.STARTING and not self._beginning
+        if self.refusal or self.stop:
+            return self._end(None)
+        self._beginning, self.interruptible = True, interruptible
+        return None
+
+    def on_begun(self, now: float) -> Action:
+        """Its start is in the store, so that no crash can make it run twice."""
+        assert self.phase is Phase.STARTING and self._beginning
+        if self.stop:
+            return self._end(None)
+        self.phase, self._sent_at = Phase.RUNNING, now
+        return Action.SEND
+
+    def on_refusal(self, refusal: Refusal) -> None:
+        if not self._beginning and not self.over:
+            self.refusal = self.refusal or refusal
+
+    def on_failure(self, refusal: Refusal, now: float) -> Action | None:
+        """The server cannot go on with it."""
+        if self.over:
+            return None
+        if not self.sent:
+            self.refusal = self.refusal or refusal
+        return self._end(now)
+
+    def on_stop(self, why: Stop, now: float) -> Action | None:
+        if self.stop or self.over:
+            return None
+        self.stop = why
+        if self.phase is not Phase.RUNNING:
+            return None
+        self.phase = Phase.INTERRUPTING
+        self._interrupt_at, self._kill_at = now, now + self._grace_s
+        return self._escalate(now)
+
+    def on_message(self, message: Message, now: float) -> Action | None:
+        if not self.in_kernel or message.parent_id != self.request.id:
+            return None
+        if message.channel == "shell":
+            self.reply = message
+        elif message.type == "status":
+            self.saw_status = True
+            self._idle_at = now if message.content.get("execution_state") == "idle" else None
+        else:
+            self._in_code = True
+            if message.type == "input_request":
+                self.prompt = message
+        return self._end(now) if self.idle and (self.reply or not self.wants_reply) else None
+
+    def on_input(self) -> Message | None:
+        """Gives the prompt that the input answers, if there is one."""
+        prompt, self.prompt = self.prompt, None
+        return prompt if self.in_kernel else None
+
+    def on_tick(self, now: float, *, cpu_spent: bool) -> Action | None:
+        if not self.in_kernel:
+            return None
+        if self._idle_at is not None:
+            # A kernel sends no reply to a request that it does not know, or when an interrupt
+            # lands in its own code.
+            return self._end(now) if now - self._idle_at > _REPLY_WAIT_S else None
+        if self.phase is Phase.INTERRUPTING:
+            return self._escalate(now)
+        if self.duration_s(now) >= self._timeout_s:
+            limit = f"The cell ran past its time limit of {self._timeout_s:g} s."
+            return self.on_stop(Stop("timeout", "Timeout", limit), now)
+        return self.on_stop(CPU_SPENT, now) if cpu_spent else None
+
+    def on_death(self, death: Death, now: float) -> Action | None:
+        """A death after the reply counts too, since the cell's effects went with the kernel."""
+        if self.sent and self.phase is not Phase.DONE:
+            self.death = self.death or death
+        return self._end(now) if self.in_kernel else None
+
+    def on_stored(self) -> None:
+        assert self.phase is Phase.STORING
+        self.phase = Phase.DONE
+
+    def verdict(self) -> tuple[Status, CellError | None]:
+        """The status, and the error to report in place of the kernel's own."""
+        stop, death, refusal = self.stop, self.death, self.refusal
+        if not self.sent:
+            ours = refusal is not None and refusal.status >= 500
+            message = f"The cell did not run: {refusal or 'it was stopped before it started'}."
+            return "lost" if ours else "interrupted", CellError(name=NOT_RUN, message=message)
+        succeeded = (
+            self.reply.content.get("status", "ok") == "ok"
+            if self.reply
+            else self.idle and not self.wants_reply
+        )
+        if death and death.kind in _FATAL and not (stop and death.kind == "exited"):
+            status, name = _FATAL[death.kind]
+            return status, CellError(name=name, message=f"{death.detail.capitalize()}.")
+        if stop and not (succeeded and stop is INTERRUPTED):
+            return stop.status, CellError(name=stop.name, message=stop.message)
+        if death and self.reply is None:
+            message = f"{death.detail.capitalize()}. The cell may have run in part or in full."
+            return "lost", CellError(name="Lost", message=message)
+        return ("ok" if succeeded else "error"), None
+
+    def _escalate(self, now: float) -> Action | None:
+        """Interrupt, interrupt again, and then kill."""
+        if self.idle:
+            return None
+        if not self.interruptible or now > self._kill_at:
+            return Action.KILL
+        # A kernel ignores an interrupt that comes before the code has started.
+        if now >= self._interrupt_at and (self._in_code or now > self._kill_at - self._grace_s / 2):
+            self._interrupt_at = now + self._grace_s / 2
+            return Action.INTERRUPT
+        return None
+
+    def _end(self, now: float | None) -> Action:
+        self.phase, self._ended_at = Phase.STORING, now
+        return Action.STORE

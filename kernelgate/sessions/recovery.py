@@ -1,0 +1,55 @@
+"""Settles what a killed server left unfinished. No cell is run again."""
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import Unavailable
+from kernelgate.executions import responses
+from kernelgate.executions.closing import closing_messages
+from kernelgate.executions.output import Output
+from kernelgate.executions.state import NOT_RUN, ExecutionState
+from kernelgate.executions.transactions import Ending, finish
+from kernelgate.schemas.executions import CellError, Outcome
+from kernelgate.schemas.messages import Message
+from kernelgate.sessions.transactions import fall_back
+from kernelgate.settings import Settings
+from kernelgate.store import events, executions, orders
+from kernelgate.store.executions import ExecutionRecord
+
+_LOST = CellError(
+    name="Lost",
+    message="The server stopped during this cell. It may have run in part or in full, and it was "
+    "not run again.",
+)
+_NOT_RUN = CellError(
+    name=NOT_RUN, message="The cell did not run: the server stopped before its turn."
+)
+
+
+def recover(db: Connection, settings: Settings) -> None:
+    for execution in executions.unfinished(db):
+        abandon(db, execution, settings)
+
+
+def abandon(
+    db: Connection, execution: ExecutionRecord, settings: Settings, request: Message | None = None
+) -> None:
+    """With its `request`, a client that is still connected gets the answers that it waits for."""
+    if execution.status == "queued":
+        refusal = Unavailable("the server stopped before the cell's turn")
+        ending = Ending("lost", None, Outcome(error=_NOT_RUN), refusal=refusal)
+    else:
+        fall_back(db, execution.session_id, "the server stopped")
+        outcome = stored_output(db, execution.id).summary(_LOST)
+        ending = Ending("lost", execution.version, outcome, kernel_died=True)
+    orders.remove(db, execution.id)
+    view, _ = finish(db, execution, ending, 0, settings)
+    messages = closing_messages(ExecutionState(request, 0, 0), view) if request else []
+    messages.append(responses.done(view))
+    events.append(db, execution.session_id, [(execution.id, message) for message in messages])
+
+
+def stored_output(db: Connection, execution_id: str) -> Output:
+    output = Output()
+    for message in events.outputs(db, execution_id):
+        output.add(message)
+    return output

@@ -1,0 +1,189 @@
+"""A session's state machine. It does no I/O.
+
+    asleep ─ starting ─ clean ⇄ executing, saving, replaying ⇄ dirty
+       └── dead ◄── any phase that has a kernel ──► ended
+
+The machine counts the kernel's changes. A checkpoint holds those up to a mark, and is stored
+some time later, so a session is clean only once the store has its latest change.
+"""
+
+from enum import Enum, auto
+from typing import Literal
+
+Request = Literal["interrupt", "checkpoint", "rollback", "restart", "end", "shutdown"]
+"""Hibernation is a shutdown that waits for the cells."""
+Effect = Literal["none", "hidden", "version"]
+"""What an execution may do: only ask (as for completions), run code, or also make a version."""
+
+
+class Phase(Enum):
+    ASLEEP = auto()
+    STARTING = auto()
+    CLEAN = auto()
+    DIRTY = auto()
+    EXECUTING = auto()
+    REPLAYING = auto()
+    """Going back to a version, on a second kernel. The first one stays until that is ready."""
+    SAVING = auto()
+    DEAD = auto()
+    """The kernel has died, and the loss is not recorded yet."""
+    ENDED = auto()
+
+
+class Step(Enum):
+    STOP_CELL = auto()
+    WAIT = auto()
+    """For a start or a freeze, which has a deadline of its own."""
+    RECORD_DEATH = auto()
+    SAVE = auto()
+    STOP_KERNEL = auto()
+
+
+_IDLE = (Phase.CLEAN, Phase.DIRTY)
+_STEPS = {
+    Phase.STARTING: Step.WAIT,
+    Phase.SAVING: Step.WAIT,
+    Phase.EXECUTING: Step.STOP_CELL,
+    Phase.REPLAYING: Step.STOP_CELL,
+    Phase.DEAD: Step.RECORD_DEATH,
+}
+
+
+class SessionState:
+    def __init__(self, *, ended: bool = False) -> None:
+        self._without_kernel = Phase.ENDED if ended else Phase.ASLEEP
+        self.phase = self._without_kernel
+        self.work_s = 0.0
+        """How long cells have worked since the last attempt at a checkpoint."""
+        self._has_kernel = False
+        self._has_run_code = False
+        self._last_save = False
+        self._changes = 0
+        self._last_version = self._last_code = self._last_unversioned = 0
+        self._last_attempt = self._stored = 0
+        """The count of changes at the last of each of these."""
+
+    @property
+    def ended(self) -> bool:
+        """Its kernel may still be there, to be saved."""
+        return self._without_kernel is Phase.ENDED
+
+    @property
+    def idle(self) -> bool:
+        return self.phase in _IDLE
+
+    @property
+    def reachable(self) -> bool:
+        """Whether the kernel will answer a message that is sent now."""
+        saving = self.phase is Phase.SAVING and not self._last_save
+        return saving or self.idle or self.phase is Phase.EXECUTING
+
+    @property
+    def all_stored(self) -> bool:
+        return self._stored == self._changes
+
+    @property
+    def version_stored(self) -> bool:
+        return self._stored >= self._last_version
+
+    @property
+    def has_unversioned_changes(self) -> bool:
+        """Whether the store lacks a change that the session's versions do not tell of."""
+        return self._stored < self._last_unversioned
+
+    @property
+    def unattempted(self) -> Effect:
+        """The most that executions have done since the last attempt at a checkpoint."""
+        if self._last_version > self._last_attempt:
+            return "version"
+        return "hidden" if self._last_code > self._last_attempt else "none"
+
+    def next_step(self, request: Request) -> Step | None:
+        """What brings the request nearer in this phase. None if nothing is left to do."""
+        if request == "interrupt":
+            return Step.STOP_CELL if _STEPS.get(self.phase) is Step.STOP_CELL else None
+        if not self.idle:
+            return _STEPS.get(self.phase)
+        # A thread can change a variable with no sign that the host could see. So whoever needs
+        # the present state saves even a clean kernel, unless it has never run code.
+        leaves_it = request in ("rollback", "restart")
+        if not self.version_stored if leaves_it else self._has_run_code:
+            return Step.SAVE
+        return None if request in ("checkpoint", "rollback") else Step.STOP_KERNEL
+
+    def on_start(self) -> None:
+        self._move(Phase.STARTING, Phase.ASLEEP)
+
+    def on_replay(self) -> None:
+        self._move(Phase.REPLAYING, Phase.ASLEEP, *_IDLE)
+
+    def on_kernel(self, *, restored: bool, replayed: bool = False) -> None:
+        """A new kernel has taken over. It has what the store says, and any replayed cells."""
+        self._move(Phase.CLEAN, Phase.STARTING, Phase.REPLAYING)
+        self._has_kernel, self._has_run_code, self.work_s = True, restored, 0.0
+        self._stored = self._last_attempt = self._changes
+        if replayed:
+            self._count("version")
+            self._settle()
+
+    def on_execute(self, effect: Effect) -> None:
+        """Before the kernel can have it, so that no checkpoint is taken to hold it."""
+        self._move(Phase.EXECUTING, *_IDLE)
+        if effect != "none":
+            self._count(effect)
+
+    def on_change(self) -> None:
+        """The kernel did something by itself."""
+        if self._has_kernel and self._has_run_code:
+            self._last_unversioned = self._changes = self._changes + 1
+            if self.idle:
+                self._settle()
+
+    def on_save(self, *, last: bool) -> None:
+        self._move(Phase.SAVING, *_IDLE)
+        self._last_save = last
+
+    def on_frozen(self) -> int:
+        """Gives the mark of what this checkpoint holds, should it come to be stored."""
+        assert self.phase is Phase.SAVING
+        self._last_attempt, self.work_s = self._changes, 0.0
+        return self._changes
+
+    def on_stored(self, mark: int) -> None:
+        self._stored = max(self._stored, mark)
+        if self.idle:
+            self._settle()
+
+    def on_done(self, work_s: float = 0) -> None:
+        """A start, an execution, a replay or a freeze is over, whether it worked or not."""
+        assert self.phase is not Phase.DEAD
+        self.work_s += work_s
+        self._settle()
+
+    def on_death(self) -> None:
+        self._move(Phase.DEAD, *_IDLE)
+
+    def on_release(self) -> None:
+        self._move(self._without_kernel, Phase.DEAD, *_IDLE)
+        self._has_kernel = False
+
+    def on_end(self) -> None:
+        assert self.idle or not self._has_kernel
+        self._without_kernel = Phase.ENDED
+        self._settle()
+
+    def _count(self, effect: Effect) -> None:
+        self._changes += 1
+        self._has_run_code, self._last_code = True, self._changes
+        if effect == "version":
+            self._last_version = self._changes
+        else:
+            self._last_unversioned = self._changes
+
+    def _settle(self) -> None:
+        awake = Phase.CLEAN if self.all_stored else Phase.DIRTY
+        self.phase = awake if self._has_kernel else self._without_kernel
+
+    def _move(self, to: Phase, *allowed: Phase) -> None:
+        assert self.phase in allowed, f"{self.phase} cannot lead to {to}"
+        self.phase = to

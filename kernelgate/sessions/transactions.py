@@ -1,0 +1,75 @@
+"""The transactions that move a session's record from one state to the next."""
+
+import time
+from collections.abc import Mapping
+
+from sqlalchemy import Connection
+
+from kernelgate.accounts.budgets import END_REASONS
+from kernelgate.executions.output import Output
+from kernelgate.schemas.executions import StateChange
+from kernelgate.schemas.messages import Message
+from kernelgate.schemas.sessions import EndReason
+from kernelgate.store import audit, budgets, checkpoints, sessions, versions
+from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.journal import NewEvent
+
+_MAX_MISSING = 100
+
+
+def keep_late_output(db: Connection, session_id: str, printed: Mapping[str, str]) -> None:
+    """Adds to what the next cell's reply will begin with."""
+    late = Output()
+    late.add_streams(sessions.get(db, session_id).late_output or {}, printed)
+    sessions.change(db, session_id, late_output=late.take_streams())
+
+
+def fall_back(db: Connection, session_id: str, cause: str) -> StateChange:
+    """Record that the kernel's state is now its last checkpoint's, or else nothing."""
+    checkpoint = checkpoints.get(db, sessions.get(db, session_id).checkpoint_id)
+    return fall_back_to(db, session_id, checkpoint, cause)
+
+
+def fall_back_to(
+    db: Connection, session_id: str, checkpoint: CheckpointRecord | None, cause: str
+) -> StateChange:
+    session = sessions.get(db, session_id)
+    version = checkpoint.version if checkpoint else 0
+    head = session.state_version
+    missing = set(versions.lineage(db, session_id, head, "base", after=version, limit=_MAX_MISSING))
+    if session.state_change:
+        missing.update(session.state_change.missing_versions)
+    change = StateChange(
+        cause=cause,
+        restored_from=version or None,
+        missing_versions=sorted(missing)[-_MAX_MISSING:],
+    )
+    sessions.change(
+        db,
+        session_id,
+        state_version=version,
+        checkpoint_id=checkpoint.id if checkpoint else None,
+        state_change=change.model_dump(),
+        dirty=False,
+    )
+    return change
+
+
+def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason | None:
+    """Gives the reason if this call ended it. A budget may have been renewed in the meantime."""
+    session = sessions.get(db, session_id)
+    reason = forced or budgets.get(db, session.budget_id).spent()
+    if forced and session.end_requested == "end":
+        sessions.change(db, session_id, end_requested=None)
+    if session.end_reason or reason is None:
+        return None
+    sessions.change(db, session_id, end_reason=reason, ended_at=time.time())
+    audit.add(db, session.key_id, "session", "ended", session=session_id, reason=reason)
+    return reason
+
+
+def announce_end(reason: EndReason | None) -> list[NewEvent]:
+    if reason is None:
+        return []
+    content = {"reason": reason, "message": END_REASONS[reason]}
+    return [(None, Message.make("service", "session_ended", content))]
