@@ -1,0 +1,202 @@
+"""The release stores some of everything and stops. This checkout then starts on the same stores."""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import schemathesis
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from kernelgate.store import tables
+from tests.cluster.fleet import Cluster
+from tests.harness import KERNELGATE, Client, Server, free_port, receive_until, refusal
+from tests.release import Release
+from tests.runs import calls
+from tests.upgrade import documents
+from tests.upgrade.stored import CODE, UPLOAD, fetch, fill
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return Release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module", params=[Server, Cluster], ids=["sqlite", "postgresql"])
+def stored(request, release, tmp_path_factory):
+    # With Python prepared at the start, its checkpoints share pages with the release's template.
+    directory = tmp_path_factory.mktemp("upgraded")
+    server = request.param(directory, release.command, pool__languages=["python"])
+    # Links and OAuth tokens name the server's address.
+    server.words = ("serve", f"--port={free_port()}")
+    processes = [server.worker, server] if request.param is Cluster else [server]
+    try:
+        stored = fill(server.start(), release)
+        for process in processes:
+            # A cluster's own `stop` would also take its database away.
+            assert Server.stop(process) == 0, server.log
+            process.command = KERNELGATE
+        stored.server = server.start(pool__languages=[])
+        stored.client = stored.fork.client
+        stored.client.event_hooks = {"response": [checker(stored.documents)]}
+        # Read now, before any test has changed a session.
+        paths = [*stored.answers, *stored.descriptions]
+        stored.answers_now = {path: stored.client.get(path).json() for path in paths}
+        yield stored
+    finally:
+        code = server.stop()
+    assert code == 0 and "Traceback" not in server.log, server.log
+
+
+def checker(released):
+    """Holds every reply that these tests get to the released OpenAPI documents."""
+    schemas = [schemathesis.openapi.from_dict(document) for document in released.values()]
+
+    def check(reply):
+        reply.read()
+        for schema in schemas:
+            request = reply.request
+            if operation := schema.find_operation_by_path(request.method, request.url.path):
+                operation.validate_response(reply)
+
+    return check
+
+
+def as_known(now, before):
+    """`now`, without the fields that were added since `before`, and with no link's signature."""
+    if isinstance(now, dict) and isinstance(before, dict):
+        return {name: as_known(now[name], before[name]) for name in now if name in before}
+    if isinstance(now, list) and isinstance(before, list) and len(now) == len(before):
+        return [*map(as_known, now, before)]
+    return now.partition("?owner=")[0] if isinstance(now, str) else now
+
+
+def test_the_migrations_lead_to_the_declared_schema(stored):
+    server = stored.server
+    if url := server.settings.get("database_url"):
+        url = url.replace("postgresql:", "postgresql+psycopg:")
+    else:
+        url = f"sqlite:///{server.data / 'kernelgate.db'}"
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as db:
+        assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
+
+
+def test_history_output_listings_the_notebook_and_the_run_read_as_they_did(stored):
+    for path, before in stored.answers.items():
+        assert as_known(stored.answers_now[path], before) == as_known(before, before), path
+    for path, before in stored.descriptions.items():
+        asleep = before | {"state": "hibernated"}
+        assert as_known(stored.answers_now[path], before) == asleep, path
+    with stored.notebook.stream() as socket:
+        assert receive_until(socket, "execution_done")[-1]["content"]["id"] == stored.plotted["id"]
+    assert calls.output(stored.client, "print(7 * 7)") == "49\n"
+
+
+def test_keys_keep_their_policy_their_audit_trail_and_their_revocation(stored):
+    server = stored.server
+    assert json.loads(server.admin("keys", "policy", "alice"))["limits"]["memory_mb"] == 400
+    audit = server.admin("audit", "--key", "alice").splitlines()
+    assert stored.audit and set(stored.audit) <= set(audit)
+    refusal(Client(server.url, stored.revoked_key).get("/v1/sessions"), 401, "unauthorized")
+    refusal(server.client.get(stored.fork.path), 404, "not_found")
+
+
+def test_links_tokens_and_cookies_that_were_handed_out_stay_valid(stored):
+    assert {url: fetch(url) for url in stored.links} == stored.links
+
+    app = stored.app
+    assert app.status(stored.tokens["access_token"]) == 200
+    assert app.status(app.refresh(stored.tokens).json()["access_token"]) == 200
+    assert app.status(app.tokens()["access_token"]) == 200
+
+    path = f"{stored.notebook.path}/files/from-the-page"
+    assert stored.browser.put(path, content=b"x").status_code == 403
+    reply = stored.browser.put(path, content=b"x", headers={"X-XSRF-Token": stored.xsrf})
+    assert reply.status_code == 201
+
+
+def test_a_conversation_goes_on_and_an_idempotency_key_still_runs_nothing(stored):
+    assert stored.notebook.run(**stored.keyed)["id"] == stored.plotted["id"]
+    result = stored.chat.run("said + ' and after'")
+    assert result["session_id"] == stored.notebook.id
+    assert "'before and after'" in result["feedback"]
+
+
+def test_a_fork_wakes_with_its_own_state(stored):
+    woken = stored.fork.run("print(kept, open('note.txt').read()); drawn")
+    assert (woken["stdout"], woken["kernel_state"]) == ("101 one\n", "kept")
+    assert woken["result"] == stored.sessions["python"].drawn
+
+
+@pytest.mark.parametrize("language", CODE)
+def test_a_sleeping_session_wakes_whole_and_goes_on_working(stored, language):
+    client, code, before = stored.client, CODE[language], stored.sessions[language]
+    session = before.session
+
+    def state(session):
+        """The variable, and the note as the kernel and as the store have it."""
+        read = session.run(code["read"].format("note.txt"))
+        assert client.get(f"{session.path}/files/note.txt").text + "\n" == read["stdout"]
+        return session.value("kept"), read["stdout"].strip()
+
+    def files():
+        return {file["path"] for file in session.get("/files")["files"]}
+
+    assert client.get(f"{session.path}/files/in/große.bin").content == UPLOAD
+    woken = session.run("drawn")
+    assert (woken["result"], woken["kernel_state"]) == (before.drawn, "kept")
+    assert (woken["warnings"], woken["artifacts"]) == ([], [])
+    assert state(session) == ("2", "two")
+
+    client.put(f"{session.path}/files/new.txt", content=b"uploaded").raise_for_status()
+    assert session.run(code["read"].format("new.txt"))["stdout"] == "uploaded\n"
+    session.value(code["remove"].format("new.txt"))
+    (artifact,) = session.run(code["write"].format("note.txt", "six"))["artifacts"]
+    assert fetch(artifact["url"]) == b"six"
+    assert files() == {"in/große.bin", "note.txt"}
+    late = session.run(code["set"].format(6), checkpoint=True)["version"]
+
+    running = session.start(code["wait"])
+    session.do("interrupt")
+    assert client.finish(running)["status"] == "interrupted"
+    assert state(session) == ("6", "six")
+
+    session.do("rollback", version=before.early)
+    assert state(session) == ("1", "one")
+    fork = session.fork(version=late)
+    assert state(fork) == ("6", "six")
+    fork.do("hibernate")
+
+    session.value(code["set"].format(7))
+    assert session.do("hibernate")["state"] == "hibernated"
+    assert state(session) == ("7", "one")
+    assert session.value("drawn") == before.drawn
+
+    # A restart moves it to today's guest, which gets the files that the release stored.
+    session.do("restart")
+    session.value(code["begin"])
+    assert state(session) == ("0", "one")
+    assert client.get(f"{session.path}/files/in/große.bin").content == UPLOAD
+    session.do("hibernate")
+
+
+def test_a_program_on_the_released_sdk_works(stored, release):
+    program = Path(__file__).with_name("released_program.py")
+    assert release.run(program, stored.server.url, stored.key) == "done\n"
+
+
+def test_the_released_openapi_documents_still_describe_the_server(stored):
+    for path, released in stored.documents.items():
+        assert [*documents.breaks(released, stored.client.get(path).json())] == []
+
+    released = stored.documents["/openapi.json"]
+    broken = copy.deepcopy(released)
+    schemas = broken["components"]["schemas"]
+    schemas["Session"]["properties"]["state"]["enum"].append("new")
+    del schemas["ForkRequest"]["properties"]["replay"]
+    found = "\n".join(documents.breaks(released, broken))
+    assert "reply 200.state: the enum" in found and "request.replay: it is gone" in found
