@@ -10,6 +10,7 @@ import pytest
 
 from kernelgate import settings
 from kernelgate.sandbox import images
+from tests.harness import thorough
 
 CHECKOUT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)
@@ -36,8 +37,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-@pytest.mark.thorough
+@pytest.mark.parametrize("source", ["wheel", thorough("git")])
 def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     target = f"git+file://{repository}"

@@ -98,9 +98,9 @@ def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer)
 
 
 @pytest.mark.parametrize(
-    ("setting", "named"), [("runsc", "runsc"), ("nsjail", "nsjail"), ("image", "image")]
+    ("setting", "named"),
+    [("runsc", "runsc"), thorough("nsjail", "nsjail"), thorough("image", "image")],
 )
-@pytest.mark.thorough
 def test_a_missing_tool_stops_serve_and_fails_doctor(tmp_path, setting, named):
     for command in ("serve", "doctor"):
         ran = kernelgate(

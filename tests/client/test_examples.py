@@ -20,7 +20,6 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-@pytest.mark.thorough
 def test_an_example_runs(server, client, tmp_path, name):
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", EXAMPLES[name]],

@@ -19,7 +19,6 @@ def test_a_block_ends_the_session_that_it_made_and_no_other(sdk):
     assert session.info().end_reason == "deleted"
 
 
-@pytest.mark.thorough
 def test_rollback_and_fork_reach_a_version(sdk):
     with sdk.session() as session:
         first = session.run("x = 1", checkpoint=True, snippet="start")

@@ -69,7 +69,6 @@ def test_any_gateway_serves_a_sessions_calls_and_its_stream(fleet):
     assert calls.finish(other.client, run)["stdout"] == "began\n"
 
 
-@pytest.mark.thorough
 def test_a_keys_rate_and_quotas_hold_across_gateways(fleet):
     one, other = fleet.gateways
     hasty = one.new_key(requests_per_minute=2)
@@ -90,7 +89,7 @@ def test_a_draining_worker_hands_its_sessions_over_with_their_variables(fleet):
     assert fleet.holder(session) is not leaving
 
 
-@pytest.mark.parametrize("fate", [thorough("killed"), "paused"])
+@pytest.mark.parametrize("fate", ["killed", "paused"])
 def test_a_started_cell_is_lost_with_its_worker_and_the_rest_goes_on_elsewhere(fleet, fate):
     client = fleet.gateways[0].client
     run = calls.begin(client)
@@ -176,11 +175,11 @@ def restart_redis_from_an_old_save(fleet, load):
 
 
 FAULTS = [
-    thorough(kill("gateways"), id="gateway killed"),
+    pytest.param(kill("gateways"), id="gateway killed"),
     thorough(pause("gateways"), id="gateway paused"),
-    thorough(kill("workers"), id="worker killed"),
+    pytest.param(kill("workers"), id="worker killed"),
     thorough(pause("workers"), id="worker paused"),
-    thorough(restart_redis_from_an_old_save, id="redis restarted"),
+    pytest.param(restart_redis_from_an_old_save, id="redis restarted"),
     thorough(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
     pytest.param(lambda fleet, load: fleet.postgres.restart(), id="postgres crashed"),
 ]
@@ -246,7 +245,7 @@ def test_with_no_worker_the_record_is_still_served_and_execute_says_why_not(flee
     assert len(session.versions()) == 1
     assert client.get(f"{session.path}/files/kept").text == "text"
     assert client.get(f"{session.path}/notebook").status_code == 200
-    assert client.get("/").status_code in (200, 503)
+    assert client.get("/").status_code == 200
     for reply in (session.submit("1"), calls.post(client, "1"), client.post("/v1/sessions")):
         assert "no worker is alive" in refusal(reply, 503, "unavailable")["message"]
         assert int(reply.headers["Retry-After"]) > 0

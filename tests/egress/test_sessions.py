@@ -89,7 +89,6 @@ sum(line.makefile("rb").read().endswith(b"hello") for line in waiting)
     assert session.value("len(slow.read(30 << 20)) >> 20") == "30"
 
 
-@pytest.mark.thorough
 def test_a_connection_outlasts_a_checkpoint_and_is_reset_by_a_restore(session, site):
     opened = session.run(f"{ECHO}\nline = echo('{site.authority}')", checkpoint=True)
     assert session.value("ping(line)") == "'ping'"

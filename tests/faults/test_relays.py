@@ -2,8 +2,6 @@
 
 import shutil
 
-import pytest
-
 from kernelgate import resources
 from kernelgate.guest import frames
 
@@ -30,7 +28,6 @@ SENT = {
 }
 
 
-@pytest.mark.thorough
 def test_a_broken_relay_costs_its_own_kernel_and_nothing_else(own_server, tmp_path):
     shutil.copytree(resources.folder("kernelspecs") / "python", tmp_path / "python")
     (tmp_path / "python/adapter.py").write_text(ADAPTER)

@@ -51,7 +51,6 @@ def test_a_clone_has_the_right_clock(pooled):
     assert before - 1 < seen < time.time() + 1
 
 
-@pytest.mark.thorough
 def test_a_clone_gets_the_limits_that_were_asked_for(pooled):
     eventually(lambda: warm(pooled), 90)
     small = pooled.client.session(limits={"memory_mb": 64})
@@ -70,7 +69,6 @@ def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
         pooled.client.purge_made()
 
 
-@pytest.mark.thorough
 def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     def claimed_and_refilled():
         for _ in range(4):
@@ -83,14 +81,12 @@ def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     eventually(claimed_and_refilled, 120)
 
 
-@pytest.mark.thorough
 def test_other_limits_get_a_template_when_they_are_asked_for_again(client):
     loaded = "import sys; 'pandas' in sys.modules"
     seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
     assert seen == ["False", "True"]
 
 
-@pytest.mark.thorough
 def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server, tmp_path):
     runsc = tmp_path / "runsc"
     shutil.copy(tools.find_runsc(settings.load()).path, runsc)

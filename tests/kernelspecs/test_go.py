@@ -80,7 +80,6 @@ def test_a_reply_lists_the_variables_that_the_cell_set(go):
     assert len(go.run("\n".join(f"v{n} := 0" for n in range(30)))["variables"]) == 20
 
 
-@pytest.mark.thorough
 def test_whole_programs_are_compiled_even_at_the_floor(client):
     go = client.session(language="go", limits={"memory_mb": 32, "processes": 4, "disk_mb": 1})
     go.value("kept := 5")

@@ -2,13 +2,10 @@ import json
 import signal
 import subprocess
 
-import pytest
-
 from tests.harness import KERNELGATE, TOKEN, environment, eventually, kernelgate
 from tests.refine.scripted import fenced
 
 
-@pytest.mark.thorough
 def test_it_shows_progress_and_prints_the_code_that_passed(refining, model, tmp_path):
     broken = tmp_path / "broken.py"
     broken.write_text("name = 'Zoë'\r\nprint(nme)\r\n", "utf-8-sig")
@@ -27,7 +24,6 @@ def test_a_loop_that_fails_exits_with_1(refining, model):
     assert done.returncode == 1 and json.loads(done.stdout)["stop_reason"] == "iterations"
 
 
-@pytest.mark.thorough
 def test_ctrl_c_cancels_the_loop(refining, model, session):
     model.will(model.gate(), fenced("1"))
     command = [*KERNELGATE, "ask", "Do it.", "--url", refining.url, "--session", session.id]

@@ -47,7 +47,6 @@ def test_each_attempt_starts_from_the_state_before_the_first(client, model, sess
     assert files(session) == ["mine.txt"]
 
 
-@pytest.mark.thorough
 def test_when_iterations_run_out_the_last_attempt_is_undone_too(client, model, session):
     session.value("items = []")
     model.will(*(fenced(f"{SPOIL}1 / 0  # {n}") for n in range(9)))
@@ -163,7 +162,6 @@ def test_no_secret_goes_to_the_model_and_its_key_enters_no_sandbox(client, model
     assert "PATH" in environment and MODEL_KEY not in environment
 
 
-@pytest.mark.thorough
 def test_variables_that_a_restart_took_do_not_come_back(client, model, session):
     session.value("old = 1; open('mine.txt', 'w').close()")
     session.do("restart")
@@ -172,7 +170,6 @@ def test_variables_that_a_restart_took_do_not_come_back(client, model, session):
     assert files(session) == ["mine.txt"]
 
 
-@pytest.mark.thorough
 def test_it_can_start_after_a_crash(client, model, session):
     session.value("items = []", checkpoint=True)
     assert session.run("import os; os._exit(1)")["status"] == "crashed"
@@ -191,7 +188,6 @@ def test_somebody_elses_cell_is_never_undone(client, model, session):
     assert session.value("theirs") == "1"
 
 
-@pytest.mark.thorough
 def test_without_checkpoints_only_a_fresh_session_can_be_refined(own_server, model):
     client = own_server(model__url=model.url, checkpoints__enabled=False).client
     model.will(fenced("x = 1; 1 / 0"), fenced("assert 'x' not in dir()"))

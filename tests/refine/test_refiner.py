@@ -91,7 +91,6 @@ def test_without_a_model_it_says_which_setting_is_missing(server):
     assert reply.status_code == 503 and "KERNELGATE_MODEL__URL" in reply.text
 
 
-@pytest.mark.thorough
 def test_a_loop_in_flight_at_a_restart_is_lost_and_never_resumed(own_server, model):
     server = own_server(model__url=model.url, model__concurrent=1, model__retries=0)
     done = refine(server.client, code="1")

@@ -55,7 +55,6 @@ def test_input_is_streamed_and_a_pipe_that_stays_open_does_not_hang_it(start):
     assert process.wait(120) == 0
 
 
-@pytest.mark.thorough
 def test_a_prompt_reaches_a_terminal_before_its_answer(start):
     ours, theirs = pty.openpty()
     code = '#include <cstdio>\nint main() { int n; puts("n?"); scanf("%d", &n); return n; }'
@@ -67,7 +66,6 @@ def test_a_prompt_reaches_a_terminal_before_its_answer(start):
         assert process.wait(120) == 5
 
 
-@pytest.mark.thorough
 def test_a_reader_that_goes_away_ends_it(start):
     process = start("yes.js", "for (;;) console.log('y'.repeat(1000))")
     process.stdout.readline()
@@ -75,7 +73,6 @@ def test_a_reader_that_goes_away_ends_it(start):
     assert (process.wait(100), process.stderr.read()) == (128 + signal.SIGPIPE, b"")
 
 
-@pytest.mark.thorough
 def test_ctrl_c_ends_it(start):
     process = start("wait.py", "import time; print('began'); time.sleep(100)")
     assert process.stdout.readline() == b"began\n"

@@ -6,6 +6,12 @@ from tests.runs.calls import accepted, finish, output, post, run
 from tests.runs.programs import PROGRAMS
 
 
+@pytest.fixture(params=["server", "sharing_server"])
+def either(request):
+    """A client under each jail profile. Each enforces limits in its own way, so CI tries both."""
+    return request.getfixturevalue(request.param).client
+
+
 def every_language(*usually):
     """All but these are left to the thorough tests."""
     marks = {name: () if name in usually else pytest.mark.thorough for name in PROGRAMS}
@@ -51,7 +57,6 @@ def test_a_program_gets_its_memory_and_no_more(either, language):
     assert "64 MB" in beyond["message"]
 
 
-@pytest.mark.thorough
 def test_a_full_javascript_heap_is_out_of_memory_too(either):
     code = "const all = []; for (let i = 0; i < 2e7; i++) all.push({ i })"
     assert run(either, code, "js", limits={"memory_mb": 32})["status"] == "out_of_memory"

@@ -37,7 +37,6 @@ int main() { std::map<int, std::string> names{{1, "one"}}; std::cout << names[1]
     assert 0 < done["cpu_ms"] < done["compile_ms"]
 
 
-@pytest.mark.thorough
 def test_the_precompiled_headers_are_used(either):
     code = """
 import subprocess

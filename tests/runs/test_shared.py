@@ -16,7 +16,6 @@ from tests.runs.calls import accepted, finish, output, post, run
 from tests.runs.programs import PROGRAMS
 
 WHICH = "print(hash('a'))"
-thorough = pytest.mark.thorough
 
 
 @pytest.fixture
@@ -94,11 +93,12 @@ with socket.create_server(("127.0.0.1", 0)) as own:
         traces.INTERPRETER,
         "def broken(:",
         "import sys; sys.exit('why')",
-        pytest.param("def f(n): return f(n + 1)\nf(0)", marks=thorough),
-        pytest.param("import os; os.kill(os.getpid(), 2); input()", marks=thorough),
-        pytest.param("import os; print(1, end=''); os.abort()", marks=thorough),
+        pytest.param("def f(n): return f(n + 1)\nf(0)", marks=pytest.mark.thorough),
+        pytest.param("import os; os.kill(os.getpid(), 2); input()", marks=pytest.mark.thorough),
+        pytest.param("import os; print(1, end=''); os.abort()", marks=pytest.mark.thorough),
         pytest.param(
-            "from multiprocessing import Pool; print(Pool(2).map(abs, [-1]))", marks=thorough
+            "from multiprocessing import Pool; print(Pool(2).map(abs, [-1]))",
+            marks=pytest.mark.thorough,
         ),
     ],
     ids=["state", "syntax", "exit", "recursion", "interrupt", "abort", "pool"],
@@ -138,7 +138,7 @@ def test_the_process_limit_is_the_same_and_replaces_the_sandbox(sharing, apart):
             "out_of_memory",
         ),
         ("open('file', 'wb').write(bytes(65 << 20))", {}, "error"),
-        pytest.param("print('x' * (2 << 20))", {}, "ok", marks=thorough),
+        ("print('x' * (2 << 20))", {}, "ok"),
     ],
     ids=["time", "memory", "disk", "output"],
 )
@@ -148,7 +148,6 @@ def test_a_sandbox_that_met_a_limit_is_replaced(sharing, code, limits, status):
     assert output(sharing, WHICH) != before
 
 
-@thorough
 def test_a_process_that_the_supervisor_was_made_to_adopt_does_not_reach_the_next_run(sharing):
     code = """
 import ctypes, os, time
@@ -162,7 +161,6 @@ if ctypes.PyDLL(None).syscall(clone, CLONE_PARENT | 17, 0, 0, 0, 0) == 0:
     assert output(sharing, PROGRAMS["python"], **fields) == made
 
 
-@thorough
 def test_other_limits_and_a_failed_compilation_leave_it_working(sharing):
     assert run(sharing, "int main() { x; }", "cpp")["status"] == "compile_error"
     assert output(sharing, "import os; print(os.cpu_count())", limits={"cpus": 2}) == "2\n"
@@ -175,7 +173,6 @@ def test_memory_that_one_run_used_is_not_granted_to_the_next(sharing):
     assert run(sharing, code, args=["100"], limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
-@thorough
 def test_a_session_is_jailed_as_by_default(sharing):
     code = "import ctypes, os; os.stat('/proc/1').st_uid, ctypes.CDLL(None).mount(0, 0, 0, 0, 0)"
     session = sharing.session()
@@ -184,7 +181,6 @@ def test_a_session_is_jailed_as_by_default(sharing):
     sharing.purge_made()
 
 
-@pytest.mark.thorough
 def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     server = own_server(runs__shared__max_runs=3, runs__shared__max_idle=2)
     keys = [server.new_key(jail_profile="shared") for _ in range(2)]
@@ -200,7 +196,6 @@ def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     assert server.stop() == 0 and "Traceback" not in server.log
 
 
-@thorough
 def test_kept_sandboxes_expire_and_give_way(own_server):
     server = own_server(jail_profile="shared", runs__shared__idle_s=0.5, max_sandboxes=1)
     output(server.client, WHICH)
@@ -210,7 +205,6 @@ def test_kept_sandboxes_expire_and_give_way(own_server):
     assert client.session().value("6 * 7") == "42"
 
 
-@thorough
 def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     for name, command in {"python": "python3", "absent": "no-such-runtime"}.items():
@@ -225,7 +219,6 @@ def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory)
     assert "cannot start no-such-runtime" in server.log
 
 
-@thorough
 def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(jail_profile="shared", **bounds)
@@ -246,7 +239,6 @@ def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     assert output(server.client, WHICH) != first
 
 
-@thorough
 def test_many_runs_at_once_each_get_their_own_input_and_disk(sharing):
     code = "import os; print(input(), os.listdir('/tmp')); open('/tmp/mine', 'w')"
     with ThreadPoolExecutor(6) as threads:

@@ -37,7 +37,6 @@ def test_an_endless_loop_is_interrupted_and_keeps_its_variables(session):
     assert session.value("turns > 0") == "True"
 
 
-@pytest.mark.thorough
 def test_a_loop_that_ignores_the_interrupt_is_killed(session):
     session.run("before = 1", checkpoint=True)
     code = (
@@ -76,7 +75,7 @@ for pid in children:
     [
         "hoard = [b'x' * (8 << 20) for _ in range(250)]",
         thorough("hoard = b'x' * (2000 << 20)"),
-        thorough("import subprocess; subprocess.run(['python3', '-c', 'b\"x\" * (2000 << 20)'])"),
+        "import subprocess; subprocess.run(['python3', '-c', 'b\"x\" * (2000 << 20)'])",
         thorough("hoard = b'x' * (400 << 20)"),
     ],
 )
@@ -88,7 +87,6 @@ def test_a_memory_hog_is_stopped_and_the_next_cell_runs(client, hog):
     assert session.value("2 + 2") == "4"
 
 
-@pytest.mark.thorough
 def test_a_full_disk_is_enospc_and_is_not_taken_for_memory(client):
     session = client.session(limits={"memory_mb": 32})
     for path in ("/mnt/data/full", "/tmp/full"):
@@ -111,7 +109,6 @@ def test_a_listener_on_the_host_cannot_be_reached(session):
             listener.accept()
 
 
-@pytest.mark.thorough
 def test_background_work_counts_against_the_cpu_budget(client):
     session = client.session(budget={"cpu_s": 2})
     spin = (
@@ -121,7 +118,6 @@ def test_background_work_counts_against_the_cpu_budget(client):
     assert eventually(lambda: session.get()["end_reason"], 90) == "cpu"
 
 
-@pytest.mark.thorough
 def test_cpus_bound_what_a_cell_gets(client):
     session = client.session(limits={"cpus": 0.25})
     ran = session.run("import time\nend = time.time() + 2\nwhile time.time() < end: pass")

@@ -16,10 +16,7 @@ SYSCALLS = {
 def test_the_guest_is_unprivileged_on_a_read_only_root(session):
     assert session.value("import os; os.getuid(), os.getcwd()") == "(1000, '/mnt/data')"
     for path in ("/usr/new", "/srv/new", "/opt/python/new"):
-        assert session.run(f"open('{path}', 'w')")["error"]["name"] in (
-            "OSError",
-            "PermissionError",
-        )
+        assert session.run(f"open('{path}', 'w')")["error"]["name"] == "PermissionError", path
     assert session.run("os.setuid(0)")["error"]["name"] == "PermissionError"
 
 
@@ -71,5 +68,6 @@ def test_garbage_on_the_relays_line_harms_only_that_session(client, junk):
     code = (
         f"import os, time; os.write(os.open('/proc/1/fd/1', os.O_WRONLY), {junk}); time.sleep(30)"
     )
-    assert session.run(code)["status"] in ("crashed", "error")
+    ran = session.run(code)
+    assert ran["status"] == "crashed", ran["feedback"]
     assert (session.value("2 + 2"), neighbour.value("kept")) == ("4", "1")

@@ -109,7 +109,6 @@ def test_a_data_set_must_be_readable_and_apart_from_the_data_directory(tmp_path,
             Profiles(load(datasets=datasets))
 
 
-@pytest.mark.thorough
 def test_serve_proves_a_profile_that_no_key_uses_yet(tmp_path, write):
     write("weak/runsc.flags", (DEFAULT / "runsc.flags").read_text().replace("\n--oci-seccomp", ""))
     served = kernelgate(

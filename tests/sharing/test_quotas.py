@@ -71,7 +71,6 @@ def test_a_key_has_only_so_many_sessions_and_sandboxes(new_key):
     assert key.execute("6 * 7")["result"] == "42"
 
 
-@pytest.mark.thorough
 def test_background_work_uses_up_the_day_and_is_then_put_to_sleep(server, new_key):
     key = new_key(daily_cpu_s=2)
     session = key.session()
@@ -113,7 +112,6 @@ def test_storage_counts_files_and_output_until_they_are_purged(new_key):
     assert key.execute("1")["status"] == "ok"
 
 
-@pytest.mark.thorough
 def test_a_keys_working_sandboxes_together_weigh_as_much_as_one(server, new_key):
     def weights():
         folders = [path for path in server.cgroup()["cpu"].iterdir() if path.is_dir()]
@@ -128,7 +126,6 @@ def test_a_keys_working_sandboxes_together_weigh_as_much_as_one(server, new_key)
     eventually(lambda: weights()[:2] == [0.5, 0.5])
 
 
-@pytest.mark.thorough
 def test_suspending_and_revoking_reach_sockets_cells_and_links(server, new_key):
     key = new_key()
     session = key.session()

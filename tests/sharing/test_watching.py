@@ -60,7 +60,6 @@ def test_logs_are_json_with_the_requests_id_and_no_key(server, new_key):
     assert key.token not in server.log
 
 
-@pytest.mark.thorough
 def test_metrics_are_the_operators_and_count_what_happened(own_server):
     server = own_server(metrics_token="for-the-scraper")
     session = server.client.session()

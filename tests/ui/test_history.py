@@ -1,6 +1,5 @@
 """Versions, variables and files."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.ui import notebooks
@@ -12,6 +11,9 @@ def test_broken_data_is_found_in_the_history_and_going_back_mends_it(notebook, s
     expect(link).to_be_visible()
     notebook.run("name = 'größe #1.csv'; rows = [*map(int, open(name))]")
     expect(notebook.variable("rows")).to_have_text("[2, 3]")
+    # A version gets a checkpoint by itself only if the next cell is slow to come. Without one,
+    # going back would ask for consent to run cells again, which a test below covers.
+    session.do("checkpoint")
     broken = notebook.run("import os; os.remove(name); rows.clear()")
     expect(notebook.variable("rows")).to_have_text("[]")
     expect(link).to_be_hidden()
@@ -48,7 +50,6 @@ def test_an_ended_session_says_why_and_goes_on_in_a_fork(profile, client):
     expect(notebook.output("kept + 1")).to_have_text("42")
 
 
-@pytest.mark.thorough
 def test_cells_run_again_only_with_consent(profile, session):
     for cell in ("n = 1", "n += 1", "n += 1"):
         session.run(cell, checkpoint=False)
@@ -61,7 +62,6 @@ def test_cells_run_again_only_with_consent(profile, session):
     expect(notebook.variable("n")).to_have_text("2")
 
 
-@pytest.mark.thorough
 def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(notebook, session):
     held = []
     notebook.page.route("**/files/a.txt", lambda route: held.append(route), times=1)
@@ -81,7 +81,6 @@ def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(noteboo
     assert session.get("/files")["files"] == []
 
 
-@pytest.mark.thorough
 def test_a_sleeping_kernel_stays_asleep_until_a_cell_runs(profile, session):
     session.run("kept = 5")
     session.do("hibernate")
@@ -93,7 +92,6 @@ def test_a_sleeping_kernel_stays_asleep_until_a_cell_runs(profile, session):
     expect(notebook.output("kept")).to_have_text("5")
 
 
-@pytest.mark.thorough
 def test_erasing_a_session_tells_its_other_tabs(profile, notebook, session):
     other = profile.open(session)
     notebook.choose("Erase the session")

@@ -141,7 +141,6 @@ def test_output_cannot_run_script_in_the_page_or_reach_another_site(profile, ses
     profile.faults = [fault for fault in profile.faults if "Security Policy" not in str(fault)]
 
 
-@pytest.mark.thorough
 def test_neither_a_stored_page_nor_another_site_can_use_the_cookie(
     profile, notebook, session, other_site
 ):

@@ -148,7 +148,6 @@ def jupyter_server(server, client, tmp_path):
         process.wait()
 
 
-@pytest.mark.thorough
 def test_jupyter_server_runs_a_notebook_through_its_gateway_url(client, jupyter_server):
     specs = jupyter_server.get("/api/kernelspecs").json()["kernelspecs"]
     assert jupyter_server.get(specs["python3"]["resources"]["logo-svg"]).text.startswith("<svg")
@@ -183,7 +182,6 @@ def test_jupyter_server_runs_a_notebook_through_its_gateway_url(client, jupyter_
     assert session.get()["end_reason"] == "deleted"
 
 
-@pytest.mark.thorough
 def test_jupyterlabs_services_library(server, client, node_modules, drive):
     saw = drive("node", "lab.js", server.url, client.token, NODE_PATH=str(node_modules))
     assert Session(client, saw.pop("id")).get()["end_reason"] == "deleted"
@@ -203,7 +201,6 @@ def test_jupyterlabs_services_library(server, client, node_modules, drive):
     }
 
 
-@pytest.mark.thorough
 def test_autogens_executor(server, client, their_python, drive, tmp_path):
     saw = drive(their_python, "run_autogen.py", server.url, client.token)
     assert saw["result"] == [0, "42", []]
@@ -215,7 +212,6 @@ def test_autogens_executor(server, client, their_python, drive, tmp_path):
     assert saw["restarted"] == [0, "False", []]
 
 
-@pytest.mark.thorough
 def test_smolagents_executor(server, client, their_python, drive):
     saw = drive(their_python, "run_smolagents.py", server.url, client.token)
     client.made.append(saw["id"])
@@ -226,7 +222,6 @@ def test_smolagents_executor(server, client, their_python, drive):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.thorough
 def test_jupyter_kernel_test(server, client, their_python, drive, name):
     path = f"/api/kernels/{start(client, name=name)}/channels?token={client.token}"
     url = server.url.replace("http", "ws", 1) + path

@@ -137,7 +137,6 @@ def test_a_key_is_needed_and_sees_only_its_own(server, client, bind):
         assert stranger.post("/api/sessions", json=joining).status_code == 400
 
 
-@pytest.mark.thorough
 def test_only_an_allowed_origin_gets_cors_headers(own_server):
     client = own_server(allowed_origins=["https://ide.test"]).client
     for origin, allowed in (("https://ide.test", "https://ide.test"), ("https://ide.test.x", None)):

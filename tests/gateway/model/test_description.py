@@ -4,7 +4,6 @@ import sys
 
 import httpx
 import jsonschema
-import pytest
 from openapi_spec_validator import validate
 
 from tests.gateway.model.clients import mcp_client
@@ -84,7 +83,6 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
     assert all(f"`{name}`" in instructions for name in tools)
 
 
-@pytest.mark.thorough
 def test_serving_does_not_import_the_sdk():
     check = "import sys, kernelgate.cli.serve; assert 'mcp' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

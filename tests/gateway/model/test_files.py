@@ -150,7 +150,6 @@ def test_read_file_links_to_that_file_alone(client, chat, session):
     assert chat.send("GET", "file", path="../etc/passwd", session_id=session.id).status_code == 404
 
 
-@pytest.mark.thorough
 def test_read_file_pages_text_as_people_save_it(client, chat, session):
     def read(raw):
         client.put(f"{session.path}/files/t", content=raw)

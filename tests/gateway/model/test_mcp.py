@@ -112,7 +112,6 @@ def open_gate(session):
     eventually(lambda: session.get()["state"] != "busy", 90)
 
 
-@pytest.mark.thorough
 async def test_a_running_reply_delivers_nothing_but_the_last_poll_does(client, session):
     arguments = {"code": gated(COUNT), "session_id": session.id}
     async with mcp_client(client) as mcp:
@@ -137,7 +136,6 @@ class TestWithLongWaits:
 
     @pytest.mark.parametrize("mode", ERAS)
     @pytest.mark.parametrize("transport", ["http", "stdio"])
-    @pytest.mark.thorough
     async def test_a_cancelled_call_runs_on_and_its_resend_attaches(
         self, server, client, session, transport, mode
     ):

@@ -54,7 +54,6 @@ def test_a_conversation_made_under_no_user_is_not_a_users_default(client):
     assert alice.send("GET", "history").status_code == 422
 
 
-@pytest.mark.thorough
 def test_a_slow_cell_is_polled_and_blocks_a_rollback(client, chat):
     reply = chat.send("POST", "execute", code=gated("pass"))
     assert reply.status_code == 202
@@ -130,7 +129,6 @@ def test_history_leads_to_a_rollback(chat):
     assert chat.ask("GET", "files")["files"] == []
 
 
-@pytest.mark.thorough
 def test_tools_follow_the_language_that_was_used_last(chat):
     python, node = chat.run("1"), chat.run("2", language="js")
     assert chat.ask("GET", "history")["session_id"] == node["session_id"]
