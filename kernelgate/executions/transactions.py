@@ -95,7 +95,9 @@ def finish(
     executions.change(db, execution.id, **values)
     ending.artifacts.keep(db, session.id, execution.id)
     if ending.version:
-        versions.set_files(db, session.id, ending.version, session.manifest, session.uploads)
+        versions.change(
+            db, session.id, ending.version, manifest=session.manifest, uploads=session.uploads
+        )
         sessions.change(db, session.id, version=ending.version, active_at=time.time())
     _audit(db, session, execution, view)
     abuse.note_ending(db, settings.abuse, session.key_id, view.status)

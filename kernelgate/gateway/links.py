@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from typing import TypeVar
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
@@ -10,6 +11,9 @@ from kernelgate.errors import Unauthorized
 from kernelgate.gateway.signing import Signer
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.tries import Attempt, Try
+
+E = TypeVar("E", bound=Execution)
 
 
 class Signature(BaseModel):
@@ -23,8 +27,14 @@ class Links:
         self._signer = Signer(secret)
         self._lifetime_s = lifetime_s
 
-    def sign(self, execution: Execution, caller: Caller, base_url: str) -> Execution:
+    def sign(self, execution: E, caller: Caller, base_url: str) -> E:
         """A copy whose artifacts have absolute, signed URLs."""
+        if isinstance(execution, Try):
+            attempts = [self.sign(attempt, caller, base_url) for attempt in execution.attempts]
+            execution = execution.model_copy(update={"attempts": attempts})
+        elif isinstance(execution, Attempt) and execution.check:
+            check = self.sign(execution.check, caller, base_url)
+            execution = execution.model_copy(update={"check": check})
         if not execution.artifacts:
             return execution
         # Rounded up, so that asking twice usually gives the same URL.

@@ -14,6 +14,7 @@ from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
 
+E = TypeVar("E", bound=Execution)
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 Upload = AsyncIterator[bytes]
@@ -37,7 +38,7 @@ class Call:
         """It chooses among the caller's own sessions, and grants nothing."""
         return next(filter(None, map(self.headers.get, _CONVERSATION_HEADERS)), None)
 
-    def signed(self, execution: Execution) -> Execution:
+    def signed(self, execution: E) -> E:
         return self.gateway.links.sign(execution, self.caller, self.base_url)
 
 

@@ -4,12 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from kernelgate.errors import NotFound
 from kernelgate.gateway.operations import Call, Operations, Upload
 from kernelgate.schemas.executions import (
     Diff,
     DiffQuery,
     ExecuteRequest,
     Execution,
+    SessionChoice,
     VersionDetail,
     VersionPage,
     VersionQuery,
@@ -19,6 +21,8 @@ from kernelgate.schemas.files import File, FilePage, FileQuery
 from kernelgate.schemas.messages import Event
 from kernelgate.schemas.sessions import (
     ForkRequest,
+    Forks,
+    ForksRequest,
     RollbackRequest,
     Session,
     SessionChange,
@@ -26,6 +30,7 @@ from kernelgate.schemas.sessions import (
     SessionQuery,
     SessionRequest,
 )
+from kernelgate.schemas.tries import Try, TryRequest
 from kernelgate.service.interface import Download
 
 operations = Operations()
@@ -159,6 +164,29 @@ async def hibernate(call: Call, id: str) -> Session:
 async def rollback(call: Call, id: str, body: RollbackRequest) -> Session:
     """Return its variables and files to how they were after a version."""
     return await call.service.rollback(call.caller, id, body)
+
+
+@route("POST", "/v1/sessions/{id}/try")
+async def try_code(call: Call, id: str, body: TryRequest) -> Try:
+    """Run several candidates from one state, and keep the first that passes."""
+    return call.signed(
+        await call.service.try_code(call.caller, SessionChoice.model_construct(session_id=id), body)
+    )
+
+
+@route("GET", "/v1/sessions/{id}/try/{try_id}")
+async def get_try(call: Call, id: str, try_id: str, query: WaitQuery) -> Try:
+    """The try so far. `/v1/executions/{try_id}` gives the same."""
+    found = await call.service.execution(call.caller, try_id, query.wait_s)
+    if not isinstance(found, Try) or found.session_id != id:
+        raise NotFound(f"the session has no try {try_id[:64]!r}")
+    return call.signed(found)
+
+
+@route("POST", "/v1/sessions/{id}/forks", status=201)
+async def forks(call: Call, id: str, body: ForksRequest) -> Forks:
+    """Start several independent sessions from one version."""
+    return await call.service.forks(call.caller, id, body)
 
 
 @route("POST", "/v1/sessions/{id}/fork", status=201)

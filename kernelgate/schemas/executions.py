@@ -35,13 +35,17 @@ class CellRequest(Strict):
     snippet: Name | None = Field(None, description="Cells with one name form one history.")
     timeout_s: Amount | None = Field(None, description="Replaces the session's time limit.")
     checkpoint: bool = Field(False, description="Make the version restorable before replying.")
+    atomic: bool = Field(False, description="Unless it ends `ok`, undo all that it changed.")
     idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
 
 
-class ExecuteRequest(CellRequest):
+class SessionChoice(Strict):
     session_id: Name | None = None
     conversation_id: Name | None = Field(None, description="Names a session, made on first use.")
     language: Name | None = Field(None, description="Python, unless the session has another.")
+
+
+class ExecuteRequest(SessionChoice, CellRequest):
     wait_s: Wait = 25
 
 
@@ -85,6 +89,12 @@ class Outcome(BaseModel):
     error: CellError | None = None
     artifacts: list[Artifact] = Field(default_factory=list)
     variables: list[Variable] = Field(default_factory=list, description="Those that it changed.")
+    deleted_variables: list[str] = Field(default_factory=list, description="At most 20.")
+    deleted_files: list[str] = Field(default_factory=list, description="At most 20.")
+    undone: bool = Field(False, description="It was atomic, and all that it changed is undone.")
+    undo_version: int | None = Field(
+        None, description="If it failed after changing something: a rollback to this undoes that."
+    )
     truncated: bool = False
     kernel_state: Literal["kept", "restored", "lost"] = "kept"
     state_change: StateChange | None = None
@@ -110,7 +120,9 @@ class Version(BaseModel):
     snippet: str | None
     code: str
     status: Status
+    kind: Literal["cell", "attempt", "restart"] = "cell"
     restorable: bool
+    no_checkpoint: str | None = Field(None, description="Why it is not restorable.")
     execution_id: str
     created_at: datetime
 

@@ -9,12 +9,17 @@ from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, LimitsRequest, Strict
 
 EndReason = Literal["iterations", "cpu", "lifetime", "deleted", "operator"]
+UndoMode = Literal["every_cell", "when_idle", "off"]
+
+MAX_FORKS = 16
 
 
 class Caller(BaseModel, frozen=True):
     key_id: str
     is_model: bool = False
     """The call came through the model's routes."""
+    in_notebook: bool = False
+    """The call came from the browser notebook."""
     user: Name | None = None
     """One of the people who share the key. It is a claim, so it only ever narrows what is seen."""
 
@@ -22,6 +27,7 @@ class Caller(BaseModel, frozen=True):
 class SessionChange(Strict):
     limits: LimitsRequest | None = None
     budget: BudgetRequest | None = None
+    undo: UndoMode | None = Field(None, description="Which versions get a checkpoint.")
 
 
 class SessionRequest(SessionChange):
@@ -33,12 +39,23 @@ class SessionRequest(SessionChange):
 class RollbackRequest(Strict):
     version: int = Field(ge=0, lt=2**31, strict=True, description="0 is before the first cell.")
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
+    before: bool = Field(False, description="Go to the state that the version's cell began in.")
 
 
 class ForkRequest(Strict):
     version: int | None = Field(None, ge=0, lt=2**31, strict=True, description="Default: current.")
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
     budget: BudgetRequest | None = Field(None, description="Without it, the source's is shared.")
+    before: bool = Field(False, description="Take the state that the version's cell began in.")
+    continue_conversation: bool | None = Field(
+        None,
+        description="Whether it takes the source's place in its conversation. "
+        "By default it does if the source has ended.",
+    )
+
+
+class ForksRequest(ForkRequest):
+    count: int = Field(ge=1, le=MAX_FORKS, strict=True)
 
 
 class Session(BaseModel):
@@ -50,11 +67,22 @@ class Session(BaseModel):
     version: int = Field(description="0 before the first cell.")
     limits: Limits
     budget: BudgetState
+    undo: UndoMode = "when_idle"
     forked_from: str | None
     created_at: datetime
     last_activity: datetime
     last_seq: int = Field(description="Stream with this as `after` to get only what is new.")
     warnings: list[str] = Field(default_factory=list, description="About the call that gave it.")
+    replayed: list[int] = Field(
+        default_factory=list, description="The versions that a rollback or a fork ran again."
+    )
+    differed: list[int] = Field(
+        default_factory=list, description="Those of them whose output or files came out otherwise."
+    )
+
+
+class Forks(BaseModel):
+    sessions: list[Session]
 
 
 class SessionPage(BaseModel):

@@ -17,6 +17,7 @@ from kernelgate.schemas.executions import (
     DiffQuery,
     ExecuteRequest,
     Execution,
+    SessionChoice,
     VersionDetail,
     VersionPage,
     VersionQuery,
@@ -27,6 +28,8 @@ from kernelgate.schemas.records import Document, Record
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
+    Forks,
+    ForksRequest,
     RollbackRequest,
     Session,
     SessionChange,
@@ -34,6 +37,7 @@ from kernelgate.schemas.sessions import (
     SessionQuery,
     SessionRequest,
 )
+from kernelgate.schemas.tries import Try, TryRequest
 
 
 class Health(BaseModel):
@@ -157,6 +161,11 @@ class Service(Protocol):
         the same code for the same session gives this execution and runs nothing.
         """
 
+    async def try_code(
+        self, caller: Caller, where: SessionChoice, request: TryRequest, *, resendable: bool = False
+    ) -> Try:
+        """Like `execute`. Its id is an execution's, for which `execution` gives a `Try`."""
+
     async def delivered(self, caller: Caller, execution_id: str) -> None: ...
 
     async def submit(
@@ -202,6 +211,9 @@ class Service(Protocol):
     ) -> Session: ...
 
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session: ...
+
+    async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
+        """All of them, or none. Only the first can take its source's place in a conversation."""
 
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]

@@ -158,7 +158,7 @@ class KernelManager:
                 await self._journal.flush()
                 record = await self._db.read(self._describe, kernel)
                 await stack.enter_async_context(kernel.silenced())
-                self._storing = await self._context.checkpoints.take(kernel, record)
+                self._storing = await self._context.checkpoints.take(kernel, record, lambda: True)
             except (CheckpointError, SandboxError, StorageError) as error:
                 self._storing = Storing()
                 self._storing.set_result(self._context.checkpoints.explain(self._session_id, error))
@@ -212,13 +212,11 @@ class KernelManager:
 
     def _describe(self, db: Connection, kernel: Kernel) -> CheckpointRecord:
         session = sessions.get(db, self._session_id)
-        version = session.state_version
-        first = version not in self._context.checkpoints.restorable(db, session.id, [version])
         return CheckpointRecord(
             id=uuid.uuid4().hex,
             session_id=session.id,
-            version=version,
-            of_version=first and version > 0,
+            version=session.state_version,
+            of_version=False,
             manifest=session.manifest,
             runtime=kernel.runtime.model_dump_json(),
             spec=kernel.spec.model_dump_json(),

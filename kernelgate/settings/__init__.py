@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 from kernelgate.errors import ConfigurationError
 from kernelgate.schemas.limits import Amount, Budget, Count, Limits, Strict
 from kernelgate.schemas.policies import Policy
+from kernelgate.schemas.sessions import UndoMode
 from kernelgate.settings.cluster import ClusterSettings
 from kernelgate.settings.contents import PackageSettings
 from kernelgate.settings.model_routes import ModelRouteSettings
@@ -38,6 +39,9 @@ class PoolSettings(Strict):
 
 class CheckpointSettings(Strict):
     enabled: bool = True
+    undo: UndoMode = "when_idle"
+    model_and_notebook_undo: UndoMode = "every_cell"
+    max_freeze_s: Amount = 4
     after_idle_s: Amount = 0.2
     after_work_s: Amount = 3
     session_mb: Count = 4096

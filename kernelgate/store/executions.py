@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
@@ -11,6 +11,9 @@ from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
 from kernelgate.store import sessions, sizes, tables
 from kernelgate.store.tables import executions
+
+Kind = Literal["cell", "atomic", "restart", "try", "attempt", "check"]
+"""A try runs no code itself. Its attempts and their checks are executions of their own."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class ExecutionRecord:
     created_at: float
     refusal: dict[str, Any] | None = None
     """Why it was refused at its turn, for the gateway that is waiting for it."""
+    kind: Kind = "cell"
 
 
 _INSERT = insert(executions)

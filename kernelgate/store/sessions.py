@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, tuple_, updat
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import StateChange
 from kernelgate.schemas.limits import Limits
-from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery
+from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery, UndoMode
 from kernelgate.store import batches, sizes
 from kernelgate.store.budgets import BudgetRecord, is_spent
 from kernelgate.store.tables import budgets, sessions
@@ -57,6 +57,7 @@ class SessionRecord:
     replaying: bool
     hidden: bool
     """It is still being copied from its source, or is being erased. No lookup finds it."""
+    undo: UndoMode
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)
@@ -90,6 +91,7 @@ def create(
     language: str,
     limits: Limits,
     jail_profile: str | None = None,
+    undo: UndoMode = "when_idle",
 ) -> SessionRecord:
     values = {
         "id": str(uuid.uuid4()),
@@ -100,6 +102,7 @@ def create(
         "language": language,
         "limits": limits.model_dump(),
         "jail_profile": jail_profile,
+        "undo": undo,
         **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
         # Its own row and its budget's.

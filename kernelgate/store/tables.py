@@ -135,6 +135,7 @@ sessions = Table(
     Column("dirty", Boolean, nullable=False, server_default=false()),
     Column("replaying", Boolean, nullable=False, server_default=false()),
     Column("hidden", Boolean, nullable=False, server_default=false()),
+    Column("undo", String, nullable=False, server_default="when_idle"),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )
@@ -159,6 +160,7 @@ executions = Table(
     Column("pieces", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("refusal", JSON(none_as_null=True)),
+    Column("kind", String, nullable=False, server_default="cell"),
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),
@@ -192,6 +194,9 @@ versions = Table(
     Column("manifest", Integer, nullable=False),
     Column("uploads", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("state_of", Integer),
+    Column("no_checkpoint", String),
+    Column("rebuilt", Boolean, nullable=False, server_default=false()),
     Index(None, "session_id", "snippet", "version"),
 )
 

@@ -16,7 +16,10 @@ from sqlalchemy import (
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status, VersionQuery
+from kernelgate.store.executions import Kind
 from kernelgate.store.tables import executions, versions
+
+PENDING = "it is being stored"
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,21 @@ class VersionRecord:
     manifest: int
     uploads: int
     created_at: float
+    state_of: int | None
+    """The version whose variables it left, if not its own: after a crash, or 0 for a restart."""
+    no_checkpoint: str | None
+    """Why its checkpoint was not stored, or `PENDING`."""
+    rebuilt: bool
+    """Its checkpoint was taken after a replay."""
     code: str
     status: Status
     timeout_s: float
+    kind: Kind
+
+    @property
+    def state(self) -> int:
+        """The version whose checkpoint restores it, or 0 for a fresh kernel."""
+        return self.version if self.state_of is None else self.state_of
 
 
 _INSERT = insert(versions)
@@ -57,7 +72,13 @@ _LINEAGE = {by: _lineage(by) for by in ("parent", "base")}
 
 def _finished(session_id: str) -> Select[*tuple[Any, ...]]:
     return (
-        select(versions, executions.c.code, executions.c.status, executions.c.timeout_s)
+        select(
+            versions,
+            executions.c.code,
+            executions.c.status,
+            executions.c.timeout_s,
+            executions.c.kind,
+        )
         .join(executions, executions.c.id == versions.c.execution_id)
         .where(versions.c.session_id == session_id, executions.c.status.not_in(UNFINISHED))
     )
@@ -67,9 +88,8 @@ def add(db: Connection, **values: Any) -> None:
     db.execute(_INSERT, values)
 
 
-def set_files(db: Connection, session_id: str, version: int, manifest: int, uploads: int) -> None:
-    row = {"session": session_id, "number": version}
-    db.execute(_CHANGE, {**row, "manifest": manifest, "uploads": uploads})
+def change(db: Connection, session_id: str, version: int, /, **values: Any) -> None:
+    db.execute(_CHANGE, {"session": session_id, "number": version, **values})
 
 
 def get(db: Connection, session_id: str, version: int) -> VersionRecord:

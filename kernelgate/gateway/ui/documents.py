@@ -100,7 +100,11 @@ async def import_notebook(call: Call, query: ImportQuery, upload: Upload) -> Ses
         cell["metadata"].pop(OURS, None)
     notebook["metadata"][OURS] = {"name": query.name} if query.name else {}
     language = query.language or _language(notebook["metadata"], await call.service.languages())
-    request = SessionRequest(language=language, interactive=True)
+    request = SessionRequest(
+        language=language,
+        interactive=True,
+        undo=call.gateway.settings.checkpoints.model_and_notebook_undo,
+    )
     session = await call.service.create_session(call.caller, request)
     try:
         await _save(call, session.id, notebook, 0)

@@ -47,7 +47,7 @@ class Cookies:
         _require_own_page(handler)
         if request.method not in ("GET", "HEAD"):
             _require_xsrf(handler, ticket)
-        return await service.access.authenticate(key)
+        return (await service.access.authenticate(key)).model_copy(update={"in_notebook": True})
 
 
 class AccountRoute(Public):

@@ -7,7 +7,9 @@ import logging
 import os
 import shutil
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +26,13 @@ from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Runtime, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, holdings, keys, pages, sessions
+from kernelgate.store import checkpoints, holdings, keys, pages, sessions, versions
 from kernelgate.store.blobs import require_room
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
+
+_BYTES_FROZEN_A_SECOND = 1 << 30
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,7 @@ class CheckpointStore:
         self._slot_count = os.cpu_count() or 1
         self._slots = asyncio.Semaphore(self._slot_count)
         self._saves: set[asyncio.Task[Any]] = set()
+        self._last_save = weakref.WeakKeyDictionary[Kernel, asyncio.Task[str | None]]()
         self._reserved = 0
         self.compatible = functools.cache(self._compatible)
 
@@ -58,8 +63,28 @@ class CheckpointStore:
         self._saves.add(save)
         save.add_done_callback(self._saves.discard)
 
-    async def take(self, kernel: Kernel, record: CheckpointRecord) -> asyncio.Task[str | None]:
-        """Returns when the silenced kernel may go on. The task gives the reason if it fails."""
+    def obstacle(self, kernel: Kernel) -> str | None:
+        """Why a checkpoint after each cell cannot be had, as far as is known without trying."""
+        settings, size = self._settings.checkpoints, kernel.memory_bytes()
+        if not settings.enabled:
+            return "this server takes no checkpoints"
+        if size > settings.max_freeze_s * _BYTES_FROZEN_A_SECOND:
+            return f"saving {size >> 20} MB would take over {settings.max_freeze_s:g} s"
+        try:
+            require_room(self._jail.scratch, 2 * size)
+        except OSError as error:
+            return error.strerror
+        return None
+
+    async def take(
+        self, kernel: Kernel, record: CheckpointRecord, is_current: Callable[[], bool]
+    ) -> asyncio.Task[str | None]:
+        """Returns when the silenced kernel may go on, or be stopped. The task gives the reason if
+        the checkpoint is not stored. One kernel's checkpoints are stored in the order of taking.
+
+        If `is_current` holds in the transaction that stores it, its session will wake from it.
+        """
+        earlier = self._last_save.get(kernel)
         written = asyncio.Event()
 
         async def save() -> str | None:
@@ -67,14 +92,16 @@ class CheckpointStore:
                 async with self._room_for(record.memory_bytes) as directory:
                     await kernel.checkpoint(directory)
                     written.set()
-                    kernel.pages = await self._keep(record, directory, kernel.pages)
+                    if earlier:
+                        await asyncio.wait([earlier])
+                    kernel.pages = await self._keep(record, directory, kernel.pages, is_current)
             except (CheckpointError, StorageError, NotFound) as error:
                 return self.explain(record.session_id, error)
             finally:
                 written.set()
             return None
 
-        saving = self._tasks.start(save())
+        saving = self._last_save[kernel] = self._tasks.start(save())
         self.expect(saving)
         await written.wait()
         return saving
@@ -98,6 +125,19 @@ class CheckpointStore:
         kernel.pages = layout
         return kernel
 
+    def expect_restore(
+        self,
+        checkpoint: CheckpointRecord,
+        key_id: str,
+        profile: Profile,
+        language: Language,
+        limits: Limits,
+    ) -> None:
+        """A hint that this checkpoint is the one that its session is most likely to restore."""
+
+    async def forget(self, session_id: str) -> None:
+        """Give up what is kept ready for a session that sleeps, has ended or is being purged."""
+
     async def discard(self, checkpoint: CheckpointRecord) -> None:
         await self._store.delete_blobs(await self._store.db.write(checkpoints.drop, checkpoint.id))
 
@@ -120,12 +160,15 @@ class CheckpointStore:
                 await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
 
     async def _keep(
-        self, checkpoint: CheckpointRecord, directory: Path, base: pages.Layout | None
+        self,
+        checkpoint: CheckpointRecord,
+        directory: Path,
+        base: pages.Layout | None,
+        is_current: Callable[[], bool],
     ) -> pages.Layout:
-        """Store it and make it the one that its session wakes from."""
         layout, new = await asyncio.to_thread(pages.pack, self._store.blobs, directory, base)
         try:
-            orphans = await self._store.db.write(self._commit, checkpoint, layout, new)
+            orphans = await self._store.db.write(self._commit, checkpoint, layout, new, is_current)
         except Exception:
             await self._store.delete_blobs(pack.blob for pack in new)
             raise
@@ -180,15 +223,22 @@ class CheckpointStore:
         checkpoint: CheckpointRecord,
         layout: pages.Layout,
         new: list[pages.Pack],
+        is_current: Callable[[], bool],
     ) -> list[str]:
         """Thins old checkpoints to make room. If that is not enough, nothing changes."""
         session_id = checkpoint.session_id
         holdings.register(db, "pages", session_id, {pack.blob: pack.size for pack in new})
-        checkpoints.add(db, checkpoint, layout)
-        sessions.change(db, session_id, checkpoint_id=checkpoint.id)
+        version = checkpoint.version
+        first = version > 0 and not self.restorable(db, session_id, [version])
+        checkpoints.add(db, replace(checkpoint, of_version=first), layout)
+        if first:
+            versions.change(db, session_id, version, no_checkpoint=None)
+        if is_current():
+            sessions.change(db, session_id, checkpoint_id=checkpoint.id)
+        wakes_from = sessions.get(db, session_id).checkpoint_id
         orphans: list[str] = []
         for other in checkpoints.only_for_sleep(db, session_id):
-            if other.id != checkpoint.id:
+            if other.id != wakes_from:
                 orphans += checkpoints.drop(db, other.id)
 
         def thin(whose: str, quota_mb: float, used: Callable[[], int], *scope: str | None) -> None:
