@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, func, insert, select
 
 from kernelgate.store import batches
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import audit, keys
 
-_INSERT = insert(audit)
+_INSERT = Prepared(insert(audit))
 _PAGE = 1000
 
 
@@ -26,7 +27,7 @@ class Entry(NamedTuple):
 def add(db: Connection, /, key_id: str | None, action: str, outcome: str, **details: Any) -> None:
     known = {name: value for name, value in details.items() if value not in (None, "")}
     row = {"key_id": key_id, "action": action, "outcome": outcome, "details": known}
-    db.execute(_INSERT, {**row, "at": time.time()})
+    _INSERT.run(db, {**row, "at": time.time()})
 
 
 def digest(code: str) -> str:

@@ -2,15 +2,17 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, or_, select, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.limits import Budget
 from kernelgate.schemas.sessions import Caller, EndReason
 from kernelgate.store import usage
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import budgets
 
 
@@ -61,13 +63,15 @@ def is_spent() -> ColumnElement[bool]:
     )
 
 
-_GET = select(budgets).where(budgets.c.id == bindparam("budget"))
-_OF_CONVERSATION = select(budgets).where(
-    budgets.c.key_id == bindparam("key"),
-    budgets.c.user == bindparam("person"),
-    budgets.c.conversation_id == bindparam("conversation"),
+_GET = Prepared(select(budgets).where(budgets.c.id == bindparam("budget")))
+_OF_CONVERSATION = Prepared(
+    select(budgets).where(
+        budgets.c.key_id == bindparam("key"),
+        budgets.c.user == bindparam("person"),
+        budgets.c.conversation_id == bindparam("conversation"),
+    )
 )
-_CHARGE = (
+_CHARGE = Prepared(
     update(budgets)
     .where(budgets.c.id == bindparam("budget"))
     .values(
@@ -79,12 +83,12 @@ _CHARGE = (
 
 
 def get(db: Connection, budget_id: str) -> BudgetRecord:
-    return _found(db.execute(_GET, {"budget": budget_id}).first())
+    return _found(_GET.first(db, {"budget": budget_id}))
 
 
 def of_conversation(db: Connection, caller: Caller, conversation_id: str) -> BudgetRecord | None:
     named = {"key": caller.key_id, "person": caller.user or "", "conversation": conversation_id}
-    row = db.execute(_OF_CONVERSATION, named).first()
+    row = _OF_CONVERSATION.first(db, named)
     return BudgetRecord(*row) if row else None
 
 
@@ -120,11 +124,13 @@ def charge(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) 
 
 
 def draw_on(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
+    if not cells and not cpu_s:
+        return get(db, budget_id)
     values = {"budget": budget_id, "cells": cells, "seconds": cpu_s}
-    return _found(db.execute(_CHARGE, values).first())
+    return _found(_CHARGE.first(db, values))
 
 
-def _found(row: Row[*tuple[Any, ...]] | None) -> BudgetRecord:
+def _found(row: Sequence[Any] | None) -> BudgetRecord:
     if row is None:
         raise NotFound("the session was purged")
-    return BudgetRecord(**row._asdict())
+    return BudgetRecord(*row)

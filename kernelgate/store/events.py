@@ -7,18 +7,19 @@ from sqlalchemy import Connection, Select, bindparam, func, insert, select
 
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.store import sizes
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import events
 
 _PAGE_EVENTS = 500
 _PAGE_BYTES = 1 << 20
 
-_INSERT = insert(events)
-_LAST = select(func.max(events.c.seq)).where(events.c.session_id == bindparam("session"))
+_INSERT = Prepared(insert(events))
+_LAST = Prepared(select(func.max(events.c.seq)).where(events.c.session_id == bindparam("session")))
 _COLUMNS = select(events.c.seq, events.c.execution_id, events.c.message).order_by(events.c.seq)
 
 
 def last_seq(db: Connection, session_id: str) -> int:
-    return db.scalar(_LAST, {"session": session_id}) or 0
+    return _LAST.scalar(db, {"session": session_id}) or 0
 
 
 def append(
@@ -41,7 +42,7 @@ def append(
         }
         for event in added
     ]
-    db.execute(_INSERT, rows)
+    _INSERT.run_each(db, rows)
     sizes.count(db, session_id, sum(sizes.of_row(row["message"]) for row in rows))
     return added
 

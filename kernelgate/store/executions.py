@@ -10,6 +10,7 @@ from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
 from kernelgate.store import sessions, sizes, tables
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions
 
 Kind = Literal["cell", "atomic", "restart", "try", "attempt", "check"]
@@ -45,35 +46,46 @@ class ExecutionRecord:
     kind: Kind = "cell"
 
 
-_INSERT = insert(executions)
-_CHANGE = update(executions).where(executions.c.id == bindparam("execution"))
-_FINISH = _CHANGE.returning(executions.c.session_id)
+_INSERT = Prepared(insert(executions))
+_GET = Prepared(select(executions).where(executions.c.id == bindparam("execution")))
+_UPDATE = update(executions).where(executions.c.id == bindparam("execution"))
+_CHANGE = Prepared(_UPDATE)
+_FINISH = Prepared(_UPDATE.returning(executions.c.session_id))
 _UNFINISHED = select(executions).where(executions.c.status.in_(UNFINISHED))
-_PENDING = select(executions.c.id).where(
-    executions.c.status == "queued", executions.c.session_id == bindparam("session")
+_NEWEST = Prepared(
+    select(executions)
+    .where(executions.c.session_id == bindparam("session"), ~executions.c.hidden)
+    .order_by(executions.c.created_at.desc())
+    .limit(16)
+)
+_PENDING = Prepared(
+    select(executions.c.id).where(
+        executions.c.status == "queued", executions.c.session_id == bindparam("session")
+    )
 )
 
 
 def add(db: Connection, execution: ExecutionRecord) -> None:
-    db.execute(_INSERT, vars(execution))
+    _INSERT.run(db, vars(execution))
     size = sizes.of_row(execution.outcome or "") + sizes.ROW_BYTES
     size += sizes.of_json(execution.code) + sizes.of_json(execution.pieces)
     sizes.count(db, execution.session_id, size)
 
 
 def get(db: Connection, execution_id: str, caller: Caller | None = None) -> ExecutionRecord:
-    row = db.execute(select(executions).where(executions.c.id == execution_id)).first()
-    if row is None or (caller and not sessions.get(db, row.session_id).visible_to(caller)):
+    row = _GET.first(db, {"execution": execution_id})
+    found = ExecutionRecord(*row) if row else None
+    if found is None or (caller and not sessions.get(db, found.session_id).visible_to(caller)):
         raise NotFound(f"there is no execution {execution_id[:64]!r}")
-    return ExecutionRecord(*row)
+    return found
 
 
 def change(db: Connection, execution_id: str, /, **values: Any) -> None:
     """Precondition: an outcome and its pieces are given once, and together."""
     row = {"execution": execution_id, **values}
     if not values.get("outcome"):
-        db.execute(_CHANGE, row)
-    elif session_id := db.scalar(_FINISH, row):
+        _CHANGE.run(db, row)
+    elif session_id := _FINISH.scalar(db, row):
         pieces = sizes.of_json(values.get("pieces", [])) - sizes.of_json([])
         sizes.count(db, session_id, sizes.of_value(values["outcome"]) + pieces)
 
@@ -91,14 +103,13 @@ def repeated(
 
 def undelivered(db: Connection, session_id: str, code: str) -> ExecutionRecord | None:
     """The same code, with nothing delivered since: a later cell shows that the client moved on."""
-    mine = executions.c.session_id == session_id, ~executions.c.hidden
-    newest = select(executions).where(*mine).order_by(executions.c.created_at.desc()).limit(16)
-    waiting = takewhile(lambda e: e.undelivered, [ExecutionRecord(*r) for r in db.execute(newest)])
+    newest = (ExecutionRecord(*row) for row in _NEWEST.all(db, {"session": session_id}))
+    waiting = takewhile(lambda e: e.undelivered, newest)
     return next((execution for execution in waiting if execution.code == code), None)
 
 
 def queued(db: Connection, session_id: str) -> int:
-    return len(db.execute(_PENDING, {"session": session_id}).all())
+    return len(_PENDING.all(db, {"session": session_id}))
 
 
 def unfinished(db: Connection, session_id: str | None = None) -> list[ExecutionRecord]:

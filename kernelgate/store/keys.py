@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kernelgate.errors import Conflict, NotFound
 from kernelgate.store import tables
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import keys
 
 ADMIN = "admin"
@@ -30,7 +31,7 @@ class KeyRecord(NamedTuple):
 
 
 _RECORDS = select(*(keys.c[name] for name in KeyRecord._fields))
-_GET = _RECORDS.where(keys.c.id == bindparam("key"))
+_GET = Prepared(_RECORDS.where(keys.c.id == bindparam("key")))
 
 
 def new_token() -> str:
@@ -54,7 +55,7 @@ def set_admin(db: Connection, token: str) -> None:
 
 
 def get(db: Connection, key_id: str) -> KeyRecord:
-    return KeyRecord(*db.execute(_GET, {"key": key_id}).one())
+    return KeyRecord(*_GET.all(db, {"key": key_id})[0])
 
 
 def named(db: Connection, name: str) -> KeyRecord:

@@ -2,10 +2,11 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, insert, select, tuple_, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import StateChange
@@ -13,6 +14,7 @@ from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.sessions import Caller, EndReason, SessionQuery, UndoMode
 from kernelgate.store import batches, sizes
 from kernelgate.store.budgets import BudgetRecord, is_spent
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import budgets, sessions
 
 
@@ -64,10 +66,11 @@ class SessionRecord:
         return self.key_id == caller.key_id and not anothers
 
 
+_NAMES = sessions.c.keys()
 _SHOWN = select(sessions).where(~sessions.c.hidden)
-_GET = _SHOWN.where(sessions.c.id == bindparam("session"))
-_CHANGE = update(sessions).where(sessions.c.id == bindparam("session"))
-_NEWEST = (
+_GET = Prepared(_SHOWN.where(sessions.c.id == bindparam("session")))
+_CHANGE = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
+_NEWEST = Prepared(
     _SHOWN.where(
         sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None)
     )
@@ -77,10 +80,11 @@ _NEWEST = (
 )
 
 
-def _record(row: Row[*tuple[Any, ...]]) -> SessionRecord:
-    values = row._asdict()
-    values["limits"] = Limits.model_construct(**row.limits)
-    values["state_change"] = row.state_change and StateChange.model_validate(row.state_change)
+def _record(row: Sequence[Any]) -> SessionRecord:
+    values = dict(zip(_NAMES, row, strict=True))
+    values["limits"] = Limits.model_construct(**values["limits"])
+    if change := values["state_change"]:
+        values["state_change"] = StateChange.model_validate(change)
     return SessionRecord(**values)
 
 
@@ -113,18 +117,18 @@ def create(
 
 def get(db: Connection, session_id: str, caller: Caller | None = None) -> SessionRecord:
     """Another's session is as absent as one that never was."""
-    row = db.execute(_GET, {"session": session_id}).first()
+    row = _GET.first(db, {"session": session_id})
     if row and (session := _record(row)) and (caller is None or session.visible_to(caller)):
         return session
     raise NotFound(f"there is no session {session_id[:64]!r}")
 
 
 def change(db: Connection, session_id: str, /, **values: Any) -> None:
-    db.execute(_CHANGE, {"session": session_id, **values})
+    _CHANGE.run(db, {"session": session_id, **values})
 
 
 def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
-    row = db.execute(_NEWEST, {"budget": budget.id, "name": language}).first()
+    row = _NEWEST.first(db, {"budget": budget.id, "name": language})
     return _record(row) if row else None
 
 

@@ -12,11 +12,12 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from kernelgate.store import tables
+from kernelgate.store.prepared import Prepared
 
 ROW_BYTES = 256
 """Stands for a row's short columns and its index entries, so that no row is free."""
 
-_COUNT = (
+_COUNT = Prepared(
     update(tables.sessions)
     .where(tables.sessions.c.id == bindparam("session"))
     .values(row_bytes=tables.sessions.c.row_bytes + bindparam("size"))
@@ -26,7 +27,7 @@ _COUNT = (
 def count(db: Connection, session_id: str, size: int) -> None:
     """A negative size gives room back."""
     if size:
-        db.execute(_COUNT, {"session": session_id, "size": size})
+        _COUNT.run(db, {"session": session_id, "size": size})
 
 
 def of_row(*values: str | bytes) -> int:

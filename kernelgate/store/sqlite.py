@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
 
 from kernelgate.errors import StorageError
-from kernelgate.store.database import READERS, Database
+from kernelgate.store.database import Database
 
 T = TypeVar("T")
 
@@ -32,10 +33,19 @@ class Sqlite(Database):
         self._path = directory / FILE_NAME
         self._ballast = directory / "ballast"
         self._unscrubbed = False
+        self._idle: list[Connection] = []
+        """Kept open between transactions, since opening one costs more than most of them do."""
         url = URL.create("sqlite", database=str(self._path))
-        engine = create_engine(url, pool_size=READERS + 1, hide_parameters=True)
+        engine = create_engine(
+            url, connect_args={"check_same_thread": False}, poolclass=NullPool, hide_parameters=True
+        )
         event.listen(engine, "connect", _configure)
         super().__init__(engine, str(self._path))
+
+    def close(self) -> None:
+        super().close()
+        while self._idle:
+            self._idle.pop().close()
 
     def maintain(self) -> None:
         """Reserves space to give up when the disk is full, so that versions are still stored."""
@@ -69,11 +79,26 @@ class Sqlite(Database):
 
     def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         try:
-            with self._engine.begin() as db:
-                db.exec_driver_sql(begin)
-                return work(db)
+            db = self._connection()
+            try:
+                with db.begin():
+                    db.connection.cursor().execute(begin)
+                    return work(db)
+            except (DBAPIError, sqlite3.Error):
+                # A commit that failed may have left its transaction open.
+                db.close()
+                raise
+            finally:
+                if not db.closed:
+                    self._idle.append(db)
         except (DBAPIError, sqlite3.Error) as error:
             raise StorageError(f"{self._path}: {getattr(error, 'orig', error)}") from error
+
+    def _connection(self) -> Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._engine.connect()
 
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:

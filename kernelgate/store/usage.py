@@ -2,49 +2,57 @@
 
 import time
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
 
 from kernelgate.schemas.executions import UNFINISHED
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import blobs, executions, orders, records, sessions, usage
 
 DAY_S = 86400
 
 _KEY = bindparam("key", type_=usage.c.key_id.type)
 _TODAY = usage.c.key_id == _KEY, usage.c.day == bindparam("today")
-_CPU = select(usage.c.cpu_s).where(*_TODAY)
-_CHARGE = update(usage).where(*_TODAY).values(cpu_s=usage.c.cpu_s + bindparam("seconds"))
-_STORED = select(
-    *(
-        select(func.sum(size)).where(size.table.c.key_id == _KEY).scalar_subquery()
-        for size in (blobs.c.size, sessions.c.row_bytes, records.c.size, orders.c.size)
+_CPU = Prepared(select(usage.c.cpu_s).where(*_TODAY))
+_CHARGE = Prepared(update(usage).where(*_TODAY).values(cpu_s=usage.c.cpu_s + bindparam("seconds")))
+_STORED = Prepared(
+    select(
+        *(
+            select(func.sum(size)).where(size.table.c.key_id == _KEY).scalar_subquery()
+            for size in (blobs.c.size, sessions.c.row_bytes, records.c.size, orders.c.size)
+        )
     )
 )
-_OPEN = select(func.count()).where(sessions.c.key_id == _KEY, sessions.c.ended_at.is_(None))
-_BUSY = select(executions.c.session_id, executions.c.key_id).distinct()
-_BUSY = _BUSY.where(executions.c.status.in_(UNFINISHED))
+_OPEN = Prepared(
+    select(func.count()).where(sessions.c.key_id == _KEY, sessions.c.ended_at.is_(None))
+)
+_BUSY = Prepared(
+    select(executions.c.session_id, executions.c.key_id)
+    .distinct()
+    .where(executions.c.status.in_([literal(status) for status in UNFINISHED]))
+)
 
 
 def charge(db: Connection, key_id: str, cpu_s: float) -> None:
-    if cpu_s and not db.execute(_CHARGE, {**_today(key_id), "seconds": cpu_s}).rowcount:
+    if cpu_s and not _CHARGE.run(db, {**_today(key_id), "seconds": cpu_s}):
         db.execute(delete(usage).where(usage.c.key_id == key_id))
         db.execute(insert(usage), {"key_id": key_id, "day": time.time() // DAY_S, "cpu_s": cpu_s})
 
 
 def cpu_s_today(db: Connection, key_id: str) -> float:
-    return db.scalar(_CPU, _today(key_id)) or 0
+    return _CPU.scalar(db, _today(key_id)) or 0
 
 
 def stored_bytes(db: Connection, key_id: str) -> int:
-    return int(sum(size or 0 for size in db.execute(_STORED, {"key": key_id}).one()))
+    return int(sum(size or 0 for size in _STORED.all(db, {"key": key_id})[0]))
 
 
 def open_sessions(db: Connection, key_id: str) -> int:
-    return db.scalar(_OPEN, {"key": key_id}) or 0
+    return _OPEN.scalar(db, {"key": key_id}) or 0
 
 
 def busy_sessions(db: Connection, key_id: str) -> set[str]:
     # Filtered here, so that the database reads the few unfinished rows and not the key's history.
-    return {session for session, owner in db.execute(_BUSY) if owner == key_id}
+    return {session for session, owner in _BUSY.all(db, {}) if owner == key_id}
 
 
 def _today(key_id: str) -> dict[str, object]:

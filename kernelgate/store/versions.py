@@ -17,6 +17,7 @@ from sqlalchemy import (
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import UNFINISHED, Status, VersionQuery
 from kernelgate.store.executions import Kind
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, versions
 
 PENDING = "it is being stored"
@@ -52,9 +53,11 @@ class VersionRecord:
         return self.version if self.state_of is None else self.state_of
 
 
-_INSERT = insert(versions)
-_CHANGE = update(versions).where(
-    versions.c.session_id == bindparam("session"), versions.c.version == bindparam("number")
+_INSERT = Prepared(insert(versions))
+_CHANGE = Prepared(
+    update(versions).where(
+        versions.c.session_id == bindparam("session"), versions.c.version == bindparam("number")
+    )
 )
 
 
@@ -85,11 +88,11 @@ def _finished(session_id: str) -> Select[*tuple[Any, ...]]:
 
 
 def add(db: Connection, **values: Any) -> None:
-    db.execute(_INSERT, values)
+    _INSERT.run(db, values)
 
 
 def change(db: Connection, session_id: str, version: int, /, **values: Any) -> None:
-    db.execute(_CHANGE, {"session": session_id, "number": version, **values})
+    _CHANGE.run(db, {"session": session_id, "number": version, **values})
 
 
 def get(db: Connection, session_id: str, version: int) -> VersionRecord:

@@ -3,10 +3,13 @@ import contextlib
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import select
 
 from kernelgate.errors import HostError, StorageError
-from kernelgate.store import datadir, keys, tables
+from kernelgate.store import datadir, keys, sessions, tables, usage
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.sqlite import Sqlite
+from tests.store import histories
 
 
 @pytest.fixture
@@ -39,6 +42,31 @@ def test_a_failed_transaction_leaves_nothing(db):
     with pytest.raises(ValueError):
         db.write_now(half)
     assert db.write_now(keys.listing) == []
+
+
+def test_a_prepared_statement_stores_and_reads_what_sqlalchemy_would(store):
+    def compare(db):
+        session = histories.new_session(db)
+        late = {"stdout": "é\0\ud800"}
+        sessions.change(db, session.id, late_output=late, state_change=None, dirty=True)
+        histories.add_cell(db, session.id, "é\0", ["\0"])
+        assert sessions.get(db, session.id).late_output == late
+        for table in (tables.sessions, tables.budgets, tables.executions, tables.events):
+            (prepared,), (plain,) = Prepared(select(table)).all(db, {}), db.execute(select(table))
+            assert [(type(v), v) for v in prepared] == [(type(v), v) for v in plain]
+        assert db.scalar(select(tables.sessions.c.state_change.is_(None)))
+
+    store.db.write_now(compare)
+
+
+def test_a_commit_that_fails_leaves_no_transaction_open(db):
+    def break_a_foreign_key(connection):
+        connection.exec_driver_sql("PRAGMA defer_foreign_keys=ON")
+        usage.charge(connection, "no such key", 1)
+
+    with pytest.raises(StorageError, match="FOREIGN KEY"):
+        db.write_now(break_a_foreign_key)
+    assert db.write_now(usage.cpu_s_today, "no such key") == 0
 
 
 def test_a_directory_that_holds_other_things_is_not_taken_over(tmp_path):
