@@ -70,7 +70,8 @@ class StoredHistory:
             sessions.get(db, session_id, caller)
             record = versions.get(db, session_id, version)
             view = responses.version(
-                record, version in checkpoints.restorable(db, session_id, self._compatible)
+                record,
+                version in checkpoints.restorable(db, session_id, self._compatible, [version]),
             )
             execution = stored_execution(executions.get(db, record.execution_id))
             return VersionDetail(**dict(view), execution=execution)
