@@ -31,6 +31,14 @@ class StorageError(KernelgateError):
     """The database or the blob store failed."""
 
 
+class UnreadableBlob(StorageError):
+    """Stored bytes are missing, cut short, altered or out of reach. A client may see `problem`."""
+
+    def __init__(self, blob: str, problem: str) -> None:
+        super().__init__(f"the blob {blob} {problem}")
+        self.problem = problem
+
+
 class LeaseLost(StorageError):
     """The cluster has taken this worker for dead, so it may write nothing."""
 

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from kernelgate.cli import stores
@@ -27,9 +28,10 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
         stores.connect(settings) as source,
         contextlib.closing(Store.embedded(destination)) as copy,
     ):
-        report(transfer.copy(source, copy, destination))
+        copied = transfer.copy(source, copy, destination, accept_damage=True)
     copy_beside(settings.data, destination)
-    return 0
+    report(copied)
+    return 1 if copied.damaged else 0
 
 
 def copy_beside(source: Path, destination: Path) -> None:
@@ -44,5 +46,7 @@ def copy_beside(source: Path, destination: Path) -> None:
 
 def report(copied: transfer.Copied) -> None:
     print(f"Copied {copied.sessions} sessions and {copied.blobs} blobs.")
-    if copied.missing:
-        print(f"{copied.missing} blobs were gone, as they are when a session is purged meanwhile.")
+    if copied.damaged:
+        print(f"The copy is not whole.\n{transfer.describe(copied.damaged)}", file=sys.stderr)
+    if copied.pages_gone:
+        print(f"{copied.pages_gone} blobs of checkpoints were gone, as when one is thinned out.")

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from kernelgate.cli import backup, stores
+from kernelgate.errors import StorageError
 from kernelgate.sandbox import privileges
 from kernelgate.sessions import recovery
 from kernelgate.settings import Settings
@@ -17,6 +18,9 @@ from kernelgate.store.store import Store
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="DIR", help="a backup or a data directory")
+    parser.add_argument(
+        "--accept-damage", action="store_true", help="restore it even if some blobs are not whole"
+    )
 
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
@@ -35,7 +39,14 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             stack.callback(_change_owner, settings, written)
         source = stack.enter_context(contextlib.closing(Store.embedded(directory)))
         target = stack.enter_context(stores.connect(settings))
-        copied = transfer.copy(source, target, Path(tempfile.gettempdir()))
+        scratch = Path(tempfile.gettempdir())
+        try:
+            copied = transfer.copy(source, target, scratch, accept_damage=arguments.accept_damage)
+        except transfer.Damaged as error:
+            raise StorageError(
+                f"{directory} is damaged, so nothing was restored.\n{error}\n"
+                "Put those blobs back from another copy, or restore the rest with --accept-damage"
+            ) from error
         target.db.write_now(recovery.recover, settings)
         if settings.clustered:
             asyncio.run(_publish_guests(settings, target, directory))

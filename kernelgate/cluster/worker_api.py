@@ -24,7 +24,6 @@ from kernelgate.schemas.sessions import (
 from kernelgate.service.local import LocalService
 from kernelgate.sessions.admission import Admitted
 from kernelgate.store import budgets, executions, orders, sessions
-from kernelgate.store.manifests import Piece
 
 _FOLLOW_S = 1.5
 _GATHER_S = 0.01
@@ -103,7 +102,7 @@ class WorkerApi:
     ) -> File:
         """The gateway has put the bytes in a blob, which it deletes afterwards."""
         async with self._holding(session_id):
-            chunks = self._store.read(Piece(blob, 0, size))
+            chunks = self._store.read_blob(blob, size)
             return await self._service.upload(caller, session_id, path, chunks)
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:

@@ -10,8 +10,9 @@ from kernelgate.executions import responses
 from kernelgate.executions.output import Output
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
-from kernelgate.store import executions, holdings
-from kernelgate.store.manifests import Entry, Piece
+from kernelgate.store import executions, holdings, packing
+from kernelgate.store.contents import Piece
+from kernelgate.store.manifests import Entry
 from kernelgate.store.store import Store
 
 _ARTIFACT_CHARS = 16_000
@@ -22,7 +23,7 @@ _CHARS_PER_LINK = 330
 class Artifacts:
     """Where the bytes of an outcome's artifacts are, in the same order."""
 
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[tuple[Piece, ...]] = field(default_factory=list)
     new_blobs: dict[str, int] = field(default_factory=dict)
 
     def keep(self, db: Connection, session_id: str, execution_id: str) -> None:
@@ -35,31 +36,30 @@ async def collect(
     store: Store, output: Output, changed: Sequence[Entry], outcome: Outcome
 ) -> Artifacts:
     """Stores the images, and adds the artifacts and any warnings to `outcome`."""
-    artifacts, pieces = Artifacts(), {}
+    artifacts = Artifacts()
+    found: list[tuple[str, tuple[Piece, ...]]] = []
     if output.has_images():
         images = await asyncio.to_thread(output.images)
         try:
-            data = b"".join(images.values())
-            blob = await asyncio.to_thread(store.blobs.put, data)
+            stored, artifacts.new_blobs = await asyncio.to_thread(
+                packing.put_whole, store.blobs, list(images.values())
+            )
         except OSError:
             outcome.warnings.append("Its images were not stored: the server's disk is full.")
         else:
-            artifacts.new_blobs, offset = {blob: len(data)}, 0
-            for name, image in images.items():
-                pieces[name, "image"] = Piece(blob, offset, len(image))
-                offset += len(image)
+            found += zip(images, stored, strict=True)
     for entry in changed:
         hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
         if entry.type == "file" and entry.stored and not hidden:
-            pieces[entry.path, "file"] = entry.piece or Piece("", 0, 0)
+            found.append((entry.path, entry.pieces))
     room = _ARTIFACT_CHARS
-    for (name, _), piece in pieces.items():
+    for name, pieces in found:
         room -= encoded_length(name) + _CHARS_PER_LINK
         if room < 0:
             outcome.truncated = True
             listed = len(artifacts.pieces)
-            outcome.warnings.append(f"Only {listed} of {len(pieces)} files are listed.")
+            outcome.warnings.append(f"Only {listed} of {len(found)} files are listed.")
             break
-        outcome.artifacts.append(responses.artifact(name, piece.size))
-        artifacts.pieces.append(piece)
+        outcome.artifacts.append(responses.artifact(name, sum(piece.size for piece in pieces)))
+        artifacts.pieces.append(pieces)
     return artifacts

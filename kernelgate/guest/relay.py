@@ -113,7 +113,10 @@ class Relay:
     def _answer(self, request: Frame) -> object:
         fields = request.fields
         if request.kind == "scan":
-            return self._workdir.scan(fields["max_bytes"], lambda d: self._host.send("data", [d]))
+            again = set(json.loads(request.parts[0])) if request.parts else set()
+            return self._workdir.scan(
+                fields["max_bytes"], again, lambda d: self._host.send("data", [d])
+            )
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":

@@ -1,14 +1,17 @@
 """Answers from the store alone."""
 
 import asyncio
+import contextlib
 import difflib
-from collections.abc import AsyncIterator, Callable
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import Conflict, NotFound
+from kernelgate.errors import Conflict, NotFound, Unavailable, UnreadableBlob
 from kernelgate.executions.responses import mime_type, stored_execution
+from kernelgate.guest.frames import CHUNK
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import (
     Diff,
@@ -35,8 +38,11 @@ from kernelgate.store import (
     sessions,
     versions,
 )
-from kernelgate.store.manifests import Manifest, Piece
+from kernelgate.store.contents import Piece, pieces_of_artifact
+from kernelgate.store.manifests import Manifest
 from kernelgate.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 class StoredHistory:
@@ -138,12 +144,13 @@ class StoredHistory:
         if not 0 <= index < len(record.pieces):
             raise NotFound(f"the execution has no artifact {index}")
         artifact = Outcome.model_validate_json(record.outcome or "{}").artifacts[index]
-        chunks = self._store.read(Piece(*record.pieces[index]))
+        chunks = await self._read(artifact.name, pieces_of_artifact(record.pieces[index]))
         return Download(artifact.name, artifact.mime_type, artifact.size, chunks)
 
     async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
         manifest = await self._db.read(_manifest, caller, session_id)
-        paths = sorted(p for p, e in manifest.items() if e.type == "file" and p > query.after)
+        stored = (path for path, e in manifest.items() if e.type == "file" and e.stored)
+        paths = sorted(path for path in stored if path > query.after)
         page = [responses.file(manifest[path]) for path in paths[: query.limit]]
         return FilePage(files=page, next=page[-1].path if len(paths) > query.limit else None)
 
@@ -153,9 +160,31 @@ class StoredHistory:
             kind = f"; it is a {entry.type}" if entry else ""
             raise NotFound(f"there is no file {path!r}{kind}")
         if not entry.stored:
-            raise Conflict(f"{path!r} is only in the sandbox: there was no room to store it")
-        chunks = self._store.read(entry.piece or Piece("", 0, 0))
+            raise Conflict(f"{path!r} has not been stored: there was no room for it")
+        chunks = await self._read(path, entry.pieces)
         return Download(path, mime_type(path), entry.size, chunks)
+
+    async def _read(self, name: str, pieces: Sequence[Piece]) -> AsyncIterator[bytes]:
+        """A large file is checked first, since a reply that has begun cannot say what is wrong."""
+
+        async def chunks() -> AsyncIterator[bytes]:
+            with _explained(name):
+                async for data in self._store.read(pieces):
+                    yield data
+
+        if sum(piece.size for piece in pieces) > CHUNK:
+            with _explained(name):
+                await self._store.check(pieces)
+        return chunks()
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableBlob as error:
+        log.error("a file cannot be served: %s", error)
+        raise Unavailable(f"the stored copy of {name!r} {error.problem}") from error
 
 
 def _manifest(db: Connection, caller: Caller, session_id: str) -> Manifest:

@@ -1,12 +1,18 @@
-"""Immutable bytes under a random name. Every call here blocks."""
+"""Immutable bytes under a name of their own. Every call here blocks.
+
+A name is 12 random hex digits, a `d`, and 19 digits of the bytes' digest. Older names are UUIDs,
+which have a `4` in that place.
+"""
 
 import errno
 import os
+import secrets
 import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
+
+from xxhash import xxh3_128
 
 RESERVE_BYTES = 64 << 20
 """Blobs leave this much of the disk to the database."""
@@ -28,6 +34,24 @@ class Blobs(Protocol):
     def names(self) -> Iterator[str]: ...
 
 
+def new_name(content: bytes | Path) -> str:
+    digest = xxh3_128(content) if isinstance(content, bytes) else xxh3_128()
+    for data in _read(content) if isinstance(content, Path) else ():
+        digest.update(data)
+    return f"{secrets.token_hex(6)}d{digest.hexdigest()[:19]}"
+
+
+def matches_name(name: str, digest: xxh3_128) -> bool:
+    """Whether these are the bytes that the name was made for. True for an older name."""
+    return name[12] != "d" or digest.hexdigest().startswith(name[13:])
+
+
+def _read(path: Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        while data := file.read(1 << 20):
+            yield data
+
+
 def require_room(directory: Path, size: int) -> None:
     if shutil.disk_usage(directory).free < size + RESERVE_BYTES:
         raise OSError(errno.ENOSPC, "the server's disk is full")
@@ -42,7 +66,7 @@ class DirectoryBlobs:
 
     def put(self, data: bytes) -> str:
         require_room(self._root, len(data))
-        path = self._new_path()
+        path = self._new_path(new_name(data))
         try:
             path.write_bytes(data)
             return self._settle(path)
@@ -51,7 +75,7 @@ class DirectoryBlobs:
             raise
 
     def put_file(self, path: Path, name: str | None = None) -> str:
-        return self._settle(Path(shutil.move(path, self._new_path(name))))
+        return self._settle(Path(shutil.move(path, self._new_path(name or new_name(path)))))
 
     def get(self, name: str, offset: int = 0, size: int = -1) -> bytes:
         with open(self._path(name), "rb") as file:
@@ -67,8 +91,8 @@ class DirectoryBlobs:
     def _path(self, name: str) -> Path:
         return self._root / name[:2] / name
 
-    def _new_path(self, name: str | None = None) -> Path:
-        path = self._path(name or uuid.uuid4().hex)
+    def _new_path(self, name: str) -> Path:
+        path = self._path(name)
         if not path.parent.exists():
             path.parent.mkdir(exist_ok=True)
             _sync(self._root)

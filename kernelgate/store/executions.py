@@ -38,7 +38,8 @@ class ExecutionRecord:
     version: int | None
     outcome: str | None
     """An `Outcome` as JSON."""
-    pieces: list[tuple[str, int, int]]
+    pieces: list[list[Any]]
+    """For each artifact, what `contents.pieces_of_artifact` reads."""
     """Where each of the outcome's artifacts is stored."""
     created_at: float
     refusal: dict[str, Any] | None = None

@@ -25,6 +25,7 @@ from sqlalchemy import (
 from kernelgate.errors import Unavailable
 from kernelgate.store import batches, events, manifests, sessions, sizes, tables, versions
 from kernelgate.store.batches import Batch
+from kernelgate.store.contents import pieces_of_artifact
 from kernelgate.store.database import Database
 from kernelgate.store.manifests import Entry
 from kernelgate.store.sessions import SessionRecord
@@ -82,7 +83,8 @@ class HistoryCopy:
                 await write(self._copy_versions, batch)
                 executions.update(row.execution_id for row in batch)
                 self._manifests.update(row.manifest for row in batch)
-                self._blobs.update(blob for row in batch for blob, _, size in row.pieces if size)
+                artifacts = (pieces_of_artifact(item) for row in batch for item in row.pieces)
+                self._blobs.update(piece.blob for pieces in artifacts for piece in pieces)
 
         event = tables.events.c
         query = batches.listing(event.seq, sizes.EVENT).add_columns(event.execution_id)
@@ -105,6 +107,8 @@ class HistoryCopy:
         async for batch in batches.read(database, query):
             await write(self._copy_uploads, batches.keys(batch))
 
+        for numbers in _slices(sorted(self._manifests), _MANIFESTS_PER_READ):
+            self._manifests |= await database.read(self._bases_of_manifests, numbers)
         needed = sorted(self._manifests - {manifests.EMPTY})
         for numbers in _slices(needed, batches.MAX_ROWS):
             for batch in batches.split(await database.read(self._list_manifests, numbers)):
@@ -191,6 +195,9 @@ class HistoryCopy:
         manifest = tables.manifests.c
         return (manifest.session_id == self._source.id) & manifest.number.in_(numbers)
 
+    def _bases_of_manifests(self, db: Connection, numbers: list[int]) -> set[int]:
+        return manifests.bases(db, sessions.get(db, self._source.id).id, numbers)
+
     def _blobs_of_manifests(self, db: Connection, numbers: list[int]) -> set[str]:
         source_id = sessions.get(db, self._source.id).id
         return _blobs_of(e for n in numbers for e in manifests.get(db, source_id, n).values())
@@ -215,7 +222,7 @@ def _renamed(prefix: str, old_id: ColumnElement[str]) -> ColumnElement[str]:
 
 
 def _blobs_of(entries: Iterable[Entry]) -> set[str]:
-    return {entry.piece.blob for entry in entries if entry.piece}
+    return {piece.blob for entry in entries for piece in entry.pieces}
 
 
 def _slices(items: list[Any], length: int) -> list[list[Any]]:

@@ -46,13 +46,14 @@ def holders(db: Connection, prefix: str) -> list[str]:
     return list(db.scalars(query))
 
 
-def release(db: Connection, holder: str) -> list[str]:
+def release(db: Connection, holder: str, only: str | None = None) -> list[str]:
     """Gives the blobs that the caller must delete once the transaction has committed."""
-    mine = select(holdings.c.blob).where(holdings.c.holder == holder)
+    chosen = [holdings.c.holder == holder, *([holdings.c.blob == only] if only else ())]
+    mine = select(holdings.c.blob).where(*chosen)
     other = holdings.alias()
     shared = exists().where(other.c.blob == holdings.c.blob, other.c.holder != holder)
     orphans = list(db.scalars(mine.where(~shared)))
-    db.execute(delete(holdings).where(holdings.c.holder == holder))
+    db.execute(delete(holdings).where(*chosen))
     for name in orphans:
         db.execute(delete(blobs).where(blobs.c.name == name))
     return orphans

@@ -1,74 +1,139 @@
 """A manifest lists a working directory, and says where each file's bytes are stored."""
 
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Annotated, Literal
 
 import zstandard
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from kernelgate.schemas.files import MAX_PATH_BYTES, check_path
 from kernelgate.store import sizes
+from kernelgate.store.contents import Piece
 from kernelgate.store.tables import manifests, uploads
 
 EMPTY = 0
 """The number of every session's empty manifest, which has no row."""
+_ALWAYS_WHOLE = 32
 
 
-class Piece(NamedTuple):
-    blob: str
-    offset: int
-    size: int
-
-
-class Entry(BaseModel, frozen=True):
+class Description(BaseModel, frozen=True):
     path: Annotated[str, AfterValidator(check_path)]
     type: Literal["file", "directory", "link"]
     size: int = Field(0, ge=0)
     mode: int = Field(0o644, ge=0, le=0o777)
     modified: float = Field(allow_inf_nan=False)
     target: str | None = Field(None, max_length=MAX_PATH_BYTES)
+
+
+class Entry(Description, frozen=True):
+    """The last copy that was stored, and how the sandbox's copy stands to it."""
+
     piece: Piece | None = None
+    """All of a file that was stored before there were chunks."""
+    chunked: tuple[Piece, ...] = ()
+    digest: str | None = None
+    """Of the whole file."""
+    newer: float | None = None
+    """When the sandbox's copy was found to have changes that could not be stored."""
+    missing: bool = False
+    """Whether the stored copy could not be put into the sandbox."""
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        return (self.piece,) if self.piece else self.chunked
 
     @property
     def stored(self) -> bool:
-        """False for a file for which the quota or the disk had no room."""
-        return self.piece is not None or self.size == 0
+        """False for a file of which no copy has been stored."""
+        return bool(self.pieces) or self.size == 0
+
+    @property
+    def left_out(self) -> bool:
+        """Whether the sandbox has something here that the store lacks."""
+        return self.newer is not None or not self.stored
 
 
 Manifest = dict[str, Entry]
 _ENTRIES = TypeAdapter(list[Entry])
 
 
+class _Delta(BaseModel):
+    """A row that says only how its manifest differs from an earlier one, which is listed whole."""
+
+    base: int
+    changed: list[Entry]
+    removed: list[str]
+
+
 def add(db: Connection, session_id: str, manifest: Manifest) -> int:
     last = select(func.max(manifests.c.number)).where(manifests.c.session_id == session_id)
     number = (db.scalar(last) or EMPTY) + 1
-    packed = zstandard.compress(_ENTRIES.dump_json(list(manifest.values())))
+    if delta := _delta(db, session_id, number - 1, manifest):
+        data = delta.model_dump_json(exclude_defaults=True).encode()
+    else:
+        data = _ENTRIES.dump_json(list(manifest.values()), exclude_defaults=True)
+    packed = zstandard.ZstdCompressor(write_checksum=True).compress(data)
     db.execute(insert(manifests).values(session_id=session_id, number=number, entries=packed))
     sizes.count(db, session_id, sizes.of_row(packed))
     return number
 
 
 def get(db: Connection, session_id: str, number: int) -> Manifest:
+    row = _row(db, session_id, number)
+    if not isinstance(row, _Delta):
+        return row
+    manifest = get(db, session_id, row.base)
+    for path in row.removed:
+        del manifest[path]
+    return manifest | {entry.path: entry for entry in row.changed}
+
+
+def bases(db: Connection, session_id: str, numbers: Iterable[int]) -> set[int]:
+    """The manifests without whose rows these cannot be read."""
+    rows = (_read(db, session_id, number) for number in numbers)
+    return {_Delta.model_validate_json(row).base for row in rows if row.startswith(b"{")}
+
+
+def _delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _Delta | None:
+    """None once the deltas since the last whole list have cost about as much as another would."""
+    if len(manifest) < _ALWAYS_WHOLE:
+        return None
+    (number,) = bases(db, session_id, [last]) or [last]
+    base = get(db, session_id, number)
+    changed = [entry for path, entry in manifest.items() if base.get(path) != entry]
+    removed = [path for path in base if path not in manifest]
+    if (len(changed) + len(removed)) * (last - number + 2) > len(manifest):
+        return None
+    return _Delta(base=number, changed=changed, removed=removed)
+
+
+def _row(db: Connection, session_id: str, number: int) -> Manifest | _Delta:
+    data = _read(db, session_id, number)
+    if data.startswith(b"{"):
+        return _Delta.model_validate_json(data)
+    return {entry.path: entry for entry in _ENTRIES.validate_json(data)}
+
+
+def _read(db: Connection, session_id: str, number: int) -> bytes:
     if number == EMPTY:
-        return {}
+        return b"[]"
     mine = manifests.c.session_id == session_id, manifests.c.number == number
-    packed = db.execute(select(manifests.c.entries).where(*mine)).scalar_one()
-    return {entry.path: entry for entry in _ENTRIES.validate_json(zstandard.decompress(packed))}
+    return zstandard.decompress(db.execute(select(manifests.c.entries).where(*mine)).scalar_one())
 
 
 def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> None:
     row = {"session_id": session_id, "number": number, "path": entry.path}
-    text = entry.model_dump_json()
+    text = entry.model_dump_json(exclude_defaults=True)
     db.execute(insert(uploads).values(**row, entry=text))
     sizes.count(db, session_id, sizes.of_row(entry.path, text))
 
 
-def forget_uploads(db: Connection, session_id: str, path: str) -> None:
-    """Those of `path` and of all beneath it."""
+def forget_uploads(db: Connection, session_id: str, path: str) -> dict[int, Entry]:
+    """Those of `path` and of all beneath it. Gives them by their numbers."""
     beneath = func.substr(uploads.c.path, 1, len(path) + 1) == f"{path}/"
     named = (uploads.c.path == path) | beneath
-    removal = delete(uploads).where(uploads.c.session_id == session_id, named)
-    sizes.count(db, session_id, -sum(db.scalars(removal.returning(sizes.UPLOAD))))
+    return _remove_uploads(db, session_id, named)
 
 
 def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Entry]:
@@ -99,7 +164,24 @@ def including(manifest: Manifest, entry: Entry) -> Manifest:
 def differing(a: Manifest, b: Manifest) -> list[str]:
     """The paths at which two directories differ. Time stamps do not count."""
 
-    def facts(entry: Entry | None) -> object:
-        return entry and (entry.type, entry.size, entry.target)
+    def alike(one: Entry | None, other: Entry | None) -> bool:
+        if not (one and other and one.type == other.type):
+            return False
+        # Files that were stored before there were digests can only be told apart by size.
+        digests = {one.digest, other.digest} - {None}
+        return (one.size, one.target) == (other.size, other.target) and len(digests) < 2
 
-    return sorted(path for path in a.keys() | b.keys() if facts(a.get(path)) != facts(b.get(path)))
+    return sorted(path for path in a.keys() | b.keys() if not alike(a.get(path), b.get(path)))
+
+
+def drop_upload(db: Connection, session_id: str, number: int) -> None:
+    _remove_uploads(db, session_id, uploads.c.number == number)
+
+
+def _remove_uploads(
+    db: Connection, session_id: str, chosen: ColumnElement[bool]
+) -> dict[int, Entry]:
+    removal = delete(uploads).where(uploads.c.session_id == session_id, chosen)
+    rows = db.execute(removal.returning(uploads.c.number, uploads.c.entry, sizes.UPLOAD)).all()
+    sizes.count(db, session_id, -sum(size for *_, size in rows))
+    return {row.number: Entry.model_validate_json(row.entry) for row in rows}

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,6 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from kernelgate.errors import StorageError
+from kernelgate.store.blobs import new_name
 
 _CONFIG = Config(
     connect_timeout=5,
@@ -46,13 +46,13 @@ class S3Blobs:
             raise StorageError(f"cannot use the bucket {self._bucket!r}: {error}") from error
 
     def put(self, data: bytes) -> str:
-        name = uuid.uuid4().hex
+        name = new_name(data)
         with _as_os_errors():
             self._s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=data)
         return name
 
     def put_file(self, path: Path, name: str | None = None) -> str:
-        name = name or uuid.uuid4().hex
+        name = name or new_name(path)
         with _as_os_errors():
             self._s3.upload_file(str(path), self._bucket, self._prefix + name)
         return name

@@ -7,13 +7,12 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Self
 
-from kernelgate.errors import StorageError
 from kernelgate.guest.frames import CHUNK
-from kernelgate.store import holdings
+from kernelgate.store import contents, holdings
 from kernelgate.store.blobs import Blobs, DirectoryBlobs
+from kernelgate.store.contents import Piece
 from kernelgate.store.database import Database
 from kernelgate.store.lease import Lease
-from kernelgate.store.manifests import Piece
 from kernelgate.store.sqlite import Sqlite
 
 log = logging.getLogger(__name__)
@@ -53,15 +52,28 @@ class Store:
         unknown = stored - await self.db.read(holdings.names)
         return {name for name in unknown if re.fullmatch("[0-9a-f]{32}", name)}
 
-    async def read(self, piece: Piece) -> AsyncIterator[bytes]:
-        for start in range(0, piece.size, CHUNK):
-            size = min(CHUNK, piece.size - start)
-            try:
-                data = await asyncio.to_thread(
-                    self.blobs.get, piece.blob, piece.offset + start, size
-                )
-            except OSError as error:
-                raise StorageError(f"cannot read the blob {piece.blob}: {error}") from error
-            if len(data) != size:
-                raise StorageError(f"the blob {piece.blob} is shorter than it was")
+    async def read(self, pieces: Iterable[Piece]) -> AsyncIterator[bytes]:
+        """Gives whole `CHUNK`s, then the rest. Raises `UnreadableBlob` before any wrong byte."""
+        parts = (data for piece in pieces for data in contents.read(self.blobs, piece))
+        pending = bytearray()
+
+        def take() -> bytes:
+            while len(pending) < CHUNK and (data := next(parts, None)) is not None:
+                pending.extend(data)
+            taken = bytes(pending[:CHUNK])
+            del pending[:CHUNK]
+            return taken
+
+        while data := await asyncio.to_thread(take):
             yield data
+
+    async def read_blob(self, name: str, size: int) -> AsyncIterator[bytes]:
+        """Use none of the bytes before the last, after which this may raise `UnreadableBlob`."""
+        parts = contents.read_blob(self.blobs, name, size)
+        while data := await asyncio.to_thread(next, parts, b""):
+            yield data
+
+    async def check(self, pieces: Iterable[Piece]) -> None:
+        """Raises `UnreadableBlob` unless all of them can be read."""
+        async for _ in self.read(pieces):
+            pass

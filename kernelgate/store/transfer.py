@@ -1,38 +1,60 @@
 """Copies one installation's stores into another's empty ones. Every call here blocks."""
 
+import contextlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, func, insert, select, update
+from sqlalchemy import Connection, Row, Table, func, insert, select, update
 
-from kernelgate.errors import StorageError
-from kernelgate.store import holdings, tables
+from kernelgate.errors import StorageError, UnreadableBlob
+from kernelgate.store import contents, holdings, tables
 from kernelgate.store.store import Store
 
 _ROWS = 200
-_CHUNK = 16 << 20
+_MOMENTS = 5
 _OF_THE_MOMENT = (tables.workers, tables.orders)
 
 
 class Copied(NamedTuple):
     sessions: int
     blobs: int
-    missing: int
-    """Blobs that were deleted while the copy was being made, or that the source had lost."""
+    pages_gone: int
+    """Blobs of checkpoints that were thinned out during the copy, or that the source had lost."""
+    damaged: dict[str, str]
+    """What is wrong with each blob that could not be copied whole."""
 
 
-def copy(source: Store, target: Store, scratch: Path) -> Copied:
+class Damaged(StorageError):
+    pass
+
+
+class _Purged(StorageError):
+    pass
+
+
+def copy(source: Store, target: Store, scratch: Path, *, accept_damage: bool) -> Copied:
     """The source may be in use: the copy is of one moment. If it fails, the target has no rows."""
     target.db.read_now(_check_empty, target.db.name)
-    # Most blobs go first, so that few can be deleted between the moment and their copy.
-    done = _copy_blobs(source, target, source.db.read_now(holdings.names), scratch)
+    blobs = _BlobCopier(source, target, scratch)
 
     def fill(new: Connection, old: Connection) -> Copied:
         _check_empty(new, target.db.name)
-        needed = holdings.names(old)
-        done.update(_copy_blobs(source, target, needed - done, scratch))
+        needed = _list_blobs(old)
+        blobs.copy(needed)
+        failed = {name: problem for name, problem in blobs.problems.items() if name in needed}
+        gone = {name for name, problem in failed.items() if problem == contents.MISSING}
+        pages_gone = {name for name in gone if needed[name].kind == "pages"}
+        if any(source.db.read_now(holdings.size_of, name) is None for name in gone - pages_gone):
+            raise _Purged("sessions were purged during each attempt to copy them. Try again")
+        damaged = {
+            name: f"{problem} ({needed[name].kind} of {needed[name].made_by})"
+            for name, problem in failed.items()
+            if name not in pages_gone
+        }
+        if damaged and not accept_damage:
+            raise Damaged(describe(damaged))
         for table in tables.metadata.sorted_tables:
             if table not in _OF_THE_MOMENT:
                 _copy_rows(old, new, table)
@@ -41,9 +63,25 @@ def copy(source: Store, target: Store, scratch: Path) -> Copied:
             # The blobs that only they held are left to the next sweep.
             holdings.release(new, holder)
         sessions = new.scalar(select(func.count()).select_from(tables.sessions)) or 0
-        return Copied(sessions, len(needed & done), len(needed - done))
+        return Copied(sessions, len(needed) - len(failed), len(pages_gone), damaged)
 
-    return source.db.read_now(lambda old: target.db.write_now(fill, old))
+    def attempt() -> Copied:
+        # Most blobs go first, so that few can be deleted between the moment and their copy.
+        blobs.copy(source.db.read_now(_list_blobs))
+        return source.db.read_now(lambda old: target.db.write_now(fill, old))
+
+    for _ in range(_MOMENTS - 1):
+        with contextlib.suppress(_Purged):
+            return attempt()
+    return attempt()
+
+
+def describe(damaged: Mapping[str, str]) -> str:
+    return "\n".join(f"The blob {name} {problem}." for name, problem in sorted(damaged.items()))
+
+
+def _list_blobs(db: Connection) -> dict[str, Row[Any]]:
+    return {row.name: row for row in db.execute(select(tables.blobs))}
 
 
 def _check_empty(db: Connection, name: str) -> None:
@@ -59,20 +97,30 @@ def _copy_rows(old: Connection, new: Connection, table: Table) -> None:
         new.execute(insert(table), [dict(row) for row in rows])
 
 
-def _copy_blobs(source: Store, target: Store, names: Iterable[str], scratch: Path) -> set[str]:
-    done = set()
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        path = Path(folder, "blob")
-        for name in names:
-            size = source.db.read_now(holdings.size_of, name)
+class _BlobCopier:
+    def __init__(self, source: Store, target: Store, scratch: Path) -> None:
+        self.problems: dict[str, str] = {}
+        self._source, self._target, self._scratch = source, target, scratch
+        self._done: set[str] = set()
+
+    def copy(self, blobs: Mapping[str, Row[Any]]) -> None:
+        """Those that have not been copied yet. One that had a problem is tried again."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            for name in blobs.keys() - self._done:
+                try:
+                    self._copy(name, blobs[name].size, Path(folder, "blob"))
+                except OSError as error:
+                    raise StorageError(f"cannot copy the blob {name}: {error}") from error
+
+    def _copy(self, name: str, size: int, path: Path) -> None:
+        """What can be read of a damaged blob is copied too, since other files in it are whole."""
+        self.problems.pop(name, None)
+        with open(path, "wb") as file:
             try:
-                with open(path, "wb") as file:
-                    for offset in range(0, size or 0, _CHUNK):
-                        file.write(source.blobs.get(name, offset, _CHUNK))
-                if size is not None:
-                    done.add(target.blobs.put_file(path, name))
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                raise StorageError(f"cannot copy the blob {name}: {error}") from error
-    return done
+                file.writelines(contents.read_blob(self._source.blobs, name, size))
+            except UnreadableBlob as error:
+                self.problems[name] = error.problem
+        if name not in self.problems:
+            self._done.add(self._target.blobs.put_file(path, name))
+        elif path.stat().st_size:
+            self._target.blobs.put_file(path, name)

@@ -20,7 +20,8 @@ from kernelgate.store import (
     tables,
     versions,
 )
-from kernelgate.store.manifests import Entry, Piece
+from kernelgate.store.contents import Piece
+from kernelgate.store.manifests import Entry
 from kernelgate.store.pages import Layout, Pack
 
 SETTINGS = Settings()

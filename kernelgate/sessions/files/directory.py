@@ -1,26 +1,30 @@
 """One kernel's working directory, and all that the host knows of it."""
 
+import asyncio
 import contextlib
-import logging
+import math
+import time
 from typing import NamedTuple
 
-from kernelgate.errors import (
-    OverQuota,
-    SandboxError,
-    StorageError,
-    TooLarge,
-    Unavailable,
-)
-from kernelgate.guest.workdir import MAX_ENTRIES
+from kernelgate.errors import SandboxError, TooLarge, Unavailable
+from kernelgate.guest.scan import MAX_ENTRIES
+from kernelgate.kernels.files import Change, Changes
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.kernels.link import GuestError
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files import intake, notices
+from kernelgate.sessions.files.intake import Arrival, entry_of
+from kernelgate.sessions.files.layout import Writer, as_stored, placeholder
+from kernelgate.sessions.files.room import Room, RoomGauge, free_disk
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import holdings
 from kernelgate.store.journal import Journal
-from kernelgate.store.manifests import Entry, Manifest, Piece
+from kernelgate.store.manifests import Entry, Manifest
 
-log = logging.getLogger(__name__)
+_SMALL_BYTES, _SMALL_ENTRIES = 4 << 20, 50
+"""An old relay misses writes through a mapping, so it is made to send all its files: after each
+cell if they are no more than this, and otherwise with each checkpoint.
+"""
+_NO_ROOM = Room(0, TooLarge("a replayed cell stores nothing"))
 
 
 class FileChanges(NamedTuple):
@@ -29,93 +33,252 @@ class FileChanges(NamedTuple):
     warnings: list[str]
 
 
+class _Need(NamedTuple):
+    """What must be free before a file that was left out is fetched again."""
+
+    quota: float = 0
+    disk: float = 0
+
+
 class Directory:
     def __init__(
-        self, context: Context, session_id: str, journal: Journal, kernel: Kernel, present: Manifest
+        self, context: Context, session_id: str, journal: Journal, gauge: RoomGauge, kernel: Kernel
     ) -> None:
         self.kernel = kernel
-        self.manifest = present
-        """What the record should say."""
+        self.writer = Writer(context.store, kernel.files, session_id)
+        self.manifest: Manifest = {}
+        """What the record should say. It is replaced, never changed in place."""
+        self.asked_for: Manifest = self.manifest
+        """What it was last turned into. The very same object as `manifest` until they differ."""
         self._context = context
         self._session_id = session_id
         self._journal = journal
+        self._gauge = gauge
+        self._waiting: dict[str, _Need] = {}
+        self._losses: list[str] = []
+        self._refusals: dict[str, str] = {}
         self._skipped = 0
+        self._skipped_warnings: list[str] = []
+        self._skipped_told: list[str] = []
 
     async def turn_into(self, wanted: Manifest) -> None:
-        present = self.manifest
-        result = {}
-        for path, entry in sorted(present.items(), reverse=True):
-            other = wanted.get(path)
-            if entry != other and not (other and other.type == entry.type and other.stored):
-                with contextlib.suppress(GuestError):
-                    await self.kernel.files.remove(path)
+        result = await self.writer.turn(self.manifest, wanted)
+        self.asked_for = wanted
+        self.manifest = wanted if result == wanted else result
+        self._waiting = {path: _Need() for path, entry in result.items() if entry.left_out}
+        self._refusals.clear()
+        lost = [path for path, e in wanted.items() if e.left_out and path not in self._waiting]
+        older = [path for path in lost if path in result]
+        self._losses = notices.lost(older, [path for path in lost if path not in result])
 
-        def growth(path: str) -> int:
-            return wanted[path].size - (present[path].size if path in present else 0)
-
-        # Files are overwritten in place, so that open ones stay open. Those that shrink go first.
-        for path in sorted(wanted, key=growth):
-            entry = wanted[path]
-            try:
-                if entry != present.get(path):
-                    if not entry.stored:
-                        continue
-                    await self.write(entry)
-            except (GuestError, StorageError) as error:
-                log.warning("session %s: a file was not put back: %s", self._session_id, error)
-            result[path] = entry
-        self.manifest = result
+    async def mend(self) -> None:
+        """Write the files that could not be written before, if they can be now."""
+        for path in self._missing():
+            if not (entry := await self.writer.retry(self.manifest[path])).missing:
+                self.manifest = self.manifest | {path: entry}
 
     async def discard_changes(self) -> Manifest:
         """Note what a replayed cell changed, and store nothing."""
-
-        async def discard(_: bytes) -> None:
-            pass
-
-        changes = await self.kernel.files.scan(discard)
-        kept = {path: entry for path, entry in self.manifest.items() if path not in changes.removed}
-        self.manifest = kept | {entry.path: entry for entry in changes.changed}
+        await self._take_in(keep=False, thorough=False)
         return self.manifest
 
-    async def collect(self) -> FileChanges:
+    async def collect(self, *, report: bool = True) -> FileChanges:
         """Store what the code changed. The session's manifest does not move."""
-        warnings = []
-        with contextlib.closing(Spool(self._context)) as spool:
-            try:
-                changes = await self.kernel.files.scan(spool.write)
-            except SandboxError:
-                return FileChanges([], [], [])
-            blob = None
-            try:
-                blob = await spool.store(self._session_id) if spool.size else None
-            except (OverQuota, TooLarge, Unavailable) as refusal:
-                warnings.append(f"Changed files are only in the sandbox: {refusal}.")
-        if changes.skipped > self._skipped:
-            warnings.append(
-                f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
-                "unreadable, or sparse, or their path is too long or not UTF-8."
-            )
-        self._skipped = changes.skipped
-        changed, offset = [], 0
-        for entry in changes.changed:
-            piece = Piece(blob, offset, entry.size) if blob and entry.size else None
-            changed.append(entry.model_copy(update={"piece": piece}))
-            offset += entry.size
-        if changed or changes.removed:
-            removed = set(changes.removed)
-            kept = {path: entry for path, entry in self.manifest.items() if path not in removed}
-            merged = kept | {entry.path: entry for entry in changed}
-            self.manifest = dict(list(merged.items())[: 2 * MAX_ENTRIES])
-        if blob:
-            sizes = {blob: spool.size}
-            self._journal.record(lambda db: holdings.keep_files(db, self._session_id, sizes))
-        return FileChanges(changed, changes.removed, warnings)
+        before, changed = self.manifest, {}
+        warnings: list[str] = []
+        with contextlib.suppress(SandboxError):
+            changed = await self._take_in(keep=True, thorough=not report)
+            if report:
+                warnings = notices.missing(self._missing())
+            await self.mend()
+        if report:
+            warnings += self._take_warnings()
+        removed = [] if self.manifest is before else sorted(before.keys() - self.manifest.keys())
+        return FileChanges([changed[path] for path in sorted(changed)], removed, warnings)
 
-    async def write(self, entry: Entry) -> None:
-        if entry.piece is None:
-            await self.kernel.files.write(entry, 0, b"")
-            return
-        offset = 0
-        async for chunk in self._context.store.read(entry.piece):
-            await self.kernel.files.write(entry, offset, chunk)
-            offset += len(chunk)
+    def _missing(self) -> dict[str, str]:
+        """Why each is missing. Forgets those that have been deleted or replaced since."""
+        problems = self.writer.problems
+        for path in list(problems):
+            if not (path in self.manifest and self.manifest[path].missing):
+                del problems[path]
+        return dict(problems)
+
+    def _take_warnings(self) -> list[str]:
+        refusals = {path: why for path, why in self._refusals.items() if path in self._waiting}
+        warnings = [*self._losses, *notices.left_out(refusals)]
+        if self._skipped_warnings != self._skipped_told:
+            warnings += self._skipped_warnings
+        self._losses, self._refusals, self._skipped_told = [], {}, self._skipped_warnings
+        return warnings
+
+    async def _take_in(self, *, keep: bool, thorough: bool) -> dict[str, Entry]:
+        """One scan for what changed, and a second for the files that are needed whole."""
+        changed: dict[str, Entry] = {}
+        old_relay = await self._scan(changed, keep, [], everything=False)
+        again = await self._ready(keep)
+        if old_relay:
+            size = sum(entry.size for entry in self.manifest.values())
+            small = size <= _SMALL_BYTES and len(self.manifest) <= _SMALL_ENTRIES
+            if again or (size and (small or thorough)):
+                await self._scan(changed, keep, again, everything=True)
+        elif again:
+            await self._scan(changed, keep, again, everything=False)
+        return {path: e for path, e in changed.items() if self.manifest.get(path) is e}
+
+    async def _ready(self, keep: bool) -> list[str]:
+        """The files that were left out, and for which there may be room now."""
+        full = len(self.manifest) >= MAX_ENTRIES
+        waiting = {
+            path: need
+            for path, need in self._waiting.items()
+            if need.quota < math.inf and (path in self.manifest or not full)
+        }
+        if not waiting:
+            return []
+        quota = max((await self._gauge.read()).size, 0) if keep else 0
+        disk = max(free_disk(self._context), 0)
+        return [path for path, need in waiting.items() if need.quota <= quota and need.disk <= disk]
+
+    async def _scan(
+        self, changed: dict[str, Entry], keep: bool, again: list[str], *, everything: bool
+    ) -> bool:
+        """Adds what it stores to `changed`. Gives whether the relay is an old one."""
+        files = self.kernel.files
+        with contextlib.closing(Spool(self._context.jail.scratch_path())) as spool:
+            scan = files.scan_all(spool.write) if everything else files.scan(spool.write, again)
+            changes = await scan
+            self._waiting |= dict.fromkeys(again, _Need(quota=math.inf))
+            before = self.manifest
+            arrivals = self._arrivals(changes)
+            if everything:
+                arrivals = await asyncio.to_thread(self._differing, spool, arrivals)
+            removed = self._removed(changes, everything)
+            if arrivals or removed or changes.stale:
+                arrivals = self._note(arrivals, removed, changes.stale, changed)
+            self._skipped, self._skipped_warnings = changes.skipped, notices.skipped(changes)
+            if arrivals:
+                sizes = {arrival.change.size for arrival in arrivals}
+                # A file may have been renamed or copied.
+                alike = [before[path] for path in removed if path in before]
+                alike += {e.size: e for e in before.values() if e.size in sizes}.values()
+                changed |= await self._store(spool, arrivals, alike, keep)
+        return changes.reasons is None
+
+    def _arrivals(self, changes: Changes) -> list[Arrival]:
+        arrivals, offset = [], 0
+        for change in changes.changed:
+            last = self.manifest.get(change.path)
+            usable = last and last.type == "file" and last.stored
+            arrivals.append(Arrival(change, offset, last if usable else None))
+            offset += change.sent
+        return arrivals
+
+    def _differing(self, spool: Spool, arrivals: list[Arrival]) -> list[Arrival]:
+        def differs(arrival: Arrival) -> bool:
+            change, entry = arrival.change, self.manifest.get(arrival.change.path)
+            if entry is None or (entry.type, entry.target) != (change.type, change.target):
+                return True
+            if change.type != "file" or entry.left_out:
+                return entry.left_out
+            return not intake.is_as_stored(self._context.store.blobs, spool, arrival)
+
+        return [arrival for arrival in arrivals if differs(arrival)]
+
+    def _removed(self, changes: Changes, everything: bool) -> list[str]:
+        """An old relay also reports as removed the files that newcomers have pushed out of its
+        list. While that may be so, they count as stale, which keeps their last stored copy.
+        """
+        if changes.reasons is not None:
+            return changes.removed
+        if self._skipped and not changes.skipped:
+            self._waiting = dict.fromkeys(self._waiting, _Need())
+        if everything and not changes.skipped:
+            listed = {change.path for change in changes.changed}
+            return [p for p, e in self.manifest.items() if p not in listed and not e.missing]
+        crowded = len(self.manifest) + len(changes.changed) >= MAX_ENTRIES
+        if changes.skipped > self._skipped or (changes.skipped and crowded):
+            changes.stale = changes.removed
+            return []
+        return changes.removed
+
+    def _note(
+        self,
+        arrivals: list[Arrival],
+        removed: list[str],
+        stale: list[str],
+        changed: dict[str, Entry],
+    ) -> list[Arrival]:
+        """Enter the changes in the manifest, with each file as left out until it is stored.
+
+        Gives the files that can be stored from what was sent.
+        """
+        manifest, now, storable = dict(self.manifest), time.time(), []
+        missing = {placeholder(e).target: e for e in manifest.values() if e.missing}
+        for path in removed:
+            manifest.pop(path, None)
+            self._waiting.pop(path, None)
+        for path in stale:
+            if path in manifest and not manifest[path].left_out:
+                manifest[path] = manifest[path].model_copy(update={"newer": now})
+                self._waiting[path] = _Need(quota=math.inf)
+        for arrival in arrivals:
+            change, path = arrival.change, arrival.change.path
+            entry = manifest.get(path)
+            if entry is None and len(manifest) >= MAX_ENTRIES:
+                if len(self._waiting) < 2 * MAX_ENTRIES:
+                    self._leave_out(change, _Need(), notices.REASONS["count"])
+            elif change.type == "link" and change.target in missing:
+                # A placeholder, which may have moved.
+                manifest[path] = missing[change.target].model_copy(update={"path": path})
+                problem = self.writer.problems.get(missing[change.target].path, "it was moved")
+                self.writer.problems[path] = problem
+            elif not change.size:
+                manifest[path] = changed[path] = entry_of(change)
+                self._waiting.pop(path, None)
+            else:
+                last = as_stored(arrival.last) if arrival.last else entry_of(change)
+                manifest[path] = last.model_copy(update={"newer": now})
+                self._waiting[path] = _Need()
+                # The relay leaves out what it sent before, which only helps if that was stored.
+                if not change.unchanged or (entry and not (entry.left_out or entry.missing)):
+                    storable.append(arrival)
+        if manifest != self.manifest:
+            self.manifest = manifest
+        return storable
+
+    async def _store(
+        self, spool: Spool, arrivals: list[Arrival], alike: list[Entry], keep: bool
+    ) -> dict[str, Entry]:
+        room = await self._gauge.read() if keep else _NO_ROOM
+        taken = await asyncio.to_thread(intake.store, self._context, spool, arrivals, alike, room)
+        if taken.new_blobs:
+            recorded = self._journal.record(
+                lambda db: holdings.keep_files(db, self._session_id, taken.new_blobs)
+            )
+            self._gauge.take(sum(taken.new_blobs.values()), recorded)
+        manifest = self.manifest | taken.stored
+        for change in (arrival.change for arrival in arrivals):
+            if change.path in taken.stored:
+                self._waiting.pop(change.path, None)
+            elif change.path in taken.refused:
+                size, refusal = taken.refused[change.path]
+                # On its way, a file lies on the disk twice.
+                need = _Need(disk=2 * size) if isinstance(refusal, Unavailable) else _Need(size)
+                self._leave_out(change, need, str(refusal) if keep else None)
+                if not keep:
+                    manifest[change.path] = entry_of(change, digest=taken.digests.get(change.path))
+        self.manifest = manifest
+        return taken.stored
+
+    def _leave_out(self, change: Change, need: _Need, why: str | None) -> None:
+        self._waiting[change.path] = need
+        if why:
+            self._refusals[change.path] = why
+
+    def replace(self, manifest: Manifest) -> None:
+        """After an upload or a delete, which the sandbox has too."""
+        for path in list(self._waiting):
+            if manifest.get(path) is not self.manifest.get(path):
+                del self._waiting[path]
+        self.manifest = manifest

@@ -1,0 +1,77 @@
+"""What a cell's reply says about files that the sandbox and the store do not have alike."""
+
+import collections
+from collections.abc import Collection, Mapping
+
+from kernelgate.guest.scan import MAX_ENTRIES, MAX_PATH_BYTES
+from kernelgate.kernels.files import Changes, Reason
+
+_NAMED = 5
+_NAME_CHARS = 100
+
+REASONS: dict[Reason, str] = {
+    "count": f"there are over {MAX_ENTRIES:,} files and folders",
+    "size": "sparse files and hard links count in full, and add up to more than the disk",
+    "name": f"a path must be UTF-8 of at most {MAX_PATH_BYTES} bytes",
+    "unreadable": "there is no permission to read them",
+}
+_UNDONE = "A restart brings back the last stored copy, if there is one."
+
+
+def left_out(reasons: Mapping[str, str]) -> list[str]:
+    return [
+        f"Changes to {_names(paths)} are only in the sandbox: {reason}. {_UNDONE}"
+        for reason, paths in _grouped(reasons).items()
+    ]
+
+
+def skipped(changes: Changes) -> list[str]:
+    """For the entries that the relay did not send."""
+    if not changes.skipped:
+        return []
+    if changes.reasons is None:
+        return [
+            f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
+            "unreadable, or sparse, or their path is too long or not UTF-8."
+        ]
+    groups = _grouped({path: REASONS[reason] for path, reason in changes.reasons.items()})
+    unnamed = changes.skipped - len(changes.reasons)
+    largest = max(groups.values(), key=len, default=None)
+    return [
+        f"Changes to {_names(paths, unnamed if paths is largest else 0)} are only in the sandbox: "
+        f"{reason}. {_UNDONE}"
+        for reason, paths in groups.items()
+    ]
+
+
+def missing(problems: Mapping[str, str]) -> list[str]:
+    return [
+        f"{_names(paths)} could not be put into the sandbox: {problem}. This is tried again with "
+        "each cell. To write another file under such a name, delete it first."
+        for problem, paths in _grouped(problems).items()
+    ]
+
+
+def lost(older: Collection[str], gone: Collection[str]) -> list[str]:
+    warnings = []
+    if older:
+        warnings.append(
+            f"The last stored copy of {_names(older)} is back. Later changes were never stored."
+        )
+    if gone:
+        warnings.append(f"Never stored, and gone with the last sandbox: {_names(gone)}.")
+    return warnings
+
+
+def _grouped(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    groups = collections.defaultdict(list)
+    for path, reason in reasons.items():
+        groups[reason].append(path)
+    return groups
+
+
+def _names(paths: Collection[str], unnamed: int = 0) -> str:
+    named = sorted(paths)[:_NAMED]
+    short = (path if len(path) <= _NAME_CHARS else f"…{path[-_NAME_CHARS:]}" for path in named)
+    more = len(paths) - len(named) + unnamed
+    return ", ".join(map(repr, short)) + (f" and {more:,} more" if more > 0 else "")

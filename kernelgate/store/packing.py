@@ -1,0 +1,163 @@
+"""Writes files into a new pack, sharing chunks with their earlier copies. Every call here blocks.
+
+Chunks end where their content says, so an insertion changes only the chunks around it. The digest
+is not cryptographic: chunks are shared only within a session's own history.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from pyfastcdc import FastCDC
+from xxhash import xxh3_128, xxh3_128_digest
+
+from kernelgate.errors import UnreadableBlob
+from kernelgate.store import contents
+from kernelgate.store.blobs import Blobs, require_room
+from kernelgate.store.contents import ROW, Chunk, Piece
+
+_CHUNK_BYTES = 32 << 10
+_CUT_BYTES = 1 << 20
+_NEW = ""
+"""Stands for the pack that is being written, which has no name yet."""
+
+
+class Packed(NamedTuple):
+    runs: list[list[Chunk]]
+    digest: str
+    cost: int
+    """The bytes that the file adds to the pack."""
+    fits: bool
+
+
+class Packer:
+    def __init__(self, blobs: Blobs, scratch: Path) -> None:
+        self._blobs = blobs
+        self._path = scratch
+        self._file: BinaryIO | None = None
+        self._rows: list[bytes] = []
+        self._data_bytes = 0
+        self._name = _NEW
+        self._shared: set[Piece] = set()
+        self._by_digest: dict[bytes, Chunk] = {}
+        self._by_offset: dict[tuple[str, int], Chunk] = {}
+
+    @property
+    def size(self) -> int:
+        return self._data_bytes + len(self._rows) * ROW.size
+
+    def share(self, pieces: Iterable[Piece]) -> None:
+        """Offer their chunks for reuse. Each is checked first, or damage would be passed on."""
+        for piece in pieces:
+            if piece.rows and piece not in self._shared:
+                self._shared.add(piece)
+                with contextlib.suppress(UnreadableBlob):
+                    for chunk, _ in contents.read_chunks(self._blobs, piece):
+                        self._by_digest.setdefault(chunk.digest, chunk)
+                        self._by_offset[chunk.blob, chunk.offset] = chunk
+
+    def add(self, content: Iterable[bytes], room: int) -> Packed:
+        """If the file would cost more than `room`, or if this raises, the pack stays as it was."""
+        rows, data_bytes = len(self._rows), self._data_bytes
+        runs: list[list[Chunk]] = []
+        whole, cost, fits = xxh3_128(), 0, False
+        try:
+            for data in _cut(content):
+                whole.update(data)
+                digest = xxh3_128_digest(data)
+                last = runs[-1][-1] if runs else None
+                chunk = self._find(digest, last)
+                if chunk is None:
+                    cost += len(data) + ROW.size
+                    if cost > room:
+                        continue
+                    chunk = self._append(data, digest)
+                if last and (chunk.blob, chunk.offset) == (last.blob, last.offset + last.size):
+                    runs[-1].append(chunk)
+                else:
+                    runs.append([chunk])
+            fits = cost <= max(room, 0)
+        finally:
+            if not fits:
+                del self._rows[rows:]
+                self._data_bytes = data_bytes
+        return Packed(runs, whole.hexdigest(), cost, fits)
+
+    def finish(self) -> dict[str, int]:
+        """Store the pack, if anything is in it. Gives its size by its name."""
+        if not (self._file and self._rows):
+            return {}
+        self._file.seek(self._data_bytes)
+        self._file.write(b"".join(self._rows))
+        self._file.truncate()
+        self._file.close()
+        self._name = self._blobs.put_file(self._path)
+        return {self._name: self.size}
+
+    def pieces(self, packed: Packed) -> tuple[Piece, ...]:
+        """Precondition: the file fitted, and `finish` has been called."""
+        pieces = (contents.piece_of(run) for run in packed.runs)
+        return tuple(
+            piece._replace(blob=self._name, table=self._data_bytes + piece.table)
+            if piece.blob == _NEW
+            else piece
+            for piece in pieces
+        )
+
+    def close(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+            self._path.unlink(missing_ok=True)
+
+    def _find(self, digest: bytes, last: Chunk | None) -> Chunk | None:
+        """Of several like chunks, the one that continues the run keeps the pieces few."""
+        following = last and self._by_offset.get((last.blob, last.offset + last.size))
+        return (
+            following if following and following.digest == digest else self._by_digest.get(digest)
+        )
+
+    def _append(self, data: memoryview, digest: bytes) -> Chunk:
+        offset = self._data_bytes
+        if not offset or offset // _CUT_BYTES != (offset + len(data)) // _CUT_BYTES:
+            require_room(self._path.parent, len(data))
+        self._file = self._file or open(self._path, "wb")  # noqa: SIM115
+        self._file.seek(offset)
+        self._file.write(data)
+        chunk = Chunk(_NEW, offset, len(data), len(self._rows) * ROW.size, digest)
+        self._rows.append(ROW.pack(len(data), digest))
+        self._data_bytes += len(data)
+        return chunk
+
+
+def put_whole(
+    blobs: Blobs, files: Sequence[bytes]
+) -> tuple[list[tuple[Piece, ...]], dict[str, int]]:
+    """Store small files as one chunk each. Gives their pieces, and the pack's size by its name."""
+    digests = [xxh3_128_digest(file) for file in files]
+    rows = [ROW.pack(len(file), digest) for file, digest in zip(files, digests, strict=True)]
+    data = b"".join([*files, *rows])
+    name = blobs.put(data)
+    pieces: list[tuple[Piece, ...]] = []
+    offset, row = 0, sum(map(len, files))
+    for file, digest in zip(files, digests, strict=True):
+        pieces.append((contents.piece_of([Chunk(name, offset, len(file), row, digest)]),))
+        offset, row = offset + len(file), row + ROW.size
+    return pieces, {name: len(data)}
+
+
+def _cut(content: Iterable[bytes]) -> Iterator[memoryview]:
+    cutter = FastCDC(_CHUNK_BYTES)
+    pending: list[bytes | memoryview] = []
+    size = 0
+    for data in content:
+        pending.append(data)
+        size += len(data)
+        if size >= _CUT_BYTES:
+            # The last chunk ends with the buffer, not where its content says, so it is cut again.
+            *chunks, rest = (chunk.data for chunk in cutter.cut_buf(b"".join(pending)))
+            yield from chunks
+            pending, size = [rest], len(rest)
+    if size:
+        yield from (chunk.data for chunk in cutter.cut_buf(b"".join(pending)))
