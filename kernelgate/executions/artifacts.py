@@ -10,7 +10,7 @@ from kernelgate.executions import responses
 from kernelgate.executions.output import Output
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
-from kernelgate.store import executions, holdings, packing
+from kernelgate.store import executions, holdings, packing, sizes
 from kernelgate.store.contents import Piece
 from kernelgate.store.manifests import Entry
 from kernelgate.store.store import Store
@@ -29,6 +29,7 @@ class Artifacts:
     def keep(self, db: Connection, session_id: str, execution_id: str) -> None:
         if self.pieces:
             executions.change(db, execution_id, pieces=self.pieces)
+            sizes.count(db, session_id, sizes.of_json(self.pieces) - sizes.of_json([]))
         holdings.keep_files(db, session_id, self.new_blobs)
 
 
