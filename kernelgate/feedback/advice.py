@@ -3,9 +3,14 @@
 import re
 
 from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.tries import Try
 
 _STUCK_AFTER = 3
 _READ_CHARS = 1500
+
+RENEW = "If the user wants to go on, new_session with keep_state: true keeps variables and files."
+_BUDGET_SPENT = "The session ends: "
+"""How the warning of a budget's last cell begins."""
 
 _OFFLINE = (
     r"Temporary failure in name resolution|Name or service not known|[Nn]etwork is unreachable"
@@ -61,8 +66,45 @@ _RULES = [(re.compile(pattern), step) for pattern, step in _BY_MESSAGE]
 _UNDEFINED = re.compile(r"is not defined|undefined: ")
 
 
-def next_steps(execution: Execution, account: str) -> list[str]:
+def next_step(execution: Execution, account: str, *, has_tools: bool) -> str:
     """`account` is the error as feedback tells it, causes included."""
+    steps = _for_failure(execution, account)
+    if has_tools and _ends_budget(execution):
+        steps.insert(0, RENEW)
+    elif has_tools and execution.error:
+        if steps and execution.error.repeats >= _STUCK_AFTER:
+            steps.insert(1, "try_code tests several for one iteration.")
+        elif _did_damage(execution):
+            steps.append("With atomic: true, a cell that fails changes nothing.")
+    return _line(steps)
+
+
+def next_step_of_try(tried: Try, causes: str, *, has_tools: bool) -> str:
+    steps = [RENEW] if has_tools and _ends_budget(tried) else []
+    if not any(attempt.passed for attempt in tried.attempts):
+        steps += [step for pattern, step in _RULES if any(map(pattern.search, causes.split("\n")))]
+    elif tried.kept is None:
+        steps.append("To go on from an attempt, rollback to its version.")
+    return _line(steps[:2])
+
+
+def _line(steps: list[str]) -> str:
+    return f"Next: {' '.join(steps)}" if steps else ""
+
+
+def _ends_budget(execution: Execution) -> bool:
+    error = execution.error
+    stopped = error and error.name == "SessionEnded" and execution.status == "interrupted"
+    return not stopped and any(line.startswith(_BUDGET_SPENT) for line in execution.warnings)
+
+
+def _did_damage(execution: Execution) -> bool:
+    """Most failed cells have only set a variable or two, which needs no advice."""
+    touched = execution.deleted_variables or execution.deleted_files
+    return execution.undo_version is not None and bool(touched) and not execution.undone
+
+
+def _for_failure(execution: Execution, account: str) -> list[str]:
     error, steps = execution.error, []
     if error is None:
         # A child process such as `pip install` fails without failing its cell.

@@ -7,7 +7,7 @@ can always encode it.
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from kernelgate.feedback import key_formats
@@ -15,6 +15,9 @@ from kernelgate.feedback.key_formats import Span
 from kernelgate.feedback.render import render
 from kernelgate.feedback.text import CUT_NOTICE, Stripped, cut_notice, plain
 from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.tries import Attempt, Try
+
+E = TypeVar("E", bound=Execution)
 
 MARK = "[redacted]"
 
@@ -47,15 +50,19 @@ class Redactor:
             done = max(done, end)
         return "".join([*parts, text[done:]])
 
-    def execution(self, execution: Execution, limit: int) -> Execution:
+    def execution(self, execution: E, limit: int, *, has_tools: bool = False) -> E:
         """Feedback is rendered afresh, since its cuts could have split a secret."""
-        fields = self._within(execution.model_dump(exclude={"feedback"}))
+        fields = self._within(execution.model_dump(exclude={"feedback", "attempts", "check"}))
         for variable in fields["variables"]:
             # The mark may be longer than what it replaced.
             variable |= {"name": variable["name"][:100], "type": variable["type"][:100]}
             variable["shape"] = variable["shape"] and variable["shape"][:60]
-        redacted = Execution.model_validate(fields)
-        redacted.feedback = render(redacted, limit)
+        if isinstance(execution, Try):
+            fields["attempts"] = [self.execution(attempt, limit) for attempt in execution.attempts]
+        elif isinstance(execution, Attempt) and execution.check:
+            fields["check"] = self.execution(execution.check, limit)
+        redacted = type(execution).model_validate(fields)
+        redacted.feedback = render(redacted, limit, has_tools=has_tools)
         return redacted
 
     def _within(self, value: Any) -> Any:

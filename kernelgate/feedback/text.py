@@ -139,3 +139,21 @@ def fair_shares(sizes: list[int], total: int) -> list[int]:
         shares[index] = min(sizes[index], total // (len(sizes) - done))
         total -= shares[index]
     return shares
+
+
+class Room:
+    """Hands out a limited number of characters to lines, the most important first."""
+
+    def __init__(self, characters: int) -> None:
+        self.left = characters
+
+    def grant(self, text: str, most: int) -> str:
+        text = clip(text, max(min(most, self.left - 1), 0))
+        self.left -= len(text) + bool(text)
+        return text
+
+    def share(self, texts: list[str], most: int) -> list[str]:
+        """For lines of equal importance."""
+        needs = [len(text) + bool(text) for text in texts]
+        shares = fair_shares(needs, max(min(most, self.left), 0))
+        return [self.grant(text, share - 1) for text, share in zip(texts, shares, strict=True)]

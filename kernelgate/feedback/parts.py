@@ -1,0 +1,80 @@
+"""The lines that feedback is made of, each from a few of an execution's fields."""
+
+from kernelgate.feedback import tracebacks
+from kernelgate.feedback.text import clip, plain, readable
+from kernelgate.schemas.executions import UNFINISHED, Execution, StateChange
+
+_LISTED = 10
+
+
+def status(execution: Execution) -> str:
+    if execution.status in UNFINISHED:
+        behind = " behind a running cell" if execution.queued_behind else ""
+        what = f"queued{behind}" if execution.status == "queued" else "running"
+        return f"{what}. Poll execution {execution.id}; do not send the code again."
+    version = f" (version {execution.version})" if execution.version else ""
+    return f"{execution.status}{version}."
+
+
+def headline(execution: Execution) -> str:
+    return _cleaned(tracebacks.headline(execution.error)) if execution.error else ""
+
+
+def bodies(execution: Execution) -> list[str]:
+    texts = {
+        "stdout": execution.stdout,
+        "stderr": execution.stderr,
+        "displayed": "\n".join(execution.displays),
+        "result": execution.result or "",
+    }
+    return [f"{name}:\n{body}" for name, text in texts.items() if text and (body := _cleaned(text))]
+
+
+def made(execution: Execution) -> str:
+    files = [f"{plain(a.name)[-80:]} ({_size(a.size)})" for a in execution.artifacts]
+    return f"Made: {listed(files)}." if files and not execution.undone else ""
+
+
+def variables(execution: Execution) -> str:
+    described = [
+        f"{v.name}: {v.type}" + (f" ({v.shape.strip('(,)')})" if v.shape else "")
+        for v in execution.variables
+    ]
+    return (
+        plain(f"Variables: {'; '.join(described)}.") if described and not execution.undone else ""
+    )
+
+
+def deleted(execution: Execution, limit: int) -> str:
+    """Each kind has half of `limit`, so that many variables cannot hide a file."""
+    kinds = {"variables": execution.deleted_variables, "files": execution.deleted_files}
+    lines = [
+        clip(f"Deleted {kind}: {listed([plain(name)[-80:] for name in names])}.", limit // 2 - 1)
+        for kind, names in kinds.items()
+        if names and not execution.undone
+    ]
+    return "\n".join(lines)
+
+
+def describe_change(change: StateChange) -> str:
+    if change.restored_from is None:
+        return f"State lost: variables and imports are gone; files are kept. Cause: {change.cause}."
+    text = f"State restored from version {change.restored_from}."
+    if change.missing_versions:
+        text += f" Not in it: version {listed([str(v) for v in change.missing_versions])}."
+    return f"{text} Cause: {change.cause}."
+
+
+def listed(items: list[str]) -> str:
+    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def _cleaned(text: str) -> str:
+    return tracebacks.without_library_frames(readable(text)).strip("\n").rstrip()
+
+
+def _size(size: int) -> str:
+    if size < 10_000:
+        return f"{size} bytes"
+    return f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
