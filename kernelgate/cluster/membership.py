@@ -17,7 +17,7 @@ from kernelgate.runs import record
 from kernelgate.sandbox.sandbox import Runtime
 from kernelgate.sessions import recovery
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, executions, holdings, orders, sessions, workers
+from kernelgate.store import checkpoints, executions, holdings, orders, sessions, versions, workers
 from kernelgate.store.store import Store
 from kernelgate.store.workers import WorkerRecord
 
@@ -109,6 +109,7 @@ class Membership:
 
 def abandon_cells(db: Connection, session_id: str, settings: Settings) -> None:
     """Precondition: no worker is running any of the session's cells."""
+    versions.give_up_pending(db, [session_id], recovery.STOPPED)
     for execution in executions.unfinished(db, session_id):
         order = orders.get(db, execution.id)
         # One without an order came with a copy of another installation's data.

@@ -26,6 +26,8 @@ from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
+    Forks,
+    ForksRequest,
     RollbackRequest,
     Session,
     SessionChange,
@@ -134,6 +136,9 @@ class ClusterService(BaseService):
 
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
         return await self._router.call_holder(WorkerApi.fork, caller, session_id, request)
+
+    async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
+        return await self._router.call_holder(WorkerApi.forks, caller, session_id, request)
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         await self._router.call_holder(WorkerApi.delete_file, caller, session_id, path)

@@ -16,6 +16,8 @@ from kernelgate.schemas.runs import Run, RunEvent
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
+    Forks,
+    ForksRequest,
     RollbackRequest,
     Session,
     SessionChange,
@@ -96,6 +98,10 @@ class WorkerApi:
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
         async with self._after_its_cells(session_id):
             return await self._service.fork(caller, session_id, request)
+
+    async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
+        async with self._after_its_cells(session_id):
+            return await self._service.forks(caller, session_id, request)
 
     async def upload(
         self, caller: Caller, session_id: str, path: str, blob: str, size: int

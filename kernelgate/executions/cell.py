@@ -1,29 +1,38 @@
 """An execution that a client asked for: a runner whose start, output and end are recorded."""
 
 import asyncio
+import logging
 import time
 
 from sqlalchemy import Connection
 
 from kernelgate import metrics
 from kernelgate.accounts.meter import CpuMeter
-from kernelgate.errors import Moved
+from kernelgate.errors import InternalError, Moved, Refusal, StorageError, Unavailable
 from kernelgate.executions import artifacts, responses, transactions
 from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit, is_for_clients
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import INTERRUPTED
-from kernelgate.executions.transactions import Ending
+from kernelgate.executions.transactions import Ending, Place
 from kernelgate.feedback.render import describe_change
 from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.executions import RESTARTED, CellRequest, Execution, StateChange
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.sessions import UndoMode
 from kernelgate.settings import Settings
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.journal import Journal, NewEvent
-from kernelgate.store.manifests import Entry
+from kernelgate.store.manifests import Entry, parents
 from kernelgate.store.store import Store
+
+FileChanges = tuple[list[Entry], list[str], list[str]]
+"""What changed, what was removed, and any warnings."""
+
+_MAX_DELETED = 20
+
+log = logging.getLogger(__name__)
 
 
 class Cell(Runner):
@@ -37,6 +46,7 @@ class Cell(Runner):
         options: CellRequest,
         request: Message,
         late: Output,
+        place: Place | None = None,
     ) -> None:
         """`late` gathers what is printed between cells. A cell that makes a version takes it."""
         super().__init__(request, record.timeout_s, settings.interrupt_grace_s, meter)
@@ -44,6 +54,8 @@ class Cell(Runner):
         self.options = options
         self.version: int | None = None
         self.begun = False
+        self.undo: UndoMode | None = None
+        """Its session's, as it began."""
         self.ending: Ending | None = None
         self.ended_at = 0.0
         """Just before any client could learn of it, through this process or a gateway."""
@@ -53,6 +65,8 @@ class Cell(Runner):
         self._store = store
         self._journal = journal
         self._late = late
+        self._place = place
+        self._stored_as: asyncio.Future[Execution | None] | None = None
         self._limit = OutputLimit(journal, record.id)
         self._state_change: StateChange | None = None
         self._held: dict[str, Message] = {}
@@ -67,6 +81,20 @@ class Cell(Runner):
     @property
     def over(self) -> bool:
         return self.state.over
+
+    @property
+    def refusal(self) -> Refusal | None:
+        return self.state.refusal
+
+    @property
+    def no_checkpoint(self) -> str | None:
+        return self.ending.no_checkpoint if self.ending else None
+
+    @property
+    def succeeded(self) -> bool:
+        """Precondition: it is over."""
+        self._check_kernel()
+        return self.state.verdict()[0] == "ok"
 
     def view(self, queued_behind: str | None) -> Execution:
         if self._result:
@@ -85,11 +113,12 @@ class Cell(Runner):
 
     async def _begin(self) -> None:
         begun = await self._journal.commit(
-            lambda db: transactions.begin(db, self.record, self.options.snippet)
+            lambda db: transactions.begin(db, self.record, self.options.snippet, self._place)
         )
         self.begun, self.version, self._meter.budget = True, begun.version, begun.budget
         metrics.queue_seconds.observe(time.time() - self.record.created_at)
-        if self.version:
+        self.undo = begun.session.undo
+        if self.version and not self._place:
             self._state_change = begun.session.state_change
             self.output.add_streams(begun.session.late_output or {}, self._late.take_streams())
 
@@ -107,9 +136,13 @@ class Cell(Runner):
         if mine and message.type == "execute_input":
             self._announce_state()
 
-    async def conclude(self, changed: list[Entry], warnings: list[str]) -> Ending:
-        """Sum it up, with the files that it changed."""
+    async def conclude(self, files: FileChanges | None, no_checkpoint: str | None) -> Ending:
+        """Sum it up, with what it did to the files and what is known of its checkpoint."""
+        changed, removed, warnings = files or ([], [], [])
         ending = self._sum_up(warnings)
+        ending.outcome.deleted_files = _outermost(removed)[:_MAX_DELETED]
+        ending.changed_files = bool(changed or removed)
+        ending.no_checkpoint = None if ending.kernel_died else no_checkpoint
         ending.artifacts = await artifacts.collect(
             self._store, self.output, changed, ending.outcome
         )
@@ -123,6 +156,10 @@ class Cell(Runner):
 
     def store(self) -> asyncio.Future[Execution | None]:
         """Precondition: it is over. If the store is failing, the result comes once it works."""
+        self._stored_as = self._stored_as or self._record()
+        return self._stored_as
+
+    def _record(self) -> asyncio.Future[Execution | None]:
         refusal = self.state.refusal
         if isinstance(refusal, Moved):
             stored: asyncio.Future[Execution | None] = asyncio.Future()
@@ -173,3 +210,20 @@ class Cell(Runner):
             content = {**change.model_dump(), "message": describe_change(change)}
             notice = Message.make("service", "state_changed", content, self.state.request.header)
             self._journal.append(self.record.id, notice)
+
+
+def as_refusal(error: Exception, execution: ExecutionRecord) -> Refusal:
+    """What its client may hear of an error that ended an execution. The rest is logged."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, StorageError):
+        log.error("execution %s failed: %s", execution.id, error)
+        return Unavailable("the server cannot use its storage")
+    log.error("execution %s failed", execution.id, exc_info=error)
+    return InternalError("the server failed")
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    """A folder stands for all that was in it."""
+    among = set(paths)
+    return [path for path in paths if among.isdisjoint(parents(path))]

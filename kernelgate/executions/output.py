@@ -18,6 +18,9 @@ _MAX_DISPLAYS = 40
 _VARIABLES: TypeAdapter[list[Variable]] = TypeAdapter(
     Annotated[list[Variable], Field(max_length=20)]
 )
+_NAMES: TypeAdapter[list[str]] = TypeAdapter(
+    Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=20)]
+)
 _IMAGE_EXTENSIONS = {
     "image/png": "png",
     "image/jpeg": "jpg",
@@ -75,6 +78,7 @@ class Output:
         self._result: Text | None = None
         self._displays: dict[object, _Display] = {}
         self._variables: list[Variable] = []
+        self._deleted: list[str] = []
         self._clear_before_next = False
         self._error: dict[str, Any] | None = None
 
@@ -84,6 +88,7 @@ class Output:
             # Our kernels add this field. Any kernel may, and any may get it wrong.
             with contextlib.suppress(ValidationError):
                 self._variables = _VARIABLES.validate_python(content.get("variables", []))
+                self._deleted = _NAMES.validate_python(content.get("deleted_variables", []))
         if message.type == "stream":
             self.streams[content["name"]].add(content["text"])
         elif message.type == "clear_output":
@@ -124,6 +129,7 @@ class Output:
             result=result if self._result else None,
             displays=displays,
             variables=self._variables,
+            deleted_variables=self._deleted,
             error=error,
             truncated=self.cut or shares != needs,
         )

@@ -2,9 +2,12 @@
 
 import mimetypes
 
+from pydantic import Field
+
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.tries import Attempt, Try
 from kernelgate.store.executions import ExecutionRecord
 
 _MIME_TYPES = mimetypes.MimeTypes()
@@ -17,6 +20,11 @@ for _extension, _type in {
     _MIME_TYPES.types_map[True][_extension] = _type
 
 
+class TryOutcome(Outcome):
+    attempts: list[Attempt] = Field(default_factory=list)
+    kept: int | None = None
+
+
 def execution(
     record: ExecutionRecord,
     status: Status,
@@ -24,7 +32,9 @@ def execution(
     outcome: Outcome,
     queued_behind: str | None = None,
 ) -> Execution:
-    view = Execution(
+    if isinstance(outcome, TryOutcome) and outcome.kept is not None:
+        version = outcome.attempts[outcome.kept].version
+    view = (Try if record.kind == "try" else Execution)(
         **dict(outcome),
         id=record.id,
         session_id=record.session_id,
@@ -40,7 +50,9 @@ def execution(
 
 
 def stored_execution(record: ExecutionRecord) -> Execution:
-    outcome = Outcome.model_validate_json(record.outcome or "{}")
+    outcome = (TryOutcome if record.kind == "try" else Outcome).model_validate_json(
+        record.outcome or "{}"
+    )
     return execution(record, record.status, record.version, outcome)
 
 

@@ -93,6 +93,11 @@ class ExecutionState:
     def wants_reply(self) -> bool:
         return self.request.type.endswith("_request")
 
+    @property
+    def left_nothing_running(self) -> bool:
+        """A kernel may say so in its reply: no thread, task, timer or child of the user's lives."""
+        return self.reply is not None and self.reply.content.get("quiet") is True
+
     def duration_s(self, now: float) -> float:
         return 0 if self._sent_at is None else (self._ended_at or now) - self._sent_at
 

@@ -17,12 +17,15 @@ from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
     budgets,
+    checkpoints,
     executions,
+    manifests,
     sessions,
     versions,
 )
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
 
 
@@ -31,6 +34,15 @@ class Begun(NamedTuple):
     """As it was before the cell."""
     budget: BudgetRecord
     version: int | None
+
+
+class Place(NamedTuple):
+    """Where a version goes in the history."""
+
+    version: int
+    parent: int
+    base: int
+    uploads: int
 
 
 @dataclass
@@ -44,31 +56,48 @@ class Ending:
     """If so, it reports what the session has fallen back to instead."""
     artifacts: Artifacts = field(default_factory=Artifacts)
     refusal: Refusal | None = None
+    changed_files: bool = False
+    files: Manifest | None = None
+    """Those of an attempt or an undone cell, which never became the session's."""
+    no_checkpoint: str | None = None
 
 
-def begin(db: Connection, execution: ExecutionRecord, snippet: str | None) -> Begun:
-    """Commits before the kernel hears of the cell, so that a crash can never run it twice."""
-    session, _ = require_open(db, execution.session_id)
+def begin(
+    db: Connection, execution: ExecutionRecord, snippet: str | None, place: Place | None = None
+) -> Begun:
+    """Commits before the kernel hears of the cell, so that a crash can never run it twice.
+
+    Only an attempt comes with its `place`. Its try has paid for it, and the session does not move.
+    """
+    in_try = execution.kind in ("attempt", "check")
+    session = (
+        sessions.get(db, execution.session_id)
+        if in_try
+        else require_open(db, execution.session_id)[0]
+    )
     budget = budgets.charge(db, session.budget_id, cells=int(execution.counted))
     if execution.hidden:
         executions.change(db, execution.id, status="running")
         return Begun(session, budget, None)
-    version = session.last_version + 1
+    version, parent, base, uploads = place or Place(
+        session.last_version + 1, session.version, session.state_version, session.uploads
+    )
     versions.add(
         db,
         session_id=session.id,
         version=version,
-        parent=session.version,
-        base=session.state_version,
+        parent=parent,
+        base=base,
         snippet=snippet,
         execution_id=execution.id,
         manifest=session.manifest,
-        uploads=session.uploads,
+        uploads=uploads,
         created_at=time.time(),
     )
     executions.change(db, execution.id, status="running", version=version)
-    told = {"state_change": None, "late_output": None}
-    sessions.change(db, session.id, last_version=version, state_version=version, **told)
+    if not in_try:
+        told = {"state_change": None, "late_output": None}
+        sessions.change(db, session.id, last_version=version, state_version=version, **told)
     return Begun(session, budget, version)
 
 
@@ -77,13 +106,19 @@ def finish(
 ) -> tuple[Execution, BudgetRecord]:
     session = sessions.get(db, execution.session_id)
     budget = budgets.charge(db, session.budget_id, cpu_s=cpu_s)
-    if execution.hourly_budget_id:
+    if execution.hourly_budget_id and execution.kind != "try":
         budgets.draw_on(db, execution.hourly_budget_id, cpu_s=ending.outcome.cpu_ms / 1000)
     outcome = ending.outcome.model_copy(update={"iterations_left": budget.iterations_left})
-    change = session.state_change if ending.kernel_died else ending.state_change
-    outcome = responses.with_state(outcome, change)
-    if reason := budget.spent():
-        outcome.warnings = [*outcome.warnings, f"The session ends: {END_REASONS[reason]}."]
+    outcome.warnings = list(outcome.warnings)
+    aside = outcome.undone or execution.kind in ("attempt", "check")
+    fell_back = ending.kernel_died and not aside
+    outcome = responses.with_state(
+        outcome, session.state_change if fell_back else ending.state_change
+    )
+    if ending.version:
+        _finish_version(db, session, ending, outcome, aside=aside)
+    if (reason := budget.spent()) and execution.kind not in ("attempt", "check"):
+        outcome.warnings.append(f"The session ends: {END_REASONS[reason]}.")
     if outcome.error and ending.version:
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
@@ -94,14 +129,50 @@ def finish(
         values |= {"idempotency_key": None, "undelivered": False, "refusal": ending.refusal.dump()}
     executions.change(db, execution.id, **values)
     ending.artifacts.keep(db, session.id, execution.id)
-    if ending.version:
-        versions.change(
-            db, session.id, ending.version, manifest=session.manifest, uploads=session.uploads
-        )
-        sessions.change(db, session.id, version=ending.version, active_at=time.time())
     _audit(db, session, execution, view)
     abuse.note_ending(db, settings.abuse, session.key_id, view.status)
     return view, budget
+
+
+def _finish_version(
+    db: Connection, session: SessionRecord, ending: Ending, outcome: Outcome, *, aside: bool
+) -> None:
+    """Also tells `outcome` what can be undone. The session stays behind a version that is aside."""
+    assert ending.version
+    version, failed = ending.version, ending.status != "ok"
+    row = {"manifest": session.manifest, "uploads": session.uploads, "state_of": None}
+    base = versions.base_of(db, session.id, version) if failed else 0
+    if ending.kernel_died:
+        row["state_of"] = base if aside else session.state_version
+    if aside and not outcome.undone:
+        del row["uploads"]
+    if ending.files is not None:
+        row["manifest"] = manifests.add(db, session.id, ending.files)
+    versions.change(db, session.id, version, no_checkpoint=ending.no_checkpoint, **row)
+    moved = (
+        {"state_version": base, "dirty": False}
+        if outcome.undone
+        else {}
+        if aside
+        else {"version": version}
+    )
+    sessions.change(db, session.id, active_at=time.time(), **moved)
+
+    if ending.no_checkpoint not in (None, versions.PENDING):
+        outcome.warnings.append(f"No checkpoint was taken: {ending.no_checkpoint}.")
+    changed = outcome.variables or outcome.deleted_variables or ending.changed_files
+    if failed and changed and not aside and _is_restorable_as(db, session, base):
+        outcome.undo_version = session.version
+
+
+def _is_restorable_as(db: Connection, session: SessionRecord, state: int) -> bool:
+    """Whether a rollback to the session's version gives the variables of that one."""
+    if session.version and versions.get(db, session.id, session.version).state != state:
+        return False
+    return state == 0 or bool(
+        versions.pending(db, session.id, [state])
+        or checkpoints.restorable(db, session.id, lambda _: True, [state])
+    )
 
 
 def _audit(
@@ -110,7 +181,7 @@ def _audit(
     audit.add(
         db,
         session.key_id,
-        "hidden" if execution.hidden else "cell",
+        "try" if execution.kind == "try" else "hidden" if execution.hidden else "cell",
         view.status,
         user=session.user,
         session=session.id,

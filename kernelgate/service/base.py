@@ -1,6 +1,7 @@
 """The part of the service that needs no sandbox, and so is the same in a cluster."""
 
 import asyncio
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,12 +10,18 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse
 from kernelgate.accounts.access import RateLimiter, StoredAccess
-from kernelgate.errors import Refusal, Unavailable
+from kernelgate.errors import Conflict, Refusal, Unavailable
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
-from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution
+from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution, SessionChoice
 from kernelgate.schemas.messages import Message
-from kernelgate.schemas.sessions import Caller, Session, SessionPage, SessionQuery
+from kernelgate.schemas.sessions import (
+    Caller,
+    Session,
+    SessionPage,
+    SessionQuery,
+)
+from kernelgate.schemas.tries import Try, TryRequest
 from kernelgate.service import responses
 from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
@@ -64,6 +71,27 @@ class BaseService(ABC):
         if refusal:
             raise refusal
         return execution
+
+    async def try_code(
+        self, caller: Caller, where: SessionChoice, request: TryRequest, *, resendable: bool = False
+    ) -> Try:
+        self._refuse_if_draining()
+        codes = [("candidates", code) for code in request.candidates]
+        for field, code in [*codes, ("check", request.check or "")]:
+            check_code_size(code, field)
+            await abuse.screen(self._db, self._settings.abuse, caller, code)
+        options = ExecuteRequest.model_construct(
+            **dict(where),
+            **request.model_dump(include={"snippet", "timeout_s", "wait_s", "idempotency_key"}),
+            code=json.dumps(request.model_dump(include={"candidates", "check", "version", "keep"})),
+        )
+        order = Order(caller, options, hidden=True, resendable=resendable, is_try=True)
+        result, refusal = await self._queue(order, Message.execute_request(""))
+        if refusal:
+            raise refusal
+        if not isinstance(result, Try):
+            raise Conflict("that idempotency_key was used for a cell")
+        return result
 
     async def delivered(self, caller: Caller, execution_id: str) -> None:
         await self._db.read(executions.get, execution_id, caller)

@@ -17,6 +17,7 @@ from kernelgate.schemas.executions import (
     Diff,
     DiffQuery,
     Outcome,
+    Version,
     VersionDetail,
     VersionPage,
     VersionQuery,
@@ -27,6 +28,7 @@ from kernelgate.schemas.records import Document
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service import notebook, responses
 from kernelgate.service.interface import Download
+from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
 from kernelgate.settings import Settings
 from kernelgate.store import (
     checkpoints,
@@ -41,6 +43,7 @@ from kernelgate.store import (
 from kernelgate.store.contents import Piece, pieces_of_artifact
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.store import Store
+from kernelgate.store.versions import VersionRecord
 
 log = logging.getLogger(__name__)
 
@@ -60,29 +63,36 @@ class StoredHistory:
         self._compatible = compatible
 
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
-        def read(db: Connection) -> VersionPage:
-            sessions.get(db, session_id, caller)
-            found = versions.page(db, session_id, query)
-            numbers = [record.version for record in found]
-            restorable = checkpoints.restorable(db, session_id, self._compatible, numbers)
-            page = [responses.version(v, v.version in restorable) for v in found[: query.limit]]
-            more = len(found) > query.limit
-            return VersionPage(versions=page, next=page[-1].version if more else None)
-
-        return await self._db.read(read)
+        found = await self._shown(
+            caller, session_id, lambda db: versions.page(db, session_id, query)
+        )
+        page = found[: query.limit]
+        return VersionPage(versions=page, next=page[-1].version if len(found) > len(page) else None)
 
     async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail:
-        def read(db: Connection) -> VersionDetail:
-            sessions.get(db, session_id, caller)
-            record = versions.get(db, session_id, version)
-            view = responses.version(
-                record,
-                version in checkpoints.restorable(db, session_id, self._compatible, [version]),
-            )
-            execution = stored_execution(executions.get(db, record.execution_id))
-            return VersionDetail(**dict(view), execution=execution)
+        [view] = await self._shown(
+            caller, session_id, lambda db: [versions.get(db, session_id, version)]
+        )
+        execution = stored_execution(await self._db.read(executions.get, view.execution_id))
+        return VersionDetail(**dict(view), execution=execution)
 
-        return await self._db.read(read)
+    async def _shown(
+        self, caller: Caller, session_id: str, find: Callable[[Connection], list[VersionRecord]]
+    ) -> list[Version]:
+        """If one's checkpoint is being stored, this waits to see whether it is restorable."""
+
+        def read(db: Connection) -> list[Version]:
+            sessions.get(db, session_id, caller)
+            found = find(db)
+            states = {record.state for record in found}
+            restorable = {0, *checkpoints.restorable(db, session_id, self._compatible, states)}
+            return [responses.version(record, record.state in restorable) for record in found]
+
+        shown = await self._db.read(read)
+        if pending := [view.version for view in shown if view.no_checkpoint == versions.PENDING]:
+            await wait_for_checkpoints(self._db, session_id, pending)
+            return (await self._db.read(read))[: len(shown)]
+        return shown
 
     async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff:
         def read(db: Connection) -> tuple[int | None, str, str]:

@@ -22,6 +22,8 @@ from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import (
     Caller,
     ForkRequest,
+    Forks,
+    ForksRequest,
     RollbackRequest,
     Session,
     SessionChange,
@@ -30,13 +32,14 @@ from kernelgate.schemas.sessions import (
 from kernelgate.service import responses
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.interface import Health
-from kernelgate.sessions import forking
-from kernelgate.sessions.admission import Admitted, Order, admit, open_new
+from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.forker import Forker
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.registry import Registry
-from kernelgate.sessions.rollback import plan
+from kernelgate.sessions.rollback import Rollback, find
 from kernelgate.sessions.session import LiveSession
+from kernelgate.sessions.tries import TryRunner
 from kernelgate.store import budgets, executions, keys, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
@@ -120,7 +123,15 @@ class LocalService(BaseService):
             if not request.conversation_id:
                 charge_hourly(db, caller, settings)
             budget = budgets.start(db, caller, request.conversation_id, caps)
-            session = open_new(db, budget, request.conversation_id, language.name, limits, policy)
+            session = open_new(
+                db,
+                budget,
+                request.conversation_id,
+                language.name,
+                limits,
+                policy,
+                request.undo or usual_undo(caller, settings),
+            )
             self.context.store.lease.hold(db, session.id)
             return session, budget
 
@@ -145,13 +156,15 @@ class LocalService(BaseService):
             caps = settings.budget.under(policy.budget).resolve(
                 change.budget, "budget.", budget.caps
             )
-            sessions.change(db, session_id, limits=limits.model_dump())
+            sessions.change(
+                db, session_id, limits=limits.model_dump(), undo=change.undo or record.undo
+            )
             budgets.set_caps(db, budget.id, caps)
             live.meter.budget = budgets.get(db, budget.id)
             return limits
 
         live = await self._open(caller, session_id)
-        await live.change_limits(store)
+        await live.change(store)
         return await self.session(caller, session_id)
 
     async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None:
@@ -188,35 +201,21 @@ class LocalService(BaseService):
 
     async def rollback(self, caller: Caller, session_id: str, request: RollbackRequest) -> Session:
         live = await self._open(caller, session_id)
-        await live.roll_back(request.version, request.replay, self._starting(caller))
-        return await self.session(caller, session_id)
+        target = await self._db.read(find, session_id, request.version, before=request.before)
+        done = await live.roll_back(target, request.replay, self._starting(caller))
+        return _after(done, await self.session(caller, session_id))
 
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
+        one = ForksRequest.model_construct(**dict(request), count=1)
+        return (await self.forks(caller, session_id, one)).sessions[0]
+
+    async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
         self._refuse_if_draining()
-        context, version = self.context, request.version
-
-        async def create(problem: str | None = None) -> Loaded:
-            if version is not None:
-                await self._db.read(plan, context.checkpoints, session_id, version, request.replay)
-            unsaved = problem and f"no checkpoint of its source could be taken ({problem})"
-            return await forking.create(
-                context.store, self._settings, session_id, request, unsaved=unsaved
-            )
-
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
-        own = await self._db.read(context.checkpoints.restorable, session_id, [version or 0])
-        stored = version in (0, *own)
-        live = self.registry.get(*await (create() if stored else source.with_checkpoint(create)))
-        try:
-            if version is None:
-                async with self._starting(caller):
-                    await live.open()
-            else:
-                await live.roll_back(version, request.replay, self._starting(caller))
-        except Exception:
-            await live.end("deleted", purge=True)
-            raise
-        return await self.session(caller, live.id)
+        made = await Forker(self.context, self.registry, lambda: self._starting(caller)).make(
+            source, request
+        )
+        return Forks(sessions=[_after(done, await self.session(caller, id)) for id, done in made])
 
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
@@ -231,7 +230,9 @@ class LocalService(BaseService):
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         await (await self._open(caller, session_id)).files.delete(path)
 
-    def enqueue(self, admitted: Admitted, options: CellRequest, message: Message) -> Cell:
+    def enqueue(
+        self, admitted: Admitted, options: CellRequest, message: Message
+    ) -> Cell | TryRunner:
         live = self.registry.get(admitted.session, admitted.budget)
         record = admitted.execution
         cell = self.registry.cells[record.id] = live.submit(record, options, message)
@@ -244,9 +245,9 @@ class LocalService(BaseService):
             return await self.execution(order.caller, admitted.execution.id, wait_s), None
         cell = self.enqueue(admitted, order.request, message)
         execution = await self._await(cell, wait_s)
-        return execution, cell.state.refusal if cell.finished.is_set() else None
+        return execution, cell.refusal if cell.finished.is_set() else None
 
-    async def _await(self, cell: Cell, wait_s: float) -> Execution:
+    async def _await(self, cell: Cell | TryRunner, wait_s: float) -> Execution:
         if wait_s:
             await wait_briefly(cell.finished, min(wait_s, MAX_WAIT_S))
         live = self.registry.find(cell.record.session_id)
@@ -283,6 +284,13 @@ class LocalService(BaseService):
 def _load(db: Connection, caller: Caller, session_id: str) -> Loaded:
     record = sessions.get(db, session_id, caller)
     return record, budgets.get(db, record.budget_id)
+
+
+def _after(rollback: Rollback | None, session: Session) -> Session:
+    if rollback:
+        session.replayed, session.differed = rollback.route.cells, rollback.differed
+        session.warnings = rollback.warnings
+    return session
 
 
 def _check_changeable(old: Limits, new: Limits) -> None:

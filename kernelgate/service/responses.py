@@ -35,6 +35,7 @@ def session(
             cpu_s_left=round(budget.cpu_s_left, 3),
             expires_at=moment(budget.expires_at),
         ),
+        undo=record.undo,
         forked_from=record.forked_from,
         last_activity=moment(record.active_at),
         last_seq=last_seq,
@@ -63,7 +64,11 @@ def version(record: VersionRecord, restorable: bool) -> Version:
         snippet=record.snippet,
         code=record.code,
         status=record.status,
+        kind=record.kind if record.kind in ("attempt", "restart") else "cell",
         restorable=restorable,
+        no_checkpoint=None
+        if restorable
+        else record.no_checkpoint or "none was taken that this server can restore",
         execution_id=record.execution_id,
         created_at=moment(record.created_at),
     )

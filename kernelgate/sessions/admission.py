@@ -17,7 +17,7 @@ from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
 from kernelgate.schemas.limits import Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
-from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.sessions import Caller, UndoMode
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -41,12 +41,14 @@ class Order(NamedTuple):
     runs_code: bool = True
     """False of a request that only asks, as for completions."""
     resendable: bool = False
+    is_try: bool = False
+    """Its code is then a `TryRequest` as JSON."""
 
 
-def check_code_size(code: str) -> None:
+def check_code_size(code: str, field: str = "code") -> None:
     size = len(code.encode(errors="replace"))
     if size > MAX_CODE_BYTES:
-        raise TooLarge(f"code: {size} bytes is over the limit of {MAX_CODE_BYTES}", field="code")
+        raise TooLarge(f"{field}: {size} bytes is over the limit of {MAX_CODE_BYTES}", field=field)
 
 
 def admit(db: Connection, order: Order, settings: Settings, languages: Languages) -> Admitted:
@@ -76,7 +78,15 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         if reason := budget.spent():
             raise ended(None, reason)
         limits = allowed.resolve(None, "")
-        session = open_new(db, budget, request.conversation_id, language, limits, policy)
+        session = open_new(
+            db,
+            budget,
+            request.conversation_id,
+            language,
+            limits,
+            policy,
+            usual_undo(caller, settings),
+        )
     if reason := session.end_reason or budget.spent():
         raise ended(session.id, reason)
     if executions.queued(db, session.id) >= MAX_QUEUED:
@@ -91,7 +101,9 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         idempotency_key=request.idempotency_key,
         standalone=standalone,
         hidden=order.hidden,
-        counted=not order.hidden or (order.runs_code and policy.budget.iterations is not None),
+        counted=not order.hidden
+        or order.is_try
+        or (order.runs_code and policy.budget.iterations is not None),
         undelivered=order.resendable,
         hourly_budget_id=charge_hourly(db, caller, settings) if standalone else None,
         code=request.code,
@@ -101,9 +113,15 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         outcome=None,
         pieces=[],
         created_at=time.time(),
+        kind="try" if order.is_try else "atomic" if request.atomic and not order.hidden else "cell",
     )
     executions.add(db, execution)
     return Admitted(session, budget, execution, False)
+
+
+def usual_undo(caller: Caller, settings: Settings) -> UndoMode:
+    modes = settings.checkpoints
+    return modes.model_and_notebook_undo if caller.is_model or caller.in_notebook else modes.undo
 
 
 def open_new(
@@ -113,9 +131,12 @@ def open_new(
     language: str,
     limits: Limits,
     policy: Policy,
+    undo: UndoMode,
 ) -> SessionRecord:
     quotas.admit_session(db, budget.key_id, policy)
-    session = sessions.create(db, budget, conversation_id, language, limits, policy.jail_profile)
+    session = sessions.create(
+        db, budget, conversation_id, language, limits, policy.jail_profile, undo
+    )
     details = {"session": session.id, "user": session.user, "language": language}
     audit.add(db, session.key_id, "session", "created", **details)
     return session

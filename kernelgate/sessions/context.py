@@ -1,7 +1,8 @@
 """What all local sessions share."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel_pool import KernelPool
@@ -27,3 +28,5 @@ class Context:
     tasks: Tasks
     on_events: Callable[[str], None]
     """Told the id of a session that has new events in the store."""
+    sandboxes: Counter[str] = field(default_factory=Counter)
+    """How many kernels the sessions and tries of each key have."""

@@ -51,6 +51,7 @@ async def create(
         copy.confirm(db)
         sessions.change(db, fork_id, hidden=False, created_at=time.time())
         store.lease.hold(db, fork_id)
+        versions.give_up_pending(db, [fork_id], "it was not stored yet when the session was forked")
         fork = sessions.get(db, fork_id)
         details = {"session": fork_id, "user": fork.user, "language": fork.language}
         audit.add(db, fork.key_id, "session", "created", **details)
@@ -78,8 +79,10 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
     budget = budgets.get(db, source.budget_id)
     policy = quotas.admit(db, source.key_id, settings)
     limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)
-    # An ended session's fork is how its conversation goes on.
-    conversation_id = source.conversation_id if source.end_reason else None
+    # By default, an ended session's fork is how its conversation goes on.
+    continues = request.continue_conversation
+    continues = source.end_reason is not None if continues is None else continues
+    conversation_id = source.conversation_id if continues else None
     if request.budget is not None:
         owner = Caller(key_id=source.key_id, user=source.user or None)
         caps = settings.budget.under(policy.budget).resolve(request.budget, "budget.", budget.caps)
@@ -88,7 +91,7 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
         raise ended(source.id, reason, "Give the fork a `budget`")
     quotas.admit_session(db, source.key_id, policy)
     fork = sessions.create(
-        db, budget, conversation_id, source.language, limits, policy.jail_profile
+        db, budget, conversation_id, source.language, limits, policy.jail_profile, source.undo
     )
 
     head = source.version if request.version is None else request.version

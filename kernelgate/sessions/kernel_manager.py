@@ -1,10 +1,8 @@
-"""Starts, freezes and stops a session's kernel. The session decides when."""
+"""Starts and replaces a session's kernel. The session decides when."""
 
-import asyncio
 import contextlib
 import logging
 import time
-import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
@@ -14,7 +12,7 @@ from kernelgate.accounts.budgets import require_open
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.egress.connection import Stream
 from kernelgate.egress.proxy import Client
-from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError, Unavailable
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions import transactions
@@ -26,9 +24,6 @@ from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.journal import Journal
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
-
-Storing = asyncio.Future[str | None]
-"""Resolves once a checkpoint is stored, or with the reason why it is not."""
 
 _EARLY_DEATH_S = 5
 _MAX_FALLBACKS = 8
@@ -50,21 +45,23 @@ class KernelManager:
     def __init__(
         self, context: Context, session_id: str, journal: Journal, meter: CpuMeter, files: Workspace
     ) -> None:
-        self.kernel: Kernel | None = None
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
         self._journal = journal
         self._meter = meter
         self._files = files
-        self._storing: Storing | None = None
+        self._directory: Directory | None = None
         self._restored_at: float | None = None
         self._watch_s = 0.0
         """How long to watch the next restored kernel, if the last one died young."""
 
+    @property
+    def kernel(self) -> Kernel | None:
+        return self._directory.kernel if self._directory else None
+
     async def wake(self) -> bool:
         """Gives whether it had a checkpoint. Any loss is recorded, for the next cell's reply."""
-        await self.stored()
         await self._journal.flush()
         session, checkpoint = await self._db.read(self._last_saved)
         saved = (checkpoint.id, checkpoint.version) if checkpoint else (None, 0)
@@ -106,18 +103,18 @@ class KernelManager:
                 raise CheckpointError(f"{death.detail} as it was restored") from error
             raise Unavailable("the session's kernel failed as it started") from error
 
-    def adopt(self, started: Started, directory: Directory) -> None:
-        """Make it the session's, in place of any other. The caller has locked the workspace."""
-        kernel, old = started.kernel, self.kernel
+    def adopt(self, started: Started, directory: Directory) -> Directory | None:
+        """Make it the session's, and give the one before. The caller has locked the workspace."""
+        kernel, old = started.kernel, self._directory
         if old:
-            old.listen(None)
-            self._meter.read(old)
-            self._context.tasks.start(old.stop())
+            self._meter.read(old.kernel)
         # What it cost to start the kernel is not the user's.
         kernel.take_cpu()
         kernel.serve_tunnels(self._let_out)
-        self.kernel, self._restored_at = kernel, time.monotonic() if started.restored else None
+        self._directory = directory
+        self._restored_at = time.monotonic() if started.restored else None
         self._files.attach(directory)
+        return old
 
     async def adopt_fresh(self, started: Started) -> bool:
         async with self._files.locked():
@@ -143,43 +140,32 @@ class KernelManager:
         async with self._files.locked():
             return await self._files.collect(report=True)
 
-    @contextlib.asynccontextmanager
-    async def frozen(self) -> AsyncIterator[Storing]:
-        """Takes a checkpoint. Nothing enters or leaves the kernel until the block is over."""
-        kernel = self.kernel
-        assert kernel
-        await self.stored()
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                if not self._context.settings.checkpoints.enabled:
-                    raise CheckpointError("this server takes no checkpoints")
-                await stack.enter_async_context(self._files.locked())
-                await self._files.collect(report=False)
-                await self._journal.flush()
-                record = await self._db.read(self._describe, kernel)
-                await stack.enter_async_context(kernel.silenced())
-                self._storing = await self._context.checkpoints.take(kernel, record, lambda: True)
-            except (CheckpointError, SandboxError, StorageError) as error:
-                self._storing = Storing()
-                self._storing.set_result(self._context.checkpoints.explain(self._session_id, error))
-            yield self._storing
+    async def expect_return(self) -> None:
+        """The session may soon go back to the checkpoint that it wakes from."""
+        session, checkpoint = await self._db.read(self._last_saved)
+        if checkpoint:
+            self.expect_restore(session, checkpoint)
 
-    async def stored(self) -> str | None:
-        """Wait until the last checkpoint is stored. Gives the reason if it was not."""
-        return await asyncio.shield(self._storing) if self._storing else None
+    def expect_restore(self, session: SessionRecord, checkpoint: CheckpointRecord) -> None:
+        context = self._context
+        profile = context.jail.profiles.get(session.jail_profile)
+        language = context.languages.with_kernel(session.language)
+        context.checkpoints.expect_restore(
+            checkpoint, session.key_id, profile, language, session.limits
+        )
 
-    async def stop(self) -> None:
-        """Without saving it."""
+    async def detach(self) -> Directory | None:
+        """The kernel is no longer the session's. The caller must stop it."""
         async with self._files.locked():
-            kernel, self.kernel = self.kernel, None
+            directory, self._directory = self._directory, None
             self._files.attach(None)
-        if kernel:
-            death = kernel.poll()
+        if directory:
+            directory.kernel.listen(None)
+            death = directory.kernel.poll()
             if death and death.kind != "stopped" and self._restored_at:
                 lived_s = time.monotonic() - self._restored_at
                 self._watch_s = lived_s + 1 if lived_s < _EARLY_DEATH_S else 0
-            await kernel.stop()
-            self._meter.read(kernel)
+        return directory
 
     async def _wake_from(
         self, session: SessionRecord, checkpoint: CheckpointRecord | None, cause: str | None
@@ -209,20 +195,6 @@ class KernelManager:
         line = reversed(versions.lineage(db, self._session_id, version, "base"))
         left = (c for number in line if (c := restorable.get(number)) and c.id not in tried)
         return next(left, None) if len(tried) < _MAX_FALLBACKS else None
-
-    def _describe(self, db: Connection, kernel: Kernel) -> CheckpointRecord:
-        session = sessions.get(db, self._session_id)
-        return CheckpointRecord(
-            id=uuid.uuid4().hex,
-            session_id=session.id,
-            version=session.state_version,
-            of_version=False,
-            manifest=session.manifest,
-            runtime=kernel.runtime.model_dump_json(),
-            spec=kernel.spec.model_dump_json(),
-            memory_bytes=kernel.memory_bytes(),
-            created_at=time.time(),
-        )
 
     async def _let_out(self, stream: Stream) -> bool:
         """The profile is the session's, since a pool serves several alike."""

@@ -9,14 +9,17 @@ from kernelgate.errors import Aborted, Moved, Refusal
 from kernelgate.executions.cell import Cell
 from kernelgate.executions.state import INTERRUPTED, Stop
 from kernelgate.sessions.rollback import Rollback
+from kernelgate.sessions.tries import TryRunner
 from kernelgate.tasks import wait_briefly
+
+Work = Cell | TryRunner | Rollback
 
 
 class WorkQueue:
     """In the order of their turns. A cell stays until its end is stored."""
 
     def __init__(self) -> None:
-        self._work: list[Cell | Rollback] = []
+        self._work: list[Work] = []
         self._closed: Refusal | None = None
         self._failure: tuple[object, float] = (None, 0)
         """Whose cell last failed under `stop_on_error`, and when."""
@@ -25,25 +28,22 @@ class WorkQueue:
         return len(self._work)
 
     @property
-    def cells(self) -> list[Cell]:
-        return [work for work in self._work if isinstance(work, Cell)]
+    def cells(self) -> list[Cell | TryRunner]:
+        return [work for work in self._work if not isinstance(work, Rollback)]
 
     @property
     def busy(self) -> bool:
-        return any(isinstance(work, Cell) or not (work.hidden or work.over) for work in self._work)
+        return any(
+            not isinstance(work, Rollback) or not (work.hidden or work.over) for work in self._work
+        )
 
-    def running(self) -> Cell | None:
-        """The cell that the kernel's messages belong to."""
-        first = next((work for work in self._work if not work.over), None)
-        return first if isinstance(first, Cell) and first.state.in_kernel else None
-
-    def add(self, work: Cell | Rollback) -> None:
+    def add(self, work: Work) -> None:
         if self._closed:
             work.refuse(self._closed)
         self._abort_if_behind_failure(work)
         self._work.append(work)
 
-    def finish(self, cell: Cell, stored: asyncio.Future[Any]) -> None:
+    def finish(self, cell: Cell | TryRunner, stored: asyncio.Future[Any]) -> None:
         def remove(_: object = None) -> None:
             self._work.remove(cell)
             cell.finished.set()
@@ -91,8 +91,10 @@ class WorkQueue:
             await wait_briefly(self._work[-1].finished, wait_s)
         self.stop_all(Stop("interrupted", "Interrupted", "The server shut down."), refusal)
 
-    def abort_followers(self, cell: Cell) -> None:
+    def abort_followers(self, cell: Cell | TryRunner) -> None:
         """Jupyter's `stop_on_error`. The kernel cannot honour it, since the queue is ours."""
+        if not isinstance(cell, Cell):
+            return
         request = cell.state.request
         failed = (
             not cell.hidden
@@ -105,7 +107,7 @@ class WorkQueue:
             for other in self._work:
                 self._abort_if_behind_failure(other)
 
-    def _abort_if_behind_failure(self, work: Cell | Rollback) -> None:
+    def _abort_if_behind_failure(self, work: Work) -> None:
         """A cell that was sent before the failure may reach the queue only after it."""
         if isinstance(work, Cell) and not work.hidden:
             (client, failed_at), request = self._failure, work.state.request

@@ -1,5 +1,7 @@
 """Settles what a killed server left unfinished. No cell is run again."""
 
+import time
+
 from sqlalchemy import Connection
 
 from kernelgate.errors import Unavailable
@@ -12,9 +14,10 @@ from kernelgate.schemas.executions import CellError, Outcome
 from kernelgate.schemas.messages import Message
 from kernelgate.sessions.transactions import fall_back
 from kernelgate.settings import Settings
-from kernelgate.store import events, executions, orders
+from kernelgate.store import events, executions, orders, sessions, versions
 from kernelgate.store.executions import ExecutionRecord
 
+STOPPED = "the server stopped"
 _LOST = CellError(
     name="Lost",
     message="The server stopped during this cell. It may have run in part or in full, and it was "
@@ -28,6 +31,8 @@ _NOT_RUN = CellError(
 def recover(db: Connection, settings: Settings) -> None:
     for execution in executions.unfinished(db):
         abandon(db, execution, settings)
+    recent = sessions.active_since(db, time.time() - versions.PENDING_S)
+    versions.give_up_pending(db, recent, STOPPED)
 
 
 def abandon(
@@ -38,12 +43,18 @@ def abandon(
         refusal = Unavailable("the server stopped before the cell's turn")
         ending = Ending("lost", None, Outcome(error=_NOT_RUN), refusal=refusal)
     else:
-        fall_back(db, execution.session_id, "the server stopped")
         outcome = stored_output(db, execution.id).summary(_LOST)
+        # The store still has the state from before an atomic cell or a try.
+        outcome.undone = execution.kind == "atomic"
+        if execution.kind == "cell":
+            fall_back(db, execution.session_id, STOPPED)
         ending = Ending("lost", execution.version, outcome, kernel_died=True)
     orders.remove(db, execution.id)
     view, _ = finish(db, execution, ending, 0, settings)
-    messages = closing_messages(ExecutionState(request, 0, 0), view) if request else []
+    unanswered = request and execution.kind != "try"
+    messages = (
+        closing_messages(ExecutionState(request, 0, 0), view) if request and unanswered else []
+    )
     messages.append(responses.done(view))
     events.append(db, execution.session_id, [(execution.id, message) for message in messages])
 

@@ -11,6 +11,7 @@ from kernelgate.executions.cell import Cell
 from kernelgate.sessions import purging
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.session import LiveSession
+from kernelgate.sessions.tries import TryRunner
 from kernelgate.store import budgets, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
@@ -30,7 +31,7 @@ class Registry:
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
         self._ending: set[str] = set()
-        self.cells = weakref.WeakValueDictionary[str, Cell]()
+        self.cells = weakref.WeakValueDictionary[str, Cell | TryRunner]()
         self._shutting_down = False
         context.capacity.evictors.append(self._hibernate_least_recent)
 

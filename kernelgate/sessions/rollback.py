@@ -1,28 +1,36 @@
 """Takes a session back to a version: by its checkpoint, or by running cells again on request."""
 
 import asyncio
+import re
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from kernelgate.accounts.budgets import require_open
-from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import CheckpointError, Conflict, NotRestorable, Refusal
 from kernelgate.executions import responses
+from kernelgate.executions.output import Output
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import NOT_RUN, Stop
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.messages import Message
 from kernelgate.sessions.checkpoints.store import CheckpointStore
-from kernelgate.sessions.context import Context
 from kernelgate.sessions.files.directory import Directory
-from kernelgate.sessions.files.workspace import Workspace
-from kernelgate.sessions.kernel_manager import KernelManager
+from kernelgate.sessions.kernel_manager import Started
+from kernelgate.sessions.parts import Parts
+from kernelgate.sessions.recovery import stored_output
 from kernelgate.store import executions, manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
-from kernelgate.store.journal import Journal
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.versions import VersionRecord
+
+_MAX_NAMED = 20
+
+
+class Target(NamedTuple):
+    version: int
+    """The next cell's parent, whose files come back."""
+    state: int
+    """The version whose variables come back, or 0. After a crash or a restart it is another."""
 
 
 class Route(NamedTuple):
@@ -32,21 +40,45 @@ class Route(NamedTuple):
     """The versions to run again after it."""
 
 
+class Switch(NamedTuple):
+    """Another kernel has become the session's."""
+
+    version: int
+    restored: bool
+    unsaved: bool
+    """It has run cells since its checkpoint."""
+    left: Directory | None
+    left_version: int
+
+
+def find(db: Connection, session_id: str, version: int, *, before: bool = False) -> Target:
+    if version == 0:
+        return Target(0, 0)
+    record = versions.get(db, session_id, version)
+    return Target(record.parent, record.base) if before else Target(version, record.state)
+
+
 def plan(
-    db: Connection, checkpoints: CheckpointStore, session_id: str, version: int, replay: bool
+    db: Connection,
+    checkpoints: CheckpointStore,
+    session_id: str,
+    target: Target,
+    replay: bool | None,
 ) -> Route:
-    if version:
-        versions.get(db, session_id, version)
-    if own := checkpoints.restorable(db, session_id, [version]).get(version):
+    """`replay` is None where the client cannot ask for one."""
+    version = target.state
+    own = checkpoints.restorable(db, session_id, [version]).get(version)
+    if own or version == 0:
         return Route(own, [])
     restorable = checkpoints.restorable(db, session_id)
     line = versions.lineage(db, session_id, version, "base")
     nearest = next((number for number in reversed(line) if number in restorable), 0)
-    if nearest != version and not replay:
+    if not replay:
+        why = versions.get(db, session_id, version).no_checkpoint
         other = f"the nearest that has one is {nearest}" if nearest else "nor has any before it"
+        advice = "" if replay is None else ". With `replay: true`, the cells in between run again"
         raise NotRestorable(
-            f"version {version} has no checkpoint; {other}. "
-            "With `replay: true`, the cells in between run again",
+            f"version {version} has no checkpoint{f' ({why})' if why else ''}; {other}{advice}",
             nearest_version=nearest or None,
         )
     return Route(restorable.get(nearest), [number for number in line if number > nearest])
@@ -63,32 +95,64 @@ def files_at(db: Connection, session_id: str, version: int, uploads: int | None 
     return manifest
 
 
+async def arrive(
+    parts: Parts,
+    started: Started,
+    directory: Directory,
+    target: Target,
+    checkpoint: CheckpointRecord | None,
+    *,
+    rebuilt: bool = False,
+) -> Switch:
+    """Make a kernel that has the target's variables the session's. It came from `checkpoint`."""
+
+    def move(db: Connection) -> int:
+        left_version = sessions.get(db, session_id).state_version
+        sessions.change(
+            db,
+            session_id,
+            version=target.version,
+            state_version=target.state,
+            checkpoint_id=checkpoint.id if checkpoint else None,
+            manifest=manifests.add(db, session_id, directory.manifest),
+            state_change=None,
+            late_output=None,
+            dirty=False,
+        )
+        if rebuilt:
+            versions.change(db, session_id, target.state, rebuilt=True)
+        parts.saver.disown()
+        return left_version
+
+    session_id, db = parts.session_id, parts.context.store.db
+    async with parts.files.locked():
+        await parts.journal.flush()
+        await directory.turn_into(await db.read(files_at, session_id, target.version))
+        await parts.kernels.catch_up(started)
+        left_version = await parts.journal.commit(move)
+        left = parts.kernels.adopt(started, directory)
+    unsaved = target.state != (checkpoint.version if checkpoint else 0)
+    return Switch(target.state, started.restored, unsaved, left, left_version)
+
+
 class Rollback:
     """The old kernel goes only once the new one is ready, so a failure or a stop costs nothing."""
 
     def __init__(
-        self,
-        context: Context,
-        session_id: str,
-        journal: Journal,
-        meter: CpuMeter,
-        kernels: KernelManager,
-        files: Workspace,
-        version: int,
-        replay: bool,
+        self, parts: Parts, target: Target, replay: bool, *, may_return: bool = True
     ) -> None:
+        """`may_return` is whether the same version is likely to be wanted again."""
         self.route = Route(None, [])
+        self.differed: list[int] = []
+        self.warnings: list[str] = []
         self.over = False
         self.finished = asyncio.Event()
-        self._context = context
-        self._db = context.store.db
-        self._session_id = session_id
-        self._journal = journal
-        self._meter = meter
-        self._kernels = kernels
-        self._files = files
-        self._version = version
+        self._parts = parts
+        self._db = parts.context.store.db
+        self._session_id = parts.session_id
+        self._target = target
         self._replay = replay
+        self._may_return = may_return
         self._refusal: Refusal | None = None
         self._stop: Stop | None = None
         self._runner: Runner | None = None
@@ -106,9 +170,9 @@ class Rollback:
         if self._runner:
             self._runner.stop(why)
 
-    async def run(self) -> None:
+    async def run(self) -> Switch:
         try:
-            await self._journal.flush()
+            await self._parts.journal.flush()
             self.route = await self._db.read(self._plan)
             while True:
                 try:
@@ -122,45 +186,75 @@ class Rollback:
             self.over = True
 
     def _plan(self, db: Connection) -> Route:
-        return plan(db, self._context.checkpoints, self._session_id, self._version, self._replay)
+        checkpoints = self._parts.context.checkpoints
+        return plan(db, checkpoints, self._session_id, self._target, self._replay)
 
-    async def _follow_route(self) -> None:
+    async def _follow_route(self) -> Switch:
         if self._refusal:
             raise self._refusal
-        session, _ = await self._db.read(require_open, self._session_id)
-        async with self._kernels.start(session, self.route.checkpoint) as started:
-            directory = await self._files.lay_out(started.kernel, started.present, started.present)
-            if self.route.cells:
+        parts, (checkpoint, cells) = self._parts, self.route
+        session = await self._db.read(sessions.get, self._session_id)
+        async with parts.kernels.start(session, checkpoint) as started:
+            directory = await parts.files.lay_out(started.kernel, started.present, started.present)
+            if cells:
                 await self._replay_cells(started.kernel, directory)
-            async with self._files.locked():
-                await directory.turn_into(await self._db.read(files_at, session.id, self._version))
-                await self._kernels.catch_up(started)
-                await self._journal.commit(lambda db: self._arrive(db, directory.manifest))
-                self._kernels.adopt(started, directory)
+            self.warnings = await self._db.read(self._differences)
+            switch = await arrive(
+                parts, started, directory, self._target, checkpoint, rebuilt=bool(cells)
+            )
+        if checkpoint and self._may_return and not cells:
+            parts.kernels.expect_restore(session, checkpoint)
+        return switch
+
+    def _differences(self, db: Connection) -> list[str]:
+        """How the state may differ from what it was at the time."""
+        (version, state), found = self._target, []
+        if self.route.cells:
+            found.append(
+                f"The code of {_named(self.route.cells)} ran again, with its side effects, "
+                "so values may differ from the first time."
+            )
+            if self.differed:
+                found.append(f"The output or files of {_named(self.differed)} did differ.")
+        elif state and versions.get(db, self._session_id, state).rebuilt:
+            found.append(
+                f"The checkpoint of version {state} was taken after its code ran again, "
+                "so values may differ from the first time."
+            )
+        if state != version and versions.get(db, self._session_id, version).kind != "restart":
+            whose = f"those of version {state}" if state else "gone"
+            found.append(f"The kernel had stopped at that point, so the variables are {whose}.")
+        return found
 
     async def _replay_cells(self, kernel: Kernel, directory: Directory) -> None:
         """They make no versions and no events, but their CPU time is charged."""
-        await self._journal.commit(lambda db: sessions.change(db, self._session_id, replaying=True))
+        await self._parts.journal.commit(
+            lambda db: sessions.change(db, self._session_id, replaying=True)
+        )
         try:
             kernel.take_cpu()
             for number in self.route.cells:
                 record, files, timeout_s = await self._db.read(self._as_it_ran, number)
                 if timeout_s:
                     await directory.turn_into(files)
-                    await self._replay_cell(kernel, record, timeout_s)
-                    await directory.discard_changes()
+                    runner = await self._replay_cell(kernel, record, timeout_s)
+                    files = await directory.discard_changes()
+                    if not await self._db.read(_came_out_alike, record, runner, files):
+                        self.differed.append(number)
         finally:
             kernel.listen(None)
-            self._meter.charge(in_full=True)
-            self._journal.record(lambda db: sessions.change(db, self._session_id, replaying=False))
-            await self._journal.try_flush()
+            self._parts.meter.charge(in_full=True)
+            self._parts.journal.record(
+                lambda db: sessions.change(db, self._session_id, replaying=False)
+            )
+            await self._parts.journal.try_flush()
 
-    async def _replay_cell(self, kernel: Kernel, record: VersionRecord, timeout_s: float) -> None:
+    async def _replay_cell(self, kernel: Kernel, record: VersionRecord, timeout_s: float) -> Runner:
         request, grace_s = (
             Message.execute_request(record.code),
-            self._context.settings.interrupt_grace_s,
+            self._parts.context.settings.interrupt_grace_s,
         )
-        runner = self._runner = Runner(request, timeout_s, grace_s, self._meter)
+        runner = self._runner = Runner(request, timeout_s, grace_s, self._parts.meter)
         if self._stop:
             runner.stop(self._stop)
         if runner.take_turn():
@@ -171,6 +265,7 @@ class Rollback:
         status, _ = runner.summary()
         if not kernel.alive or (record.status == "ok" and status != "ok"):
             raise NotRestorable(f"version {record.version} ended as `{status}` when it ran again")
+        return runner
 
     def _as_it_ran(self, db: Connection, number: int) -> tuple[VersionRecord, Manifest, float]:
         """The cell, the files that it found, and its time. A stopped one gets what it had."""
@@ -183,16 +278,28 @@ class Rollback:
         had_s = max(first.duration_ms, 1) / 1000 if stopped else record.timeout_s
         return record, files, min(had_s, record.timeout_s)
 
-    def _arrive(self, db: Connection, manifest: Manifest) -> None:
-        checkpoint = self.route.checkpoint
-        sessions.change(
-            db,
-            self._session_id,
-            version=self._version,
-            state_version=self._version,
-            checkpoint_id=checkpoint.id if checkpoint else None,
-            manifest=manifests.add(db, self._session_id, manifest),
-            state_change=None,
-            late_output=None,
-            dirty=False,
+
+def _came_out_alike(db: Connection, record: VersionRecord, again: Runner, files: Manifest) -> bool:
+    def shown(output: Output) -> object:
+        seen = output.summary()
+        error = seen.error and (seen.error.name, seen.error.message)
+        # A warning names the cell's temporary file, whose name is new each time.
+        stderr = re.sub(r"/tmp/\S+", "", seen.stderr)
+        return (
+            seen.stdout,
+            stderr,
+            seen.result,
+            seen.displays,
+            output.images(),
+            record.status == "error" and error,
         )
+
+    first_files = manifests.get(db, record.session_id, record.manifest)
+    alike = shown(stored_output(db, record.execution_id)) == shown(again.output)
+    return alike and not manifests.differing(first_files, files)
+
+
+def _named(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - _MAX_NAMED} more" if len(numbers) > _MAX_NAMED else ""
+    listed = ", ".join(map(str, numbers[:_MAX_NAMED]))
+    return f"version{'s' * (len(numbers) > 1)} {listed}{more}"

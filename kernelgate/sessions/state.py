@@ -10,8 +10,8 @@ some time later, so a session is clean only once the store has its latest change
 from enum import Enum, auto
 from typing import Literal
 
-Request = Literal["interrupt", "checkpoint", "rollback", "restart", "end", "shutdown"]
-"""Hibernation is a shutdown that waits for the cells."""
+Request = Literal["interrupt", "checkpoint", "branch", "rollback", "restart", "end", "shutdown"]
+"""An atomic cell or a try is a branch. Hibernation is a shutdown that waits for the cells."""
 Effect = Literal["none", "hidden", "version"]
 """What an execution may do: only ask (as for completions), run code, or also make a version."""
 
@@ -23,7 +23,7 @@ class Phase(Enum):
     DIRTY = auto()
     EXECUTING = auto()
     REPLAYING = auto()
-    """Going back to a version, on a second kernel. The first one stays until that is ready."""
+    """A rollback or a try is at work on other kernels, one of which may replace the session's."""
     SAVING = auto()
     DEAD = auto()
     """The kernel has died, and the loss is not recorded yet."""
@@ -55,6 +55,8 @@ class SessionState:
         self.phase = self._without_kernel
         self.work_s = 0.0
         """How long cells have worked since the last attempt at a checkpoint."""
+        self.quiet = False
+        """The kernel has said that its last cell left nothing running."""
         self._has_kernel = False
         self._has_run_code = False
         self._last_save = False
@@ -106,10 +108,15 @@ class SessionState:
             return _STEPS.get(self.phase)
         # A thread can change a variable with no sign that the host could see. So whoever needs
         # the present state saves even a clean kernel, unless it has never run code.
-        leaves_it = request in ("rollback", "restart")
-        if not self.version_stored if leaves_it else self._has_run_code:
+        if request in ("rollback", "restart"):
+            needed = not self.version_stored
+        else:
+            needed = self._has_run_code and not (
+                request == "branch" and self.quiet and self.all_stored
+            )
+        if needed:
             return Step.SAVE
-        return None if request in ("checkpoint", "rollback") else Step.STOP_KERNEL
+        return None if request in ("checkpoint", "branch", "rollback") else Step.STOP_KERNEL
 
     def on_start(self) -> None:
         self._move(Phase.STARTING, Phase.ASLEEP)
@@ -122,6 +129,7 @@ class SessionState:
         self._move(Phase.CLEAN, Phase.STARTING, Phase.REPLAYING)
         self._has_kernel, self._has_run_code, self.work_s = True, restored, 0.0
         self._stored = self._last_attempt = self._changes
+        self.quiet = False
         if replayed:
             self._count("version")
             self._settle()
@@ -131,6 +139,9 @@ class SessionState:
         self._move(Phase.EXECUTING, *_IDLE)
         if effect != "none":
             self._count(effect)
+
+    def on_quiet(self) -> None:
+        self.quiet = True
 
     def on_change(self) -> None:
         """The kernel did something by itself."""
@@ -174,7 +185,7 @@ class SessionState:
 
     def _count(self, effect: Effect) -> None:
         self._changes += 1
-        self._has_run_code, self._last_code = True, self._changes
+        self._has_run_code, self._last_code, self.quiet = True, self._changes, False
         if effect == "version":
             self._last_version = self._changes
         else:

@@ -1,17 +1,19 @@
 """The transactions that move a session's record from one state to the next."""
 
 import time
+import uuid
 from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import END_REASONS
 from kernelgate.executions.output import Output
-from kernelgate.schemas.executions import StateChange
+from kernelgate.schemas.executions import RESTARTED, Outcome, StateChange
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
-from kernelgate.store import audit, budgets, checkpoints, sessions, versions
+from kernelgate.store import audit, budgets, checkpoints, executions, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.journal import NewEvent
 
 _MAX_MISSING = 100
@@ -52,7 +54,51 @@ def fall_back_to(
         state_change=change.model_dump(),
         dirty=False,
     )
+    versions.give_up_pending(db, [session_id], cause)
     return change
+
+
+def restart(db: Connection, session_id: str) -> None:
+    """Under `every_cell` it makes a version, so that the empty kernel can be returned to."""
+    fall_back_to(db, session_id, None, RESTARTED)
+    session, now = sessions.get(db, session_id), time.time()
+    if session.undo != "every_cell" or session.version == 0:
+        return
+    version = session.last_version + 1
+    outcome = Outcome(feedback=f"ok (version {version}). The kernel was restarted.")
+    execution = ExecutionRecord(
+        id=str(uuid.uuid4()),
+        session_id=session_id,
+        key_id=session.key_id,
+        idempotency_key=None,
+        standalone=False,
+        hidden=False,
+        counted=False,
+        undelivered=False,
+        hourly_budget_id=None,
+        code="",
+        timeout_s=session.limits.timeout_s,
+        status="ok",
+        version=version,
+        outcome=outcome.model_dump_json(),
+        pieces=[],
+        created_at=now,
+        kind="restart",
+    )
+    executions.add(db, execution)
+    versions.add(
+        db,
+        session_id=session_id,
+        version=version,
+        parent=session.version,
+        base=versions.get(db, session_id, session.version).state,
+        state_of=0,
+        execution_id=execution.id,
+        manifest=session.manifest,
+        uploads=session.uploads,
+        created_at=now,
+    )
+    sessions.change(db, session_id, version=version, last_version=version)
 
 
 def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason | None:

@@ -1,5 +1,6 @@
 """Version rows. One is reserved when its cell starts, and shown once the cell has finished."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, versions
 
 PENDING = "it is being stored"
+PENDING_S = 300
+"""A session that has run no cell for this long has no checkpoint on its way."""
 
 
 @dataclass(frozen=True)
@@ -144,3 +147,22 @@ def lineage(
     """
     values = {"session": session_id, "head": version, "after": after, "most": limit}
     return sorted(db.scalars(_LINEAGE[by], values))
+
+
+def base_of(db: Connection, session_id: str, version: int) -> int:
+    """Also of one whose cell has not finished."""
+    mine = versions.c.session_id == session_id, versions.c.version == version
+    return db.scalar(select(versions.c.base).where(*mine)) or 0
+
+
+def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int]:
+    mine = versions.c.session_id == session_id, versions.c.version.in_(among)
+    return list(
+        db.scalars(select(versions.c.version).where(*mine, versions.c.no_checkpoint == PENDING))
+    )
+
+
+def give_up_pending(db: Connection, session_ids: Collection[str], why: str) -> None:
+    """Precondition: none of these sessions' checkpoints is on its way to the store."""
+    pending = versions.c.session_id.in_(session_ids), versions.c.no_checkpoint == PENDING
+    db.execute(update(versions).where(*pending).values(no_checkpoint=why))

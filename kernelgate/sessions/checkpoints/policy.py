@@ -8,6 +8,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from kernelgate.schemas.sessions import UndoMode
 from kernelgate.sessions.state import SessionState
 from kernelgate.settings import CheckpointSettings
 
@@ -36,12 +37,15 @@ class CheckpointPolicy:
         """
         return max(duration_s / self._load, min(cpu_s, duration_s), duration_s - _MAX_WAIT_S)
 
-    def delay_s(self, state: SessionState) -> float | None:
-        """How long the session must be idle before its next checkpoint. None if it needs none."""
+    def delay_s(self, state: SessionState, undo: UndoMode, *, each: bool) -> float | None:
+        """How long the session must be idle before its next checkpoint. None if it needs none.
+
+        `each` is whether it is under `every_cell`, and small enough for that.
+        """
         settings = self._settings
-        if not (settings.enabled and state.idle) or state.unattempted == "none":
+        if not (settings.enabled and state.idle) or state.unattempted == "none" or undo == "off":
             return None
-        if state.work_s >= settings.after_work_s:
+        if state.work_s >= settings.after_work_s or (each and state.unattempted == "version"):
             return 0
         # Someone who drags a widget's slider should not meet a freeze at each pause.
         least_s = settings.after_work_s if state.unattempted == "hidden" else 0

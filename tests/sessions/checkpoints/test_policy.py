@@ -26,11 +26,18 @@ def after(effect, work_s=0):
 
 
 @pytest.mark.parametrize(
-    ("effect", "work_s", "delay_s"), [("none", 0, None), ("hidden", 0, 3), ("version", 3, 0)]
+    ("undo", "effect", "work_s", "delay_s"),
+    [
+        ("every_cell", "none", 0, None),
+        ("every_cell", "hidden", 0, 3),
+        ("every_cell", "version", 0, 0),
+        ("when_idle", "version", 3, 0),
+        ("off", "version", 9, None),
+    ],
 )
-def test_the_delay_follows_what_was_done(effect, work_s, delay_s):
+def test_the_delay_follows_what_was_done(undo, effect, work_s, delay_s):
     with running(0) as policy:
-        assert policy.delay_s(after(effect, work_s)) == delay_s
+        assert policy.delay_s(after(effect, work_s), undo, each=undo == "every_cell") == delay_s
 
 
 @pytest.mark.parametrize(
@@ -51,5 +58,5 @@ def test_waiting_for_a_core_is_not_work(cells, duration_s, cpu_s, work_s):
 @pytest.mark.parametrize(("cells", "idle_s"), [(0, 0.2), (2, 0.2), (10, 1), (500, 2)])
 def test_the_idle_time_stretches_with_the_crowd_up_to_a_bound(cells, idle_s):
     with running(cells) as policy:
-        assert policy.delay_s(after("version")) == pytest.approx(idle_s)
-    assert policy.delay_s(after("version")) == 0.2
+        assert policy.delay_s(after("version"), "when_idle", each=False) == pytest.approx(idle_s)
+    assert policy.delay_s(after("version"), "when_idle", each=False) == 0.2

@@ -1,0 +1,174 @@
+"""Takes one session's checkpoints, and follows them until they are stored."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import AsyncIterator
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError
+from kernelgate.kernels.kernel import Kernel
+from kernelgate.kernels.link import Death
+from kernelgate.schemas.sessions import UndoMode
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.files.directory import Directory
+from kernelgate.sessions.files.workspace import Workspace
+from kernelgate.store import manifests, sessions, versions
+from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.journal import Journal
+
+Storing = asyncio.Future[str | None]
+"""Resolves once a checkpoint is stored, or with the reason why it is not."""
+
+STOPPED = Death("stopped", "the kernel was stopped")
+_MAX_FAILURES = 5
+_ERRORS = (CheckpointError, NotFound, SandboxError, StorageError)
+
+
+def forecast(context: Context, undo: UndoMode, kernel: Kernel | None) -> str | None:
+    """Under `every_cell`: `PENDING` if a checkpoint follows the reply, or why none can."""
+    if undo != "every_cell" or kernel is None:
+        return None
+    return context.checkpoints.obstacle(kernel) or versions.PENDING
+
+
+class Saver:
+    def __init__(
+        self, context: Context, session_id: str, journal: Journal, files: Workspace
+    ) -> None:
+        self._context = context
+        self._session_id = session_id
+        self._journal = journal
+        self._files = files
+        self._own: Kernel | None = None
+        self._last: Storing | None = None
+        self._pending: set[Storing] = set()
+        self._failures: dict[int, str] = {}
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._pending)
+
+    async def stored(self) -> str | None:
+        """Wait for the checkpoints of the session's own kernel. Gives the reason if the last one
+        was not stored.
+        """
+        return await asyncio.shield(self._last) if self._last else None
+
+    async def all_stored(self) -> None:
+        while self._pending:
+            await asyncio.wait(self._pending)
+
+    def take_failures(self) -> list[str]:
+        """Warnings about the checkpoints that failed since the last call."""
+        failures, self._failures = self._failures, {}
+        return [f"No checkpoint of version {v} was stored: {why}." for v, why in failures.items()]
+
+    def disown(self) -> None:
+        """Call it in the transaction that moves the session to another kernel. The session then
+        never wakes from a checkpoint of the old one that is stored late.
+        """
+        self._own = None
+
+    @contextlib.asynccontextmanager
+    async def frozen(self, kernel: Kernel, version: int | None) -> AsyncIterator[Storing]:
+        """Saves the session's own kernel. Nothing enters or leaves it until the block is over.
+
+        `version` is the one that lacks a checkpoint until this one is stored, if any.
+        """
+
+        def describe(db: Connection) -> CheckpointRecord:
+            session = sessions.get(db, self._session_id)
+            return self._describe(kernel, session.state_version, session.manifest)
+
+        self._own = kernel
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                self._require_enabled()
+                await stack.enter_async_context(self._files.locked())
+                await self._files.collect(report=False)
+                await self._journal.flush()
+                record = await self._context.store.db.read(describe)
+                await stack.enter_async_context(kernel.silenced())
+                storing: Storing = await self._context.checkpoints.take(
+                    kernel, record, lambda: self._own is kernel
+                )
+            except _ERRORS as error:
+                # Whoever waits for this one also waits for those before it.
+                storing = self._context.tasks.start(self._failed(error, after=self._last))
+            self._last = self._follow(storing, version)
+            yield storing
+
+    async def save_aside(self, directory: Directory, version: int, *, last: bool) -> Storing:
+        """Gives a version the checkpoint of a kernel that is not the session's own."""
+        kernel = directory.kernel
+
+        def describe(db: Connection) -> CheckpointRecord:
+            sessions.get(db, self._session_id)
+            files = directory.manifest
+            number = manifests.add(db, self._session_id, files) if files else manifests.EMPTY
+            return self._describe(kernel, version, number)
+
+        try:
+            self._require_enabled()
+            await directory.collect(report=False)
+            record = await self._journal.commit(describe)
+            async with kernel.silenced():
+                storing = await self._context.checkpoints.take(kernel, record, lambda: False)
+                if last:
+                    kernel.kill(STOPPED)
+        except _ERRORS as error:
+            storing = self._context.tasks.start(self._failed(error))
+        return self._follow(storing, version)
+
+    def retire(self, directory: Directory, version: int | None) -> None:
+        """Stop a kernel that the session has left, after saving it for that version, if any."""
+
+        async def retire() -> str | None:
+            try:
+                if version:
+                    await self.save_aside(directory, version, last=True)
+            finally:
+                await directory.kernel.stop()
+            return None
+
+        directory.kernel.listen(None)
+        self._follow(self._context.tasks.start(retire()), None)
+
+    def _follow(self, storing: Storing, version: int | None) -> Storing:
+        def on_done(_: Storing) -> None:
+            self._pending.discard(storing)
+            why = None if storing.cancelled() or storing.exception() else storing.result()
+            if why and version:
+                self._failures = dict([*self._failures.items(), (version, why)][-_MAX_FAILURES:])
+                self._journal.record(
+                    lambda db: versions.change(db, self._session_id, version, no_checkpoint=why)
+                )
+
+        self._pending.add(storing)
+        storing.add_done_callback(on_done)
+        return storing
+
+    async def _failed(self, error: Exception, after: Storing | None = None) -> str | None:
+        if after:
+            await asyncio.wait([after])
+        return self._context.checkpoints.explain(self._session_id, error)
+
+    def _require_enabled(self) -> None:
+        if not self._context.settings.checkpoints.enabled:
+            raise CheckpointError("this server takes no checkpoints")
+
+    def _describe(self, kernel: Kernel, version: int, manifest: int) -> CheckpointRecord:
+        return CheckpointRecord(
+            id=uuid.uuid4().hex,
+            session_id=self._session_id,
+            version=version,
+            of_version=False,
+            manifest=manifest,
+            runtime=kernel.runtime.model_dump_json(),
+            spec=kernel.spec.model_dump_json(),
+            memory_bytes=kernel.memory_bytes(),
+            created_at=time.time(),
+        )

@@ -1,0 +1,107 @@
+"""Makes forks of a session, and starts their kernels. It makes all of them or none."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from kernelgate.errors import InvalidField
+from kernelgate.schemas.sessions import ForkRequest, ForksRequest
+from kernelgate.sessions import forking, rollback
+from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.registry import Registry
+from kernelgate.sessions.rollback import Rollback, Target
+from kernelgate.sessions.session import LiveSession
+from kernelgate.store import sessions
+
+_AT_ONCE = 3
+
+
+class Forker:
+    def __init__(
+        self,
+        context: Context,
+        registry: Registry,
+        slot: Callable[[], AbstractAsyncContextManager[None]],
+    ) -> None:
+        """`slot` is held around each start of a sandbox."""
+        self._context = context
+        self._db = context.store.db
+        self._registry = registry
+        self._slot = slot
+        self._starts = asyncio.Semaphore(_AT_ONCE)
+        self._made: list[LiveSession] = []
+
+    async def make(
+        self, source: LiveSession, request: ForksRequest
+    ) -> list[tuple[str, Rollback | None]]:
+        """Gives each one's id, and how it came to its version."""
+        try:
+            done = await self._make(source, request)
+        except Exception:
+            for fork in self._made:
+                await fork.end("deleted", purge=True)
+            raise
+        return [(fork.id, done) for fork in self._made]
+
+    async def _make(self, source: LiveSession, request: ForksRequest) -> Rollback | None:
+        checkpoints, target, stored = self._context.checkpoints, None, False
+        if request.version is not None:
+            target = await self._db.read(
+                rollback.find, source.id, request.version, before=request.before
+            )
+            await wait_for_checkpoints(self._db, source.id, [target.state])
+            stored = target.state in (
+                0,
+                *await self._db.read(checkpoints.restorable, source.id, [target.state]),
+            )
+        elif request.before:
+            raise InvalidField("before", "needs a `version`")
+        first = request.model_copy(update={"version": target and target.version})
+        others = first.model_copy(update={"continue_conversation": False})
+
+        async def create(problem: str | None = None) -> bool:
+            """Gives whether cells must run again. They do so once, for the first fork."""
+            replays = target is not None and bool(
+                (
+                    await self._db.read(
+                        rollback.plan, checkpoints, source.id, target, request.replay
+                    )
+                ).cells
+            )
+            unsaved = problem and f"no checkpoint of its source could be taken ({problem})"
+            for each in [first] if replays else [first, *[others] * (request.count - 1)]:
+                await self._create(source.id, each, unsaved)
+            return replays
+
+        replays = await (create() if stored else source.with_checkpoint(create))
+        done = await self._start(self._made, target, request.replay)
+        for _ in range(request.count - 1 if replays else 0):
+            fork = await self._create(self._made[0].id, others, None)
+            await self._db.write(sessions.change, fork.id, forked_from=source.id)
+        if replays:
+            await self._start(self._made[1:], target, request.replay)
+        return done
+
+    async def _create(
+        self, source_id: str, request: ForkRequest, unsaved: str | None
+    ) -> LiveSession:
+        store, settings = self._context.store, self._context.settings
+        made = await forking.create(store, settings, source_id, request, unsaved=unsaved)
+        self._made.append(self._registry.get(*made))
+        return self._made[-1]
+
+    async def _start(
+        self, forks: list[LiveSession], target: Target | None, replay: bool
+    ) -> Rollback | None:
+        async def start(fork: LiveSession) -> Rollback | None:
+            async with self._starts:
+                if target:
+                    return await fork.roll_back(target, replay, self._slot())
+                async with self._slot():
+                    await fork.open()
+            return None
+
+        starts = [asyncio.ensure_future(start(fork)) for fork in forks]
+        await asyncio.gather(*starts, return_exceptions=True)
+        return next(iter([each.result() for each in starts]), None)
