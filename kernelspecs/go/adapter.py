@@ -157,7 +157,8 @@ class KernelAdapter(Adapter):
             self._publish(request, "error", error)
         elif result and not silent:
             self._publish(request, "execute_result", result | count)
-        return reply | count
+        # Go has no way to delete a variable.
+        return {"variables": [], "deleted_variables": []} | reply | count
 
     def _run(self, cell: Cell) -> Steps[Content]:
         for path, at in cell.imports.items():

@@ -24,6 +24,8 @@ const { markDeclared, watchVariables } = require("./variables.js");
 /** @type {Cell | null} */
 let current = null;
 let lastId = 0;
+/** @type {(() => object) | null} What the last cell has changed. An interrupt may ask more than once. */
+let findChanges = null;
 /** @type {unknown} */
 let received;
 
@@ -132,6 +134,7 @@ async function execute({ code, silent, number, expressions }) {
   /** @type {Cell} */
   const cell = (current = { id: ++lastId });
   const name = number === null ? `cell-unnumbered-${cell.id}` : `cell-${number}`;
+  findChanges = null;
 
   let rewritten;
   try {
@@ -142,29 +145,30 @@ async function execute({ code, silent, number, expressions }) {
   }
   makeAssignable(rewritten.declared);
   markDeclared(rewritten.declared);
-  const changedVariables = watchVariables(rewritten.declared);
+  const changesOfCell = (findChanges = watchVariables(rewritten.declared));
   const failure = await evaluate(`${rewritten.script}\n//# sourceURL=${name}`);
   // Rejections that the cell left unhandled are reported in this turn, as part of its output.
   await nextTurn();
   if (current === cell) current = null;
-  const variables = changedVariables();
+  const changes = changesOfCell();
 
   if (failure) {
     const error = failure.exception && dereference(failure.exception);
     const blamed = cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : null;
-    return { ...describeError(error, { name, code }, blamed ?? uncompiledLine(failure)), variables };
+    return { ...describeError(error, { name, code }, blamed ?? uncompiledLine(failure)), ...changes };
   }
   return {
     status: "ok",
-    variables,
+    ...changes,
     data: silent || cell.result === undefined ? null : toBundle(cell.result),
     expressions: Object.fromEntries(Object.entries(expressions).map(([key, text]) => [key, evaluateUserExpression(text)])),
   };
 }
 
-/** Stops the running cell from getting past its present `await`. */
+/** Stops the running cell from getting past its present `await`. @returns What it has changed. */
 function abandonCell() {
   current = null;
+  return findChanges?.() ?? {};
 }
 
 module.exports = { abandonCell, execute };

@@ -42,7 +42,7 @@ const handlers = {
 
 /** @typedef {keyof typeof handlers} Method */
 /** @typedef {{type: "call", id: number, method: Method, content: any} | {type: "interrupt", id: number} | {type: "shutdown"}} ToMain */
-/** @typedef {{type: "reply", id: number, content: any} | {type: "interrupted", id: number} | {type: "exit"}} FromMain */
+/** @typedef {{type: "reply", id: number, content: any} | {type: "interrupted", id: number, changes: object} | {type: "exit"}} FromMain */
 /**
  * @typedef {object} Wiring What the two threads share.
  * @property {string} connectionFile
@@ -100,8 +100,7 @@ io.on("message", async (/** @type {ToMain} */ message) => {
   if (message.type === "call") {
     tell({ type: "reply", id: message.id, content: await answer(message.method, message.content) });
   } else if (message.type === "interrupt") {
-    abandonCell();
-    tell({ type: "interrupted", id: message.id });
+    tell({ type: "interrupted", id: message.id, changes: abandonCell() });
   } else {
     exit(0);
   }

@@ -129,22 +129,23 @@ class Requests {
     this.#publisher.flush();
     this.#publisher.parent = this.running = request;
     if (!silent) this.#iopub.send("execute_input", { code, ...count }, request);
-    const { status, variables = [], ...outcome } = await this.#runner.call("execute", {
+    const { status, variables = [], deleted = [], ...outcome } = await this.#runner.call("execute", {
       code,
       silent,
       number: counted ? this.#executionCount : null,
       expressions: expressions ?? {},
     });
     this.running = null;
+    const changes = { variables, deleted_variables: deleted };
 
     this.#publisher.flush();
     if (status === "error") {
       await this.#iopub.send("error", outcome, request);
-      return { status, ...count, ...outcome, variables };
+      return { status, ...count, ...outcome, ...changes };
     }
     if (outcome.data) this.#iopub.send("execute_result", { ...count, data: outcome.data, metadata: {} }, request);
     await this.#iopub.sent;
-    return { status, ...count, payload: [], user_expressions: outcome.expressions, variables };
+    return { status, ...count, payload: [], user_expressions: outcome.expressions, ...changes };
   }
 }
 

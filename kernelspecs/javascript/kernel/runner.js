@@ -56,6 +56,7 @@ class Runner {
   #call = null;
   /** @type {Promise<void> | null} */
   #interrupting = null;
+  /** @type {(changes: object) => void} */
   #acknowledge = () => {};
 
   /** @param {import("node:worker_threads").MessagePort} port @param {() => void} onExit */
@@ -64,7 +65,7 @@ class Runner {
     port.on("message", (/** @type {import("./main.js").FromMain} */ message) => {
       if (message.type === "exit") onExit();
       else if (message.type === "reply") this.#settle(message.id, message.content);
-      else if (message.id === this.#lastId) this.#acknowledge();
+      else if (message.id === this.#lastId) this.#acknowledge(message.changes);
     });
   }
 
@@ -96,15 +97,17 @@ class Runner {
   /** Asks first: a cell that is only waiting can be given up without terminating anything. */
   async #regainControl() {
     const id = this.#lastId;
-    const acknowledged = new Promise((resolve) => (this.#acknowledge = () => resolve(undefined)));
+    /** @type {Promise<object>} */
+    const acknowledged = new Promise((resolve) => (this.#acknowledge = resolve));
     for (;;) {
       // Asked anew each time, because termination may have hit the handler of this message.
       this.#tell({ type: "interrupt", id });
       if (await settlesInTime(acknowledged)) break;
       await terminateExecution();
     }
+    const changes = await acknowledged;
     this.#interrupting = null;
-    this.#settle(id, INTERRUPTED);
+    this.#settle(id, { ...INTERRUPTED, ...changes });
   }
 
   /** @param {number} id @param {object} content */

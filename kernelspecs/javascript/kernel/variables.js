@@ -1,5 +1,5 @@
 "use strict";
-// Finds the variables that a cell made or changed, or all of them, without running any of the user's code.
+// Finds the variables that a cell made, changed or deleted, or all of them, without running any of the user's code.
 
 const { types } = require("node:util");
 const { typeName } = require("./reflection.js");
@@ -65,15 +65,20 @@ function userVariables() {
 /** @param {Set<string>} declaring What the cell about to run declares. @returns A function to call after it. */
 function watchVariables(declaring) {
   const before = new Map(userVariables().map(({ name, value }) => [name, fingerprint(value)]));
-  return () =>
-    userVariables()
+  return () => ({
+    variables: userVariables()
       .filter(({ name, value }) => {
         // A declaration is hoisted, so it leaves `undefined` even if the cell fails before it.
         if (value === undefined && !before.has(name)) return false;
         return declaring.has(name) || !Object.is(before.get(name), fingerprint(value));
       })
       .slice(0, MAX_VARIABLES)
-      .map(describe);
+      .map(describe),
+    deleted: [...before.keys()]
+      .filter((name) => !Object.hasOwn(globalThis, name))
+      .slice(0, MAX_VARIABLES)
+      .map((name) => name.slice(0, MAX_CHARS)),
+  });
 }
 
 /** @param {{name: string, value?: unknown}} variable */

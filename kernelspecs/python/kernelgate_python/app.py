@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import warnings
 from typing import Any
 
 import zmq
@@ -43,6 +44,18 @@ class App(IPKernelApp):
         super().init_kernel()
         self.kernel.shell_stream = self._direct
 
+    def start(self) -> None:
+        """asyncio lets a `SystemExit` in a task or a callback stop the loop, so it is run again."""
+        run, pid = super().start, os.getpid()
+        while True:
+            try:
+                run()
+                return
+            except SystemExit:
+                if os.getpid() != pid:
+                    raise
+                run = self.io_loop.start
+
     def init_poller(self) -> None:
         """The kernel need not watch its parent: the sandbox ends with the relay."""
 
@@ -53,6 +66,8 @@ class App(IPKernelApp):
 def main() -> None:
     del sys.path[0]
     fonts.install()
+    # IPython gives this advice after each `SystemExit`, and it does not hold here.
+    warnings.filterwarnings("ignore", "To exit: use", UserWarning)
     config = Config()
     config.IPKernelApp.kernel_class = Kernel
     config.IPKernelApp.outstream_class = "kernelgate_python.streams.Stream"

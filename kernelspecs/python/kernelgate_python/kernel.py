@@ -1,7 +1,9 @@
 """The kernel and its shell."""
 
 import ast
+import asyncio
 import contextlib
+import signal
 import threading
 import traceback
 from collections.abc import Iterator
@@ -9,18 +11,40 @@ from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
-from traitlets import Instance, Type
+from traitlets import Instance, Type, default, observe
 
-from kernelgate_python import clones
-from kernelgate_python.variables import Variables, listing, written_by
+from kernelgate_python import clones, exits
+from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
 
 class Shell(ZMQInteractiveShell):
     statements: list[ast.stmt] | None = None
     """Of the running cell, and not of the code that its magics run."""
+    mentions_exit = False
+    """Whether the running cell does. Other cells are spared a walk of their syntax tree."""
+
+    exiter: Any = Instance(exits.Exit)
+
+    @default("exiter")
+    def _default_exiter(self) -> exits.Exit:
+        return exits.Exit(self)
+
+    def ask_exit(self) -> None:
+        raise SystemExit
+
+    @observe("exit_now")
+    def _update_exit_now(self, change: Any) -> None:
+        """Only a shutdown request ends the kernel. A cell gets here by `kernel.do_shutdown`."""
+        if threading.current_thread() is self.kernel.control_thread:
+            super()._update_exit_now(change)
+        elif change["new"]:
+            self.exit_now = False
+            raise SystemExit
 
     def transform_ast(self, node: Any) -> Any:
         node = super().transform_ast(node)
+        if self.mentions_exit:
+            exits.call_bare_names(node)
         if self.statements is None and isinstance(node, ast.Module):
             self.statements = list(node.body)
         return node
@@ -61,6 +85,8 @@ class Kernel(IPythonKernel):
         shell = self.shell
         assert isinstance(shell, Shell)
         shell.statements = None
+        shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
+        before = names_in(shell.user_ns, shell.user_ns_hidden)
         reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
         finished: list[ast.stmt] = shell.statements or []
         if reply["status"] == "error":
@@ -74,6 +100,7 @@ class Kernel(IPythonKernel):
             reply["variables"] = self._variables.changed(
                 shell.user_ns, shell.user_ns_hidden, written
             )
+            reply["deleted_variables"] = deleted(before, shell.user_ns)
         return reply
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
@@ -86,6 +113,16 @@ class Kernel(IPythonKernel):
         found = listing(self.shell.user_ns, self.shell.user_ns_hidden)
         reply = {"status": "ok", "variables": found}
         self.session.send(stream, "kernelgate_variables_reply", reply, parent, ident)
+
+    @contextlib.contextmanager
+    def _cancel_on_sigint(self, future: asyncio.Future[Any]) -> Iterator[None]:
+        """ipykernel's handler does not wake a loop that is waiting, and this one does."""
+        loop = future.get_loop()
+        saved = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(future.cancel))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, saved)
 
     def _abort_queues(self, subshell_id: str | None = None) -> None:
         """The queue is the server's."""

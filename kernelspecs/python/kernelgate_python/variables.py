@@ -1,4 +1,4 @@
-"""Tells which of the user's names a cell made or changed, and lists them all.
+"""Tells which of the user's names a cell made, changed or deleted, and lists them all.
 
 It remembers only numbers and strings, so it keeps no object alive. It reads objects only through
 built-in descriptors and well-known library classes, so it runs none of the user's code.
@@ -49,6 +49,14 @@ class Variables:
         if len(changed) > _REPORTED:
             changed.sort(key=lambda variable: variable[2] is None)
         return [_described(*variable) for variable in changed[:_REPORTED]]
+
+
+def names_in(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[str]:
+    return [name for name, _ in _users(namespace, hidden)]
+
+
+def deleted(before: list[str], namespace: dict[str, Any]) -> list[str]:
+    return [name[:100] for name in before if name not in namespace][:_REPORTED]
 
 
 def listing(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, str | None]]:
