@@ -1,4 +1,4 @@
-"""What the front doors store for themselves."""
+"""What the gateway stores for itself."""
 
 from pydantic import BaseModel
 

@@ -1,1 +1,1 @@
-"""The interface that every front door calls, and its form on one machine."""
+"""The interface that every route calls, and its form on one machine."""

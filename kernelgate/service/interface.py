@@ -1,4 +1,4 @@
-"""The one interface between the front doors and the sessions.
+"""The one interface between the routes and the sessions.
 
 Arguments and results are plain values, pydantic models or streams of them. Every method refuses
 with a `Refusal`, and treats another key's objects as absent.

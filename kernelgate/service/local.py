@@ -55,7 +55,7 @@ _SENT_AT_ONCE = {
 
 
 class LocalService(BaseService):
-    """Its calls must run to their end: a front door never cancels one when its client hangs up."""
+    """Its calls must run to their end: a route never cancels one when its client hangs up."""
 
     def __init__(self, context: Context, runs: LocalRuns) -> None:
         compatible = context.checkpoints.compatible

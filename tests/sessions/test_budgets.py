@@ -85,7 +85,6 @@ def test_deleting_a_conversations_session_refunds_nothing(client):
     assert client.execute("1", conversation_id=name)["iterations_left"] == 48
 
 
-@pytest.mark.thorough
 def test_patch_raises_time_memory_and_budget_and_keeps_state(client):
     session = client.session(limits={"memory_mb": 64, "timeout_s": 1}, budget={"iterations": 2})
     session.run("kept = 1", timeout_s=60)

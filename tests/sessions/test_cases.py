@@ -8,7 +8,7 @@ import httpx
 import pytest
 from PIL import Image
 
-from tests.harness import eventually, printed, receive_until
+from tests.harness import eventually, printed, receive_until, thorough
 
 
 def test_a_caller_who_hangs_up_leaves_a_cell_that_others_queue_behind(client, session):
@@ -72,8 +72,7 @@ def test_bytes_written_to_a_descriptor_keep_their_characters(session):
     assert session.run(bytewise)["stderr"] == "€😀"
 
 
-@pytest.mark.parametrize("between", ["nothing", "waiting", "hibernation"])
-@pytest.mark.thorough
+@pytest.mark.parametrize("between", ["nothing", thorough("waiting"), thorough("hibernation")])
 def test_late_output_goes_to_the_next_cell(session, between):
     first = session.run('import threading, time; threading.Timer(1.5, print, ["late"]).start()')
     if between != "nothing":
@@ -95,7 +94,6 @@ def test_a_kernel_that_exits_is_a_crash_with_its_output(session):
     assert session.run("2 + 2")["kernel_state"] == "kept"
 
 
-@pytest.mark.thorough
 def test_state_outlasts_a_silent_socket(own_server):
     session = own_server(ping_interval_s=0.2).client.session()
     with session.stream(max_queue=1, ping_interval=None) as socket:

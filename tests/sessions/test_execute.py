@@ -129,7 +129,6 @@ raise ValueError("\udc80")
     json.dumps([events, session.get("/notebook")], allow_nan=False, ensure_ascii=False).encode()
 
 
-@pytest.mark.thorough
 def test_huge_results_errors_and_displays_are_cut(session):
     for code in (
         "'x' * 30_000_000",
@@ -141,7 +140,6 @@ def test_huge_results_errors_and_displays_are_cut(session):
         assert len(json.dumps(ran)) < 100_000
 
 
-@pytest.mark.thorough
 def test_a_gigabyte_of_output_leaves_the_servers_memory_flat(server, client):
     session = client.session(limits={"timeout_s": 220, "memory_mb": 128})
     session.run("for _ in range(20): print('x' * 2**20)")

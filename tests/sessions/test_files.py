@@ -150,7 +150,6 @@ def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
     assert session.client.get(url(session, "2999.txt")).text == "2999"
 
 
-@pytest.mark.thorough
 def test_what_cannot_be_stored_is_said(own_server):
     server = own_server(files_mb=1, link_lifetime_s=1)
     session = server.client.session()

@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate import resources
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import KERNELGATE, Session, eventually, printed, receive_until
+from tests.harness import KERNELGATE, Session, eventually, printed, receive_until, thorough
 
 ON_FILE = """
 import os, threading, time
@@ -71,7 +71,6 @@ def test_late_output_outlasts_several_hibernations(client, session):
     assert session.run("pass")["stdout"] == "firstsecond"
 
 
-@pytest.mark.thorough
 def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
     server = own_server(pool__templates=True, checkpoints__session_mb=40)
     session = server.client.session()
@@ -84,7 +83,6 @@ def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
     assert "quota" in ran["state_change"]["cause"]
 
 
-@pytest.mark.thorough
 def test_memory_pressure_hibernates_the_least_recently_used(own_server):
     server = own_server(pool__templates=True, memory_mb=900)
     sessions = []
@@ -98,7 +96,6 @@ def test_memory_pressure_hibernates_the_least_recently_used(own_server):
         assert (ran["result"], ran["kernel_state"]) == (f"'{number}'", "kept")
 
 
-@pytest.mark.thorough
 def test_a_request_that_cannot_be_placed_gets_503(own_server):
     client = own_server(pool__templates=True, max_sandboxes=1).client
     busy = client.session()
@@ -130,9 +127,8 @@ def test_a_damaged_checkpoint_costs_the_variables_and_nothing_else(server, sessi
 
 
 @pytest.mark.parametrize(
-    ("field", "cause"), [("runsc", "runsc"), ("cpu", "CPU"), ("image", "image")]
+    ("field", "cause"), [("runsc", "runsc"), thorough("cpu", "CPU"), thorough("image", "image")]
 )
-@pytest.mark.thorough
 def test_a_checkpoint_from_another_host_is_detected(server, session, field, cause):
     session.run("x = 1; open('made.txt', 'w').write('made')")
     session.do("hibernate")
@@ -143,7 +139,6 @@ def test_a_checkpoint_from_another_host_is_detected(server, session, field, caus
     assert_goes_on_without_variables(session, cause)
 
 
-@pytest.mark.thorough
 def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     server = own_server(pool__templates=True)
     session = server.client.session()
@@ -154,7 +149,6 @@ def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     assert Session(server.client, session.id).value("x * 2") == "42"
 
 
-@pytest.mark.thorough
 def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
     session = own_server(pool__templates=True, checkpoints__session_mb=40).client.session()
     for _ in range(4):
@@ -169,7 +163,6 @@ def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
     assert session.value("len(noise) >> 20") == "60"
 
 
-@pytest.mark.thorough
 def test_the_total_quota_spares_what_sessions_wake_from(own_server):
     client = own_server(pool__templates=True, checkpoints__total_mb=100).client
     sleeper, busy = client.session(), client.session()
@@ -181,7 +174,6 @@ def test_the_total_quota_spares_what_sessions_wake_from(own_server):
     assert sleeper.value("x") == "1"
 
 
-@pytest.mark.thorough
 def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
     # The server gets a small disk in a mount namespace of its own.
     script = 'mkdir data && mount -t tmpfs -o size=700m,mode=700 small data && exec "$@"'

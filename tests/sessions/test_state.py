@@ -154,3 +154,20 @@ def test_an_interrupt_stops_only_a_cell_or_a_replay(moments):
     for model in moments:
         running = model.state.phase in (Phase.EXECUTING, Phase.REPLAYING)
         assert model.state.next_step("interrupt") is (Step.STOP_CELL if running else None)
+
+
+def test_a_branch_skips_its_checkpoint_only_if_the_stored_kernel_left_nothing_running():
+    state = SessionState()
+    state.on_start()
+    state.on_kernel(restored=False)
+    assert state.next_step("branch") is None
+    for quiet in (True, False):
+        state.on_execute("version")
+        state.on_done()
+        if quiet:
+            state.on_quiet()
+        assert state.next_step("branch") is Step.SAVE
+        state.on_save(last=False)
+        state.on_stored(state.on_frozen())
+        state.on_done()
+        assert state.next_step("branch") is (None if quiet else Step.SAVE)
