@@ -109,7 +109,7 @@ class Membership:
 
 def abandon_cells(db: Connection, session_id: str, settings: Settings) -> None:
     """Precondition: no worker is running any of the session's cells."""
-    versions.give_up_pending(db, [session_id], recovery.STOPPED)
+    versions.give_up_pending(db, session_id, recovery.STOPPED)
     for execution in executions.unfinished(db, session_id):
         order = orders.get(db, execution.id)
         # One without an order came with a copy of another installation's data.

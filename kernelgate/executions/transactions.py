@@ -141,7 +141,7 @@ def _finish_version(
     assert ending.version
     version, failed = ending.version, ending.status != "ok"
     row = {"manifest": session.manifest, "uploads": session.uploads, "state_of": None}
-    base = versions.base_of(db, session.id, version) if failed else 0
+    base, manifest, uploads = versions.start_of(db, session.id, version) if failed else (0, 0, 0)
     if ending.kernel_died:
         row["state_of"] = base if aside else session.state_version
     if aside and not outcome.undone:
@@ -149,13 +149,13 @@ def _finish_version(
     if ending.files is not None:
         row["manifest"] = manifests.add(db, session.id, ending.files)
     versions.change(db, session.id, version, no_checkpoint=ending.no_checkpoint, **row)
-    moved = (
-        {"state_version": base, "dirty": False}
-        if outcome.undone
-        else {}
-        if aside
-        else {"version": version}
-    )
+    moved: dict[str, object] = {} if aside else {"version": version}
+    if outcome.undone:
+        moved = {"state_version": base, "dirty": False}
+        if ending.files is None and manifest != session.manifest:
+            # It was cut off after its files were recorded.
+            files = manifests.with_uploads(db, session.id, manifest, uploads)
+            moved["manifest"] = manifests.add(db, session.id, files)
     sessions.change(db, session.id, active_at=time.time(), **moved)
 
     if ending.no_checkpoint not in (None, versions.PENDING):

@@ -12,7 +12,7 @@ from kernelgate.sessions.context import Context
 from kernelgate.sessions.registry import Registry
 from kernelgate.sessions.rollback import Rollback, Target
 from kernelgate.sessions.session import LiveSession
-from kernelgate.store import sessions
+from kernelgate.store import budgets, sessions
 
 _AT_ONCE = 3
 
@@ -31,17 +31,25 @@ class Forker:
         self._slot = slot
         self._starts = asyncio.Semaphore(_AT_ONCE)
         self._made: list[LiveSession] = []
+        self._ids: set[str] = set()
 
     async def make(
         self, source: LiveSession, request: ForksRequest
     ) -> list[tuple[str, Rollback | None]]:
         """Gives each one's id, and how it came to its version."""
+        budget = await self._db.read(
+            lambda db: budgets.get(db, sessions.get(db, source.id).budget_id)
+        )
         try:
             done = await self._make(source, request)
         except Exception:
             for fork in self._made:
                 await fork.end("deleted", purge=True)
+            if request.budget is not None and request.continue_conversation is not False:
+                await self._db.write(budgets.undo_renewal, budget)
             raise
+        finally:
+            self._registry.being_made -= self._ids
         return [(fork.id, done) for fork in self._made]
 
     async def _make(self, source: LiveSession, request: ForksRequest) -> Rollback | None:
@@ -57,8 +65,7 @@ class Forker:
             )
         elif request.before:
             raise InvalidField("before", "needs a `version`")
-        first = request.model_copy(update={"version": target and target.version})
-        others = first.model_copy(update={"continue_conversation": False})
+        others = request.model_copy(update={"continue_conversation": False})
 
         async def create(problem: str | None = None) -> bool:
             """Gives whether cells must run again. They do so once, for the first fork."""
@@ -70,24 +77,32 @@ class Forker:
                 ).cells
             )
             unsaved = problem and f"no checkpoint of its source could be taken ({problem})"
-            for each in [first] if replays else [first, *[others] * (request.count - 1)]:
-                await self._create(source.id, each, unsaved)
+            # The first may take over the conversation, whose cells must not find it unstarted.
+            for each in [*[others] * (0 if replays else request.count - 1), request]:
+                await self._create(source.id, each, target, unsaved)
+            self._made.reverse()
             return replays
 
         replays = await (create() if stored else source.with_checkpoint(create))
         done = await self._start(self._made, target, request.replay)
         for _ in range(request.count - 1 if replays else 0):
-            fork = await self._create(self._made[0].id, others, None)
+            fork = await self._create(self._made[0].id, others, target, None)
             await self._db.write(sessions.change, fork.id, forked_from=source.id)
         if replays:
             await self._start(self._made[1:], target, request.replay)
         return done
 
     async def _create(
-        self, source_id: str, request: ForkRequest, unsaved: str | None
+        self, source_id: str, request: ForkRequest, target: Target | None, unsaved: str | None
     ) -> LiveSession:
+        def on_begun(fork_id: str) -> None:
+            self._ids.add(fork_id)
+            self._registry.being_made.add(fork_id)
+
         store, settings = self._context.store, self._context.settings
-        made = await forking.create(store, settings, source_id, request, unsaved=unsaved)
+        made = await forking.create(
+            store, settings, source_id, request, unsaved=unsaved, target=target, on_begun=on_begun
+        )
         self._made.append(self._registry.get(*made))
         return self._made[-1]
 

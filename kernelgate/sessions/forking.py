@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -12,8 +13,9 @@ from kernelgate.errors import StorageError
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import purging, transactions
+from kernelgate.sessions.rollback import Target, files_at, find
 from kernelgate.settings import Settings
-from kernelgate.store import audit, budgets, checkpoints, sessions, versions
+from kernelgate.store import audit, budgets, checkpoints, manifests, sessions, versions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.forks import HistoryCopy
 from kernelgate.store.sessions import SessionRecord
@@ -36,13 +38,19 @@ async def create(
     request: ForkRequest,
     *,
     unsaved: str | None = None,
+    target: Target | None = None,
+    on_begun: Callable[[str], None] = lambda _: None,
 ) -> tuple[SessionRecord, BudgetRecord]:
-    """Without a version, the fork is ready to wake as the source would. With one, it holds that
-    version's history and has yet to be rolled back to it.
+    """The fork is ready to wake: at the request's version, or else as the source would.
 
     `unsaved` is why the source's current state has no checkpoint, which the fork then reports.
+    `target` is the request's version, if the caller has found it. `on_begun` gets the fork's id.
     """
-    source, fork_id, policy, copy = await store.db.write(_begin, settings, source_id, request)
+    if target is None and request.version is not None:
+        target = await store.db.read(find, source_id, request.version, before=request.before)
+    begun = await store.db.write(_begin, settings, source_id, request, target)
+    source, fork_id, policy, copy = begun
+    on_begun(fork_id)
 
     def check_room(db: Connection) -> None:
         quotas.admit_bytes(db, source.key_id, policy, 0)
@@ -51,11 +59,20 @@ async def create(
         copy.confirm(db)
         sessions.change(db, fork_id, hidden=False, created_at=time.time())
         store.lease.hold(db, fork_id)
-        versions.give_up_pending(db, [fork_id], "it was not stored yet when the session was forked")
+        versions.give_up_pending(db, fork_id, "it was not stored yet when the session was forked")
         fork = sessions.get(db, fork_id)
         details = {"session": fork_id, "user": fork.user, "language": fork.language}
         audit.add(db, fork.key_id, "session", "created", **details)
-        if request.version is None:
+        if target:
+            own = checkpoints.restorable(db, fork_id, lambda _: True, [target.state])
+            sessions.change(
+                db,
+                fork_id,
+                state_version=target.state,
+                checkpoint_id=own[target.state].id if own else None,
+                manifest=manifests.add(db, fork_id, files_at(db, fork_id, target.version)),
+            )
+        else:
             checkpoint = checkpoints.get(db, fork.checkpoint_id)
             behind = source.state_version != (checkpoint.version if checkpoint else 0)
             if unsaved or source.dirty or behind:
@@ -72,10 +89,10 @@ async def create(
         raise
 
 
-def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequest) -> _Begun:
+def _begin(
+    db: Connection, settings: Settings, source_id: str, request: ForkRequest, target: Target | None
+) -> _Begun:
     source = sessions.get(db, source_id)
-    if request.version:
-        versions.get(db, source.id, request.version)
     budget = budgets.get(db, source.budget_id)
     policy = quotas.admit(db, source.key_id, settings)
     limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)
@@ -94,7 +111,7 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
         db, budget, conversation_id, source.language, limits, policy.jail_profile, source.undo
     )
 
-    head = source.version if request.version is None else request.version
+    head = target.version if target else source.version
     copy = HistoryCopy(db, source, fork.id, head)
     sessions.change(
         db,
@@ -106,7 +123,7 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
         manifest=source.manifest,
         uploads=source.uploads,
     )
-    if request.version is None:
+    if target is None:
         # A cell that has not finished is not in the fork's history, so neither is its state.
         checkpoint = checkpoints.get(db, source.checkpoint_id)
         usable = checkpoint.id if checkpoint and checkpoint.version <= head else None
@@ -118,7 +135,9 @@ def _begin(db: Connection, settings: Settings, source_id: str, request: ForkRequ
             state_change=source.state_change and source.state_change.model_dump(),
         )
     else:
-        own = checkpoints.restorable(db, source.id, lambda _: True, [head]).get(head)
+        own = checkpoints.restorable(db, source.id, lambda _: True, [target.state]).get(
+            target.state
+        )
         copy.begin(db, own.id if own else None)
     quotas.admit_bytes(db, source.key_id, policy, 0)
     return _Begun(source, fork.id, policy, copy)

@@ -156,9 +156,10 @@ class Lifecycle:
     async def save_for(self, request: Request, *, last: bool = False) -> str | None:
         """Store all of the state that the request needs. Gives the reason if that failed."""
         await self._saver.stored()
+        death = self.kernel and self.kernel.death
         await self.record_death()
         if self.state.next_step(request) is not Step.SAVE:
-            return None
+            return death.detail if death and request == "checkpoint" else None
         await self.save(last=last)
         return await self._saver.stored()
 

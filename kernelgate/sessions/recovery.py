@@ -1,20 +1,20 @@
 """Settles what a killed server left unfinished. No cell is run again."""
 
-import time
-
 from sqlalchemy import Connection
 
 from kernelgate.errors import Unavailable
 from kernelgate.executions import responses
 from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
+from kernelgate.executions.responses import TryOutcome
 from kernelgate.executions.state import NOT_RUN, ExecutionState
 from kernelgate.executions.transactions import Ending, finish
 from kernelgate.schemas.executions import CellError, Outcome
 from kernelgate.schemas.messages import Message
+from kernelgate.sessions import attempts
 from kernelgate.sessions.transactions import fall_back
 from kernelgate.settings import Settings
-from kernelgate.store import events, executions, orders, sessions, versions
+from kernelgate.store import checkpoints, events, executions, orders, sessions, versions
 from kernelgate.store.executions import ExecutionRecord
 
 STOPPED = "the server stopped"
@@ -31,8 +31,7 @@ _NOT_RUN = CellError(
 def recover(db: Connection, settings: Settings) -> None:
     for execution in executions.unfinished(db):
         abandon(db, execution, settings)
-    recent = sessions.active_since(db, time.time() - versions.PENDING_S)
-    versions.give_up_pending(db, recent, STOPPED)
+    versions.give_up_pending(db, None, STOPPED)
 
 
 def abandon(
@@ -44,11 +43,20 @@ def abandon(
         ending = Ending("lost", None, Outcome(error=_NOT_RUN), refusal=refusal)
     else:
         outcome = stored_output(db, execution.id).summary(_LOST)
-        # The store still has the state from before an atomic cell or a try.
-        outcome.undone = execution.kind == "atomic"
-        if execution.kind == "cell":
-            fall_back(db, execution.session_id, STOPPED)
-        ending = Ending("lost", execution.version, outcome, kernel_died=True)
+        session = sessions.get(db, execution.session_id)
+        checkpoint = checkpoints.get(db, session.checkpoint_id)
+        saved = checkpoint is not None and checkpoint.version == execution.version
+        # The store still has the state from before a try, and from before an atomic cell unless
+        # that had already ended `ok` and been saved.
+        if execution.kind == "try":
+            found = attempts.stored(db, execution)
+            kept = next((i for i, a in enumerate(found) if a.version == session.version), None)
+            outcome = TryOutcome(error=_LOST, attempts=found, kept=kept)
+        elif execution.kind == "atomic" and not saved:
+            outcome.undone = True
+        elif execution.kind in ("cell", "atomic"):
+            fall_back(db, session.id, STOPPED)
+        ending = Ending("lost", execution.version, outcome, kernel_died=execution.kind != "try")
     orders.remove(db, execution.id)
     view, _ = finish(db, execution, ending, 0, settings)
     unanswered = request and execution.kind != "try"

@@ -31,6 +31,8 @@ class Registry:
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
         self._ending: set[str] = set()
+        self.being_made: set[str] = set()
+        """Forks whose kernels have yet to start. A worker must not let go of them."""
         self.cells = weakref.WeakValueDictionary[str, Cell | TryRunner]()
         self._shutting_down = False
         context.capacity.evictors.append(self._hibernate_least_recent)
@@ -48,7 +50,8 @@ class Registry:
 
     def dormant(self, session_id: str) -> bool:
         live = self._live.get(session_id)
-        return (live is None or live.dormant) and session_id not in self._ending
+        needed = session_id in self._ending or session_id in self.being_made
+        return (live is None or live.dormant) and not needed
 
     def idle(self) -> list[LiveSession]:
         return [live for live in self._live.values() if live.free and live.kernel]

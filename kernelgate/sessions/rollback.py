@@ -1,6 +1,7 @@
 """Takes a session back to a version: by its checkpoint, or by running cells again on request."""
 
 import asyncio
+import functools
 import re
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Target(NamedTuple):
     """The next cell's parent, whose files come back."""
     state: int
     """The version whose variables come back, or 0. After a crash or a restart it is another."""
+    deleted: frozenset[str] = frozenset()
+    """Files that do not come back."""
 
 
 class Route(NamedTuple):
@@ -87,12 +90,8 @@ def plan(
 def files_at(db: Connection, session_id: str, version: int, uploads: int | None = None) -> Manifest:
     """The version's own files, and every upload since, or those up to that number."""
     record = versions.get(db, session_id, version) if version else None
-    manifest = manifests.get(db, session_id, record.manifest if record else manifests.EMPTY)
-    later = manifests.uploads_after(db, session_id, record.uploads if record else 0)
-    for number, entry in later.items():
-        if uploads is None or number <= uploads:
-            manifest = manifests.including(manifest, entry)
-    return manifest
+    number, after = (record.manifest, record.uploads) if record else (manifests.EMPTY, 0)
+    return manifests.with_uploads(db, session_id, number, after, uploads)
 
 
 async def arrive(
@@ -127,7 +126,8 @@ async def arrive(
     session_id, db = parts.session_id, parts.context.store.db
     async with parts.files.locked():
         await parts.journal.flush()
-        await directory.turn_into(await db.read(files_at, session_id, target.version))
+        files = await db.read(files_at, session_id, target.version)
+        await directory.turn_into(functools.reduce(manifests.without, target.deleted, files))
         await parts.kernels.catch_up(started)
         left_version = await parts.journal.commit(move)
         left = parts.kernels.adopt(started, directory)
@@ -208,7 +208,7 @@ class Rollback:
 
     def _differences(self, db: Connection) -> list[str]:
         """How the state may differ from what it was at the time."""
-        (version, state), found = self._target, []
+        (version, state, _), found = self._target, []
         if self.route.cells:
             found.append(
                 f"The code of {_named(self.route.cells)} ran again, with its side effects, "

@@ -24,6 +24,7 @@ from kernelgate.sessions import purging, transactions
 from kernelgate.sessions.checkpoints.saver import forecast
 from kernelgate.sessions.commands import CommandLoop
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.lifecycle import Lifecycle
 from kernelgate.sessions.parts import Parts
@@ -242,17 +243,11 @@ class LiveSession:
         if atomic and not cell.succeeded and (directory := await life.detach()):
             ending = await cell.conclude(await directory.collect(), no_checkpoint)
             ending.files, ending.outcome.undone = directory.manifest, True
-
-            async def go_back() -> None:
-                saves = cell.no_checkpoint == PENDING
-                self._parts.saver.retire(directory, cell.version if saves else None)
-                # If this fails, the record is right all the same, and the next cell tries again.
-                with contextlib.suppress(Refusal, StorageError):
-                    await life.wake(quiet=quiet)
-                    await self._parts.kernels.expect_return()
-
-            return go_back
+            return lambda: self._go_back(cell, directory, quiet=quiet)
         ending = await cell.conclude(await self._parts.kernels.collect_files(), no_checkpoint)
+        if atomic and ending.kernel_died and (dead := await life.detach()):
+            ending.outcome.undone = True
+            return lambda: self._go_back(cell, dead, quiet=quiet)
         if ending.kernel_died:
             await life.recover()
         elif cell.options.checkpoint:
@@ -264,7 +259,15 @@ class LiveSession:
                 ending.outcome.warnings += failures
         return None
 
+    async def _go_back(self, undone: Cell, left: Directory, *, quiet: bool) -> None:
+        self._parts.saver.retire(left, undone.version if undone.no_checkpoint == PENDING else None)
+        # If this fails, the record is right all the same, and the next cell tries again.
+        with contextlib.suppress(Refusal, StorageError):
+            await self._life.wake(quiet=quiet)
+            await self._parts.kernels.expect_return()
+
     async def _try(self, runner: TryRunner) -> None:
+        await self._context.store.db.read(budgets.require_open, self.id)
         if (target := await runner.find_start()) is None:
             await self._life.save_to_branch()
         else:

@@ -54,7 +54,7 @@ def fall_back_to(
         state_change=change.model_dump(),
         dirty=False,
     )
-    versions.give_up_pending(db, [session_id], cause)
+    versions.give_up_pending(db, session_id, cause)
     return change
 
 

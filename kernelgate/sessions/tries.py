@@ -3,8 +3,7 @@
 import asyncio
 import collections
 import time
-import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
@@ -20,8 +19,9 @@ from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.executions import CellError, CellRequest, Execution, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import UndoMode
-from kernelgate.schemas.tries import Attempt, TryRequest
-from kernelgate.sessions import rollback
+from kernelgate.schemas.tries import TryRequest
+from kernelgate.sessions import attempts, rollback
+from kernelgate.sessions.attempts import Role
 from kernelgate.sessions.checkpoints.saver import forecast
 from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.files.workspace import recorded
@@ -30,7 +30,7 @@ from kernelgate.sessions.parts import Parts
 from kernelgate.sessions.rollback import Rollback, Switch, Target
 from kernelgate.store import checkpoints, executions, sessions
 from kernelgate.store.checkpoints import CheckpointRecord
-from kernelgate.store.executions import ExecutionRecord, Kind
+from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.journal import NewEvent
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
@@ -42,6 +42,8 @@ class _Start:
     session: SessionRecord
     checkpoint: CheckpointRecord | None
     files: Manifest
+    sessions_files: Manifest
+    """Whichever of them are deleted while the try runs stay deleted."""
     sandboxes: int | None
     """How many the key may have."""
 
@@ -164,9 +166,10 @@ class TryRunner:
         context, session_id, target = self._context, self.record.session_id, self._target
         begun = transactions.begin(db, self.record, None)
         session, self._parts.meter.budget = begun.session, begun.budget
+        present = recorded(db, session_id)
         if target is None:
             target = Target(session.version, session.state_version)
-            checkpoint, files = checkpoints.get(db, session.checkpoint_id), recorded(db, session_id)
+            checkpoint, files = checkpoints.get(db, session.checkpoint_id), present
             self._outcome.state_change = session.state_change
             sessions.change(db, session_id, state_change=None)
         else:
@@ -176,28 +179,16 @@ class TryRunner:
         for index, code in enumerate(self._request.candidates):
             number = session.last_version + 1 + index
             cell = self._cell(
-                "attempt", code, Place(number, target.version, target.state, session.uploads)
+                "attempt", index, code, Place(number, target.version, target.state, session.uploads)
             )
             executions.add(db, cell.record)
             self._candidates.append(_Candidate(index, cell))
         sessions.change(db, session_id, last_version=number)
         policy = quotas.may_run(db, session.key_id, context.settings)
-        return _Start(session, checkpoint, files, policy.sandboxes)
+        return _Start(session, checkpoint, files, present, policy.sandboxes)
 
-    def _cell(self, kind: Kind, code: str, place: Place | None = None) -> Cell:
-        parts = self._parts
-        record = replace(
-            self.record,
-            id=str(uuid.uuid4()),
-            kind=kind,
-            code=code,
-            hidden=kind == "check",
-            idempotency_key=None,
-            counted=False,
-            standalone=False,
-            undelivered=False,
-            created_at=time.time(),
-        )
+    def _cell(self, role: Role, index: int, code: str, place: Place | None = None) -> Cell:
+        parts, record = self._parts, attempts.new_record(self.record, role, index, code)
         return Cell(
             self._context.settings,
             self._context.store,
@@ -293,7 +284,7 @@ class TryRunner:
         candidate.passed = False
         if version and (self._request.keep == "first_ok" or self.undo == "every_cell"):
             storing = await saver.save_aside(directory, version, last=False)
-        candidate.check = check = self._cell("check", code)
+        candidate.check = check = self._cell("check", candidate.index, code)
         self._cells.append(check)
         self._parts.journal.record(lambda db: executions.add(db, check.record))
         if self._stop:
@@ -314,7 +305,10 @@ class TryRunner:
     async def _keep(self, start: _Start) -> Switch:
         best = self._best
         assert best and best.cell.version
-        target = Target(best.cell.version, best.cell.version)
+        await self._parts.journal.flush()
+        present = await self._context.store.db.read(recorded, self.record.session_id)
+        deleted = frozenset(start.sessions_files.keys() - present.keys())
+        target = Target(best.cell.version, best.cell.version, deleted)
         if best.running is None:
             switch = await Rollback(self._parts, target, replay=False, may_return=False).run()
         else:
@@ -332,14 +326,8 @@ class TryRunner:
         return switch
 
     def _ending(self, db: Connection) -> Ending:
-        def stored(cell: Cell) -> Execution:
-            return responses.stored_execution(executions.get(db, cell.record.id))
-
         outcome = self._outcome
-        outcome.attempts = [
-            Attempt(**dict(stored(c.cell)), passed=c.passed, check=c.check and stored(c.check))
-            for c in self._candidates
-        ]
+        outcome.attempts = attempts.stored(db, self.record)
         ran = [*outcome.attempts, *(a.check for a in outcome.attempts if a.check)]
         outcome.cpu_ms = sum(execution.cpu_ms for execution in ran)
         status: Status = "error"

@@ -112,6 +112,11 @@ def start(
     return budget
 
 
+def undo_renewal(db: Connection, before: BudgetRecord) -> None:
+    renewed = budgets.c.id == before.id, budgets.c.started_at != before.started_at
+    db.execute(update(budgets).where(*renewed), asdict(before))
+
+
 def set_caps(db: Connection, budget_id: str, caps: Budget) -> None:
     db.execute(update(budgets).where(budgets.c.id == budget_id), caps.model_dump())
 

@@ -115,8 +115,12 @@ def queued(db: Connection, session_id: str) -> int:
 
 
 def unfinished(db: Connection, session_id: str | None = None) -> list[ExecutionRecord]:
+    """Oldest first, but a try comes after its attempts."""
     query = _UNFINISHED.where(executions.c.session_id == session_id) if session_id else _UNFINISHED
-    return [ExecutionRecord(*row) for row in db.execute(query.order_by("created_at"))]
+    return [
+        ExecutionRecord(*row)
+        for row in db.execute(query.order_by(executions.c.kind == "try", "created_at"))
+    ]
 
 
 def first_unfinished(db: Connection, session_id: str) -> str | None:

@@ -185,3 +185,14 @@ def _remove_uploads(
     rows = db.execute(removal.returning(uploads.c.number, uploads.c.entry, sizes.UPLOAD)).all()
     sizes.count(db, session_id, -sum(size for *_, size in rows))
     return {row.number: Entry.model_validate_json(row.entry) for row in rows}
+
+
+def with_uploads(
+    db: Connection, session_id: str, number: int, after: int, last: int | None = None
+) -> Manifest:
+    """That manifest, with the uploads that came `after` that one, up to the `last`."""
+    manifest = get(db, session_id, number)
+    for upload, entry in uploads_after(db, session_id, after).items():
+        if last is None or upload <= last:
+            manifest = including(manifest, entry)
+    return manifest

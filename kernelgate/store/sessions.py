@@ -169,7 +169,3 @@ def expire(db: Connection, ended_before: float) -> bool:
     batch = sessions.c.id.in_(select(sessions.c.id).where(*old).limit(batches.MAX_ROWS))
     marked = db.execute(update(sessions).where(batch).values(end_requested="purge"))
     return marked.rowcount == batches.MAX_ROWS
-
-
-def active_since(db: Connection, moment: float) -> list[str]:
-    return list(db.scalars(select(sessions.c.id).where(sessions.c.active_at > moment)))

@@ -22,8 +22,6 @@ from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, versions
 
 PENDING = "it is being stored"
-PENDING_S = 300
-"""A session that has run no cell for this long has no checkpoint on its way."""
 
 
 @dataclass(frozen=True)
@@ -149,10 +147,11 @@ def lineage(
     return sorted(db.scalars(_LINEAGE[by], values))
 
 
-def base_of(db: Connection, session_id: str, version: int) -> int:
-    """Also of one whose cell has not finished."""
+def start_of(db: Connection, session_id: str, version: int) -> tuple[int, int, int]:
+    """The base, manifest and count of uploads that an unfinished cell began with."""
     mine = versions.c.session_id == session_id, versions.c.version == version
-    return db.scalar(select(versions.c.base).where(*mine)) or 0
+    query = select(versions.c.base, versions.c.manifest, versions.c.uploads).where(*mine)
+    return db.execute(query).tuples().one()
 
 
 def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int]:
@@ -162,7 +161,7 @@ def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int
     )
 
 
-def give_up_pending(db: Connection, session_ids: Collection[str], why: str) -> None:
-    """Precondition: none of these sessions' checkpoints is on its way to the store."""
-    pending = versions.c.session_id.in_(session_ids), versions.c.no_checkpoint == PENDING
-    db.execute(update(versions).where(*pending).values(no_checkpoint=why))
+def give_up_pending(db: Connection, session_id: str | None, why: str) -> None:
+    """Precondition: no checkpoint of that session, or of any, is on its way to the store."""
+    pending = update(versions).where(versions.c.no_checkpoint == PENDING).values(no_checkpoint=why)
+    db.execute(pending.where(versions.c.session_id == session_id) if session_id else pending)

@@ -132,3 +132,14 @@ def test_bad_requests_name_their_cause(session):
         )
     large = session.post("try", candidates=["1"], check="1" * 70_000)
     assert refusal(large, 413, "too_large")["field"] == "check"
+
+
+def test_uploads_and_deletes_during_a_try_outlast_the_attempt_that_is_kept(client, session):
+    session.value(SET_UP)
+    with session.stream(after=session.get()["last_seq"]) as socket:
+        reply = session.post("try", candidates=["print('.', flush=True); time.sleep(3)"], wait_s=0)
+        receive_until(socket, "stream")
+    client.delete(f"{session.path}/files/f").raise_for_status()
+    client.put(f"{session.path}/files/upload", content="1").raise_for_status()
+    assert client.finish(reply.json())["kept"] == 0
+    assert session.value("os.listdir()") == "['upload']"

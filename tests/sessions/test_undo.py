@@ -114,7 +114,8 @@ def test_a_killed_server_leaves_nothing_of_an_atomic_cell_or_a_try(own_server):
         receive_until(socket, "stream")
     client = server.restart(signal.SIGKILL).client
     assert (client.finish(cell)["status"], client.finish(cell)["undone"]) == ("lost", True)
-    assert (client.finish(trial)["status"], client.finish(trial)["kept"]) == ("lost", None)
+    trial = client.finish(trial)
+    assert (trial["status"], trial["kept"], trial["attempts"][0]["stdout"]) == ("lost", None, ".\n")
     for session in sessions:
         ran = Session(client, session.id).run(PROBE)
         assert (ran["result"], ran["kernel_state"]) == ("([1], 1, 'old', ['a', 'b'])", "kept")
@@ -216,3 +217,17 @@ def test_a_fork_takes_a_stopped_sessions_place_only_if_asked_to(client):
     )
     successor = session.fork(budget={}, continue_conversation=True)
     assert client.execute("x", conversation_id=name)["session_id"] == successor.id
+
+
+def test_a_fork_that_fails_does_not_renew_its_conversation(client):
+    name = uuid.uuid4().hex
+    session = client.session(conversation_id=name, undo="off", budget={"iterations": 4})
+    drawn = session.value("import random; x = random.random(); x")
+    for code in (f"assert x == {drawn}", "3", "4"):
+        session.value(code)
+    refusal(session.post("fork", version=2, replay=True, budget={}), 409, "not_restorable")
+    refusal(
+        client.post("/v1/execute", json={"code": "x", "conversation_id": name}),
+        410,
+        "session_ended",
+    )

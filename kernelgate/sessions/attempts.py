@@ -1,0 +1,55 @@
+"""The executions of a try. Their ids follow from its own, so the store can list them."""
+
+import contextlib
+import time
+import uuid
+from dataclasses import replace
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from kernelgate.errors import NotFound
+from kernelgate.executions.responses import stored_execution
+from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.tries import Attempt, TryRequest
+from kernelgate.store import executions
+from kernelgate.store.executions import ExecutionRecord
+
+Role = Literal["attempt", "check"]
+
+
+def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
+    return replace(
+        of_try,
+        id=_id(of_try, role, index),
+        kind=role,
+        code=code,
+        hidden=role == "check",
+        idempotency_key=None,
+        counted=False,
+        standalone=False,
+        undelivered=False,
+        created_at=time.time(),
+    )
+
+
+def stored(db: Connection, of_try: ExecutionRecord) -> list[Attempt]:
+    """Empty if the try never began."""
+
+    def find(role: Role, index: int) -> Execution | None:
+        with contextlib.suppress(NotFound):
+            return stored_execution(executions.get(db, _id(of_try, role, index)))
+        return None
+
+    request, attempts = TryRequest.model_validate_json(of_try.code), []
+    for index in range(len(request.candidates)):
+        if attempt := find("attempt", index):
+            check = find("check", index)
+            checked = request.check is None or (check is not None and check.status == "ok")
+            passed = attempt.status == "ok" and checked
+            attempts.append(Attempt(**dict(attempt), passed=passed, check=check))
+    return attempts
+
+
+def _id(of_try: ExecutionRecord, role: Role, index: int) -> str:
+    return str(uuid.uuid5(uuid.UUID(of_try.id), f"{role} {index}"))
