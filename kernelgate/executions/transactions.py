@@ -142,7 +142,7 @@ def _finish_version(
     version, failed = ending.version, ending.status != "ok"
     row = {"manifest": session.manifest, "uploads": session.uploads, "state_of": None}
     base, manifest, uploads = versions.start_of(db, session.id, version) if failed else (0, 0, 0)
-    if ending.kernel_died:
+    if ending.kernel_died and session.undo == "every_cell":
         row["state_of"] = base if aside else session.state_version
     if aside and not outcome.undone:
         del row["uploads"]
