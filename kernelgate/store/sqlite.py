@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
@@ -18,8 +19,11 @@ T = TypeVar("T")
 
 FILE_NAME = "kernelgate.db"
 _BALLAST_BYTES = 32 << 20
+_NEARLY_FULL_BYTES = 1 << 20
+_LOCK_WAIT_MS = 30_000
+_SHORT_LOCK_WAIT_MS = 1000
+"""Once a write has waited in vain, or else each of those queued behind it would wait as long."""
 _PRAGMAS = (
-    "busy_timeout=30000",
     "journal_mode=WAL",
     "synchronous=FULL",
     "foreign_keys=ON",
@@ -33,6 +37,7 @@ class Sqlite(Database):
         self._path = directory / FILE_NAME
         self._ballast = directory / "ballast"
         self._unscrubbed = False
+        self._locked_out = False
         self._idle: list[Connection] = []
         """Kept open between transactions, since opening one costs more than most of them do."""
         url = URL.create("sqlite", database=str(self._path))
@@ -49,8 +54,7 @@ class Sqlite(Database):
 
     def maintain(self) -> None:
         """Reserves space to give up when the disk is full, so that versions are still stored."""
-        disk = os.statvfs(self._path.parent)
-        if not self._ballast.exists() and disk.f_bavail * disk.f_frsize > 2 * _BALLAST_BYTES:
+        if not self._ballast.exists() and self._free_bytes() > 2 * _BALLAST_BYTES:
             with contextlib.suppress(OSError), open(self._ballast, "wb") as file:
                 os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
         if self._unscrubbed:
@@ -66,23 +70,48 @@ class Sqlite(Database):
             self._unscrubbed = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] != 0
 
     def _read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact("BEGIN", work)
+        return self._transact(lambda driver: driver.execute("BEGIN"), work)
 
     def _write(self, work: Callable[[Connection], T]) -> T:
         try:
-            return self._transact("BEGIN IMMEDIATE", work)
-        except StorageError:
-            if not self._ballast.exists():
+            return self._transact(self._take_write_lock, work)
+        except StorageError as error:
+            if not (self._ballast.exists() and self._is_for_lack_of_space(error.__cause__)):
                 raise
         self._ballast.unlink(missing_ok=True)
         return self._write(work)
 
-    def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
+    def _take_write_lock(self, driver: sqlite3.Connection) -> None:
+        if impatient := self._locked_out:
+            driver.execute(f"PRAGMA busy_timeout={_SHORT_LOCK_WAIT_MS}")
+        try:
+            driver.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            self._locked_out = _result_code(error) == sqlite3.SQLITE_BUSY
+            raise
+        finally:
+            if impatient:
+                driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT_MS}")
+        self._locked_out = False
+
+    def _is_for_lack_of_space(self, error: BaseException | None) -> bool:
+        code = _result_code(error)
+        # SQLite has its own code only for a failed write, not for a failed sync or a new file.
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            return self._free_bytes() < _NEARLY_FULL_BYTES
+        return code == sqlite3.SQLITE_FULL
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(self._path.parent).free
+
+    def _transact(
+        self, begin: Callable[[sqlite3.Connection], object], work: Callable[[Connection], T]
+    ) -> T:
         try:
             db = self._connection()
             try:
                 with db.begin():
-                    db.connection.cursor().execute(begin)
+                    begin(cast(sqlite3.Connection, db.connection.dbapi_connection))
                     return work(db)
             except (DBAPIError, sqlite3.Error):
                 # A commit that failed may have left its transaction open.
@@ -101,8 +130,13 @@ class Sqlite(Database):
             return self._engine.connect()
 
 
+def _result_code(error: BaseException | None) -> int:
+    """Without the detail in its upper bits. It is 0 for an error that is not SQLite's own."""
+    return int(getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)) & 0xFF
+
+
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
     # The driver's own transactions begin too late to cover reads and schema changes.
     connection.isolation_level = None
-    for pragma in _PRAGMAS:
+    for pragma in (f"busy_timeout={_LOCK_WAIT_MS}", *_PRAGMAS):
         connection.execute(f"PRAGMA {pragma}")

@@ -1,4 +1,5 @@
 import contextlib
+import sqlite3
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -6,7 +7,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from kernelgate.errors import HostError, StorageError
-from kernelgate.store import datadir, keys, sessions, tables, usage
+from kernelgate.store import datadir, keys, sessions, sqlite, tables, usage
 from kernelgate.store.prepared import Prepared
 from kernelgate.store.sqlite import Sqlite
 from tests.store import histories
@@ -67,6 +68,41 @@ def test_a_commit_that_fails_leaves_no_transaction_open(db):
     with pytest.raises(StorageError, match="FOREIGN KEY"):
         db.write_now(break_a_foreign_key)
     assert db.write_now(usage.cpu_s_today, "no such key") == 0
+
+
+def test_after_a_write_waited_in_vain_for_the_lock_the_next_wait_briefly(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_MS", 50)
+    with (
+        contextlib.closing(Sqlite(tmp_path)) as db,
+        contextlib.closing(sqlite3.connect(tmp_path / sqlite.FILE_NAME)) as other,
+    ):
+        db.migrate()
+        db.maintain()
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StorageError, match="locked"):
+            db.write_now(keys.listing)
+        # From here on, a write that waited in full would hang.
+        monkeypatch.setattr(sqlite, "_LOCK_WAIT_MS", 2**30)
+        for _ in range(2):
+            with pytest.raises(StorageError, match="locked"):
+                db.write_now(keys.listing)
+        other.rollback()
+        assert db.write_now(lambda c: c.exec_driver_sql("PRAGMA busy_timeout").scalar()) == 2**30
+    assert (tmp_path / "ballast").exists()
+
+
+def test_only_a_lack_of_space_costs_the_ballast(db, tmp_path):
+    def outgrow_the_limit(connection):
+        connection.exec_driver_sql("PRAGMA max_page_count=1")
+        connection.exec_driver_sql("CREATE TABLE large AS SELECT zeroblob(1000000)")
+
+    db.maintain()
+    with pytest.raises(StorageError, match="no such table"):
+        db.write_now(lambda c: c.exec_driver_sql("DELETE FROM missing"))
+    assert (tmp_path / "ballast").exists()
+    with pytest.raises(StorageError, match="full"):
+        db.write_now(outgrow_the_limit)
+    assert not (tmp_path / "ballast").exists()
 
 
 def test_a_directory_that_holds_other_things_is_not_taken_over(tmp_path):
