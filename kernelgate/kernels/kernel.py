@@ -5,6 +5,7 @@ import contextlib
 import math
 import secrets
 import signal
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -73,6 +74,7 @@ class Kernel:
         self._listener: Listener | None = None
         self._early: list[KernelMessage] = []
         self._early_bytes = 0
+        self._attended_at = -math.inf
         self._replies: dict[str, asyncio.Future[Message]] = {}
 
     @classmethod
@@ -149,6 +151,10 @@ class Kernel:
         return self._link.peak_bytes
 
     @property
+    def unattended_s(self) -> float:
+        return 0 if self._link.attended else time.monotonic() - self._attended_at
+
+    @property
     def traffic(self) -> int:
         """Grows with what its code sends to the network."""
         return self._tunnels.frames
@@ -187,7 +193,7 @@ class Kernel:
         try:
             yield
         finally:
-            self._link.attended = False
+            self._link.attended, self._attended_at = False, time.monotonic()
 
     def listen(self, listener: Listener | None) -> None:
         """The listener first gets what arrived while there was none. None discards that."""

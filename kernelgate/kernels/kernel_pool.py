@@ -26,6 +26,8 @@ from kernelgate.tasks import Tasks
 
 _OTHER_SHAPES = 8
 _RETRY_TEMPLATE_S = 30
+_BETWEEN_CELLS_S = 0.04
+"""A kernel whose last cell ended no longer ago than this is likely to get another at once."""
 
 Shape = tuple[str, Spec, int, object]
 """What a restore cannot change: the language, the sandbox's spec, the thread pools' size, and the
@@ -151,6 +153,7 @@ class KernelPool:
                 lambda: self._capacity.has_room(2 * _size(language), sandboxes=2),
                 bounds.min if entry.permanent else 0,
                 bounds.max,
+                lambda kernel: kernel.alive and kernel.unattended_s < _BETWEEN_CELLS_S,
             )
         except KernelgateError as error:
             log.warning("no %s template, so its kernels boot cold: %s", language.name, error)

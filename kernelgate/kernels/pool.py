@@ -12,6 +12,7 @@ from kernelgate.tasks import wait_briefly
 
 _DEMAND_WINDOW_S = 30
 _REFILL_DELAY_S = 0.05
+_MAX_YIELD_S = 1.5
 _MAX_BACKOFF_S = 30
 
 log = logging.getLogger(__name__)
@@ -28,14 +29,27 @@ W = TypeVar("W", bound=Warm)
 
 
 class Pool(Generic[W]):
-    """Holds as many as were claimed in the last half minute, within bounds. None comes back."""
+    """Holds as many as were claimed in the last half minute, within bounds. None comes back.
+
+    Starting a sandbox slows the others, whatever its CPU weight. So a refill waits while the one
+    that was claimed last is `at_work`, but only briefly, and not if claims drain the pool.
+    """
 
     def __init__(
-        self, make: Callable[[], Awaitable[W]], has_room: Callable[[], bool], least: int, most: int
+        self,
+        make: Callable[[], Awaitable[W]],
+        has_room: Callable[[], bool],
+        least: int,
+        most: int,
+        at_work: Callable[[W], bool] = lambda _: False,
     ) -> None:
         self._make = make
         self._has_room = has_room
         self._least = least
+        self._at_work = at_work
+        self._last_claimed: W | None = None
+        self._yield_until: float | None = None
+        """None if there has been no claim since the pool was last full."""
         self._ready: collections.deque[W] = collections.deque()
         self._claims: collections.deque[float] = collections.deque(maxlen=most)
         self._claimed = asyncio.Event()
@@ -48,7 +62,12 @@ class Pool(Generic[W]):
         self._claims.append(time.monotonic())
         self._claimed.set()
         self._forget_dead()
-        return self._ready.popleft() if self._ready else None
+        self._last_claimed = self._ready.popleft() if self._ready else None
+        if self._yield_until is None:
+            self._yield_until = time.monotonic() + _MAX_YIELD_S
+        elif not self._ready:
+            self._yield_until = 0
+        return self._last_claimed
 
     async def shrink(self) -> bool:
         if not self._ready:
@@ -69,12 +88,19 @@ class Pool(Generic[W]):
     def _forget_dead(self) -> None:
         self._ready = collections.deque(warm for warm in self._ready if warm.alive)
 
+    def _yielding(self) -> bool:
+        if self._last_claimed is None or time.monotonic() >= (self._yield_until or 0):
+            return False
+        return self._at_work(self._last_claimed)
+
     async def _refill(self) -> None:
         backoff_s = 1
         while True:
             self._forget_dead()
             if len(self) > self._target():
                 await self.shrink()
+            elif self._yielding():
+                await asyncio.sleep(_REFILL_DELAY_S)
             elif len(self) < self._target() and self._has_room():
                 try:
                     made = await self._make()
@@ -86,6 +112,7 @@ class Pool(Generic[W]):
                     self._ready.append(made)
                     backoff_s = 1
             else:
+                self._last_claimed = self._yield_until = None
                 self._claimed.clear()
                 await wait_briefly(self._claimed, 1)
                 # The claimant's first cell goes before the work of replacing its sandbox.
