@@ -41,6 +41,19 @@ def send_cell(channels: ClientConnection, code: str) -> str:
     return request_id
 
 
+def run_cell(channels: ClientConnection, code: str) -> str | None:
+    """Waits for the cell's `idle`, and gives its result as text."""
+    request_id, result = send_cell(channels, code), None
+    while True:
+        message = json.loads(channels.recv(120))
+        if message["parent_header"].get("msg_id") == request_id:
+            assert message["msg_type"] != "error", message["content"]
+            if message["msg_type"] == "execute_result":
+                result = str(message["content"]["data"]["text/plain"])
+            elif message["content"].get("execution_state") == "idle":
+                return result
+
+
 class KernelGateway:
     def __init__(self, port: int, token: str) -> None:
         self._port = port
@@ -66,21 +79,33 @@ class KernelGateway:
                 process.wait(30)
 
     @contextlib.contextmanager
+    def kernel_path(self) -> Iterator[str]:
+        path = f"/api/kernels/{self._http.post('/api/kernels', timeout=60).json()['id']}"
+        yield path
+        self._http.delete(path, timeout=60)
+
+    def channels(self, path: str) -> ClientConnection:
+        url = f"ws://127.0.0.1:{self._port}{path}/channels"
+        return connect(url, additional_headers=self._headers, open_timeout=60)
+
+    def restart(self, path: str) -> None:
+        self._http.post(f"{path}/restart", timeout=60).raise_for_status()
+
+    @contextlib.contextmanager
     def kernel(self) -> Iterator[ClientConnection]:
-        kernel = f"/api/kernels/{self._http.post('/api/kernels', timeout=60).json()['id']}"
-        url = f"ws://127.0.0.1:{self._port}{kernel}/channels"
-        with connect(url, additional_headers=self._headers, open_timeout=60) as channels:
+        with self.kernel_path() as path, self.channels(path) as channels:
             yield channels
-        self._http.delete(kernel, timeout=60)
 
     def first_result(self, code: str) -> float:
-        """Seconds from asking for a kernel to its first cell's result."""
+        """Seconds from asking for a kernel to its first cell's result, which must be 42."""
         began = time.perf_counter()
         with self.kernel() as channels:
             send_cell(channels, code)
-            while json.loads(channels.recv(60))["msg_type"] != "execute_result":
+            while (message := json.loads(channels.recv(60)))["msg_type"] != "execute_result":
                 pass
-            return time.perf_counter() - began
+            taken = time.perf_counter() - began
+        assert message["content"]["data"]["text/plain"] == "42", message
+        return taken
 
     def _await_start(self) -> None:
         for _ in range(600):

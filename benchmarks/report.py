@@ -1,7 +1,10 @@
 """What each benchmark gives, and the table that shows it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -15,6 +18,23 @@ class Timing(NamedTuple):
     seconds: Sequence[float]
     yardstick: str | None = None
     """The name of the timing, from the same run, that it is a ratio of."""
+    target: float | None = None
+    """The ratio that it should not exceed."""
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """There is always one. Another begins only if it is likely to end within `seconds`."""
+
+    most: int
+    seconds: float = math.inf
+
+    def __iter__(self) -> Iterator[int]:
+        began = time.monotonic()
+        for done in range(self.most):
+            if done and (time.monotonic() - began) / done * (done + 1) > self.seconds:
+                return
+            yield done
 
 
 def take_turns(
@@ -31,7 +51,12 @@ def take_turns(
 def show(timings: Iterable[Timing]) -> None:
     by_name = {timing.name: timing for timing in timings}
     print(f"{'':44}{'n':>5}{'p50 ms':>10}{'p99 ms':>10}{'ratio':>8}")
-    for name, seconds, yardstick in by_name.values():
-        p50, p99 = percentile(seconds, 0.5), percentile(seconds, 0.99)
-        ratio = f"{p50 / percentile(by_name[yardstick].seconds, 0.5):8.2f}" if yardstick else ""
-        print(f"{name:44}{len(seconds):5}{1000 * p50:10.1f}{1000 * p99:10.1f}{ratio}", flush=True)
+    for name, seconds, yardstick, target in by_name.values():
+        p50, p99 = statistics.median(seconds), percentile(seconds, 0.99)
+        row = f"{name:44}{len(seconds):5}{1000 * p50:10.1f}{1000 * p99:10.1f}"
+        if yardstick:
+            ratio = p50 / statistics.median(by_name[yardstick].seconds)
+            row += f"{ratio:8.2f}"
+            if target:
+                row += f"  {'meets' if ratio <= target else 'misses'} {target}"
+        print(row, flush=True)
