@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel
 
+CONTINUED = "continued"
+"""The kind of record that names, for a session, the one in which a model took its work on."""
+
 
 class Record(BaseModel, frozen=True):
     kind: str

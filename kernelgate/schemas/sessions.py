@@ -9,6 +9,8 @@ from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, LimitsRequest, Strict
 
 EndReason = Literal["iterations", "cpu", "lifetime", "deleted", "operator"]
+STOPPED = ("deleted", "operator")
+"""The reasons that are a person's choice. The others are a budget's."""
 UndoMode = Literal["every_cell", "when_idle", "off"]
 
 MAX_FORKS = 16

@@ -1,9 +1,9 @@
 """All that a model is told: the tools and the instructions."""
 
 from kernelgate import resources
-from kernelgate.gateway.model import cells, files
+from kernelgate.gateway.model import cells, files, renewing, versions
 
-TOOLS = {tool.name: tool for tool in (*cells.tools, *files.tools)}
+TOOLS = {tool.name: tool for part in (cells, versions, renewing, files) for tool in part.tools}
 
 
 def instructions() -> str:

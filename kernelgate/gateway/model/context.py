@@ -68,9 +68,17 @@ class ToolContext:
 
     async def conversation_session(self, language: str | None) -> Session | None:
         """Its newest in that language; without a language, the one that was used last."""
-        if not self.conversation_id:
-            return None
-        query = SessionQuery(conversation_id=self.conversation_id)
+        found = await self.conversation_sessions()
+        newest = {session.language: session for session in reversed(found)}
+        if language and self.conversation_id:
+            return newest.get(await self.language(language))
+        return max(newest.values(), key=lambda session: session.last_activity, default=None)
+
+    async def conversation_sessions(self, other_id: str | None = None) -> list[Session]:
+        """Of this conversation or of another, newest first."""
+        if not (conversation_id := other_id or self.conversation_id):
+            return []
+        query = SessionQuery(conversation_id=conversation_id)
         found = (await self.service.sessions(self.caller, query)).sessions
         if found and self.caller.user:
             # A user also sees sessions that were made under no user, but their code never goes
@@ -78,10 +86,7 @@ class ToolContext:
             nobody = self.caller.model_copy(update={"user": None})
             shared = {s.id for s in (await self.service.sessions(nobody, query)).sessions}
             found = [session for session in found if session.id not in shared]
-        newest = {session.language: session for session in reversed(found)}
-        if language:
-            return newest.get(await self.language(language))
-        return max(newest.values(), key=lambda session: session.last_activity, default=None)
+        return found
 
     async def language(self, name: str) -> str:
         kernels = await self.service.languages()

@@ -17,9 +17,9 @@ from kernelgate.errors import Refusal
 from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import as_refusal, refusing_invalid
 from kernelgate.gateway.model import asgi, catalog, files
-from kernelgate.gateway.model.cells import Result
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.mcp_requests import McpRequest
+from kernelgate.gateway.model.results import Result
 from kernelgate.gateway.model.tool import Linked, Tool, flat_schema, refusal_body
 from kernelgate.schemas.executions import UNFINISHED
 
@@ -104,7 +104,7 @@ async def _answer(
     if isinstance(reply, Result) and reply.status not in UNFINISHED:
         mcp_request.finished = tool_context.caller, reply.execution_id
         failed = reply.status != "ok"
-    fields = reply.model_dump(mode="json")
+    fields = reply.fields()
     return types.CallToolResult(
         content=[_text(fields), *images], structured_content=fields, is_error=failed
     )

@@ -76,7 +76,7 @@ def _operation(tool: Tool) -> Operation:
         arguments = body or tool.arguments.model_validate({**dict(query or {}), **path})
         reply = await tool.call(context, arguments)
         offered = await _offered(reply.linked, context.redactor)
-        return Fields(**dict(reply), **({FILE_RESPONSE: offered} if offered else {}))
+        return Fields(**reply.fields(), **({FILE_RESPONSE: offered} if offered else {}))
 
     return Operation(tool.method, tool.path, 200, "key", {}, answer, types)
 

@@ -10,10 +10,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, PrivateAttr, model_validator
 
-from kernelgate.errors import Conflict, Refusal
+from kernelgate.errors import Conflict, Refusal, SessionEnded
+from kernelgate.feedback.advice import RENEW
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
+from kernelgate.schemas.records import CONTINUED
+from kernelgate.schemas.sessions import STOPPED
 from kernelgate.service.interface import Download
 
 F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
@@ -63,6 +66,10 @@ class Reply(BaseModel):
         """The files that it links to. The plugin and MCP each show those that suit them."""
         return self._linked
 
+    def fields(self) -> dict[str, Any]:
+        """As JSON. A field with a default is there only if it was set."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -77,7 +84,7 @@ class Tool:
 
     async def call(self, context: ToolContext, arguments: Arguments) -> Reply:
         """Answers in time. Neither that deadline nor being cancelled stops the work itself."""
-        work = asyncio.ensure_future(self.function(context, arguments))
+        work = asyncio.ensure_future(self._work(context, arguments))
         context.gateway.requests.add(work)
         work.add_done_callback(context.gateway.requests.discard)
         try:
@@ -91,6 +98,13 @@ class Tool:
                 "wait, then see list_history or list_files for its outcome"
             )
         return work.result()
+
+    async def _work(self, context: ToolContext, arguments: Arguments) -> Reply:
+        try:
+            return await self.function(context, arguments)
+        except SessionEnded as refusal:
+            refusal.args = (f"{refusal}. {await _after_the_end(context, refusal)}",)
+            raise
 
     def _log_late_failure(self, work: asyncio.Future[Reply]) -> None:
         error = None if work.cancelled() else work.exception()
@@ -110,6 +124,15 @@ class Tools(list[Tool]):
             return function
 
         return register
+
+
+async def _after_the_end(context: ToolContext, refusal: SessionEnded) -> str:
+    if refusal.details.get("reason") in STOPPED:
+        return "Tell the user. Only a person can bring back a session that was stopped"
+    session_id = refusal.details.get("session_id")
+    if session_id and (record := await context.service.records.get(CONTINUED, str(session_id))):
+        return f"Its work went on in session {record.value}: pass that session_id"
+    return RENEW
 
 
 def refusal_body(refusal: Refusal, redact: Callable[[str], str]) -> dict[str, Any]:

@@ -51,7 +51,12 @@ class Chat:
         return reply.json()
 
     def run(self, code, **fields):
-        result = self.ask("POST", "execute", code=code, **fields)
+        return self.finished(self.ask("POST", "execute", code=code, **fields))
+
+    def tried(self, candidates, **fields):
+        return self.finished(self.ask("POST", "try", candidates=candidates, **fields))
+
+    def finished(self, result):
         while result["status"] in UNFINISHED:
             result = self.ask("GET", f"executions/{result['execution_id']}")
         return result
@@ -78,6 +83,10 @@ async def mcp_client(client, mode="auto", headers=None):
 async def run(mcp, code, meta=None, **fields):
     """Runs a cell to its end, and gives the last result."""
     result = await mcp.call_tool("execute_code", {"code": code, **fields}, meta=meta)
+    return await finished(mcp, result, meta)
+
+
+async def finished(mcp, result, meta=None):
     while (now := result.structured_content) and now["status"] in UNFINISHED:
         arguments = {"execution_id": now["execution_id"]}
         result = await mcp.call_tool("poll_execution", arguments, meta=meta)

@@ -44,7 +44,7 @@ def test_the_document_is_valid_short_and_within_openais_limits(server, client):
     validate(reply.json())
     assert reply.json()["servers"] == [{"url": server.url}]
     assert max(map(len, descriptions(reply.json()))) <= 200
-    assert len(reply.text) < 14_000
+    assert len(reply.text) < 19_500
     assert "$ref" not in reply.text and "anyOf" not in reply.text
 
 
@@ -61,12 +61,16 @@ def test_attachments_are_declared_as_strings(client):
 
 def test_replies_are_as_the_document_says(client, chat):
     result = chat.run("open('a.txt', 'w').write('hello')")
+    tried = chat.tried(["1 / 0", "1"], check="1")
     replies = {
-        "execute_code": result,
+        "execute_code": chat.run("1 / 0", atomic=True),
+        "try_code": tried,
+        "poll_execution": chat.ask("GET", f"executions/{tried['execution_id']}"),
         "read_output": chat.ask("GET", f"executions/{result['execution_id']}/output"),
         "list_history": chat.ask("GET", "history"),
         "list_files": chat.ask("GET", "files"),
         "read_file": chat.ask("GET", "file", path="a.txt"),
+        "rollback": chat.ask("POST", "rollback", version=1),
     }
     for name, reply in replies.items():
         content = operations(client)[name]["responses"]["200"]["content"]
@@ -79,7 +83,7 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
         tools = {tool.name: tool.description for tool in (await mcp.list_tools()).tools}
         instructions = mcp.instructions
     assert tools == {name: op["summary"] for name, op in operations(client).items()}
-    assert len(tools) == 10
+    assert len(tools) == 11
     assert all(f"`{name}`" in instructions for name in tools)
 
 

@@ -52,7 +52,8 @@ async def test_a_client_of_either_era_uses_the_tools(server, client, transport, 
         assert refusal(await mcp.call_tool("execute_code", {}))["field"] == "code"
 
     assert tools["execute_code"].input_schema["required"] == ["code"]
-    assert set(tools["execute_code"].input_schema["properties"]) == {"code", "language", *session}
+    taken = {"code", "atomic", "timeout_s", "language", *session}
+    assert set(tools["execute_code"].input_schema["properties"]) == taken
     hints = {name: tool.annotations for name, tool in tools.items()}
     assert [name for name, hint in hints.items() if hint.destructive_hint is not False] == [
         "new_session"
@@ -174,7 +175,12 @@ class TestWithLongWaits:
         with server.new_key() as key:
             async with mcp_client(key) as mcp:
                 key.made.append((await run(mcp, "1")).structured_content["session_id"])
-                for tool, arguments in (("execute_code", {"code": "1"}), ("new_session", {})):
+                for tool, arguments in (
+                    ("execute_code", {"code": "1"}),
+                    ("try_code", {"candidates": ["1"]}),
+                    ("new_session", {}),
+                    ("new_session", {"keep_state": True, "session_id": key.made[0]}),
+                ):
                     error = refusal(await mcp.call_tool(tool, arguments))
                     assert error["code"] == "too_many_requests" and error["retry_after_s"] > 1
             reply = key.post("/plugin/execute", json={"code": "1"})

@@ -41,6 +41,8 @@ def test_a_users_session_is_absent_for_everyone_else(client, other_key, conversa
             other.send("GET", "file", path="a.txt", **session),
             other.send("POST", "files", openaiFileIdRefs=[attachment], **session),
             other.send("POST", "rollback", version=0, **session),
+            other.send("POST", "try", candidates=["mine"], **session),
+            other.send("POST", "sessions", keep_state=True, **session),
         ]
         assert [reply.status_code for reply in replies] == [404] * len(replies)
         assert other.send("GET", "files").status_code == 422
@@ -156,7 +158,12 @@ def test_only_new_session_renews_a_spent_budget(client, chat, file_host):
     ("method", "path", "fields", "field"),
     [
         ("POST", "execute", {}, "code"),
-        ("POST", "execute", {"code": "1", "timeout_s": 900}, "timeout_s"),
+        ("POST", "execute", {"code": "1", "timeout_s": 10**6}, "timeout_s"),
+        ("POST", "execute", {"code": "1", "checkpoint": True}, "checkpoint"),
+        ("POST", "try", {"candidates": []}, "candidates"),
+        ("POST", "try", {"candidates": ["1"] * 9}, "candidates"),
+        ("POST", "sessions", {"keep_state": True}, "session_id"),
+        ("POST", "sessions", {"session_id": "a"}, "session_id"),
         ("POST", "execute", {"code": "1", "language": "cobol"}, "language"),
         ("POST", "rollback", {"version": True}, "version"),
         ("POST", "sessions", {"budget": {"iterations": 9999}}, "budget"),

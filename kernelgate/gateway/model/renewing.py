@@ -1,0 +1,136 @@
+"""`new_session`: a fresh budget, with an empty session or with the state that there is.
+
+State goes on in a fork that takes its source's place. The service refuses a model the fork of a
+session that someone has stopped.
+"""
+
+from pydantic import Field
+
+from kernelgate.errors import InvalidField, NotFound, Refusal, SessionEnded
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.tool import Arguments, Language, Tools
+from kernelgate.gateway.model.versions import State, state_feedback
+from kernelgate.schemas.executions import Name
+from kernelgate.schemas.limits import BudgetRequest
+from kernelgate.schemas.records import CONTINUED, Record
+from kernelgate.schemas.sessions import ForkRequest, Session, SessionRequest
+
+tools = Tools()
+
+
+class NewSession(Arguments):
+    keep_state: bool = Field(
+        False, description="Go on with the present variables and files. Without it they are lost."
+    )
+    language: Language = None
+    session_id: Name | None = Field(
+        None, description="With keep_state: whose state. By default, this conversation's."
+    )
+
+
+@tools.add("POST", "/plugin/sessions", "renews")
+async def new_session(context: ToolContext, arguments: NewSession) -> State:
+    """Get a new budget, only if the user wants to go on or start over. With keep_state, variables
+    and files carry over; otherwise it is empty. execute_code starts the first session by itself.
+    """
+    if arguments.keep_state:
+        session, lines = await _continue_all(context, arguments)
+    elif arguments.session_id:
+        raise InvalidField(
+            "session_id", "pass keep_state: true to keep its state, or leave it out to start empty"
+        )
+    else:
+        request = SessionRequest(
+            language=arguments.language, conversation_id=context.conversation_id
+        )
+        session = await context.service.create_session(context.caller, request)
+        lines = [f"A new {session.language} session, with no variables and no files."]
+    feedback = state_feedback(context, session, lines)
+    return State(feedback=feedback, session_id=session.id, version=session.version)
+
+
+async def _continue_all(context: ToolContext, arguments: NewSession) -> tuple[Session, list[str]]:
+    """The first fork renews the budget, which the conversation's other languages share."""
+    sources, chosen = await _sources(context, arguments)
+    first: Session | None = None
+    refusals: list[Refusal] = []
+    lines: list[str] = []
+    for source in sources:
+        try:
+            session = await _continue(context, source, renew=first is None)
+        except Refusal as refusal:
+            # Unless it was stopped, the main session may be had on a second call. Nothing has been
+            # renewed yet, so nothing is lost by refusing.
+            if first is None and (chosen or not isinstance(refusal, SessionEnded)):
+                raise
+            refusals.append(refusal)
+            lines.append(f"The {source.language} state was NOT carried over: {refusal}.")
+        else:
+            first = first or session
+            lines += _outcome(source, session)
+    if first is None:
+        raise refusals[0]
+    return first, ["The budget is new.", *lines]
+
+
+async def _sources(context: ToolContext, arguments: NewSession) -> tuple[list[Session], bool]:
+    """One for each language, the main one first, and whether the call chose that one."""
+    named = None
+    if arguments.session_id:
+        named = await context.service.session(context.caller, arguments.session_id)
+    found = await context.conversation_sessions(named.conversation_id if named else None)
+    if named and named.id not in {session.id for session in found}:
+        found = []
+    newest = {session.language: session for session in reversed(found)}
+    if named:
+        named = await _latest_of(context, named, found)
+    elif arguments.language:
+        named = newest.get(await context.language(arguments.language))
+    if named:
+        newest.pop(named.language, None)
+    others = sorted(newest.values(), key=lambda session: session.last_activity, reverse=True)
+    if not (named or others):
+        raise InvalidField("session_id", "keep_state needs the one from an earlier reply")
+    return [named, *others] if named else others, named is not None
+
+
+async def _latest_of(context: ToolContext, session: Session, found: list[Session]) -> Session:
+    """Where its work went on. Otherwise a stop could be undone by naming an earlier session."""
+    successors = {each.forked_from: each.id for each in reversed(found)}
+    while True:
+        record = await context.service.records.get(CONTINUED, session.id)
+        if not (following := record.value if record else successors.get(session.id)):
+            return session
+        try:
+            session = await context.service.session(context.caller, following)
+        except NotFound:
+            message = f"its work went on in session {following}, which was deleted"
+            raise SessionEnded(message, reason="deleted", session_id=session.id) from None
+
+
+async def _continue(context: ToolContext, source: Session, *, renew: bool) -> Session:
+    service, caller = context.service, context.caller
+    source = await _latest_of(context, await service.session(caller, source.id), [])
+    if not (renew or source.end_reason):
+        return source
+    request = ForkRequest(budget=BudgetRequest() if renew else None, continue_conversation=True)
+    fork = await service.fork(caller, source.id, request)
+    await service.records.put(
+        Record(
+            kind=CONTINUED,
+            name=source.id,
+            value=fork.id,
+            key_id=caller.key_id,
+            session_id=source.id,
+        )
+    )
+    return fork
+
+
+def _outcome(source: Session, session: Session) -> list[str]:
+    if session.id == source.id:
+        return [f"The {session.language} session {session.id} stays open."]
+    goes_on = f"The {session.language} work goes on in session {session.id}"
+    if session.warnings:
+        return [f"{goes_on}.", *session.warnings]
+    return [f"{goes_on}, with its variables and files."]

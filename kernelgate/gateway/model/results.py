@@ -1,0 +1,93 @@
+"""A cell or a try as a model gets it: redacted, bounded, and with signed links."""
+
+import asyncio
+from functools import partial
+
+from pydantic import BaseModel, Field
+
+from kernelgate.gateway.model import paging
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.tool import Linked, Reply
+from kernelgate.schemas.executions import Artifact, Execution, Status
+from kernelgate.schemas.tries import Attempt, Try
+
+
+class Verdict(BaseModel):
+    passed: bool
+    status: Status
+    version: int | None
+    execution_id: str
+    check_execution_id: str | None
+
+
+class Result(Reply):
+    links_files = True
+
+    status: Status
+    feedback: str
+    session_id: str
+    execution_id: str
+    version: int | None
+    artifacts: list[Artifact]
+
+
+class CellResult(Result):
+    undone: bool = False
+
+
+class TryResult(Result):
+    attempts: list[Verdict] = Field(default_factory=list)
+    kept: int | None = Field(None, description="An index into `attempts`.")
+
+
+class AnyResult(CellResult, TryResult):
+    pass
+
+
+async def result_of(
+    context: ToolContext, execution: Execution, *, atomic: bool = False
+) -> AnyResult:
+    """`undone` is shown if it is true or `atomic` was asked for, and `attempts` for a try."""
+    gateway = context.gateway
+    safe = await asyncio.to_thread(
+        context.redactor.execution, execution, gateway.settings.feedback_chars, has_tools=True
+    )
+    holder = _holder_of_files(safe)
+    made = gateway.links.sign(holder, context.caller, context.base_url).artifacts if holder else []
+    artifacts = paging.fitting(made)
+    feedback = safe.feedback
+    if len(artifacts) < len(made):
+        feedback += f"\nOnly {len(artifacts)} files are linked here. read_file links any other."
+    result = AnyResult(
+        status=safe.status,
+        feedback=feedback,
+        session_id=safe.session_id,
+        execution_id=safe.id,
+        version=safe.version,
+        artifacts=artifacts,
+    )
+    if isinstance(safe, Try):
+        result.attempts, result.kept = [*map(_verdict, safe.attempts)], safe.kept
+    elif safe.undone or atomic:
+        result.undone = safe.undone
+    if holder:
+        open_file = partial(context.service.history.artifact, context.caller, holder.id)
+        result.linked.extend(Linked(a, partial(open_file, n)) for n, a in enumerate(artifacts))
+    return result
+
+
+def _holder_of_files(execution: Execution) -> Execution | None:
+    """What was undone or not kept is not in the session, and so it is not linked."""
+    if isinstance(execution, Try):
+        return None if execution.kept is None else execution.attempts[execution.kept]
+    return None if execution.undone else execution
+
+
+def _verdict(attempt: Attempt) -> Verdict:
+    return Verdict(
+        passed=attempt.passed,
+        status=attempt.status,
+        version=attempt.version,
+        execution_id=attempt.id,
+        check_execution_id=attempt.check and attempt.check.id,
+    )
