@@ -16,7 +16,7 @@ from kernelgate.executions.output_limit import OutputLimit, is_for_clients
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import INTERRUPTED
 from kernelgate.executions.transactions import Ending, Place
-from kernelgate.feedback.render import describe_change
+from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.executions import RESTARTED, CellRequest, Execution, StateChange
 from kernelgate.schemas.messages import Message

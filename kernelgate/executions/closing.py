@@ -2,7 +2,7 @@
 
 from kernelgate.errors import Aborted
 from kernelgate.executions.state import ExecutionState
-from kernelgate.feedback.render import describe_change
+from kernelgate.feedback.parts import describe_change
 from kernelgate.schemas.executions import CellError, Execution
 from kernelgate.schemas.messages import SERVER, Message
 

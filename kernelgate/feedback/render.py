@@ -1,13 +1,10 @@
 """An execution as text for a model: status first, then error, output, state and budget."""
 
 from kernelgate.feedback import advice, parts, tracebacks
-from kernelgate.feedback.parts import describe_change
 from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
 from kernelgate.feedback.tries import render_try
 from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.tries import Attempt, Try
-
-__all__ = ["describe_change", "render"]
 
 _CUT = " The output is cut."
 
@@ -53,7 +50,7 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
 
 def _state(execution: Execution) -> str:
     if execution.state_change:
-        return describe_change(execution.state_change)
+        return parts.describe_change(execution.state_change)
     ran = execution.version and execution.status not in ("ok", *UNFINISHED)
     in_session = not (execution.undone or isinstance(execution, Attempt))
     return "State kept." if ran and in_session and execution.kernel_state == "kept" else ""

@@ -94,6 +94,9 @@ class StoredHistory:
             return (await self._db.read(read))[: len(shown)]
         return shown
 
+    async def is_attempt(self, caller: Caller, execution_id: str) -> bool:
+        return (await self._db.read(executions.get, execution_id, caller)).kind == "attempt"
+
     async def diff(self, caller: Caller, session_id: str, query: DiffQuery) -> Diff:
         def read(db: Connection) -> tuple[int | None, str, str]:
             sessions.get(db, session_id, caller)

@@ -12,6 +12,7 @@ from kernelgate.accounts.budgets import charge_hourly, ended, require_open
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal
 from kernelgate.executions.cell import Cell
 from kernelgate.executions.responses import stored_execution
+from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels import wire
 from kernelgate.runs.local import LocalRuns
 from kernelgate.schemas.executions import MAX_WAIT_S, CellRequest, Execution
@@ -212,10 +213,14 @@ class LocalService(BaseService):
     async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
         self._refuse_if_draining()
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
-        made = await Forker(self.context, self.registry, lambda: self._starting(caller)).make(
-            source, request
-        )
-        return Forks(sessions=[_after(done, await self.session(caller, id)) for id, done in made])
+        made = await Forker(
+            self.context, self.registry, lambda: self._starting(caller), by_model=caller.is_model
+        ).make(source, request)
+        forks = [_after(done, await self.session(caller, id)) for id, done in made]
+        if change := (await self._db.read(sessions.get, forks[0].id)).state_change:
+            for fork in forks:
+                fork.warnings = [*fork.warnings, describe_change(change)]
+        return Forks(sessions=forks)
 
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]

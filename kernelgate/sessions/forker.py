@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 
 from kernelgate.errors import InvalidField
 from kernelgate.schemas.sessions import ForkRequest, ForksRequest
-from kernelgate.sessions import forking, rollback
+from kernelgate.sessions import forking, rollback, stops
 from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.registry import Registry
@@ -23,12 +23,15 @@ class Forker:
         context: Context,
         registry: Registry,
         slot: Callable[[], AbstractAsyncContextManager[None]],
+        *,
+        by_model: bool,
     ) -> None:
         """`slot` is held around each start of a sandbox."""
         self._context = context
         self._db = context.store.db
         self._registry = registry
         self._slot = slot
+        self._by_model = by_model
         self._starts = asyncio.Semaphore(_AT_ONCE)
         self._made: list[LiveSession] = []
         self._ids: set[str] = set()
@@ -42,6 +45,9 @@ class Forker:
         )
         try:
             done = await self._make(source, request)
+            if self._by_model:
+                # A stop that came while the forks were starting holds too.
+                await self._db.read(stops.refuse_if_stopped, source.id)
         except Exception:
             for fork in self._made:
                 await fork.end("deleted", purge=True)
@@ -101,7 +107,14 @@ class Forker:
 
         store, settings = self._context.store, self._context.settings
         made = await forking.create(
-            store, settings, source_id, request, unsaved=unsaved, target=target, on_begun=on_begun
+            store,
+            settings,
+            source_id,
+            request,
+            unsaved=unsaved,
+            target=target,
+            on_begun=on_begun,
+            by_model=self._by_model,
         )
         self._made.append(self._registry.get(*made))
         return self._made[-1]

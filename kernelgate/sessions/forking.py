@@ -8,11 +8,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.accounts.budgets import ended
+from kernelgate.accounts.budgets import charge_hourly, ended
 from kernelgate.errors import StorageError
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
-from kernelgate.sessions import purging, transactions
+from kernelgate.sessions import purging, stops, transactions
 from kernelgate.sessions.rollback import Target, files_at, find
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, checkpoints, manifests, sessions, versions
@@ -40,6 +40,7 @@ async def create(
     unsaved: str | None = None,
     target: Target | None = None,
     on_begun: Callable[[str], None] = lambda _: None,
+    by_model: bool = False,
 ) -> tuple[SessionRecord, BudgetRecord]:
     """The fork is ready to wake: at the request's version, or else as the source would.
 
@@ -48,7 +49,7 @@ async def create(
     """
     if target is None and request.version is not None:
         target = await store.db.read(find, source_id, request.version, before=request.before)
-    begun = await store.db.write(_begin, settings, source_id, request, target)
+    begun = await store.db.write(_begin, settings, source_id, request, target, by_model=by_model)
     source, fork_id, policy, copy = begun
     on_begun(fork_id)
 
@@ -57,6 +58,8 @@ async def create(
 
     def publish(db: Connection) -> tuple[SessionRecord, BudgetRecord]:
         copy.confirm(db)
+        if by_model:
+            stops.refuse_if_stopped(db, source_id)
         sessions.change(db, fork_id, hidden=False, created_at=time.time())
         store.lease.hold(db, fork_id)
         versions.give_up_pending(db, fork_id, "it was not stored yet when the session was forked")
@@ -90,9 +93,19 @@ async def create(
 
 
 def _begin(
-    db: Connection, settings: Settings, source_id: str, request: ForkRequest, target: Target | None
+    db: Connection,
+    settings: Settings,
+    source_id: str,
+    request: ForkRequest,
+    target: Target | None,
+    *,
+    by_model: bool,
 ) -> _Begun:
     source = sessions.get(db, source_id)
+    if by_model:
+        stops.refuse_if_stopped(db, source_id)
+        if not source.conversation_id:
+            charge_hourly(db, Caller(key_id=source.key_id, is_model=True), settings)
     budget = budgets.get(db, source.budget_id)
     policy = quotas.admit(db, source.key_id, settings)
     limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)

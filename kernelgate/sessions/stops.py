@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import ended
 from kernelgate.schemas.records import Record
-from kernelgate.schemas.sessions import STOPPED, Caller, EndReason
+from kernelgate.schemas.sessions import STOPPED, EndReason
 from kernelgate.store import records, sessions
 from kernelgate.store.sessions import SessionRecord
 
@@ -20,9 +20,7 @@ def note_late_stop(db: Connection, session: SessionRecord, reason: EndReason) ->
         records.put(db, stop, replace=False)
 
 
-def refuse_model_if_stopped(db: Connection, caller: Caller, session_id: str) -> None:
-    if not caller.is_model:
-        return
+def refuse_if_stopped(db: Connection, session_id: str) -> None:
     session = sessions.get(db, session_id)
     late = records.get(db, _KIND, session_id)
     known = (session.end_reason, late and late.value)

@@ -11,6 +11,7 @@ from kernelgate.executions.output import Output
 from kernelgate.schemas.executions import RESTARTED, Outcome, StateChange
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import EndReason
+from kernelgate.sessions import stops
 from kernelgate.store import audit, budgets, checkpoints, executions, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.executions import ExecutionRecord
@@ -107,6 +108,8 @@ def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason 
     reason = forced or budgets.get(db, session.budget_id).spent()
     if forced and session.end_requested == "end":
         sessions.change(db, session_id, end_requested=None)
+    if forced:
+        stops.note_late_stop(db, session, forced)
     if session.end_reason or reason is None:
         return None
     sessions.change(db, session_id, end_reason=reason, ended_at=time.time())

@@ -12,7 +12,7 @@ from kernelgate.gateway.model.results import AnyResult, CellResult, Result, TryR
 from kernelgate.gateway.model.tool import Arguments, Language, SessionId, Tools
 from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.packages import Packages, install_cell
-from kernelgate.schemas.executions import ExecuteRequest, Execution, Name, SessionChoice, Status
+from kernelgate.schemas.executions import ExecuteRequest, Name, SessionChoice, Status
 from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.tries import MAX_CANDIDATES, Attempt, Try, TryRequest
 
@@ -135,7 +135,10 @@ async def poll_execution(context: ToolContext, arguments: Poll) -> AnyResult:
     """
     wait_s = context.gateway.settings.model_routes.wait_s
     execution = await context.service.execution(context.caller, arguments.execution_id, wait_s)
-    return await result_of(context, await _as_what_it_is(context, execution))
+    if await context.service.history.is_attempt(context.caller, execution.id):
+        # By its own id, it looks like a cell that ran in the session's kernel.
+        execution = Attempt(**dict(execution))
+    return await result_of(context, execution)
 
 
 @tools.add("GET", "/plugin/executions/{execution_id}/output", "reads")
@@ -153,12 +156,3 @@ async def read_output(context: ToolContext, arguments: OutputQuery) -> Output:
         shown = execution.attempts[execution.kept]
     text = await context.gateway.part(Transcripts).of(context, shown)
     return Output(status=execution.status, **dict(paging.page(text, arguments.offset)))
-
-
-async def _as_what_it_is(context: ToolContext, execution: Execution) -> Execution:
-    """Asked for by its own id, an attempt looks like a cell that ran in the session's kernel."""
-    if isinstance(execution, Try | Attempt) or not execution.version:
-        return execution
-    history = context.service.history
-    version = await history.version(context.caller, execution.session_id, execution.version)
-    return Attempt(**dict(execution)) if version.kind == "attempt" else execution

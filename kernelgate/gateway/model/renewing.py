@@ -59,8 +59,7 @@ async def _continue_all(context: ToolContext, arguments: NewSession) -> tuple[Se
         try:
             session = await _continue(context, source, renew=first is None)
         except Refusal as refusal:
-            # Unless it was stopped, the main session may be had on a second call. Nothing has been
-            # renewed yet, so nothing is lost by refusing.
+            # A second call may well get the main session, so the others wait for that.
             if first is None and (chosen or not isinstance(refusal, SessionEnded)):
                 raise
             refusals.append(refusal)
