@@ -95,10 +95,6 @@ class Child(Pipes):
             if text := self._decoders[pipe].decode(self.read(pipe), final):
                 yield name, text
 
-    def interrupt(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGINT)
-
     def reap(self) -> int | None:
         """Collect ended processes, orphans too."""
         with contextlib.suppress(BlockingIOError):

@@ -16,6 +16,7 @@ import zmq
 from kernelgate.guest import adapter, shortcut
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
+from kernelgate.guest.interrupts import Interrupter
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
@@ -45,7 +46,9 @@ class Relay:
             self._poller.register(source, select.POLLIN)
         self._cell: dict[str, Any] = {}
         self._paused = False
+        self._interrupter = Interrupter(self._child.pid)
         self._await_kernel()
+        self._interrupter.find_kernel_processes()
         self._tunnel = Tunnel(host, self._watch) if start.fields.get("tunnel") else None
         host.send("reply", id=start.fields["id"])
 
@@ -98,9 +101,11 @@ class Relay:
             message = RawMessage(frame.fields["channel"], frame.parts)
             if message.type == "execute_request" and not message.content.get("silent"):
                 self._cell = message.header
+            if message.channel == "shell":
+                self._interrupter.note_request(message)
             self._adapter.from_host(message)
         elif frame.kind == "interrupt":
-            self._child.interrupt()
+            self._interrupter.interrupt()
         elif frame.kind == "tunnel" and self._tunnel:
             self._tunnel.handle_frame(frame)
         else:
@@ -136,6 +141,8 @@ class Relay:
     def _to_host(self, message: RawMessage) -> None:
         if message.parent.get("session") == "relay":
             return
+        if message.is_idle:
+            self._interrupter.note_idle(message)
         for piece, cut in fit(message):
             self._host.send("message", piece.parts, channel=piece.channel, cut=cut)
 

@@ -1,15 +1,17 @@
 "use strict";
 // The I/O thread's handle on the main thread: calls it, and gets it back from a cell.
 
-const { readFileSync } = require("node:fs");
 const { Session } = require("node:inspector");
-const process = require("node:process");
+const { performance } = require("node:perf_hooks");
 const { setTimeout: sleep } = require("node:timers/promises");
 
 const { HOOKS } = require("./globals.js");
+const { interruptProcesses } = require("./processes.js");
 
 /** How long each way of interrupting gets before the next one is tried. */
 const GRACE_MS = 100;
+/** How long processes get to end before a cell that is still stuck has them signalled again. */
+const SIGNAL_AGAIN_MS = 1000;
 
 const INTERRUPTED = {
   status: "error",
@@ -24,28 +26,17 @@ function settlesInTime(promise) {
   return Promise.race([promise.then(() => true), sleep(GRACE_MS, false)]);
 }
 
-/** Sends SIGINT to the descendants of a process, as Ctrl-C in a terminal would. @param {number} pid */
-function interruptChildren(pid) {
-  try {
-    for (const child of readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").match(/\d+/g) ?? []) {
-      interruptChildren(Number(child));
-    }
-    if (pid !== process.pid) process.kill(pid, "SIGINT");
-  } catch {
-    // The process has already gone.
-  }
-}
-
-/** Unwinds whatever JavaScript the main thread is running. Its heap is left as it is. */
-async function terminateExecution() {
+/**
+ * Unwinds whatever JavaScript the main thread is running. Its heap is left as it is.
+ * @param {() => void} onStuck Called for as long as the thread stays in native code, which V8 cannot unwind.
+ */
+async function terminateExecution(onStuck) {
   // A session left connected would make the process announce a debugger when it exits.
   const session = new Session();
   session.connectToMainThread();
   session.post("Runtime.evaluate", { expression: `${HOOKS}.releaseImmediate()` });
   const done = new Promise((resolve) => session.post("Runtime.terminateExecution", resolve));
-  // V8 cannot unwind native code, and the usual way to be stuck there is `execSync`.
-  if (!(await settlesInTime(done))) interruptChildren(process.pid);
-  await done;
+  while (!(await settlesInTime(done))) onStuck();
   session.disconnect();
 }
 
@@ -99,12 +90,20 @@ class Runner {
     const id = this.#lastId;
     /** @type {Promise<object>} */
     const acknowledged = new Promise((resolve) => (this.#acknowledge = resolve));
+    let signalledAt = -Infinity;
+    const signal = () => {
+      if (performance.now() - signalledAt < SIGNAL_AGAIN_MS) return;
+      interruptProcesses({ detached: signalledAt > -Infinity });
+      signalledAt = performance.now();
+    };
     for (;;) {
       // Asked anew each time, because termination may have hit the handler of this message.
       this.#tell({ type: "interrupt", id });
       if (await settlesInTime(acknowledged)) break;
-      await terminateExecution();
+      // The usual way to be stuck in native code is `execSync`.
+      await terminateExecution(signal);
     }
+    if (this.#call && signalledAt === -Infinity) signal();
     const changes = await acknowledged;
     this.#interrupting = null;
     this.#settle(id, { ...INTERRUPTED, ...changes });

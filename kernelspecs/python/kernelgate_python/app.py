@@ -12,7 +12,7 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.jsonutil import json_default
 from traitlets.config import Config
 
-from kernelgate_python import fonts, packages, streams
+from kernelgate_python import background, fonts, packages, streams
 from kernelgate_python.direct import Direct
 from kernelgate_python.kernel import Kernel
 
@@ -66,6 +66,7 @@ class App(IPKernelApp):
 def main() -> None:
     del sys.path[0]
     fonts.install()
+    background.install()
     # IPython gives this advice after each `SystemExit`, and it does not hold here.
     warnings.filterwarnings("ignore", "To exit: use", UserWarning)
     config = Config()

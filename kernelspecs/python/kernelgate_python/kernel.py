@@ -13,7 +13,7 @@ from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Instance, Type, default, observe
 
-from kernelgate_python import clones, exits
+from kernelgate_python import background, clones, exits
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
 
@@ -86,6 +86,7 @@ class Kernel(IPythonKernel):
         assert isinstance(shell, Shell)
         shell.statements = None
         shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
+        background.begin_cell()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
         reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
         finished: list[ast.stmt] = shell.statements or []

@@ -1,0 +1,80 @@
+"""Sends an interrupt to the kernel and to the processes that the running request started.
+
+Before each request, the kernel's soft limit on resident memory is given a new value, its tag. A
+process inherits its parent's limits, and keeps them through `exec`, a new process group, its
+parent's death and a checkpoint. So the tag of any process tells which request it descends from, at
+the cost of one system call for a request. Neither Linux nor gVisor enforces this limit.
+"""
+
+import contextlib
+import itertools
+import os
+import resource
+import signal
+
+from kernelgate.guest.message import RawMessage
+
+_LIMIT = resource.RLIMIT_RSS
+_FIRST_TAG = 1 << 50
+_MAX_LISTINGS = 4
+
+
+class Interrupter:
+    def __init__(self, kernel_pid: int) -> None:
+        self._session = os.getsid(0)
+        self._kernel = [kernel_pid]
+        self._tags = itertools.count(_FIRST_TAG)
+        self._running: RawMessage | None = None
+
+    def find_kernel_processes(self) -> None:
+        """A kernelspec's command may be a wrapper. Precondition: the kernel has run no code yet."""
+        for pid in _process_ids() - {*self._kernel}:
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(pid) == self._kernel[0]:
+                    self._kernel.append(pid)
+
+    def note_request(self, request: RawMessage) -> None:
+        """Precondition: the kernel has not been sent this shell message yet."""
+        if self._running and request.type != "execute_request":
+            return
+        self._running = request
+        tag = next(self._tags)
+        for pid in self._kernel:
+            # The process may have ended. If code has lowered the hard limit, the tag stays as it
+            # is, and an interrupt reaches all that has started since.
+            with contextlib.suppress(OSError):
+                resource.prlimit(pid, _LIMIT, (tag, resource.RLIM_INFINITY))
+
+    def note_idle(self, status: RawMessage) -> None:
+        """An interrupt that comes too late must not reach what a finished cell left running."""
+        if self._running and status.parent.get("msg_id") == self._running.header.get("msg_id"):
+            self._running = None
+
+    def interrupt(self) -> None:
+        started = self._started_by_request() if self._running else []
+        # Parents come first, or one could see its child end and go on to its next statement.
+        for pid in (*self._kernel, *started):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGINT)
+
+    def _started_by_request(self) -> list[int]:
+        seen, found = {os.getpid(), *self._kernel}, list[int]()
+        # More processes may start while these are being examined.
+        for _ in range(_MAX_LISTINGS):
+            if not (new := _process_ids() - seen):
+                break
+            seen |= new
+            found += filter(self._should_stop, sorted(new))
+        return found
+
+    def _should_stop(self, pid: int) -> bool:
+        """A process in its own session has asked to be spared, as it would be in a terminal."""
+        try:
+            tagged = resource.prlimit(pid, _LIMIT) == resource.prlimit(self._kernel[0], _LIMIT)
+            return tagged and os.getsid(pid) == self._session
+        except OSError:
+            return False
+
+
+def _process_ids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
