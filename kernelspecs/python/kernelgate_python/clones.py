@@ -27,6 +27,7 @@ def warm_up() -> None:
             json.loads("")
         except ValueError:
             InteractiveShell.instance().InteractiveTB.structured_traceback(*sys.exc_info())
+    InteractiveShell.instance().kernel.activity.accept_native_threads()  # type: ignore[attr-defined]
     # The collector writes to every object that it visits, which would put all of these pages
     # into each clone's checkpoints.
     gc.collect()

@@ -14,6 +14,7 @@ from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Instance, Type, default, observe
 
 from kernelgate_python import background, clones, exits
+from kernelgate_python.activity import Activity
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
 
@@ -78,6 +79,7 @@ class Kernel(IPythonKernel):
         super().__init__(**options)
         self.shell_channel_thread = _NoShellThread()
         self._variables = Variables()
+        self.activity: Activity | None = None
 
     async def do_execute(
         self, code: str, silent: bool, *args: Any, **options: Any
@@ -87,6 +89,7 @@ class Kernel(IPythonKernel):
         shell.statements = None
         shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
         background.begin_cell()
+        activity = self.activity = self.activity or Activity()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
         reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
         finished: list[ast.stmt] = shell.statements or []
@@ -102,6 +105,8 @@ class Kernel(IPythonKernel):
                 shell.user_ns, shell.user_ns_hidden, written
             )
             reply["deleted_variables"] = deleted(before, shell.user_ns)
+        if self.eventloop is None and activity.is_quiet():
+            reply["quiet"] = True
         return reply
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
