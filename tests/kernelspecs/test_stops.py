@@ -6,7 +6,7 @@ from tests.harness import Session, eventually
 # Once the file `go` exists, it starts one child and one orphan. Each sleep's length names it.
 STARTS_LATER = """
 import os, subprocess, time
-while not os.path.exists("go"): time.sleep(0.02)
+while not os.path.exists("go"): time.sleep(0.1)
 subprocess.Popen(["sleep", "902"])
 subprocess.run(["python3", "-c", "import subprocess; subprocess.Popen(['sleep', '903'])"])
 open("started", "w").close()
@@ -47,7 +47,7 @@ def test_a_python_stop_spares_the_processes_of_earlier_cells(session):
     session.value("""
 import multiprocessing, os, subprocess, threading, time
 def wait_for(name):
-    while not os.path.exists(name): time.sleep(0.02)
+    while not os.path.exists(name): time.sleep(0.1)
 pool = multiprocessing.Pool(1, maxtasksperchild=1)
 p = subprocess.Popen(["sleep", "901"])
 later = subprocess.Popen(["python3", "later.py"])
@@ -114,7 +114,7 @@ def test_a_javascript_stop_spares_the_processes_of_earlier_cells(client):
     code = """
         fs.writeFileSync('go', '')
         spawn('sleep', ['801'])
-        execSync('until [ -e started ]; do sleep 0.02; done; echo; sleep 802', {stdio: 'inherit'})"""
+        execSync('until [ -e started ]; do sleep 0.1; done; echo; sleep 802', {stdio: 'inherit'})"""
     interrupt(node, code)
     expect_sleeps(node, "javascript", [901, 902, 903])
     code = """
@@ -130,3 +130,14 @@ def test_a_go_stop_brings_back_the_processes_of_earlier_cells(client):
     go.value('import ("fmt"; "os/exec"); p := exec.Command("sleep", "901"); p.Start()')
     interrupt(go, 'exec.Command("sleep", "801").Start(); fmt.Println(); p.Wait()', "restored")
     expect_sleeps(go, "go", [901])
+
+
+def test_the_traceback_of_a_python_interrupt_holds_only_the_users_frames(session):
+    call = "subprocess.run('kill -INT $PPID; exec sleep 999', shell=True)"
+    session.value(f"import subprocess\ndef wait():\n    {call}")
+    stopped = session.run("wait()")
+    assert stopped["error"]["name"] == "KeyboardInterrupt"
+    assert "line 3 of an earlier cell, in wait" in stopped["feedback"]
+    assert "subprocess.py" not in stopped["error"]["traceback"]
+    whole = session.run("import sys, traceback; traceback.print_tb(sys.last_traceback)")
+    assert "subprocess.py" in whole["stderr"]

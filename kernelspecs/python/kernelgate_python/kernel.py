@@ -13,7 +13,7 @@ from ipykernel.ipkernel import IPythonKernel
 from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Instance, Type, default, observe
 
-from kernelgate_python import background, clones, exits
+from kernelgate_python import background, clones, exits, tracebacks
 from kernelgate_python.activity import Activity
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
@@ -49,6 +49,12 @@ class Shell(ZMQInteractiveShell):
         if self.statements is None and isinstance(node, ast.Module):
             self.statements = list(node.body)
         return node
+
+    def _get_exc_info(self, exc_tuple: Any = None) -> Any:
+        kind, error, frames = super()._get_exc_info(exc_tuple)
+        if frames and isinstance(error, KeyboardInterrupt):
+            frames = tracebacks.without_libraries(frames)
+        return kind, error, frames
 
     @contextlib.contextmanager
     def _tee(self, channel: str) -> Iterator[None]:
