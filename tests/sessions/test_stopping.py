@@ -31,12 +31,12 @@ def start_endless_replay(session, threads):
 
 def test_a_replay_gives_an_interrupted_cell_no_more_time_than_it_had(unhurried):
     session = unhurried.session(interactive=True)
-    session.start("began = True; " + SLEEP)
+    session.start(SLEEP)
     session.do("interrupt")
     session.value("x = 1")
     session.value("x = 2")
-    session.do("rollback", version=2, replay=True)
-    assert session.value("began, x") == "(True, 1)"
+    assert session.do("rollback", version=2, replay=True)["replayed"] == [1, 2]
+    assert session.value("x") == "1"
 
 
 @pytest.mark.parametrize("stop", ["interrupt", "restart", "delete"])
