@@ -5,7 +5,7 @@ import collections
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -50,7 +50,11 @@ class _Reading:
 
 
 class QuotaEnforcer:
-    def __init__(self, settings: Settings, db: Database) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, allow_standbys: Callable[[Mapping[str, int]], None]
+    ) -> None:
+        """`allow_standbys` is told how many more sandboxes each key that has a limit may have."""
+        self._allow_standbys = allow_standbys
         self._settings = settings
         self._db = db
         self._readings = weakref.WeakKeyDictionary[LiveSession, _Reading]()
@@ -72,6 +76,7 @@ class QuotaEnforcer:
         by_key = collections.defaultdict(list)
         for live in sessions:
             by_key[live.key_id].append(live)
+        rooms = {}
         for key_id, its in by_key.items():
             self._share_cpu(its)
             for live in its:
@@ -79,6 +84,7 @@ class QuotaEnforcer:
             try:
                 policy = await self._db.read(quotas.may_run, key_id, self._settings)
             except Refusal as refusal:
+                rooms[key_id] = 0
                 for live in its:
                     live.suspend(refusal)
                     self._hibernate(live)
@@ -87,6 +93,9 @@ class QuotaEnforcer:
             idle = sorted((live for live in awake if live.free), key=lambda live: live.used_at)
             for live in idle[: max(len(awake) - (policy.sandboxes or len(awake)), 0)]:
                 self._hibernate(live)
+            if policy.sandboxes:
+                rooms[key_id] = policy.sandboxes - len(awake)
+        self._allow_standbys(rooms)
 
     def _share_cpu(self, sessions: list[LiveSession]) -> None:
         """Under contention, a key's working sandboxes together weigh as much as one."""

@@ -28,9 +28,10 @@ async def local_service(
     """Precondition: no other server is using the store, or the store has a worker's lease."""
     capacity, tasks = Capacity(jail, settings.max_sandboxes), Tasks()
     pool = KernelPool(settings, jail, store, capacity)
-    checkpoints = CheckpointStore(settings, store, jail, capacity, tasks)
     policy = CheckpointPolicy(settings.checkpoints)
     runs = LocalRuns(settings, store, jail, languages, capacity, tasks)
+    # After the pools, so that its standbys go before theirs when room is short.
+    checkpoints = CheckpointStore(settings, store, jail, capacity, tasks)
     service = LocalService(
         Context(
             settings, store, jail, languages, capacity, pool, checkpoints, policy, tasks, on_events

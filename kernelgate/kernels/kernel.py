@@ -34,6 +34,7 @@ _STARTING_CPUS = 2
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
 _MAX_EARLY_BYTES = 4 << 20
+_STILL_CPU_S = 0.02
 
 
 class KernelMessage(NamedTuple):
@@ -75,6 +76,7 @@ class Kernel:
         self._early: list[KernelMessage] = []
         self._early_bytes = 0
         self._attended_at = -math.inf
+        self._frozen_at_cpu_s = math.inf
         self._replies: dict[str, asyncio.Future[Message]] = {}
 
     @classmethod
@@ -115,11 +117,50 @@ class Kernel:
         *,
         background: bool = False,
     ) -> Self:
-        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
-        kernel = cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
+        kernel = await cls.begin_restore(
+            jail, profile, language, limits, snapshot, background=background
+        )
         async with kernel.starting():
-            await kernel._link.request("resume", deadline_s=_START_DEADLINE_S, restored=True)
+            await kernel.resume()
         return kernel
+
+    @classmethod
+    async def begin_restore(
+        cls,
+        jail: Jail,
+        profile: Profile,
+        language: Language,
+        limits: Limits,
+        snapshot: Snapshot,
+        *,
+        background: bool = False,
+    ) -> Self:
+        """It is silenced until `resume`, and needs the snapshot until that or `await_restore`."""
+        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
+        return cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
+
+    async def await_restore(self) -> None:
+        await self._link.request("pause", deadline_s=_START_DEADLINE_S)
+
+    def freeze(self) -> None:
+        """Stops its code until `resume`. Precondition: it is restored and has not been resumed."""
+        try:
+            self._sandbox.freeze()
+        except OSError as error:
+            raise SandboxError(f"cannot freeze the sandbox: {error!r}") from error
+        self._frozen_at_cpu_s = self._sandbox.cpu_seconds()
+
+    @property
+    def stirred(self) -> bool:
+        """Whether a thread has gone on computing since `freeze`, as cgroup v1 lets it."""
+        return self._sandbox.cpu_seconds() - self._frozen_at_cpu_s > _STILL_CPU_S
+
+    async def resume(self) -> None:
+        try:
+            self._sandbox.thaw()
+        except OSError as error:
+            raise SandboxError(f"cannot thaw the sandbox: {error!r}") from error
+        await self._link.resume_restored(_START_DEADLINE_S)
 
     @contextlib.asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:

@@ -110,6 +110,11 @@ class Link:
             if not self.death:
                 self.sandbox.stdin.write(b"".join(held))
 
+    async def resume_restored(self, deadline_s: float) -> None:
+        """A guest is restored as it was saved: paused."""
+        self._held = None
+        await self.request("resume", deadline_s=deadline_s, restored=True)
+
     def take_cpu(self) -> float:
         """CPU seconds used since the last call, by the host's count."""
         if self._held is not None:

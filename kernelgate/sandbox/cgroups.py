@@ -92,6 +92,13 @@ class Cgroup(ABC):
         """Its claim on contended CPUs, against the 1 that a sibling has by default."""
 
     @abstractmethod
+    def freeze(self) -> None:
+        """Take the CPU from its processes, in a way that still lets SIGKILL end them."""
+
+    @abstractmethod
+    def thaw(self, cpus: float) -> None: ...
+
+    @abstractmethod
     def cpu_seconds(self) -> float: ...
 
     @abstractmethod
@@ -154,6 +161,14 @@ class CgroupV1(Cgroup):
     def weigh(self, weight: float) -> None:
         self._write("cpu.shares", max(round(1024 * weight), 2))
 
+    def freeze(self) -> None:
+        # What v1's freezer holds cannot be killed, and would outlive a server that was. This is
+        # the least quota that there is.
+        self.limit_cpus(0.01)
+
+    def thaw(self, cpus: float) -> None:
+        self.limit_cpus(cpus)
+
     def cpu_seconds(self) -> float:
         return int(self._read("cpuacct.usage")) / 1e9
 
@@ -187,6 +202,12 @@ class CgroupV2(Cgroup):
 
     def weigh(self, weight: float) -> None:
         self._write("cpu.weight", max(round(100 * weight), 1))
+
+    def freeze(self) -> None:
+        self._write("cgroup.freeze", 1)
+
+    def thaw(self, cpus: float) -> None:
+        self._write("cgroup.freeze", 0)
 
     def cpu_seconds(self) -> float:
         return self._total("cpu.stat", b"usage_usec") / 1e6

@@ -27,7 +27,7 @@ class IdleThrottle:
     def check(self) -> None:
         """Throttle if the guest has been idle since the last call, and stop if it has not."""
         with contextlib.suppress(OSError):
-            self._sentry = self._sentry or self._find_sentry()
+            self._sentry = self._sentry or find_sentry(self._cgroup)
             # This is the id of the process's CPU clock, as `clock_getcpuclockid` makes it.
             own_cpu_s = time.clock_gettime((~self._sentry << 3) | 2)
             before, self._guest_cpu_s = self._guest_cpu_s, self._cgroup.cpu_seconds() - own_cpu_s
@@ -52,9 +52,10 @@ class IdleThrottle:
             ):
                 file.write(slack)
 
-    def _find_sentry(self) -> int:
-        """The process that is gVisor's kernel. The guest's code runs in others."""
-        for pid in sorted(self._cgroup.pids()):
-            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
-                return pid
-        raise ProcessLookupError
+
+def find_sentry(cgroup: Cgroup) -> int:
+    """The process that is gVisor's kernel. The guest's code runs in others."""
+    for pid in sorted(cgroup.pids()):
+        if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+            return pid
+    raise ProcessLookupError

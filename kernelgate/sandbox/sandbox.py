@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
+import signal
 import stat
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +16,7 @@ from pydantic import BaseModel
 
 from kernelgate.errors import CheckpointError, HostError
 from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.idle_throttle import find_sentry
 from kernelgate.sandbox.profile import Profile
 
 CONTAINER = "sandbox"
@@ -94,6 +97,7 @@ class Sandbox:
         self._cpus = 0.0
         self._weight = 1.0
         self._out_of_memory = False
+        self._frozen = False
 
     async def spawn(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         # A session of its own keeps the terminal's Ctrl-C for the server, which then drains.
@@ -119,6 +123,21 @@ class Sandbox:
             self._weight = weight
             with contextlib.suppress(OSError):
                 self.cgroup.weigh(weight)
+
+    def freeze(self) -> None:
+        """With gVisor's kernel stopped, no system call of the guest returns and no thread wakes.
+
+        On cgroup v1, a thread that makes none computes on with 1% of a CPU.
+        """
+        self._frozen = True
+        os.kill(find_sentry(self.cgroup), signal.SIGSTOP)
+        self.cgroup.freeze()
+
+    def thaw(self) -> None:
+        if self._frozen:
+            self._frozen = False
+            self.cgroup.thaw(self._cpus)
+            os.kill(find_sentry(self.cgroup), signal.SIGCONT)
 
     @property
     def log(self) -> str:
@@ -198,6 +217,10 @@ class Sandbox:
         await asyncio.shield(self._destroying)
 
     async def _destroy(self) -> None:
+        # It takes CPU time to end a process and free its memory.
+        if self._frozen:
+            with contextlib.suppress(OSError):
+                self.cgroup.thaw(self._cpus)
         if process := self._process:
             if not self.stdin.is_closing():
                 self.stdin.transport.abort()

@@ -76,7 +76,11 @@ class LocalService(BaseService):
         return Health(
             status="draining" if self.draining else "ok",
             sandboxes=len(self.context.jail.sandboxes),
-            warm={**self.context.pool.warm(), "runs": self.runs.warm()},
+            warm={
+                **self.context.pool.warm(),
+                "runs": self.runs.warm(),
+                "standbys": self.context.checkpoints.standbys.ready(),
+            },
             queued=self.registry.queued() + self.runs.queued(),
         )
 

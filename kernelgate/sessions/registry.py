@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.enforcer = QuotaEnforcer(context.settings, context.store.db)
+        self.enforcer = QuotaEnforcer(
+            context.settings, context.store.db, context.checkpoints.standbys.allow
+        )
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
         """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
@@ -99,6 +101,7 @@ class Registry:
         self._holding = {live for live in self._live.values() if not live.dormant}
         for live in self._holding:
             live.poll()
+        self._context.checkpoints.inspect()
         for record in await db.read(sessions.overdue, self._context.store.lease.worker_id):
             self.end_soon(record)
 

@@ -46,6 +46,10 @@ class CheckpointSettings(Strict):
     after_work_s: Amount = 3
     session_mb: Count = 4096
     total_mb: Count = 20480
+    backlog_mb: Count = 2048
+    cache_mb: int = Field(4096, ge=0)
+    standbys: int = Field(4, ge=0)
+    standby_s: Amount = 120
 
 
 class Settings(Strict):

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields
+from typing import NamedTuple
 
 import zstandard
 from pydantic import ValidationError
-from sqlalchemy import Connection, delete, false, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select
 
 from kernelgate.errors import CheckpointError
-from kernelgate.store import holdings, sizes
+from kernelgate.store import holdings, sizes, tables
 from kernelgate.store.pages import Layout
-from kernelgate.store.tables import checkpoints, sessions
+from kernelgate.store.tables import blobs, checkpoints, sessions, versions
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,27 @@ class CheckpointRecord:
     created_at: float
 
 
+class Stub(NamedTuple):
+    """As much of a checkpoint as thinning needs."""
+
+    id: str
+    session_id: str
+    version: int
+    of_version: bool
+
+
+class Scope(NamedTuple):
+    """Whose packs count against a quota. With neither field, everyone's."""
+
+    session_id: str | None = None
+    key_id: str | None = None
+
+
+_TEMPLATE = "template:"
+"""Begins the name of a holder that is a template."""
+_NO_TEMPLATES = ~blobs.c.made_by.startswith(_TEMPLATE)
+_HOLDING = tables.holdings.c
+_STUBS = select(*(checkpoints.c[name] for name in Stub._fields))
 _RECORDS = select(*(checkpoints.c[field.name] for field in fields(CheckpointRecord)))
 
 
@@ -55,6 +77,21 @@ def layout(db: Connection, checkpoint_id: str) -> Layout:
         return Layout.model_validate_json(zstandard.decompress(packed or b""))
     except (zstandard.ZstdError, ValidationError) as error:
         raise CheckpointError("its list of pages is damaged or gone") from error
+
+
+def key_of(db: Connection, checkpoint_id: str) -> str:
+    query = select(sessions.c.key_id).join_from(checkpoints, sessions)
+    key_id: str | None = db.scalar(query.where(checkpoints.c.id == checkpoint_id))
+    if key_id is None:
+        raise CheckpointError("its list of pages is damaged or gone")
+    return key_id
+
+
+def still_stored(db: Connection, base: Layout) -> Layout:
+    """The packs of `base` that a new checkpoint can share."""
+    names = [pack.blob for pack in base.packs]
+    found = set(db.scalars(select(blobs.c.name).where(blobs.c.name.in_(names))))
+    return Layout(packs=[pack for pack in base.packs if pack.blob in found], files={})
 
 
 def of_session(db: Connection, session_id: str) -> list[CheckpointRecord]:
@@ -102,16 +139,80 @@ def drop(db: Connection, checkpoint_id: str) -> list[str]:
     return holdings.release(db, checkpoint_id)
 
 
-def least_needed(db: Connection, session_id: str | None, key_id: str | None = None) -> str | None:
-    """The oldest that no session wakes from; failing that, the oldest of an ended session."""
-    query = select(checkpoints.c.id).join(sessions).order_by(checkpoints.c.created_at).limit(1)
-    if session_id:
-        query = query.where(checkpoints.c.session_id == session_id)
-    if key_id:
-        query = query.where(sessions.c.key_id == key_id)
-    found: str | None = db.scalar(
-        query.where(sessions.c.checkpoint_id.is_distinct_from(checkpoints.c.id))
+def stubs(db: Connection, session_id: str) -> tuple[list[Stub], str | None]:
+    """A session's checkpoints, and the id of the one that it wakes from."""
+    rows = db.execute(_STUBS.where(checkpoints.c.session_id == session_id))
+    found = [Stub(*row) for row in rows]
+    return found, db.scalar(select(sessions.c.checkpoint_id).where(sessions.c.id == session_id))
+
+
+def base_of(db: Connection, session_id: str, version: int) -> int:
+    """The version whose state this one ran on, or 0."""
+    chosen = versions.c.session_id == session_id, versions.c.version == version
+    return db.scalar(select(versions.c.base).where(*chosen)) or 0
+
+
+def last_of_ended(db: Connection, scope: Scope) -> list[Stub]:
+    """What ended sessions would wake from, oldest first."""
+    query = _STUBS.join(sessions, sessions.c.checkpoint_id == checkpoints.c.id)
+    query = query.where(sessions.c.ended_at.is_not(None)).order_by(checkpoints.c.created_at)
+    if scope.key_id:
+        query = query.where(sessions.c.key_id == scope.key_id)
+    return [Stub(*row) for row in db.execute(query)]
+
+
+def stored_bytes(db: Connection, scope: Scope) -> int:
+    return int(db.scalar(select(func.sum(blobs.c.size)).where(_packs_in(scope))) or 0)
+
+
+def bytes_by_session(db: Connection, scope: Scope) -> dict[str, tuple[int, float]]:
+    """The size of the packs that each has made, and when it was last used: 0 if it is purged."""
+    made = select(blobs.c.made_by, func.sum(blobs.c.size).label("size"))
+    sums = made.where(_packs_in(scope), _NO_TEMPLATES).group_by(blobs.c.made_by).subquery()
+    query = select(sums, sessions.c.active_at).outerjoin_from(
+        sums, sessions, sessions.c.id == sums.c.made_by
     )
-    if found is None and session_id is None:
-        found = db.scalar(query.where(sessions.c.ended_at.is_not(None)))
-    return found
+    return {row.made_by: (int(row.size), row.active_at or 0) for row in db.execute(query)}
+
+
+def bytes_shared_from(db: Connection, session_id: str) -> dict[str, int]:
+    """How much each other session holds of the packs that this one has made."""
+    held = (
+        select(checkpoints.c.session_id, blobs.c.name, blobs.c.size)
+        .join_from(blobs, tables.holdings)
+        .join(checkpoints, checkpoints.c.id == tables.holdings.c.holder)
+        .where(_packs_in(Scope(session_id)), checkpoints.c.session_id != session_id)
+        .distinct()
+        .subquery()
+    )
+    query = select(held.c.session_id, func.sum(held.c.size)).group_by(held.c.session_id)
+    return {fork_id: int(size) for fork_id, size in db.execute(query)}
+
+
+def packs_of(db: Connection, checkpoint_id: str, scope: Scope) -> list[tuple[str, int, str]]:
+    """The name, size and maker of each of its packs in the scope, except for a template's."""
+    # Filtered here, so that the database starts from the holder and not from all of the scope.
+    query = select(blobs).where(
+        blobs.c.name.in_(select(_HOLDING.blob).where(_HOLDING.holder == checkpoint_id))
+    )
+    return [
+        (row.name, row.size, row.made_by)
+        for row in db.execute(query)
+        if not row.made_by.startswith(_TEMPLATE)
+        and scope.session_id in (None, row.made_by)
+        and scope.key_id in (None, row.key_id)
+    ]
+
+
+def count_holders(db: Connection, names: Collection[str]) -> dict[str, int]:
+    query = select(_HOLDING.blob, func.count()).where(_HOLDING.blob.in_(names))
+    return dict(db.execute(query.group_by(_HOLDING.blob)).all())
+
+
+def _packs_in(scope: Scope) -> ColumnElement[bool]:
+    chosen = blobs.c.kind == "pages"
+    if scope.session_id:
+        chosen &= blobs.c.made_by == scope.session_id
+    if scope.key_id:
+        chosen &= blobs.c.key_id == scope.key_id
+    return chosen

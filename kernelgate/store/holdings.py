@@ -64,11 +64,6 @@ def stored_bytes(db: Connection, kind: Kind, made_by: str | None = None) -> int:
     return int(db.scalar(query.where(blobs.c.made_by == made_by) if made_by else query) or 0)
 
 
-def pages_of_key(db: Connection, key_id: str) -> int:
-    mine = blobs.c.key_id == key_id, blobs.c.kind == "pages"
-    return int(db.scalar(select(func.sum(blobs.c.size)).where(*mine)) or 0)
-
-
 def size_of(db: Connection, name: str) -> int | None:
     size: int | None = db.scalar(select(blobs.c.size).where(blobs.c.name == name))
     return size

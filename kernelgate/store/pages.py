@@ -6,12 +6,19 @@ cryptographic: a base is only ever a template or the session's own past, so code
 pages collide corrupts its own state and nobody else's. Every call here blocks.
 """
 
+import collections
 import contextlib
+import hashlib
+import itertools
+import operator
 import os
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cachetools
 import zstandard
 from pydantic import BaseModel
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
@@ -24,11 +31,18 @@ _DIGEST = 16
 _PACK_PAGES = 1024
 _ZEROS = xxh3_128_digest(bytes(PAGE))
 _HOLE = -1
+_ABSENT = -2
 _LEAST_SHARE = 0.25
 """A pack of which less is still in use is not shared, since a restore would read it all."""
+_TRUST_S = 60
+_TRUSTED_PAGES = 1 << 22
+_READ_PAGES = 64
+"""Few enough to stay in the CPU's cache. Each read also lets other threads have the GIL."""
+_DIGEST_SLICES = [slice(at, at + _DIGEST) for at in range(0, _PACK_PAGES * _DIGEST, _DIGEST)]
+_STRIDE = 2 * _PACK_PAGES
+"""A place is a pack's index times this, plus a slot. No two packs have neighbouring places."""
 
-Place = tuple[int, int]
-"""A pack's index and a slot in it."""
+Run = tuple[int, int, int]
 
 
 class Pack(BaseModel, frozen=True):
@@ -40,7 +54,7 @@ class Pack(BaseModel, frozen=True):
 
 class PagedFile(BaseModel):
     size: int
-    runs: list[tuple[int, int, int]]
+    runs: list[Run]
     """Pack, first slot and count of each stretch of pages, in order. Pack -1 is zeros."""
 
 
@@ -48,21 +62,84 @@ class Layout(BaseModel):
     packs: list[Pack]
     files: dict[str, PagedFile]
 
+    @property
+    def unpacked_bytes(self) -> int:
+        return sum(file.size for file in self.files.values())
 
-def pack(blobs: Blobs, directory: Path, base: Layout | None) -> tuple[Layout, list[Pack]]:
+    def fingerprint(self) -> str:
+        """The same for a checkpoint and for a fork's copy of it."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class CheckedPacks:
+    """The page digests of packs that were lately written, or read whole and found sound.
+
+    After a minute a pack is read again before it is shared, or damage to it would pass on to every
+    later checkpoint. Threads may share this.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._digests: cachetools.TTLCache[str, bytes] = cachetools.TTLCache(
+            _TRUSTED_PAGES * _DIGEST, _TRUST_S, clock, getsizeof=len
+        )
+        self._lock = threading.Lock()
+
+    def add(self, stored: Pack, data: bytes) -> None:
+        with self._lock:
+            self._digests[stored.blob] = data[: stored.pages * _DIGEST]
+
+    def read(self, blobs: Blobs, stored: Pack) -> bytes:
+        with self._lock:
+            self._digests.pop(stored.blob, None)
+        try:
+            data = blobs.get(stored.blob)
+        except FileNotFoundError as error:
+            raise CheckpointError("a part of it is missing") from error
+        if xxh3_128_hexdigest(data) != stored.digest:
+            raise CheckpointError("a part of it is damaged")
+        self.add(stored, data)
+        return data
+
+    def digests(self, blobs: Blobs, stored: Pack) -> list[bytes]:
+        with self._lock:
+            data = self._digests.get(stored.blob)
+        data = data or self.read(blobs, stored)
+        return list(map(data.__getitem__, _DIGEST_SLICES[: stored.pages]))
+
+
+def pack(
+    blobs: Blobs, directory: Path, base: Layout | None, checked: CheckedPacks | None = None
+) -> tuple[Layout, list[Pack]]:
     """Gives the layout and the packs that are new. If it fails, it leaves none behind."""
-    digests = {path: list(_digests(path)) for path in sorted(directory.iterdir())}
-    shared, places = _shareable(blobs, base, {d for of_file in digests.values() for d in of_file})
-    writer = _Writer(blobs, len(shared))
+    checked = checked or CheckedPacks()
+    offered = base.packs if base else []
+    places: dict[bytes, int] = {}
+    for index, stored in enumerate(offered):
+        with contextlib.suppress(CheckpointError):
+            places.update(zip(checked.digests(blobs, stored), itertools.count(index * _STRIDE)))
+    places[_ZEROS] = _HOLE * _STRIDE
+    found = {path: _look_up(path, places) for path in sorted(directory.iterdir())}
+    used = collections.Counter[int]()
+    for index, _, count in {run for _, runs in found.values() for run in runs}:
+        used[index] += count
+    kept = [at for at, stored in enumerate(offered) if used[at] >= _LEAST_SHARE * stored.pages]
+    renumbered = {_HOLE: _HOLE} | {old: new for new, old in enumerate(kept)}
+    shared = [offered[index] for index in kept]
+    writer = _Writer(blobs, checked, len(shared))
     files = {}
     try:
-        for path, of_file in digests.items():
+        for path, (digests, in_base) in found.items():
+            runs: list[Run] = []
+            first = 0
             with open(path, "rb") as file:
-                for number, digest in enumerate(of_file):
-                    if digest not in places:
-                        page = os.pread(file.fileno(), PAGE, number * PAGE)
-                        places[digest] = writer.add(digest, page.ljust(PAGE, b"\0"))
-            runs = _runs([places[digest] for digest in of_file])
+                for index, slot, count in in_base:
+                    if index in renumbered:
+                        _extend(runs, renumbered[index], slot, count)
+                    else:
+                        for number in range(first, first + count):
+                            page = os.pread(file.fileno(), PAGE, number * PAGE)
+                            _extend(runs, *writer.add(digests[number], page), 1)
+                    first += count
             files[path.name] = PagedFile.model_construct(size=path.stat().st_size, runs=runs)
         writer.flush()
     except BaseException:
@@ -72,14 +149,18 @@ def pack(blobs: Blobs, directory: Path, base: Layout | None) -> tuple[Layout, li
     return Layout(packs=shared + writer.packs, files=files), writer.packs
 
 
-def unpack(blobs: Blobs, layout: Layout, directory: Path) -> None:
+def unpack(
+    blobs: Blobs, layout: Layout, directory: Path, checked: CheckedPacks | None = None
+) -> None:
     """Write the files into the new `directory`. Raises `CheckpointError` if a pack is damaged."""
     directory.mkdir()
+    read = (checked or CheckedPacks()).read
     writes: list[list[tuple[int, int, int, int]]] = [[] for _ in layout.packs]
 
     def expand(index: int) -> None:
         stored = layout.packs[index]
-        pages = memoryview(zstandard.decompress(_read(blobs, stored)[stored.pages * _DIGEST :]))
+        frame = memoryview(read(blobs, stored))[stored.pages * _DIGEST :]
+        pages = memoryview(zstandard.decompress(frame))
         for descriptor, offset, slot, count in writes[index]:
             rest = pages[slot * PAGE : (slot + count) * PAGE]
             while rest:
@@ -99,71 +180,57 @@ def unpack(blobs: Blobs, layout: Layout, directory: Path) -> None:
             list(threads.map(expand, range(len(layout.packs))))
 
 
-def _digests(path: Path) -> Iterator[bytes]:
+def _look_up(path: Path, places: dict[bytes, int]) -> tuple[list[bytes], list[Run]]:
+    """The digest of each page, and where the pages are. Python runs by the run, not by the page."""
+    digests: list[bytes] = []
+    runs: list[Run] = []
+    buffer = memoryview(bytearray(_READ_PAGES * PAGE))
+    pages = [buffer[start : start + PAGE] for start in range(0, len(buffer), PAGE)]
     with open(path, "rb") as file:
-        while data := file.read(256 * PAGE):
-            view = memoryview(data + bytes(-len(data) % PAGE))
-            for start in range(0, len(view), PAGE):
-                yield xxh3_128_digest(view[start : start + PAGE])
+        while size := file.readinto(buffer):
+            padding = -size % PAGE
+            buffer[size : size + padding] = bytes(padding)
+            some = list(map(xxh3_128_digest, pages[: (size + padding) // PAGE]))
+            digests += some
+            found = list(map(places.get, some, itertools.repeat(_ABSENT * _STRIDE)))
+            jumps = map(operator.ne, map(operator.sub, found[1:], found), itertools.repeat(1))
+            starts = [0, *itertools.compress(itertools.count(1), jumps), len(found)]
+            for start, end in itertools.pairwise(starts):
+                _extend(runs, *divmod(found[start], _STRIDE), end - start)
+    return digests, runs
 
 
-def _shareable(
-    blobs: Blobs, base: Layout | None, wanted: set[bytes]
-) -> tuple[list[Pack], dict[bytes, Place]]:
-    shared: list[Pack] = []
-    places: dict[bytes, Place] = {_ZEROS: (_HOLE, 0)}
-    for stored in base.packs if base else ():
-        try:
-            # Read whole and checked, or damage would pass on to every later checkpoint.
-            data = _read(blobs, stored)
-        except CheckpointError:
-            continue
-        slots = {data[slot * _DIGEST : (slot + 1) * _DIGEST]: slot for slot in range(stored.pages)}
-        useful = [digest for digest in slots if digest in wanted and digest not in places]
-        if len(useful) >= _LEAST_SHARE * stored.pages:
-            places.update((digest, (len(shared), slots[digest])) for digest in useful)
-            shared.append(stored)
-    return shared, places
-
-
-def _read(blobs: Blobs, stored: Pack) -> bytes:
-    try:
-        data = blobs.get(stored.blob)
-    except FileNotFoundError as error:
-        raise CheckpointError("a part of it is missing") from error
-    if xxh3_128_hexdigest(data) != stored.digest:
-        raise CheckpointError("a part of it is damaged")
-    return data
-
-
-def _runs(places: list[Place]) -> list[tuple[int, int, int]]:
-    runs: list[tuple[int, int, int]] = []
-    for index, slot in places:
-        if runs and runs[-1][0] == index and (index == _HOLE or sum(runs[-1][1:]) == slot):
-            runs[-1] = (index, runs[-1][1], runs[-1][2] + 1)
-        else:
-            runs.append((index, slot, 1))
-    return runs
+def _extend(runs: list[Run], index: int, slot: int, count: int) -> None:
+    if runs and runs[-1][0] == index and (index < 0 or runs[-1][1] + runs[-1][2] == slot):
+        runs[-1] = (index, runs[-1][1], runs[-1][2] + count)
+    else:
+        runs.append((index, slot, count))
 
 
 class _Writer:
-    def __init__(self, blobs: Blobs, first_index: int) -> None:
+    def __init__(self, blobs: Blobs, checked: CheckedPacks, first_index: int) -> None:
         self.packs: list[Pack] = []
         self._blobs = blobs
+        self._checked = checked
         self._first_index = first_index
         self._pages: dict[bytes, bytes] = {}
+        self._places: dict[bytes, tuple[int, int]] = {}
 
-    def add(self, digest: bytes, page: bytes) -> Place:
-        if len(self._pages) == _PACK_PAGES:
-            self.flush()
-        self._pages[digest] = page
-        return self._first_index + len(self.packs), len(self._pages) - 1
+    def add(self, digest: bytes, page: bytes) -> tuple[int, int]:
+        """Gives the page's pack and slot."""
+        if digest not in self._places:
+            if len(self._pages) == _PACK_PAGES:
+                self.flush()
+            self._places[digest] = self._first_index + len(self.packs), len(self._pages)
+            self._pages[digest] = page.ljust(PAGE, b"\0")
+        return self._places[digest]
 
     def flush(self) -> None:
         if self._pages:
-            data = b"".join(self._pages) + zstandard.compress(b"".join(self._pages.values()), 1)
+            data = b"".join(self._pages) + zstandard.compress(b"".join(self._pages.values()), 2)
             name, digest = self._blobs.put(data), xxh3_128_hexdigest(data)
             self.packs.append(
                 Pack(blob=name, pages=len(self._pages), size=len(data), digest=digest)
             )
+            self._checked.add(self.packs[-1], data)
             self._pages = {}

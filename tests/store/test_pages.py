@@ -76,3 +76,17 @@ def test_damage_is_detected_and_is_not_inherited(store, load, tmp_path):
     with pytest.raises(CheckpointError, match="damaged"):
         load(base)
     assert load(store(files, base)[0]) == files
+
+
+def test_a_pack_that_was_checked_lately_is_shared_unread_and_later_checked_again(blobs, tmp_path):
+    image = tmp_path / "image"
+    image.mkdir()
+    (image / "pages").write_bytes(random.Random(5).randbytes(50 * PAGE))
+    now = [0]
+    checked = pages.CheckedPacks(lambda: now[0])
+    base, [only] = pages.pack(blobs, image, None, checked)
+    [path] = tmp_path.glob("blobs/*/*")
+    path.write_bytes(b"damage")
+    assert pages.pack(blobs, image, base, checked)[0].packs == [only]
+    now[0] = 61
+    assert only not in pages.pack(blobs, image, base, checked)[0].packs

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import logging
 import os
-import shutil
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection
@@ -16,7 +15,6 @@ from typing import Any
 from sqlalchemy import Connection
 
 from kernelgate import metrics
-from kernelgate.accounts import quotas
 from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
@@ -25,8 +23,12 @@ from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Runtime, Spec
 from kernelgate.schemas.limits import Limits
+from kernelgate.sessions.checkpoints.backlog import Backlog
+from kernelgate.sessions.checkpoints.cache import CheckpointCache, Content
+from kernelgate.sessions.checkpoints.standbys import Match, Standbys
+from kernelgate.sessions.checkpoints.thinning import Thinner
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, holdings, keys, pages, sessions, versions
+from kernelgate.store import checkpoints, holdings, pages, sessions, versions
 from kernelgate.store.blobs import require_room
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.store import Store
@@ -47,7 +49,14 @@ class CheckpointStore:
         self._capacity = capacity
         self._tasks = tasks
         self._slot_count = os.cpu_count() or 1
-        self._slots = asyncio.Semaphore(self._slot_count)
+        self._freezes = asyncio.Semaphore(self._slot_count)
+        self._packings = asyncio.Semaphore(max(self._slot_count // 2, 2))
+        self._backlog = Backlog(settings.checkpoints.backlog_mb << 20)
+        self._checked = pages.CheckedPacks()
+        self._thinner = Thinner(settings)
+        self._cache = CheckpointCache(settings.checkpoints, jail, tasks)
+        self.standbys = Standbys(settings.checkpoints, capacity, tasks)
+        self._hints: dict[str, asyncio.Task[None]] = {}
         self._saves: set[asyncio.Task[Any]] = set()
         self._last_save = weakref.WeakKeyDictionary[Kernel, asyncio.Task[str | None]]()
         self._reserved = 0
@@ -71,7 +80,7 @@ class CheckpointStore:
         if size > settings.max_freeze_s * _BYTES_FROZEN_A_SECOND:
             return f"saving {size >> 20} MB would take over {settings.max_freeze_s:g} s"
         try:
-            require_room(self._jail.scratch, 2 * size)
+            require_room(self._jail.scratch, 2 * size - self._cache.spare_bytes)
         except OSError as error:
             return error.strerror
         return None
@@ -89,12 +98,14 @@ class CheckpointStore:
 
         async def save() -> str | None:
             try:
-                async with self._room_for(record.memory_bytes) as directory:
-                    await kernel.checkpoint(directory)
+                async with self._room_for(record) as directory:
+                    async with self._freezes:
+                        await kernel.checkpoint(directory)
                     written.set()
                     if earlier:
                         await asyncio.wait([earlier])
-                    kernel.pages = await self._keep(record, directory, kernel.pages, is_current)
+                    async with self._packings:
+                        kernel.pages = await self._keep(record, directory, kernel.pages, is_current)
             except (CheckpointError, StorageError, NotFound) as error:
                 return self.explain(record.session_id, error)
             finally:
@@ -115,15 +126,28 @@ class CheckpointStore:
     async def restore(
         self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
     ) -> Kernel:
-        placed = self._capacity.place(checkpoint.memory_bytes)
-        async with placed, self._unpacked(checkpoint) as (snapshot, layout):
+        self._jail.check(Runtime.model_validate_json(checkpoint.runtime), profile)
+        content, layout = await self._describe(checkpoint)
+        match = Match(content, profile.confinement, language.name)
+        # What was kept ready only saves time, so its failure must not condemn the checkpoint.
+        if kernel := await self.standbys.claim(match):
             try:
-                kernel = await Kernel.restore(self._jail, profile, language, limits, snapshot)
+                async with kernel.starting():
+                    await kernel.resume()
+                return kernel
+            except SandboxError as error:
+                log.warning("session %s: its standby failed: %s", checkpoint.session_id, error)
+        while True:
+            cached = self._cache.holds(content)
+            try:
+                launch = self._launch(checkpoint, content, layout, profile, language, limits)
+                async with launch as kernel:
+                    await kernel.resume()
+                return kernel
             except SandboxError as error:
                 log.error("session %s: %s", checkpoint.session_id, error)
-                raise CheckpointError("gVisor could not restore it") from error
-        kernel.pages = layout
-        return kernel
+                if not cached or self._cache.holds(content):
+                    raise CheckpointError("gVisor could not restore it") from error
 
     def expect_restore(
         self,
@@ -134,21 +158,53 @@ class CheckpointStore:
         limits: Limits,
     ) -> None:
         """A hint that this checkpoint is the one that its session is most likely to restore."""
+        session_id = checkpoint.session_id
+
+        async def prepare() -> None:
+            try:
+                with contextlib.suppress(CheckpointError, StorageError):
+                    content, layout = await self._describe(checkpoint)
+                    wanted = checkpoint, content, layout, profile, language, limits
+                    self.standbys.expect(
+                        session_id,
+                        Match(content._replace(key_id=key_id), profile.confinement, language.name),
+                        checkpoint.memory_bytes,
+                        lambda: self._launch(*wanted, background=True),
+                    )
+            finally:
+                if self._hints.get(session_id) is asyncio.current_task():
+                    del self._hints[session_id]
+
+        self._withdraw_hint(session_id)
+        self._hints[session_id] = self._tasks.start(prepare())
 
     async def forget(self, session_id: str) -> None:
         """Give up what is kept ready for a session that sleeps, has ended or is being purged."""
+        self._withdraw_hint(session_id)
+        await self.standbys.forget(session_id)
+        await self._cache.forget(session_id)
 
     async def discard(self, checkpoint: CheckpointRecord) -> None:
         await self._store.delete_blobs(await self._store.db.write(checkpoints.drop, checkpoint.id))
 
+    def inspect(self) -> None:
+        """For a few times a second: holds what is kept ready to its bounds."""
+        self.standbys.inspect()
+        self._cache.trim(self._reserved)
+
+    def _withdraw_hint(self, session_id: str) -> None:
+        if hint := self._hints.pop(session_id, None):
+            hint.cancel()
+
     @contextlib.asynccontextmanager
-    async def _room_for(self, size: int) -> AsyncIterator[Path]:
+    async def _room_for(self, checkpoint: CheckpointRecord) -> AsyncIterator[Path]:
         """A path for runsc's files. A save that runs out of disk would cost the kernel."""
-        directory = self._jail.scratch_path()
-        async with self._slots:
+        directory, size = self._jail.scratch_path(), checkpoint.memory_bytes
+        async with self._backlog.place(checkpoint.session_id, size):
             self._reserved += 2 * size
             began, outcome = time.monotonic(), "failed"
             try:
+                await self._cache.give_way(self._reserved)
                 require_room(self._jail.scratch, self._reserved)
                 yield directory
                 outcome = "stored"
@@ -157,7 +213,8 @@ class CheckpointStore:
             finally:
                 self._reserved -= 2 * size
                 metrics.checkpoint_seconds.labels(outcome).observe(time.monotonic() - began)
-                await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+                if outcome == "failed":
+                    self._cache.remove_soon(directory)
 
     async def _keep(
         self,
@@ -166,38 +223,71 @@ class CheckpointStore:
         base: pages.Layout | None,
         is_current: Callable[[], bool],
     ) -> pages.Layout:
-        layout, new = await asyncio.to_thread(pages.pack, self._store.blobs, directory, base)
+        """Stores the files, and hands them to the cache."""
+        db, blobs = self._store.db, self._store.blobs
+        base = base and await db.read(checkpoints.still_stored, base)
+        layout, new = await asyncio.to_thread(pages.pack, blobs, directory, base, self._checked)
         try:
-            orphans = await self._store.db.write(self._commit, checkpoint, layout, new, is_current)
+            key_id, orphans = await db.write(self._commit, checkpoint, layout, new, is_current)
         except Exception:
             await self._store.delete_blobs(pack.blob for pack in new)
             raise
+        self._cache.add(
+            Content(key_id, layout.fingerprint()), checkpoint.session_id, directory, layout
+        )
         metrics.checkpoint_bytes.inc(sum(pack.size for pack in new))
-        await self._store.delete_blobs(orphans)
+        if orphans:
+            await self._store.delete_blobs(orphans)
         return layout
 
-    @contextlib.asynccontextmanager
-    async def _unpacked(
-        self, checkpoint: CheckpointRecord
-    ) -> AsyncIterator[tuple[Snapshot, pages.Layout]]:
-        """A damaged checkpoint is deleted. An incompatible one is kept, as the host may go back."""
-        runtime = Runtime.model_validate_json(checkpoint.runtime)
-        self._jail.check(runtime)
-        directory = self._jail.scratch_path()
+    async def _describe(self, checkpoint: CheckpointRecord) -> tuple[Content, pages.Layout]:
+        def read(db: Connection) -> tuple[Content, pages.Layout]:
+            layout = checkpoints.layout(db, checkpoint.id)
+            return Content(checkpoints.key_of(db, checkpoint.id), layout.fingerprint()), layout
+
         try:
+            return await self._store.db.read(read)
+        except CheckpointError:
+            await self.discard(checkpoint)
+            raise
+
+    @contextlib.asynccontextmanager
+    async def _launch(
+        self,
+        checkpoint: CheckpointRecord,
+        content: Content,
+        layout: pages.Layout,
+        profile: Profile,
+        language: Language,
+        limits: Limits,
+        *,
+        background: bool = False,
+    ) -> AsyncIterator[Kernel]:
+        """A kernel that is being restored. A damaged checkpoint is deleted."""
+
+        async def unpack(directory: Path) -> None:
+            blobs = self._store.blobs
             try:
-                layout = await self._store.db.read(checkpoints.layout, checkpoint.id)
-                await asyncio.to_thread(pages.unpack, self._store.blobs, layout, directory)
+                await asyncio.to_thread(pages.unpack, blobs, layout, directory, self._checked)
+            except OSError as error:
+                raise StorageError(f"cannot unpack a checkpoint: {error}") from error
+
+        runtime = Runtime.model_validate_json(checkpoint.runtime)
+        spec = Spec.model_validate_json(checkpoint.spec)
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(self._capacity.place(checkpoint.memory_bytes))
+            try:
+                files = self._cache.files(content, checkpoint.session_id, layout, unpack)
+                snapshot = Snapshot(await stack.enter_async_context(files), runtime, spec)
             except CheckpointError:
                 await self.discard(checkpoint)
                 raise
-            except OSError as error:
-                raise StorageError(f"cannot unpack a checkpoint: {error}") from error
-            yield Snapshot(directory, runtime, Spec.model_validate_json(checkpoint.spec)), layout
-        finally:
-            # Not awaited: freeing the pages takes time that the waking session need not wait for.
-            remove = functools.partial(shutil.rmtree, directory, ignore_errors=True)
-            asyncio.get_running_loop().run_in_executor(None, remove)
+            kernel = await Kernel.begin_restore(
+                self._jail, profile, language, limits, snapshot, background=background
+            )
+            kernel.pages = layout
+            async with kernel.starting():
+                yield kernel
 
     def restorable(
         self, db: Connection, session_id: str, among: Collection[int] | None = None
@@ -224,8 +314,8 @@ class CheckpointStore:
         layout: pages.Layout,
         new: list[pages.Pack],
         is_current: Callable[[], bool],
-    ) -> list[str]:
-        """Thins old checkpoints to make room. If that is not enough, nothing changes."""
+    ) -> tuple[str, list[str]]:
+        """Gives the key, and the blobs to delete. If thinning makes no room, nothing changes."""
         session_id = checkpoint.session_id
         holdings.register(db, "pages", session_id, {pack.blob: pack.size for pack in new})
         version = checkpoint.version
@@ -235,24 +325,10 @@ class CheckpointStore:
             versions.change(db, session_id, version, no_checkpoint=None)
         if is_current():
             sessions.change(db, session_id, checkpoint_id=checkpoint.id)
-        wakes_from = sessions.get(db, session_id).checkpoint_id
+        session = sessions.get(db, session_id)
         orphans: list[str] = []
         for other in checkpoints.only_for_sleep(db, session_id):
-            if other.id != wakes_from:
+            if other.id != session.checkpoint_id:
                 orphans += checkpoints.drop(db, other.id)
-
-        def thin(whose: str, quota_mb: float, used: Callable[[], int], *scope: str | None) -> None:
-            while used() > quota_mb * 2**20:
-                victim = checkpoints.least_needed(db, *scope)
-                if victim in (None, checkpoint.id):
-                    raise CheckpointError(f"it does not fit the {whose} quota of {quota_mb:g} MB")
-                orphans.extend(checkpoints.drop(db, victim))
-
-        settings, stored = self._settings.checkpoints, holdings.stored_bytes
-        thin("session's", settings.session_mb, lambda: stored(db, "pages", session_id), session_id)
-        key = keys.get(db, sessions.get(db, session_id).key_id)
-        # Checkpoints are a cache, so they leave half of a key's storage to its record.
-        if storage_mb := quotas.policy_of(key, self._settings).storage_mb:
-            thin("key's", storage_mb / 2, lambda: holdings.pages_of_key(db, key.id), None, key.id)
-        thin("server's", settings.total_mb, lambda: stored(db, "pages"), None)
-        return orphans
+        orphans += self._thinner.make_room(db, checkpoint, sum(pack.size for pack in new))
+        return session.key_id, orphans

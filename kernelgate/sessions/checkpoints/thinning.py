@@ -1,0 +1,180 @@
+"""Holds checkpoints to the session's, the key's and the server's quota."""
+
+import collections
+import heapq
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cachetools
+from sqlalchemy import Connection
+
+from kernelgate.accounts import quotas
+from kernelgate.errors import CheckpointError
+from kernelgate.sessions.checkpoints.spread import thinning_order
+from kernelgate.settings import Settings
+from kernelgate.store import checkpoints, keys, sessions, versions
+from kernelgate.store.checkpoints import CheckpointRecord, Scope, Stub
+
+_UNMEASURED_SHARE = 1 / 64
+"""Of a quota's room, how much a process fills before it measures again. Other workers add too."""
+_UNMEASURED_S = 10
+_STALE_S = 600
+"""A session's bytes count once more for each time this long that it has been unused."""
+
+
+class _Quota(NamedTuple):
+    whose: str
+    mb: float
+    scope: Scope
+
+    def __str__(self) -> str:
+        return f"the {self.whose} quota of {self.mb:g} MB"
+
+
+@dataclass
+class _Allowance:
+    size: float
+
+
+class Thinner:
+    """Use it in write transactions only, of which one runs at a time."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._allowances: cachetools.TTLCache[_Quota, _Allowance] = cachetools.TTLCache(
+            4096, _UNMEASURED_S
+        )
+
+    def make_room(self, db: Connection, new: CheckpointRecord, added: int) -> list[str]:
+        """For a checkpoint that has just added so many bytes. Gives the blobs to delete.
+
+        Raises `CheckpointError` if it cannot be made to fit.
+        """
+        orphans: list[str] = []
+        for quota in self._quotas(db, new.session_id):
+            allowance = self._allowances.get(quota)
+            if allowance and added < allowance.size:
+                allowance.size -= added
+                continue
+            room = quota.mb * 2**20 - checkpoints.stored_bytes(db, quota.scope)
+            self._allowances[quota] = _Allowance(room * _UNMEASURED_SHARE)
+            if room >= 0:
+                continue
+            victims = added <= quota.mb * 2**20 and _Plan(db, quota.scope, new.id).free(-room)
+            if not victims:
+                raise CheckpointError(f"it does not fit {quota}")
+            for victim in victims:
+                orphans += checkpoints.drop(db, victim.id)
+                if victim.of_version:
+                    reason = f"it was deleted to make room within {quota}"
+                    versions.change(db, victim.session_id, victim.version, no_checkpoint=reason)
+        return orphans
+
+    def _quotas(self, db: Connection, session_id: str) -> Iterator[_Quota]:
+        settings = self._settings.checkpoints
+        yield _Quota("session's", settings.session_mb, Scope(session_id=session_id))
+        key = keys.get(db, sessions.get(db, session_id).key_id)
+        # Checkpoints are a cache, so they leave half of a key's storage to its record.
+        if storage_mb := quotas.policy_of(key, self._settings).storage_mb:
+            yield _Quota("key's", storage_mb / 2, Scope(key_id=key.id))
+        yield _Quota("server's", settings.total_mb, Scope())
+
+
+class _Plan:
+    """Finds what to delete without deleting, since a pack goes only with its last holder."""
+
+    def __init__(self, db: Connection, scope: Scope, new_id: str) -> None:
+        self._db = db
+        self._scope = scope
+        self._new_id = new_id
+        self._holders: dict[str, int] = {}
+        self._freed = collections.Counter[str]()
+        """In bytes, by the session that made them."""
+
+    def free(self, size: float) -> list[Stub]:
+        """The checkpoints to delete, or none if all of them would not free that much."""
+        chosen: dict[Stub, dict[str, int]] = {}
+        freed = 0
+        for victim in self._candidates():
+            if victim.id == self._new_id:
+                continue
+            packs = checkpoints.packs_of(self._db, victim.id, self._scope)
+            chosen[victim] = {blob: pack_size for blob, pack_size, _ in packs}
+            self._holders |= checkpoints.count_holders(
+                self._db, chosen[victim] - self._holders.keys()
+            )
+            for blob, pack_size, made_by in packs:
+                self._holders[blob] -= 1
+                if not self._holders[blob]:
+                    self._freed[made_by] += pack_size
+                    freed += pack_size
+            if freed >= size:
+                return self._without_needless(chosen, freed - size)
+        return []
+
+    def _without_needless(self, chosen: dict[Stub, dict[str, int]], spare: float) -> list[Stub]:
+        """Many small checkpoints need not go if it then takes a large one anyway."""
+        victims = []
+        for victim, sizes in reversed(chosen.items()):
+            cost = sum(size for blob, size in sizes.items() if not self._holders[blob])
+            if cost > spare:
+                victims.append(victim)
+            else:
+                spare -= cost
+                self._holders |= {blob: self._holders[blob] + 1 for blob in sizes}
+        return victims
+
+    def _candidates(self) -> Iterator[Stub]:
+        if self._scope.session_id:
+            yield from self._of_session(self._scope.session_id)
+        else:
+            yield from self._of_the_largest()
+            yield from checkpoints.last_of_ended(self._db, self._scope)
+
+    def _of_the_largest(self) -> Iterator[Stub]:
+        """Each comes from the session that then takes up most, so that one pays for its own."""
+        db, now = self._db, time.time()
+        made = checkpoints.bytes_by_session(db, self._scope)
+        queue = [
+            (-size * _staleness(now - active_at), session_id)
+            for session_id, (size, active_at) in made.items()
+        ]
+        heapq.heapify(queue)
+        orders: dict[str, Iterator[Stub]] = {}
+        exhausted: set[str] = set()
+        while queue:
+            rank, session_id = heapq.heappop(queue)
+            if session_id in exhausted:
+                continue
+            order = orders.setdefault(session_id, self._of_session(session_id))
+            if victim := next(order, None):
+                before = self._freed.total()
+                yield victim
+                active_at = made[session_id][1] if session_id in made else now
+                relief = (self._freed.total() - before) * _staleness(now - active_at)
+                heapq.heappush(queue, (rank + relief, session_id))
+            else:
+                exhausted.add(session_id)
+                # What is left of its packs may be held by its forks.
+                for fork_id, size in checkpoints.bytes_shared_from(db, session_id).items():
+                    heapq.heappush(queue, (-size, fork_id))
+
+    def _of_session(self, session_id: str) -> Iterator[Stub]:
+        """Never what it wakes from, and the state that its newest cell began in only at last."""
+        stubs, wakes_from = checkpoints.stubs(self._db, session_id)
+        by_version = {stub.version: stub for stub in stubs if stub.of_version}
+        yield from (stub for stub in stubs if not stub.of_version and stub.id != wakes_from)
+        kept = {
+            stub.version for stub in by_version.values() if stub.id in (wakes_from, self._new_id)
+        }
+        newest = max(by_version, default=0)
+        began_in = checkpoints.base_of(self._db, session_id, newest)
+        yield from map(by_version.__getitem__, thinning_order(by_version, {*kept, began_in}))
+        if began_in in by_version and began_in not in kept:
+            yield by_version[began_in]
+
+
+def _staleness(unused_s: float) -> float:
+    return 1 + max(unused_s, 0) / _STALE_S

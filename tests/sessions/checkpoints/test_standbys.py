@@ -1,0 +1,124 @@
+"""On a server of their own, where every sandbox and every unpacked checkpoint is the test's."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.harness import Server, Session, eventually
+
+
+@pytest.fixture(scope="module")
+def quiet_server(tmp_path_factory):
+    server = Server(
+        tmp_path_factory.mktemp("standbys"), pool__templates=False, checkpoints__after_idle_s=3600
+    )
+    yield server.start()
+    server.stop()
+    assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture
+def server(quiet_server):
+    yield quiet_server
+    quiet_server.client.purge_made()
+    assert (quiet_server.sandboxes(), cached(quiet_server)) == (set(), set())
+
+
+def standbys(server):
+    return server.client.get("/healthz").json()["warm"]["standbys"]
+
+
+def cached(server):
+    return {path.parent for path in server.data.glob("run/*/pages.img")}
+
+
+def with_standby(server, session, code):
+    """Goes back to the version that `code` makes. Gives the cgroup of the standby that follows."""
+    session.value(code, checkpoint=True)
+    session.value("x = 'later'", checkpoint=True)
+    session.do("rollback", version=1)
+    eventually(lambda: standbys(server) == 1 and len(server.sandboxes()) == 2)
+    return eventually(lambda: next((s for s in server.sandboxes() if stopped(server, s)), None))
+
+
+def stopped(server, sandbox):
+    with contextlib.suppress(OSError):
+        pids = server.sandbox_pids([sandbox])
+        return any("(stopped)" in Path(f"/proc/{pid}/status").read_text() for pid in pids)
+
+
+TICKING = """
+import threading, time
+x, ticks, stop = 'first', [], threading.Event()
+def tick():
+    while not stop.wait(0.02): ticks.append(time.time())
+threading.Thread(target=tick).start()
+"""
+
+
+def test_a_standby_stands_still_until_a_rollback_claims_it(server):
+    session = server.client.session()
+    standby = with_standby(server, session, TICKING)
+    since, until = eval(session.value("x = 2; t = time.time(); time.sleep(0.5); t, time.time()"))
+    session.do("rollback", version=1)
+    eventually(lambda: standbys(server) == 1 and len(server.sandboxes()) == 2)
+    assert standby in server.sandboxes()
+    code = f"x, [t for t in ticks if {since} < t < {until}], ticks[-1] > {until}"
+    assert session.value(f"time.sleep(0.1); stop.set(); {code}") == "('first', [], True)"
+    session.do("hibernate")
+    assert (server.sandboxes(), cached(server), standbys(server)) == (set(), set(), 0)
+
+
+def test_a_rollback_outlasts_a_dead_standby_and_damaged_cached_files(server):
+    session = server.client.session()
+    standby = with_standby(server, session, "x = 'first'")
+    for pid in server.sandbox_pids([standby]):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    assert cached(server)
+    for directory in cached(server):
+        (directory / "checkpoint.img").write_bytes(b"damage")
+    session.do("rollback", version=1)
+    assert session.value("x") == "'first'"
+
+
+def test_a_fork_restores_from_the_files_that_its_source_has_cached(server):
+    session = server.client.session()
+    session.value("x = 'first'", checkpoint=True)
+    files = cached(server)
+    fork = Session(server.client, session.do("fork", version=1)["id"])
+    assert len(files) == 1 and cached(server) == files and fork.value("x") == "'first'"
+
+
+def test_a_standby_gives_way_to_the_sessions_of_its_key(server):
+    key = server.new_key(sandboxes=2)
+    first = key.session()
+    standby = with_standby(server, first, "x = 1")
+    second = key.session()
+    second.value("1")
+    eventually(lambda: standby not in server.sandboxes())
+    assert [session.get()["state"] for session in (first, second)] == ["idle", "idle"]
+    key.purge_made()
+
+
+@pytest.mark.thorough
+def test_a_standby_gives_way_first_when_the_server_is_full(own_server):
+    server = own_server(max_sandboxes=3)
+    sessions = [server.client.session()]
+    standby = with_standby(server, sessions[0], "x = 1")
+    for _ in range(2):
+        sessions.append(server.client.session())
+        sessions[-1].value("1")
+    assert standby not in server.sandboxes()
+    assert [session.get()["state"] for session in sessions] == ["idle"] * 3
+
+
+@pytest.mark.thorough
+def test_a_standby_dies_with_a_server_that_is_killed(own_server):
+    server = own_server()
+    standby = with_standby(server, server.client.session(), "x = 1")
+    server.stop(signal.SIGKILL)
+    eventually(lambda: not server.sandbox_pids([standby]))
