@@ -3,24 +3,29 @@
 It speaks `/v1`, and needs nothing of the server but its models and its errors.
 """
 
-from kernelgate.client.asynchronous import AsyncClient, AsyncSession
-from kernelgate.client.blocking import Client, Session, Stream
+from kernelgate.client.asynchronous import AsyncClient, AsyncForks, AsyncSession
+from kernelgate.client.blocking import Client, Forks, Session, Stream
 from kernelgate.client.streaming import AsyncStream, Event
 from kernelgate.client.transport import Unreachable
 from kernelgate.errors import KernelgateError, Refusal
 from kernelgate.schemas.executions import Execution, Version
+from kernelgate.schemas.tries import Attempt, Try
 
 __all__ = [
     "AsyncClient",
+    "AsyncForks",
     "AsyncSession",
     "AsyncStream",
+    "Attempt",
     "Client",
     "Event",
     "Execution",
+    "Forks",
     "KernelgateError",
     "Refusal",
     "Session",
     "Stream",
+    "Try",
     "Unreachable",
     "Version",
 ]

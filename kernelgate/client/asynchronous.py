@@ -4,19 +4,22 @@ import asyncio
 import contextlib
 import os
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from kernelgate.client import cells
-from kernelgate.client.cells import CellOptions
+from kernelgate.client.cells import CellOptions, TryOptions
 from kernelgate.client.streaming import AsyncStream
 from kernelgate.client.transport import Transport
 from kernelgate.errors import InvalidField, KernelgateError, NotFound
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version, VersionPage
 from kernelgate.schemas.files import File, FilePage, check_path
+from kernelgate.schemas.tries import Try
+
+S = TypeVar("S", "AsyncSession", "AsyncForks")
 
 Content = bytes | str | os.PathLike[str]
 """Bytes, text to store as UTF-8, or a local file to read."""
@@ -30,6 +33,8 @@ class SessionOptions(TypedDict, total=False):
     conversation_id: str
     interactive: bool
     """Start from the far larger defaults that notebooks get."""
+    undo: sessions.UndoMode | None
+    """Which versions get a checkpoint."""
 
 
 class AsyncClient:
@@ -52,11 +57,13 @@ class AsyncClient:
     async def close(self) -> None:
         await self._transport.close()
 
-    def session(self, language: str | None = None, **options: Unpack[SessionOptions]) -> "Opening":
+    def session(
+        self, language: str | None = None, **options: Unpack[SessionOptions]
+    ) -> "Opening[AsyncSession]":
         """A new session. Leaving its `with` block ends it."""
         return _create(self._transport, "/v1/sessions", {"language": language, **options})
 
-    def attach(self, session_id: str) -> "Opening":
+    def attach(self, session_id: str) -> "Opening[AsyncSession]":
         """A session that exists. Leaving its `with` block leaves it running."""
 
         async def find() -> AsyncSession:
@@ -67,26 +74,44 @@ class AsyncClient:
         return Opening(find)
 
 
-class Opening:
-    """A session to be: await it, or enter it with `async with`."""
+class Opening(Generic[S]):
+    """A session to be, or several: await it, or enter it with `async with`."""
 
-    def __init__(self, open_session: Callable[[], Awaitable["AsyncSession"]]) -> None:
-        self._open = open_session
+    def __init__(self, open_session: Callable[[], Awaitable[S]]) -> None:
+        self._open: Callable[[], Awaitable[S]] = open_session
 
-    def __await__(self) -> Generator[Any, None, "AsyncSession"]:
+    def __await__(self) -> Generator[Any, None, S]:
         return self._open().__await__()
 
-    async def __aenter__(self) -> "AsyncSession":
-        self._session = await self
+    async def __aenter__(self) -> S:
+        self._session: S = await self
         return self._session
 
     async def __aexit__(self, kind: object, *_: object) -> None:
         await self._session.__aexit__(kind)
 
 
+class AsyncForks(list["AsyncSession"]):
+    """Leaving its `async with` block ends them all."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        async with contextlib.AsyncExitStack() as each:
+            for fork in self:
+                each.push_async_callback(fork.__aexit__, kind)
+
+
 class AsyncSession:
     def __init__(self, transport: Transport, session_id: str, *, owned: bool) -> None:
         self.id = session_id
+        self.replayed: list[int] = []
+        """If `fork` or `forks` gave it: the versions that ran again to make it."""
+        self.differed: list[int] = []
+        """Those of them whose output or files came out otherwise."""
+        self.warnings: list[str] = []
+        """About the call that made it."""
         self._transport = transport
         self._path = f"/v1/sessions/{quote(session_id, safe='')}"
         self._owned = owned
@@ -113,6 +138,14 @@ class AsyncSession:
         """Run a cell, and iterate over its events as they happen."""
         cell = {"code": code, "session_id": self.id, **options}
         return AsyncStream(self._transport, self._path, cell)
+
+    async def try_code(self, candidates: Sequence[str], **options: Unpack[TryOptions]) -> Try:
+        """Run each candidate from the same state, and keep the first that passes."""
+        if isinstance(candidates, str):
+            raise InvalidField("candidates", "must be a list of cells, not one string")
+        request = {"candidates": list(candidates), **options}
+        sent = await cells.send_try(self._transport, self._path, request)
+        return await cells.finish(self._transport, sent)
 
     async def upload(self, path: str, content: Content) -> File:
         """Store a file at that path in the working directory."""
@@ -164,9 +197,11 @@ class AsyncSession:
             after = page.next
         return found
 
-    async def rollback(self, version: int, *, replay: bool = False) -> sessions.Session:
-        """Return variables and files to how they were after that version."""
-        return await self._post("/rollback", version=version, replay=replay)
+    async def rollback(
+        self, version: int, *, replay: bool = False, before: bool = False
+    ) -> sessions.Session:
+        """Return variables and files to how they were after that version, or just before it."""
+        return await self._post("/rollback", version=version, replay=replay, before=before or None)
 
     def fork(
         self,
@@ -174,10 +209,47 @@ class AsyncSession:
         *,
         replay: bool = False,
         budget: Mapping[str, float] | None = None,
-    ) -> Opening:
+        before: bool = False,
+        continue_conversation: bool | None = None,
+    ) -> Opening["AsyncSession"]:
         """An independent session from that version, by default the current one."""
-        body = {"version": version, "replay": replay, "budget": budget}
+        body = _fork_body(version, replay, budget, before, continue_conversation)
         return _create(self._transport, f"{self._path}/fork", body)
+
+    def forks(
+        self,
+        count: int,
+        version: int | None = None,
+        *,
+        replay: bool = False,
+        budget: Mapping[str, float] | None = None,
+        before: bool = False,
+        continue_conversation: bool | None = None,
+    ) -> Opening[AsyncForks]:
+        """That many forks of one version: all of them, or none."""
+        body = {
+            "count": count,
+            **_fork_body(version, replay, budget, before, continue_conversation),
+        }
+
+        async def create() -> AsyncForks:
+            reply = await self._transport.request("POST", f"{self._path}/forks", body=body)
+            made = sessions.Forks.model_validate_json(reply).sessions
+            return AsyncForks(_owned(self._transport, each) for each in made)
+
+        return Opening(create)
+
+    async def change(
+        self,
+        *,
+        limits: Mapping[str, float] | None = None,
+        budget: Mapping[str, float] | None = None,
+        undo: sessions.UndoMode | None = None,
+    ) -> sessions.Session:
+        """What is not given stays as it is."""
+        body = {"limits": limits, "budget": budget, "undo": undo}
+        reply = await self._transport.request("PATCH", self._path, body=body)
+        return sessions.Session.model_validate_json(reply)
 
     async def info(self) -> sessions.Session:
         """Its state, version and limits, and what is left of its budget."""
@@ -217,13 +289,31 @@ class AsyncSession:
         return "/v1/executions/" + source.url.partition("?")[0].rpartition("/v1/executions/")[2]
 
 
-def _create(transport: Transport, path: str, body: dict[str, Any]) -> Opening:
+def _create(transport: Transport, path: str, body: dict[str, Any]) -> Opening[AsyncSession]:
     async def create() -> AsyncSession:
-        plain = {name: dict(v) if isinstance(v, Mapping) else v for name, v in body.items()}
-        reply = await transport.request("POST", path, body=plain)
-        return AsyncSession(transport, sessions.Session.model_validate_json(reply).id, owned=True)
+        reply = await transport.request("POST", path, body=body)
+        return _owned(transport, sessions.Session.model_validate_json(reply))
 
     return Opening(create)
+
+
+def _owned(transport: Transport, made: sessions.Session) -> AsyncSession:
+    session = AsyncSession(transport, made.id, owned=True)
+    session.replayed, session.differed = made.replayed, made.differed
+    session.warnings = made.warnings
+    return session
+
+
+def _fork_body(
+    version: int | None,
+    replay: bool,
+    budget: Mapping[str, float] | None,
+    before: bool,
+    continue_conversation: bool | None,
+) -> dict[str, Any]:
+    """What is None is not sent. An older server refuses `before`, even if it is false."""
+    body = {"version": version, "replay": replay, "budget": budget, "before": before or None}
+    return {**body, "continue_conversation": continue_conversation}
 
 
 async def _chunks(read: Callable[[int], bytes]) -> AsyncIterator[bytes]:

@@ -5,18 +5,25 @@ inside a notebook, whose event loop is already running.
 """
 
 import asyncio
+import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Self, TypeVar, Unpack
 
-from kernelgate.client.asynchronous import AsyncClient, AsyncSession, Content, SessionOptions
-from kernelgate.client.cells import CellOptions
+from kernelgate.client.asynchronous import (
+    AsyncClient,
+    AsyncSession,
+    Content,
+    SessionOptions,
+)
+from kernelgate.client.cells import CellOptions, TryOptions
 from kernelgate.client.streaming import AsyncStream, Event
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version
 from kernelgate.schemas.files import File
+from kernelgate.schemas.tries import Try
 
 T = TypeVar("T")
 
@@ -110,9 +117,27 @@ class Stream:
         self._loop.wait(self._twin.aclose())
 
 
+class Forks(list["Session"]):
+    """Leaving its `with` block ends them all."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.ExitStack() as each:
+            for fork in self:
+                each.callback(fork.__exit__, kind)
+
+
 class Session:
     def __init__(self, loop: _Loop, twin: AsyncSession) -> None:
         self.id = twin.id
+        self.replayed = twin.replayed
+        """If `fork` or `forks` gave it: the versions that ran again to make it."""
+        self.differed = twin.differed
+        """Those of them whose output or files came out otherwise."""
+        self.warnings = twin.warnings
+        """About the call that made it."""
         self._loop = loop
         self._wait = loop.wait
         self._twin = twin
@@ -133,6 +158,10 @@ class Session:
     def stream(self, code: str, **options: Unpack[CellOptions]) -> Stream:
         """Run a cell, and iterate over its events as they happen."""
         return Stream(self._loop, self._twin.stream(code, **options))
+
+    def try_code(self, candidates: Sequence[str], **options: Unpack[TryOptions]) -> Try:
+        """Run each candidate from the same state, and keep the first that passes."""
+        return self._wait(self._twin.try_code(candidates, **options))
 
     def upload(self, path: str, content: Content) -> File:
         """Store a file at that path in the working directory."""
@@ -157,9 +186,11 @@ class Session:
         """All of them, or those of one snippet, oldest first."""
         return self._wait(self._twin.versions(snippet))
 
-    def rollback(self, version: int, *, replay: bool = False) -> sessions.Session:
-        """Return variables and files to how they were after that version."""
-        return self._wait(self._twin.rollback(version, replay=replay))
+    def rollback(
+        self, version: int, *, replay: bool = False, before: bool = False
+    ) -> sessions.Session:
+        """Return variables and files to how they were after that version, or just before it."""
+        return self._wait(self._twin.rollback(version, replay=replay, before=before))
 
     def fork(
         self,
@@ -167,10 +198,49 @@ class Session:
         *,
         replay: bool = False,
         budget: Mapping[str, float] | None = None,
+        before: bool = False,
+        continue_conversation: bool | None = None,
     ) -> "Session":
         """An independent session from that version, by default the current one."""
-        forked = self._wait(self._twin.fork(version, replay=replay, budget=budget))
-        return Session(self._loop, forked)
+        opening = self._twin.fork(
+            version,
+            replay=replay,
+            budget=budget,
+            before=before,
+            continue_conversation=continue_conversation,
+        )
+        return Session(self._loop, self._wait(opening))
+
+    def forks(
+        self,
+        count: int,
+        version: int | None = None,
+        *,
+        replay: bool = False,
+        budget: Mapping[str, float] | None = None,
+        before: bool = False,
+        continue_conversation: bool | None = None,
+    ) -> Forks:
+        """That many forks of one version: all of them, or none."""
+        opening = self._twin.forks(
+            count,
+            version,
+            replay=replay,
+            budget=budget,
+            before=before,
+            continue_conversation=continue_conversation,
+        )
+        return Forks(Session(self._loop, each) for each in self._wait(opening))
+
+    def change(
+        self,
+        *,
+        limits: Mapping[str, float] | None = None,
+        budget: Mapping[str, float] | None = None,
+        undo: sessions.UndoMode | None = None,
+    ) -> sessions.Session:
+        """What is not given stays as it is."""
+        return self._wait(self._twin.change(limits=limits, budget=budget, undo=undo))
 
     def info(self) -> sessions.Session:
         """Its state, version and limits, and what is left of its budget."""

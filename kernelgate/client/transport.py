@@ -6,7 +6,7 @@ import json
 import os
 import random
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -92,7 +92,7 @@ class Transport:
         repeatable = method == "GET" or "idempotency_key" in (body or {})
         headers = {}
         if body is not None:
-            content, headers = json.dumps(body).encode(), {"Content-Type": "application/json"}
+            content, headers = _encoded(body), {"Content-Type": "application/json"}
         backoff = Backoff(self.retry_s if repeatable else 0)
         while True:
             try:
@@ -146,6 +146,13 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> Refusal
     error.code, error.status = code, status
     error.retry_after_s = int(retry_after) if retry_after and retry_after.isdecimal() else None
     return error
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    """Limits and budgets may be any mapping, and `json` takes only a dict."""
+    return json.dumps(
+        {k: dict(v) if isinstance(v, Mapping) else v for k, v in body.items()}
+    ).encode()
 
 
 def _given(fields: dict[str, Any] | None) -> dict[str, Any] | None:

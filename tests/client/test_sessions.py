@@ -64,6 +64,24 @@ def test_a_long_cell_is_polled_to_its_end(sdk, monkeypatch):
         assert len(session.versions()) == 1
 
 
+async def test_a_long_try_is_polled_to_its_end_and_a_block_ends_all_its_forks(
+    server, client, monkeypatch
+):
+    monkeypatch.setattr(cells, "WAIT_S", 0.1)
+    async with AsyncClient(server.url, client.token) as sdk, sdk.session() as session:
+        assert (await session.change(undo="off")).undo == "off"
+        with pytest.raises(errors.InvalidField, match="candidates"):
+            await session.try_code("1")
+        tried = await session.try_code(("1 / 0", "import time; time.sleep(1); x = 1"))
+        assert ([each.status for each in tried.attempts], tried.kept) == (["error", "ok"], 1)
+        drawn = await session.run("import uuid; print(uuid.uuid4())")
+        await session.run("del x")
+        async with session.forks(2, drawn.version, replay=True) as forks:
+            assert [(await fork.run("x")).result for fork in forks] == ["1", "1"]
+            assert forks[0].differed == forks[0].replayed[-1:] == [drawn.version]
+        assert [(await fork.info()).state for fork in forks] == ["ended", "ended"]
+
+
 def test_a_stream_shows_only_its_own_cell_while_it_runs(sdk):
     with sdk.session() as session:
         session.run("print('earlier')")
