@@ -30,7 +30,7 @@ class CellOptions(TypedDict, total=False):
 
 class TryOptions(TypedDict, total=False):
     check: str | None
-    """Runs after a candidate that ends `ok`, and must end `ok` too. It leaves no trace."""
+    """Runs after a candidate that ends `ok`, and must neither fail nor give false."""
     version: int | None
     """Where the candidates start. By default, the present state."""
     keep: Literal["first_ok", "none"]

@@ -8,6 +8,7 @@ from kernelgate.schemas.executions import Execution, Name, Wait
 from kernelgate.schemas.limits import Amount, Strict
 
 MAX_CANDIDATES = 8
+CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
 
 
 class TryRequest(Strict):
@@ -15,7 +16,9 @@ class TryRequest(Strict):
         min_length=1, max_length=MAX_CANDIDATES, description="Each is a cell of at most 64 KB."
     )
     check: str | None = Field(
-        None, description="Runs after a candidate that ends `ok`, and must too. It leaves no trace."
+        None,
+        description="Runs after a candidate that ends `ok`, and must neither fail nor give false. "
+        "It leaves no trace.",
     )
     version: int | None = Field(
         None, ge=0, lt=2**31, strict=True, description="Where they start. Default: the present."

@@ -17,6 +17,9 @@ from kernelgate.store.executions import ExecutionRecord
 
 Role = Literal["attempt", "check"]
 
+FALSE = ("False", "false", "np.False_")
+"""A check that gives one of these fails."""
+
 
 def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
     return replace(
@@ -45,8 +48,8 @@ def stored(db: Connection, of_try: ExecutionRecord) -> list[Attempt]:
     for index in range(len(request.candidates)):
         if attempt := find("attempt", index):
             check = find("check", index)
-            checked = request.check is None or (check is not None and check.status == "ok")
-            passed = attempt.status == "ok" and checked
+            holds = check is not None and check.status == "ok" and check.result not in FALSE
+            passed = attempt.status == "ok" and (request.check is None or holds)
             attempts.append(Attempt(**dict(attempt), passed=passed, check=check))
     return attempts
 

@@ -19,7 +19,7 @@ from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.executions import CellError, CellRequest, Execution, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import UndoMode
-from kernelgate.schemas.tries import TryRequest
+from kernelgate.schemas.tries import CHECK_STAYS, TryRequest
 from kernelgate.sessions import attempts, rollback
 from kernelgate.sessions.attempts import Role
 from kernelgate.sessions.checkpoints.saver import forecast
@@ -290,7 +290,7 @@ class TryRunner:
         if self._stop:
             check.stop(self._stop)
         await self._run_cell(check, directory.kernel, None)
-        candidate.passed = check.succeeded
+        candidate.passed = check.succeeded and check.output.summary().result not in attempts.FALSE
         if not (candidate.passed and storing and await storing):
             candidate.running = None
             await directory.kernel.stop()
@@ -319,9 +319,7 @@ class TryRunner:
             )
             best.running = None
             if best.check:
-                self._outcome.warnings.append(
-                    "The attempt got no checkpoint before its check, so the check's effects stay."
-                )
+                self._outcome.warnings.append(CHECK_STAYS)
         self._outcome.kept = best.index
         return switch
 

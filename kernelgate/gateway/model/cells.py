@@ -43,7 +43,7 @@ class Candidates(Arguments):
     check: str | None = Field(
         None,
         description="Code, such as assertions, that runs after each candidate. A candidate "
-        "passes if neither raises an error.",
+        "passes if neither raises an error and the check's value is not false.",
     )
     keep: Literal["first_ok", "none"] = Field(
         "first_ok", description="`none` only compares them, and leaves the session as it is."
