@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
-from kernelgate.errors import NotFound, Refusal, SessionEnded
+from kernelgate.errors import NotFound, NotRestorable, Refusal, SessionEnded
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.model import Model
 from kernelgate.refine.prompts import Transcript
@@ -15,13 +15,13 @@ from kernelgate.refine.trials import Trials
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
 from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.tries import CHECK_STAYS, Try
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 _CHARS_PER_TOKEN = 3
 """On the safe side. It is used only until, or unless, the endpoint reports its own count."""
 _SHORTEST_REPLY_TOKENS = 32
-_FALSE = ("False", "false", "np.False_")
 
 log = logging.getLogger(__name__)
 
@@ -75,18 +75,17 @@ class Loop:
         except Exception as error:
             stop = _as_stop(error)
         timer.cancel()
-        self._state.close(stop.reason, f"{stop} {await self._undo_failed(stop)}".strip())
+        self._state.close(stop.reason, str(stop))
 
     async def _iterate(self) -> Stop:
-        await self._trials.mark_start(checkpoints=self._dependencies.settings.checkpoints.enabled)
         most = self._job.max_iterations
         for number in range(1, most + 1):
-            if self._trials.dirty:
-                await self._trials.undo()
+            await self._trials.require_ready()
             given = self._job.request.code if number == 1 else None
             code = given if given and given.strip() else await self._generate_code(number)
-            if code and await self._attempt(number, code):
-                return Stop("passed", f"Attempt {number} passed.")
+            if code and (tried := await self._attempt(number, code)).kept is not None:
+                stays = " The check was not undone." if CHECK_STAYS in tried.warnings else ""
+                return Stop("passed", f"Attempt {number} passed.{stays}")
             self.stop_signal.raise_if_set()
         return Stop("iterations", f"No attempt passed, of the {most} allowed.")
 
@@ -121,53 +120,36 @@ class Loop:
         state.tokens += (reply.usage and reply.usage.total_tokens) or guess
         return reply
 
-    async def _attempt(self, number: int, code: str) -> bool:
-        state, check, checked = self._state, self._job.request.check, None
-        attempt = Attempt(number=number, code=code)
+    async def _attempt(self, number: int, code: str) -> Try:
+        state, attempt = self._state, Attempt(number=number, code=code)
         state.attempts.append(attempt)
         state.code = code
         await self._publish()
-        execution = await self._trials.run(code, state.snippet)
-        passed = _record_trial(attempt, execution)
-        if passed and check:
-            # So that the session can end up as the code left it, and not as the check did.
-            await self._dependencies.service.checkpoint(self._job.caller, state.session_id)
-            checked = await self._trials.run(check, f"{state.snippet}-check")
-            attempt.check = Trial()
-            passed = _record_trial(attempt.check, checked) and checked.result not in _FALSE
-        attempt.passed = passed
+        tried = await self._trials.run(code, self._job.request.check or None, state.snippet)
+        ran = tried.attempts[0] if tried.attempts else None
+        if ran:
+            _record(attempt, ran)
+            attempt.check = _record(Trial(), ran.check) if ran.check else None
+        attempt.passed = tried.kept is not None
         await self._publish()
-        if not passed:
-            self._transcript.failed(code, execution, checked, self._job.max_iterations - number)
-        return passed
-
-    async def _undo_failed(self, stop: Stop) -> str:
-        """Leave only what passed. Gives a sentence about whatever else remains."""
-        if stop.reason == "session_changed" or not self._trials.dirty:
-            return ""
-        last = self._state.attempts[-1] if self._state.attempts else None
-        try:
-            if not (last and last.passed):
-                await self._trials.undo()
-            elif last.check and last.version:
-                await self._trials.return_to(last.version)
-        except Exception as error:
-            what = "The check" if stop.reason == "passed" else "The last attempt"
-            cause = str(_as_stop(error))
-            return f"{what} was not undone. {cause if cause != str(stop) else ''}"
-        return ""
+        if attempt.passed:
+            return tried
+        self.stop_signal.raise_if_set()
+        if ran is None or ran.version is None or (ran.check or ran).status == "lost":
+            fault = (ran.check or ran) if ran else tried
+            why = fault.error.message if fault.error else ""
+            raise Stop("lost" if fault.status == "lost" else "refused", why)
+        if ran.passed:
+            why = tried.error.message if tried.error else " ".join(tried.warnings)
+            raise Stop("refused", f"Attempt {number} passed, but it was not kept. {why}")
+        self._transcript.failed(code, ran, ran.check, self._job.max_iterations - number)
+        return tried
 
 
-def _record_trial(trial: Trial, execution: Execution) -> bool:
-    """Gives whether it ran without error. Stops if the fault was not the code's."""
+def _record(trial: Trial, execution: Execution) -> Trial:
     trial.execution_id, trial.version = execution.id, execution.version
     trial.status, trial.feedback = execution.status, execution.feedback
-    why = execution.error.message if execution.error else ""
-    if execution.status == "lost":
-        raise Stop("lost", why)
-    if execution.version is None:
-        raise Stop("refused", why)
-    return execution.status == "ok"
+    return trial
 
 
 def _normalized(code: str) -> list[str]:
@@ -183,4 +165,6 @@ def _as_stop(error: Exception) -> Stop:
     sentence = f"{str(error)[:1].upper()}{str(error)[1:]}."
     if isinstance(error, SessionEnded | NotFound):
         return Stop("session_ended", sentence)
+    if isinstance(error, NotRestorable):
+        return Stop("not_restorable", sentence)
     return Stop("lost" if error.status >= 500 else "refused", sentence)

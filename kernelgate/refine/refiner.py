@@ -97,7 +97,7 @@ class Refiner:
         state = await self._load(caller, id)
         active = active or self._active.get(id)
         if state.stop_reason is None and active is None:
-            state.close("lost", f"{_SERVER_STOPPED} Its last attempt may not have been undone.")
+            state.close("lost", f"{_SERVER_STOPPED} If its last attempt passed, that may be kept.")
             await self._store(caller, state)
         elif state.stop_reason is None and active and wait_s:
             await wait_briefly(active.finished, min(wait_s, MAX_WAIT_S))

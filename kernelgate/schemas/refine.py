@@ -50,7 +50,7 @@ class Trial(BaseModel):
     """A cell that the loop ran. Its execution has the whole output."""
 
     execution_id: str | None = None
-    version: int | None = None
+    version: int | None = Field(None, description="Null for a check, which makes none.")
     status: Status | None = Field(None, description="Null until it ends, and if nothing ran.")
     feedback: str = ""
 

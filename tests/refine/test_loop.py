@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.harness import TOKEN, Session, eventually
+from tests.harness import TOKEN, Session, eventually, receive_until
 from tests.refine.scripted import (
     MODEL_KEY,
     SECRET,
@@ -114,7 +114,8 @@ def test_the_sessions_budget_bounds_the_loop(client, model):
     session = client.session(budget={"iterations": 2})
     model.will(*(fenced(f"{n} / 0") for n in range(5)))
     state = refine(client, session_id=session.id)
-    assert ending(state) == ("error", "session_ended", 2) and "not undone" in state["message"]
+    assert ending(state) == ("error", "session_ended", 2) and len(model.requests) == 2
+    assert session.get()["version"] == 0
 
 
 def test_calls_are_retried_and_the_code_runs_once(client, model):
@@ -186,6 +187,19 @@ def test_somebody_elses_cell_is_never_undone(client, model, session):
     gate.set()
     assert finish(client, state)["stop_reason"] == "session_changed"
     assert session.value("theirs") == "1"
+
+
+def test_a_cell_that_comes_during_an_attempt_sees_nothing_of_it(client, model, session):
+    session.value("items = []")
+    with session.stream(session.get()["last_seq"]) as stream:
+        code = SPOIL + "import time; print('began', flush=True); time.sleep(600)"
+        state = start(client, session_id=session.id, code=code)
+        receive_until(stream, "stream")
+    theirs = session.submit("items.append('theirs'); items").json()
+    session.do("interrupt")
+    assert client.finish(theirs)["result"] == "['theirs']"
+    assert ending(finish(client, state)) == ("error", "session_changed", 1)
+    assert (session.value("items"), files(session)) == ("['theirs']", [])
 
 
 def test_without_checkpoints_only_a_fresh_session_can_be_refined(own_server, model):
