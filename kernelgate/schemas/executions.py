@@ -140,6 +140,7 @@ class VersionQuery(BaseModel):
     snippet: Name | None = None
     after: int = Field(0, ge=0, lt=2**31)
     limit: int = Field(100, ge=1, le=1000)
+    wait: bool = Field(True, description="Wait for checkpoints that are being stored.")
 
 
 class DiffQuery(BaseModel):

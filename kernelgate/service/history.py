@@ -64,7 +64,7 @@ class StoredHistory:
 
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
         found = await self._shown(
-            caller, session_id, lambda db: versions.page(db, session_id, query)
+            caller, session_id, lambda db: versions.page(db, session_id, query), wait=query.wait
         )
         page = found[: query.limit]
         return VersionPage(versions=page, next=page[-1].version if len(found) > len(page) else None)
@@ -77,7 +77,12 @@ class StoredHistory:
         return VersionDetail(**dict(view), execution=execution)
 
     async def _shown(
-        self, caller: Caller, session_id: str, find: Callable[[Connection], list[VersionRecord]]
+        self,
+        caller: Caller,
+        session_id: str,
+        find: Callable[[Connection], list[VersionRecord]],
+        *,
+        wait: bool = True,
     ) -> list[Version]:
         """If one's checkpoint is being stored, this waits to see whether it is restorable."""
 
@@ -89,7 +94,8 @@ class StoredHistory:
             return [responses.version(record, record.state in restorable) for record in found]
 
         shown = await self._db.read(read)
-        if pending := [view.version for view in shown if view.no_checkpoint == versions.PENDING]:
+        pending = [view.version for view in shown if view.no_checkpoint == versions.PENDING]
+        if pending and wait:
             await wait_for_checkpoints(self._db, session_id, pending)
             return (await self._db.read(read))[: len(shown)]
         return shown
@@ -120,14 +126,19 @@ class StoredHistory:
         session = await self._db.read(sessions.get, session_id, caller)
         line = await self._db.read(versions.lineage, session_id, session.version, "parent")
 
-        def cell(db: Connection, number: int) -> bytes:
+        def cell(db: Connection, number: int) -> bytes | None:
             version = versions.get(db, session_id, number)
+            if version.kind == "restart":
+                return None
             return notebook.cell(version, events.outputs(db, version.execution_id))
 
         async def chunks() -> AsyncIterator[bytes]:
             yield notebook.opening(self._languages, session.language, session_id)
+            separator = b""
             for number in line:
-                yield (b"" if number == line[0] else b",") + await self._db.read(cell, number)
+                if written := await self._db.read(cell, number):
+                    yield separator + written
+                    separator = b","
             yield notebook.CLOSING
 
         return Download(f"{session_id}.ipynb", "application/x-ipynb+json", None, chunks())

@@ -68,7 +68,7 @@ def profile(chromium, server, client):
 
 @pytest.fixture
 def session(client):
-    return client.session(interactive=True)
+    return client.session(interactive=True, undo="every_cell")
 
 
 @pytest.fixture

@@ -11,9 +11,6 @@ def test_broken_data_is_found_in_the_history_and_going_back_mends_it(notebook, s
     expect(link).to_be_visible()
     notebook.run("name = 'größe #1.csv'; rows = [*map(int, open(name))]")
     expect(notebook.variable("rows")).to_have_text("[2, 3]")
-    # A version gets a checkpoint by itself only if the next cell is slow to come. Without one,
-    # going back would ask for consent to run cells again, which a test below covers.
-    session.do("checkpoint")
     broken = notebook.run("import os; os.remove(name); rows.clear()")
     expect(notebook.variable("rows")).to_have_text("[]")
     expect(link).to_be_hidden()
@@ -50,16 +47,42 @@ def test_an_ended_session_says_why_and_goes_on_in_a_fork(profile, client):
     expect(notebook.output("kept + 1")).to_have_text("42")
 
 
-def test_cells_run_again_only_with_consent(profile, session):
-    for cell in ("n = 1", "n += 1", "n += 1"):
-        session.run(cell, checkpoint=False)
+def test_cells_run_again_only_with_consent_and_the_page_says_what_differed(profile, client):
+    session = client.session(undo="off")
+    for cell in ("n = 1", "import uuid; n += 1; print(uuid.uuid4())", "n += 1"):
+        session.run(cell)
     notebook = profile.open(session)
+    notebook.history.get_by_role("button", name="2 import uuid").click()
+    expect(notebook.history).to_contain_text(session.versions()[1]["no_checkpoint"])
     notebook.button("Go back to version 2").click()
     notebook.agree("Cancel")
     expect(notebook.variable("n")).to_have_text("3")
     notebook.button("Go back to version 2").click()
-    notebook.agree("Run them again")
+    with notebook.page.expect_response(lambda r: r.ok and r.url.endswith("/rollback")) as replied:
+        notebook.agree("Run them again")
     expect(notebook.variable("n")).to_have_text("2")
+    back = replied.value.json()
+    assert back["differed"] == [2]
+    expect(notebook.notices).to_have_text(" ".join(back["warnings"]))
+
+
+def test_a_restart_is_a_version_and_the_cell_after_it_began_in_an_empty_kernel(notebook, session):
+    notebook.run("old = 1")
+    notebook.button("Restart").click()
+    notebook.agree("Restart")
+    expect(notebook.history.locator("[aria-current=true]")).to_contain_text("2Restart")
+    cell = notebook.run("new = 2")
+    notebook.has("old = 1", "new = 2", "")
+    expect(notebook.variable("new")).to_have_text("2")
+    exported = session.get("/notebook")["cells"]
+    assert [each["source"] for each in exported] == ["old = 1", "new = 2"]
+
+    cell.locator(".count").click()
+    notebook.button("Go back to before this ran").click()
+    expect(notebook.notices).to_contain_text("as they were before version 3")
+    expect(notebook.variables).to_contain_text("There are no variables")
+    notebook.button("Go back to version 1").click()
+    expect(notebook.variable("old")).to_have_text("1")
 
 
 def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(notebook, session):

@@ -59,6 +59,30 @@ def test_a_person_stops_an_agent(profile, client):
     expect(notebook.cells.nth(1)).to_contain_text("working")
     assert agent.submit("1").status_code == 410
 
+    notebook.button("Continue in a fork").click()
+    notebook.named("chat-8 (fork at 2)")
+    assert Session(client, notebook.session_id).get()["conversation_id"] is None
+    notebook.page.go_back()
+    notebook.button("Let the agent go on").click()
+    notebook.named("chat-8 (fork at 2)")
+    assert client.execute("1", conversation_id="chat-8")["session_id"] == notebook.session_id
+
+
+def test_an_agents_try_and_atomic_cell_show_what_was_kept(profile, client):
+    agent = conversation(client, "chat-9")
+    notebook = profile.open(agent)
+    slow = "import time; print('slow', flush=True); time.sleep(1); found = 1; print('one')"
+    body = {"candidates": [slow, "found = 2; print('two')"], "check": "print('checked')"}
+    assert client.finish(client.post(f"{agent.path}/try", json=body).json())["kept"] == 0
+    assert agent.run("found = 3; 1 / 0", atomic=True)["undone"]
+    notebook.has("found = 41", *body["candidates"], "found = 3; 1 / 0")
+    expect(notebook.cells.locator(".outputs")).to_contain_text(["slow\none", "two", "ZeroDivision"])
+    expect(notebook.page.locator(".cell.undone")).to_contain_text(["found = 2", "found = 3"])
+    expect(notebook.variable("found")).to_have_text("1")
+    expect(notebook.history.get_by_text("attempt", exact=True)).to_have_count(2)
+    expect(notebook.cells.nth(1)).to_have_accessible_name("code cell, version 2")
+    expect(notebook.cells.get_by_text("checked")).to_have_count(0)
+
 
 def test_the_model_mends_a_cell_outlasts_a_reload_and_can_be_stopped(notebook, model):
     model.will(fenced("print('mended')"), model.gate(), fenced("1"), refused(401))

@@ -44,7 +44,7 @@ async def summary(call: Call, id: str) -> Summary:
     history = call.service.history
     document = await history.document(call.caller, id)
     notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
-    first = (await history.versions(call.caller, id, VersionQuery(limit=1))).versions
+    first = (await history.versions(call.caller, id, VersionQuery(limit=1, wait=False))).versions
     return Summary(
         revision=document.revision if document else 0,
         name=str(notes.get("name") or "")[:256].encode(errors="replace").decode(),

@@ -4,7 +4,7 @@ import { account, download, post, refusedWith, request } from "../server/api";
 import type { Session } from "../server/types";
 import { SharedDocument } from "./document";
 import { eraseDrafts } from "./drafts";
-import { attempt, confirm, notify } from "./notices";
+import { attempt, confirm, notify, warn } from "./notices";
 import { close, show, titleOf, workspaces } from "./sessions";
 import type { Workspace } from "./workspace";
 
@@ -33,57 +33,79 @@ export async function restart(workspace: Workspace, thenRunAll = false): Promise
   if (thenRunAll) workspace.run(workspace.document.cells);
 }
 
-/** Cells run again only with the user's consent, since they may have side effects. */
-async function travel(path: string, body: { version?: number; budget?: object }): Promise<Session | null> {
+interface Destination {
+  version?: number;
+  before?: boolean;
+  budget?: object;
+  continue_conversation?: boolean;
+}
+
+/** Cells run again only with the user's consent, since they may have side effects. Also gives where it went. */
+async function travel(path: string, to: Destination): Promise<[Session, Destination] | null> {
   try {
-    return await post(path, body);
+    return [await post(path, to), to];
   } catch (error) {
     if (!refusedWith(error, 409) || error.details.nearest_version === undefined) throw error;
-    const nearest = error.details.nearest_version;
+    const nearest = Number(error.details.nearest_version);
     const [instead, again] = [`Use version ${nearest}`, "Run them again"];
     const choice = await confirm({
-      title: `Version ${body.version} has no checkpoint`,
-      text: `To get there, the cells ${nearest ? `after version ${nearest}` : "that led to it"} must run again, side effects and all.`,
+      title: `${to.before ? "The state before version" : "Version"} ${to.version} has no checkpoint`,
+      text: `To get there, the cells ${nearest ? `after version ${nearest}` : "that led to it"} must run again, side effects and all. Values may come out differently.`,
       choices: nearest ? [instead, again] : [again],
     });
-    return choice === null
-      ? null
-      : post(path, { ...body, ...(choice === again ? { replay: true } : { version: nearest }) });
+    if (choice === null) return null;
+    const agreed = choice === again ? { ...to, replay: true } : { ...to, version: nearest, before: false };
+    return [await post(path, agreed), agreed];
   }
 }
 
-export async function goBack(workspace: Workspace, version: number): Promise<void> {
+/** With `before`, to the state that the version's cell began in. After a restart, that is not its parent's. */
+export async function goBack(workspace: Workspace, version: number, before = false): Promise<void> {
   if (workspace.busy.peek()) return notify("A cell is running. Wait for it, or interrupt it.");
-  const session = await perform(workspace, "Going back", "go back", () =>
-    travel(`${workspace.path}/rollback`, { version }),
+  const arrived = await perform(workspace, "Going back", "go back", () =>
+    travel(`${workspace.path}/rollback`, { version, before }),
   );
-  if (!session) return;
+  if (!arrived) return;
+  const [session, to] = arrived;
   workspace.arrive(session);
-  notify(
-    `Variables and files are as they were ${session.version ? `after version ${session.version}` : "at the start"}.`,
-  );
+  if (session.warnings.length) warn(session.warnings);
+  if (session.replayed.length) return;
+  const when = to.version ? `${to.before ? "before" : "after"} version ${to.version}` : "at the start";
+  notify(`Variables and files are as they were ${when}.`);
 }
 
 /** Asks for a person's budget. Where the key's policy allows less, the session's own figure stays. */
-async function forkWith(path: string, version?: number, budget?: object): Promise<Session | null> {
+async function forkWith(path: string, { budget, ...to }: Destination): Promise<Session | undefined> {
   try {
-    return await travel(`${path}/fork`, { version, budget });
+    return (await travel(`${path}/fork`, { ...to, budget }))?.[0];
   } catch (error) {
     const field = refusedWith(error, 422) && error.details.field;
     const allowed = Object.entries(budget ?? {}).filter(([name]) => `budget.${name}` !== field);
     if (allowed.length === Object.keys(budget ?? {}).length) throw error;
-    return forkWith(path, version, Object.fromEntries(allowed));
+    return forkWith(path, { ...to, budget: Object.fromEntries(allowed) });
   }
 }
 
-/** A fork of a model's or an ended session gets a person's budget and time limit. */
-export async function fork(workspace: Workspace, version?: number): Promise<void> {
+/** Whether a person or the operator ended it, and not its budget. */
+export function wasStopped({ end_reason }: Session): boolean {
+  return end_reason === "deleted" || end_reason === "operator";
+}
+
+/**
+ * A fork of a model's or an ended session gets a person's budget and time limit.
+ * An agent goes on in it if its budget had run out. One that was stopped does only with `forAgent`.
+ */
+export async function fork(workspace: Workspace, version?: number, forAgent = false): Promise<void> {
   const source = workspace.session.peek();
+  // A session that looks open may have been stopped since, so only a spent one gets the server's default.
+  const spent = source.end_reason !== null && !wasStopped(source);
+  const continue_conversation = spent ? undefined : forAgent;
   const person = source.conversation_id || source.end_reason ? account.peek() : null;
   await perform(workspace, "Forking", "fork the session", async () => {
     await workspace.document.flush();
-    const made = await forkWith(workspace.path, version, person?.budget);
+    const made = await forkWith(workspace.path, { version, budget: person?.budget, continue_conversation });
     if (!made) return;
+    if (made.warnings.length) warn(made.warnings);
     const copy = new SharedDocument(made.id);
     try {
       if (person) {

@@ -18,6 +18,12 @@ export interface Listener {
   closed: boolean;
 }
 
+interface Ended {
+  run: Run;
+  version: Version;
+  execution?: Execution;
+}
+
 function isIdle({ type, content }: StreamEvent): boolean {
   return type === "status" && content.execution_state === "idle";
 }
@@ -40,8 +46,12 @@ function storable(run: Run, count: number): Output[] {
 }
 
 export class Follower {
-  /** It joins the document only when it ends, since only then does it have a version. */
+  /** The latest of those under way. It joins the document only when it ends, since only then does it have a version. */
   readonly run = signal<Run | null>(null);
+  /** By execution id. The attempts of a try run side by side. */
+  private readonly underWay = new Map<string, Run>();
+  /** Attempts end in any order, so they join the document together, once their try is over. */
+  private attempts: Ended[] = [];
   /** Takes what threads print after their cell has ended. */
   private late: { run: Run; cellId: string; count: number; seq: number } | null = null;
   private turn = Promise.resolve();
@@ -84,13 +94,15 @@ export class Follower {
 
   private async take(event: StreamEvent): Promise<void> {
     const id = event.execution_id;
-    const ends = event.type === "execution_done" || (isIdle(event) && id === this.run.peek()?.id);
+    const ends = event.type === "execution_done" || (isIdle(event) && this.underWay.has(id ?? ""));
     if (id && ends) await this.lookUp(id);
     const version = this.history.byExecution.peek().get(id ?? "");
     batch(() => {
       if (event.type === "update_display_data") this.updateStored(event);
-      if (id) this.follow(id, event, version);
+      if (event.type === "try_done") this.endTry(event.seq ?? 0, event.content.version);
+      else if (id) this.follow(id, event, version);
       else this.hearLate(event);
+      this.run.value = [...this.underWay.values()].at(-1) ?? null;
       this.listener.heard(event, version);
     });
   }
@@ -107,13 +119,15 @@ export class Follower {
 
   private follow(id: string, event: StreamEvent, version?: Version): void {
     const seq = event.seq ?? 0;
-    let run = this.run.peek();
-    if (run?.id !== id) {
+    let run = this.underWay.get(id);
+    if (!run) {
+      if (version?.kind === "restart") return;
       if (version && version.version <= this.notes.seen) return isIdle(event) ? this.advance(0, seq) : undefined;
       if (!version && event.type !== "execute_input") return;
-      if (run) this.finish(run, seq - 1);
+      for (const earlier of this.underWay.values())
+        if (this.history.byExecution.peek().get(earlier.id)?.kind === "cell") this.finish(earlier, seq - 1);
       this.storeLate();
-      this.run.value = run = new Run(id, version?.code ?? String(event.content.code));
+      this.underWay.set(id, (run = new Run(id, version?.code ?? String(event.content.code))));
     }
     run.hear(event);
     if (event.type === "execution_done") this.finish(run, seq, event.content as unknown as Execution);
@@ -122,9 +136,34 @@ export class Follower {
   }
 
   private finish(run: Run, seq: number, execution?: Execution): void {
-    this.run.value = null;
+    this.underWay.delete(run.id);
     const version = this.history.byExecution.peek().get(run.id);
-    if (!version || version.version <= this.notes.seen) return;
+    if (!version) return;
+    if (version.kind === "attempt") {
+      this.attempts.push({ run, version, execution });
+      // A fork inherits no `try_done`.
+      if (this.history.inherited(version) && !this.underWay.size) this.endTry(seq);
+    } else {
+      // Nothing runs beside a cell, so whatever seems to was lost with its server.
+      this.endTry(0);
+      this.place({ run, version, execution }, seq);
+    }
+  }
+
+  private endTry(seq: number, kept?: unknown): void {
+    const attempts = this.attempts.sort((a, b) => a.version.version - b.version.version);
+    this.attempts = [];
+    this.underWay.clear();
+    for (const attempt of attempts) {
+      const { snippet, version } = attempt.version;
+      // Attempts at one snippet share a cell, which shows the one that was kept.
+      if (snippet && kept && version !== kept) this.advance(version, seq);
+      else this.place(attempt, seq);
+    }
+  }
+
+  private place({ run, version, execution }: Ended, seq: number): void {
+    if (version.version <= this.notes.seen) return;
     const ran: Ran = { version: version.version, snippet: version.snippet, status: version.status };
     if (execution) Object.assign(ran, { warnings: warningsOf(execution), duration_ms: execution.duration_ms });
     if (execution?.error && !run.outputs.some((output) => output.output_type === "error")) {

@@ -4,6 +4,8 @@ import { computed, signal, type ReadonlySignal } from "@preact/signals";
 import { getAll } from "../server/api";
 import type { Session, Version } from "../server/types";
 
+const MAX_CANDIDATES = 8;
+
 export class History {
   readonly versions = signal<Version[]>([]);
   readonly byNumber = computed(() => new Map(this.versions.value.map((each) => [each.version, each])));
@@ -22,9 +24,17 @@ export class History {
     return this.versions.peek().at(-1)?.version ?? 0;
   }
 
-  /** Reads those after that number, again if need be. */
-  async load(after = this.latest): Promise<void> {
-    const found = await getAll<Version>(`v1/sessions/${this.session.peek().id}/versions`, "versions", after);
+  /** The attempts of a try end in any order, so some of the last few versions may be missing. */
+  private get completeUpTo(): number {
+    let number = Math.max(this.latest - MAX_CANDIDATES, 0);
+    while (this.byNumber.peek().has(number + 1)) number++;
+    return number;
+  }
+
+  /** Reads those after that number, again if need be. With `wait`, it waits for checkpoints that are being stored. */
+  async load(after = this.completeUpTo, wait = false): Promise<void> {
+    const path = `v1/sessions/${this.session.peek().id}/versions`;
+    const found = await getAll<Version>(path, "versions", after, `&wait=${wait}`);
     const all = new Map(this.byNumber.peek());
     for (const version of found) all.set(version.version, version);
     this.versions.value = [...all.values()].sort((a, b) => a.version - b.version);

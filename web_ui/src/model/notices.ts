@@ -23,10 +23,15 @@ export const question = signal<(Question & { answer(choice: string | null): void
 /** For screen readers alone. */
 export const spoken = signal("");
 
-export function notify(text: string, failure = false): void {
+export function notify(text: string, failure = false, stays = failure): void {
   const notice = { text, failure };
   notices.value = [...notices.peek().filter((other) => other.text !== text), notice].slice(-MAX_SHOWN);
-  if (!failure) setTimeout(() => dismiss(notice), SHOWN_MS);
+  if (!stays) setTimeout(() => dismiss(notice), SHOWN_MS);
+}
+
+/** Shows the server's sentences until they are dismissed. */
+export function warn(warnings: string[]): void {
+  notify(warnings.join(" "), false, true);
 }
 
 export function dismiss(notice: Notice): void {

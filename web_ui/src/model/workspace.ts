@@ -140,6 +140,9 @@ export class Workspace {
     if (type === "execution_done" || type === "input_request") this.answered = null;
     if (type === "execution_done") {
       this.done(content as unknown as Execution, version);
+    } else if (type === "try_done") {
+      const session = this.session.peek();
+      this.arrive({ ...session, version: Number(content.version ?? session.version) });
     } else if (type === "refused" && mustWait(content)) {
       this.sendAgain();
     } else if (type === "refused") {
@@ -188,7 +191,8 @@ export class Workspace {
     if (this.queue.finished(version)) void this.addHelp(version);
     this.kernel.memoryMb.value = execution.peak_memory_mb || this.kernel.memoryMb.peek();
     spoken.value = `Version ${version.version}: ${execution.error?.name ?? "finished"}.`;
-    this.arrive({ ...this.session.peek(), version: version.version });
+    if (execution.undone) this.arrive(this.session.peek());
+    else if (version.kind !== "attempt") this.arrive({ ...this.session.peek(), version: version.version });
   }
 
   /** IPython answers `name?` in its reply, which the stream does not carry. */
@@ -228,6 +232,8 @@ export class Workspace {
       const moved = session.version !== this.session.peek().version;
       this.session.value = session;
       if (moved) this.staleVariables.value = true;
+      // A restart makes a version without an event.
+      if (session.version && !this.history.byNumber.peek().has(session.version)) await this.history.load();
       if (moved || withFiles) this.files.load().catch(() => {});
       if (this.staleVariables.peek() && this.state.peek() === "idle" && this.free && !this.refinedByOthers) {
         await this.listVariables();

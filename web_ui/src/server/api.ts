@@ -90,10 +90,15 @@ export async function post<T>(path: string, body: unknown = {}): Promise<T> {
 }
 
 /** Follows `next` to the end of a list. */
-export async function getAll<T>(path: string, field: string, after: string | number | null = ""): Promise<T[]> {
+export async function getAll<T>(
+  path: string,
+  field: string,
+  after: string | number | null = "",
+  query = "",
+): Promise<T[]> {
   const all: T[] = [];
   while (after !== null) {
-    const page: Record<string, unknown> = await get(`${path}?limit=1000&after=${encodeURIComponent(after)}`);
+    const page: Record<string, unknown> = await get(`${path}?limit=1000&after=${encodeURIComponent(after)}${query}`);
     all.push(...(page[field] as T[]));
     after = page.next as string | number | null;
   }

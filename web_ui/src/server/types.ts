@@ -33,6 +33,10 @@ export interface Session {
   created_at: string;
   last_activity: string;
   last_seq: number;
+  /** About the call that gave it. */
+  warnings: string[];
+  /** The versions that a rollback or a fork ran again. */
+  replayed: number[];
 }
 
 export interface Summary {
@@ -47,7 +51,9 @@ export interface Version {
   snippet: string | null;
   code: string;
   status: string;
+  kind: "cell" | "attempt" | "restart";
   restorable: boolean;
+  no_checkpoint: string | null;
   execution_id: string;
   created_at: string;
 }
@@ -57,6 +63,7 @@ export interface Execution {
   status: string;
   error: { name: string; message: string } | null;
   state_change: { cause: string; restored_from: number | null } | null;
+  undone: boolean;
   warnings: string[];
   duration_ms: number;
   peak_memory_mb: number;

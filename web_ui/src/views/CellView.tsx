@@ -62,7 +62,7 @@ function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: bo
       <div class="facts">
         {failed && <span class="failed">{statusName(String(ran.status))}</span>}
         {(ran.duration_ms ?? 0) >= 1000 && <span>{duration(Number(ran.duration_ms) / 1000)}</span>}
-        {undone && <span title="The session has gone back to before this ran.">undone</span>}
+        {undone && <span title="What this did is not in the session's variables and files.">undone</span>}
         {version && version.code !== cell.source && <span>edited since it ran</span>}
         {open && ran.status === "out_of_memory" && (
           <button onClick={() => doubleMemory(workspace)}>Double the memory</button>
@@ -90,7 +90,7 @@ function Tools({ workspace, ran }: { workspace: Workspace; ran?: Ran }) {
         <IconButton
           icon={mdiBackupRestore}
           label="Go back to before this ran"
-          onClick={() => goBack(workspace, version.parent ?? 0)}
+          onClick={() => goBack(workspace, version.version, true)}
         />
       )}
       <IconButton icon={mdiArrowUp} label="Move up" keys="Ctrl+Shift+Up" onClick={() => editing.move(-1)} />

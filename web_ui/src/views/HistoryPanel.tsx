@@ -24,7 +24,9 @@ const START: Version = {
   snippet: null,
   code: "",
   status: "ok",
+  kind: "cell",
   restorable: true,
+  no_checkpoint: null,
   execution_id: "",
   created_at: "",
 };
@@ -77,20 +79,34 @@ function Diff({ workspace, from, to }: { workspace: Workspace; from: number; to:
   );
 }
 
+function checkpointOf({ restorable, no_checkpoint }: Version): string {
+  if (restorable) return "has a checkpoint";
+  return no_checkpoint ? `no checkpoint: ${no_checkpoint}` : "no checkpoint";
+}
+
 function Details({ workspace, version }: { workspace: Workspace; version: Version }) {
-  const others = workspace.history.versions.value.filter((other) => other.version !== version.version).reverse();
+  const others = workspace.history.versions.value
+    .filter((other) => other.version !== version.version && other.kind !== "restart")
+    .reverse();
   const earlier = others.find(
     (other) => other.version < version.version && other.snippet && other.snippet === version.snippet,
   );
   const [from, setFrom] = useState(earlier && earlier.code !== version.code ? earlier.version : 0);
   const { editing } = workspace;
   // Checkpoints come and go without an event.
-  useEffect(() => void workspace.history.load(version.version - 1).catch(() => {}), []);
+  useEffect(() => void workspace.history.load(version.version - 1, true).catch(() => {}), []);
+  if (version.kind === "restart")
+    return (
+      <div class="details">
+        <p>
+          The kernel lost its variables, and files stayed · {ago(version.created_at)} · {checkpointOf(version)}
+        </p>
+      </div>
+    );
   return (
     <div class="details">
       <p>
-        {statusName(version.status)} · {ago(version.created_at)} ·{" "}
-        {version.restorable ? "has a checkpoint" : "no checkpoint"}
+        {statusName(version.status)} · {ago(version.created_at)} · {checkpointOf(version)}
       </p>
       {from ? (
         <Diff workspace={workspace} from={from} to={version.version} />
@@ -144,12 +160,13 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
                       onClick={() => setOpened(opened === number ? null : number)}
                     >
                       <b>{number}</b>
-                      <code>{firstLine(version)}</code>
+                      {version.kind === "restart" ? <span>Restart</span> : <code>{firstLine(version)}</code>}
                       {version.status !== "ok" && <span class="hidden">{statusName(version.status)}</span>}
                     </button>
                   ) : (
                     <span class="summary">Fresh kernel</span>
                   )}
+                  {version.kind === "attempt" && <span class="tag">attempt</span>}
                   {number === head && <span class="tag">now</span>}
                   <IconButton
                     icon={mdiBackupRestore}

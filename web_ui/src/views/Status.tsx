@@ -1,6 +1,6 @@
 // The state of a session: in a bar at all times, and in a banner when it needs a decision.
 
-import { end, fork, takeOver } from "../model/actions";
+import { end, fork, takeOver, wasStopped } from "../model/actions";
 import type { Workspace } from "../model/workspace";
 import { slowed, suspended } from "../server/pace";
 import { duration, languageName, size } from "./format";
@@ -93,6 +93,15 @@ export function Banners({ workspace }: { workspace: Workspace }) {
           <button class="primary" disabled={disabled} onClick={() => fork(workspace)}>
             Continue in a fork
           </button>
+          {conversation_id && wasStopped(workspace.session.value) && (
+            <button
+              disabled={disabled}
+              title="Open a fork that takes this session's place in its conversation"
+              onClick={() => fork(workspace, undefined, true)}
+            >
+              Let the agent go on
+            </button>
+          )}
         </div>
       ) : (
         conversation_id && (
