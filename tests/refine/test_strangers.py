@@ -28,6 +28,8 @@ BODIES = {
     "question": {"type": "complete"},
 }
 ARGUMENTS = {
+    "candidates": ["mine"],
+    "keep_state": True,
     "code": "mine",
     "packages": ["tqdm"],
     "version": 1,
