@@ -15,7 +15,7 @@ from kernelgate.gateway import server as gateway
 from kernelgate.gateway.jupyter.routes import ROUTES
 from kernelgate.gateway.model import files
 from kernelgate.gateway.model.catalog import TOOLS
-from kernelgate.gateway.ui import questions
+from kernelgate.gateway.ui import introspection
 from tests.gateway.model import clients
 from tests.harness import Client
 from tests.refine.scripted import refine
@@ -24,6 +24,8 @@ from tests.runs import calls
 MINE = "only the owner may read this"
 BODIES = {
     "rollback": {"version": 1},
+    "try_code": {"candidates": ["mine"]},
+    "forks": {"count": 2},
     "install_packages": {"packages": ["tqdm"]},
     "question": {"type": "complete"},
 }
@@ -31,6 +33,8 @@ ARGUMENTS = {
     "candidates": ["mine"],
     "keep_state": True,
     "code": "mine",
+    "candidates": ["mine"],
+    "keep_state": True,
     "packages": ["tqdm"],
     "version": 1,
     "path": "file",
@@ -54,6 +58,8 @@ def owned(refining):
             "/v1/runs": calls.run(owner, f"print({MINE!r})")["id"],
             "/v1/refine": refine(owner, session_id=session.id, task="Show it.", code="mine")["id"],
         }
+        tried = session.post("try", candidates=["mine"], keep="none").json()
+        ids["try"] = owner.finish(tried)["id"]
         versions = len(session.versions())
         yield SimpleNamespace(
             owner=owner, ids=ids, session_id=session.id, execution_id=execution["id"]
@@ -73,13 +79,17 @@ def filled(path, owned):
     path = re.sub(r"\(\?P<(\w+)>.*?\)", r"{\1}", path)
     values = {"id": owned.ids.get(path.partition("/{")[0]), "index": "0", "version": "1"}
     values |= {"path:path": "file", "digest": files.digest_of("file"), "name": "python3"}
-    values |= {"file": "logo-svg.svg", "execution_id": owned.execution_id}
+    values |= {
+        "file": "logo-svg.svg",
+        "execution_id": owned.execution_id,
+        "try_id": owned.ids["try"],
+    }
     return re.sub(r"\{(.*?)\}", lambda found: values[found[1]], path)
 
 
 def requests(owned):
     """Method, path and options of each, and whether it names something of the owner's."""
-    for operation in (*gateway.OPERATIONS, *questions.operations, *files.operations):
+    for operation in (*gateway.OPERATIONS, *introspection.operations, *files.operations):
         options = {"params": {"to": 1}, "json": BODIES.get(operation.function.__name__, {})}
         yield operation.method, filled(operation.path, owned), options, "{id}" in operation.path
     for path, field in (("/v1/execute", "code"), ("/v1/refine", "task")):
