@@ -25,6 +25,8 @@ NewEvent = tuple[str | None, Message]
 """An event that is not numbered yet, with its execution's id."""
 
 _BATCH_S = 0.015
+_START_BATCH_S = 0.05
+"""For the events that only say that a cell has begun. A short cell stores them with its end."""
 _RETRY_S = 1
 _STREAM_CHARS = 64 << 10
 """Even escaped, this stays under the 1 MiB that many websocket clients allow a message."""
@@ -55,6 +57,7 @@ class Journal:
         self._pending: list[NewEvent] = []
         self._backlog: collections.deque[_Write] = collections.deque()
         self._timer: asyncio.TimerHandle | None = None
+        self._delay_s = 0.0
         self._writing = asyncio.Lock()
         self._published = 0
         self._waiting: set[asyncio.Future[tuple[int, list[Event]]]] = set()
@@ -69,7 +72,7 @@ class Journal:
             self._pending[-1][1].content["text"] += message.content["text"]
             return False
         self._pending += ((execution_id, piece) for piece in _pieces(message))
-        self._schedule(_BATCH_S)
+        self._schedule(_START_BATCH_S if message.type in ("status", "execute_input") else _BATCH_S)
         return True
 
     def record(
@@ -183,8 +186,13 @@ class Journal:
             self._waiting.discard(reader)
 
     def _schedule(self, delay_s: float) -> None:
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(delay_s, self._flush_later)
+        """A timer that is running stays, unless it is a start's and other events would wait."""
+        loop = asyncio.get_running_loop()
+        if self._timer:
+            if self._delay_s != _START_BATCH_S or self._timer.when() <= loop.time() + delay_s:
+                return
+            self._timer.cancel()
+        self._timer, self._delay_s = loop.call_later(delay_s, self._flush_later), delay_s
 
     def _flush_later(self) -> None:
         self._timer = None
