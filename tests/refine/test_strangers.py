@@ -30,8 +30,6 @@ BODIES = {
     "question": {"type": "complete"},
 }
 ARGUMENTS = {
-    "candidates": ["mine"],
-    "keep_state": True,
     "code": "mine",
     "candidates": ["mine"],
     "keep_state": True,
