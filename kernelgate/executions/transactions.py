@@ -13,6 +13,7 @@ from kernelgate.executions import responses
 from kernelgate.executions.artifacts import Artifacts
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
+from kernelgate.schemas.tries import Attempt
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
@@ -122,7 +123,8 @@ def finish(
     if outcome.error and ending.version:
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
-    outcome.feedback = view.feedback = render(view, settings.feedback_chars)
+    shown = Attempt(**dict(view)) if execution.kind == "attempt" else view
+    outcome.feedback = view.feedback = render(shown, settings.feedback_chars)
     values: dict[str, object] = {"status": ending.status, "outcome": outcome.model_dump_json()}
     if ending.refusal:
         # The client may send it again, and then it should run.

@@ -67,6 +67,15 @@ def test_a_cell_whose_end_cannot_be_stored_finishes_once_it_can(server, client, 
     assert_everything_works(session)
 
 
+def test_an_upload_or_a_delete_that_cannot_be_stored_leaves_no_trace(server, client, session):
+    session.value("import os; open('old', 'w').write('old')")
+    with failing_writes(server, "manifests"):
+        refusal(client.put(f"{session.path}/files/old", content="new"), 503, "unavailable")
+        refusal(client.delete(f"{session.path}/files/old"), 503, "unavailable")
+    assert session.value("open('old').read(), os.listdir()") == "('old', ['old'])"
+    assert client.get(f"{session.path}/files/old").text == "old"
+
+
 def test_a_restart_while_a_cells_start_commits_keeps_it_from_the_kernel(server, client, session):
     """The trigger holds the transaction open for a few seconds."""
     slow = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5e6) SELECT max(i) FROM n"
