@@ -99,7 +99,8 @@ class Relay:
         self._paused = frame.kind == "pause"
         if frame.kind == "message":
             message = RawMessage(frame.fields["channel"], frame.parts)
-            if message.type == "execute_request" and not message.content.get("silent"):
+            shown = message.type == "execute_request" and not message.content.get("silent")
+            if shown and message.header.get("session") != "host":
                 self._cell = message.header
             if message.channel == "shell":
                 self._interrupter.note_request(message)

@@ -19,7 +19,6 @@ from kernelgate.sandbox.jail import Jail
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Spec
 from kernelgate.schemas.limits import Limits
-from kernelgate.schemas.messages import Message
 from kernelgate.settings import Settings
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
@@ -189,8 +188,8 @@ class KernelPool:
         )
         async with kernel.starting():
             await kernel.refresh()
-            if background and (code := entry.language.traits.kernel.rehearsal):
-                await kernel.ask(Message.execute_request(code, silent=True))
+            if background:
+                await templates.rehearse(kernel, template)
         kernel.pages = template.layout
         return kernel
 

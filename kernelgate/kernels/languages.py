@@ -26,6 +26,8 @@ class KernelTraits(Strict):
     """A file in the folder, run silently before a template is saved. It must define no name."""
     rehearsal: str | None = None
     """Code that a pooled clone runs silently, to map the pages that its first cell will need."""
+    rehearsal_cell: str | None = None
+    """Runs as an ordinary cell just before `rehearsal`, which must remove every trace of it."""
     refresh: bool = False
     """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
     install: str | None = None

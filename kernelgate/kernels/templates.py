@@ -28,6 +28,8 @@ class Template:
     """Kept unpacked, so that a clone costs a restore and no more."""
     layout: pages.Layout
     """Stored too, so that its clones' checkpoints share its pages."""
+    has_files: bool
+    """Whether warming up left any in the working directory."""
 
 
 def holder_prefix(worker_id: str | None) -> str:
@@ -45,6 +47,7 @@ async def build(
         require_room(jail.scratch, 2 * kernel.memory_bytes())
         async with kernel.silenced():
             await kernel.checkpoint(directory)
+        changes = await kernel.files.scan(_discard_bytes)
         await kernel.stop()
         layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
         holder = holder_prefix(store.lease.worker_id) + uuid.uuid4().hex
@@ -55,7 +58,21 @@ async def build(
         if isinstance(error, OSError):
             raise CheckpointError(str(error)) from error
         raise
-    return Template(holder, Snapshot(directory, kernel.runtime, kernel.spec), layout)
+    snapshot = Snapshot(directory, kernel.runtime, kernel.spec)
+    return Template(holder, snapshot, layout, bool(changes.changed or changes.skipped))
+
+
+async def rehearse(clone: Kernel, template: Template) -> None:
+    """Takes a first cell's steps ahead of it, since a restored sandbox maps each page on use."""
+    traits = clone.language.traits.kernel
+    for code, silent in ((traits.rehearsal_cell, False), (traits.rehearsal, True)):
+        if code:
+            reply = await clone.ask(Message.execute_request(code, silent=silent))
+            if traits.rehearsal_cell and reply.content.get("status") != "ok":
+                raise SandboxError(f"its rehearsal failed: {reply.content.get('evalue')}")
+    # A scan reports each file once, and that report must be the session's.
+    if not template.has_files:
+        await clone.files.scan(_discard_bytes)
 
 
 async def discard(store: Store, template: Template) -> None:
@@ -75,6 +92,10 @@ async def _warm_up(kernel: Kernel) -> None:
         reply = await kernel.ask(Message.execute_request(code, silent=True), _WARM_UP_DEADLINE_S)
         if reply.content.get("status") != "ok":
             raise SandboxError(f"{name} failed: {reply.content.get('evalue')}")
+
+
+async def _discard_bytes(_: bytes) -> None:
+    pass
 
 
 def _hold(db: Connection, holder: str, layout: pages.Layout) -> None:

@@ -6,13 +6,27 @@ import importlib
 import json
 import os
 import sys
+from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
 
-def rehearse() -> None:
-    """A silent cell skips the code that shows a result."""
-    InteractiveShell.instance().display_formatter.format(42)  # type: ignore[union-attr]
+def forget_first_cell() -> None:
+    """IPython's own `reset` would also begin a new history session, and collect all garbage."""
+    shell: Any = InteractiveShell.instance()
+    history, hook = shell.history_manager, shell.displayhook
+    shell.execution_count = 1
+    del history.input_hist_parsed[1:], history.input_hist_raw[1:]
+    for kept in (history.output_hist, history.output_hist_reprs, history.outputs):
+        kept.clear()
+    history.db_input_cache.clear()
+    with history.db:
+        history.db.execute("DELETE FROM history")
+    history._i00 = history._i = hook._ = ""
+    for names in (shell.user_ns, shell.user_ns_hidden):
+        names["_"] = ""
+        for name in ("_i", "_ii", "_iii", "_i1", "_1"):
+            names.pop(name, None)
 
 
 def warm_up() -> None:
@@ -20,7 +34,8 @@ def warm_up() -> None:
         # An operator's own image may have none of them.
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
-    rehearse()
+    # A silent cell skips the code that shows a result.
+    InteractiveShell.instance().display_formatter.format(42)  # type: ignore[union-attr]
     # The first traceback would otherwise load a syntax highlighter.
     with contextlib.suppress(Exception):
         try:
