@@ -8,13 +8,14 @@ pages collide corrupts its own state and nobody else's. Every call here blocks.
 
 import collections
 import contextlib
+import errno
 import hashlib
 import itertools
 import operator
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -136,9 +137,10 @@ def pack(
                     if index in renumbered:
                         _extend(runs, renumbered[index], slot, count)
                     else:
-                        for number in range(first, first + count):
-                            page = os.pread(file.fileno(), PAGE, number * PAGE)
-                            _extend(runs, *writer.add(digests[number], page), 1)
+                        for run in writer.copy(
+                            file.fileno(), first, digests[first : first + count]
+                        ):
+                            _extend(runs, *run)
                     first += count
             files[path.name] = PagedFile.model_construct(size=path.stat().st_size, runs=runs)
         writer.flush()
@@ -213,24 +215,43 @@ class _Writer:
         self._blobs = blobs
         self._checked = checked
         self._first_index = first_index
-        self._pages: dict[bytes, bytes] = {}
-        self._places: dict[bytes, tuple[int, int]] = {}
+        self._pages = memoryview(bytearray(_PACK_PAGES * PAGE))
+        self._digests: list[bytes] = []
+        self._places: dict[bytes, int] = {}
 
-    def add(self, digest: bytes, page: bytes) -> tuple[int, int]:
-        """Gives the page's pack and slot."""
-        if digest not in self._places:
-            if len(self._pages) == _PACK_PAGES:
-                self.flush()
-            self._places[digest] = self._first_index + len(self.packs), len(self._pages)
-            self._pages[digest] = page.ljust(PAGE, b"\0")
-        return self._places[digest]
+    def copy(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Run]:
+        """Stores a file's pages from the one numbered `first`, and gives where they are."""
+        for start in range(0, len(digests), _READ_PAGES):
+            some = digests[start : start + _READ_PAGES]
+            if len(set(some)) == len(some) and self._places.keys().isdisjoint(some):
+                yield from self._append(descriptor, first + start, some)
+                continue
+            for number, digest in enumerate(some, first + start):
+                if digest in self._places:
+                    yield *divmod(self._places[digest], _STRIDE), 1
+                else:
+                    yield from self._append(descriptor, number, [digest])
 
     def flush(self) -> None:
-        if self._pages:
-            data = b"".join(self._pages) + zstandard.compress(b"".join(self._pages.values()), 2)
+        if count := len(self._digests):
+            data = b"".join(self._digests) + zstandard.compress(self._pages[: count * PAGE], 2)
             name, digest = self._blobs.put(data), xxh3_128_hexdigest(data)
-            self.packs.append(
-                Pack(blob=name, pages=len(self._pages), size=len(data), digest=digest)
-            )
+            self.packs.append(Pack(blob=name, pages=count, size=len(data), digest=digest))
             self._checked.add(self.packs[-1], data)
-            self._pages = {}
+            self._digests = []
+
+    def _append(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Run]:
+        while digests:
+            if len(self._digests) == _PACK_PAGES:
+                self.flush()
+            index, slot = self._first_index + len(self.packs), len(self._digests)
+            some, digests = digests[: _PACK_PAGES - slot], digests[_PACK_PAGES - slot :]
+            room = self._pages[slot * PAGE : (slot + len(some)) * PAGE]
+            size = os.preadv(descriptor, [room], first * PAGE)
+            if size <= len(room) - PAGE:
+                raise OSError(errno.EIO, "a checkpoint's file was cut short")
+            room[size:] = bytes(len(room) - size)
+            self._digests += some
+            self._places.update(zip(some, itertools.count(index * _STRIDE + slot)))
+            first += len(some)
+            yield index, slot, len(some)
