@@ -21,6 +21,7 @@ from kernelgate.sandbox.profile import Profile
 
 CONTAINER = "sandbox"
 _LOG_BYTES = 4096
+_SAVING_CPUS = 2
 _CHECKPOINT_DEADLINE_S = 120
 
 log = logging.getLogger(__name__)
@@ -168,6 +169,8 @@ class Sandbox:
         the server itself never speaks to gVisor.
         """
         try:
+            # The guest stands still meanwhile, so its limit would only draw out the wait.
+            self.cgroup.limit_cpus(max(self._cpus, _SAVING_CPUS))
             saver = await asyncio.create_subprocess_exec(
                 *(self._nsenter, f"--target={self.first_process()}", "--preserve-credentials"),
                 *("--user", "--mount", "--pid", "--net", "--ipc", "--uts", *self._runsc),
@@ -189,9 +192,18 @@ class Sandbox:
         except OSError as error:
             log.error("runsc checkpoint failed: %r", error)
             raise CheckpointError("gVisor could not save it") from error
+        finally:
+            await self._limit_cpus_again()
         if saver.returncode != 0:
             log.error("runsc checkpoint failed: %r", printed[:_LOG_BYTES])
             raise CheckpointError("gVisor could not save it")
+
+    async def _limit_cpus_again(self) -> None:
+        try:
+            self.cgroup.limit_cpus(self._cpus)
+        except OSError:
+            # It has ended, or must not go on without its limit.
+            await self.destroy()
 
     def _collect(self, destination: Path) -> None:
         """Move the files out of the jail's reach, taking nothing but plain files."""

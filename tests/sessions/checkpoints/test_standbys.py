@@ -122,3 +122,11 @@ def test_a_standby_dies_with_a_server_that_is_killed(own_server):
     standby = with_standby(server, server.client.session(), "x = 1")
     server.stop(signal.SIGKILL)
     eventually(lambda: not server.sandbox_pids([standby]))
+
+
+def test_a_sandbox_has_its_own_cpu_limit_again_after_a_checkpoint(server):
+    server.client.session(limits={"cpus": 0.4}).value("1", checkpoint=True)
+    [sandbox] = server.sandboxes()
+    cgroup = server.cgroup()["cpu"] / sandbox.name
+    [quota] = [*cgroup.glob("cpu.max"), *cgroup.glob("cpu.cfs_quota_us")]
+    assert quota.read_text().split()[0] == "50000"
