@@ -32,7 +32,7 @@ class _Entry:
     content: Content
     directory: Path
     size: int
-    unpacking: asyncio.Task[None] | None = None
+    unpacking: asyncio.Task[Exception | None] | None = None
     sessions: set[str] = field(default_factory=set)
     readers: int = 0
     restored: bool = False
@@ -83,8 +83,8 @@ class CheckpointCache:
         entry.sessions.add(session_id)
         entry.readers += 1
         try:
-            if entry.unpacking:
-                await asyncio.shield(entry.unpacking)
+            if entry.unpacking and (error := await asyncio.shield(entry.unpacking)):
+                raise error
             yield entry.directory
         except Exception:
             # The files may be to blame, and the store has a copy that is checked.
@@ -125,7 +125,7 @@ class CheckpointCache:
                 excess -= entry.size
                 self._drop(entry)
 
-    def remove_soon(self, directory: Path, after: asyncio.Task[None] | None = None) -> None:
+    def remove_soon(self, directory: Path, after: asyncio.Task[object] | None = None) -> None:
         """Freeing the pages takes time that no session need wait for."""
 
         async def remove() -> None:
@@ -137,13 +137,17 @@ class CheckpointCache:
         self._removals.add(removal)
         removal.add_done_callback(self._removals.discard)
 
-    async def _unpack(self, entry: _Entry, unpack: Callable[[Path], Awaitable[None]]) -> None:
+    async def _unpack(
+        self, entry: _Entry, unpack: Callable[[Path], Awaitable[None]]
+    ) -> Exception | None:
+        """Gives its error, which is for the readers to handle and no failure of the task."""
         try:
             await self.give_way(entry.size)
             await unpack(entry.directory)
-        except Exception:
+        except Exception as error:
             self._drop(entry)
-            raise
+            return error
+        return None
 
     async def _removed(self) -> None:
         if self._removals:
