@@ -60,7 +60,9 @@ class Lifecycle:
     def poll(self, kernel: Kernel) -> None:
         """Notice what the kernel does between commands."""
         traffic, self._traffic = self._traffic, kernel.traffic
-        if self._meter.read(kernel) > _WORKING_CPU_S or self._traffic > traffic:
+        # What a quiet kernel uses is gVisor's own, as after a checkpoint.
+        worked = self._meter.read(kernel) > _WORKING_CPU_S and not self.state.quiet
+        if worked or self._traffic > traffic:
             self._on_change()
         self._meter.charge()
 
