@@ -1,0 +1,25 @@
+import contextlib
+
+import pytest
+
+from kernelgate.errors import CheckpointError
+from kernelgate.sessions.checkpoints.backlog import Backlog
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        pytest.param([("mine", 1)] * 4, id="the session's count"),
+        pytest.param([(str(number), 1) for number in range(32)], id="the server's count"),
+        pytest.param([("another", 500)], id="the bytes"),
+    ],
+)
+async def test_a_full_backlog_refuses_after_its_wait_and_admits_once_it_has_room(held):
+    backlog = Backlog(100, wait_s=0.05)
+    async with contextlib.AsyncExitStack() as stack:
+        for entry in held:
+            await stack.enter_async_context(backlog.place(*entry))
+        with pytest.raises(CheckpointError, match="still being stored"):
+            await stack.enter_async_context(backlog.place("mine", 1))
+    async with backlog.place("mine", 1):
+        pass
