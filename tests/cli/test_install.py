@@ -38,6 +38,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", thorough("git")])
+@pytest.mark.thorough
 def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     target = f"git+file://{repository}"

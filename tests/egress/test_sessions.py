@@ -89,6 +89,7 @@ sum(line.makefile("rb").read().endswith(b"hello") for line in waiting)
     assert session.value("len(slow.read(30 << 20)) >> 20") == "30"
 
 
+@pytest.mark.thorough
 def test_a_connection_outlasts_a_checkpoint_and_is_reset_by_a_restore(session, site):
     opened = session.run(f"{ECHO}\nline = echo('{site.authority}')", checkpoint=True)
     assert session.value("ping(line)") == "'ping'"
@@ -121,11 +122,13 @@ thread.start(); begun.wait(60)
     assert session.value("thread.join(60); ended") == "'ConnectionResetError'"
 
 
+@pytest.mark.thorough
 def test_nodes_fetch_finds_the_proxy(client, site):
     session = client.session(language="javascript")
     assert "hello" in session.value(f"await (await fetch('{site.url}/')).text()")
 
 
+@pytest.mark.thorough
 def test_go_finds_the_proxy(client, site):
     """Go uses no proxy for loopback, so it is asked which it would use for another host."""
     program = """package main

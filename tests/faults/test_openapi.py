@@ -19,6 +19,7 @@ CHECKS = [status_code_conformance, content_type_conformance, response_schema_con
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("examples", [5, thorough(100)])
+@pytest.mark.thorough
 def test_every_answer_is_one_that_the_document_describes(server, examples):
     # The quota keeps valid requests from starting sandboxes without end.
     client = server.new_key(sessions=3, requests_per_minute=10**6)

@@ -13,6 +13,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("language", "program"), CASES)
+@pytest.mark.thorough
 def test_the_cause_is_kept_and_the_noise_is_not(client, language, program):
     status, _, feedback, missing = measure(client.session(language=language), program)
     assert not missing, feedback

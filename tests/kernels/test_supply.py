@@ -30,6 +30,7 @@ def warm(server):
     return server.client.get("/healthz").json()["warm"]["python"]
 
 
+@pytest.mark.thorough
 def test_a_warm_kernel_has_the_libraries_loaded_and_no_names(pooled):
     eventually(lambda: warm(pooled), 90)
     session = pooled.client.session()
@@ -39,11 +40,13 @@ def test_a_warm_kernel_has_the_libraries_loaded_and_no_names(pooled):
     assert session.value("len(In)") == "4"
 
 
+@pytest.mark.thorough
 def test_every_clone_has_its_own_randomness(pooled):
     draws = [ast.literal_eval(pooled.client.session().value(DRAW)) for _ in range(3)]
     assert all(len(set(values)) == 3 for values in zip(*draws, strict=True)), draws
 
 
+@pytest.mark.thorough
 def test_a_clone_has_the_right_clock(pooled):
     session = pooled.client.session()
     before = time.time()
@@ -58,6 +61,7 @@ def test_a_clone_gets_the_limits_that_were_asked_for(pooled):
     assert pooled.client.session().value("len(b'x' * (400 << 20)) >> 20") == "400"
 
 
+@pytest.mark.thorough
 def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
     for _ in range(4):
         session = pooled.client.session()

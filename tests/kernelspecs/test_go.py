@@ -19,6 +19,7 @@ def program(body, imports="fmt"):
     return f"package main\nimport ({names})\nfunc main() {{\n{body}\n}}\n"
 
 
+@pytest.mark.thorough
 def test_output_reaches_its_own_cell_with_no_byte_count(go):
     go.value('import "fmt"')
     said = go.run('fmt.Println("go")')
@@ -30,6 +31,7 @@ def test_output_reaches_its_own_cell_with_no_byte_count(go):
     assert go.run('Display(display.Markdown("*a*"))')["displays"] == ["*a*"]
 
 
+@pytest.mark.thorough
 def test_marking_lines_changes_no_meaning(go):
     for code, result in [
         ("", None),
@@ -48,6 +50,7 @@ def test_marking_lines_changes_no_meaning(go):
         assert go.value(code) == result, code
 
 
+@pytest.mark.thorough
 def test_errors_have_a_name_and_a_line(go):
     go.value("func old(n int) int { return 1 / n }")
     for code, expected in [

@@ -153,6 +153,7 @@ def test_at_the_floor_forks_are_refused_and_a_flood_takes_no_memory(client, lang
     assert session.value("kept") == "5"
 
 
+@pytest.mark.thorough
 def test_a_stream_has_every_line_and_whole_characters(session, code):
     rows = "".join(f"row €😀 {n}\n" for n in range(20000))
     with session.stream() as socket:
@@ -162,6 +163,7 @@ def test_a_stream_has_every_line_and_whole_characters(session, code):
             assert whole, name
 
 
+@pytest.mark.thorough
 def test_rollback_and_fork_bring_back_variables_imports_files_and_directory(session, code):
     session.value(code["keep"])
     session.value(code["draw"])
@@ -179,6 +181,7 @@ def test_rollback_and_fork_bring_back_variables_imports_files_and_directory(sess
         assert each.value(code["draw"]) == drawn
 
 
+@pytest.mark.thorough
 def test_no_two_sessions_share_random_numbers_or_keys(client, language, code):
     sessions = [client.session(language=language) for _ in range(3)]
     drawn = [session.run(code["secrets"])["stdout"].split() for session in sessions]
@@ -186,6 +189,7 @@ def test_no_two_sessions_share_random_numbers_or_keys(client, language, code):
     assert all(len(set(values)) == 3 for values in zip(*drawn, strict=True))
 
 
+@pytest.mark.thorough
 def test_the_language_that_the_manual_adds_works(own_server, tmp_path):
     page = (resources.PACKAGE.parent / "docs/languages.md").read_text()
     files = re.findall(r"^`(calc/[\w.]+)`[^\n]*\n\n```\w+\n(.*?)```", page, re.M | re.S)

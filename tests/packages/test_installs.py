@@ -54,6 +54,7 @@ def install(session, *packages):
     return session.client.finish(reply.json())
 
 
+@pytest.mark.thorough
 def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, session, mirror):
     missing = session.run("import kg_tree", checkpoint=True)
     assert "only if this server has a mirror" in missing["feedback"]
@@ -83,6 +84,7 @@ def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, se
     assert session.run(search)["stdout"].strip() == "0"
 
 
+@pytest.mark.thorough
 async def test_a_model_installs_from_npm_and_can_require_or_import_at_once(client):
     async with mcp_client(client) as mcp:
         wanted = {"packages": ["@kg/tree@^1", "kg-modern"], "language": "js"}

@@ -25,6 +25,7 @@ def test_a_program_that_does_not_compile_gives_the_compilers_message(either, lan
     assert done["stdout"] == done["stderr"] == ""
 
 
+@pytest.mark.thorough
 def test_the_compiler_is_not_charged_to_the_run(either):
     """It needs far more memory than this run may have."""
     code = """#include <bits/stdc++.h>
@@ -37,6 +38,7 @@ int main() { std::map<int, std::string> names{{1, "one"}}; std::cout << names[1]
     assert 0 < done["cpu_ms"] < done["compile_ms"]
 
 
+@pytest.mark.thorough
 def test_the_precompiled_headers_are_used(either):
     code = """
 import subprocess

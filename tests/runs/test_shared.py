@@ -109,6 +109,7 @@ def test_the_prestarted_interpreter_is_like_a_new_one(sharing, apart, code):
         assert shared[field] == usual[field]
 
 
+@pytest.mark.thorough
 def test_every_language_runs_in_the_one_sandbox(sharing):
     def attempt():
         first = output(sharing, WHICH)
@@ -173,6 +174,7 @@ def test_memory_that_one_run_used_is_not_granted_to_the_next(sharing):
     assert run(sharing, code, args=["100"], limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
+@pytest.mark.thorough
 def test_a_session_is_jailed_as_by_default(sharing):
     code = "import ctypes, os; os.stat('/proc/1').st_uid, ctypes.CDLL(None).mount(0, 0, 0, 0, 0)"
     session = sharing.session()
@@ -181,6 +183,7 @@ def test_a_session_is_jailed_as_by_default(sharing):
     sharing.purge_made()
 
 
+@pytest.mark.thorough
 def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     server = own_server(runs__shared__max_runs=3, runs__shared__max_idle=2)
     keys = [server.new_key(jail_profile="shared") for _ in range(2)]
@@ -196,6 +199,7 @@ def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     assert server.stop() == 0 and "Traceback" not in server.log
 
 
+@pytest.mark.thorough
 def test_kept_sandboxes_expire_and_give_way(own_server):
     server = own_server(jail_profile="shared", runs__shared__idle_s=0.5, max_sandboxes=1)
     output(server.client, WHICH)
@@ -205,6 +209,7 @@ def test_kept_sandboxes_expire_and_give_way(own_server):
     assert client.session().value("6 * 7") == "42"
 
 
+@pytest.mark.thorough
 def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     for name, command in {"python": "python3", "absent": "no-such-runtime"}.items():
@@ -219,6 +224,7 @@ def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory)
     assert "cannot start no-such-runtime" in server.log
 
 
+@pytest.mark.thorough
 def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(jail_profile="shared", **bounds)
@@ -239,6 +245,7 @@ def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     assert output(server.client, WHICH) != first
 
 
+@pytest.mark.thorough
 def test_many_runs_at_once_each_get_their_own_input_and_disk(sharing):
     code = "import os; print(input(), os.listdir('/tmp')); open('/tmp/mine', 'w')"
     with ThreadPoolExecutor(6) as threads:

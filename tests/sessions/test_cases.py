@@ -35,6 +35,7 @@ def test_a_timeout_keeps_the_output_and_the_variables(session):
 
 
 @pytest.mark.parametrize("word", ["row", "行😀", "\\x01"])
+@pytest.mark.thorough
 def test_long_output_is_cut_and_the_cell_runs_on(client, session, word):
     ran = session.run(f'for n in range(40000): print("{word}", n)\ndone = True')
     assert ran["truncated"] and "characters cut" in ran["stdout"]
@@ -43,6 +44,7 @@ def test_long_output_is_cut_and_the_cell_runs_on(client, session, word):
     assert session.value("done") == "True"
 
 
+@pytest.mark.thorough
 def test_a_paused_reader_gets_every_line_in_order(session):
     expected = "".join(f"{n}\n" for n in range(5000))
     with session.stream(max_queue=1) as socket:
@@ -94,6 +96,7 @@ def test_a_kernel_that_exits_is_a_crash_with_its_output(session):
     assert session.run("2 + 2")["kernel_state"] == "kept"
 
 
+@pytest.mark.thorough
 def test_state_outlasts_a_silent_socket(own_server):
     session = own_server(ping_interval_s=0.2).client.session()
     with session.stream(max_queue=1, ping_interval=None) as socket:

@@ -218,6 +218,7 @@ def test_newcomers_never_push_out_what_is_stored(small_server):
     assert content(session.fork(version=3), "z.csv") == b"a,b"
 
 
+@pytest.mark.thorough
 def test_sparse_and_unreadable_files_keep_their_last_stored_copy(client):
     session = client.session(limits={"disk_mb": 4})
     for name in ("grows", "shut", "z/kept"):
@@ -264,6 +265,7 @@ def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_the
     assert content(session, "log")[:5] + content(session, "log")[-1:] == b"first!"
 
 
+@pytest.mark.thorough
 def test_a_session_that_wakes_on_the_released_relay_is_as_safe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old")
     server = Server(folder, Release(folder).command, pool__templates=False).start()

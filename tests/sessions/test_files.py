@@ -39,6 +39,7 @@ def test_any_real_name_and_any_bytes_make_the_round_trip(client, session):
     assert session.value("import os; os.path.exists('a')") == "False"
 
 
+@pytest.mark.thorough
 def test_a_large_file_is_streamed_both_ways(client, session):
     chunk = random.Random(1).randbytes(1 << 20)
     digest = hashlib.sha256(chunk * 40).hexdigest()
@@ -150,6 +151,7 @@ def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
     assert session.client.get(url(session, "2999.txt")).text == "2999"
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_stored_is_said(own_server):
     server = own_server(files_mb=1, link_lifetime_s=1)
     session = server.client.session()

@@ -71,6 +71,7 @@ def test_late_output_outlasts_several_hibernations(client, session):
     assert session.run("pass")["stdout"] == "firstsecond"
 
 
+@pytest.mark.thorough
 def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
     server = own_server(pool__templates=True, checkpoints__session_mb=40)
     session = server.client.session()
@@ -139,6 +140,7 @@ def test_a_checkpoint_from_another_host_is_detected(server, session, field, caus
     assert_goes_on_without_variables(session, cause)
 
 
+@pytest.mark.thorough
 def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     server = own_server(pool__templates=True)
     session = server.client.session()
@@ -149,6 +151,7 @@ def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     assert Session(server.client, session.id).value("x * 2") == "42"
 
 
+@pytest.mark.thorough
 def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
     session = own_server(pool__templates=True, checkpoints__session_mb=40).client.session()
     for _ in range(4):
@@ -163,6 +166,7 @@ def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
     assert session.value("len(noise) >> 20") == "60"
 
 
+@pytest.mark.thorough
 def test_the_total_quota_spares_what_sessions_wake_from(own_server):
     client = own_server(pool__templates=True, checkpoints__total_mb=100).client
     sleeper, busy = client.session(), client.session()

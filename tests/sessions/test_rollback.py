@@ -9,6 +9,7 @@ def restorable(session):
     return [version["version"] for version in session.versions() if version["restorable"]]
 
 
+@pytest.mark.thorough
 def test_at_a_persons_pace_every_version_becomes_restorable(session):
     for version in (1, 2, 3):
         session.run(f"x = {version}")
@@ -46,6 +47,7 @@ print('a side effect')
     assert session.value("import sys; 'wave' in sys.modules, 'decimal' in dir()") == "(False, True)"
 
 
+@pytest.mark.thorough
 def test_history_is_a_tree_and_going_back_refunds_nothing(unhurried):
     session = unhurried.session()
     session.run("x = 1", checkpoint=True)
@@ -61,6 +63,7 @@ def test_history_is_a_tree_and_going_back_refunds_nothing(unhurried):
     assert session.post("rollback", version=99).status_code == 404
 
 
+@pytest.mark.thorough
 def test_a_version_with_no_checkpoint_is_reached_only_by_replay(unhurried):
     session = unhurried.session()
     session.run("seen = [1]", checkpoint=True)
@@ -82,6 +85,7 @@ def test_a_version_with_no_checkpoint_is_reached_only_by_replay(unhurried):
     )
 
 
+@pytest.mark.thorough
 def test_a_replay_that_turns_out_otherwise_changes_nothing(unhurried):
     session = unhurried.session()
     session.run("import random")
@@ -93,6 +97,7 @@ def test_a_replay_that_turns_out_otherwise_changes_nothing(unhurried):
     assert session.value("first, later") == f"({drawn}, 1)"
 
 
+@pytest.mark.thorough
 def test_a_fork_is_independent_and_outlives_its_source(client, session):
     session.run("import random; items = [1]; open('f.txt', 'w').write('source')", checkpoint=True)
     session.run("items.append(2)")
@@ -143,6 +148,7 @@ def test_after_a_crash_the_reply_names_what_is_and_is_not_in_the_state(unhurried
     assert (after["result"], after["state_change"]) == ("(1, False, 'kept')", change)
 
 
+@pytest.mark.thorough
 def test_a_death_between_cells_is_reported_by_the_next(unhurried):
     session = unhurried.session()
     code = "import os, threading, time\ndef watch():\n  while not os.path.exists('go'): time.sleep(0.05)\n  os._exit(1)"

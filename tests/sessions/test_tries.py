@@ -73,6 +73,7 @@ def test_if_none_is_kept_the_session_is_as_it_was(session, code, fields, status)
     assert state(session) == "([0], 'start', ['f'])"
 
 
+@pytest.mark.thorough
 def test_a_try_can_start_from_an_earlier_version_or_from_nothing(client):
     session = client.session(undo="every_cell")
     assert attempt(session, SET_UP)["kept"] == 0

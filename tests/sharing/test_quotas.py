@@ -112,6 +112,7 @@ def test_storage_counts_files_and_output_until_they_are_purged(new_key):
     assert key.execute("1")["status"] == "ok"
 
 
+@pytest.mark.thorough
 def test_a_keys_working_sandboxes_together_weigh_as_much_as_one(server, new_key):
     def weights():
         folders = [path for path in server.cgroup()["cpu"].iterdir() if path.is_dir()]

@@ -241,6 +241,7 @@ def test_control_requests_are_answered_while_a_cell_runs(channels):
     assert channels.answer(sent).one("error")["ename"] == "KeyboardInterrupt"
 
 
+@pytest.mark.thorough
 def test_a_shell_request_that_the_kernel_ignores_is_still_answered(channels):
     channels.run("kept = 8")
     assert channels.ask("made_up_request").reply["status"] == "error"

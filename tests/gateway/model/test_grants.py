@@ -21,7 +21,7 @@ async def test_only_a_late_second_use_of_a_refresh_token_ends_the_grant(
         db.migrate()
         await db.write(keys.create, "name", "token")
         archive = SimpleNamespace(is_valid=lambda caller: db.read(keys.get, caller.key_id))
-        service = SimpleNamespace(records=StoredRecords(db), archive=archive)
+        service = SimpleNamespace(records=StoredRecords(db), access=archive)
         grants = Grants(service, ModelRouteSettings())
         grant = Grant(id="1", key_id=await db.read(keys.identify, "token"), client_id="", scopes=[])
         access, refresh = [await grants.issue(kind, grant) for kind in ("access", "refresh")]
