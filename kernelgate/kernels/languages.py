@@ -30,6 +30,8 @@ class KernelTraits(Strict):
     """Runs as an ordinary cell just before `rehearsal`, which must remove every trace of it."""
     refresh: bool = False
     """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
+    environment: bool = False
+    """Whether the kernel answers `kernelgate_environment_request`, which sets its variables."""
     install: str | None = None
     """The cell that installs `{packages}` (shell words) or `{packages_json}` into a session."""
 
