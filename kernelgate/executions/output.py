@@ -81,6 +81,7 @@ class Output:
         self._deleted: list[str] = []
         self._clear_before_next = False
         self._error: dict[str, Any] | None = None
+        self._exit_code: int | None = None
 
     def add(self, message: Message) -> None:
         content = message.content
@@ -89,6 +90,8 @@ class Output:
             with contextlib.suppress(ValidationError):
                 self._variables = _VARIABLES.validate_python(content.get("variables", []))
                 self._deleted = _NAMES.validate_python(content.get("deleted_variables", []))
+            code = content.get("exit_code")
+            self._exit_code = code if type(code) is int and abs(code) < 2**31 else None
         if message.type == "stream":
             self.streams[content["name"]].add(content["text"])
         elif message.type == "clear_output":
@@ -131,6 +134,7 @@ class Output:
             variables=self._variables,
             deleted_variables=self._deleted,
             error=error,
+            exit_code=self._exit_code,
             truncated=self.cut or shares != needs,
         )
 

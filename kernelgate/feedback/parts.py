@@ -13,7 +13,11 @@ def status(execution: Execution) -> str:
         what = f"queued{behind}" if execution.status == "queued" else "running"
         return f"{what}. Poll execution {execution.id}; do not send the code again."
     version = f" (version {execution.version})" if execution.version else ""
-    return f"{execution.status}{version}."
+    if not (code := execution.exit_code):
+        return f"{execution.status}{version}."
+    if execution.status == "ok":
+        return f"exit code {code}: a shell command failed, and the cell went on{version}."
+    return f"exit code {code}: {execution.status}{version}."
 
 
 def headline(execution: Execution) -> str:

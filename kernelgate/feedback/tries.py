@@ -58,7 +58,8 @@ def _verdict(index: int, attempt: Attempt) -> str:
     elif attempt.status == "ok":
         verdict = "check failed" if attempt.check else "not checked"
     version = f" (version {attempt.version})" if attempt.version else ""
-    return f"[{index}] {verdict}{version}."
+    code = attempt.exit_code or (attempt.check and attempt.check.exit_code)
+    return f"[{index}] {verdict}{f', exit code {code}' if code else ''}{version}."
 
 
 def _failure(attempt: Attempt) -> Execution | None:

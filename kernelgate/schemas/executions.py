@@ -87,6 +87,9 @@ class Outcome(BaseModel):
     result: str | None = None
     displays: list[str] = Field(default_factory=list, description="What it displayed, as text.")
     error: CellError | None = None
+    exit_code: int | None = Field(
+        None, description="Of its shell commands: the last that failed, or 0. Null if it ran none."
+    )
     artifacts: list[Artifact] = Field(default_factory=list)
     variables: list[Variable] = Field(default_factory=list, description="Those that it changed.")
     deleted_variables: list[str] = Field(default_factory=list, description="At most 20.")

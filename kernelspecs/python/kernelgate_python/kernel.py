@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
-from ipykernel.zmqshell import ZMQInteractiveShell
 from traitlets import Instance, Type, default, observe
 
 from kernelgate_python import background, clones, exits, tracebacks
 from kernelgate_python.activity import Activity
+from kernelgate_python.exit_codes import ShellWithExitCodes
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
 
-class Shell(ZMQInteractiveShell):
+class Shell(ShellWithExitCodes):
     statements: list[ast.stmt] | None = None
     """Of the running cell, and not of the code that its magics run."""
     mentions_exit = False
@@ -92,7 +92,7 @@ class Kernel(IPythonKernel):
     ) -> dict[str, Any]:
         shell = self.shell
         assert isinstance(shell, Shell)
-        shell.statements = None
+        shell.statements = shell.exit_code = None
         shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
         background.begin_cell()
         activity = self.activity = self.activity or Activity()
@@ -105,6 +105,8 @@ class Kernel(IPythonKernel):
             blank = code[: len(code) - len(code.lstrip())].count("\n")
             reply["line"] = lines[-1] + blank if lines else None
             finished = [s for s in finished if lines and (s.end_lineno or 0) < lines[0]]
+        if shell.exit_code is not None:
+            reply["exit_code"] = shell.exit_code
         if not silent:
             written = set(written_by(finished))
             reply["variables"] = self._variables.changed(

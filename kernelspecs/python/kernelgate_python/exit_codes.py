@@ -1,0 +1,63 @@
+"""Notes how a cell's shell commands ended: `!command`, `%%bash` and `%pip`."""
+
+import subprocess
+from typing import Any
+
+from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.utils.text import LSString, SList
+
+_SCRIPT_MAGICS = ("bash", "sh", "script", "python", "python3", "perl")
+_TOLERANT = "--no-raise-error"
+
+
+class ShellWithExitCodes(ZMQInteractiveShell):
+    exit_code: int | None = None
+    """Of the running cell's last command that failed, or 0 if it ran some and none did."""
+
+    def system(self, cmd: str) -> None:
+        from IPython.utils._process_posix import system
+
+        command = self._expanded(cmd, depth=0)
+        self._ended(command, system(command))
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
+        from IPython.utils._process_common import process_handler
+
+        command = self._expanded(cmd, depth)
+        ended: Any = process_handler(
+            command, lambda child: (child.communicate()[0], child.returncode), subprocess.STDOUT
+        )
+        if ended is None:
+            # IPython has stopped the command, and swallowed the interrupt.
+            raise KeyboardInterrupt
+        self._ended(command, ended[1])
+        printed = ended[0].decode(errors="replace")
+        return SList(printed.splitlines()) if split else LSString(printed)
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        if magic_name not in _SCRIPT_MAGICS or "--bg" in line.split():
+            return super().run_cell_magic(magic_name, line, cell)
+        try:
+            super().run_cell_magic(magic_name, line.replace(_TOLERANT, ""), cell)
+        except subprocess.CalledProcessError as error:
+            self._note(error.returncode)
+            if _TOLERANT not in line:
+                raise
+        else:
+            self._note(0)
+        return None
+
+    def _expanded(self, command: str, depth: int) -> str:
+        if command.rstrip().endswith("&"):
+            raise OSError("Background processes not supported. Use subprocess.Popen.")
+        return str(self.var_expand(command, depth=depth + 2))
+
+    def _ended(self, command: str, code: int) -> None:
+        self.user_ns["_exit_code"] = code
+        self._note(code)
+        if code and getattr(self, "system_raise_on_error", False):
+            raise subprocess.CalledProcessError(code, command)
+
+    def _note(self, code: int) -> None:
+        """IPython gives a signal as a negative number, and a shell as 128 plus its number."""
+        self.exit_code = (128 - code if code < 0 else code) or self.exit_code or 0
