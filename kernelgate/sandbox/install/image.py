@@ -24,6 +24,8 @@ _OPTIONS = (
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
+    # Java's packages fail to install without the directories.
+    "--dpkgopt=path-include=/usr/share/man/man[1-9]",
 )
 # Written last. The build copies the host's name and resolver, and may name a private mirror.
 _FINAL_FILES = {
@@ -108,6 +110,8 @@ def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
     for name, line in _ACCOUNT.items():
         (root / name).write_text((root / name).read_text() + line)
     (root / "mnt/data").mkdir()
+    # Programs written for E2B expect their working directory here.
+    (root / "home/user").symlink_to("/mnt/data")
     _finalize(root)
 
 
