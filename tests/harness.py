@@ -1,14 +1,19 @@
 """Real servers for tests, and a thin client."""
 
 import contextlib
+import fcntl
+import functools
+import hashlib
 import json
 import os
 import random
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -62,13 +67,30 @@ def kernelgate(*arguments, input=None, **settings):
     )
 
 
+@functools.cache
+def kept_templates():
+    """The usual templates, which one server builds, and keeps for later runs of the tests."""
+    checkout = hashlib.sha256(f"{os.geteuid()} {__file__}".encode()).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir(), f"kernelgate-templates-{checkout}")
+    folder.mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        builder = Server(folder, borrow_templates=False, pool__languages=["python", "go"])
+        try:
+            builder.start(pool__templates=True).await_templates()
+        finally:
+            builder.stop()
+    return builder.data / "templates"
+
+
 class Server:
     """`kernelgate serve` on a free port. Unless told to, it warms nothing up in advance."""
 
     words = ("serve", "--port=0")
     announcement = r"URL: (https?://[^/\s]+)\S*\s+Key: (.*)\n"
 
-    def __init__(self, directory, command=KERNELGATE, **settings):
+    def __init__(self, directory, command=KERNELGATE, *, borrow_templates=True, **settings):
+        self.borrow_templates = borrow_templates
         self.data = Path(directory, "data")
         self.log_path = Path(directory, "server.log")
         self.command = command
@@ -92,6 +114,7 @@ class Server:
 
     def launch(self, **settings):
         self.settings |= settings
+        self.link_templates()
         with open(self.log_path, "a") as log:
             self.offset = log.tell()
             self.process = subprocess.Popen(
@@ -103,6 +126,17 @@ class Server:
                 stderr=log,
             )
         return self
+
+    def link_templates(self):
+        """A new data directory begins with the usual templates, which saves building them."""
+        wanted = environment(**self.settings).get("KERNELGATE_POOL__TEMPLATES", "true")
+        ours = self.command is KERNELGATE and "database_url" not in self.settings
+        if self.borrow_templates and wanted.lower() == "true" and ours and not self.data.exists():
+            shutil.copytree(kept_templates(), self.data / "templates", copy_function=os.link)
+            (self.data / "kernelgate.db").touch()
+
+    def await_templates(self):
+        eventually(lambda: self.client.get("/healthz").json().get("preparing") == 0, 300)
 
     def announced(self):
         assert self.process.poll() is None, self.log

@@ -12,7 +12,7 @@ from kernelgate.cluster import bus as streams
 from kernelgate.cluster.bus import Bus
 from kernelgate.cluster.tickets import CellTicket, RunTicket
 from kernelgate.errors import StorageError
-from kernelgate.kernels import templates
+from kernelgate.kernels.template_store import holder_prefix
 from kernelgate.runs import record
 from kernelgate.sandbox.sandbox import Runtime
 from kernelgate.sessions import recovery
@@ -103,7 +103,7 @@ class Membership:
                 record.finish(db, ticket.submission(self._settings), lost, None, ran=True)
             else:
                 orders.change(db, order.id, worker_id=None)
-        holders = holdings.holders(db, templates.holder_prefix(worker_id))
+        holders = holdings.holders(db, holder_prefix(worker_id))
         return [blob for holder in holders for blob in holdings.release(db, holder)]
 
 

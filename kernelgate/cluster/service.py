@@ -77,6 +77,7 @@ class ClusterService(BaseService):
             status="draining" if self.draining else "ok" if membership.serving else "no_worker",
             sandboxes=sum(report.sandboxes for report in reports),
             warm=warm,
+            preparing=sum(report.preparing for report in reports),
             queued=await self._db.read(orders.waiting),
             workers=len(membership.serving),
         )

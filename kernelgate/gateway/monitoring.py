@@ -1,4 +1,4 @@
-"""Monitoring: `/healthz`, `/metrics` and the access log."""
+"""Monitoring's routes, `/metrics` and the access log."""
 
 import hmac
 import logging
@@ -7,27 +7,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tornado import routing, web
 
 from kernelgate import metrics
-from kernelgate.errors import Forbidden, Unavailable
+from kernelgate.errors import Forbidden
 from kernelgate.gateway.base import Handler
-
-_PROBLEMS = {
-    "draining": "the server is shutting down",
-    "no_worker": "no worker is alive, so no code can run",
-}
+from kernelgate.gateway.health import CommitProbe, Healthz
 
 access_log = logging.getLogger("kernelgate.access")
-
-
-class Healthz(Handler):
-    """Has no Host check, since probes address a server by whichever name they know."""
-
-    route = "/healthz"
-
-    async def get(self) -> None:
-        health = await self.gateway.service.health()
-        if health.status != "ok":
-            raise Unavailable(_PROBLEMS[health.status])
-        self.reply(health)
 
 
 class Metrics(Handler):
@@ -48,7 +32,7 @@ class Metrics(Handler):
 
 
 def rules() -> list[routing.URLSpec]:
-    return [web.url(r"/healthz", Healthz), web.url(r"/metrics", Metrics)]
+    return [web.url(r"/healthz", Healthz, {"probe": CommitProbe()}), web.url(r"/metrics", Metrics)]
 
 
 def log_request(handler: web.RequestHandler) -> None:

@@ -28,6 +28,8 @@ class Capacity:
         self._max_sandboxes = max_sandboxes
         self._starting: list[int] = []
         self._starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self._background_starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        """Apart, since these crawl on a busy host, and no request may wait behind them."""
 
     def has_room(self, size: int = 0, sandboxes: int = 1) -> bool:
         memory = self._jail.cgroup.memory_bytes() + sum(self._starting) + size
@@ -35,12 +37,14 @@ class Capacity:
         return memory <= _ADMIT_BELOW * self._jail.memory_bytes and count <= self._max_sandboxes
 
     @contextlib.asynccontextmanager
-    async def place(self, size: int) -> AsyncIterator[None]:
+    async def place(self, size: int, *, background: bool = False) -> AsyncIterator[None]:
         """Start one sandbox, of about `size` bytes, in this context."""
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(_WAIT_TO_START_S):
-                    await stack.enter_async_context(self._starts)
+                    await stack.enter_async_context(
+                        self._background_starts if background else self._starts
+                    )
             except TimeoutError:
                 raise Unavailable("too many sandboxes are waiting to start") from None
             deadline = time.monotonic() + _WAIT_FOR_ROOM_S

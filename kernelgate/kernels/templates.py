@@ -1,65 +1,29 @@
 """A template is the checkpoint of a kernel that has loaded its libraries and run nothing else."""
 
 import asyncio
-import shutil
-import uuid
-from dataclasses import dataclass
+from pathlib import Path
 
-from sqlalchemy import Connection
-
-from kernelgate.errors import CheckpointError, SandboxError
+from kernelgate.errors import SandboxError
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.kernels.languages import Language
-from kernelgate.sandbox.jail import Jail, Snapshot
-from kernelgate.sandbox.profile import Profile
-from kernelgate.schemas.limits import Limits
+from kernelgate.kernels.template_store import Template
 from kernelgate.schemas.messages import Message
-from kernelgate.store import holdings, pages
 from kernelgate.store.blobs import require_room
-from kernelgate.store.store import Store
 
 _WARM_UP_DEADLINE_S = 180
 
 
-@dataclass(frozen=True)
-class Template:
-    holder: str
-    snapshot: Snapshot
-    """Kept unpacked, so that a clone costs a restore and no more."""
-    layout: pages.Layout
-    """Stored too, so that its clones' checkpoints share its pages."""
-    has_files: bool
-    """Whether warming up left any in the working directory."""
-
-
-def holder_prefix(worker_id: str | None) -> str:
-    return f"template:{worker_id or 'local'}:"
-
-
-async def build(
-    jail: Jail, store: Store, profile: Profile, language: Language, limits: Limits
-) -> Template:
-    directory = jail.scratch_path()
-    kernel = await Kernel.boot(jail, profile, language, limits)
+async def take(kernel: Kernel, directory: Path) -> bool:
+    """Warms a new kernel up, saves it and stops it. Gives whether that left it any files."""
     try:
         async with kernel.starting():
             await _warm_up(kernel)
-        require_room(jail.scratch, 2 * kernel.memory_bytes())
+        require_room(directory.parent, 2 * kernel.memory_bytes())
         async with kernel.silenced():
             await kernel.checkpoint(directory)
         changes = await kernel.files.scan(_discard_bytes)
+    finally:
         await kernel.stop()
-        layout, _ = await asyncio.to_thread(pages.pack, store.blobs, directory, None)
-        holder = holder_prefix(store.lease.worker_id) + uuid.uuid4().hex
-        await store.db.write(_hold, holder, layout)
-    except BaseException as error:
-        await kernel.stop()
-        await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
-        if isinstance(error, OSError):
-            raise CheckpointError(str(error)) from error
-        raise
-    snapshot = Snapshot(directory, kernel.runtime, kernel.spec)
-    return Template(holder, snapshot, layout, bool(changes.changed or changes.skipped))
+    return bool(changes.changed or changes.skipped)
 
 
 async def rehearse(clone: Kernel, template: Template) -> None:
@@ -75,17 +39,6 @@ async def rehearse(clone: Kernel, template: Template) -> None:
         await clone.files.scan(_discard_bytes)
 
 
-async def discard(store: Store, template: Template) -> None:
-    """The pages that checkpoints share with it stay."""
-    await store.delete_blobs(await store.db.write(holdings.release, template.holder))
-    await asyncio.to_thread(shutil.rmtree, template.snapshot.directory, ignore_errors=True)
-
-
-async def discard_left_over(store: Store) -> None:
-    for holder in await store.db.read(holdings.holders, holder_prefix(store.lease.worker_id)):
-        await store.delete_blobs(await store.db.write(holdings.release, holder))
-
-
 async def _warm_up(kernel: Kernel) -> None:
     if name := kernel.language.traits.kernel.warm_up:
         code = await asyncio.to_thread((kernel.language.folder / name).read_text, "utf-8-sig")
@@ -96,9 +49,3 @@ async def _warm_up(kernel: Kernel) -> None:
 
 async def _discard_bytes(_: bytes) -> None:
     pass
-
-
-def _hold(db: Connection, holder: str, layout: pages.Layout) -> None:
-    sizes = {pack.blob: pack.size for pack in layout.packs}
-    holdings.register(db, "pages", holder, sizes)
-    holdings.hold(db, holder, sizes)

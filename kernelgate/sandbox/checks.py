@@ -45,6 +45,15 @@ async def prove(jail: Jail) -> list[Finding]:
     return findings
 
 
+async def start_one(jail: Jail) -> None:
+    """Raises unless a sandbox starts and answers."""
+    sandbox = await jail.start(jail.profiles.usual, _SPEC, Allotment(_MEMORY_MB, cpus=2))
+    try:
+        await _ask(sandbox, "spin", seconds=0)
+    finally:
+        await sandbox.destroy()
+
+
 async def _prove(jail: Jail, profile: Profile) -> list[Finding]:
     sandbox = await jail.start(profile, _SPEC, Allotment(_MEMORY_MB, cpus=2))
     try:

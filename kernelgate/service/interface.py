@@ -47,6 +47,8 @@ class Health(BaseModel):
     queued: int
     """Cells and runs that have not begun."""
     workers: int = 1
+    preparing: int = 0
+    """Templates that are being built. Until theirs is, kernels boot cold."""
 
 
 class KernelInfo(BaseModel):

@@ -73,11 +73,13 @@ class LocalService(BaseService):
         await asyncio.gather(self.registry.drain(), self.runs.drain())
 
     async def health(self) -> Health:
+        pool = self.context.pool
         return Health(
-            status="draining" if self.draining else "ok",
+            status="draining" if self.draining else "ok" if pool.health.works else "no_sandbox",
+            preparing=pool.preparing(),
             sandboxes=len(self.context.jail.sandboxes),
             warm={
-                **self.context.pool.warm(),
+                **pool.warm(),
                 "runs": self.runs.warm(),
                 "standbys": self.context.checkpoints.standbys.ready(),
             },

@@ -85,10 +85,12 @@ def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     eventually(claimed_and_refilled, 120)
 
 
-def test_other_limits_get_a_template_when_they_are_asked_for_again(client):
+def test_other_limits_get_a_template_when_they_are_asked_for_again(server, client):
     loaded = "import sys; 'pandas' in sys.modules"
     seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
-    assert seen == ["False", "True"]
+    server.await_templates()
+    seen.append(client.session(limits={"disk_mb": 77}).value(loaded))
+    assert seen == ["False", "False", "True"]
 
 
 def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server, tmp_path):
@@ -105,7 +107,8 @@ def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server
         assert (reply.status_code, reply.headers["Retry-After"]) == (503, "2")
     assert len(session.versions()) == 1
     assert server.client.get(f"{session.path}/files/kept.txt").text == "kept"
-    assert server.client.get("/healthz").status_code == 200
+    eventually(lambda: "sandboxes do not start" in server.client.get("/healthz").text)
 
     runsc.chmod(0o755)
+    eventually(lambda: server.client.get("/healthz").status_code == 200)
     assert session.value("x", idempotency_key="once") == "5"

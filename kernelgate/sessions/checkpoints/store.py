@@ -275,7 +275,9 @@ class CheckpointStore:
         runtime = Runtime.model_validate_json(checkpoint.runtime)
         spec = Spec.model_validate_json(checkpoint.spec)
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(self._capacity.place(checkpoint.memory_bytes))
+            await stack.enter_async_context(
+                self._capacity.place(checkpoint.memory_bytes, background=background)
+            )
             try:
                 files = self._cache.files(content, checkpoint.session_id, layout, unpack)
                 snapshot = Snapshot(await stack.enter_async_context(files), runtime, spec)

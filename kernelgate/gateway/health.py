@@ -1,0 +1,59 @@
+"""`/healthz`, which answers 200 only while code can run."""
+
+import asyncio
+import time
+
+from kernelgate.errors import StorageError, Unavailable
+from kernelgate.gateway.base import Handler
+from kernelgate.schemas.records import Record
+from kernelgate.service.interface import Records
+
+_PROBLEMS = {
+    "draining": "the server is shutting down",
+    "no_worker": "no worker is alive, so no code can run",
+    "no_sandbox": "sandboxes do not start, so no code can run. The log says why",
+}
+_COMMIT_DEADLINE_S = 3
+_TRUSTED_S = 1
+"""The route needs no key, so however often it is called, it causes one commit in this time."""
+
+
+class CommitProbe:
+    """Finds out whether the store commits, with one write at a time."""
+
+    def __init__(self) -> None:
+        self._commit: asyncio.Task[bool] | None = None
+        self._began = 0.0
+
+    async def commits(self, records: Records) -> bool:
+        now = time.monotonic()
+        if self._commit is None or (self._commit.done() and now - self._began > _TRUSTED_S):
+            self._commit, self._began = asyncio.create_task(self._write(records)), now
+        commit = self._commit
+        await asyncio.wait([commit], timeout=max(self._began + _COMMIT_DEADLINE_S - now, 0))
+        return commit.done() and commit.result()
+
+    async def _write(self, records: Records) -> bool:
+        now = time.time()
+        try:
+            await records.put(Record(kind="health", name="probe", value=str(now), expires_at=now))
+        except StorageError:
+            return False
+        return True
+
+
+class Healthz(Handler):
+    """Has no Host check, since probes address a server by whichever name they know."""
+
+    route = "/healthz"
+
+    def initialize(self, probe: CommitProbe) -> None:
+        self._probe = probe
+
+    async def get(self) -> None:
+        if not await self._probe.commits(self.gateway.service.records):
+            raise Unavailable("the database does not commit, so no code can run")
+        health = await self.gateway.service.health()
+        if health.status != "ok":
+            raise Unavailable(_PROBLEMS[health.status])
+        self.reply(health)
