@@ -12,14 +12,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kernelgate.cli import host, passthrough
+from kernelgate.cli import host, passthrough, run_cases
 from kernelgate.errors import InvalidField, KernelgateError
 from kernelgate.kernels.languages import Languages
+from kernelgate.runs import files, intake
+from kernelgate.runs.judge import CaseInput
 from kernelgate.runs.program import Program, spec_for
 from kernelgate.runs.runner import Runner
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail
-from kernelgate.schemas.limits import LimitsRequest
+from kernelgate.schemas.runs import MAX_FILES, MAX_STDIN_BYTES, RunLimitsRequest
 from kernelgate.settings import Settings, describe
 
 _MAX_SOURCE_BYTES = 1_000_000
@@ -31,6 +33,7 @@ _OPTIONS = {
     "cpus": ("--cpus", "CPUs"),
     "processes": ("--processes", "processes and threads"),
     "disk_mb": ("--disk", "disk in MB"),
+    "stack_mb": ("--stack", "the stack in MB"),
 }
 
 
@@ -40,6 +43,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, (option, what) in _OPTIONS.items():
         spellings = dict.fromkeys([option, "--" + name.replace("_", "-")])
         parser.add_argument(*spellings, dest=name, metavar="N", help=f"the limit on {what}")
+    parser.add_argument(
+        "--file",
+        dest="others",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="another file for the program to find beside its source; may be repeated",
+    )
+    parser.add_argument(
+        "--cases", type=Path, metavar="DIR", help="judge it on each NAME.in, against NAME.out"
+    )
     parser.add_argument("file", type=Path, metavar="FILE", help="the program's source")
     parser.add_argument("args", nargs=argparse.REMAINDER, metavar="ARGS", default=[])
 
@@ -58,32 +73,44 @@ def _main(settings: Settings, arguments: argparse.Namespace) -> int:
     named = arguments.language
     toolchain = toolchains.named(named) if named else toolchains.for_file(path)
     try:
-        asked = LimitsRequest(**{name: getattr(arguments, name) for name in _OPTIONS})
+        asked = RunLimitsRequest(**{name: getattr(arguments, name) for name in _OPTIONS})
     except ValidationError as error:
         raise KernelgateError(describe(error)) from None
-    limits = settings.runs.limits.resolve(asked, "")
+    limits = intake.resolve_limits(settings.runs.limits, asked, "")
     cgroup = host.acquire_cgroup(settings)
     # Read while we are still the user who named it.
     source, stdin = read_source(path), passthrough.stdin()
-    program = Program(toolchain, source, arguments.args, stdin, limits, terminal=os.isatty(1))
+    others = _read_others(arguments.others, path.parent)
+    files.check(files.File(toolchain.traits.source, source), others, limits.disk_mb)
+    cases = run_cases.read_cases(arguments.cases, arguments.args) if arguments.cases else None
+    terminal = os.isatty(1) and not cases
+    program = Program(toolchain, source, arguments.args, stdin, limits, others, terminal)
     host.become_server(settings)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         jail = stack.enter_context(
-            Jail.open(settings, cgroup, scratch, [toolchain.language.folder])
+            Jail.open(settings, cgroup, scratch, [each.folder for each in toolchains.languages])
         )
-        return asyncio.run(_until_signalled(settings, jail, program))
+        return asyncio.run(_until_signalled(settings, jail, program, cases))
+
+
+def _read_others(paths: list[Path], folder: Path) -> list[files.File]:
+    """One in or beneath the source's folder keeps its place there. Any other goes beside it."""
+    if len(paths) > MAX_FILES:
+        raise InvalidField("--file", f"there may be at most {MAX_FILES}")
+    found, room, base = [], MAX_STDIN_BYTES, os.path.abspath(folder)
+    for path in paths:
+        whole, data = Path(os.path.abspath(path)), run_cases.read_input(path)
+        if (room := room - len(data)) < 0:
+            raise InvalidField("--file", f"all together are over {MAX_STDIN_BYTES:,} bytes")
+        name = str(whole.relative_to(base)) if whole.is_relative_to(base) else whole.name
+        found.append(files.File(name, data, os.access(path, os.X_OK)))
+    return found
 
 
 def read_source(path: Path) -> bytes:
     """As UTF-8 without a byte order mark, with the line endings that every compiler takes."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_MAX_SOURCE_BYTES + 1)
-    except OSError as error:
-        raise InvalidField(str(path), f"cannot read it: {error.strerror}") from error
-    if len(raw) > _MAX_SOURCE_BYTES:
-        raise InvalidField(str(path), f"it is over the limit of {_MAX_SOURCE_BYTES:,} bytes")
+    raw = run_cases.read_input(path, _MAX_SOURCE_BYTES)
     if b"\0" in raw:
         problem = "it holds NUL bytes, so it is binary, UTF-16 or UTF-32. Save it as UTF-8"
         raise InvalidField(str(path), problem)
@@ -95,7 +122,9 @@ def read_source(path: Path) -> bytes:
     return re.sub(r"\r+\n|\r", "\n", text).encode()
 
 
-async def _until_signalled(settings: Settings, jail: Jail, program: Program) -> int:
+async def _until_signalled(
+    settings: Settings, jail: Jail, program: Program, cases: dict[str, CaseInput] | None
+) -> int:
     loop = asyncio.get_running_loop()
     signalled: asyncio.Future[int] = loop.create_future()
 
@@ -106,7 +135,11 @@ async def _until_signalled(settings: Settings, jail: Jail, program: Program) -> 
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
     output = passthrough.Output(on_closed=lambda: on_signal(signal.SIGPIPE))
-    work = asyncio.create_task(_run(settings, jail, program, output))
+    work = asyncio.create_task(
+        run_cases.judge(settings.runs, jail, program, cases, output)
+        if cases
+        else _run(settings, jail, program, output)
+    )
     await asyncio.wait((work, signalled), return_when="FIRST_COMPLETED")
     work.cancel()
     await asyncio.wait([work])

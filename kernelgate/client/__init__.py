@@ -9,6 +9,7 @@ from kernelgate.client.streaming import AsyncStream, Event
 from kernelgate.client.transport import Unreachable
 from kernelgate.errors import KernelgateError, Refusal
 from kernelgate.schemas.executions import Execution, Version
+from kernelgate.schemas.runs import Case, CaseResult, Run
 from kernelgate.schemas.tries import Attempt, Try
 
 __all__ = [
@@ -17,12 +18,15 @@ __all__ = [
     "AsyncSession",
     "AsyncStream",
     "Attempt",
+    "Case",
+    "CaseResult",
     "Client",
     "Event",
     "Execution",
     "Forks",
     "KernelgateError",
     "Refusal",
+    "Run",
     "Session",
     "Stream",
     "Try",

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
-from kernelgate.client import cells
+from kernelgate.client import cells, runs
 from kernelgate.client.cells import CellOptions, TryOptions
+from kernelgate.client.runs import RunOptions
 from kernelgate.client.streaming import AsyncStream
 from kernelgate.client.transport import Transport
 from kernelgate.errors import InvalidField, KernelgateError, NotFound
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version, VersionPage
 from kernelgate.schemas.files import File, FilePage, check_path
+from kernelgate.schemas.runs import Run
 from kernelgate.schemas.tries import Try
 
 S = TypeVar("S", "AsyncSession", "AsyncForks")
@@ -62,6 +64,16 @@ class AsyncClient:
     ) -> "Opening[AsyncSession]":
         """A new session. Leaving its `with` block ends it."""
         return _create(self._transport, "/v1/sessions", {"language": language, **options})
+
+    async def run(
+        self, code: str, language: str | None = None, **options: Unpack[RunOptions]
+    ) -> Run:
+        """Run a whole program, in no session, to its end. One that fails raises nothing here."""
+        return await runs.run(self._transport, code, language, options)
+
+    async def get_run(self, run_id: str) -> Run:
+        """An earlier run, once it has ended."""
+        return await runs.finish(self._transport, run_id)
 
     def attach(self, session_id: str) -> "Opening[AsyncSession]":
         """A session that exists. Leaving its `with` block leaves it running."""

@@ -18,11 +18,13 @@ from kernelgate.client.asynchronous import (
     SessionOptions,
 )
 from kernelgate.client.cells import CellOptions, TryOptions
+from kernelgate.client.runs import RunOptions
 from kernelgate.client.streaming import AsyncStream, Event
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version
 from kernelgate.schemas.files import File
+from kernelgate.schemas.runs import Run
 from kernelgate.schemas.tries import Try
 
 T = TypeVar("T")
@@ -86,6 +88,14 @@ class Client:
     def session(self, language: str | None = None, **options: Unpack[SessionOptions]) -> "Session":
         """A new session. Leaving its `with` block ends it."""
         return Session(self._loop, self._loop.wait(self._twin.session(language, **options)))
+
+    def run(self, code: str, language: str | None = None, **options: Unpack[RunOptions]) -> Run:
+        """Run a whole program, in no session, to its end. One that fails raises nothing here."""
+        return self._loop.wait(self._twin.run(code, language, **options))
+
+    def get_run(self, run_id: str) -> Run:
+        """An earlier run, once it has ended."""
+        return self._loop.wait(self._twin.get_run(run_id))
 
     def attach(self, session_id: str) -> "Session":
         """A session that exists. Leaving its `with` block leaves it running."""

@@ -11,7 +11,7 @@ from kernelgate.cluster import notifications
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.tickets import RunTicket
 from kernelgate.cluster.worker_api import WorkerApi
-from kernelgate.errors import TooManyRequests, Unavailable
+from kernelgate.errors import Unavailable
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
 from kernelgate.runs.record import Submission
@@ -36,17 +36,19 @@ class ClusterRuns:
     async def start(self, caller: Caller, request: RunRequest) -> Run:
         submission = Submission(caller, request.idempotency_key, self._settings)
         run = await intake.draft(self._db, self._toolchains, submission, request)
-        ticket = RunTicket(caller=caller, request=request, run=run).model_dump_json()
+        # A worker of an earlier release refuses a field that it does not know, even a null one.
+        ticket = RunTicket(caller=caller, request=request, run=run).model_dump_json(
+            exclude_none=True
+        )
         refusal: Exception | None = await self._router.queue_refusal()
-        most = self._settings.runs.unfinished_per_key
-        if await self._db.read(orders.runs_of_key, caller.key_id) >= most:
-            refusal = TooManyRequests(f"this key already has {most} unfinished runs")
 
         def enqueue(db: Connection) -> str:
-            run_id = record.admit(db, submission, run, request.code)
+            run_id = record.admit(db, submission, run, request)
             if run_id == run.id:
-                if refusal:
-                    raise refusal
+                runs, size = orders.runs_of_key(db, caller.key_id)
+                backlog = intake.backlog_refusal(self._settings.runs, runs, size + len(ticket))
+                if error := backlog or refusal:
+                    raise error
                 orders.add(db, run.id, caller.key_id, None, ticket)
             return run_id
 
@@ -96,7 +98,7 @@ class ClusterRuns:
 
 def _look_up(db: Connection, caller: Caller, run_id: str) -> tuple[Run, bool, str | None]:
     """The run as it is stored, whether it is under way, and the inbox of the worker that has it."""
-    order = orders.get(db, run_id)
+    order = orders.progress(db, run_id)
     if order is None:
         return record.load_finished(db, caller, run_id), False, None
     run = record.load(db, caller, run_id)

@@ -20,6 +20,7 @@ from tornado.httputil import HTTPServerRequest
 
 from kernelgate import errors, logs
 from kernelgate.errors import Forbidden, InvalidField, Refusal, Unauthorized
+from kernelgate.gateway.large_bodies import LargeBodies
 from kernelgate.gateway.links import Links
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
@@ -41,6 +42,7 @@ class Gateway:
     sockets: set[Any] = field(default_factory=set)
     """Open websockets, each a `Socket`."""
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
+    large_bodies: LargeBodies = field(default_factory=LargeBodies)
     parts: dict[type, Any] = field(default_factory=dict)
     """The objects that a group of routes shares, by their class."""
     signed_in: Callable[["Handler"], Awaitable[Caller | None]] | None = None

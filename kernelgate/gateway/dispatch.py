@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from pydantic import BaseModel
 from tornado import iostream, routing, web
 from tornado.http1connection import HTTP1Connection
 
 from kernelgate.errors import InvalidField, MethodNotAllowed, Refusal, TooLarge
+from kernelgate.gateway import large_bodies, operations
 from kernelgate.gateway.base import Handler, refusing_invalid
 from kernelgate.gateway.links import Signature
 from kernelgate.gateway.operations import Call, Operation
@@ -19,7 +21,7 @@ from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Download
 
-MAX_BODY_BYTES = 2 << 20
+MAX_BODY_BYTES = operations.MAX_BODY_BYTES
 _DISCARDED_BYTES = 64 << 20
 """A refused body is read to its end up to this size, since many clients read no early answer."""
 _SEND_DEADLINE_S = 120
@@ -43,6 +45,8 @@ class Dispatcher(Handler):
         self._operations = operations
         self._refusal: Refusal | None = None
         self._body = bytearray()
+        self._held_bytes = 0
+        """What counts against the key's bound on large bodies."""
         self._chunks: asyncio.Queue[bytes | None] = asyncio.Queue(4)
         self._uploading: asyncio.Task[Any] | None = None
         self._hung_up = False
@@ -64,22 +68,54 @@ class Dispatcher(Handler):
             self.request.connection.set_max_body_size(1 << 40)
             self._uploading = asyncio.create_task(self._invoke())
         elif declared.isdecimal() and int(declared[:18]) > _DISCARDED_BYTES:
-            raise self._refusal or _too_large()
+            raise self._refusal or self._too_large()
         else:
             self.request.connection.set_max_body_size(_DISCARDED_BYTES)
 
     async def data_received(self, chunk: bytes) -> None:
         if self._uploading:
             await self._pass_on(chunk)
-        elif len(self._body) + len(chunk) > MAX_BODY_BYTES:
-            self._refusal = self._refusal or _too_large()
         elif not self._refusal:
-            self._body += chunk
+            try:
+                self._keep(chunk)
+            except Refusal as refusal:
+                self._refusal = refusal
+                self._take_body()
+
+    def _keep(self, chunk: bytes) -> None:
+        size = len(self._body) + len(chunk)
+        if size > self._operation.max_body_bytes:
+            raise self._too_large()
+        if size > MAX_BODY_BYTES:
+            self.gateway.large_bodies.hold(self._call.caller.key_id, len(chunk))
+            self._held_bytes += len(chunk)
+        self._body += chunk
+
+    def _take_body(self) -> bytes:
+        self._release_body()
+        body, self._body = self._body, bytearray()
+        return bytes(body)
+
+    def _release_body(self) -> None:
+        if self._held_bytes:
+            self.gateway.large_bodies.release(self._call.caller.key_id, self._held_bytes)
+            self._held_bytes = 0
+
+    def _parse_body(self, model: type[BaseModel]) -> BaseModel:
+        raw = self._take_body().removeprefix(codecs.BOM_UTF8).strip()
+        if len(raw) > MAX_BODY_BYTES:
+            large_bodies.check_structure(raw)
+        return model.model_validate_json(raw or b"{}")
+
+    def _too_large(self) -> TooLarge:
+        most = self._operation.max_body_bytes
+        return TooLarge(f"body: over the limit of {most} bytes", field="body")
 
     def on_connection_close(self) -> None:
         """The operation runs on: hanging up cancels no cell. Half an upload is dropped."""
         super().on_connection_close()
         self._hung_up = True
+        self._release_body()
         if self._uploading:
             self._uploading.add_done_callback(lambda task: task.cancelled() or task.exception())
             with contextlib.suppress(asyncio.QueueFull):
@@ -124,8 +160,7 @@ class Dispatcher(Handler):
             arguments["query"] = self.query(model)
         if model := operation.model("body"):
             with refusing_invalid():
-                raw = bytes(self._body).removeprefix(codecs.BOM_UTF8).strip()
-                arguments["body"] = model.model_validate_json(raw or b"{}")
+                arguments["body"] = self._parse_body(model)
         if "upload" in operation.types:
             arguments["upload"] = self._upload()
         with refusing_invalid():
@@ -176,7 +211,3 @@ class Dispatcher(Handler):
             if isinstance(error, iostream.StreamClosedError | TimeoutError):
                 raise Refusal("the client stopped reading") from error
             raise
-
-
-def _too_large() -> TooLarge:
-    return TooLarge(f"body: over the limit of {MAX_BODY_BYTES} bytes", field="body")

@@ -19,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 Upload = AsyncIterator[bytes]
 
+MAX_BODY_BYTES = 2 << 20
+
 _CONVERSATION_HEADERS = ("Openai-Conversation-Id", "X-OpenWebUI-Chat-Id")
 
 
@@ -55,6 +57,7 @@ class Operation:
     extensions: dict[str, Any]
     function: Callable[..., Awaitable[Any]]
     types: dict[str, Any]
+    max_body_bytes: int = MAX_BODY_BYTES
 
     @property
     def summary(self) -> str:
@@ -74,12 +77,17 @@ class Operations(list[Operation]):
         status: int = 200,
         access: Literal["key", "key_or_link"] = "key",
         extensions: dict[str, Any] | None = None,
+        max_body_bytes: int = MAX_BODY_BYTES,
     ) -> Callable[[F], F]:
         """A path parameter is `{name}`, or `{name:path}` if it may hold slashes."""
 
         def register(function: F) -> F:
             types = typing.get_type_hints(function)
-            self.append(Operation(method, path, status, access, extensions or {}, function, types))
+            self.append(
+                Operation(
+                    method, path, status, access, extensions or {}, function, types, max_body_bytes
+                )
+            )
             return function
 
         return register

@@ -13,17 +13,19 @@ from kernelgate.gateway.sockets import Socket
 from kernelgate.gateway.v1 import AfterQuery, WaitQuery
 from kernelgate.schemas.runs import Run, RunRequest
 
+_MAX_BODY_BYTES = 64 << 20
+
 operations = Operations()
 route = operations.route
 
 
-@route("POST", "/v1/runs")
+@route("POST", "/v1/runs", max_body_bytes=_MAX_BODY_BYTES)
 async def start_run(call: Call, body: RunRequest) -> Run:
     """Compile and run a whole program in a sandbox. Nothing of it is kept but its output."""
     return await call.service.runs.start(call.caller, body)
 
 
-@route("POST", "/api/execute")
+@route("POST", "/api/execute", max_body_bytes=_MAX_BODY_BYTES)
 async def execute_program(call: Call, body: RunRequest) -> Run:
     """The same as `POST /v1/runs`."""
     return await start_run(call, body)

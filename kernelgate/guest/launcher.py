@@ -7,6 +7,7 @@ import socket
 from typing import Any
 
 from kernelgate.guest import channel, linux, process
+from kernelgate.guest.stack import limit_stack
 
 
 def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
@@ -16,7 +17,9 @@ def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
     program's start is told by closing the channel instead.
     """
     _confine(plan)
-    disks = [os.open(path, os.O_RDONLY | os.O_DIRECTORY) for path in process.DISKS]
+    disks = [
+        os.open(path, os.O_RDONLY | os.O_DIRECTORY) for path in (*process.DISKS, process.BUILD_DIR)
+    ]
     channel.send(runner, None, disks)
     for disk in disks:
         os.close(disk)
@@ -24,6 +27,7 @@ def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
         order, stdio = channel.receive(runner)
         argv, env, command = order["argv"], {**plan["env"], **order["env"]}, plan["command"]
         process.limit_processes(order["processes"] + (not order["last"]), final=order["last"])
+        limit_stack(order["stack_mb"])
         try:
             if not order["last"]:
                 _compile(runner, argv, env, stdio)

@@ -14,9 +14,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from kernelgate.guest import process
+from kernelgate.guest import process, run_files
 from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.process import Child, Pipes
+from kernelgate.guest.stack import limit_stack
 from kernelgate.guest.stdio import HostConnection
 
 _GATHER_S = 0.004
@@ -26,8 +27,11 @@ _RELEASE_S = 1
 
 class Runner:
     _disks: Sequence[str | int] = process.DISKS
+    _folders: Sequence[int]
+    """The working directory, and the one for what a compiler makes."""
 
-    def __init__(self, host: HostConnection) -> None:
+    def __init__(self, host: HostConnection, folders: Sequence[int] = ()) -> None:
+        self._folders = folders
         self._host = host
         self._child: Pipes | None = None
         self._stdin: int | None = None
@@ -64,35 +68,40 @@ class Runner:
             self._write_stdin()
         else:
             try:
-                answer = json.dumps(self._answer(frame)).encode()
-                self._host.send("reply", [answer], id=fields["id"])
+                self._host.send("reply", [self._answer(frame)], id=fields["id"])
             except OSError as error:
                 self._host.send("reply", id=fields["id"], errno=error.errno or 0)
 
-    def _answer(self, request: Frame) -> object:
+    def _answer(self, request: Frame) -> bytes:
         if request.kind == "disk":
-            return self._disk()
+            return b"%d" % self._disk()
+        if request.kind == "list":
+            return json.dumps(run_files.listing(self._folders)).encode()
+        if request.kind == "read":
+            return run_files.read(self._folders, *json.loads(request.parts[0]))
         if request.kind == "write":
-            with open(self._create(request.fields["name"]), "wb") as file:
-                file.write(request.parts[0])
+            for entry, data in zip(json.loads(request.parts[0]), request.parts[1:], strict=True):
+                run_files.append(self._folders, data, *entry)
         elif request.kind == "start":
-            self._start(json.loads(request.parts[0]))
-        return None
-
-    def _create(self, name: str) -> int:
-        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self._start(json.loads(request.parts[0]), *request.parts[1:])
+        return b""
 
     def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
         process.limit_processes(order["processes"], final=order["last"])
+        limit_stack(order["stack_mb"])
         return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
 
     def _kill_remaining(self) -> None:
         """What a command left running ends with it."""
         signal_all(signal.SIGKILL)
 
-    def _start(self, order: dict[str, Any]) -> None:
+    def _start(self, order: dict[str, Any], whole_input: bytes | None = None) -> None:
         theirs, self._stdin = os.pipe()
-        os.set_blocking(self._stdin, False)
+        if whole_input is None:
+            os.set_blocking(self._stdin, False)
+        else:
+            os.write(self._stdin, whole_input)
+            self._close_stdin()
         self._child = self._spawn(order, theirs)
         os.close(theirs)
         for pipe in self._child.pipes:
@@ -164,4 +173,5 @@ def main() -> None:
     # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
-    Runner(HostConnection()).run()
+    folders = [os.open(path, os.O_DIRECTORY) for path in (process.WORK_DIR, process.BUILD_DIR)]
+    Runner(HostConnection(), folders).run()

@@ -47,21 +47,22 @@ class SharedRunner(Runner):
         self._launched = False
         self._begin()
 
-    def _answer(self, request: Frame) -> object:
+    def _answer(self, request: Frame) -> bytes:
         if request.kind != "renew":
             return super()._answer(request)
         before = self._pid
         self._end()
         self._begin()
         # Ids are handed out in order, and the new namespace's first process took one.
-        return self._pid - before - 1
+        return b"%d" % (self._pid - before - 1)
 
     def _begin(self) -> None:
         self._launcher, theirs = socket.socketpair()
         with theirs:
             channel.send(self._supervisor, None, [theirs.fileno()])
         self._pid, _ = channel.receive(self._supervisor)
-        _, self._disks = channel.receive(self._launcher)
+        _, (work, temporary, build) = channel.receive(self._launcher)
+        self._disks, self._folders = (work, temporary), (work, build)
         self._launched = False
         self._most_disk = self._recent_disk = 0
 
@@ -70,17 +71,14 @@ class SharedRunner(Runner):
             signal_all(signal.SIGKILL)
             channel.receive(self._supervisor)
         self._launcher.close()
-        for disk in self._disks:
-            os.close(disk)
+        for descriptor in {*self._disks, *self._folders}:
+            os.close(descriptor)
         # gVisor kills a namespace's processes when its first one ends, but does not wait for them.
         for _ in range(_KILL_ATTEMPTS):
             if not signal_all(signal.SIGKILL):
                 return
             time.sleep(0.001)
         raise OSError(errno.EBUSY, "a process of the last run is still there")
-
-    def _create(self, name: str) -> int:
-        return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=self._disks[0])
 
     def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
         command = _Command(self._supervisor if order["last"] else self._launcher)

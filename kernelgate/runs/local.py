@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator
+from functools import partial
 
 from kernelgate import metrics
 from kernelgate.accounts import quotas
@@ -13,12 +13,14 @@ from kernelgate.errors import (
     Refusal,
     SandboxError,
     StorageError,
-    TooManyRequests,
     Unavailable,
 )
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
+from kernelgate.runs.active import ActiveRun
+from kernelgate.runs.files import beside_source
+from kernelgate.runs.judge import CaseInput, Judge
 from kernelgate.runs.program import Program
 from kernelgate.runs.record import Submission
 from kernelgate.runs.runner_pool import RunnerPool
@@ -44,19 +46,6 @@ _KEY_CHECK_S = 1
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _ActiveRun:
-    """A run from its admission until its end is stored."""
-
-    id: str
-    submission: Submission
-    transcript: Transcript
-    work: asyncio.Task[Ending] | None = None
-    began: bool = False
-    refusal: Refusal | None = None
-    """Why the program was never started."""
-
-
 class LocalRuns:
     def __init__(
         self,
@@ -69,12 +58,12 @@ class LocalRuns:
     ) -> None:
         self._settings = settings
         self._db = store.db
-        self._lease = store.lease
+        self._store = store
         self._languages = languages
         self._tasks = tasks
         self._toolchains = Toolchains(languages)
         self._runners = RunnerPool(settings, jail, capacity, self._toolchains)
-        self._active: dict[str, _ActiveRun] = {}
+        self._active: dict[str, ActiveRun] = {}
         self._slots = asyncio.Semaphore(self._settings.runs.concurrency)
         self._key_slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
         self._draining = False
@@ -110,19 +99,20 @@ class LocalRuns:
 
     def take(self, submission: Submission, run: Run, request: RunRequest) -> asyncio.Task[None]:
         """Carry out a run that a cluster's gateway has admitted."""
-        active = self._active[run.id] = self._new_active(submission, run)
-        return self._tasks.start(self._run_to_end(active, self._program(run, request)))
+        active = self._active[run.id] = ActiveRun(self._store, submission, run, size=0)
+        return self._tasks.start(self._run_to_end(active, run, request))
 
     async def start(self, caller: Caller, request: RunRequest) -> Run:
         submission = Submission(caller, request.idempotency_key, self._settings)
         run = await intake.draft(self._db, self._toolchains, submission, request)
-        if refusal := self._refusal(caller):
+        size = intake.checked_size(request)
+        if refusal := self._refusal(caller, size):
             # A repeat adds no work, and its caller needs the first run's result.
             if first := await self._db.read(record.earlier, submission):
                 return await self.get(caller, first, request.wait_s)
             raise refusal
         # It is active before it is stored, or a repeat could take it for lost.
-        active = self._active[run.id] = self._new_active(submission, run)
+        active = self._active[run.id] = ActiveRun(self._store, submission, run, size)
         admitted = asyncio.create_task(self._admit(run, active, request))
         answer = await self.get(caller, await asyncio.shield(admitted), request.wait_s)
         if active.refusal and active.transcript.finished.is_set():
@@ -153,43 +143,32 @@ class LocalRuns:
             raise record.missing()
         return active.transcript if active else None
 
-    def _new_active(self, submission: Submission, run: Run) -> _ActiveRun:
-        return _ActiveRun(run.id, submission, Transcript(run, self._settings.runs.stream_kb << 10))
-
-    def _program(self, run: Run, request: RunRequest) -> Program:
-        toolchain, stdin = self._toolchains.named(run.language), (request.stdin or "").encode()
-        return Program(
-            toolchain, request.code.encode(), request.args or [], _once(stdin), run.limits
-        )
-
-    def _refusal(self, caller: Caller) -> Refusal | None:
+    def _refusal(self, caller: Caller, size: int) -> Refusal | None:
         if self._draining:
             return Unavailable(_SHUTTING_DOWN)
-        most = self._settings.runs.unfinished_per_key
-        if (
-            sum(each.submission.caller.key_id == caller.key_id for each in self._active.values())
-            >= most
-        ):
-            return TooManyRequests(f"this key already has {most} unfinished runs")
-        return None
+        held = [
+            a.size for a in self._active.values() if a.submission.caller.key_id == caller.key_id
+        ]
+        return intake.backlog_refusal(self._settings.runs, len(held), sum(held) + size)
 
-    async def _admit(self, run: Run, active: _ActiveRun, request: RunRequest) -> str:
+    async def _admit(self, run: Run, active: ActiveRun, request: RunRequest) -> str:
         run_id = None
         try:
-            run_id = await self._db.write(record.admit, active.submission, run, request.code)
+            run_id = await self._db.write(record.admit, active.submission, run, request)
             return run_id
         finally:
             if run_id == run.id:
-                self._tasks.start(self._run_to_end(active, self._program(run, request)))
+                self._tasks.start(self._run_to_end(active, run, request))
             else:
                 del self._active[run.id]
                 active.transcript.finished.set()
 
-    async def _run_to_end(self, active: _ActiveRun, program: Program) -> None:
-        work = active.work = asyncio.create_task(self._work(active, program))
+    async def _run_to_end(self, active: ActiveRun, run: Run, request: RunRequest) -> None:
+        work = active.work = asyncio.create_task(self._work(active, run, request))
         if self._draining:
             work.cancel()
         refusal = await self._supervise(active, work)
+        ending: Ending | None
         if work.cancelled() and active.began:
             why = f"The run was stopped: {refusal}." if refusal else "The server shut down."
             ending = Ending(status="interrupted", message=why)
@@ -205,14 +184,23 @@ class LocalRuns:
         metrics.ended("run", run.status, run.duration_ms)
         try:
             ran = active.refusal is None
-            await self._db.write(record.finish, active.submission, run, transcript.events, ran=ran)
+            await self._db.write(
+                record.finish,
+                active.submission,
+                run,
+                transcript.events,
+                ran=ran,
+                charged_ms=active.charged_ms,
+            )
         except StorageError as error:
             log.error("the end of a run was not stored: %s", error)
         finally:
             del self._active[run.id]
             transcript.announce(run)
 
-    async def _supervise(self, active: _ActiveRun, work: asyncio.Task[Ending]) -> Refusal | None:
+    async def _supervise(
+        self, active: ActiveRun, work: asyncio.Task[Ending | None]
+    ) -> Refusal | None:
         """Waits for the work, and stops it if its key is suspended or revoked meanwhile."""
         while not (await asyncio.wait([work], timeout=_KEY_CHECK_S))[0]:
             try:
@@ -226,38 +214,55 @@ class LocalRuns:
                 return refusal
         return None
 
-    async def _work(self, active: _ActiveRun, program: Program) -> Ending:
+    async def _work(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
         key_id, settings = active.submission.caller.key_id, self._settings.runs
         # Only a few of a key's runs wait for the shared slots, so a long queue delays no other key.
         key_slots = self._key_slots.setdefault(key_id, asyncio.Semaphore(settings.concurrency))
         try:
             async with key_slots, self._slots:
-                policy = await self._db.read(quotas.may_run, key_id, self._settings)
-                async with self._runners.check_out(
-                    key_id, program.limits, policy.jail_profile
-                ) as checkout:
-                    await self._lease.start_run(self._db, active.id)
-                    active.began = True
-                    active.transcript.begin()
-                    ending = await program.run(checkout.runner, settings, active.transcript.add)
-                    checkout.reusable = not active.transcript.flooded
-                    return ending
+                return await self._carry_out(active, run, request)
         except Refusal as refusal:
+            if active.began:
+                return Ending(status="interrupted", message=f"The run was stopped: {refusal}.")
             return _refused(active, refusal)
         except SandboxError as error:
             log.error("%s", error)
-            name = program.toolchain.language.name
-            return _refused(active, Unavailable(f"the server cannot start a {name} program"))
+            if active.transcript.cases_done:
+                return Ending(status="lost", message="The server could not start the next case.")
+            return _refused(
+                active, Unavailable(f"the server cannot start a {run.language} program")
+            )
+
+    async def _carry_out(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
+        key_id, settings = active.submission.caller.key_id, self._settings.runs
+        policy = await self._db.read(quotas.may_run, key_id, self._settings)
+        active.has_cpu_quota = policy.daily_cpu_s is not None
+        args, stdin = request.args or [], (request.stdin or "").encode()
+        toolchain, others = self._toolchains.named(run.language), beside_source(request.files or ())
+        program = Program(toolchain, request.code.encode(), args, stdin, run.limits, others)
+        check_out = partial(self._runners.check_out, key_id, run.limits, policy.jail_profile)
+        if request.cases:
+            cases = [
+                CaseInput(
+                    stdin if case.stdin is None else case.stdin.encode(),
+                    args if case.args is None else case.args,
+                    None if case.expected_stdout is None else case.expected_stdout.encode(),
+                )
+                for case in request.cases
+            ]
+            judge = Judge(program, settings, partial(check_out, for_cases=True))
+            return await judge.run(cases, active)
+        async with check_out() as checkout:
+            await active.begin()
+            ending = await program.run(checkout.runner, settings, active.output)
+            checkout.reusable = not active.transcript.flooded
+            return ending
 
     async def _wait_for_all(self) -> None:
         while self._active:
             await next(iter(self._active.values())).transcript.finished.wait()
 
 
-def _refused(active: _ActiveRun, refusal: Refusal) -> Ending:
+def _refused(active: ActiveRun, refusal: Refusal) -> Ending:
     active.refusal = refusal
     return Ending(status="lost", message=f"The program was not started: {refusal}.")
-
-
-async def _once(data: bytes) -> AsyncIterator[bytes]:
-    yield data

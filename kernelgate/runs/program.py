@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from kernelgate.errors import SandboxError
 from kernelgate.guest.process import BUILD_DIR
 from kernelgate.kernels.link import GuestError
+from kernelgate.runs.files import File
 from kernelgate.runs.runner import Runner, Sink, Usage
 from kernelgate.runs.toolchains import Toolchain
 from kernelgate.sandbox.sandbox import SharedSpec, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
-from kernelgate.schemas.runs import Ending
+from kernelgate.schemas.runs import Ending, Outcome, RunLimits
 from kernelgate.settings.runs import RunSettings
 
 _SPARE_PROCESSES = 32
@@ -50,33 +51,49 @@ class Program:
     toolchain: Toolchain
     source: bytes
     args: Sequence[str]
-    stdin: AsyncIterator[bytes]
-    limits: Limits
+    stdin: bytes | AsyncIterator[bytes]
+    limits: RunLimits
+    files: Sequence[File] = ()
     terminal: bool = False
     """A person is watching, so a runtime that buffers its output should do so by the line."""
+
+    @property
+    def all_files(self) -> list[File]:
+        return [File(self.toolchain.traits.source, self.source), *self.files]
+
+    @property
+    def compiled(self) -> bool:
+        return bool(self.toolchain.traits.compiler.commands)
 
     async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending:
         """`sink` gets `compile_output`, `stdout` and `stderr`.
 
         Raises `SandboxError` only while the program has not started.
         """
-        await runner.write(self.toolchain.traits.source, self.source)
-        began = time.monotonic()
-        ending = await self._compile(runner, settings, sink)
-        compile_s = time.monotonic() - began if self.toolchain.traits.compiler.commands else 0
-        ending = ending or await self._execute(runner, sink)
-        ending.compile_ms = round(1000 * compile_s)
+        await runner.write(self.all_files)
+        ending, compile_ms = await self.compile(runner, settings, sink)
+        ending = ending or Ending(**dict(await self.execute(runner, sink)))
+        ending.compile_ms = compile_ms
         return ending
 
+    async def compile(
+        self, runner: Runner, settings: RunSettings, sink: Sink
+    ) -> tuple[Ending | None, int]:
+        """Gives an ending if the program cannot be run, and the milliseconds that it took."""
+        if not self.compiled:
+            return None, 0
+        began = time.monotonic()
+        ending = await self._compile(runner, settings, sink)
+        return ending, round(1000 * (time.monotonic() - began))
+
     async def _compile(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending | None:
-        """Gives an ending if the program cannot be run."""
         compiler = self.toolchain.traits.compiler
         limits = self.limits.model_copy(update=dict(settings.compile))
         env = {"TMPDIR": BUILD_DIR, **compiler.env}
         for command in compiler.commands:
             with self._starting(command):
                 usage = await runner.execute(
-                    [self.toolchain.expand(word, limits) for word in command],
+                    self.toolchain.compiler_command(command, limits, self.all_files),
                     {name: self.toolchain.expand(value, limits) for name, value in env.items()},
                     limits,
                     lambda _, data: sink("compile_output", data),
@@ -91,7 +108,7 @@ class Program:
                 return Ending(status="compile_error", message="The program did not compile.")
         return None
 
-    async def _execute(self, runner: Runner, sink: Sink) -> Ending:
+    async def execute(self, runner: Runner, sink: Sink) -> Outcome:
         traits, limits = self.toolchain.traits.program, self.limits
         stderr_tail = b""
 
@@ -113,6 +130,7 @@ class Program:
                 limits.model_copy(update=granted),
                 keep_tail,
                 self.stdin,
+                (limits.stack_mb or limits.memory_mb) + traits.overhead_stack_mb,
             )
         if usage.code and traits.out_of_memory and traits.out_of_memory.encode() in stderr_tail:
             usage.stopped = "out_of_memory"
@@ -129,8 +147,8 @@ class Program:
             ) from error
 
 
-def _ending(usage: Usage, limits: Limits) -> Ending:
-    ending = Ending(
+def _ending(usage: Usage, limits: Limits) -> Outcome:
+    ending = Outcome(
         status=usage.stopped or ("error" if usage.code else "ok"),
         duration_ms=round(1000 * usage.seconds),
         cpu_ms=round(1000 * usage.cpu_seconds),

@@ -1,16 +1,17 @@
 """Runs in the record store. A run is stored before it starts, and again when it has ended."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse, quotas
 from kernelgate.errors import NotFound
+from kernelgate.runs.transcript import ended
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.records import Record
-from kernelgate.schemas.runs import Run, RunEvent
+from kernelgate.schemas.runs import Ending, Run, RunEvent, RunRequest
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings import Settings
 from kernelgate.store import audit, orders, records, usage
@@ -43,7 +44,7 @@ def earlier(db: Connection, submission: Submission) -> str | None:
     return found.value if found else None
 
 
-def admit(db: Connection, submission: Submission, run: Run, code: str) -> str:
+def admit(db: Connection, submission: Submission, run: Run, request: RunRequest) -> str:
     """Gives the run's id, or an earlier one's if this is a repeat."""
     if first := earlier(db, submission):
         return first
@@ -51,13 +52,25 @@ def admit(db: Connection, submission: Submission, run: Run, code: str) -> str:
     quotas.admit(db, key_id, submission.settings)
     # Retention counts from the end, which is not known yet.
     _put(db, submission, run, _LONGEST_RUN_S)
-    details = {"run": run.id, "language": run.language, "code_sha256": audit.digest(code)}
+    details: dict[str, Any] = {"run": run.id, "language": run.language}
+    details["code_sha256"] = audit.digest(request.code)
+    if request.files:
+        listing = "".join(file.model_dump_json() for file in request.files)
+        details |= {"files": len(request.files), "files_sha256": audit.digest(listing)}
+    if request.cases:
+        details["cases"] = len(request.cases)
     audit.add(db, key_id, "run", "queued", **details)
     return run.id
 
 
 def finish(
-    db: Connection, submission: Submission, run: Run, events: list[RunEvent] | None, *, ran: bool
+    db: Connection,
+    submission: Submission,
+    run: Run,
+    events: list[RunEvent] | None,
+    *,
+    ran: bool,
+    charged_ms: int = 0,
 ) -> None:
     """`events` are all but the last, or None if they were lost.
 
@@ -68,7 +81,7 @@ def finish(
         {"duration_ms": run.duration_ms, "cpu_ms": run.cpu_ms},
     )
     # The compiler's CPU time is not measured, so its wall time stands in.
-    usage.charge(db, key_id, (run.cpu_ms + run.compile_ms) / 1000)
+    usage.charge(db, key_id, (run.cpu_ms + run.compile_ms - charged_ms) / 1000)
     audit.add(db, key_id, "run", run.status, run=run.id, **figures)
     abuse.note_ending(db, submission.settings.abuse, key_id, run.status)
     orders.remove(db, run.id)
@@ -77,6 +90,11 @@ def finish(
         records.put(db, submission.record(_EVENTS, run.id, _EVENT_LIST.dump_json(events).decode()))
     if submission.idempotency_key and not ran:
         records.take(db, _KEY, submission.key_name)
+
+
+def charge(db: Connection, submission: Submission, cpu_ms: int) -> None:
+    """For part of a run, which `finish` must then be told of."""
+    usage.charge(db, submission.caller.key_id, cpu_ms / 1000)
 
 
 def load(db: Connection, caller: Caller, run_id: str) -> Run:
@@ -96,7 +114,7 @@ def load_finished(db: Connection, caller: Caller, run_id: str) -> Run:
 
 def as_lost(run: Run) -> Run:
     message = "The server stopped during this run, so its outcome is unknown."
-    return run.model_copy(update={"status": "lost", "message": message})
+    return ended(run, Ending(status="lost", message=message))
 
 
 def load_events(db: Connection, caller: Caller, run_id: str) -> list[RunEvent]:

@@ -9,9 +9,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+
 from kernelgate.errors import SandboxError
-from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.guest.frames import CHUNK, Frame, FrameError
 from kernelgate.kernels.link import Link
+from kernelgate.runs.files import File, disk_bytes, in_frames
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
@@ -23,6 +26,10 @@ IDLE_MB = 64
 _STARTING = (4 * IDLE_MB, 2)
 _ANSWER_DEADLINE_S = 90
 _STDIN_CHUNK = 128 << 10
+_PIPE_BYTES = 32 << 10
+"""An empty pipe takes this much at once, so it is sent along with the command."""
+_MOST_BUILT_FILES, _MOST_BUILT_MB = 4096, 64
+_LISTING = TypeAdapter(list[tuple[str, bool, bool, NonNegativeInt]])
 _SAMPLE_S = (0.002, 0.02)
 """Memory is sampled often at first, since most programs are short."""
 _SETTLE_S, _SETTLE_ROUNDS = 0.005, 100
@@ -30,6 +37,10 @@ _ESCALATION = ((signal.SIGTERM, 0.25), (signal.SIGKILL, 2))
 
 Sink = Callable[[str, bytes], Awaitable[None]]
 """Takes a stream's name and some of its bytes. While it waits, the program is held back."""
+
+
+class BuildTooLarge(SandboxError):
+    pass
 
 
 class Exit(NamedTuple):
@@ -55,6 +66,9 @@ class Runner:
         self._sink: Sink | None = None
         self._exit: Exit | None = None
         self._exited = asyncio.Event()
+        self._written_bytes = 0
+        self._held_bytes = 0
+        """The sandbox's memory just before the last command."""
 
     @classmethod
     async def start(
@@ -87,8 +101,41 @@ class Runner:
     async def stop(self) -> None:
         await self.link.stop("the run's sandbox was stopped")
 
-    async def write(self, name: str, data: bytes) -> None:
-        await self.link.request("write", [data], deadline_s=_ANSWER_DEADLINE_S, name=name)
+    async def clean_for_case(self) -> bool:
+        """Remove all that the commands so far have left, and say whether that was possible."""
+        return False
+
+    async def write(self, files: Sequence[File]) -> None:
+        for pieces in in_frames(files):
+            listing = [(piece.path, piece.executable, piece.in_build_dir) for piece in pieces]
+            parts = [json.dumps(listing).encode(), *(piece.data for piece in pieces)]
+            await self.link.request("write", parts, deadline_s=_ANSWER_DEADLINE_S)
+        self._written_bytes = disk_bytes(files)
+
+    async def read_built(self, given: Sequence[File]) -> list[File]:
+        """What the compiler has added. The names go nowhere but into this run's sandboxes."""
+        try:
+            listing = _LISTING.validate_json(
+                await self.link.request("list", deadline_s=_ANSWER_DEADLINE_S)
+            )
+        except ValidationError as error:
+            raise SandboxError("the sandbox did not list what its compiler made") from error
+        known = {(file.path, file.in_build_dir) for file in given}
+        listing = [entry for entry in listing if (entry[0], entry[2]) not in known]
+        if len(listing) > _MOST_BUILT_FILES or sum(e[3] for e in listing) > _MOST_BUILT_MB << 20:
+            raise BuildTooLarge(f"more than {_MOST_BUILT_FILES} files or {_MOST_BUILT_MB} MB")
+        return [
+            File(path, await self._read(path, in_build_dir, size), executable, in_build_dir)
+            for path, executable, in_build_dir, size in listing
+        ]
+
+    async def _read(self, path: str, in_build_dir: bool, size: int) -> bytes:
+        pieces = []
+        for offset in range(0, size, CHUNK):
+            where = json.dumps([path, in_build_dir, offset]).encode()
+            piece = await self.link.request("read", [where], deadline_s=_ANSWER_DEADLINE_S)
+            pieces.append(piece[: min(CHUNK, size - offset)])
+        return b"".join(pieces)
 
     async def execute(
         self,
@@ -96,7 +143,8 @@ class Runner:
         env: Mapping[str, str],
         limits: Limits,
         sink: Sink,
-        stdin: AsyncIterator[bytes] | None = None,
+        stdin: bytes | AsyncIterator[bytes] | None = None,
+        stack_mb: int | None = None,
     ) -> Usage:
         """What the sandbox holds already comes on top of `limits`, and is in none of the figures.
 
@@ -104,8 +152,10 @@ class Runner:
         Raises `SandboxError` if the command could not be started.
         """
         link, sandbox = self.link, self.link.sandbox
-        held = await self._settled_memory()
-        allotment = Allotment(math.ceil(held / 2**20) + limits.memory_mb, limits.cpus)
+        held = self._held_bytes = await self._settled_memory()
+        # Files are told apart from memory later, so those that are there must not count twice.
+        held_mb = math.ceil(max(held - self._written_bytes, 0) / 2**20)
+        allotment = Allotment(held_mb + limits.memory_mb, limits.cpus)
         try:
             if allotment != sandbox.allotment:
                 await asyncio.to_thread(sandbox.allot, allotment)
@@ -118,9 +168,9 @@ class Runner:
         self._exited.clear()
         last = stdin is not None
         fields = {"argv": argv, "env": env, "processes": limits.processes, "last": last}
-        order = json.dumps(fields).encode()
+        order = json.dumps({**fields, "stack_mb": stack_mb}).encode()
         began, cpu_before = time.monotonic(), sandbox.cpu_seconds()
-        feeding = asyncio.create_task(self._launch(order, stdin, limits.timeout_s))
+        feeding = asyncio.create_task(self._launch(order, stdin or b"", limits.timeout_s))
         try:
             await self._watch(feeding, began, began + limits.timeout_s)
             usage = Usage(
@@ -146,13 +196,16 @@ class Runner:
         return held
 
     async def _launch(
-        self, order: bytes, stdin: AsyncIterator[bytes] | None, timeout_s: float
+        self, order: bytes, stdin: bytes | AsyncIterator[bytes], timeout_s: float
     ) -> None:
         """Start the command and feed it, no faster than it reads."""
         link, deadline_s = self.link, timeout_s + _ANSWER_DEADLINE_S
         try:
+            if isinstance(stdin, bytes) and len(stdin) <= _PIPE_BYTES:
+                await link.request("start", [order, stdin], deadline_s=deadline_s)
+                return
             await link.request("start", [order], deadline_s=deadline_s)
-            while stdin and (data := await anext(stdin, None)) is not None:
+            async for data in _once(stdin) if isinstance(stdin, bytes) else stdin:
                 for offset in range(0, len(data), _STDIN_CHUNK):
                     piece = data[offset : offset + _STDIN_CHUNK]
                     if await link.request("stdin", [piece], deadline_s=deadline_s) != b"true":
@@ -209,3 +262,14 @@ class Runner:
                 self._exited.set()
                 return
         raise FrameError("it sent a frame out of turn")
+
+
+@dataclass
+class Checkout:
+    runner: Runner
+    reusable: bool = False
+    """For the caller to set, if the run went well enough for another to follow it."""
+
+
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    yield data

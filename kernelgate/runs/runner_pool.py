@@ -12,7 +12,7 @@ from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.pool import Pool
 from kernelgate.runs.program import shared_spec_for, spec_for
-from kernelgate.runs.runner import IDLE_MB, Runner
+from kernelgate.runs.runner import IDLE_MB, Checkout, Runner
 from kernelgate.runs.shared_runner import SharedRunner
 from kernelgate.runs.shared_sandboxes import SharedSandboxes
 from kernelgate.runs.toolchains import Toolchains
@@ -41,13 +41,6 @@ class _PoolGroup:
     prepared: bool = False
     spares: Pool[SharedRunner] | None = None
     """Shared sandboxes that belong to no key yet."""
-
-
-@dataclass
-class Checkout:
-    runner: Runner
-    reusable: bool = False
-    """For the caller to set, if the run went well enough for another to follow it."""
 
 
 class RunnerPool:
@@ -93,26 +86,29 @@ class RunnerPool:
 
     @contextlib.asynccontextmanager
     async def check_out(
-        self, key_id: str, limits: Limits, name: str | None
+        self, key_id: str, limits: Limits, name: str | None, *, for_cases: bool = False
     ) -> AsyncIterator[Checkout]:
         """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
         began, profile = time.monotonic(), self._jail.profiles.get(name)
         group = self._groups[profile.confinement]
-        if profile.shares_runs:
+        if profile.shares_runs and (profile.shares_cases or not for_cases):
             spec = self._shared_spec(limits)
             kind = profile.confinement, spec
             kept = await self._shared.claim(key_id, kind)
             checkout = Checkout(kept or await self._fresh_shared(group, spec))
+        elif for_cases and profile.shares_cases:
+            checkout = Checkout(await self._fresh_shared(group, self._shared_spec(limits)))
         else:
             checkout = Checkout(await self._fresh(group, spec_for(self._settings.runs, limits)))
         log.debug("claimed a sandbox for a run in %.2f ms", 1000 * (time.monotonic() - began))
         try:
             yield checkout
         finally:
-            if checkout.reusable and isinstance(checkout.runner, SharedRunner):
-                self._shared.keep(key_id, kind, checkout.runner)
+            runner = checkout.runner
+            if checkout.reusable and profile.shares_runs and isinstance(runner, SharedRunner):
+                self._shared.keep(key_id, kind, runner)
             else:
-                self._stopping.start(checkout.runner.stop())
+                self._stopping.start(runner.stop())
 
     async def _fresh(self, group: _PoolGroup, spec: Spec) -> Runner:
         if spec == self._usual:

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from kernelgate.errors import SandboxError
+from kernelgate.runs.files import File
 from kernelgate.runs.runner import Runner, Sink, Usage
 from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.schemas.limits import Limits
@@ -13,6 +14,8 @@ _RENEW_DEADLINE_S = 10
 _RELEASE_S, _RELEASE_POLL_S = 0.25, 0.002
 _DRIFT_BYTES, _MOST_DRIFT_BYTES = 6 << 20, 16 << 20
 """How much a sandbox may grow with one run, and in all: gVisor's own heap comes and goes."""
+_MOST_CASES_DRIFT_BYTES = 64 << 20
+"""Within one run, where a compiler has filled gVisor's caches."""
 _DISK_SLACK_BYTES = 64 << 10
 
 
@@ -24,7 +27,13 @@ class SharedRunner(Runner):
         self.runs = 0
         self._unusable = False
         self._processes = 0
+        self._compiled_last = False
         self._first_bytes = self._most_bytes = 0
+
+    async def write(self, files: Sequence[File]) -> None:
+        if not self._first_bytes:
+            self._first_bytes = self._most_bytes = self.link.sandbox.memory_bytes()
+        await super().write(files)
 
     async def execute(
         self,
@@ -32,36 +41,48 @@ class SharedRunner(Runner):
         env: Mapping[str, str],
         limits: Limits,
         sink: Sink,
-        stdin: AsyncIterator[bytes] | None = None,
+        stdin: bytes | AsyncIterator[bytes] | None = None,
+        stack_mb: int | None = None,
     ) -> Usage:
-        if not self._first_bytes:
-            self._first_bytes = self._most_bytes = self.link.sandbox.memory_bytes()
         unusable, self._unusable = self._unusable, True
-        usage = await super().execute(argv, env, limits, sink, stdin)
+        usage = await super().execute(argv, env, limits, sink, stdin, stack_mb)
         full = self._exit and self._exit.disk_bytes > (limits.disk_mb << 20) - _DISK_SLACK_BYTES
         self._unusable = unusable or bool(usage.stopped or full)
-        self._processes = limits.processes
+        self._processes, self._compiled_last = limits.processes, stdin is None
         return usage
 
     async def renew(self) -> bool:
         """End the run, and say whether the sandbox can serve another."""
-        if self._unusable:
+        if self._unusable or not await self._new_namespaces() or self._unusable:
             return False
+        bound = min(self._most_bytes + _DRIFT_BYTES, self._first_bytes + _MOST_DRIFT_BYTES)
+        held = await self._released(bound)
+        self._most_bytes = max(held or 0, self._most_bytes)
+        return held is not None
+
+    async def clean_for_case(self) -> bool:
+        """A limit that a case has met keeps only later runs out of the sandbox."""
+        if not self._exit:
+            return False
+        before = await self._settled_memory() if self._compiled_last else self._held_bytes
+        bound = min(before + _DRIFT_BYTES, self._first_bytes + _MOST_CASES_DRIFT_BYTES)
+        return await self._new_namespaces() and await self._released(bound) is not None
+
+    async def _new_namespaces(self) -> bool:
         self._exit, self.link.attended = None, False
         try:
             tasks = int(await self.link.request("renew", deadline_s=_RENEW_DEADLINE_S))
         except (SandboxError, ValueError):
             return False
         # A refused fork leaves no trace, but it takes this many tasks before one is refused.
-        return 0 <= tasks < self._processes and await self._released()
+        self._unusable |= not 0 <= tasks < self._processes
+        return True
 
-    async def _released(self) -> bool:
-        """What it holds when a run starts is added to that run's limit, so it must be little."""
+    async def _released(self, bound: int) -> int | None:
+        """What it holds when a program starts is added to its limit, so it must be little."""
         deadline = time.monotonic() + _RELEASE_S
-        bound = min(self._most_bytes + _DRIFT_BYTES, self._first_bytes + _MOST_DRIFT_BYTES)
         while (held := self.link.sandbox.memory_bytes()) > bound:
             if time.monotonic() > deadline:
-                return False
+                return None
             await asyncio.sleep(_RELEASE_POLL_S)
-        self._most_bytes = max(held, self._most_bytes)
-        return self.alive
+        return held if self.alive else None

@@ -1,5 +1,8 @@
 """Reads each language's `run.toml`: how a whole program in it is compiled and run."""
 
+import posixpath
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Annotated
@@ -9,7 +12,9 @@ from pydantic import Field, ValidationError
 from kernelgate.errors import ConfigurationError, InvalidField
 from kernelgate.guest.process import BUILD_DIR
 from kernelgate.kernels.languages import Language, Languages
+from kernelgate.runs.files import File
 from kernelgate.schemas.limits import Limits, Strict
+from kernelgate.schemas.runs import RunLimits
 from kernelgate.settings import describe, read_toml
 
 Command = Annotated[list[str], Field(min_length=1)]
@@ -19,6 +24,10 @@ class CompilerTraits(Strict):
     commands: list[Command] = Field(default_factory=list)
     """Run in order, until one fails."""
     env: dict[str, str] = Field(default_factory=dict)
+    sources: re.Pattern[str] | None = None
+    """The paths of a run's files that the word `{sources}` stands for, beside the source."""
+    included: re.Pattern[str] | None = None
+    """Finds, as its group, a path that one file includes. Such a file is not compiled by itself."""
 
 
 class ProgramTraits(Strict):
@@ -26,6 +35,9 @@ class ProgramTraits(Strict):
     env: dict[str, str] = Field(default_factory=dict)
     overhead_mb: int = Field(16, ge=0)
     overhead_processes: int = Field(0, ge=0)
+    overhead_stack_mb: int = Field(0, ge=0)
+    most_stack_mb: int = Field(2**31, ge=1)
+    """The most that the runtime can be told through `{stack_kb}`."""
     out_of_memory: str | None = Field(None, min_length=1)
     """What the runtime writes to stderr when it gives up for lack of memory."""
     prestarted: bool = False
@@ -45,14 +57,36 @@ class Toolchain:
     traits: RunFile
 
     def expand(self, text: str, limits: Limits) -> str:
+        stack_mb = RunLimits.model_validate(limits).stack_mb or limits.memory_mb
         names = {
             "source": self.traits.source,
             "build_dir": BUILD_DIR,
             "memory_mb": limits.memory_mb,
+            "stack_kb": min(stack_mb, self.traits.program.most_stack_mb) << 10,
         }
         for name, value in names.items():
             text = text.replace(f"{{{name}}}", str(value))
         return self.language.expand(text, limits)
+
+    def compiler_command(
+        self, command: Sequence[str], limits: Limits, files: Sequence[File]
+    ) -> list[str]:
+        words = []
+        for word in command:
+            words += self._sources(files) if word == "{sources}" else [self.expand(word, limits)]
+        return words
+
+    def _sources(self, files: Sequence[File]) -> list[str]:
+        source, compiler = self.traits.source, self.traits.compiler
+        paths = {f.path for f in files if compiler.sources and compiler.sources.fullmatch(f.path)}
+        paths.discard(source)
+        if paths and compiler.included:
+            for file in files:
+                folder = posixpath.dirname(file.path)
+                for name in set(compiler.included.findall(file.data.decode(errors="replace"))):
+                    paths -= {name, posixpath.normpath(posixpath.join(folder, name))}
+        # A compiler would take some names for options.
+        return [source, *(path if path[0].isalnum() else f"./{path}" for path in sorted(paths))]
 
     def command(self, limits: Limits) -> list[str]:
         return [self.expand(word, limits) for word in self.traits.program.command]
@@ -68,7 +102,9 @@ class Toolchains:
         self._by_name = {language.name: _load(language) for language in runnable}
 
     def named(self, name: str | None) -> Toolchain:
-        return self._by_name[Languages.find(name, self.languages).name]
+        """An operator's language is not hidden by an alias of a built-in one."""
+        exact = self._by_name.get((name or "").strip().lower())
+        return exact or self._by_name[Languages.find(name, self.languages).name]
 
     def prestarted(self) -> Toolchain | None:
         """The one whose interpreter a shared sandbox keeps ready."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from kernelgate.executions.output import REPLY_CHARS, Text
 from kernelgate.feedback.text import fair_shares
-from kernelgate.schemas.runs import Ending, Run, RunEvent
+from kernelgate.schemas.executions import UNFINISHED
+from kernelgate.schemas.runs import CaseResult, Ending, Run, RunEvent
 
 _STREAMS = ("compile_output", "stdout", "stderr")
 _EVENT_BYTES = 64
@@ -15,29 +16,84 @@ _EVENT_BYTES = 64
 _FLOOD_BYTES_PER_S = 64 << 20
 
 
+class Streams:
+    """Decodes the streams with these names, and keeps the head and the tail of each."""
+
+    def __init__(self, *names: str) -> None:
+        self._texts = {name: Text() for name in names}
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {name: decoder(errors="replace") for name in names}
+
+    def add(self, name: str, data: bytes, *, final: bool = False) -> str:
+        text = self._decoders[name].decode(data, final)
+        self._texts[name].add(text)
+        return text
+
+    def needs(self) -> int:
+        return min(sum(text.needs() for text in self._texts.values()), REPLY_CHARS)
+
+    def fields(self, most: int = REPLY_CHARS) -> dict[str, Any]:
+        """Each stream by its name, and `truncated`."""
+        needs = [text.needs() for text in self._texts.values()]
+        shares = fair_shares(needs, min(most, REPLY_CHARS))
+        named = zip(self._texts.items(), shares, strict=True)
+        texts = {name: text.within(share) for (name, text), share in named}
+        return {**texts, "truncated": shares != needs}
+
+
+async def hold_back(flood: bytes) -> None:
+    """Nobody gets to see a flood, so it may not keep the server busy."""
+    await asyncio.sleep(len(flood) / _FLOOD_BYTES_PER_S)
+
+
+def ended(run: Run, ending: Ending | None) -> Run:
+    """Cases that were not run take on the ending. Without one, the first that failed gives it."""
+    if run.cases is None:
+        assert ending
+        return run.model_copy(update=dict(ending))
+    cases = run.cases
+    first = next((index for index, case in enumerate(cases) if case.status != "ok"), 0)
+    outcome = ending or cases[first]
+    message = outcome.message
+    if not ending and outcome.status != "ok":
+        what = message or f"The program exited with {outcome.exit_code}."
+        message = f"Case {first + 1} of {len(cases)}: {what}"
+    unrun = {"status": outcome.status, "message": message}
+    cases = [case.model_copy(update=unrun) if case.status in UNFINISHED else case for case in cases]
+    passed = all(case.status == "ok" and case.passed is not False for case in cases)
+    fields = {
+        **unrun,
+        "exit_code": outcome.exit_code,
+        "cases": cases,
+        "passed": None if run.passed is None else passed,
+        "truncated": run.truncated or any(case.truncated for case in cases),
+    }
+    return run.model_copy(update=fields)
+
+
 class Transcript:
     def __init__(self, run: Run, stream_bytes: int) -> None:
         self.events: list[RunEvent] = []
         self.finished = asyncio.Event()
+        self.cases_done = 0
         self._run = run
         self._room = stream_bytes
         self._grew = asyncio.Event()
-        self._texts = {name: Text() for name in _STREAMS}
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {name: decoder(errors="replace") for name in _STREAMS}
+        self._streams = Streams(*_STREAMS)
 
     @property
     def flooded(self) -> bool:
         return self._room < 0
 
+    @property
+    def cpu_ms(self) -> int:
+        """What the compiler and the finished cases are charged."""
+        return self._run.cpu_ms + self._run.compile_ms
+
     def view(self) -> Run:
-        needs = [text.needs() for text in self._texts.values()]
-        shares = fair_shares(needs, REPLY_CHARS)
-        fields = {
-            name: text.within(share)
-            for (name, text), share in zip(self._texts.items(), shares, strict=True)
-        }
-        return self._run.model_copy(update={**fields, "truncated": shares != needs})
+        if self.finished.is_set() and self._run.status not in UNFINISHED:
+            return self._run
+        return self._run.model_copy(update=self._streams.fields())
 
     def begin(self) -> None:
         self._run = self._run.model_copy(update={"status": "running"})
@@ -46,14 +102,28 @@ class Transcript:
     async def add(self, name: str, data: bytes) -> None:
         self._take(name, data, final=False)
         if self.flooded:
-            # Nobody gets to see a flood, so it may not keep the server busy.
-            await asyncio.sleep(len(data) / _FLOOD_BYTES_PER_S)
+            await hold_back(data)
 
-    def finish(self, ending: Ending) -> Run:
+    def add_compile_time(self, compile_ms: int) -> None:
+        self._run = self._run.model_copy(update={"compile_ms": compile_ms})
+
+    def add_case(self, case: CaseResult) -> None:
+        run, cases = self._run, list(self._run.cases or ())
+        cases[self.cases_done] = case
+        figures = {
+            "duration_ms": run.duration_ms + case.duration_ms,
+            "cpu_ms": run.cpu_ms + case.cpu_ms,
+            "peak_memory_mb": max(run.peak_memory_mb, case.peak_memory_mb),
+        }
+        self._run = run.model_copy(update={**figures, "cases": cases})
+        self._emit("case_done", {"index": self.cases_done, **case.model_dump(mode="json")})
+        self.cases_done += 1
+
+    def finish(self, ending: Ending | None) -> Run:
         """Gives the finished run, which readers see only after `announce`."""
         for name in _STREAMS:
             self._take(name, b"", final=True)
-        return self.view().model_copy(update=dict(ending))
+        return ended(self.view(), ending)
 
     def announce(self, run: Run) -> None:
         self._run = run
@@ -69,8 +139,7 @@ class Transcript:
                 await self._grew.wait()
 
     def _take(self, name: str, data: bytes, *, final: bool) -> None:
-        text = self._decoders[name].decode(data, final)
-        self._texts[name].add(text)
+        text = self._streams.add(name, data, final=final)
         if not text or self.flooded:
             return
         encoded = text.encode()

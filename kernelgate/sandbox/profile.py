@@ -86,9 +86,9 @@ class Profile:
             nsjail, flags, self._guest, self._seccomp = texts
             self.oci_spec(["true"], processes=1, disk_mb=1)
             self.access = _read(Access, files[_ACCESS_FILE])
-            self.shares_runs = _read(RunPolicy, files[_RUNS_FILE]).shared
-            if self.shares_runs:
-                sharing.supervised(self.oci_spec(["true"], processes=1, disk_mb=1), (), {})
+            runs = _read(RunPolicy, files[_RUNS_FILE])
+            self.shares_runs = runs.shared
+            self.shares_cases = self._can_share(required=runs.shared) and runs.shared_cases
             granted = settings.datasets if self.access.datasets is None else self.access.datasets
             if unknown := sorted(set(granted) - set(settings.datasets)):
                 raise ValueError(f"the setting `datasets` has no {unknown[0]!r}")
@@ -103,6 +103,15 @@ class Profile:
         """Covers all that a checkpoint depends on; comments and the outer jail are not in it."""
         self.confinement = _digest(self.digest, self.nsjail)
         """The same for profiles whose sandboxes are alike, whatever the proxy lets through."""
+
+    def _can_share(self, *, required: bool) -> bool:
+        try:
+            sharing.supervised(self.oci_spec(["true"], processes=1, disk_mb=1), (), {})
+        except (ValueError, KeyError):
+            if required:
+                raise
+            return False
+        return True
 
     def oci_spec(self, command: Sequence[str], *, processes: int, disk_mb: int) -> dict[str, Any]:
         text = Template(self._guest).substitute(processes=processes, disk_mb=disk_mb)

@@ -19,6 +19,8 @@ class RunPolicy(Strict):
     """A jail profile's `runs.toml`."""
 
     shared: bool = False
+    shared_cases: bool = True
+    """Whether one run's cases may follow each other in one sandbox, each in new namespaces."""
 
 
 class SharedSettings(Strict):
@@ -39,5 +41,9 @@ class RunSettings(Strict):
     shared: SharedSettings = SharedSettings()
     concurrency: Count = max(4, 2 * (os.cpu_count() or 1))
     unfinished_per_key: Count = 256
+    unfinished_mb_per_key: int = Field(256, ge=64)
+    """The input that those runs may hold."""
+    cases_s: Amount = 600
+    """A run's cases that have not begun after this long are not run."""
     stream_kb: int = Field(1024, ge=64, le=16384)
     retention_s: Amount = 86400

@@ -23,6 +23,11 @@ class OrderRecord(NamedTuple):
     size: int
 
 
+class Progress(NamedTuple):
+    worker_id: str | None
+    started: bool
+
+
 _RUNS = orders.c.session_id.is_(None)
 
 
@@ -36,6 +41,12 @@ def get(db: Connection, id: str) -> OrderRecord | None:
     return OrderRecord(*row) if row else None
 
 
+def progress(db: Connection, id: str) -> Progress | None:
+    """Without the request, which may be large."""
+    row = db.execute(select(orders.c.worker_id, orders.c.started).where(orders.c.id == id)).first()
+    return Progress(*row) if row else None
+
+
 def change(db: Connection, id: str, /, **values: Any) -> None:
     db.execute(update(orders).where(orders.c.id == id), values)
 
@@ -44,8 +55,11 @@ def remove(db: Connection, id: str) -> None:
     db.execute(delete(orders).where(orders.c.id == id))
 
 
-def runs_of_key(db: Connection, key_id: str) -> int:
-    return db.scalar(select(func.count()).where(_RUNS, orders.c.key_id == key_id)) or 0
+def runs_of_key(db: Connection, key_id: str) -> tuple[int, int]:
+    """Their number, and their size."""
+    totals = select(func.count(), func.coalesce(func.sum(orders.c.size), 0))
+    count, size = db.execute(totals.where(_RUNS, orders.c.key_id == key_id)).one()
+    return count, size
 
 
 def waiting(db: Connection) -> int:
