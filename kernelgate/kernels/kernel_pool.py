@@ -74,7 +74,9 @@ class KernelPool:
         await self._templates.open(self._jail.runtime)
         named, known = self._settings.pool.languages, list(languages)
         # One that has no kernel may be named too, for the sake of runs.
-        wanted = known if named is None else [Languages.find(name, known) for name in named]
+        wanted = [Languages.find(name, known) for name in named or ()]
+        if named is None:
+            wanted = [language for language in known if language.traits.kernel.warm_at_start]
         usual, default = self._jail.profiles.usual, self._settings.limits.default
         for language in sorted(wanted, key=lambda language: language.name != DEFAULT):
             if language.kernelspec:

@@ -22,6 +22,8 @@ class KernelTraits(Strict):
     overhead_mb: int = Field(200, ge=0)
     overhead_processes: int = Field(16, ge=0)
     interruptible: bool = True
+    warm_at_start: bool = True
+    """If false, it is prepared at its first use, unless `pool.languages` names it."""
     warm_up: str | None = None
     """A file in the folder, run silently before a template is saved. It must define no name."""
     rehearsal: str | None = None
