@@ -1,6 +1,6 @@
 """`/api/kernels`: a key's open sessions, in Jupyter's terms."""
 
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 import jupyter_server
@@ -35,6 +35,7 @@ class Kernels:
         self._service = service
         self._cursors = cursors
         self._specs: list[KernelInfo] = []
+        self._started = datetime.now(UTC)
 
     async def specs(self) -> list[KernelInfo]:
         self._specs = self._specs or await self._service.languages()
@@ -73,20 +74,47 @@ class Kernels:
 
     async def model(self, session: Session) -> dict[str, Any]:
         names = {info.language: info.kernel_name for info in await self.specs()}
-        active_at = session.last_activity.astimezone(UTC)
         return {
             "id": session.id,
             "name": names.get(session.language, session.language),
-            # jupyter_server parses exactly this form.
-            "last_activity": active_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "last_activity": _timestamp(session.last_activity),
             "execution_state": "busy" if session.state == "busy" else "idle",
             "connections": self._cursors.connections(session.id),
         }
 
+    async def status(self, caller: Caller) -> dict[str, Any]:
+        """Of this key's kernels alone."""
+        running = await self.running(caller)
+        active_at = max([self._started, *(session.last_activity for session in running)])
+        return {
+            "started": _timestamp(self._started),
+            "last_activity": _timestamp(active_at),
+            "kernels": len(running),
+            "connections": sum(self._cursors.connections(session.id) for session in running),
+        }
+
+
+def _timestamp(moment: datetime) -> str:
+    """jupyter_server parses exactly this form."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
 
 class Version(JupyterHandler):
+    """Clients ask this before they have a key. One that is sent must still be valid."""
+
+    async def prepare(self) -> None:
+        self.check_host()
+        if self.request.headers.get("Authorization") or self.get_query_argument("token", ""):
+            await super().prepare()
+
     def get(self) -> None:
-        self.reply({"version": jupyter_server.__version__, "kernelgate_version": __version__})
+        ours = {"kernelgate_version": __version__} if self.key_id else {}
+        self.reply({"version": jupyter_server.__version__, **ours})
+
+
+class Status(JupyterHandler):
+    async def get(self) -> None:
+        self.reply(await self.gateway.part(Kernels).status(self.caller))
 
 
 class KernelHandler(JupyterHandler):

@@ -13,6 +13,7 @@ from kernelgate.gateway.jupyter.cursors import ClientCursors
 _ID = r"(?P<id>[^/]+)"
 ROUTES: dict[str, type[web.RequestHandler]] = {
     r"/api": kernels.Version,
+    r"/api/status": kernels.Status,
     r"/api/kernelspecs": kernelspecs.Specs,
     r"/api/kernelspecs/(?P<name>[^/]+)": kernelspecs.Spec,
     r"/kernelspecs/(?P<name>[^/]+)/(?P<file>[^/]+)": kernelspecs.Resource,

@@ -121,11 +121,25 @@ def test_a_session_can_join_a_kernel_and_goes_with_it(client, bind, kernel_id):
     assert made["id"] not in ids(client.get("/api/sessions"))
 
 
+def test_the_version_needs_no_key_and_the_status_counts_only_the_keys_kernels(server, client, bind):
+    kernel = bind(path="counted.ipynb")["kernel"]
+    with httpx.Client(base_url=server.url, trust_env=False) as anonymous:
+        assert anonymous.get("/api").json() == {"version": client.get("/api").json()["version"]}
+        assert anonymous.get("/api", params={"token": "wrong"}).status_code == 401
+    assert "kernelgate_version" in client.get("/api").json()
+    status = client.get("/api/status").json()
+    assert status["kernels"] == len(client.get("/api/kernels").json()) > 0
+    assert status["last_activity"] >= kernel["last_activity"] > status["started"]
+    with server.new_key() as stranger:
+        theirs = stranger.get("/api/status").json()
+    assert theirs == {**status, "kernels": 0, "connections": 0, "last_activity": status["started"]}
+
+
 @pytest.mark.thorough
 def test_a_key_is_needed_and_sees_only_its_own(server, client, bind):
     made = bind(path="mine.ipynb")
     owned = [f"/api/sessions/{made['id']}", f"/api/kernels/{made['kernel']['id']}"]
-    shared = ["/api", "/api/kernelspecs", "/kernelspecs/python3/logo-svg.svg"]
+    shared = ["/api/status", "/api/kernelspecs", "/kernelspecs/python3/logo-svg.svg"]
     with httpx.Client(base_url=server.url, trust_env=False) as anonymous:
         for path in (*owned, *shared, "/api/kernels", "/api/sessions"):
             assert anonymous.get(path).status_code == 401
