@@ -19,4 +19,6 @@ class Policy(Strict):
     sandboxes: Count | None = None
     """Sessions that are awake. Idle ones hibernate to make room."""
     daily_cpu_s: Amount | None = None
+    daily_model_tokens: Count | None = None
+    """Prompts and replies of the repair loop, which the operator pays for."""
     storage_mb: Count | None = None

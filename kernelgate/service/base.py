@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse
 from kernelgate.accounts.access import RateLimiter, StoredAccess
+from kernelgate.accounts.allowances import StoredAllowances
 from kernelgate.errors import Conflict, Refusal, Unavailable
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
@@ -51,6 +52,7 @@ class BaseService(ABC):
         pace: RateLimiter,
     ) -> None:
         self.access = StoredAccess(store.db, settings, pace)
+        self.allowances = StoredAllowances(store.db, settings)
         self.history = StoredHistory(settings, store, languages, compatible)
         self.records = StoredRecords(store.db)
         self.draining = False

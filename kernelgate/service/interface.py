@@ -90,6 +90,21 @@ class Access(Protocol):
     async def is_admin(self, caller: Caller) -> bool: ...
 
 
+class Allowances(Protocol):
+    """What a key may use outside this server."""
+
+    async def require_tokens(self, caller: Caller, least: int) -> None:
+        """Refuses a key that has fewer of today's model tokens left."""
+
+    async def reserve_tokens(self, caller: Caller, least: int, most: int) -> int:
+        """Like `require_tokens`. It takes up to `most`, and gives their number."""
+
+    async def settle_tokens(self, caller: Caller, reserved: int, used: int) -> None: ...
+
+    async def reaches_network(self, caller: Caller) -> bool:
+        """Whether code in an open or a new session of the key can reach a host or a mirror."""
+
+
 class History(Protocol):
     """What is stored. None of it needs or wakes a sandbox."""
 
@@ -140,6 +155,9 @@ class Records(Protocol):
 class Service(Protocol):
     @property
     def access(self) -> Access: ...
+
+    @property
+    def allowances(self) -> Allowances: ...
 
     @property
     def history(self) -> History: ...
