@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     checks.add_argument("--check-file", type=Path, metavar="FILE", help="the same, from a file")
     parser.add_argument("--max-iterations", type=int, metavar="N", help="attempts (5)")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="tokens, all together")
+    parser.add_argument("--reasoning-effort", metavar="LEVEL", help="such as low, or high")
     parser.add_argument("--timeout", type=float, metavar="S", help="seconds, all together")
     parser.add_argument("--session", metavar="ID", help="work in this session, not a new one")
     parser.add_argument("--url", metavar="URL", help="the server; by default the local one")
@@ -75,6 +76,7 @@ def _request(arguments: argparse.Namespace) -> RefineRequest:
             check=check or arguments.check,
             max_iterations=arguments.max_iterations,
             max_tokens=arguments.max_tokens,
+            reasoning_effort=arguments.reasoning_effort,
             timeout_s=arguments.timeout,
             session_id=arguments.session,
             wait_s=0,

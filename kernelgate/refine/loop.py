@@ -5,11 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
-from kernelgate.errors import NotFound, NotRestorable, Refusal, SessionEnded
+from kernelgate.errors import NotFound, NotRestorable, OverQuota, Refusal, SessionEnded
 from kernelgate.feedback.redact import Redactor
-from kernelgate.refine.model import Model
-from kernelgate.refine.prompts import Transcript
-from kernelgate.refine.replies import NoCode, Reply
+from kernelgate.refine import session_state
+from kernelgate.refine.model import BrokenToolCall, Model, PromptTooLong
+from kernelgate.refine.prompts import CHARS_PER_TOKEN, Transcript, estimated_tokens
+from kernelgate.refine.replies import NoCode, OnlyReasoning, Reply
 from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.refine.trials import Trials
 from kernelgate.schemas.executions import Execution
@@ -19,9 +20,8 @@ from kernelgate.schemas.tries import CHECK_STAYS, Try
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
-_CHARS_PER_TOKEN = 3
-"""On the safe side. It is used only until, or unless, the endpoint reports its own count."""
 _SHORTEST_REPLY_TOKENS = 32
+_BROKEN_CALL = "The tool call was cut off or malformed. Send shorter code, in one fenced block."
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,9 @@ class Loop:
         self._transcript = Transcript(
             job.request, state.language, dependencies.redactor, dependencies.settings.feedback_chars
         )
+        self._has_asked = False
+        self._offers_tool = True
+        self._last_problem: NoCode | None = None
 
     async def run(self) -> None:
         """Leaves the state closed, whatever happens."""
@@ -90,19 +93,59 @@ class Loop:
         return Stop("iterations", f"No attempt passed, of the {most} allowed.")
 
     async def _generate_code(self, number: int) -> str | None:
-        reply = await self._ask()
+        if not self._has_asked:
+            self._has_asked = True
+            self._transcript.session_state = await self._describe_session()
         try:
+            reply = await self._ask_within_context()
             code = reply.code(self._job.language_names)
-        except NoCode as problem:
-            self._transcript.no_code(reply.text, str(problem))
-            attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
-            self._state.attempts.append(attempt)
-            await self._publish()
+        except BrokenToolCall:
+            self._offers_tool = False
+            await self._note_no_code(number, "", NoCode(_BROKEN_CALL))
             return None
+        except NoCode as problem:
+            await self._note_no_code(number, reply.text, problem)
+            return None
+        self._last_problem = None
         for earlier in self._state.attempts:
             if earlier.code and _normalized(earlier.code) == _normalized(code):
                 raise Stop("repeated", f"The model sent attempt {earlier.number} again.")
         return code
+
+    async def _describe_session(self) -> str:
+        dependencies = self._dependencies
+        # A small allowance of tokens goes to the task and the replies first.
+        limit = min(dependencies.settings.model.state_chars, self._job.max_tokens // 2)
+        if not limit:
+            return ""
+        return await session_state.describe(
+            dependencies.service,
+            self._job.caller,
+            self._state.session_id,
+            dependencies.redactor,
+            limit,
+        )
+
+    async def _note_no_code(self, number: int, said: str, problem: NoCode) -> None:
+        self._transcript.no_code(said, str(problem))
+        attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
+        self._state.attempts.append(attempt)
+        await self._publish()
+        if isinstance(problem, OnlyReasoning) and isinstance(self._last_problem, OnlyReasoning):
+            raise Stop(
+                "tokens",
+                "Twice in a row, the model spent its reply's tokens on reasoning. "
+                "Lower reasoning_effort, or have the operator raise model.reply_tokens.",
+            )
+        self._last_problem = problem
+
+    async def _ask_within_context(self) -> Reply:
+        while True:
+            try:
+                return await self._ask()
+            except PromptTooLong:
+                if not self._transcript.shrink():
+                    raise
 
     async def _ask(self) -> Reply:
         dependencies, state, job = self._dependencies, self._state, self._job
@@ -110,15 +153,39 @@ class Loop:
             raise Stop("cancelled", "Its key was revoked.")
         self.stop_signal.raise_if_set()
         messages = self._transcript.messages()
-        prompt = sum(len(message["content"]) for message in messages) // _CHARS_PER_TOKEN
+        prompt = estimated_tokens(messages)
         room = job.max_tokens - state.tokens - prompt
         if room < _SHORTEST_REPLY_TOKENS:
             raise Stop("tokens", f"Too few of the {job.max_tokens} tokens are left for a call.")
         most = min(room, dependencies.settings.model.reply_tokens)
-        reply = await self.stop_signal.run_until_set(dependencies.model.complete(messages, most))
-        guess = prompt + len(reply.choices[0].model_dump_json()) // _CHARS_PER_TOKEN
-        state.tokens += (reply.usage and reply.usage.total_tokens) or guess
-        return reply
+        allowances = dependencies.service.allowances
+        try:
+            least = prompt + min(most, _SHORTEST_REPLY_TOKENS)
+            reserved = await allowances.reserve_tokens(job.caller, least, prompt + most)
+        except OverQuota as refusal:
+            raise Stop("tokens", _sentence(refusal)) from None
+        call = dependencies.model.complete(
+            messages,
+            reserved - prompt,
+            tools=self._offers_tool,
+            effort=job.request.reasoning_effort,
+        )
+        # A call that was abandoned, or whose reply was lost, may have used all that it could.
+        used = reserved
+        try:
+            reply = await self.stop_signal.run_until_set(call)
+            guess = prompt + len(reply.choices[0].model_dump_json()) // CHARS_PER_TOKEN
+            used = (reply.usage and reply.usage.total_tokens) or guess
+            state.tokens += used
+            return reply
+        except BrokenToolCall:
+            state.tokens += used
+            raise
+        except Stop as stop:
+            used = 0 if stop.reason == "model_error" else used
+            raise
+        finally:
+            await allowances.settle_tokens(job.caller, reserved, used)
 
     async def _attempt(self, number: int, code: str) -> Try:
         state, attempt = self._state, Attempt(number=number, code=code)
@@ -156,13 +223,17 @@ def _normalized(code: str) -> list[str]:
     return [line.rstrip() for line in code.splitlines() if line.strip()]
 
 
+def _sentence(refusal: Refusal) -> str:
+    return f"{str(refusal)[:1].upper()}{str(refusal)[1:]}."
+
+
 def _as_stop(error: Exception) -> Stop:
     if isinstance(error, Stop):
         return error
     if not isinstance(error, Refusal):
         log.error("a refinement failed", exc_info=error)
         return Stop("lost", "The server failed; its log has the cause.")
-    sentence = f"{str(error)[:1].upper()}{str(error)[1:]}."
+    sentence = _sentence(error)
     if isinstance(error, SessionEnded | NotFound):
         return Stop("session_ended", sentence)
     if isinstance(error, NotRestorable):

@@ -1,13 +1,16 @@
 """Calls the chat endpoint through the official client, which retries with back-off."""
 
 import asyncio
+import logging
 from typing import TYPE_CHECKING, Any
 
+from cachetools import TTLCache
 from pydantic import ValidationError
 
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import clip, plain
-from kernelgate.refine.prompts import Messages
+from kernelgate.refine import complaints
+from kernelgate.refine.prompts import Messages, estimated_tokens
 from kernelgate.refine.replies import Reply
 from kernelgate.refine.stopping import Stop
 from kernelgate.settings.refine import ModelSettings
@@ -27,6 +30,21 @@ _TOOL = {
         },
     },
 }
+_USEFUL_REPLY_TOKENS = 256
+"""With less room than this, it is the prompt that has to shrink."""
+_ROUNDS = 12
+_REMEMBER_S = 3600
+"""The operator may put another model behind the same address."""
+
+log = logging.getLogger(__name__)
+
+
+class PromptTooLong(Stop):
+    """A shorter prompt may still do."""
+
+
+class BrokenToolCall(Exception):
+    """The model replied, but its server could not read the tool call and gave nothing of it."""
 
 
 class Model:
@@ -35,32 +53,86 @@ class Model:
         self._redactor = redactor
         self._client: AsyncOpenAI | None = None
         self._connecting = asyncio.Lock()
+        self._refused = TTLCache[tuple[str, str | None], bool](64, _REMEMBER_S)
+        """Each option that the endpoint refused. An effort is refused by its value."""
+        self._limits = TTLCache[str, int](2, _REMEMBER_S)
 
-    async def complete(self, messages: Messages, max_tokens: int) -> Reply:
+    async def complete(
+        self, messages: Messages, max_tokens: int, *, tools: bool = True, effort: str | None = None
+    ) -> Reply:
+        """Adapts the request to what the endpoint refuses, and remembers that for later calls."""
         async with self._connecting:
             client = self._client = self._client or await asyncio.to_thread(self._connect)
         import openai
 
-        options: dict[str, Any] = {"model": self._settings.name, "max_tokens": max_tokens}
-        if self._settings.tools:
-            options["tools"] = [_TOOL]
-        if self._settings.temperature is not None:
-            options["temperature"] = self._settings.temperature
+        settings, prompt = self._settings, estimated_tokens(messages)
+        effort = effort or settings.reasoning_effort
+        wanted = {
+            "max_tokens": max_tokens,
+            "tools": [_TOOL] if tools and settings.tools else None,
+            "temperature": settings.temperature,
+            "reasoning_effort": effort,
+        }
+        marks = {name: (name, effort if name == "reasoning_effort" else None) for name in wanted}
+        sent = {n for n in wanted if wanted[n] is not None and marks[n] not in self._refused}
+        refused_now, most = [], self._within_known_limits(max_tokens, prompt)
         create: Any = client.chat.completions.with_raw_response.create
-        while True:
+        for _ in range(_ROUNDS):
+            body = {name: wanted[name] for name in sent}
+            body["max_tokens" if "max_tokens" in sent else "max_completion_tokens"] = most
             try:
-                response = await create(messages=messages, **options)
-                return Reply.model_validate_json(response.content)
+                response = await create(model=settings.name, messages=messages, extra_body=body)
+                reply = Reply.model_validate_json(response.content)
+                break
             except openai.APIStatusError as error:
-                if error.status_code not in (400, 422) or not _adapt(options, error.message):
-                    said = clip(plain(self._redactor.text(error.message)), 500)
-                    raise _failure(f"answered {error.status_code}: {said}") from None
+                status, complaint = error.status_code, error.message
+                if complaints.is_broken_tool_call(status, complaint):
+                    raise BrokenToolCall from None
+                said = f"answered {status}: {clip(plain(self._redactor.text(complaint)), 500)}"
+                if status not in (400, 422):
+                    raise _failure(said) from None
+                # This comes first, since vLLM's text also names `max_completion_tokens`.
+                if overflow := complaints.overflow(complaint):
+                    most = self._lowered(most, prompt, overflow)
+                    if most < min(_USEFUL_REPLY_TOKENS, max_tokens):
+                        raise PromptTooLong("model_error", str(_failure(said))) from None
+                elif option := complaints.refused_option(complaint, sent):
+                    sent.remove(option)
+                    refused_now.append(option)
+                else:
+                    raise _failure(said) from None
             except openai.APITimeoutError:
                 raise _failure("did not answer in time") from None
             except openai.OpenAIError:
                 raise _failure("cannot be reached") from None
             except ValidationError:
                 raise _failure("did not answer with a chat completion") from None
+        else:
+            raise _failure(f"refused {_ROUNDS} forms of the request. It last {said}")
+        # Only a request that then worked shows that these options were at fault.
+        for option in refused_now:
+            log.warning("the model's endpoint refused %s, so calls go without it", option)
+            self._refused[marks[option]] = True
+        return reply
+
+    def _within_known_limits(self, most: int, prompt: int) -> int:
+        most = min(most, self._limits.get("reply", most))
+        if context := self._limits.get("context"):
+            # The prompt's size is a high guess, so only the endpoint may call it too long.
+            most = min(most, max(context - prompt, _USEFUL_REPLY_TOKENS))
+        return most
+
+    def _lowered(self, most: int, prompt: int, overflow: complaints.Overflow) -> int:
+        """Well below `most`, or exactly what fits."""
+        if overflow.reply:
+            self._limits["reply"] = overflow.reply
+            return overflow.reply if overflow.reply < most else most // 2
+        if not overflow.context:
+            return 0
+        self._limits["context"] = overflow.context
+        room = overflow.context - (overflow.prompt or prompt)
+        is_usable = overflow.prompt or room >= _USEFUL_REPLY_TOKENS
+        return room if is_usable and room < most else most // 2
 
     async def close(self) -> None:
         if self._client:
@@ -77,17 +149,20 @@ class Model:
             api_key=(settings.key and settings.key.get_secret_value().strip()) or "none",
             timeout=settings.call_timeout_s,
             max_retries=settings.retries,
+            http_client=openai.DefaultAsyncHttpxClient(
+                event_hooks={"response": [_forbid_a_vain_retry]}
+            ),
         )
         _ = client.chat.completions.with_raw_response
         return client
 
 
-def _adapt(options: dict[str, Any], complaint: str) -> bool:
-    """Does without an option that the server has refused. False if there is none."""
-    if "max_completion_tokens" in complaint and "max_tokens" in options:
-        options["max_completion_tokens"] = options.pop("max_tokens")
-        return True
-    return "tool" in complaint.lower() and options.pop("tools", None) is not None
+async def _forbid_a_vain_retry(response: Any) -> None:
+    """The client heeds this header. The same request would be cut off at the same place."""
+    if response.is_server_error:
+        await response.aread()
+        if complaints.is_broken_tool_call(response.status_code, response.text):
+            response.headers["x-should-retry"] = "false"
 
 
 def _failure(what: str) -> Stop:

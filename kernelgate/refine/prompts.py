@@ -8,10 +8,17 @@ from kernelgate.feedback.text import shorten
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import RefineRequest
 
+CHARS_PER_TOKEN = 3
+"""On the safe side. It is used only until, or unless, the endpoint reports its own count."""
+
 _REMEMBERED = 3
 _QUOTED_CHARS = 1000
 
 Messages = list[dict[str, str]]
+
+
+def estimated_tokens(messages: Messages) -> int:
+    return sum(len(message["content"]) for message in messages) // CHARS_PER_TOKEN
 
 
 class Transcript:
@@ -23,6 +30,7 @@ class Transcript:
     def __init__(
         self, request: RefineRequest, language: str, redactor: Redactor, feedback_chars: int
     ) -> None:
+        self.session_state = ""
         self._language = language
         self._redactor = redactor
         self._feedback_chars = feedback_chars
@@ -39,10 +47,21 @@ class Transcript:
             f"You write {self._language} code. It runs as one notebook cell, in a sandbox with no "
             "network and no keyboard input. Reply with the whole program in one fenced block."
         )
-        said = [("system", system), ("user", self._task)]
+        task = f"{self.session_state}\n\nThe task:\n" if self.session_state else ""
+        said = [("system", system), ("user", task + self._task)]
         for reply, feedback in self._turns:
             said += [("assistant", reply), ("user", feedback)]
         return [{"role": role, "content": self._redactor.text(text)} for role, text in said]
+
+    def shrink(self) -> bool:
+        """Forgets what is needed least. False if only the task and the last attempt are left."""
+        if len(self._turns) > 1:
+            self._turns.popleft()
+        elif self.session_state:
+            self.session_state = ""
+        else:
+            return False
+        return True
 
     def no_code(self, reply: str, problem: str) -> None:
         quoted = shorten(self._redactor.text(reply), _QUOTED_CHARS).strip()

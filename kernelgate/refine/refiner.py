@@ -34,6 +34,7 @@ N = TypeVar("N", int, float)
 
 _KIND = "refinement"
 _CLOSING_S = 10
+_SMALLEST_CALL_TOKENS = 100
 _SERVER_STOPPED = "The server stopped while it ran. It is not resumed."
 
 
@@ -161,6 +162,7 @@ class Refiner:
             _within("max_tokens", request.max_tokens, settings.max_tokens),
             _within("timeout_s", request.timeout_s, settings.timeout_s),
         )
+        await self._service.allowances.require_tokens(caller, _SMALLEST_CALL_TOKENS)
         if len(self._active) >= settings.concurrent:
             raise TooManyRequests(f"{settings.concurrent} refinements are already running")
         active = self._active[id] = _ActiveRefinement()

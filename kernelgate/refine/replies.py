@@ -17,6 +17,10 @@ class NoCode(ValueError):
     """Its message tells the model what to do instead."""
 
 
+class OnlyReasoning(NoCode):
+    """The model thought until its tokens were gone."""
+
+
 class _Function(BaseModel):
     arguments: str | dict[str, Any] = ""
 
@@ -32,6 +36,8 @@ class _Part(BaseModel):
 class _Message(BaseModel):
     content: str | list[_Part] | None = None
     tool_calls: list[_ToolCall] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class _Choice(BaseModel):
@@ -39,8 +45,14 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
 
+class _CompletionDetails(BaseModel):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(BaseModel):
     total_tokens: int | None = Field(None, ge=0)
+    completion_tokens: int | None = None
+    completion_tokens_details: _CompletionDetails | None = None
 
 
 class _Arguments(BaseModel):
@@ -56,14 +68,37 @@ class Reply(BaseModel):
     @property
     def text(self) -> str:
         """Without the reasoning that some models write first."""
+        answer = self._content.rpartition("</think>")[2]
+        # Reasoning that was cut off has no closing tag, and the code in it is only a draft.
+        return "" if answer.lstrip().startswith("<think>") else answer
+
+    @property
+    def _content(self) -> str:
         content = self.choices[0].message.content or ""
-        whole = content if isinstance(content, str) else "".join(part.text for part in content)
-        return whole.rpartition("</think>")[2]
+        return content if isinstance(content, str) else "".join(part.text for part in content)
+
+    @property
+    def _is_mostly_reasoning(self) -> bool:
+        """OpenAI only counts the reasoning. Others send it, in a field or between tags."""
+        message, usage = self.choices[0].message, self.usage or _Usage(total_tokens=None)
+        details = usage.completion_tokens_details
+        if details and details.reasoning_tokens and usage.completion_tokens:
+            return 2 * details.reasoning_tokens > usage.completion_tokens
+        answer = self.text.strip() + "".join(
+            str(call.function.arguments) for call in message.tool_calls or ()
+        )
+        thought = len(str(message.reasoning or message.reasoning_content or ""))
+        thought += len(self._content) - len(self.text)
+        return thought > len(answer) or not (answer or message.tool_calls)
 
     def code(self, language_names: Collection[str]) -> str:
         choice = self.choices[0]
         cut_off = choice.finish_reason == "length"
         code = next(_called(choice.message), "") or _fenced(self.text, language_names, cut_off)
+        if cut_off and not code and self._is_mostly_reasoning:
+            raise OnlyReasoning(
+                "Reasoning used up the reply's tokens. Think briefly, then send the program."
+            )
         if len(code.encode()) > MAX_CODE_BYTES or (cut_off and not code):
             raise NoCode("The reply was too long. Send shorter code, and nothing else.")
         if not code:

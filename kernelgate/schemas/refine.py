@@ -10,6 +10,7 @@ from kernelgate.schemas.limits import Amount, Count, Strict
 
 DEFAULT_ITERATIONS = 5
 
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 StopReason = Literal[
     "passed",
     "iterations",
@@ -41,6 +42,7 @@ class RefineRequest(Strict):
     max_iterations: Count | None = Field(None, description=f"{DEFAULT_ITERATIONS} attempts.")
     max_tokens: Count | None = Field(None, description="Prompts and replies, all together.")
     timeout_s: Amount | None = Field(None, description="For the whole loop.")
+    reasoning_effort: ReasoningEffort | None = Field(None, description="For a reasoning model.")
     session_id: Name | None = Field(None, description="Without it, a new session is made.")
     idempotency_key: Name | None = Field(None, description="A repeat starts nothing.")
     wait_s: Wait = 25

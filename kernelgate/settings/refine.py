@@ -3,6 +3,7 @@
 from pydantic import Field, SecretStr
 
 from kernelgate.schemas.limits import Amount, Count, Strict
+from kernelgate.schemas.refine import ReasoningEffort
 
 
 class ModelSettings(Strict):
@@ -12,7 +13,10 @@ class ModelSettings(Strict):
     key: SecretStr | None = None
     tools: bool = True
     temperature: float | None = Field(None, ge=0, le=2)
+    reasoning_effort: ReasoningEffort | None = None
     reply_tokens: Count = 4096
+    state_chars: int = Field(4000, ge=0, le=32_000)
+    """How much the model is told of a session's variables, files and last cells."""
     call_timeout_s: Amount = 120
     retries: int = Field(3, ge=0, le=10)
 

@@ -132,15 +132,31 @@ def test_calls_are_retried_and_the_code_runs_once(client, model):
     assert len(Session(client, state["session_id"]).versions()) == 1
 
 
-def test_options_that_the_endpoint_refuses_are_left_out(client, model):
-    model.will(
-        refused(400, "this model does not support tools"),
-        refused(400, "use max_completion_tokens"),
-        fenced("1"),
-    )
-    assert refine(client)["status"] == "ok"
-    options = [{"tools", "max_tokens", "max_completion_tokens"} & {*r} for r in model.requests]
-    assert options == [{"tools", "max_tokens"}, {"max_tokens"}, {"max_completion_tokens"}]
+def test_a_broken_tool_call_and_endless_reasoning_are_each_named(client, model):
+    thought = said("", finish_reason="length", reasoning="Let me see")
+    model.will(refused(500, "error parsing tool call: raw='{'"), thought, thought)
+    state = refine(client, reasoning_effort="high")
+    assert ending(state) == ("error", "tokens", 3) and "reasoning_effort" in state["message"]
+    assert "tool call was cut off" in model.told(1) and "Think briefly" in model.told(2)
+    assert ["tools" in request for request in model.requests] == [True, False, False]
+    assert model.requests[0]["reasoning_effort"] == "high" and state["tokens"] > 4096
+
+
+def test_a_keys_tokens_for_the_day_bound_all_its_loops(refining, model):
+    with refining.new_key(daily_model_tokens=1000) as client:
+        model.will(model.gate(), said("No.", tokens=600), said("No.", tokens=390))
+        first = start(client, max_iterations=1)
+        eventually(lambda: model.requests, 90)
+        # The call under way holds all that it may use.
+        assert client.post("/v1/refine", json={"task": "Do it."}).status_code == 429
+        model.gates[0].set()
+        assert ending(finish(client, first)) == ("error", "iterations", 1)
+        second = refine(client, session_id=first["session_id"])
+        assert ending(second) == ("error", "tokens", 1) and "key's 1000" in second["message"]
+        assert [request["max_tokens"] // 100 for request in model.requests] == [9, 3]
+        reply = client.post("/v1/refine", json={"task": "Do it."})
+        assert (reply.status_code, reply.json()["error"]["quota"]) == (429, "daily_model_tokens")
+        client.purge_made()
 
 
 @pytest.mark.parametrize(

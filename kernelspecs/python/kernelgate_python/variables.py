@@ -17,6 +17,8 @@ _REPORTED = 20
 _LISTED = 500
 _PREVIEW_CHARS = 120
 _PREVIEW_ITEMS = 8
+_FRAMES = 20
+_COLUMNS = 100
 _WATCHED = 2000
 """The newest names, in a namespace that has more."""
 _SIZED: tuple[Any, ...] = (list, dict, str, tuple, set, frozenset, bytes, bytearray, deque)
@@ -59,12 +61,19 @@ def deleted(before: list[str], namespace: dict[str, Any]) -> list[str]:
     return [name[:100] for name in before if name not in namespace][:_REPORTED]
 
 
-def listing(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, str | None]]:
-    shapes = _Shapes()
-    return [
-        _described(name, type(value), shapes.of(value)) | {"value": _preview(value)}
-        for name, value in list(_users(namespace, hidden))[-_LISTED:]
-    ]
+def listing(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, Any]]:
+    """The newest frames also have their `columns`, of which a preview shows only the first."""
+    shapes, users = _Shapes(), list(_users(namespace, hidden))[-_LISTED:]
+    listed: dict[str, dict[str, Any]] = {
+        name: _described(name, type(value), shapes.of(value)) | {"value": _preview(value)}
+        for name, value in users
+    }
+    frame = _loaded("pandas").get("DataFrame")
+    for name, value in [user for user in users if type(user[1]) is frame][-_FRAMES:]:
+        with contextlib.suppress(Exception):
+            labels = [_brief(label, depth=1) for label in value.columns[:_COLUMNS]]
+            listed[name]["columns"] = labels + ["…"] * (len(value.columns) > _COLUMNS)
+    return list(listed.values())
 
 
 def _users(namespace: dict[str, Any], hidden: dict[str, Any]) -> Iterator[tuple[str, Any]]:
