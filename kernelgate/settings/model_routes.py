@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, IPvAnyNetwork
 
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.limits import Amount, Count, Strict
+from kernelgate.settings.access import HostPattern
 
 FileHost = Annotated[
     str,
@@ -24,3 +25,7 @@ class ModelRouteSettings(Strict):
     images_kb: int = Field(750, ge=0, le=16_000)
     access_token_s: Count = 3600
     refresh_token_s: Count = 30 * 86400
+    client_document_hosts: list[HostPattern] = Field(default_factory=lambda: ["*"])
+    """Where an OAuth client's metadata document may be. With none, clients must register."""
+    client_document_ranges: list[IPvAnyNetwork] = Field(default_factory=list)
+    """Addresses that those hosts may have although they are not public."""

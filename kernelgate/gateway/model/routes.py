@@ -11,6 +11,7 @@ from kernelgate.gateway.model import context, description, files, plugin
 from kernelgate.gateway.model.mcp_requests import McpRequests
 from kernelgate.gateway.model.mcp_route import McpHandler
 from kernelgate.gateway.model.oauth import routes as oauth
+from kernelgate.gateway.model.oauth.documents import ClientDocuments
 from kernelgate.gateway.model.oauth.grants import Grants
 from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.signing import Signer
@@ -24,6 +25,7 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         Transcripts(),
         McpRequests(),
         Grants(service, settings.model_routes),
+        ClientDocuments(settings.model_routes),
         Signer(await service.access.secret("oauth")),
     )
     gateway.parts.update({type(part): part for part in parts})

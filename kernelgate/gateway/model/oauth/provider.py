@@ -28,6 +28,7 @@ from pydantic import AnyUrl
 from starlette.routing import request_response
 
 from kernelgate.gateway.model import asgi
+from kernelgate.gateway.model.oauth.documents import ClientDocument, ClientDocuments
 from kernelgate.gateway.model.oauth.grants import Grant, Grants, Kind
 from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, is_safe_redirect, with_query
 from kernelgate.gateway.signing import Signer
@@ -69,6 +70,9 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
     grants: Grants
     signer: Signer
     base_url: str
+    documents: ClientDocuments
+    document: ClientDocument | None = None
+    """Of the client that an authorization request names."""
 
     def application(self, endpoint: str) -> asgi.Application:
         clients = ClientAuthenticator(self)
@@ -98,6 +102,18 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
             client_info.client_secret = self.signer.signature("secret", client_info.client_id)
 
     async def get_client(self, client_id: str) -> Client | None:
+        if self.documents.accepts(client_id):
+            # Only authorization needs the document, since a code is bound to the client and the
+            # redirect that were checked then. So tokens outlast an outage of the document's host.
+            known = (
+                self.document if self.document and self.document.client_id == client_id else None
+            )
+            return Client(
+                client_id=client_id,
+                client_name=known.client_name[:60] if known else None,
+                token_endpoint_auth_method="none",
+                redirect_uris=known.redirect_uris if known else None,
+            )
         if not (fields := self.signer.verify("client", client_id)):
             return None
         _, name, method, *uris = json.loads(fields)
@@ -113,7 +129,7 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         self, client: OAuthClientInformationFull, params: AuthorizationParams
     ) -> str:
         ours = (self.base_url.lower(), f"{self.base_url.lower()}/mcp")
-        if params.resource and params.resource.lower().rstrip("/") not in ours:
+        if params.resource and params.resource.lower().partition("?")[0].rstrip("/") not in ours:
             raise AuthorizeError(
                 "invalid_target",
                 f"this server is {ours[1]}. If that is not its address, set its public_url",

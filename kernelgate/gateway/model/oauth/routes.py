@@ -8,6 +8,7 @@ from tornado import routing, template, web
 from kernelgate import resources
 from kernelgate.errors import MethodNotAllowed, TooLarge, Unauthorized
 from kernelgate.gateway.model import asgi, origins
+from kernelgate.gateway.model.oauth.documents import ClientDocuments, UnusableDocument, is_url
 from kernelgate.gateway.model.oauth.grants import Grant, Grants
 from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, with_query
 from kernelgate.gateway.public import Public
@@ -56,6 +57,9 @@ class ServerMetadata(Open):
                 "token_endpoint_auth_methods_supported": _CLIENT_METHODS,
                 "revocation_endpoint_auth_methods_supported": _CLIENT_METHODS,
                 "authorization_response_iss_parameter_supported": True,
+                "client_id_metadata_document_supported": bool(
+                    self.gateway.settings.model_routes.client_document_hosts
+                ),
             }
         )
 
@@ -72,9 +76,16 @@ class Endpoint(Open):
         await asgi.load("kernelgate.gateway.model.oauth.provider")
         from kernelgate.gateway.model.oauth.provider import OAuthProvider
 
-        provider = OAuthProvider(
-            self.gateway.part(Grants), self.gateway.part(Signer), self.base_url
-        )
+        part = self.gateway.part
+        provider = OAuthProvider(part(Grants), part(Signer), self.base_url, part(ClientDocuments))
+        client_id = self.get_argument("client_id", "", strip=False)
+        if name == "authorize" and is_url(client_id):
+            try:
+                provider.document = await provider.documents.get(client_id)
+            except UnusableDocument as problem:
+                why = f"the client's metadata document cannot be used: {problem}"
+                self.reply({"error": "invalid_client", "error_description": why}, 400)
+                return
         response = await asgi.call(provider.application(name), self.request)
         location = response.headers.get("location")
         if location and not location.startswith(f"{self.base_url}/oauth/consent?"):
@@ -131,6 +142,8 @@ class Consent(Public):
             pending=pending,
             signed=self.get_argument("request", ""),
             destination=pending and _destination(pending.redirect_uri),
+            publisher=pending and is_url(pending.client_id) and urlsplit(pending.client_id).netloc,
+            is_local=pending and _is_local(pending.redirect_uri),
             server=urlsplit(self.base_url).netloc,
             problem=problem,
         )
@@ -146,6 +159,11 @@ def rules() -> list[routing.URLSpec]:
         web.url(r"/oauth/(?P<name>authorize|register|revoke|token)", Endpoint),
         web.url(r"/oauth/consent", Consent, {"page": page}),
     ]
+
+
+def _is_local(uri: str) -> bool:
+    parts = urlsplit(uri)
+    return parts.scheme != "https" or parts.hostname in LOOPBACK
 
 
 def _destination(uri: str) -> str:
