@@ -74,7 +74,7 @@ class Output(TextPage):
     status: Status
 
 
-@tools.add("POST", "/plugin/execute", "writes")
+@tools.add("POST", "/plugin/execute", "runs")
 async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
     """Run code in a sandboxed Jupyter kernel. Variables and files (in /mnt/data) last
     between calls if you pass the reply's session_id. Plots and changed files come back as links.
@@ -82,7 +82,7 @@ async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
     request = ExecuteRequest(
         **dict(arguments),
         conversation_id=context.conversation_id,
-        wait_s=context.gateway.settings.model_routes.wait_s,
+        wait_s=context.wait_s,
     )
     execution = await context.service.execute(
         context.caller, request, resendable=context.resendable
@@ -90,7 +90,7 @@ async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
     return await result_of(context, execution, atomic=arguments.atomic)
 
 
-@tools.add("POST", "/plugin/try", "writes")
+@tools.add("POST", "/plugin/try", "runs")
 async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
     """When unsure which code will work, run several candidates from the same state, for one
     iteration. The session goes on from the first that passes; the others change nothing in it.
@@ -99,9 +99,7 @@ async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
     where = SessionChoice(
         **arguments.model_dump(include=named), conversation_id=context.conversation_id
     )
-    request = TryRequest(
-        **arguments.model_dump(exclude=named), wait_s=context.gateway.settings.model_routes.wait_s
-    )
+    request = TryRequest(**arguments.model_dump(exclude=named), wait_s=context.wait_s)
     tried = await context.service.try_code(
         context.caller, where, request, resendable=context.resendable
     )
@@ -120,7 +118,7 @@ async def install_packages(context: ToolContext, arguments: Install) -> Result:
         code=await install_cell(context.gateway, language, arguments.packages),
         checkpoint=True,
         conversation_id=context.conversation_id,
-        wait_s=context.gateway.settings.model_routes.wait_s,
+        wait_s=context.wait_s,
     )
     execution = await context.service.execute(
         context.caller, request, resendable=context.resendable
@@ -133,8 +131,9 @@ async def poll_execution(context: ToolContext, arguments: Poll) -> AnyResult:
     """Wait for a queued or running cell or try, instead of sending its code again.
     For a finished one, get its reply with fresh links.
     """
-    wait_s = context.gateway.settings.model_routes.wait_s
-    execution = await context.service.execution(context.caller, arguments.execution_id, wait_s)
+    execution = await context.service.execution(
+        context.caller, arguments.execution_id, context.wait_s
+    )
     if await context.service.history.is_attempt(context.caller, execution.id):
         # By its own id, it looks like a cell that ran in the session's kernel.
         execution = Attempt(**dict(execution))

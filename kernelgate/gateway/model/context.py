@@ -1,7 +1,7 @@
 """Who is calling a tool, and which session they mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,6 +10,7 @@ from tornado.httputil import HTTPHeaders
 from kernelgate.errors import InvalidField
 from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.sessions import Caller, Session, SessionQuery
 from kernelgate.service.interface import Service
@@ -32,6 +33,9 @@ class ToolContext:
     base_url: str
     resendable: bool = False
     """The client may send a call again if it never got the reply."""
+    mcp: McpOptions | None = None
+    earlier_sessions: frozenset[str] | None = None
+    """The conversation's from before the call, if the call may start one."""
 
     @classmethod
     def of(
@@ -43,11 +47,19 @@ class ToolContext:
         meta: Mapping[str, Any] | None = None,
         *,
         resendable: bool = False,
+        mcp: McpOptions | None = None,
     ) -> "ToolContext":
         """The user and the conversation only choose among the key's own sessions."""
         user, conversation_id = (_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION))
         caller = Caller(key_id=key.key_id, is_model=True, user=user)
-        return cls(gateway, caller, conversation_id, base_url, resendable)
+        conversation_id = conversation_id or (mcp.conversation if mcp else None)
+        return cls(gateway, caller, conversation_id, base_url, resendable, mcp)
+
+    @property
+    def wait_s(self) -> float:
+        """How long a tool waits for work before it answers that the work goes on."""
+        usual = self.gateway.settings.model_routes.wait_s
+        return min(usual, self.mcp.wait_s) if self.mcp and self.mcp.wait_s is not None else usual
 
     @property
     def service(self) -> Service:
@@ -56,6 +68,17 @@ class ToolContext:
     @property
     def redactor(self) -> Redactor:
         return self.gateway.part(Redactor)
+
+    async def noting_sessions(self) -> "ToolContext":
+        earlier = frozenset(session.id for session in await self.conversation_sessions())
+        return replace(self, earlier_sessions=earlier)
+
+    def new_session_notice(self, session_id: str | None) -> str:
+        """A last line for the feedback if this call started that session, or the empty string."""
+        if not session_id or self.earlier_sessions is None or session_id in self.earlier_sessions:
+            return ""
+        advice = "" if self.conversation_id else " Pass its session_id to go on in it."
+        return f"\nThis call started a new session, with nothing from earlier calls.{advice}"
 
     async def session_id(self, given: str | None, language: str | None) -> str:
         if given:

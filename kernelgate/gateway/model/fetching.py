@@ -107,7 +107,7 @@ def _check_host(url: "httpx2.URL", settings: ModelRouteSettings) -> None:
         where = f"{url.scheme}://{url.netloc.decode()}"[:200]
         raise Forbidden(
             f"files are not fetched from {where}. "
-            "The operator lists the hosts in model_routes.file_hosts"
+            "The operator can add exactly that to model_routes.file_hosts"
         )
 
 

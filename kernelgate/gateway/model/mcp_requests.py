@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from tornado.httputil import HTTPHeaders
 
 from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.schemas.sessions import Caller
 
 
@@ -14,6 +15,7 @@ class McpRequest:
     key: Caller
     base_url: str
     headers: HTTPHeaders
+    options: McpOptions
     request_id: str | int | None = None
     abandoned: bool = False
     """Its client hung up or cancelled it, and so may send it again."""

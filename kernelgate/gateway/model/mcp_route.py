@@ -9,6 +9,7 @@ from tornado import iostream
 from kernelgate.errors import Forbidden, Refusal, Unauthorized
 from kernelgate.gateway.base import Handler
 from kernelgate.gateway.model import asgi, origins
+from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.gateway.model.mcp_requests import McpRequest, McpRequests
 from kernelgate.gateway.model.oauth.grants import Grants
 from kernelgate.schemas.sessions import Caller
@@ -46,10 +47,11 @@ class McpHandler(Handler):
         except Unauthorized as refusal:
             self._challenge(refusal)
             return
+        options = self.query(McpOptions)
         await asgi.load("kernelgate.gateway.model.mcp_server")
         from kernelgate.gateway.model.mcp_server import application
 
-        mcp_request = McpRequest(self.gateway, key, self.base_url, self.request.headers)
+        mcp_request = McpRequest(self.gateway, key, self.base_url, self.request.headers, options)
         mcp_requests = self.gateway.part(McpRequests)
         mcp_requests.cancel(mcp_request, self._cancelled_id())
         mcp_requests.open.add(mcp_request)

@@ -34,7 +34,7 @@ _SIGNATURES = {
 log = logging.getLogger(__name__)
 
 
-def _described(tool: Tool) -> types.Tool:
+def _described(tool: Tool, *, networked: bool) -> types.Tool:
     takes_files = files.ATTACHMENTS in tool.arguments.model_fields
     replies = tool.reply.model_json_schema(mode="serialization")
     return types.Tool(
@@ -46,21 +46,25 @@ def _described(tool: Tool) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=tool.effect == "reads",
             idempotent_hint=tool.effect == "reads",
-            # A cell changes only its sandbox, and a rollback can undo it. Nothing undoes a budget.
-            destructive_hint=tool.effect == "renews",
-            open_world_hint=tool.effect == "fetches",
+            destructive_hint=tool.effect not in ("reads", "shares"),
+            open_world_hint=tool.effect in ("fetches", "shares")
+            or (networked and tool.effect == "runs"),
         ),
         _meta={"openai/fileParams": [files.ATTACHMENTS]} if takes_files else None,
     )
 
 
-_TOOLS = {name: _described(tool) for name, tool in catalog.TOOLS.items()}
+_TOOLS = {name: _described(tool, networked=False) for name, tool in catalog.TOOLS.items()}
+_NETWORKED_TOOLS = {name: _described(tool, networked=True) for name, tool in catalog.TOOLS.items()}
 
 
 async def _list_tools(
-    _: ServerRequestContext[Any], __: types.PaginatedRequestParams | None
+    context: ServerRequestContext[Any], _: types.PaginatedRequestParams | None
 ) -> types.ListToolsResult:
-    return types.ListToolsResult(tools=[*_TOOLS.values()])
+    assert context.request
+    mcp_request: McpRequest = context.request.scope["mcp_request"]
+    networked = await mcp_request.gateway.service.allowances.reaches_network(mcp_request.key)
+    return types.ListToolsResult(tools=[*(_NETWORKED_TOOLS if networked else _TOOLS).values()])
 
 
 async def _call_tool(
@@ -96,6 +100,7 @@ async def _answer(
             mcp_request.headers,
             params.meta,
             resendable=True,
+            mcp=mcp_request.options,
         )
         reply = await tool.call(tool_context, tool.arguments.model_validate(params.arguments or {}))
     images = await _images(reply.linked, gateway.settings.model_routes.images_kb * 1000)
@@ -103,7 +108,7 @@ async def _answer(
     # A `running` reply delivers nothing: until a poll has, the same code still attaches.
     if isinstance(reply, Result) and reply.status not in UNFINISHED:
         mcp_request.finished = tool_context.caller, reply.execution_id
-        failed = reply.status != "ok"
+        failed = reply.status != "ok" and mcp_request.options.is_error == "failures"
     fields = reply.fields()
     return types.CallToolResult(
         content=[_text(fields), *images], structured_content=fields, is_error=failed

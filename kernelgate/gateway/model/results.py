@@ -1,10 +1,12 @@
 """A cell or a try as a model gets it: redacted, bounded, and with signed links."""
 
 import asyncio
+import re
 from functools import partial
 
 from pydantic import BaseModel, Field
 
+from kernelgate.feedback.render import render
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import Linked, Reply
@@ -55,7 +57,10 @@ async def result_of(
     holder = _holder_of_files(safe)
     made = gateway.links.sign(holder, context.caller, context.base_url).artifacts if holder else []
     artifacts = paging.fitting(made)
-    feedback = safe.feedback
+    feedback, limit = safe.feedback, gateway.settings.feedback_chars
+    links = _image_links(artifacts, limit // 3) if context.mcp else ""
+    if added := len(links + context.new_session_notice(safe.session_id)):
+        feedback = await asyncio.to_thread(render, safe, limit - added, has_tools=True) + links
     if len(artifacts) < len(made):
         feedback += f"\nOnly {len(artifacts)} files are linked here. read_file links any other."
     result = AnyResult(
@@ -74,6 +79,17 @@ async def result_of(
         open_file = partial(context.service.history.artifact, context.caller, holder.id)
         result.linked.extend(Linked(a, partial(open_file, n)) for n, a in enumerate(artifacts))
     return result
+
+
+def _image_links(artifacts: list[Artifact], room: int) -> str:
+    """Some MCP hosts drop image blocks from a result that has structured content."""
+    links = ""
+    for artifact in artifacts:
+        name = re.sub(r"[^\w .-]", "_", artifact.name[-60:])
+        line = f"\n![{name}]({artifact.url})"
+        if artifact.mime_type.startswith("image/") and len(links + line) <= room:
+            links += line
+    return links
 
 
 def _holder_of_files(execution: Execution) -> Execution | None:

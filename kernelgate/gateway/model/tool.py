@@ -21,8 +21,13 @@ from kernelgate.service.interface import Download
 
 F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
 
-Effect = Literal["reads", "writes", "fetches", "renews"]
-"""`fetches` reaches outside this server. `renews` starts a new budget."""
+Effect = Literal["reads", "shares", "writes", "runs", "fetches", "renews"]
+"""What a tool may do at most, from which its MCP annotations follow.
+
+`shares` gives outsiders access, and overwrites nothing. `writes` may overwrite the session's state.
+`runs` does that with code, which reaches whatever the jail profile allows. `fetches` does it with
+something from outside this server. `renews` starts a new budget.
+"""
 
 SessionId = Annotated[
     Name | None, Field(description="From an earlier reply. By default, this conversation's.")
@@ -101,10 +106,20 @@ class Tool:
 
     async def _work(self, context: ToolContext, arguments: Arguments) -> Reply:
         try:
-            return await self.function(context, arguments)
+            return await self._answer(context, arguments)
         except SessionEnded as refusal:
             refusal.args = (f"{refusal}. {await _after_the_end(context, refusal)}",)
             raise
+
+    async def _answer(self, context: ToolContext, arguments: Arguments) -> Reply:
+        """Whichever tool starts a session unasked, its feedback says so."""
+        may_start = self.effect not in ("reads", "renews") and "feedback" in self.reply.model_fields
+        if not may_start or getattr(arguments, "session_id", None):
+            return await self.function(context, arguments)
+        context = await context.noting_sessions()
+        reply: Any = await self.function(context, arguments)
+        reply.feedback += context.new_session_notice(getattr(reply, "session_id", None))
+        return typing.cast(Reply, reply)
 
     def _log_late_failure(self, work: asyncio.Future[Reply]) -> None:
         error = None if work.cancelled() else work.exception()

@@ -107,7 +107,7 @@ async def list_history(context: ToolContext, arguments: HistoryQuery) -> History
     )
 
 
-@tools.add("POST", "/plugin/rollback", "writes")
+@tools.add("POST", "/plugin/rollback", "runs")
 async def rollback(context: ToolContext, arguments: Rollback) -> RolledBack:
     """Undo: return variables and files to how they were after a version. With `replay`, code may
     run again and values may differ. History is kept, and no iterations are given back.

@@ -72,10 +72,12 @@ class Chat:
 
 
 @contextlib.asynccontextmanager
-async def mcp_client(client, mode="auto", headers=None):
+async def mcp_client(client, mode="auto", headers=None, query=""):
     headers = {"Authorization": f"Bearer {client.token}", **(headers or {})}
     async with httpx2.AsyncClient(headers=headers, timeout=150, trust_env=False) as http:
-        transport = streamable_http_client(str(client.base_url.join("/mcp")), http_client=http)
+        transport = streamable_http_client(
+            str(client.base_url.join(f"/mcp{query}")), http_client=http
+        )
         async with Client(transport, mode=mode) as connected:
             yield connected
 

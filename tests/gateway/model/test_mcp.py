@@ -55,9 +55,9 @@ async def test_a_client_of_either_era_uses_the_tools(server, client, transport, 
     taken = {"code", "atomic", "timeout_s", "language", *session}
     assert set(tools["execute_code"].input_schema["properties"]) == taken
     hints = {name: tool.annotations for name, tool in tools.items()}
-    assert [name for name, hint in hints.items() if hint.destructive_hint is not False] == [
-        "new_session"
-    ]
+    for name in ("execute_code", "upload_files", "rollback", "new_session"):
+        assert hints[name].destructive_hint is True
+    assert {hint.destructive_hint for hint in hints.values() if hint.read_only_hint} == {False}
     assert hints["read_output"].read_only_hint and hints["execute_code"].read_only_hint is False
     assert hints["execute_code"].open_world_hint is False
 

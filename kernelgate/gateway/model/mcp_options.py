@@ -1,0 +1,18 @@
+"""What a client chooses in the query of the `/mcp` URL, which every framework lets one set."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from kernelgate.schemas.executions import Name
+
+
+class McpOptions(BaseModel, frozen=True):
+    """Other parameters are ignored, since hosts and proxies add their own."""
+
+    conversation: Name | None = None
+    """For calls whose host names none."""
+    wait_s: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """It can only shorten the server's."""
+    is_error: Literal["failures", "refusals"] = "failures"
+    """With `refusals`, code that ran and failed is an ordinary result."""

@@ -1,0 +1,68 @@
+"""The options in the `/mcp` URL, and what the tools say of themselves."""
+
+import httpx2
+import pytest
+
+from kernelgate.errors import Forbidden
+from kernelgate.gateway.model import fetching
+from kernelgate.settings.model_routes import ModelRouteSettings
+from tests.gateway.model.clients import PLOT, finished, mcp_client, refusal, run, unique
+
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+LIST = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+
+
+def hinted(client, hint):
+    tools = client.post("/mcp", json=LIST, headers=ACCEPT).json()["result"]["tools"]
+    return {tool["name"] for tool in tools if tool["annotations"][hint]}
+
+
+async def test_the_url_names_a_conversation_a_wait_and_what_counts_as_an_error(client):
+    query = f"?conversation={unique()}&wait_s=0&is_error=refusals&other=ignored"
+    async with mcp_client(client, query=query) as mcp:
+        started = await mcp.call_tool("execute_code", {"code": "x = 6; print('word ' * 5000)"})
+        first = started.structured_content
+        client.made.append(first["session_id"])
+        assert first["status"] in ("queued", "running") and "new session" in first["feedback"]
+        await finished(mcp, started)
+        failed = await run(mcp, "x / 0")
+        assert refusal(await mcp.call_tool("execute_code", {}))["field"] == "code"
+        plotted = (await run(mcp, f"{PLOT}; print(*range(5000))")).structured_content
+    told = failed.structured_content["feedback"]
+    assert not failed.is_error and "ZeroDivisionError" in told and "new session" not in told
+    (image,) = plotted["artifacts"]
+    assert f"]({image['url']})" in plotted["feedback"] and len(plotted["feedback"]) <= 4000
+
+
+@pytest.mark.parametrize("query", ["wait_s=-1", "wait_s=nan", "is_error=no", "conversation=a%0Ab"])
+def test_a_bad_option_is_refused_by_name(client, query):
+    reply = client.post(f"/mcp?{query}", json=LIST, headers=ACCEPT)
+    assert (reply.status_code, reply.json()["error"]["field"]) == (422, query.partition("=")[0])
+
+
+def test_code_is_open_world_while_any_of_the_keys_profiles_allows_hosts(
+    own_server, tmp_path_factory
+):
+    profiles = tmp_path_factory.mktemp("profiles")
+    (profiles / "web").mkdir()
+    (profiles / "web/access.toml").write_text('[network]\nhosts = ["app.example"]\n')
+    server = own_server(jail_profiles=profiles, pool__min=0)
+    closed = hinted(server.client, "openWorldHint")
+    with server.new_key(jail_profile="web") as client:
+        opened = hinted(client, "openWorldHint")
+        session = client.session()
+        server.admin("keys", "policy", client.name, "--set=jail_profile=default")
+        assert hinted(client, "openWorldHint") == opened
+        client.delete(f"/v1/sessions/{session.id}")
+        assert hinted(client, "openWorldHint") == closed
+    assert {"execute_code", "try_code", "rollback"} <= opened - closed
+    assert {"install_packages", "upload_files"} <= closed
+    assert not opened & hinted(server.client, "readOnlyHint")
+
+
+def test_an_azure_link_is_refused_by_default_with_its_host_and_the_setting():
+    url = httpx2.URL("https://account.blob.core.windows.net/file?sig=private")
+    with pytest.raises(Forbidden, match=r"account\.blob\.core\.windows\.net\. .*file_hosts$"):
+        fetching._check_host(url, ModelRouteSettings())
+    assert fetching.is_allowed(url, ["account.blob.core.windows.net"])
+    assert not fetching.is_allowed(url, ["other.blob.core.windows.net"])
