@@ -13,6 +13,8 @@ from kernelgate.store.database import READERS, Database
 
 T = TypeVar("T")
 
+OLDEST = 13
+"""It brought `pg_current_xact_id` and `pg_xact_status`, which every write depends on."""
 _RETRY_S = 20
 """Long enough for PostgreSQL to restart."""
 _CONFLICTS = ("40001", "40P01")
@@ -43,6 +45,12 @@ class Postgres(Database):
         )
 
         def configure(connection: Any, _: Any) -> None:
+            if (major := connection.info.server_version // 10_000) < OLDEST:
+                connection.close()
+                raise ConfigurationError(
+                    f"setting database_url: that is PostgreSQL {major}, "
+                    f"and the oldest that works is {OLDEST}"
+                )
             connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * idle_s)}")
             # Reading a whole table, however small, would conflict with every write to it.
             connection.execute("SET enable_seqscan = off; SET jit = off")

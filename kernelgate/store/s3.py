@@ -23,6 +23,7 @@ _CONFIG = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
+_UNNAMED = (None, "us-east-1", "aws-global")
 
 
 class S3Blobs:
@@ -80,11 +81,20 @@ class S3Blobs:
             with _as_os_errors():
                 self._s3.head_bucket(Bucket=self._bucket)
         except FileNotFoundError:
-            # Another process may be making it too.
-            with contextlib.suppress(ClientError):
-                self._s3.create_bucket(Bucket=self._bucket)
-            with _as_os_errors():
+            self._create_bucket()
+
+    def _create_bucket(self) -> None:
+        # S3 wants every region named but its first, and refuses that one's name.
+        region = self._s3.meta.region_name
+        where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        try:
+            self._s3.create_bucket(Bucket=self._bucket, **{} if region in _UNNAMED else where)
+        except ClientError as refusal:
+            # Another process may have made it meanwhile.
+            try:
                 self._s3.head_bucket(Bucket=self._bucket)
+            except ClientError:
+                raise OSError(f"it does not exist, and creating it failed: {refusal}") from refusal
 
 
 @contextlib.contextmanager
