@@ -144,6 +144,8 @@ class Server:
 
     def ready(self):
         self.url, printed_key = eventually(self.announced, 180).groups()
+        if "keys admin" in printed_key:
+            printed_key = self.admin("keys", "admin").strip()
         self.client = Client(self.url, self.settings["token"] or printed_key)
         return self
 

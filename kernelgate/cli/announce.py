@@ -1,6 +1,7 @@
 """What `serve` prints once it is ready."""
 
 import socket
+import sys
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
@@ -8,7 +9,10 @@ from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.ui.tickets import CODES
 
 
-async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: str) -> None:
+async def announce(
+    gateway: Gateway, sockets: Sequence[socket.socket], token: str, *, is_new: bool = False
+) -> None:
+    """Output that is no terminal is probably a log, and gets only a key that was just made."""
     settings = gateway.settings
     address, port = sockets[0].getsockname()[:2]
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
@@ -20,9 +24,9 @@ async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: st
             "The cluster's admin key is KERNELGATE_TOKEN or admin.key where it was first started. "
             "Sign in with that, or with a key from `kernelgate keys create NAME`."
         )
-    elif settings.token:
-        # The operator's key stays out of logs.
-        code, shown = await CODES.issue(gateway.service, token), "the value of KERNELGATE_TOKEN"
+    elif settings.token or not (is_new or sys.stdout.isatty()):
+        code = await CODES.issue(gateway.service, token)
+        shown = "the value of KERNELGATE_TOKEN" if settings.token else "see `kernelgate keys admin`"
         note = "That URL signs a browser in to the notebook for the next hour."
     else:
         code, shown, note = token, token, "That URL signs a browser in to the notebook."

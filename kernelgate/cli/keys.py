@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from kernelgate.accounts.access import TRUST_KEY_S
 from kernelgate.accounts.quotas import policy_of
 from kernelgate.cli import stores
-from kernelgate.errors import ConfigurationError
+from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.sandbox import profile
 from kernelgate.schemas.policies import Policy
 from kernelgate.settings import Settings, describe, read_toml
@@ -21,13 +21,14 @@ from kernelgate.store import keys as stored
 from kernelgate.store.database import Database
 from kernelgate.store.keys import KeyRecord
 
-_ADMIN_FILE = "admin.key"
+ADMIN_FILE = "admin.key"
 _FOREVER = 2.0**40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = ("create", "list", "revoke", "policy", "suspend", "resume")
-    parser.add_argument("action", choices=actions, help="`policy` changes a policy, and shows it")
+    actions = ("create", "list", "revoke", "policy", "suspend", "resume", "admin")
+    explained = "`policy` changes a policy, and shows it; `admin` shows the admin key"
+    parser.add_argument("action", choices=actions, help=explained)
     parser.add_argument("name", nargs="?", default="", help="the key's name")
     parser.add_argument("--policy", type=Path, metavar="FILE", help="a policy, as TOML")
     parser.add_argument(
@@ -41,6 +42,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
     action, name = arguments.action, arguments.name
+    if action == "admin":
+        if name or arguments.set or arguments.policy:
+            raise ConfigurationError("`keys admin` takes no name and no policy")
+        print(_known_admin_key(settings))
+        return 0
     if action != "list" and not (name.isprintable() and name.strip() and len(name) <= 100):
         raise ConfigurationError("a key's name is 1 to 100 printable characters")
     if name == stored.ADMIN and action != "policy":
@@ -121,12 +127,31 @@ def _listing(db: Connection) -> str:
     return "".join(lines)
 
 
+def _known_admin_key(settings: Settings) -> str:
+    """Checked against the store, since KERNELGATE_TOKEN may have replaced the one in the file."""
+    path = settings.data / ADMIN_FILE
+    with stores.administer(settings) as store:
+        try:
+            kept = path.read_text().strip() if path.exists() else ""
+        except OSError as error:
+            raise HostError(f"cannot read {path}: {error.strerror}. Try sudo") from error
+        given = settings.token.get_secret_value().strip() if settings.token else ""
+        for token in filter(None, (given, kept)):
+            key_id = store.db.read_now(stored.identify, token)
+            if key_id and store.db.read_now(stored.get, key_id).name == stored.ADMIN:
+                return token
+    raise ConfigurationError(
+        f"{path} does not hold the admin key. It is the server's KERNELGATE_TOKEN or, "
+        "in a cluster, in the data directory of the gateway that started first"
+    )
+
+
 def admin_key(settings: Settings, db: Database) -> str | None:
     """The operator's, or else one that is made at the first start and kept in a private file.
 
     In a cluster, only the gateway that made it has that file.
     """
-    path = settings.data / _ADMIN_FILE
+    path = settings.data / ADMIN_FILE
     given = settings.token.get_secret_value().strip() if settings.token else ""
     kept = path.read_text().strip() if path.exists() else ""
     token = given or kept or stored.new_token()

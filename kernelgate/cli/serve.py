@@ -14,7 +14,7 @@ from tornado.netutil import bind_sockets
 
 from kernelgate.cli import daemon, host, stores
 from kernelgate.cli.announce import announce
-from kernelgate.cli.keys import admin_key
+from kernelgate.cli.keys import ADMIN_FILE, admin_key
 from kernelgate.cli.wiring import local_service
 from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
@@ -52,10 +52,11 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         opening = _clustered(settings, languages)
 
     async def serve(stop: asyncio.Event) -> None:
+        had_key = (settings.data / ADMIN_FILE).exists()
         async with opening as (service, drain, token):
             sockets = _bind(settings)
             async with serving(service, settings, sockets, tls) as gateway:
-                await announce(gateway, sockets, token or "")
+                await announce(gateway, sockets, token or "", is_new=not had_key)
                 await stop.wait()
                 log.info("draining")
                 await drain()
