@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelgate.cli import stores
 from kernelgate.errors import HostError
+from kernelgate.sandbox import releases
 from kernelgate.settings import Settings
 from kernelgate.store import datadir, transfer
 from kernelgate.store.store import Store
@@ -38,6 +39,8 @@ def copy_beside(source: Path, destination: Path) -> None:
     try:
         if (source / "guest").is_dir():
             shutil.copytree(source / "guest", destination / "guest", dirs_exist_ok=True)
+        for runsc in releases.Releases(source / releases.FOLDER):
+            releases.Releases(destination / releases.FOLDER).add(runsc)
         if (source / "admin.key").exists():
             shutil.copy(source / "admin.key", destination)
     except OSError as error:

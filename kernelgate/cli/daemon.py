@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -12,12 +13,14 @@ from kernelgate import logs
 from kernelgate.errors import HostError
 from kernelgate.feedback.redact import Redactor
 from kernelgate.kernels.languages import Languages
-from kernelgate.sandbox import checks
+from kernelgate.sandbox import checks, choosing
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.jail import Jail
 from kernelgate.settings import Settings
 
 _THREADS = 64
+
+log = logging.getLogger(__name__)
 
 
 def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> int:
@@ -44,6 +47,9 @@ async def checked_jail(
 ) -> AsyncIterator[Jail]:
     folders = [language.folder for language in languages]
     with Jail.open(settings, cgroup, settings.data, folders) as jail:
+        for problem in await choosing.choose_runsc(settings, jail):
+            log.warning("passing over a runsc that does not work: %s", problem)
+        await asyncio.to_thread(jail.keep_runsc)
         if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
             lines = "".join(f"\n  {f.layer}: not true that {f.claim}. {f.advice}" for f in failed)
             raise HostError(f"not starting, because isolation does not hold:{lines}")

@@ -13,7 +13,7 @@ from kernelgate.cli import host
 from kernelgate.errors import KernelgateError, SandboxError
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.languages import Language, Languages
-from kernelgate.sandbox import checks, images, tools
+from kernelgate.sandbox import checks, choosing, images, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.install.binaries import NSJAIL_WHEEL
 from kernelgate.sandbox.jail import Jail, Snapshot
@@ -21,6 +21,8 @@ from kernelgate.sandbox.profile import Profiles
 from kernelgate.schemas.messages import Message
 from kernelgate.settings import Settings
 
+RUNSC_FAILS = 3
+"""The exit code of `--runsc` if all is well but that runsc."""
 _OLD_AFTER = datetime.timedelta(days=180)
 
 
@@ -39,10 +41,13 @@ class Report:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options of its own."""
+    parser.add_argument(
+        "--runsc", type=Path, metavar="FILE", help="only try this runsc in the jail"
+    )
 
 
-def main(settings: Settings, _: argparse.Namespace) -> int:
+def main(settings: Settings, arguments: argparse.Namespace) -> int:
+    settings = settings.model_copy(update={"runsc": arguments.runsc or settings.runsc})
     settings, report = host.with_absolute_paths(settings), Report()
     cgroups: list[Cgroup] = []
 
@@ -51,7 +56,12 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         return f"v{cgroups[0].version}, beneath {cgroups[0].directories[0]}"
 
     report.attempt("cgroup", cgroup)
-    report.attempt("runsc", lambda: _runsc(settings))
+    try:
+        tools.find_runsc(settings)
+    except KernelgateError as error:
+        report.line(False, "runsc", str(error))
+        if arguments.runsc:
+            return RUNSC_FAILS
     report.attempt("nsjail", lambda: _nsjail(settings))
     report.attempt("image", lambda: str(images.chosen(settings).root))
     report.attempt("profiles", lambda: ", ".join(sorted({p.name for p in Profiles(settings)})))
@@ -62,16 +72,19 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
             folders = [language.folder for language in languages]
             jail = stack.enter_context(Jail.open(settings, cgroups[0], scratch, folders))
+            if arguments.runsc:
+                problem = asyncio.run(choosing.try_runsc(settings, jail))
+                report.line(problem is None, "runsc", problem or _runsc(jail.runsc))
+                return RUNSC_FAILS if problem else 0
             asyncio.run(_try_everything(settings, jail, languages, report))
     print("Something does not hold; see above." if report.failed else "Everything holds.")
     return int(report.failed)
 
 
-def _runsc(settings: Settings) -> str:
-    runsc = tools.find_runsc(settings)
+def _runsc(runsc: tools.Runsc) -> str:
     text = f"{runsc.path}, version {runsc.version}"
-    if runsc.date and runsc.date < f"{datetime.date.today() - _OLD_AFTER:%Y%m%d}":
-        text += f"\n{'':18}This release is old. For production, put gVisor's current one on PATH."
+    if runsc.is_older_than(f"{datetime.date.today() - _OLD_AFTER:%Y%m%d}"):
+        text += f"\n{'':18}It is old. For production, run `sudo kernelgate setup --gvisor latest`."
     return text
 
 
@@ -85,6 +98,9 @@ def _nsjail(settings: Settings) -> str:
 async def _try_everything(
     settings: Settings, jail: Jail, languages: Languages, report: Report
 ) -> None:
+    for problem in await choosing.choose_runsc(settings, jail, afresh=True):
+        print(f"{'note':5}{'runsc':13}passed over {problem}", flush=True)
+    report.line(True, "runsc", _runsc(jail.runsc))
     for finding in await checks.prove(jail):
         text = (
             finding.claim if finding.holds else f"not true that {finding.claim}. {finding.advice}"

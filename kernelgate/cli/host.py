@@ -45,8 +45,11 @@ def become_server(settings: Settings, *more: Path) -> None:
     needed += filter(None, [settings.image, settings.kernelspecs, settings.jail_profiles])
     needed += [Path(settings.jail_profile)] if "/" in settings.jail_profile else []
     # What is missing is reported later, with the rest of the checks.
-    with contextlib.suppress(HostError):
-        needed.append(tools.find_runsc(settings).path)
+    for runsc in (settings.runsc, None):
+        # Beside the operator's own, the others may still be needed for checkpoints.
+        with contextlib.suppress(HostError):
+            for path in tools.runsc_paths(settings.model_copy(update={"runsc": runsc})):
+                needed += [path, path.with_name(tools.SIDECARS)]
     with contextlib.suppress(HostError):
         needed.append(tools.find_nsjail(settings))
     become_owner(settings, *needed)

@@ -11,6 +11,7 @@ from kernelgate.errors import KernelgateError
 # Each is a module here, with `configure(parser)` and `main(settings, arguments)`.
 COMMANDS = {
     "setup": "install the sandbox tools and the runtime image",
+    "uninstall": "undo what setup did, and keep the data",
     "doctor": "prove each isolation layer and limit on this host",
     "serve": "start the server",
     "worker": "hold sandboxes for a cluster",

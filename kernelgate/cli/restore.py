@@ -49,18 +49,19 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             ) from error
         target.db.write_now(recovery.recover, settings)
         if settings.clustered:
-            asyncio.run(_publish_guests(settings, target, directory))
+            asyncio.run(_publish_runtimes(settings, target, directory))
         else:
             backup.copy_beside(directory, settings.data)
     backup.report(copied)
     return 0
 
 
-async def _publish_guests(settings: Settings, target: Store, directory: Path) -> None:
+async def _publish_runtimes(settings: Settings, target: Store, directory: Path) -> None:
     from kernelgate.cluster.runtimes import Runtimes
 
     for staged in await asyncio.to_thread(lambda: [*directory.glob("guest/*")]):
         await Runtimes(target, settings).publish_guest(staged)
+    await Runtimes(target, settings).publish_runsc(directory)
 
 
 def _change_owner(settings: Settings, directory: Path) -> None:

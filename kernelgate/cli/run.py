@@ -20,6 +20,7 @@ from kernelgate.runs.judge import CaseInput
 from kernelgate.runs.program import Program, spec_for
 from kernelgate.runs.runner import Runner
 from kernelgate.runs.toolchains import Toolchains
+from kernelgate.sandbox.choosing import choose_runsc
 from kernelgate.sandbox.jail import Jail
 from kernelgate.schemas.runs import MAX_FILES, MAX_STDIN_BYTES, RunLimitsRequest
 from kernelgate.settings import Settings, describe
@@ -91,6 +92,7 @@ def _main(settings: Settings, arguments: argparse.Namespace) -> int:
         jail = stack.enter_context(
             Jail.open(settings, cgroup, scratch, [each.folder for each in toolchains.languages])
         )
+        asyncio.run(choose_runsc(settings, jail))
         return asyncio.run(_until_signalled(settings, jail, program, cases))
 
 

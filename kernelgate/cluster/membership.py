@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from kernelgate.cluster import bus as streams
 from kernelgate.cluster.bus import Bus
+from kernelgate.cluster.runtimes import published_runsc
 from kernelgate.cluster.tickets import CellTicket, RunTicket
 from kernelgate.errors import StorageError
 from kernelgate.kernels.template_store import holder_prefix
@@ -45,28 +46,41 @@ class Membership:
         self._settings = settings
         self._store = store
         self._bus = bus
+        self._fetchable: set[str] = set()
+        """Versions of runsc."""
 
     @property
     def serving(self) -> list[WorkerRecord]:
         return [worker for worker in self.alive if not worker.draining]
 
     def compatible(self, runtime: str) -> bool:
-        return not self.alive or any(
-            runtime_group(w.runtime) == runtime_group(runtime) for w in self.alive
-        )
+        return not self.alive or self._group_for(runtime, self.alive) is not None
 
     def required_group(self, db: Connection, session_id: str) -> str | None:
         """None if any worker will do: the session has no checkpoint, or none can restore it."""
         checkpoint = checkpoints.get(db, sessions.get(db, session_id).checkpoint_id)
-        wanted = runtime_group(checkpoint.runtime) if checkpoint else None
-        return wanted if any(runtime_group(w.runtime) == wanted for w in self.serving) else None
+        return self._group_for(checkpoint.runtime, self.serving) if checkpoint else None
+
+    def _group_for(self, runtime: str, among: list[WorkerRecord]) -> str | None:
+        """Its own, or else one that differs only in runsc, if that can be fetched."""
+        groups = {runtime_group(worker.runtime): worker.runtime for worker in among}
+        if runtime_group(runtime) in groups:
+            return runtime_group(runtime)
+        wanted = Runtime.model_validate_json(runtime)
+        if wanted.runsc in self._fetchable:
+            for group, text in sorted(groups.items()):
+                its = Runtime.model_validate_json(text)
+                # A worker that names no build keeps no copies.
+                if its.build and (its.cpu, its.protocol) == (wanted.cpu, wanted.protocol):
+                    return group
+        return None
 
     async def refresh(self) -> list[WorkerRecord]:
         """Gives those whose lease has run out."""
-        everyone, lease_s = (
-            await self._store.db.read(workers.listing),
-            self._settings.cluster.lease_s,
+        everyone, published = await self._store.db.read(
+            lambda db: (workers.listing(db), published_runsc(db))
         )
+        self._fetchable, lease_s = set(published.values()), self._settings.cluster.lease_s
         self.alive = [worker for worker in everyone if worker.silent_s < lease_s]
         return [worker for worker in everyone if worker.silent_s >= lease_s]
 

@@ -1,4 +1,4 @@
-"""Runtime images and staged guests in the blob store, by digest, for workers that lack them."""
+"""Images, staged guests and runsc in the blob store, by digest, for workers that lack them."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from kernelgate.errors import StorageError
-from kernelgate.sandbox import images
+from kernelgate.sandbox import images, releases
 from kernelgate.sandbox.images import Images, tree_digest
 from kernelgate.sandbox.sandbox import Runtime
 from kernelgate.schemas.records import Record
@@ -23,7 +23,7 @@ from kernelgate.settings import Settings
 from kernelgate.store import checkpoints, holdings, records, workers
 from kernelgate.store.store import Store
 
-_IMAGE, _GUEST = "runtime-image", "runtime-guest"
+_IMAGE, _GUEST, _RUNSC = "runtime-image", "runtime-guest", "runtime-runsc"
 _PIECE_BYTES = 32 << 20
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,13 @@ class Archive(BaseModel):
     contents: str
     """The digest of the tree's contents. An operator's own image is not named by that."""
     published_at: float
+    version: str = ""
+    """Of a runsc."""
+
+
+def published_runsc(db: Connection) -> dict[str, str]:
+    """The version of each build that a worker can fetch."""
+    return {r.name: Archive.model_validate_json(r.value).version for r in records.page(db, _RUNSC)}
 
 
 class Runtimes:
@@ -44,17 +51,26 @@ class Runtimes:
         self._own = Runtime.model_validate_json(own) if own else None
         self._fetched = Images(settings.data)
         self._guests = settings.data / "guest"
+        self._releases = releases.Releases(settings.data / releases.FOLDER)
         self._fetching = asyncio.Lock()
 
     async def publish_own(self) -> None:
         assert self._own
         await self.publish_guest(self._guests / self._own.guest)
+        await self.publish_runsc(self._settings.data)
         if self._settings.cluster.publish_image:
             image = await asyncio.to_thread(images.chosen, self._settings)
             await self._publish(_IMAGE, image.digest, image.root)
 
     async def publish_guest(self, staged: Path) -> None:
         await self._publish(_GUEST, staged.name, staged)
+
+    async def publish_runsc(self, data_dir: Path) -> None:
+        """Those of its copies that are in use."""
+        runtimes = await self._store.db.read(_runtimes_in_use)
+        for runsc in releases.Releases(data_dir / releases.FOLDER):
+            if any(runtime.runsc == runsc.version for runtime in runtimes):
+                await self._publish(_RUNSC, runsc.build, runsc.path.parent, runsc.version)
 
     async def fetch_newest_image(self) -> bool:
         """For a worker that has no image of its own."""
@@ -75,6 +91,8 @@ class Runtimes:
             if not own and not Images(self._settings.home).get(runtime.image):
                 root = self._fetched.directory / runtime.image / "rootfs"
                 wanted.append((_IMAGE, runtime.image, root))
+            if build := await self._missing_runsc(runtime):
+                wanted.append((_RUNSC, build, self._releases.directory / build))
             for kind, digest, destination in wanted:
                 fetched |= await self._fetch(kind, digest, destination)
         return fetched
@@ -83,11 +101,13 @@ class Runtimes:
         """Keeps the newest image, and whatever a worker or a checkpoint refers to."""
 
         def withdraw(db: Connection) -> tuple[set[str], list[str]]:
-            texts = [*checkpoints.runtimes(db), *(w.runtime for w in workers.listing(db))]
-            used = {d for r in map(Runtime.model_validate_json, texts) for d in (r.image, r.guest)}
+            runtimes = _runtimes_in_use(db)
+            used = {digest for runtime in runtimes for digest in (runtime.image, runtime.guest)}
+            versions = {runtime.runsc for runtime in runtimes}
+            used.update(build for build, its in published_runsc(db).items() if its in versions)
             used.update(r.name for r in sorted(records.page(db, _IMAGE), key=_published_at)[-1:])
             orphans = []
-            for record in (*records.page(db, _IMAGE), *records.page(db, _GUEST)):
+            for record in [r for kind in (_IMAGE, _GUEST, _RUNSC) for r in records.page(db, kind)]:
                 if record.name not in used:
                     records.take(db, record.kind, record.name)
                     orphans += holdings.release(db, f"{record.kind}:{record.name}")
@@ -100,7 +120,19 @@ class Runtimes:
                 if folder.name not in used and not folder.is_symlink():
                     await asyncio.to_thread(shutil.rmtree, folder)
 
-    async def _publish(self, kind: str, digest: str, root: Path) -> None:
+    async def _missing_runsc(self, runtime: Runtime) -> str | None:
+        """The build to fetch for it: its own, or else one of the same version."""
+        is_own = self._own and (self._own.runsc, self._own.build) == (runtime.runsc, runtime.build)
+        if is_own or self._releases.get(runtime.build):
+            return None
+        published = await self._store.db.read(published_runsc)
+        if runtime.build in published:
+            return runtime.build
+        if any(runsc.version == runtime.runsc for runsc in self._releases):
+            return None
+        return next((build for build, its in published.items() if its == runtime.runsc), None)
+
+    async def _publish(self, kind: str, digest: str, root: Path, version: str = "") -> None:
         db, sizes = self._store.db, dict[str, int]()
         if await db.read(records.get, kind, digest):
             return
@@ -120,7 +152,9 @@ class Runtimes:
         contents = digest
         if kind == _IMAGE and self._settings.image:
             contents = await asyncio.to_thread(tree_digest, root, contents=True)
-        archive = Archive(blobs=[*sizes], contents=contents, published_at=time.time())
+        archive = Archive(
+            blobs=[*sizes], contents=contents, published_at=time.time(), version=version
+        )
         record = Record(kind=kind, name=digest, value=archive.model_dump_json())
 
         def register(db: Connection) -> bool:
@@ -165,6 +199,11 @@ class Runtimes:
                 raise OSError("its contents do not match its digest")
             destination.parent.mkdir(parents=True, exist_ok=True)
             root.rename(destination)
+
+
+def _runtimes_in_use(db: Connection) -> list[Runtime]:
+    texts = {*checkpoints.runtimes(db), *(worker.runtime for worker in workers.listing(db))}
+    return [*map(Runtime.model_validate_json, texts)]
 
 
 async def _next_piece(stream: asyncio.StreamReader) -> bytes:

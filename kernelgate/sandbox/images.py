@@ -5,6 +5,7 @@
 <home>/pins/<server>        the digests that one data directory still needs
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -74,6 +75,11 @@ class Images:
             staged = self.pins / f".{name}"
             staged.write_text(json.dumps({"data_dir": str(data_dir), "images": sorted(digests)}))
             staged.replace(self.pins / name)
+
+    def data_directories(self) -> Iterator[Path]:
+        for path in self.pins.glob("[!.]*"):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                yield Path(json.loads(path.read_text())["data_dir"])
 
     def prune(self, *kept: Image) -> Iterator[Path]:
         """Delete the images that nothing refers to, yielding each before it goes."""

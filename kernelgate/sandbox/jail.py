@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import hashlib
+import itertools
 import json
+import logging
 import os
 import re
 import shutil
@@ -12,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgate.errors import CheckpointError, SandboxError
+from kernelgate.errors import CheckpointError, HostError, SandboxError
 from kernelgate.guest.frames import PROTOCOL
-from kernelgate.sandbox import delegation, images, sharing, staging, tools
+from kernelgate.sandbox import delegation, images, releases, sharing, staging, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.profile import Profile, Profiles
 from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, SharedSpec, Spec
@@ -24,6 +26,12 @@ from kernelgate.settings import Settings
 # refuse, nothing runs.
 _ENTER = 'while [ "$1" != -- ]; do echo 0 >"$1" || exit 125; shift; done; shift; exec "$@"'
 _SHARE_OF_HOST_MEMORY = 0.75
+# Added to every profile's nsjail.cfg, so that an operator's own needs no change.
+_SIDECAR_MOUNT = f"""
+mount {{ prefix_src_env: "JAIL_SIDECARS" dst: "/{tools.SIDECARS}" is_bind: true nosuid: true }}
+"""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,8 @@ class Jail:
         """Emptied at every start and stop."""
         self.memory_bytes = (settings.memory_mb or 0) << 20 or _default_memory(cgroup)
         self.sandboxes: set[Sandbox] = set()
+        self.releases = releases.Releases(directory / releases.FOLDER)
+        self._settings = settings
         self._directory = directory
         self._images = images.Images(settings.home)
         self._guests = directory / "guest"
@@ -65,7 +75,7 @@ class Jail:
             guest=staging.stage(self._guests, kernelspecs).name,
         )
         for profile in self.profiles.distinct():
-            self._nsjail_config(profile).write_text(profile.nsjail)
+            self._nsjail_config(profile).write_text(profile.nsjail + _SIDECAR_MOUNT)
         cgroup.limit_memory(self.memory_bytes)
 
     @classmethod
@@ -82,8 +92,32 @@ class Jail:
             scratch.mkdir()
             yield cls(settings, cgroup, directory, kernelspecs)
 
+    def use(self, runsc: tools.Runsc) -> None:
+        """For new sandboxes."""
+        self.runsc = runsc
+        self.runtime = self.runtime.model_copy(
+            update={"runsc": runsc.version, "build": runsc.build}
+        )
+
+    def keep_runsc(self) -> None:
+        """Go on with a copy of it, which no upgrade of the host changes or takes away."""
+        try:
+            if os.statvfs(self._directory).f_flag & os.ST_NOEXEC:
+                raise OSError("the data directory is mounted noexec")
+            self.use(self.releases.keep(self.runsc))
+        except OSError as error:
+            log.warning(
+                "no copy of runsc is kept, so upgrading it loses sleeping sessions' variables: %s",
+                error,
+            )
+
     def keep_only(self, runtimes: Sequence[Runtime]) -> None:
-        """Let go of the images and staged guests that neither we nor these runtimes use."""
+        """Let go of the images, guests and runsc that neither we nor these runtimes use."""
+        if self.runsc.build:
+            self._adopt({r.runsc for r in runtimes if self._runsc_for(r) is None})
+        needed = {runsc.build for runsc in map(self._kept_runsc, runtimes) if runsc}
+        for unused in self.releases.prune(needed):
+            log.info("deleting %s, which no checkpoint needs", unused)
         runtimes = [self.runtime, *runtimes]
         self._images.pin(self._directory, {runtime.image for runtime in runtimes})
         for staged in self._guests.iterdir():
@@ -97,7 +131,11 @@ class Jail:
         """
         if all(runtime.profile != p.digest for p in ([profile] if profile else self.profiles)):
             raise CheckpointError("it was made with another jail profile")
-        for field, name in {"runsc": "runsc", "cpu": "CPU", "protocol": "relay"}.items():
+        if (runsc := self._runsc_for(runtime)) is None:
+            raise CheckpointError("it was made with another runsc")
+        if runsc.is_older_than(self._settings.oldest_runsc):
+            raise CheckpointError("it was made with a runsc that is no longer allowed")
+        for field, name in {"cpu": "CPU", "protocol": "relay"}.items():
             if getattr(runtime, field) != getattr(self.runtime, field):
                 raise CheckpointError(f"it was made with another {name}")
         if self._image(runtime) is None or not (self._guests / runtime.guest).is_dir():
@@ -122,12 +160,14 @@ class Jail:
         """
         if snapshot:
             self.check(snapshot.runtime, profile)
-        fresh = self.runtime.model_copy(update={"profile": profile.digest})
+        runtime = snapshot.runtime if snapshot else self.runtime
+        runsc = self._runsc_for(runtime) or self.runsc
+        runtime = runtime.model_copy(update={"profile": profile.digest, "build": runsc.build})
         name = uuid.uuid4().hex[:12]
         sandbox = Sandbox(
             spec=spec,
             profile=profile,
-            runtime=snapshot.runtime if snapshot else fresh,
+            runtime=runtime,
             cgroup=self.cgroup.child(name),
             directory=self.scratch / name,
             nsenter=self._nsenter,
@@ -143,7 +183,7 @@ class Jail:
                 # Even when cancelled: the thread must not make what has just been cleaned up.
                 await asyncio.wait([prepared])
             command = [*(self._batch if batch else ()), *self._command(sandbox, snapshot)]
-            await sandbox.spawn(command, self._mounts(sandbox, snapshot))
+            await sandbox.spawn(command, self._mounts(sandbox, runsc, snapshot))
         except BaseException as error:
             await sandbox.destroy()
             if isinstance(error, OSError):
@@ -182,19 +222,50 @@ class Jail:
     def _nsjail_config(self, profile: Profile) -> Path:
         return self.scratch / f"{profile.confinement}.cfg"
 
-    def _mounts(self, sandbox: Sandbox, snapshot: Snapshot | None) -> dict[str, str]:
+    def _mounts(
+        self, sandbox: Sandbox, runsc: tools.Runsc, snapshot: Snapshot | None
+    ) -> dict[str, str]:
         image = self._image(sandbox.runtime)
         if image is None:
             raise SandboxError(f"the runtime image {sandbox.runtime.image} is gone")
         bundle = sandbox.directory / "bundle"
+        sidecars = runsc.path.with_name(tools.SIDECARS)
         return {
-            "JAIL_RUNSC": str(self.runsc.path),
+            "JAIL_RUNSC": str(runsc.path),
+            # Any directory without them will do for a release that needs none.
+            "JAIL_SIDECARS": str(sidecars if sidecars.is_dir() else bundle),
             "JAIL_IMAGE": str(image.root),
             "JAIL_GUEST": str(self._guests / sandbox.runtime.guest),
             "JAIL_BUNDLE": str(bundle),
             "JAIL_RESTORE": str(snapshot.directory if snapshot else bundle),
             "JAIL_CHECKPOINT": str(sandbox.directory / "checkpoint"),
         }
+
+    def _runsc_for(self, runtime: Runtime) -> tools.Runsc | None:
+        """The very build if it is here, and otherwise one of the same version."""
+        if runtime.runsc == self.runsc.version and runtime.build in ("", self.runsc.build):
+            return self.runsc
+        kept = self._kept_runsc(runtime) if self.runsc.build else None
+        return kept or (self.runsc if runtime.runsc == self.runsc.version else None)
+
+    def _kept_runsc(self, runtime: Runtime) -> tools.Runsc | None:
+        copies = filter(None, (self.releases.get(runtime.build), self.releases.current()))
+        everything = itertools.chain(copies, self.releases)
+        return next((runsc for runsc in everything if runsc.version == runtime.runsc), None)
+
+    def _adopt(self, versions: set[str]) -> None:
+        """Copy those that the host still has, for checkpoints from before copies were kept."""
+        if not versions:
+            return
+        unnamed = self._settings.model_copy(update={"runsc": None})
+        installed = (runsc.path for runsc in releases.installed(self._settings.home))
+        for path in (*tools.runsc_paths(unnamed), *installed):
+            with contextlib.suppress(HostError, OSError):
+                if (runsc := tools.identify(path)).version in versions:
+                    self.releases.add(runsc)
+                    versions.remove(runsc.version)
+        for version in versions:
+            log.warning("some checkpoints need runsc %s, which this host does not have", version)
 
     def _image(self, runtime: Runtime) -> images.Image | None:
         return (

@@ -36,6 +36,8 @@ class Runtime(BaseModel, frozen=True):
     protocol: int
     image: str
     guest: str
+    build: str = ""
+    """The digest of runsc's files. A checkpoint of the first release has only its version."""
 
 
 class Spec(BaseModel, frozen=True):
@@ -142,7 +144,7 @@ class Sandbox:
 
     @property
     def log(self) -> str:
-        """The end of what nsjail, runsc and the guest wrote to stderr. For the operator only."""
+        """Both ends of what nsjail, runsc and the guest wrote to stderr. For the operator only."""
         return self._log.decode(errors="replace").strip()
 
     def cpu_seconds(self) -> float:
@@ -196,7 +198,10 @@ class Sandbox:
             await self._limit_cpus_again()
         if saver.returncode != 0:
             log.error("runsc checkpoint failed: %r", printed[:_LOG_BYTES])
-            raise CheckpointError("gVisor could not save it")
+            failure = CheckpointError("gVisor could not save it")
+            # For the operator. A client sees only the message.
+            failure.add_note(printed[:_LOG_BYTES].decode(errors="replace"))
+            raise failure
 
     async def _limit_cpus_again(self) -> None:
         try:
@@ -261,4 +266,9 @@ class Sandbox:
 
     async def _keep_log(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(1 << 16):
-            self._log = (self._log + data)[-_LOG_BYTES:]
+            self._log += data
+            if len(self._log) > _LOG_BYTES:
+                # runsc puts the cause first, and then its usage or a dump of its stacks.
+                self._log = (
+                    self._log[: _LOG_BYTES // 4] + b"\n...\n" + self._log[-_LOG_BYTES // 2 :]
+                )

@@ -1,5 +1,6 @@
-"""Chooses the runsc and nsjail to use: the operator's, else one on PATH, else our own."""
+"""Finds the host's runsc and nsjail: the operator's, else one on PATH, else our own."""
 
+import hashlib
 import re
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from kernelgate.settings import Settings
 
 OLDEST_RUNSC = "20240729"
 """Earlier releases cannot write the uncompressed checkpoints that we store by page."""
+SIDECARS = "gvisor-bin"
+"""The directory beside runsc in which it looks for the programs that it starts."""
 
 _SETUP = "Run `sudo kernelgate setup`"
 
@@ -19,12 +22,26 @@ _SETUP = "Run `sudo kernelgate setup`"
 class Runsc:
     path: Path
     version: str
+    build: str = ""
+    """The digest of its files, if it is one of our copies."""
 
     @property
     def date(self) -> str | None:
         """A release is named for its date. A build from source may have none."""
         found = re.search(r"20\d{6}", self.version)
         return found[0] if found else None
+
+    def is_older_than(self, date: int | str | None) -> bool:
+        return bool(date and self.date and self.date < str(date))
+
+    def sidecars(self) -> list[Path]:
+        return sorted(path for path in self.path.with_name(SIDECARS).glob("*") if path.is_file())
+
+    def fingerprint(self) -> str:
+        """Changes when any of its files does, and reads none of them."""
+        statuses = {path: path.stat() for path in (self.path, *self.sidecars())}
+        marks = [(path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in statuses.items()]
+        return hashlib.sha256(ascii(marks).encode()).hexdigest()
 
 
 def own_runsc(home: Path) -> Path:
@@ -35,24 +52,46 @@ def own_nsjail(home: Path) -> Path:
     return home / "tools/nsjail/nsjail/bin/nsjail"
 
 
-def find_runsc(settings: Settings) -> Runsc:
-    problem = "runsc is not installed"
-    for path in _candidates("runsc", settings.runsc, own_runsc(settings.home)):
+def runsc_paths(settings: Settings) -> list[Path]:
+    """The operator's alone, or else the release that `setup` was asked for, PATH's and Debian's."""
+    found = _candidates("runsc", settings.runsc, own_runsc(settings.home))
+    asked_for = settings.home / "tools/gvisor/current/runsc"
+    first = [asked_for.resolve()] if asked_for.is_file() and not settings.runsc else []
+    return [*dict.fromkeys(first + found)]
+
+
+def identify(path: Path, oldest: int | None = None) -> Runsc:
+    try:
+        ran = subprocess.run([path, "--version"], capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise HostError(f"{path} does not run ({error})") from error
+    version = re.match(r"runsc version (\S+)", ran.stdout.decode(errors="replace"))
+    if version is None:
+        said = ran.stderr.decode(errors="replace").strip()[-2000:]
+        raise HostError(f"{path} is not runsc" + (f", or is broken ({said})" if said else ""))
+    runsc = Runsc(path, version[1])
+    for date, why in ((OLDEST_RUNSC, "the oldest that works"), (oldest, "`oldest_runsc`")):
+        if runsc.is_older_than(date):
+            raise HostError(f"{path} is runsc {runsc.version}, and {why} is {date}")
+    return runsc
+
+
+def find_all_runsc(settings: Settings) -> tuple[list[Runsc], list[str]]:
+    """At least one, in order of preference, and what is wrong with those that come before it."""
+    found, problems = list[Runsc](), []
+    for path in runsc_paths(settings):
         try:
-            printed = subprocess.run([path, "--version"], capture_output=True, timeout=30).stdout
-        except (OSError, subprocess.TimeoutExpired) as error:
-            problem = f"{path} does not run ({error})"
-            continue
-        version = re.match(r"runsc version (\S+)", printed.decode(errors="replace"))
-        if version is None:
-            problem = f"{path} is not runsc"
-        elif ((runsc := Runsc(path, version[1])).date or OLDEST_RUNSC) < OLDEST_RUNSC:
-            problem = (
-                f"{path} is runsc {runsc.version}, and the oldest that works is {OLDEST_RUNSC}"
-            )
-        else:
-            return runsc
-    raise HostError(f"{problem}. {_SETUP}")
+            found.append(identify(path, settings.oldest_runsc))
+        except HostError as error:
+            problems += [] if found else [str(error)]
+    if not found:
+        raise HostError(f"{'; '.join(problems) or 'runsc is not installed'}. {_SETUP}")
+    return found, problems
+
+
+def find_runsc(settings: Settings) -> Runsc:
+    """The first that gives a version. `choosing` finds out whether it works."""
+    return find_all_runsc(settings)[0][0]
 
 
 def find_nsjail(settings: Settings) -> Path:

@@ -82,6 +82,8 @@ class Settings(Strict):
 
     image: Path | None = None
     runsc: Path | None = None
+    oldest_runsc: int | None = Field(None, ge=20_000_101, le=20_991_231)
+    """A date. No older release runs, not even to wake a session that slept on it."""
     nsjail: Path | None = None
     kernelspecs: Path | None = None
     jail_profile: str = "default"

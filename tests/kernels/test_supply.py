@@ -1,11 +1,8 @@
 import ast
-import shutil
 import time
 
 import pytest
 
-from kernelgate import settings
-from kernelgate.sandbox import tools
 from tests.harness import Server, eventually
 
 DRAW = """
@@ -93,10 +90,9 @@ def test_other_limits_get_a_template_when_they_are_asked_for_again(server, clien
     assert seen == ["False", "False", "True"]
 
 
-def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server, tmp_path):
-    runsc = tmp_path / "runsc"
-    shutil.copy(tools.find_runsc(settings.load()).path, runsc)
-    server = own_server(runsc=runsc, pool__templates=True)
+def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server):
+    server = own_server(pool__templates=True)
+    runsc = server.data / "gvisor/current/runsc"
     session = server.client.session()
     session.run("open('kept.txt', 'w').write('kept'); x = 5")
     session.do("hibernate")

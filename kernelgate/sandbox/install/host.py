@@ -8,12 +8,12 @@ from pathlib import Path
 
 from kernelgate.sandbox import delegation
 from kernelgate.sandbox.images import Images
+from kernelgate.sandbox.install import changes
+from kernelgate.sandbox.install.changes import APPARMOR_PROFILE, DELEGATION, NO_LOGIN
 from kernelgate.sandbox.install.steps import run, say
 from kernelgate.settings import Settings
 
 USERNS_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_APPARMOR_PROFILE = Path("/etc/apparmor.d/kernelgate-nsjail")
-_DELEGATION = Path("/etc/systemd/system/user@.service.d/kernelgate-delegate.conf")
 _SYSTEMD_THAT_DELEGATES_CPU = 252
 
 
@@ -32,7 +32,8 @@ def ensure_user(settings: Settings) -> None:
         user = pwd.getpwnam(settings.user)
     except KeyError:
         say(f"  creating the system user {settings.user}, who cannot log in")
-        options = ["--system", "--user-group", "--no-create-home", "--shell=/usr/sbin/nologin"]
+        options = ["--system", "--user-group", "--no-create-home", f"--shell={NO_LOGIN}"]
+        changes.note(user=settings.user)
         run(["useradd", *options, f"--home-dir={settings.home / 'data'}", settings.user])
         user = pwd.getpwnam(settings.user)
     data = settings.home / "data"
@@ -60,11 +61,11 @@ def apparmor_profile(nsjail: Path) -> str:
 def ensure_user_namespaces(nsjail: Path) -> None:
     """Ubuntu 24.04 gives no capability in a new user namespace unless a profile allows it."""
     reason = "so that nsjail may make user namespaces"
-    if restricts_user_namespaces() and _write(_APPARMOR_PROFILE, apparmor_profile(nsjail), reason):
+    if restricts_user_namespaces() and _write(APPARMOR_PROFILE, apparmor_profile(nsjail), reason):
         try:
-            run(["apparmor_parser", "--replace", _APPARMOR_PROFILE])
+            run(["apparmor_parser", "--replace", APPARMOR_PROFILE])
         except BaseException:
-            _APPARMOR_PROFILE.unlink()
+            APPARMOR_PROFILE.unlink()
             raise
 
 
@@ -76,7 +77,7 @@ def ensure_delegation() -> None:
     version = re.match(r"systemd (\d+)", printed)
     if version and int(version[1]) < _SYSTEMD_THAT_DELEGATES_CPU:
         text = "[Service]\nDelegate=cpu memory pids\n"
-        if _write(_DELEGATION, text, "so that users get the cpu controller at their next login"):
+        if _write(DELEGATION, text, "so that users get the cpu controller at their next login"):
             run(["systemctl", "daemon-reload"])
 
 
@@ -84,6 +85,7 @@ def _write(path: Path, text: str, reason: str) -> bool:
     if path.exists() and path.read_text() == text:
         return False
     say(f"  writing {path}, {reason}")
+    changes.note(file=path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return True

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.errors import HostError
+from kernelgate.sandbox.install import changes
 
 
 def say(text: str) -> None:
@@ -35,9 +36,17 @@ def run(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> 
         raise HostError(f"{command[0]} failed with code {process.returncode}:\n{''.join(tail)}")
 
 
+def is_installed(package: str) -> bool:
+    command = ["dpkg-query", "--show", "--showformat=${db:Status-Status}", package]
+    return subprocess.run(command, capture_output=True, text=True).stdout == "installed"
+
+
 def install_packages(*packages: str) -> None:
     if not shutil.which("apt-get"):
         raise HostError(f"install {' and '.join(packages)} first; only apt is driven from here")
     say(f"  installing system packages: {' '.join(packages)}")
+    for package in packages:
+        if not is_installed(package):
+            changes.note(package=package)
     run(["apt-get", "update", "--quiet"])
     run(["apt-get", "install", "--yes", "--quiet", "--no-install-recommends", *packages])

@@ -1,0 +1,131 @@
+"""Chooses among the host's runsc by trying them in the jail, and remembers what came of that."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter
+
+from kernelgate.errors import KernelgateError, SandboxError
+from kernelgate.sandbox import checks, tools
+from kernelgate.sandbox.images import Images
+from kernelgate.sandbox.jail import Jail, Snapshot
+from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.staging import guest_command
+from kernelgate.sandbox.tools import Runsc
+from kernelgate.settings import Settings
+
+_SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
+_ALLOTMENT = Allotment(160, cpus=2)
+_DEADLINE_S = 120
+_FAILURE_HOLDS_S = 86400
+"""The cause may have been the host's, and have passed."""
+_REMEMBERED = 32
+
+
+class Verdict(BaseModel):
+    at: float
+    problem: str | None
+
+
+_VERDICTS = TypeAdapter(dict[str, Verdict])
+
+
+async def choose_runsc(settings: Settings, jail: Jail, *, afresh: bool = False) -> list[str]:
+    """Have the jail use the first that works. Gives why each before it was passed over.
+
+    The last is not tried here, since there is nothing to pass it over for.
+    """
+    candidates, passed_over = tools.find_all_runsc(settings)
+    previous = None if settings.runsc else jail.releases.current()
+    if previous and not any(map(jail.releases.current_is_copy_of, candidates)):
+        # After an upgrade that does not work, what last ran is better than Debian's old one.
+        ends_with_debians = candidates[-1].path == tools.own_runsc(settings.home)
+        if not previous.is_older_than(settings.oldest_runsc):
+            candidates.insert(max(len(candidates) - ends_with_debians, 1), previous)
+    for runsc in candidates[:-1]:
+        jail.use(runsc)
+        problem = await _verdict(settings, jail, afresh=afresh)
+        if problem is None:
+            return passed_over
+        passed_over.append(f"{runsc.path} ({runsc.version}): {problem}")
+    jail.use(candidates[-1])
+    return passed_over
+
+
+async def try_runsc(settings: Settings, jail: Jail) -> str | None:
+    """Why the jail's runsc cannot be used, with its own words. None if it can."""
+    try:
+        if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
+            return "; ".join(f"not true that {finding.claim}" for finding in failed)
+        if settings.checkpoints.enabled:
+            await _save_and_restore(jail)
+    except KernelgateError as error:
+        return "\n".join((str(error), *getattr(error, "__notes__", ())))
+    return None
+
+
+async def _verdict(settings: Settings, jail: Jail, *, afresh: bool) -> str | None:
+    path = Images(settings.home).pins / f".verdicts-{os.geteuid()}"
+    verdicts, name = _read(path), _circumstances(settings, jail.runsc, jail)
+    known = None if afresh else verdicts.get(name)
+    if known and (known.problem is None or time.time() - known.at < _FAILURE_HOLDS_S):
+        return known.problem
+    problem = await try_runsc(settings, jail)
+    verdicts.pop(name, None)
+    verdicts[name] = Verdict(at=time.time(), problem=problem)
+    _write(path, dict([*verdicts.items()][-_REMEMBERED:]))
+    return problem
+
+
+def _circumstances(settings: Settings, runsc: Runsc, jail: Jail) -> str:
+    profiles = [profile.confinement for profile in jail.profiles.distinct()]
+    host = str(jail.nsjail), jail.image.digest, os.uname().release, settings.checkpoints.enabled
+    return hashlib.sha256(repr((runsc.fingerprint(), profiles, host)).encode()).hexdigest()
+
+
+def _read(path: Path) -> dict[str, Verdict]:
+    """Any user may write in that directory, so only a file of our own is believed."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.lstat().st_uid == os.geteuid():
+            return _VERDICTS.validate_json(path.read_bytes())
+    return {}
+
+
+def _write(path: Path, verdicts: dict[str, Verdict]) -> None:
+    """If that fails, the next start only takes longer."""
+    staged = path.with_name(f"{path.name}-{os.getpid()}")
+    with contextlib.suppress(OSError):
+        with staged.open("xb") as file:
+            file.write(_VERDICTS.dump_json(verdicts))
+        try:
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+
+async def _save_and_restore(jail: Jail) -> None:
+    profile, saved = jail.profiles.usual, jail.scratch_path()
+    async with contextlib.AsyncExitStack() as undo:
+        undo.callback(shutil.rmtree, saved, ignore_errors=True)
+        first = await jail.start(profile, _SPEC, _ALLOTMENT)
+        undo.push_async_callback(first.destroy)
+        await _expect_answer(first, "a sandbox did not run")
+        await first.checkpoint(saved)
+        second = await jail.start(profile, _SPEC, _ALLOTMENT, Snapshot(saved, first.runtime, _SPEC))
+        undo.push_async_callback(second.destroy)
+        await _expect_answer(second, "a saved sandbox was not restored")
+
+
+async def _expect_answer(sandbox: Sandbox, otherwise: str) -> None:
+    sandbox.stdin.write(json.dumps({"probe": "spin", "seconds": 0}).encode() + b"\n")
+    with contextlib.suppress(TimeoutError):
+        if await asyncio.wait_for(sandbox.stdout.readline(), _DEADLINE_S):
+            return
+    await sandbox.destroy()
+    raise SandboxError(f"{otherwise}. It said:\n{sandbox.log}")
