@@ -156,6 +156,22 @@ class InternalError(Refusal):
     code = "internal_error"
 
 
+class BadGateway(Refusal):
+    """A server inside a sandbox failed."""
+
+    status = 502
+    code = "bad_gateway"
+
+
+class NotListening(BadGateway):
+    code = "not_listening"
+
+
+class GatewayTimeout(Refusal):
+    status = 504
+    code = "gateway_timeout"
+
+
 class Unavailable(Refusal):
     status = 503
     code = "unavailable"

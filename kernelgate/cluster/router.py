@@ -98,6 +98,16 @@ class Router:
         cluster = self._settings.cluster
         return await self._retry_while_moving(attempt, cluster.lease_s + cluster.place_s)
 
+    async def call_worker(
+        self, worker_id: str, method: Method[P, T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        """For what only that worker has in memory. A busy one may be late to take the call."""
+
+        async def attempt() -> T:
+            return await self.calls.make(streams.inbox(worker_id), method, *args, **named)
+
+        return await self._retry_while_moving(attempt, self._settings.cluster.lease_s)
+
     async def _anyone_alive(self) -> bool:
         if not self.membership.alive:
             await self.membership.refresh()

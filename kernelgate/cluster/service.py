@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from kernelgate.cluster import notifications
 from kernelgate.cluster.bus import Bus
+from kernelgate.cluster.ports import ClusterPorts
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.runs import ClusterRuns
 from kernelgate.cluster.tickets import CellTicket
@@ -50,6 +51,7 @@ class ClusterService(BaseService):
         self._router = router = Router(settings, store, bus)
         super().__init__(settings, store, languages, router.membership.compatible, bus)
         self.runs = ClusterRuns(settings, store.db, languages, router)
+        self.ports = ClusterPorts(store.db, router)
         self._store = store
 
     @classmethod

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from kernelgate.cluster.leases import Leases
 from kernelgate.cluster.membership import abandon_cells
+from kernelgate.cluster.served_ports import PortHandle, ServedPorts
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.errors import Moved
 from kernelgate.schemas.files import File
@@ -36,6 +37,7 @@ class WorkerApi:
         self._service = service
         self._store = service.context.store
         self._leases = leases
+        self._ports = ServedPorts(service)
 
     async def pick_up(self, session_id: str) -> None:
         """Give the session those of its cells that it does not have yet, in order."""
@@ -114,6 +116,19 @@ class WorkerApi:
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         async with self._holding(session_id):
             await self._service.delete_file(caller, session_id, path)
+
+    async def connect_port(self, caller: Caller, session_id: str, port: int) -> PortHandle:
+        async with self._holding(session_id, release=False):
+            return await self._ports.connect(caller, session_id, port)
+
+    async def read_port(self, id: str) -> str | None:
+        return await self._ports.read(id)
+
+    async def write_port(self, id: str, data: str) -> None:
+        await self._ports.write(id, data)
+
+    async def close_port(self, id: str) -> None:
+        self._ports.close(id)
 
     async def run(self, caller: Caller, run_id: str) -> Run | None:
         transcript = self._service.runs.active_transcript(caller, run_id)

@@ -22,9 +22,15 @@ class Signature(BaseModel):
     signature: str = ""
 
 
+def expiry(lifetime_s: float) -> int:
+    """Rounded up, so that asking twice usually gives the same URL."""
+    step = max(lifetime_s // 24, 1)
+    return int(((time.time() + lifetime_s) // step + 1) * step)
+
+
 class Links:
     def __init__(self, secret: str, lifetime_s: float) -> None:
-        self._signer = Signer(secret)
+        self.signer = Signer(secret)
         self._lifetime_s = lifetime_s
 
     def sign(self, execution: E, caller: Caller, base_url: str) -> E:
@@ -37,18 +43,16 @@ class Links:
             execution = execution.model_copy(update={"check": check})
         if not execution.artifacts:
             return execution
-        # Rounded up, so that asking twice usually gives the same URL.
-        step = max(self._lifetime_s // 24, 1)
-        expires = int(((time.time() + self._lifetime_s) // step + 1) * step)
+        expires = expiry(self._lifetime_s)
         signed = []
         for artifact in execution.artifacts:
-            signature = self._signer.signature(artifact.url, f"{caller.key_id}\n{expires}")
+            signature = self.signer.signature(artifact.url, f"{caller.key_id}\n{expires}")
             query = urlencode({"owner": caller.key_id, "expires": expires, "signature": signature})
             signed.append(artifact.model_copy(update={"url": f"{base_url}{artifact.url}?{query}"}))
         return execution.model_copy(update={"artifacts": signed})
 
     def verify(self, path: str, given: Signature) -> Caller:
-        expected = self._signer.signature(path, f"{given.owner}\n{given.expires}")
+        expected = self.signer.signature(path, f"{given.owner}\n{given.expires}")
         if not hmac.compare_digest(expected.encode(), given.signature.encode()):
             raise Unauthorized("the link's signature is wrong")
         if time.time() > given.expires:

@@ -5,11 +5,13 @@ import logging
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tornado import routing, web
+from tornado.httputil import HTTPServerRequest
 
 from kernelgate import metrics
 from kernelgate.errors import Forbidden
 from kernelgate.gateway.base import Handler
 from kernelgate.gateway.health import CommitProbe, Healthz
+from kernelgate.gateway.ports.urls import without_tokens
 
 access_log = logging.getLogger("kernelgate.access")
 
@@ -36,16 +38,21 @@ def rules() -> list[routing.URLSpec]:
 
 
 def log_request(handler: web.RequestHandler) -> None:
-    """Without the query string, which may hold a key or a signature."""
-    request, status, seconds = handler.request, handler.get_status(), handler.request.request_time()
     route = getattr(handler, "route", None) or type(handler).__name__
-    method = request.method if request.method in handler.SUPPORTED_METHODS else "other"
+    record(handler.request, route, handler.get_status(), getattr(handler, "key_id", None))
+
+
+def record(request: HTTPServerRequest, route: str, status: int, key_id: str | None) -> None:
+    """Without the query string, which may hold a key or a signature, or a port's token."""
+    seconds = request.request_time()
+    method = request.method if request.method in web.RequestHandler.SUPPORTED_METHODS else "other"
     metrics.request_seconds.labels(method, route, status).observe(seconds)
     fields = {
         "status": status,
         "ms": round(1000 * seconds, 1),
-        "key_id": getattr(handler, "key_id", None),
+        "key_id": key_id,
         "client": request.remote_ip,
     }
     level = logging.DEBUG if route in ("/healthz", "/metrics") else logging.INFO
-    access_log.log(level, "%d %s %r", status, method, request.path[:300], extra=fields)
+    path = without_tokens(request.path[:400])[:300]
+    access_log.log(level, "%d %s %r", status, method, path, extra=fields)

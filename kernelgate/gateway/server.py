@@ -15,6 +15,7 @@ from kernelgate.gateway.base import Gateway, NoSuchRoute
 from kernelgate.gateway.jupyter import routes as jupyter
 from kernelgate.gateway.links import Links
 from kernelgate.gateway.model import routes as model
+from kernelgate.gateway.ports import routes as ports
 from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
 from kernelgate.gateway.ui import routes as ui
@@ -27,6 +28,7 @@ OPERATIONS = [
     *refine.operations,
     *ui.operations,
     *packages.operations,
+    *ports.operations,
 ]
 """What `/openapi.json` describes."""
 _ROUTE_GROUPS = (
@@ -44,10 +46,11 @@ _CLOSING_S = 5
 class Application(web.Application):
     def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
         """A proxy may pass the base path on or take it off."""
-        base_path = self.settings["gateway"].settings.base_path
+        gateway: Gateway = self.settings["gateway"]
+        base_path = gateway.settings.base_path
         if base_path and request.path.startswith(f"{base_path}/"):
             request.path = request.path.removeprefix(base_path)
-        return super().find_handler(request, **options)
+        return ports.take(gateway, request) or super().find_handler(request, **options)
 
 
 @contextlib.asynccontextmanager

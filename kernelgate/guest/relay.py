@@ -3,6 +3,7 @@
 The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
 an `id` and get one `reply`. The relay sends `message`, `data` (file bytes during a scan),
 `reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames.
+They send `port` frames once the relay has answered `has_ports`, which a released one lacks.
 """
 
 import json
@@ -18,6 +19,7 @@ from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.interrupts import Interrupter
 from kernelgate.guest.message import RawMessage
+from kernelgate.guest.ports import Ports
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
 from kernelgate.guest.stdio import HostConnection
@@ -50,6 +52,7 @@ class Relay:
         self._await_kernel()
         self._interrupter.find_kernel_processes()
         self._tunnel = Tunnel(host, self._watch) if start.fields.get("tunnel") else None
+        self._ports = Ports(host, self._watch)
         host.send("reply", id=start.fields["id"])
 
     def run(self) -> None:
@@ -64,6 +67,7 @@ class Relay:
                 self._check_kernel()
             if self._tunnel:
                 self._tunnel.handle_ready(ready)
+            self._ports.handle_ready(ready)
             if self._host.fileno in ready:
                 for frame in self._host.receive():
                     self._handle_frame(frame)
@@ -109,6 +113,8 @@ class Relay:
             self._interrupter.interrupt()
         elif frame.kind == "tunnel" and self._tunnel:
             self._tunnel.handle_frame(frame)
+        elif frame.kind == "port":
+            self._ports.handle_frame(frame)
         else:
             try:
                 answer = json.dumps(self._answer(frame)).encode()
@@ -123,14 +129,18 @@ class Relay:
             return self._workdir.scan(
                 fields["max_bytes"], again, lambda d: self._host.send("data", [d])
             )
+        if request.kind == "has_ports":
+            return True
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":
             self._workdir.write(fields["entry"], fields["offset"], request.parts[0])
         elif request.kind == "remove":
             self._workdir.remove(fields["path"])
-        elif request.kind == "resume" and fields.get("restored") and self._tunnel:
-            self._tunnel.reset()
+        elif request.kind == "resume" and fields.get("restored"):
+            self._ports.reset()
+            if self._tunnel:
+                self._tunnel.reset()
         return None
 
     def _to_kernel(self, message: RawMessage) -> None:

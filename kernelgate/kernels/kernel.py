@@ -18,6 +18,7 @@ from kernelgate.kernels import wire
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
+from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -70,6 +71,7 @@ class Kernel:
         self._link = Link(sandbox, self._on_frame)
         self._tunnels = Tunnels(self._link)
         self.files = KernelFiles(self._link)
+        self.ports = KernelPorts(self._link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self._listener: Listener | None = None
@@ -197,8 +199,8 @@ class Kernel:
 
     @property
     def traffic(self) -> int:
-        """Grows with what its code sends to the network."""
-        return self._tunnels.frames
+        """Grows with what its code sends to the network, and with what passes its ports."""
+        return self._tunnels.frames + self.ports.frames
 
     @property
     def cpus(self) -> float:
@@ -306,6 +308,8 @@ class Kernel:
             await self.files.on_frame(frame)
         elif frame.kind == "tunnel":
             self._tunnels.hear(frame)
+        elif frame.kind == "port":
+            self.ports.hear(frame)
         elif frame.kind == "exited":
             self._link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
         else:

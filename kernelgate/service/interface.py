@@ -5,6 +5,7 @@ with a `Refusal`, and treats another key's objects as absent.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -152,6 +153,31 @@ class Records(Protocol):
         """Up to 200, by name."""
 
 
+class PortStream(Protocol):
+    """A TCP connection. It refuses with `BadGateway` once its server or its kernel is gone."""
+
+    async def read(self) -> bytes:
+        """Empty at the end."""
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the server is not reading."""
+
+
+class Ports(Protocol):
+    """Servers that listen on a sandbox's loopback."""
+
+    async def allow(self, caller: Caller, session_id: str, port: int) -> None:
+        """Refuses, or records that the caller is given a URL for it."""
+
+    async def owner(self, session_id: str) -> Caller:
+        """For whom a request acts, once its URL has been verified."""
+
+    def connect(
+        self, caller: Caller, session_id: str, port: int
+    ) -> AbstractAsyncContextManager[PortStream]:
+        """Wakes the session, and waits for no cell. It may be cancelled."""
+
+
 class Service(Protocol):
     @property
     def access(self) -> Access: ...
@@ -167,6 +193,9 @@ class Service(Protocol):
 
     @property
     def runs(self) -> Runs: ...
+
+    @property
+    def ports(self) -> Ports: ...
 
     async def languages(self) -> list[KernelInfo]:
         """Those that have a kernel."""

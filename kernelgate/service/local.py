@@ -33,6 +33,7 @@ from kernelgate.schemas.sessions import (
 from kernelgate.service import responses
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.interface import Health
+from kernelgate.service.ports import LocalPorts
 from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.forker import Forker
@@ -64,6 +65,7 @@ class LocalService(BaseService):
             context.settings, context.store, context.languages, compatible, LocalRateLimiter()
         )
         self.runs = runs
+        self.ports = LocalPorts(self._db, self._settings.ports, self._open, self._starting)
         self.context = context
         self.registry = Registry(context)
 

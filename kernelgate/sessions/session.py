@@ -91,6 +91,22 @@ class LiveSession:
         else:
             (await self._commands.run(life.wake)).send(message)
 
+    async def reach(
+        self, slot: Callable[[], contextlib.AbstractAsyncContextManager[None]]
+    ) -> Kernel:
+        """Its kernel, without waiting for any cell. `slot` is held while it is woken for this."""
+        self.used_at = time.monotonic()
+        while not (self._life.state.reachable and self.kernel and self.kernel.alive):
+            if self.free:
+                async with slot():
+                    # A command that came meanwhile may be a long cell, which wakes it too.
+                    if self.free:
+                        await self._commands.run(self._life.wake)
+                        self.used_at = time.monotonic()
+            else:
+                await asyncio.sleep(_LOOK_AGAIN_S)
+        return self.kernel
+
     async def open(self, fresh: Started | None = None) -> None:
         """Give a new session that kernel, or else the one that it wakes with."""
         if fresh:

@@ -16,6 +16,7 @@ from kernelgate.schemas.sessions import UndoMode
 from kernelgate.settings.cluster import ClusterSettings
 from kernelgate.settings.contents import PackageSettings
 from kernelgate.settings.model_routes import ModelRouteSettings
+from kernelgate.settings.ports import PortSettings
 from kernelgate.settings.ranges import Range
 from kernelgate.settings.refine import ModelSettings
 from kernelgate.settings.runs import RunSettings
@@ -122,6 +123,7 @@ class Settings(Strict):
     retention: RetentionSettings = RetentionSettings()
 
     runs: RunSettings = RunSettings()
+    ports: PortSettings = PortSettings()
     model_routes: ModelRouteSettings = ModelRouteSettings()
     model: ModelSettings = ModelSettings()
     feedback_chars: int = Field(4000, ge=500, le=16000)
@@ -134,6 +136,7 @@ class Settings(Strict):
             raise ValueError("a cluster needs all of database_url, redis_url and blob_url")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
+        self.ports.check_apart_from(self.public_url)
         return self
 
     @property

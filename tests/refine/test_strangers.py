@@ -26,6 +26,7 @@ BODIES = {
     "rollback": {"version": 1},
     "try_code": {"candidates": ["mine"]},
     "forks": {"count": 2},
+    "open_port": {"port": 8000},
     "install_packages": {"packages": ["tqdm"]},
     "question": {"type": "complete"},
 }
@@ -36,6 +37,7 @@ ARGUMENTS = {
     "packages": ["tqdm"],
     "version": 1,
     "path": "file",
+    "port": 8000,
     "files": [{"download_url": "http://127.0.0.1:1/never-fetched", "file_id": "a"}],
 }
 

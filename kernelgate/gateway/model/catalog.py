@@ -1,9 +1,11 @@
 """All that a model is told: the tools and the instructions."""
 
 from kernelgate import resources
-from kernelgate.gateway.model import cells, files, renewing, versions
+from kernelgate.gateway.model import cells, files, ports, renewing, versions
 
-TOOLS = {tool.name: tool for part in (cells, versions, renewing, files) for tool in part.tools}
+TOOLS = {
+    tool.name: tool for part in (cells, versions, renewing, files, ports) for tool in part.tools
+}
 
 
 def instructions() -> str:

@@ -85,7 +85,7 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
         tools = {tool.name: tool.description for tool in (await mcp.list_tools()).tools}
         instructions = mcp.instructions
     assert tools == {name: op["summary"] for name, op in operations(client).items()}
-    assert len(tools) == 11
+    assert len(tools) == 12
     assert all(f"`{name}`" in instructions for name in tools)
 
 

@@ -1,0 +1,44 @@
+"""The tool that gives a URL for a server inside the sandbox."""
+
+from kernelgate.errors import NotListening
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.gateway.ports.routes import signed_port
+from kernelgate.schemas.ports import PortNumber, PortRequest
+
+tools = Tools()
+
+_SILENT = "Nothing listens on port {port} yet. Start a server in the background; the URL stays."
+_RELATIVE = "Pages must use relative URLs, with no leading slash, and have no cookies or storage."
+
+
+class OpenPort(InSession):
+    port: PortNumber
+
+
+class OpenedPort(Reply):
+    feedback: str
+    session_id: str
+    url: str
+
+
+@tools.add("POST", "/plugin/ports", "writes")
+async def open_port(context: ToolContext, arguments: OpenPort) -> OpenedPort:
+    """Get an expiring URL at which the user can reach a web server running in the sandbox."""
+    session_id = await context.session_id(arguments.session_id, arguments.language)
+    gateway, caller, port = context.gateway, context.caller, arguments.port
+    opened = await signed_port(
+        gateway, caller, context.base_url, session_id, PortRequest(port=port)
+    )
+    try:
+        async with context.service.ports.connect(caller, session_id, port):
+            lines = [f"A server is listening on port {port}."]
+    except NotListening:
+        lines = [_SILENT.format(port=port)]
+    lines.append(
+        "Give the user the URL exactly as it is. "
+        f"Anyone who has it can use it until {opened.expires_at:%Y-%m-%d %H:%M} UTC."
+    )
+    if not gateway.settings.ports.domain:
+        lines.append(_RELATIVE)
+    return OpenedPort(feedback=" ".join(lines), session_id=session_id, url=opened.url)

@@ -1,0 +1,55 @@
+"""Gives out a port's URL, and takes the requests that come for one."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from tornado.httputil import HTTPMessageDelegate, HTTPServerRequest
+
+from kernelgate.errors import InvalidField
+from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.links import expiry
+from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.ports import urls
+from kernelgate.gateway.ports.exchange import Exchange
+from kernelgate.schemas.ports import Port, PortRequest
+from kernelgate.schemas.sessions import Caller
+
+operations = Operations()
+
+_LAST_EXPIRY = 2**32 - 1
+
+
+@operations.route("POST", "/v1/sessions/{id}/ports")
+async def open_port(call: Call, id: str, body: PortRequest) -> Port:
+    """Get a signed, expiring URL for an HTTP or websocket server inside the sandbox."""
+    return await signed_port(call.gateway, call.caller, call.base_url, id, body)
+
+
+async def signed_port(
+    gateway: Gateway, caller: Caller, base_url: str, session_id: str, request: PortRequest
+) -> Port:
+    longest_s = gateway.settings.link_lifetime_s
+    if request.lifetime_s and request.lifetime_s > longest_s:
+        raise InvalidField("lifetime_s", f"must be at most {longest_s:g}")
+    await gateway.service.ports.allow(caller, session_id, request.port)
+    expires = min(expiry(request.lifetime_s or longest_s), _LAST_EXPIRY)
+    token = urls.sign(gateway.links.signer, urls.Grant(session_id, request.port, expires))
+    return Port(
+        session_id=session_id,
+        port=request.port,
+        url=urls.url_of(token, base_url, gateway.settings.ports.domain),
+        expires_at=datetime.fromtimestamp(expires, UTC),
+    )
+
+
+def take(gateway: Gateway, request: HTTPServerRequest) -> HTTPMessageDelegate | None:
+    """None if the request is not for a port. No other route answers on a port's host."""
+    settings = gateway.settings
+    address = urls.address_of(request, settings.base_path, settings.ports.domain)
+    if address is None:
+        return None
+    exchange = Exchange(gateway, request, address)
+    task = asyncio.create_task(exchange.run())
+    gateway.requests.add(task)
+    task.add_done_callback(gateway.requests.discard)
+    return exchange.visitor

@@ -1,0 +1,87 @@
+"""A port's URL holds one token, short enough to be a label of a host name."""
+
+import base64
+import hmac
+import re
+import struct
+import time
+import uuid
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tornado.httputil import HTTPServerRequest
+
+from kernelgate.errors import Unauthorized
+from kernelgate.gateway.signing import Signer
+
+PREFIX = "/ports/"
+EXPIRED = "the port's URL has expired. Open the port again for a new one"
+
+_CLAIM = struct.Struct(">16sHI")
+_SIGNATURE_BYTES = 16
+_TOKEN = re.compile(r"[a-z2-7]{61}")
+
+
+class Grant(NamedTuple):
+    session_id: str
+    port: int
+    expires: int
+
+
+class Address(NamedTuple):
+    """Where a request is going, as it says itself."""
+
+    token: str
+    target: str
+    """The path and the query, still encoded."""
+    root: str
+    """What stands before the server's own paths. Empty on a host of its own."""
+
+    @property
+    def own_host(self) -> bool:
+        return not self.root
+
+
+def sign(signer: Signer, grant: Grant) -> str:
+    claim = _CLAIM.pack(uuid.UUID(grant.session_id).bytes, grant.port, grant.expires)
+    signature = bytes.fromhex(signer.signature("port", claim.hex()))[:_SIGNATURE_BYTES]
+    return base64.b32encode(claim + signature).decode().rstrip("=").lower()
+
+
+def verify(signer: Signer, token: str) -> Grant:
+    if _TOKEN.fullmatch(token):
+        session, port, expires = _CLAIM.unpack_from(base64.b32decode(f"{token.upper()}==="))
+        grant = Grant(str(uuid.UUID(bytes=session)), port, expires)
+        if hmac.compare_digest(sign(signer, grant), token):
+            if time.time() > expires:
+                raise Unauthorized(EXPIRED)
+            return grant
+    raise Unauthorized("the port's URL is incomplete, or its signature is wrong")
+
+
+def url_of(token: str, base_url: str, domain: str | None) -> str:
+    if domain is None:
+        return f"{base_url}{PREFIX}{token}/"
+    base = urlsplit(base_url)
+    port = re.search(r"(:\d+)?$", base.netloc)
+    return f"{base.scheme}://{token}.{domain}{port[0] if port else ''}/"
+
+
+def address_of(request: HTTPServerRequest, base_path: str, domain: str | None) -> Address | None:
+    """None for a request to kernelgate itself. Its `path` has no base path any more."""
+    host = request.host_name.rstrip(".")
+    if domain and f".{host}".endswith(f".{domain}"):
+        token, path, root = host.removesuffix(f".{domain}"), (request.uri or "").split("?")[0], ""
+    elif request.path.startswith(PREFIX):
+        token, slash, path = request.path.removeprefix(PREFIX).partition("/")
+        path, root = slash + path, f"{base_path}{PREFIX}{token}"
+    else:
+        return None
+    # The URL ends in a slash, and what was appended to it may begin with one.
+    path = path[1:] if path.startswith("//") else path
+    return Address(token, path + "".join((request.uri or "").partition("?")[1:]), root)
+
+
+def without_tokens(path: str) -> str:
+    """For the log. A mistyped URL, which reaches no port, may still hold most of a good token."""
+    return re.sub(r"(?i)(ports/+)[^/]{40,}|[a-z2-7]{61}", r"\1-", path)

@@ -1,0 +1,119 @@
+"""The host's end of `guest/ports.py`. A relay that breaks its rules loses its sandbox."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator
+
+from kernelgate.errors import (
+    BadGateway,
+    Conflict,
+    Forbidden,
+    GatewayTimeout,
+    NotListening,
+    SandboxError,
+    TooManyRequests,
+)
+from kernelgate.guest.frames import Frame, FrameError
+from kernelgate.guest.ports import MAX_CONNECTIONS, WINDOW
+from kernelgate.kernels.connections import GuestConnection, number_of
+from kernelgate.kernels.link import Link
+
+_RELAY_DEADLINE_S = 180
+_WAIT_FOR_ROOM_S = 3
+"""A page may ask for more files at once than there is room for."""
+_CONNECT_S = 60
+_STOPPED = "the session's kernel stopped, as it does on hibernation, rollback and restart"
+
+
+class KernelPorts:
+    """Its connections fail when the link dies. A checkpoint only holds them up."""
+
+    def __init__(self, link: Link) -> None:
+        self.frames = 0
+        """How many frames have told of bytes that a server sent or was given."""
+        self._link = link
+        self._numbers = itertools.count(1)
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._open: dict[int, GuestConnection] = {}
+        self._opening: dict[int, asyncio.Future[Frame | None]] = {}
+        self._supported = False
+        self._closer: asyncio.Task[None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def connect(self, port: int) -> AsyncIterator[GuestConnection]:
+        await self._require_support()
+        self._closer = self._closer or asyncio.create_task(self._fail_on_death())
+        try:
+            async with asyncio.timeout(_WAIT_FOR_ROOM_S):
+                await self._room.acquire()
+        except TimeoutError:
+            problem = f"the session already has {MAX_CONNECTIONS} connections to its ports"
+            raise TooManyRequests(problem) from None
+        number = next(self._numbers)
+        connection = self._open[number] = GuestConnection(self._link, "port", number, WINDOW)
+        try:
+            await self._begin(number, port)
+            yield connection
+        finally:
+            del self._open[number]
+            self._opening.pop(number, None)
+            connection.fail(BadGateway("the connection was closed"))
+            connection.send("close")
+            self._room.release()
+
+    def hear(self, frame: Frame) -> None:
+        op, number = frame.fields.get("op"), number_of(frame)
+        if opening := self._opening.pop(number, None):
+            if op not in ("open", "abort"):
+                raise FrameError("it used a connection before opening it")
+            if not opening.done():
+                opening.set_result(frame)
+        elif connection := self._open.get(number):
+            # If there is none, the frame crossed our `close`.
+            self.frames += 1
+            if op == "abort":
+                connection.fail(BadGateway("the server in the sandbox broke the connection"))
+            else:
+                connection.hear(frame)
+
+    async def _require_support(self) -> None:
+        """A relay answers a request that it does not know with `null`."""
+        if self._supported:
+            return
+        try:
+            answer = await self._link.request("has_ports", deadline_s=_RELAY_DEADLINE_S)
+        except SandboxError:
+            raise BadGateway(_STOPPED) from None
+        if answer != b"true":
+            raise Conflict(
+                "this session began on an earlier release, which has no ports. "
+                "Restart it, which keeps its files but not its variables"
+            )
+        self._supported = True
+
+    async def _begin(self, number: int, port: int) -> None:
+        opening = self._opening[number] = asyncio.get_running_loop().create_future()
+        self._open[number].send("open", port=port)
+        try:
+            async with asyncio.timeout(_CONNECT_S):
+                answer = None if self._link.death else await opening
+        except TimeoutError:
+            raise GatewayTimeout(f"port {port} took no connection in {_CONNECT_S} s") from None
+        if answer is None:
+            raise BadGateway(_STOPPED)
+        if answer.fields.get("reserved"):
+            raise Forbidden(f"port {port} belongs to the session's kernel. Use another")
+        if answer.fields["op"] == "abort":
+            raise NotListening(
+                f"nothing is listening on port {port} in the sandbox. "
+                "Start a server there, on 127.0.0.1, 0.0.0.0 or ::1"
+            )
+
+    async def _fail_on_death(self) -> None:
+        await self._link.died.wait()
+        for opening in self._opening.values():
+            if not opening.done():
+                opening.set_result(None)
+        for connection in self._open.values():
+            connection.fail(BadGateway(_STOPPED))
