@@ -1,6 +1,7 @@
 """Clients whose id is the URL of a metadata document. Every fetch goes to a host on loopback."""
 
 import json
+import shutil
 import ssl
 import subprocess
 from ipaddress import ip_address
@@ -14,6 +15,7 @@ from kernelgate.gateway.model.oauth.documents import ClientDocuments, UnusableDo
 from kernelgate.settings.model_routes import ModelRouteSettings
 from tests.gateway.model.clients import FileHost, unique
 from tests.gateway.model.test_oauth import REDIRECT, App
+from tests.harness import Server
 
 LOOPBACK = ["127.0.0.1/32"]
 
@@ -65,12 +67,24 @@ def fetcher(host, ranges=LOOPBACK):
     )
 
 
-def test_a_client_signs_in_by_its_document_and_outlasts_the_documents_host(own_server, host):
-    server = own_server(
+@pytest.fixture
+def trusting_server(tmp_path_factory, host, monkeypatch):
+    directory = tmp_path_factory.mktemp("trusting")
+    monkeypatch.setenv("SSL_CERT_FILE", shutil.copy(host.certificate, directory))
+    server = Server(
+        directory,
         pool__min=0,
+        pool__templates=False,
         model_routes__client_document_hosts=[host.authority],
         model_routes__client_document_ranges=LOOPBACK,
     )
+    yield server.start()
+    assert server.stop() == 0
+    assert "Traceback" not in server.log, server.log
+
+
+def test_a_client_signs_in_by_its_document_and_outlasts_the_documents_host(trusting_server, host):
+    server = trusting_server
     # ChatGPT's document has these two fields.
     url = host.publish(
         token_endpoint_auth_method="private_key_jwt",

@@ -5,8 +5,10 @@ import pytest
 
 from kernelgate.errors import Forbidden
 from kernelgate.gateway.model import fetching
+from kernelgate.gateway.model.catalog import TOOLS
 from kernelgate.settings.model_routes import ModelRouteSettings
 from tests.gateway.model.clients import PLOT, finished, mcp_client, refusal, run, unique
+from tests.harness import Server
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 LIST = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
@@ -40,13 +42,26 @@ def test_a_bad_option_is_refused_by_name(client, query):
     assert (reply.status_code, reply.json()["error"]["field"]) == (422, query.partition("=")[0])
 
 
-def test_code_is_open_world_while_any_of_the_keys_profiles_allows_hosts(
-    own_server, tmp_path_factory
-):
-    profiles = tmp_path_factory.mktemp("profiles")
-    (profiles / "web").mkdir()
-    (profiles / "web/access.toml").write_text('[network]\nhosts = ["app.example"]\n')
-    server = own_server(jail_profiles=profiles, pool__min=0)
+@pytest.fixture
+def with_web_profile(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("web")
+    (directory / "profiles/web").mkdir(parents=True)
+    (directory / "profiles/web/access.toml").write_text('[network]\nhosts = ["app.example"]\n')
+    server = Server(
+        directory, jail_profiles=directory / "profiles", pool__min=0, pool__templates=False
+    )
+    yield server.start()
+    assert server.stop() == 0
+
+
+def test_every_tool_that_takes_code_declares_that_it_runs_it():
+    takes_code = {"code", "command", "candidates", "replay"}
+    effects = {t.effect for t in TOOLS.values() if takes_code & t.arguments.model_fields.keys()}
+    assert effects == {"runs"}
+
+
+def test_code_is_open_world_while_any_of_the_keys_profiles_allows_hosts(with_web_profile):
+    server = with_web_profile
     closed = hinted(server.client, "openWorldHint")
     with server.new_key(jail_profile="web") as client:
         opened = hinted(client, "openWorldHint")
