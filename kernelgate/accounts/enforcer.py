@@ -5,16 +5,18 @@ import collections
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kernelgate.accounts import abuse, quotas
+from kernelgate.accounts.memory_cap import MemoryCap
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import OverQuota, Refusal
 from kernelgate.kernels.kernel import Kernel
+from kernelgate.sandbox.jail import Jail
 from kernelgate.settings import Settings
-from kernelgate.store.database import Database
+from kernelgate.store.store import Store
 
 _WORKING_CPUS = 0.02
 _BURNING_SHARE = 0.3
@@ -35,6 +37,9 @@ class LiveSession(Protocol):
     @property
     def free(self) -> bool: ...
 
+    @property
+    def queue(self) -> Sized: ...
+
     def suspend(self, refusal: Refusal) -> None: ...
 
     def hibernate_soon(self, *, force: bool) -> asyncio.Task[Any]: ...
@@ -51,12 +56,17 @@ class _Reading:
 
 class QuotaEnforcer:
     def __init__(
-        self, settings: Settings, db: Database, allow_standbys: Callable[[Mapping[str, int]], None]
+        self,
+        settings: Settings,
+        store: Store,
+        jail: Jail,
+        allow_standbys: Callable[[Mapping[str, int]], None],
     ) -> None:
         """`allow_standbys` is told how many more sandboxes each key that has a limit may have."""
         self._allow_standbys = allow_standbys
         self._settings = settings
-        self._db = db
+        self._db = store.db
+        self.memory = MemoryCap(settings, store, jail)
         self._readings = weakref.WeakKeyDictionary[LiveSession, _Reading]()
         self._slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
 
@@ -93,9 +103,28 @@ class QuotaEnforcer:
             idle = sorted((live for live in awake if live.free), key=lambda live: live.used_at)
             for live in idle[: max(len(awake) - (policy.sandboxes or len(awake)), 0)]:
                 self._hibernate(live)
-            if policy.sandboxes:
+            if policy.memory_mb:
+                # A standby would hold memory that the key has not asked for.
+                rooms[key_id] = 0
+            elif policy.sandboxes:
                 rooms[key_id] = policy.sandboxes - len(awake)
         self._allow_standbys(rooms)
+        await self._cap_memory({live.id: live for its in by_key.values() for live in its})
+
+    async def _cap_memory(self, sessions: Mapping[str, LiveSession]) -> None:
+        # Machines share no other clock. A session that is on its way out counts as the oldest.
+        offset = time.time() - time.monotonic()
+        idle_since = {
+            live.id: 0 if self._hibernating(live) else round(1000 * (live.used_at + offset))
+            for live in sessions.values()
+            if self._hibernating(live) or not live.queue
+        }
+
+        def hibernate(session_id: str) -> None:
+            if live := sessions.get(session_id):
+                self._hibernate(live)
+
+        await self.memory.enforce(idle_since, hibernate)
 
     def _share_cpu(self, sessions: list[LiveSession]) -> None:
         """Under contention, a key's working sandboxes together weigh as much as one."""

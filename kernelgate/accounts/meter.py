@@ -13,11 +13,12 @@ _CHARGE_AT_S = 0.25
 class CpuMeter:
     """It never waits for the store, so a limit is still enforced while the store is failing."""
 
-    def __init__(self, journal: Journal, budget: BudgetRecord) -> None:
+    def __init__(self, journal: Journal, budget: BudgetRecord, session_id: str) -> None:
         self.budget = budget
         """As last read. Other sessions may share it, so only the store's copy decides."""
         self.total_s = 0.0
         self._journal = journal
+        self._session_id = session_id
         self._owed_s = 0.0
         self._charging_s = 0.0
 
@@ -26,7 +27,8 @@ class CpuMeter:
         return self.budget.cpu_s_left <= self._owed_s + self._charging_s
 
     def read(self, kernel: Kernel) -> float:
-        """Gives what the kernel has used since it was last read."""
+        """Gives what the kernel has used since it was last read. Its memory counts from now on."""
+        kernel.count_against(self.budget.key_id, self._session_id)
         used = kernel.take_cpu()
         self._owed_s += used
         self.total_s += used

@@ -4,6 +4,7 @@ import time
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts import memory
 from kernelgate.errors import OverQuota, Suspended, Unauthorized
 from kernelgate.schemas.policies import Policy
 from kernelgate.settings import Settings
@@ -12,11 +13,18 @@ from kernelgate.store import keys, usage
 from kernelgate.store.keys import KeyRecord
 
 _UNBOUNDED = Policy()
+_LEAST_SANDBOX_MB = 64
 
 
 def policy_of(key: KeyRecord, settings: Settings) -> Policy:
     usual = _UNBOUNDED if key.name == keys.ADMIN else settings.policy
-    return Policy.model_validate(overlaid(usual.model_dump(), key.policy)) if key.policy else usual
+    policy = usual
+    if key.policy:
+        policy = Policy.model_validate(overlaid(usual.model_dump(), key.policy))
+    if total_mb := policy.memory_mb:
+        each = {"memory_mb": min(policy.limits.memory_mb or total_mb, total_mb)}
+        return policy.model_copy(update={"limits": policy.limits.model_copy(update=each)})
+    return policy
 
 
 def check_key(key: KeyRecord) -> None:
@@ -37,11 +45,25 @@ def may_run(db: Connection, key_id: str, settings: Settings) -> Policy:
     return policy
 
 
-def admit(db: Connection, key_id: str, settings: Settings) -> Policy:
-    """For new work, which also needs room for its output."""
+def admit(db: Connection, key_id: str, settings: Settings, session_id: str | None = None) -> Policy:
+    """For new work, which also needs room for its output. It may be for a session that exists."""
     policy = may_run(db, key_id, settings)
     admit_bytes(db, key_id, policy, 1)
+    if policy.memory_mb:
+        _admit_memory(db, key_id, settings, policy.memory_mb, session_id)
     return policy
+
+
+def _admit_memory(
+    db: Connection, key_id: str, settings: Settings, cap_mb: int, session_id: str | None
+) -> None:
+    """Idle sessions make room, so only other work that is under way can stand in the way."""
+    working = {None, *(usage.busy_sessions(db, key_id) - {session_id})}
+    holdings = memory.reported(db, settings)
+    held_mb = sum(h.mb for h in holdings if h.key_id == key_id and h.session_id in working)
+    if held_mb + _LEAST_SANDBOX_MB > cap_mb:
+        message = f"the key's running cells and runs hold {held_mb} of its {cap_mb} MB of memory"
+        raise OverQuota(message, "memory_mb", 1)
 
 
 def admit_bytes(db: Connection, key_id: str, policy: Policy, size: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from kernelgate.accounts import memory
 from kernelgate.accounts.access import TRUST_KEY_S
 from kernelgate.accounts.quotas import policy_of
 from kernelgate.cli import stores
@@ -56,7 +57,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
         raise ConfigurationError("only `create` and `policy` take a policy")
     with stores.administer(settings, existing=action not in ("create", "list")) as store:
         if action == "list":
-            print(store.db.read_now(_listing), end="")
+            print(store.db.read_now(_listing, settings), end="")
         elif action == "create":
             token = stored.new_token()
             store.db.write_now(_create, name, token, policy)
@@ -110,8 +111,8 @@ def _change(db: Connection, name: str, action: str, policy: dict[str, Any]) -> K
     return stored.named(db, name)
 
 
-def _listing(db: Connection) -> str:
-    lines = []
+def _listing(db: Connection, settings: Settings) -> str:
+    lines, holdings = [], memory.reported(db, settings)
     for key in stored.listing(db):
         fields = (
             key.name,
@@ -122,6 +123,7 @@ def _listing(db: Connection) -> str:
             f"{usage.stored_bytes(db, key.id) / 2**20:.0f} MB",
             f"{audit.count(db, key.id, ('cpu_burn', 'limit_kills'), 0)} flags",
             key.id,
+            f"{sum(held.mb for held in holdings if held.key_id == key.id)} MB in memory",
         )
         lines.append("\t".join(fields) + "\n")
     return "".join(lines)

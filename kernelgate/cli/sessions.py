@@ -1,10 +1,12 @@
 """`kernelgate sessions`: every key's sessions, for the operator."""
 
 import argparse
+import collections
 import time
 
 from sqlalchemy import Connection
 
+from kernelgate.accounts import memory
 from kernelgate.cli import stores
 from kernelgate.errors import ConfigurationError, NotFound
 from kernelgate.schemas.sessions import Caller, SessionQuery
@@ -32,9 +34,14 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
         if ending:
             _end(db, arguments.ids or db.read_now(_ids, arguments.key, purge), purge)
         else:
-            print("id\tkey\tlanguage\tstate\tversion\tcpu_s\tlast_activity\tconversation")
+            print(
+                "id\tkey\tlanguage\tstate\tversion\tcpu_s\tlast_activity\tconversation\tmemory_mb"
+            )
+            memory_mb = collections.Counter[str | None]()
+            for holding in db.read_now(memory.reported, settings):
+                memory_mb[holding.session_id] += holding.mb
             for session_id in db.read_now(_ids, arguments.key, arguments.all):
-                print(*db.read_now(_fields, session_id), sep="\t")
+                print(*db.read_now(_fields, session_id, memory_mb[session_id]), sep="\t")
     return 0
 
 
@@ -48,7 +55,7 @@ def _ids(db: Connection, name: str | None, with_ended: bool) -> list[str]:
     return found
 
 
-def _fields(db: Connection, session_id: str) -> list[object]:
+def _fields(db: Connection, session_id: str, memory_mb: int) -> list[object]:
     try:
         session = sessions.get(db, session_id)
     except NotFound:
@@ -64,6 +71,7 @@ def _fields(db: Connection, session_id: str) -> list[object]:
         time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(session.active_at)),
         # A client chose it, and a terminal would obey its control characters.
         ascii(session.conversation_id or "")[1:-1],
+        memory_mb,
     ]
 
 

@@ -58,7 +58,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
 
 def _set_up(settings: Settings, arguments: argparse.Namespace, release: str | None) -> None:
     def prove(runsc: Runsc) -> str | None:
-        return _prove(runsc, arguments.config)
+        return prove_runsc(runsc, arguments.config)
 
     host.ensure_user(settings)
     nsjail = binaries.ensure_nsjail(settings)
@@ -83,7 +83,7 @@ def _set_up(settings: Settings, arguments: argparse.Namespace, release: str | No
     say(f"runsc   {runsc.path} ({runsc.version})\nnsjail  {nsjail}\nimage   {image.root}")
 
 
-def _prove(runsc: Runsc, config: Path | None) -> str | None:
+def prove_runsc(runsc: Runsc, config: Path | None) -> str | None:
     """In another process, since a sandbox is started only after root is dropped."""
     command = [sys.executable, "-m", "kernelgate", "doctor", f"--runsc={runsc.path}"]
     command += [f"--config={config}"] if config else []

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from sqlalchemy import Connection
 
 from kernelgate import metrics
+from kernelgate.accounts import memory
+from kernelgate.accounts.memory_cap import MemoryCap
 from kernelgate.cluster import bus as streams
 from kernelgate.cluster import calls
 from kernelgate.cluster.bus import Bus
@@ -58,6 +60,7 @@ class Worker:
         self._notifier = Notifier(bus)
         self._runtimes = Runtimes(store, settings, self._runtime)
         self._health = Health(status="draining", sandboxes=0, warm={}, queued=0)
+        self._memory: MemoryCap | None = None
         self._run_ended = asyncio.Event()
         self._tasks = Tasks()
 
@@ -89,7 +92,7 @@ class Worker:
             contextlib.AsyncExitStack() as undo,
         ):
             undo.push_async_callback(self._tasks.cancel)
-            self._service = service
+            self._service, self._memory = service, service.registry.enforcer.memory
             self._leases = Leases(service, self._runtimes)
             self._api = WorkerApi(service, self._leases)
             loops = self._notifier.run, self._membership.watch, self._read_inbox, self._read_queues
@@ -109,7 +112,9 @@ class Worker:
 
     def _renew(self, db: Connection) -> bool:
         health = self._health
-        return workers.renew(db, self.id, health.model_dump_json(), draining=health.status != "ok")
+        holdings = self._memory.holdings if self._memory else []
+        report = memory.with_report(health.model_dump(mode="json"), holdings)
+        return workers.renew(db, self.id, report, draining=health.status != "ok")
 
     async def _keep_lease(self) -> None:
         """Returns when it is lost."""

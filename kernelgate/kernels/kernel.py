@@ -22,7 +22,7 @@ from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
-from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.sandbox import Allotment, Owner, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
@@ -219,6 +219,9 @@ class Kernel:
 
     def take_cpu(self) -> float:
         return self._link.take_cpu()
+
+    def count_against(self, key_id: str, session_id: str) -> None:
+        self._sandbox.owner = Owner(key_id, session_id)
 
     def memory_bytes(self) -> int:
         return self._sandbox.memory_bytes()

@@ -153,7 +153,7 @@ class Link:
         if self.death:
             return
         if death.kind != "stopped" and self.sandbox.out_of_memory():
-            death = _OUT_OF_MEMORY
+            death = Death("out_of_memory", self.sandbox.over_quota or _OUT_OF_MEMORY.detail)
         self.death = death
         self.died.set()
         for answer in self._requests.values():

@@ -170,6 +170,8 @@ def _ending(usage: Usage, limits: Limits) -> Outcome:
 
 
 def _reached(usage: Usage, limits: Limits) -> str:
+    if usage.over_quota:
+        return f"was stopped: {usage.over_quota}"
     if usage.stopped == "timeout":
         return f"reached its time limit of {limits.timeout_s:g} s"
     return f"went over its memory limit of {limits.memory_mb} MB"

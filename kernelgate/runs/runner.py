@@ -52,6 +52,7 @@ class Exit(NamedTuple):
 @dataclass
 class Usage:
     stopped: Literal["timeout", "out_of_memory", "crashed", "lost"] | None = None
+    over_quota: str | None = None
     code: int = 0
     seconds: float = 0
     cpu_seconds: float = 0
@@ -175,6 +176,7 @@ class Runner:
             await self._watch(feeding, began, began + limits.timeout_s)
             usage = Usage(
                 stopped=self._stop_reason(),
+                over_quota=sandbox.over_quota,
                 code=self._code(),
                 seconds=time.monotonic() - began,
                 cpu_seconds=sandbox.cpu_seconds() - cpu_before,

@@ -18,7 +18,7 @@ from kernelgate.runs.shared_sandboxes import SharedSandboxes
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
-from kernelgate.sandbox.sandbox import Spec
+from kernelgate.sandbox.sandbox import Owner, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.settings import Settings
 from kernelgate.store.blobs import require_room
@@ -101,9 +101,12 @@ class RunnerPool:
         else:
             checkout = Checkout(await self._fresh(group, spec_for(self._settings.runs, limits)))
         log.debug("claimed a sandbox for a run in %.2f ms", 1000 * (time.monotonic() - began))
+        sandbox = checkout.runner.link.sandbox
+        sandbox.owner = Owner(key_id, None)
         try:
             yield checkout
         finally:
+            sandbox.owner = None
             runner = checkout.runner
             if checkout.reusable and profile.shares_runs and isinstance(runner, SharedRunner):
                 self._shared.keep(key_id, kind, runner)

@@ -11,6 +11,7 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -65,12 +66,22 @@ class Allotment:
     background: bool = False
 
 
+class Owner(NamedTuple):
+    key_id: str
+    session_id: str | None
+    """None for a run."""
+
+
 class Sandbox:
     """Made by `Jail.start`. Whoever gets one must `destroy` it."""
 
     allotment: Allotment
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
+    owner: Owner | None = None
+    """Whom its memory counts against. One that waits in a pool has none."""
+    over_quota: str | None = None
+    """Set this to the reason, and it is stopped as out of memory at its next check."""
 
     def __init__(
         self,
@@ -160,6 +171,8 @@ class Sandbox:
 
     def out_of_memory(self) -> bool:
         """Whether Linux killed any part of it, which can leave the rest hanging."""
+        if self.over_quota:
+            return True
         with contextlib.suppress(OSError):
             self._out_of_memory = self.cgroup.oom_kills() > 0
         return self._out_of_memory

@@ -18,6 +18,8 @@ class Policy(Strict):
     """Those that have not ended, awake or not."""
     sandboxes: Count | None = None
     """Sessions that are awake. Idle ones hibernate to make room."""
+    memory_mb: Count | None = Field(None, ge=128)
+    """What its sessions and runs hold together. It is a ceiling on `limits.memory_mb` too."""
     daily_cpu_s: Amount | None = None
     daily_model_tokens: Count | None = None
     """Prompts and replies of the repair loop, which the operator pays for."""

@@ -68,7 +68,7 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         session = sessions.get(db, first.session_id)
         return Admitted(session, budgets.get(db, session.budget_id), first, True)
 
-    policy = quotas.admit(db, caller.key_id, settings)
+    policy = quotas.admit(db, caller.key_id, settings, session.id if session else None)
     allowed = settings.limits.under(policy.limits)
     if budget is None:
         caps = settings.budget.under(policy.budget).resolve(None, "")

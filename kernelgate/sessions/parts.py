@@ -25,7 +25,10 @@ class Parts:
     @classmethod
     def make(cls, context: Context, session_id: str, budget: BudgetRecord) -> Self:
         journal = Journal(context.store.db, context.tasks, session_id, context.on_events)
-        meter, files = CpuMeter(journal, budget), Workspace(context, session_id, journal)
+        meter, files = (
+            CpuMeter(journal, budget, session_id),
+            Workspace(context, session_id, journal),
+        )
         kernels = KernelManager(context, session_id, journal, meter, files)
         saver = Saver(context, session_id, journal, files)
         return cls(context, session_id, journal, meter, files, kernels, saver)

@@ -27,7 +27,7 @@ class Registry:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.enforcer = QuotaEnforcer(
-            context.settings, context.store.db, context.checkpoints.standbys.allow
+            context.settings, context.store, context.jail, context.checkpoints.standbys.allow
         )
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
