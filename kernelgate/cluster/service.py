@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from kernelgate.cluster import notifications
 from kernelgate.cluster.bus import Bus
 from kernelgate.cluster.ports import ClusterPorts
+from kernelgate.cluster.processes import ClusterProcesses
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.runs import ClusterRuns
 from kernelgate.cluster.tickets import CellTicket
@@ -35,6 +36,7 @@ from kernelgate.schemas.sessions import (
     SessionRequest,
 )
 from kernelgate.service.base import BaseService, Shown
+from kernelgate.service.commands import SessionCommands
 from kernelgate.service.interface import Health
 from kernelgate.service.responses import Activity
 from kernelgate.sessions import recovery
@@ -52,6 +54,10 @@ class ClusterService(BaseService):
         super().__init__(settings, store, languages, router.membership.compatible, bus)
         self.runs = ClusterRuns(settings, store.db, languages, router)
         self.ports = ClusterPorts(store.db, router)
+        self.processes = ClusterProcesses(store.db, router)
+        self.commands = SessionCommands(
+            settings, store.db, self.processes, self._screened, self.execution
+        )
         self._store = store
 
     @classmethod

@@ -11,6 +11,13 @@ from kernelgate.cluster.membership import abandon_cells
 from kernelgate.cluster.served_ports import PortHandle, ServedPorts
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.errors import Moved
+from kernelgate.schemas.commands import (
+    Process,
+    ProcessControl,
+    ProcessOutput,
+    ProcessQuery,
+    ProcessRequest,
+)
 from kernelgate.schemas.files import File
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.runs import Run, RunEvent
@@ -129,6 +136,32 @@ class WorkerApi:
 
     async def close_port(self, id: str) -> None:
         self._ports.close(id)
+
+    async def start_process(
+        self, caller: Caller, session_id: str, request: ProcessRequest
+    ) -> Process:
+        async with self._holding(session_id):
+            return await self._service.processes.start(caller, session_id, request)
+
+    async def list_processes(self, caller: Caller, session_id: str) -> list[Process]:
+        async with self._holding(session_id):
+            return await self._service.processes.list(caller, session_id)
+
+    async def read_process(
+        self, caller: Caller, session_id: str, process_id: str, query: ProcessQuery
+    ) -> ProcessOutput | None:
+        async with self._holding(session_id):
+            return await self._service.processes.read(caller, session_id, process_id, query)
+
+    async def control_process(
+        self, caller: Caller, session_id: str, process_id: str, control: ProcessControl
+    ) -> Process | None:
+        async with self._holding(session_id):
+            return await self._service.processes.control(caller, session_id, process_id, control)
+
+    async def interrupt_execution(self, caller: Caller, session_id: str, execution_id: str) -> None:
+        async with self._after_its_cells(session_id):
+            await self._service.processes.interrupt(caller, session_id, execution_id)
 
     async def run(self, caller: Caller, run_id: str) -> Run | None:
         transcript = self._service.runs.active_transcript(caller, run_id)

@@ -49,7 +49,8 @@ class Cell(Runner):
         place: Place | None = None,
     ) -> None:
         """`late` gathers what is printed between cells. A cell that makes a version takes it."""
-        super().__init__(request, record.timeout_s, settings.interrupt_grace_s, meter)
+        grace_s = settings.interrupt_grace_s
+        super().__init__(request, record.timeout_s, grace_s, meter, record.invocation)
         self.record = record
         self.options = options
         self.version: int | None = None
@@ -120,7 +121,8 @@ class Cell(Runner):
         self.undo = begun.session.undo
         if self.version and not self._place:
             self._state_change = begun.session.state_change
-            self.output.add_streams(begun.session.late_output or {}, self._late.take_streams())
+            if not self.command:
+                self.output.add_streams(begun.session.late_output or {}, self._late.take_streams())
 
     def on_message(self, received: KernelMessage) -> None:
         super().on_message(received)

@@ -9,6 +9,7 @@ from kernelgate.executions.output import Output
 from kernelgate.executions.state import Action, ExecutionState, Stop
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.kernels.link import Death
+from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import Outcome, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.tasks import wait_briefly
@@ -19,8 +20,17 @@ _TICK_S = 0.05
 class Runner:
     """As it is, it records nothing, which is what a replay needs. `Cell` adds the record."""
 
-    def __init__(self, request: Message, timeout_s: float, grace_s: float, meter: CpuMeter) -> None:
-        self.state = ExecutionState(request, timeout_s, grace_s)
+    def __init__(
+        self,
+        request: Message,
+        timeout_s: float,
+        grace_s: float,
+        meter: CpuMeter,
+        command: Invocation | None = None,
+    ) -> None:
+        """With a `command`, the relay runs that and answers the request in the kernel's place."""
+        self.state = ExecutionState(request, timeout_s, grace_s, "command" if command else "cell")
+        self.command = command
         self.output = Output()
         self.cpu_s = 0.0
         self._meter = meter
@@ -39,7 +49,7 @@ class Runner:
     async def run(self, kernel: Kernel) -> None:
         """Returns when the kernel has finished with it or is dead, or if it may not start."""
         state, meter = self.state, self._meter
-        self._perform(state.on_kernel(interruptible=kernel.interruptible))
+        self._perform(state.on_kernel(interruptible=kernel.interruptible or bool(self.command)))
         if state.over:
             return
         await self._begin()
@@ -54,11 +64,17 @@ class Runner:
                 self._perform(state.on_tick(time.monotonic(), cpu_spent=meter.spent))
         self.cpu_s += meter.read(kernel)
 
+    def claims(self, message: Message) -> bool:
+        """What the kernel prints beside a command is not that command's output."""
+        mine = message.parent_id == self.state.request.id
+        return self.state.in_kernel and (mine or not self.command)
+
     def on_message(self, received: KernelMessage) -> None:
         message = received.message
         self.output.cut |= received.cut
         mine = message.parent_id == self.state.request.id
-        if mine or (message.channel == "iopub" and message.type not in ("error", "execute_result")):
+        shared = message.channel == "iopub" and message.type not in ("error", "execute_result")
+        if mine or (shared and not self.command):
             self.output.add(message)
         self._perform(self.state.on_message(message, time.monotonic()))
 
@@ -111,7 +127,9 @@ class Runner:
             self._over.set()
         elif action and (kernel := self._kernel):
             try:
-                if action is Action.SEND:
+                if self.command:
+                    self._perform_for_command(action, kernel, self.command)
+                elif action is Action.SEND:
                     kernel.send(self.state.request)
                 elif action is Action.INTERRUPT:
                     kernel.interrupt()
@@ -121,3 +139,13 @@ class Runner:
                     kernel.kill(Death("stopped", "this kernel can be stopped but not interrupted"))
             except TooManyRequests:
                 kernel.kill(Death("garbled", "the kernel stopped reading its messages"))
+
+    def _perform_for_command(self, action: Action, kernel: Kernel, command: Invocation) -> None:
+        if action is Action.SEND:
+            kernel.processes.run(self.state.request, command)
+        elif action is Action.INTERRUPT:
+            kernel.processes.interrupt()
+        else:
+            kernel.kill(
+                Death("stopped", "the kernel was killed with a command that would not stop")
+            )

@@ -51,7 +51,11 @@ CPU_SPENT = Stop("timeout", "Timeout", "The cell used up the session's budget of
 
 
 class ExecutionState:
-    def __init__(self, request: Message, timeout_s: float, grace_s: float) -> None:
+    def __init__(
+        self, request: Message, timeout_s: float, grace_s: float, noun: str = "cell"
+    ) -> None:
+        """`noun` is what its errors call it."""
+        self._noun = noun
         self.request = request
         self.phase = Phase.QUEUED
         self.stop: Stop | None = None
@@ -189,6 +193,12 @@ class ExecutionState:
 
     def verdict(self) -> tuple[Status, CellError | None]:
         """The status, and the error to report in place of the kernel's own."""
+        status, error = self._verdict()
+        if error:
+            error.message = error.message.replace("The cell ", f"The {self._noun} ")
+        return status, error
+
+    def _verdict(self) -> tuple[Status, CellError | None]:
         stop, death, refusal = self.stop, self.death, self.refusal
         if not self.sent:
             ours = refusal is not None and refusal.status >= 500

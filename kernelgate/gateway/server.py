@@ -10,7 +10,7 @@ from typing import Any
 from tornado import httpserver, routing, web
 from tornado.httputil import HTTPServerRequest
 
-from kernelgate.gateway import dispatch, monitoring, packages, public, refine, runs, v1
+from kernelgate.gateway import commands, dispatch, monitoring, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
 from kernelgate.gateway.jupyter import routes as jupyter
 from kernelgate.gateway.links import Links
@@ -18,12 +18,14 @@ from kernelgate.gateway.model import routes as model
 from kernelgate.gateway.ports import routes as ports
 from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
+from kernelgate.gateway.terminal import TerminalSocket
 from kernelgate.gateway.ui import routes as ui
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 OPERATIONS = [
     *v1.operations,
+    *commands.operations,
     *runs.operations,
     *refine.operations,
     *ui.operations,
@@ -67,6 +69,7 @@ async def serving(
         rules = [
             *dispatch.rules(OPERATIONS),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
+            web.url(r"/v1/sessions/(?P<id>[^/]+)/terminal", TerminalSocket),
             *public.rules(OPERATIONS),
             *monitoring.rules(),
         ]

@@ -14,7 +14,7 @@ import signal
 
 from kernelgate.guest.message import RawMessage
 
-_LIMIT = resource.RLIMIT_RSS
+TAG_LIMIT = resource.RLIMIT_RSS
 _FIRST_TAG = 1 << 50
 _MAX_LISTINGS = 4
 
@@ -28,7 +28,7 @@ class Interrupter:
 
     def find_kernel_processes(self) -> None:
         """A kernelspec's command may be a wrapper. Precondition: the kernel has run no code yet."""
-        for pid in _process_ids() - {*self._kernel}:
+        for pid in process_ids() - {*self._kernel}:
             with contextlib.suppress(ProcessLookupError):
                 if os.getpgid(pid) == self._kernel[0]:
                     self._kernel.append(pid)
@@ -43,7 +43,7 @@ class Interrupter:
             # The process may have ended. If code has lowered the hard limit, the tag stays as it
             # is, and an interrupt reaches all that has started since.
             with contextlib.suppress(OSError):
-                resource.prlimit(pid, _LIMIT, (tag, resource.RLIM_INFINITY))
+                resource.prlimit(pid, TAG_LIMIT, (tag, resource.RLIM_INFINITY))
 
     def note_idle(self, status: RawMessage) -> None:
         """An interrupt that comes too late must not reach what a finished cell left running."""
@@ -61,7 +61,7 @@ class Interrupter:
         seen, found = {os.getpid(), *self._kernel}, list[int]()
         # More processes may start while these are being examined.
         for _ in range(_MAX_LISTINGS):
-            if not (new := _process_ids() - seen):
+            if not (new := process_ids() - seen):
                 break
             seen |= new
             found += filter(self._should_stop, sorted(new))
@@ -70,11 +70,13 @@ class Interrupter:
     def _should_stop(self, pid: int) -> bool:
         """A process in its own session has asked to be spared, as it would be in a terminal."""
         try:
-            tagged = resource.prlimit(pid, _LIMIT) == resource.prlimit(self._kernel[0], _LIMIT)
+            tagged = resource.prlimit(pid, TAG_LIMIT) == resource.prlimit(
+                self._kernel[0], TAG_LIMIT
+            )
             return tagged and os.getsid(pid) == self._session
         except OSError:
             return False
 
 
-def _process_ids() -> set[int]:
+def process_ids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}

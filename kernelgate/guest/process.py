@@ -5,7 +5,7 @@ import contextlib
 import os
 import resource
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 WORK_DIR = "/mnt/data"
 """Not taken from `workdir`, whose imports load six libraries that each run would pay for."""
@@ -77,7 +77,7 @@ class Pipes:
 
 
 class Child(Pipes):
-    """Precondition: the caller is process 1 and has no other child that it cares about."""
+    """Precondition: the caller is process 1."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], stdin: int = -1) -> None:
         """Without the descriptor `stdin`, its input is empty."""
@@ -86,6 +86,8 @@ class Child(Pipes):
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         super().__init__()
         self.pid = spawn(argv, env, (stdin, *self.write_ends))
+        self.on_other_exit: Callable[[int, int], None] = lambda pid, code: None
+        """Hears of every other process that is collected."""
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {pipe: decoder(errors="replace") for pipe in self.pipes}
 
@@ -101,6 +103,8 @@ class Child(Pipes):
             os.read(self.wakeup, 4096)
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                code = os.waitstatus_to_exitcode(ended[1])
                 if ended[0] == self.pid:
-                    return os.waitstatus_to_exitcode(ended[1])
+                    return code
+                self.on_other_exit(ended[0], code)
         return None

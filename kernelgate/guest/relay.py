@@ -2,7 +2,8 @@
 
 The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
 an `id` and get one `reply`. The relay sends `message`, `data` (file bytes during a scan),
-`reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames.
+`reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames. Shell
+commands have frames of their own, which `commands` describes.
 They send `port` frames once the relay has answered `has_ports`, which a released one lacks.
 """
 
@@ -14,7 +15,7 @@ from typing import Any
 
 import zmq
 
-from kernelgate.guest import adapter, shortcut
+from kernelgate.guest import adapter, commands, shortcut
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.interrupts import Interrupter
@@ -36,11 +37,17 @@ class Relay:
         self._adapter = adapter.load(start.fields["resource_dir"], self._to_kernel, self._to_host)
         connection_file = write_connection_file()
         argv = [word.replace("{connection_file}", connection_file) for word in start.fields["argv"]]
-        env = {**os.environ, **start.fields["env"]}
+        env = commands.shared_env(start.fields["resource_dir"], start.fields.get("cpus", 1))
+        env |= start.fields["env"]
+        inherited = {name: value for name, value in env.items() if name != shortcut.VARIABLE}
+        self._commands = commands.Commands(host, self._watch, self._to_host, inherited)
         self._direct = Shortcut() if shortcut.VARIABLE in env else None
         if self._direct:
             env[shortcut.VARIABLE] = str(self._direct.far_end.fileno())
         self._child = Child(argv, env)
+        self._child.on_other_exit = self._commands.on_exit
+        if self._direct:
+            self._direct.far_end.set_inheritable(False)
         self._sockets = Sockets(self._adapter.address, self._direct)
         self._poller = select.poll()
         sources = (host.fileno, self._child.wakeup, *self._child.pipes)
@@ -58,7 +65,10 @@ class Relay:
     def run(self) -> None:
         while True:
             # While paused, nothing is written, so a checkpoint never holds half a frame.
-            ready = {self._host.fileno: select.POLLIN} if self._paused else self._poll(None)
+            if self._paused:
+                ready = {self._host.fileno: select.POLLIN}
+            else:
+                ready = self._poll(self._commands.timeout_ms)
             if not self._paused:
                 self._forward(self._sockets.receive(ready))
             if not ready.keys().isdisjoint(self._child.pipes):
@@ -68,6 +78,8 @@ class Relay:
             if self._tunnel:
                 self._tunnel.handle_ready(ready)
             self._ports.handle_ready(ready)
+            if not self._paused:
+                self._commands.handle_ready(ready)
             if self._host.fileno in ready:
                 for frame in self._host.receive():
                     self._handle_frame(frame)
@@ -111,6 +123,8 @@ class Relay:
             self._adapter.from_host(message)
         elif frame.kind == "interrupt":
             self._interrupter.interrupt()
+        elif frame.kind in commands.NOTICES:
+            self._commands.handle_notice(frame)
         elif frame.kind == "tunnel" and self._tunnel:
             self._tunnel.handle_frame(frame)
         elif frame.kind == "port":
@@ -131,6 +145,10 @@ class Relay:
             )
         if request.kind == "has_ports":
             return True
+        if request.kind in commands.REQUESTS:
+            return self._commands.answer(request)
+        if request.kind == "resume" and fields.get("restored"):
+            self._commands.on_restored()
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":

@@ -19,6 +19,7 @@ from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
 from kernelgate.kernels.ports import KernelPorts
+from kernelgate.kernels.processes import KernelProcesses
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -71,6 +72,7 @@ class Kernel:
         self._link = Link(sandbox, self._on_frame)
         self._tunnels = Tunnels(self._link)
         self.files = KernelFiles(self._link)
+        self.processes = KernelProcesses(self._link)
         self.ports = KernelPorts(self._link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
@@ -104,6 +106,7 @@ class Kernel:
                 argv=[language.expand(word, limits) for word in language.kernelspec.argv],
                 env=way_out | env,
                 tunnel=bool(way_out),
+                cpus=math.ceil(limits.cpus),
             )
         kernel.listen(None)
         return kernel
@@ -313,6 +316,8 @@ class Kernel:
             self._tunnels.hear(frame)
         elif frame.kind == "port":
             self.ports.hear(frame)
+        elif frame.kind == "processes":
+            self.processes.on_frame(frame)
         elif frame.kind == "exited":
             self._link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
         else:

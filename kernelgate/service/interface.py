@@ -12,6 +12,17 @@ from typing import Any, Protocol
 from pydantic import BaseModel
 
 from kernelgate.runs.interface import Runs
+from kernelgate.schemas.commands import (
+    Command,
+    CommandQuery,
+    CommandRequest,
+    Process,
+    ProcessControl,
+    ProcessOutput,
+    ProcessQuery,
+    ProcessRequest,
+    RunningCommands,
+)
 from kernelgate.schemas.executions import (
     CellRequest,
     Diff,
@@ -178,7 +189,62 @@ class Ports(Protocol):
         """Wakes the session, and waits for no cell. It may be cancelled."""
 
 
+class Commands(Protocol):
+    """Shell commands: an execution in the foreground, and a process in the background."""
+
+    async def run(
+        self,
+        caller: Caller,
+        where: SessionChoice,
+        request: CommandRequest,
+        *,
+        resendable: bool = False,
+        counted: bool = True,
+    ) -> Command:
+        """Like `Service.execute`. In the background, `where` must have a `session_id`.
+
+        In the foreground, one that is not `counted` takes no iteration.
+        """
+
+    async def get(
+        self, caller: Caller, session_id: str, command_id: str, query: CommandQuery
+    ) -> Command: ...
+
+    async def stop(self, caller: Caller, session_id: str, command_id: str) -> Command: ...
+
+    async def running(self, caller: Caller, session_id: str) -> RunningCommands: ...
+
+
+class Processes(Protocol):
+    """Commands that run beside the cells. Each call wakes the session, unless it says otherwise."""
+
+    async def start(self, caller: Caller, session_id: str, request: ProcessRequest) -> Process:
+        """It takes one iteration."""
+
+    async def list(self, caller: Caller, session_id: str) -> list[Process]:
+        """Also those that have ended and are not forgotten yet."""
+
+    async def read(
+        self, caller: Caller, session_id: str, process_id: str, query: ProcessQuery
+    ) -> ProcessOutput | None:
+        """None if the session is asleep, and the query does not wake it."""
+
+    async def control(
+        self, caller: Caller, session_id: str, process_id: str, control: ProcessControl
+    ) -> Process | None:
+        """None if the session is asleep, and this only hangs up."""
+
+    async def interrupt(self, caller: Caller, session_id: str, execution_id: str) -> None:
+        """Stop that cell or foreground command, and no other. It does not wait."""
+
+
 class Service(Protocol):
+    @property
+    def commands(self) -> Commands: ...
+
+    @property
+    def processes(self) -> Processes: ...
+
     @property
     def access(self) -> Access: ...
 

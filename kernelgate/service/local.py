@@ -32,8 +32,10 @@ from kernelgate.schemas.sessions import (
 )
 from kernelgate.service import responses
 from kernelgate.service.base import BaseService, Shown
+from kernelgate.service.commands import SessionCommands
 from kernelgate.service.interface import Health
 from kernelgate.service.ports import LocalPorts
+from kernelgate.service.processes import LocalProcesses
 from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.forker import Forker
@@ -65,6 +67,10 @@ class LocalService(BaseService):
             context.settings, context.store, context.languages, compatible, LocalRateLimiter()
         )
         self.runs = runs
+        self.processes = LocalProcesses(self._settings, self._db, self._open)
+        self.commands = SessionCommands(
+            self._settings, self._db, self.processes, self._screened, self.execution
+        )
         self.ports = LocalPorts(self._db, self._settings.ports, self._open, self._starting)
         self.context = context
         self.registry = Registry(context)

@@ -6,7 +6,7 @@ with one idempotency key make one execution.
 
 import time
 import uuid
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -41,8 +41,12 @@ class Order(NamedTuple):
     runs_code: bool = True
     """False of a request that only asks, as for completions."""
     resendable: bool = False
+    counted: bool = True
+    """False of what is ours and not the client's code, such as the edit of a file."""
     is_try: bool = False
     """Its code is then a `TryRequest` as JSON."""
+    command: dict[str, Any] | None = None
+    """As in its record, if its code is a shell command."""
 
 
 def check_code_size(code: str, field: str = "code") -> None:
@@ -63,7 +67,7 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
             db, caller, session.id if session else None, request.idempotency_key
         )
     elif order.resendable and session:
-        first = executions.undelivered(db, session.id, request.code)
+        first = executions.undelivered(db, session.id, request.code, order.command)
     if first:
         session = sessions.get(db, first.session_id)
         return Admitted(session, budgets.get(db, session.budget_id), first, True)
@@ -101,7 +105,7 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         idempotency_key=request.idempotency_key,
         standalone=standalone,
         hidden=order.hidden,
-        counted=not order.hidden
+        counted=(order.counted and not order.hidden)
         or order.is_try
         or (order.runs_code and policy.budget.iterations is not None),
         undelivered=order.resendable,
@@ -114,6 +118,7 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         pieces=[],
         created_at=time.time(),
         kind="try" if order.is_try else "atomic" if request.atomic and not order.hidden else "cell",
+        command=order.command,
     )
     executions.add(db, execution)
     return Admitted(session, budget, execution, False)

@@ -46,7 +46,7 @@ class Lifecycle:
         self._files = parts.files
         self._late_limit = OutputLimit(parts.journal, None)
         self._recorded_dirty = False
-        self._traffic = 0
+        self._traffic = self._process_calls = 0
         self._version: int | None = None
         """The one that the kernel was last brought to by running code."""
 
@@ -62,9 +62,14 @@ class Lifecycle:
         traffic, self._traffic = self._traffic, kernel.traffic
         # What a quiet kernel uses is gVisor's own, as after a checkpoint.
         worked = self._meter.read(kernel) > _WORKING_CPU_S and not self.state.quiet
-        if worked or self._traffic > traffic:
+        if worked or self._traffic > traffic or kernel.processes.active:
             self._on_change()
         self._meter.charge()
+
+    def on_process(self) -> None:
+        self._process_calls += 1
+        self.state.on_process()
+        self._record_dirty()
 
     async def wake(self, *, quiet: bool = False) -> Kernel:
         await self.record_death()
@@ -87,13 +92,15 @@ class Lifecycle:
         state, asks = self.state, cell.state.request.only_asks
         effect: Effect = "none" if asks else "hidden" if cell.hidden else "version"
         kernel = await self.wake()
-        if not (asks or kernel.interruptible) and state.unattempted != "none":
+        if cell.command:
+            await kernel.processes.require()
+        elif not (asks or kernel.interruptible) and state.unattempted != "none":
             # The only way to stop this cell will be to kill the kernel.
             await self.save()
             kernel = await self.wake()
         await self._files.mend()
         state.on_execute(effect)
-        self.cell = cell
+        self.cell, process_calls = cell, self._process_calls
         self.renew_late_limit()
         try:
             if effect == "hidden":
@@ -104,7 +111,8 @@ class Lifecycle:
             self._version = cell.version or self._version
             work_s = self._context.policy.work_s(cell.duration_s, cell.cpu_s)
             state.on_done(0 if asks else work_s)
-            if not asks and cell.state.left_nothing_running:
+            alone = process_calls == self._process_calls and not kernel.processes.active
+            if not asks and alone and cell.state.left_nothing_running:
                 state.on_quiet()
 
     async def switch(self, work: Callable[[], Awaitable[Switch | None]]) -> None:
@@ -244,7 +252,7 @@ class Lifecycle:
 
     def _on_message(self, received: KernelMessage) -> None:
         message = received.message
-        if self.cell and self.cell.state.in_kernel:
+        if self.cell and self.cell.claims(message):
             self.cell.on_message(received)
         elif not self.state.ended:
             if message.channel == "iopub" and message.type != "status":

@@ -20,7 +20,7 @@ class WorkQueue:
 
     def __init__(self) -> None:
         self._work: list[Work] = []
-        self._closed: Refusal | None = None
+        self.closed: Refusal | None = None
         self._failure: tuple[object, float] = (None, 0)
         """Whose cell last failed under `stop_on_error`, and when."""
 
@@ -38,8 +38,8 @@ class WorkQueue:
         )
 
     def add(self, work: Work) -> None:
-        if self._closed:
-            work.refuse(self._closed)
+        if self.closed:
+            work.refuse(self.closed)
         self._abort_if_behind_failure(work)
         self._work.append(work)
 
@@ -79,7 +79,7 @@ class WorkQueue:
 
     def close(self, refusal: Refusal) -> None:
         """Refuse all that comes from now on."""
-        self._closed = refusal
+        self.closed = refusal
 
     async def drain(self, refusal: Refusal, wait_s: float) -> None:
         """What is here gets that long, and is then stopped."""

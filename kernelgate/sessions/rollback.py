@@ -254,7 +254,8 @@ class Rollback:
             Message.execute_request(record.code),
             self._parts.context.settings.interrupt_grace_s,
         )
-        runner = self._runner = Runner(request, timeout_s, grace_s, self._parts.meter)
+        command = (await self._db.read(executions.get, record.execution_id)).invocation
+        runner = self._runner = Runner(request, timeout_s, grace_s, self._parts.meter, command)
         if self._stop:
             runner.stop(self._stop)
         if runner.take_turn():

@@ -28,6 +28,7 @@ from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.lifecycle import Lifecycle
 from kernelgate.sessions.parts import Parts
+from kernelgate.sessions.processes import SessionProcesses
 from kernelgate.sessions.queue import WorkQueue
 from kernelgate.sessions.rollback import Rollback, Target
 from kernelgate.sessions.tries import TryRunner
@@ -52,6 +53,9 @@ class LiveSession:
         self._context = context
         self._life = Lifecycle(parts, record)
         self._commands = CommandLoop(context.tasks, lambda: bool(self.queue))
+        self.processes = SessionProcesses(
+            parts, record.key_id, self._life, self._commands, self.queue
+        )
         self._idle_save: asyncio.TimerHandle | None = None
 
     @property
@@ -211,6 +215,8 @@ class LiveSession:
         """Called a few times a second."""
         if self.free and (kernel := self.kernel):
             self._life.poll(kernel)
+            self.processes.poll(kernel)
+            self.used_at = max(self.used_at, self.processes.used_at)
             if not kernel.alive or time.monotonic() - self.used_at >= self.meter.budget.idle_s:
                 self.hibernate_soon(force=False)
 

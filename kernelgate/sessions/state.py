@@ -150,6 +150,12 @@ class SessionState:
             if self.idle:
                 self._settle()
 
+    def on_process(self) -> None:
+        """A command beside the cells has started, or has been given input."""
+        self._count("hidden")
+        if self.idle:
+            self._settle()
+
     def on_save(self, *, last: bool) -> None:
         self._move(Phase.SAVING, *_IDLE)
         self._last_save = last

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kernelgate.errors import NotFound
+from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
 from kernelgate.store import sessions, sizes, tables
@@ -45,6 +46,14 @@ class ExecutionRecord:
     refusal: dict[str, Any] | None = None
     """Why it was refused at its turn, for the gateway that is waiting for it."""
     kind: Kind = "cell"
+    command: dict[str, Any] | None = None
+    """If its code is a shell command: the other fields of its `Invocation`."""
+
+    @property
+    def invocation(self) -> Invocation | None:
+        if self.command is None:
+            return None
+        return Invocation.model_construct(command=self.code, **self.command)
 
 
 _INSERT = Prepared(insert(executions))
@@ -71,6 +80,7 @@ def add(db: Connection, execution: ExecutionRecord) -> None:
     _INSERT.run(db, vars(execution))
     size = sizes.of_row(execution.outcome or "") + sizes.ROW_BYTES
     size += sizes.of_json(execution.code) + sizes.of_json(execution.pieces)
+    size += 0 if execution.command is None else sizes.of_json(execution.command)
     sizes.count(db, execution.session_id, size)
 
 
@@ -103,11 +113,13 @@ def repeated(
     return next((e for e in found if sessions.get(db, e.session_id).visible_to(caller)), None)
 
 
-def undelivered(db: Connection, session_id: str, code: str) -> ExecutionRecord | None:
+def undelivered(
+    db: Connection, session_id: str, code: str, command: dict[str, Any] | None = None
+) -> ExecutionRecord | None:
     """The same code, with nothing delivered since: a later cell shows that the client moved on."""
     newest = (ExecutionRecord(*row) for row in _NEWEST.all(db, {"session": session_id}))
     waiting = takewhile(lambda e: e.undelivered, newest)
-    return next((execution for execution in waiting if execution.code == code), None)
+    return next((e for e in waiting if (e.code, e.command) == (code, command)), None)
 
 
 def queued(db: Connection, session_id: str) -> int:

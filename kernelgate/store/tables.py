@@ -161,6 +161,7 @@ executions = Table(
     Column("created_at", Double, nullable=False),
     Column("refusal", JSON(none_as_null=True)),
     Column("kind", String, nullable=False, server_default="cell"),
+    Column("command", JSON(none_as_null=True)),
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),

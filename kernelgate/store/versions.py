@@ -47,6 +47,7 @@ class VersionRecord:
     status: Status
     timeout_s: float
     kind: Kind
+    is_command: bool
 
     @property
     def state(self) -> int:
@@ -82,6 +83,7 @@ def _finished(session_id: str) -> Select[*tuple[Any, ...]]:
             executions.c.status,
             executions.c.timeout_s,
             executions.c.kind,
+            executions.c.command.is_not(None).label("is_command"),
         )
         .join(executions, executions.c.id == versions.c.execution_id)
         .where(versions.c.session_id == session_id, executions.c.status.not_in(UNFINISHED))

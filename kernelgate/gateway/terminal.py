@@ -1,0 +1,131 @@
+"""`/v1/sessions/{id}/terminal`: a shell on a pty, which is a process like any other."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Literal
+
+from kernelgate.errors import Conflict, Refusal, StorageError
+from kernelgate.gateway.base import as_refusal, refusing_invalid
+from kernelgate.gateway.sockets import Socket
+from kernelgate.schemas.commands import (
+    MAX_STDIN_BYTES,
+    Process,
+    ProcessControl,
+    ProcessQuery,
+    ProcessRequest,
+    Size,
+)
+from kernelgate.tasks import wait_briefly
+
+_READ_WAIT_S = 20
+_ASLEEP_CHECK_S = 1
+_HANG_UP_S = 120
+"""For a shell whose gateway has died, and for its copy in a fork."""
+_REASON_BYTES = 120
+_NORMAL, _REFUSED, _FAILED = 1000, 1008, 1011
+
+log = logging.getLogger(__name__)
+
+
+class Resize(Size):
+    type: Literal["resize"]
+
+
+class TerminalSocket(Socket):
+    _process: Process | None = None
+
+    async def prepare(self) -> None:
+        await super().prepare()
+        given = {name: self.get_query_argument(name, None) for name in Size.model_fields}
+        with refusing_invalid():
+            self._size = Size.model_validate({k: v for k, v in given.items() if v is not None})
+        session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
+        self._session_id = session.id
+        self._processes = self.gateway.service.processes
+        self._typed = asyncio.Event()
+
+    async def open(self, *_: str, **__: str) -> None:
+        """Tornado reads no message before this returns, so early keys wait for the shell."""
+        request = ProcessRequest(
+            command="exec bash", terminal=self._size, paced=True, hang_up_s=_HANG_UP_S
+        )
+        with self._closing_on_error():
+            self._process = await self._processes.start(self.caller, self._session_id, request)
+            if self.ws_connection:
+                self.pump(self._forward(self._process.id))
+            else:
+                self._hang_up()
+
+    async def on_message(self, raw: str | bytes) -> None:
+        """Tornado reads the next message only when this returns, which bounds the input."""
+        with self._closing_on_error():
+            if isinstance(raw, str):
+                with refusing_invalid():
+                    asked = Resize.model_validate_json(raw)
+                await self._control(ProcessControl(size=Size(cols=asked.cols, rows=asked.rows)))
+                return
+            for start in range(0, len(raw), MAX_STDIN_BYTES):
+                # The shell may just have ended, and its last output is then still to be sent.
+                with contextlib.suppress(Conflict):
+                    await self._control(ProcessControl(input=raw[start : start + MAX_STDIN_BYTES]))
+
+    async def _control(self, control: ProcessControl) -> None:
+        if self._process:
+            await self._processes.control(self.caller, self._session_id, self._process.id, control)
+            self._typed.set()
+
+    async def _forward(self, process_id: str) -> None:
+        """The shell waits while this does, so a slow reader loses nothing and costs nothing."""
+        query = ProcessQuery(wait_s=_READ_WAIT_S, wake=False)
+        try:
+            with self._closing_on_error():
+                while True:
+                    self._typed.clear()
+                    found = await self._processes.read(
+                        self.caller, self._session_id, process_id, query
+                    )
+                    if found is None:
+                        await wait_briefly(self._typed, _ASLEEP_CHECK_S)
+                        continue
+                    query.offset = found.next_offset
+                    if found.chunks:
+                        await self.send(b"".join(chunk.data for chunk in found.chunks))
+                    if found.process.status != "running":
+                        self._process = None
+                        self._close(_NORMAL, _ending(found.process))
+                        return
+        finally:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        async def hang_up(process_id: str) -> None:
+            with contextlib.suppress(Refusal, StorageError):
+                control = ProcessControl(hang_up=True)
+                await self._processes.control(self.caller, self._session_id, process_id, control)
+
+        if process := self._process:
+            self._process = None
+            task = asyncio.create_task(hang_up(process.id))
+            self.gateway.requests.add(task)
+            task.add_done_callback(self.gateway.requests.discard)
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, Refusal | StorageError):
+                log.exception("a terminal failed")
+            refusal = as_refusal(error)
+            self._close(_FAILED if refusal.status >= 500 else _REFUSED, str(refusal))
+
+    def _close(self, code: int, reason: str) -> None:
+        self.close(code, reason.encode()[:_REASON_BYTES].decode(errors="ignore"))
+
+
+def _ending(process: Process) -> str:
+    if process.status == "lost":
+        return "the shell is gone: the session was restarted, crashed or went back to before it"
+    return f"the shell exited with code {process.exit_code}"

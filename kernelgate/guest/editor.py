@@ -1,0 +1,102 @@
+"""Writes or edits one file, as a command: `editor.py write PATH` or `editor.py edit PATH`.
+
+Its input is the content, or JSON with `old` and `new`. It changes all of the file or nothing.
+"""
+
+import contextlib
+import json
+import os
+import stat
+import sys
+
+_MAX_EDITED_BYTES = 32 << 20
+_MAX_NAMED = 10
+
+
+class Refused(Exception):
+    pass
+
+
+def replace_passage(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    """Gives the new text, and the line on which the passage began."""
+    if old == new:
+        raise Refused("old_text and new_text are the same")
+    # A model reads every line ending as "\n".
+    if b"\r" not in old + new and 0 < text.count(b"\r\n") == text.count(b"\n"):
+        old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
+    starts = [text.find(old)]
+    while starts[-1] >= 0 and len(starts) <= _MAX_NAMED:
+        starts.append(text.find(old, starts[-1] + 1))
+    lines = [text.count(b"\n", 0, start) + 1 for start in starts if start >= 0]
+    if not lines:
+        raise Refused(f"old_text is not in the file. {_nearest(text, old)}")
+    if len(lines) > 1:
+        times = f"more than {_MAX_NAMED}" if len(lines) > _MAX_NAMED else len(lines)
+        where = ", ".join(map(str, lines[:_MAX_NAMED]))
+        raise Refused(
+            f"old_text is in the file {times} times, at lines {where}. "
+            "Include more of the text around the one that you mean"
+        )
+    return text[: starts[0]] + new + text[starts[0] + len(old) :], lines[0]
+
+
+def _nearest(text: bytes, old: bytes) -> str:
+    if b"[redacted]" in old:
+        return "[redacted] stands for a secret that you cannot see: choose a passage without it"
+    if old.strip() and b"".join(old.split()) in b"".join(text.split()):
+        return "It is there with other white space: copy its spaces, tabs and line breaks exactly"
+    first = old.strip().partition(b"\n")[0].strip()
+    if first and (start := text.find(first)) >= 0:
+        line = text.count(b"\n", 0, start) + 1
+        return f"Its first line is at line {line}, but the rest differs: read the file again"
+    return "Read the file again, and copy the passage exactly"
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        text = file.read(_MAX_EDITED_BYTES + 1)
+    if len(text) > _MAX_EDITED_BYTES:
+        raise Refused(f"it is larger than {_MAX_EDITED_BYTES >> 20} MB. Use a command or code")
+    return text
+
+
+def _store(path: str, content: bytes) -> None:
+    """A full disk leaves the old content. The file keeps its mode, and a link stays a link."""
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{os.urandom(8).hex()}.draft")
+    try:
+        with open(draft, "xb") as file:
+            file.write(content)
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def main() -> None:
+    action, name = sys.argv[1:]
+    path, given = os.path.realpath(name), sys.stdin.buffer.read()
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise Refused("it is a folder" if os.path.isdir(path) else "it is not a regular file")
+        if action == "write":
+            done = f"{'Replaced' if os.path.exists(path) else 'Made'} {name}."
+            _store(path, given)
+        else:
+            old, new = (json.loads(given)[side].encode() for side in ("old", "new"))
+            text, line = replace_passage(_read(path), old, new)
+            done = f"Replaced the passage at line {line} of {name}."
+            _store(path, text)
+    except (Refused, OSError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            why = "a file stands where its path needs a folder"
+        sys.exit(f"{name} was not changed: {why}.")
+    sys.stdout.write(f"{done}\n")
+
+
+if __name__ == "__main__":
+    main()

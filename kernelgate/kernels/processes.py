@@ -1,0 +1,124 @@
+"""The shell commands in a kernel's sandbox, reached through its relay."""
+
+import asyncio
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from kernelgate.errors import Conflict, SandboxError, TooManyRequests
+from kernelgate.guest.background import KEPT_BYTES
+from kernelgate.guest.commands import MAX_ENDED, MAX_RUNNING
+from kernelgate.guest.frames import Frame
+from kernelgate.kernels.link import Death, Link
+from kernelgate.schemas.commands import (
+    Invocation,
+    Process,
+    ProcessControl,
+    ProcessOutput,
+    ProcessRequest,
+)
+from kernelgate.schemas.messages import Message
+
+_RELAY_DEADLINE_S = 60
+_MAX_REPLY_BYTES = 2 * KEPT_BYTES
+
+
+class NeedsRestart(Conflict):
+    code = "needs_restart"
+
+
+class InputFull(TooManyRequests):
+    code = "input_full"
+
+
+class _Reply(BaseModel):
+    processes: list[Process] = Field(default_factory=list, max_length=2 * MAX_RUNNING + MAX_ENDED)
+    output: ProcessOutput | None = None
+    refused: Literal["absent", "too_many", "closed", "full"] | None = None
+
+
+_REPLY: TypeAdapter[_Reply | None] = TypeAdapter(_Reply | None)
+
+
+def too_many() -> TooManyRequests:
+    return TooManyRequests(
+        f"the session already has {MAX_RUNNING} background commands and terminals. Stop one"
+    )
+
+
+class KernelProcesses:
+    def __init__(self, link: Link) -> None:
+        self.active = 0
+        """How many commands are at work beside the cells, by the relay's own account."""
+        self.changed = False
+        """One has started or ended. Whoever reads the files then clears this."""
+        self.news = asyncio.Event()
+        """Is set, and replaced, when there may be more to read."""
+        self._link = link
+        self._counts: tuple[object, object] = (0, 0)
+        self._supported = False
+
+    async def require(self) -> None:
+        """Refuses a sandbox whose relay is older than commands."""
+        if not self._supported:
+            await self.list()
+
+    def run(self, request: Message, invocation: Invocation) -> None:
+        """It answers as a kernel answers an `execute_request`. Precondition: `require` passed."""
+        parts = [json.dumps(request.header).encode(), invocation.model_dump_json().encode()]
+        self._link.send("command", parts)
+
+    def interrupt(self) -> None:
+        """The second time, the command's processes are killed. The kernel is never touched."""
+        self._link.send("stop_command")
+
+    async def list(self) -> list[Process]:
+        return (await self._ask("list_processes", {})).processes
+
+    async def start(self, process_id: str, request: ProcessRequest) -> Process:
+        reply = await self._ask("start_process", {**request.model_dump(), "id": process_id})
+        if not reply.processes:
+            raise too_many()
+        return reply.processes[0]
+
+    async def read(
+        self, process_id: str, offset: int | None, *, awaited: bool
+    ) -> ProcessOutput | None:
+        """None if there is no such process. If `awaited`, `news` tells of its next output."""
+        order = {"id": process_id, "offset": offset, "awaited": awaited}
+        return (await self._ask("read_process", order)).output
+
+    async def control(self, process_id: str, control: ProcessControl) -> Process | None:
+        order = {**control.model_dump(exclude={"input"}), "id": process_id}
+        reply = await self._ask("control_process", order, control.input)
+        if reply.refused == "closed":
+            raise Conflict("the command's input is closed")
+        if reply.refused == "full":
+            raise InputFull("the command is not reading its input")
+        return next(iter(reply.processes), None)
+
+    def on_frame(self, frame: Frame) -> None:
+        active = frame.fields.get("active")
+        counts = (active, frame.fields.get("running"))
+        self.active = active if isinstance(active, int) else 0
+        self.changed |= counts != self._counts
+        self._counts = counts
+        news, self.news = self.news, asyncio.Event()
+        news.set()
+
+    async def _ask(self, kind: str, order: dict[str, Any], *more: bytes) -> _Reply:
+        parts = [json.dumps(order).encode(), *more]
+        raw = await self._link.request(kind, parts, deadline_s=_RELAY_DEADLINE_S)
+        try:
+            reply = _REPLY.validate_json(raw if len(raw) <= _MAX_REPLY_BYTES else b"")
+        except ValidationError as error:
+            self._link.die(Death("garbled", "the sandbox sent a false account of its commands"))
+            raise SandboxError("the sandbox sent a false account of its commands") from error
+        if reply is None:
+            raise NeedsRestart(
+                "restart the session to use commands: its kernel is from an older release. "
+                "Its files will stay"
+            )
+        self._supported = True
+        return reply

@@ -1,0 +1,11 @@
+"""Adds what tells a shell command from a cell."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    op.add_column("executions", sa.Column("command", sa.JSON(none_as_null=True)))
