@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kernelgate import settings as configuration
 from kernelgate.cli import host
-from kernelgate.guest.process import BUILD_DIR
+from kernelgate.guest.spawning import BUILD_DIR
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs.program import spec_for
 from kernelgate.runs.runner import Runner

@@ -1,16 +1,17 @@
 """One run's process in a shared sandbox: it confines itself, compiles, and becomes the program."""
 
-import contextlib
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
-import socket
-from typing import Any
 
-from kernelgate.guest import channel, linux, process
-from kernelgate.guest.stack import limit_stack
+from kernelgate.guest import channel, linux, spawning
+from kernelgate.guest.channel import Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
-def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
+def serve(plan: "dict[str, Any]", runner: Channel) -> list[str]:
     """Returns only for the command for which this interpreter was started, with its words.
 
     An order is answered with an error number or 0, and a compiler's also with its exit code. The
@@ -18,16 +19,17 @@ def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
     """
     _confine(plan)
     disks = [
-        os.open(path, os.O_RDONLY | os.O_DIRECTORY) for path in (*process.DISKS, process.BUILD_DIR)
+        os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        for path in (*spawning.DISKS, spawning.BUILD_DIR)
     ]
-    channel.send(runner, None, disks)
+    channel.send(runner, 0, disks)
     for disk in disks:
         os.close(disk)
     while True:
-        order, stdio = channel.receive(runner)
+        order, stdio = channel.receive_order(runner)
         argv, env, command = order["argv"], {**plan["env"], **order["env"]}, plan["command"]
-        process.limit_processes(order["processes"] + (not order["last"]), final=order["last"])
-        limit_stack(order["stack_mb"])
+        spawning.limit_processes(order["processes"] + (not order["last"]), final=order["last"])
+        spawning.limit_stack(order["stack_mb"])
         try:
             if not order["last"]:
                 _compile(runner, argv, env, stdio)
@@ -37,32 +39,41 @@ def serve(plan: dict[str, Any], runner: socket.socket) -> list[str]:
                 linux.own_proc_files()
                 runner.close()
                 return list(argv)
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-            os.execvpe(argv[0], argv, env)
+            _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+            _become(argv, env)
         except OSError as error:
-            channel.send(runner, error.errno)
+            channel.send(runner, error.errno or -1)
 
 
-def _confine(plan: dict[str, Any]) -> None:
+def _confine(plan: "dict[str, Any]") -> None:
     linux.enter_other_namespaces()
     for kind, destination, options in plan["mounts"]:
         linux.mount(kind, destination, options)
     linux.drop_privileges(plan["uid"], plan["gid"])
     os.setpgid(0, 0)
-    process.prepare_directories()
+    spawning.prepare_directories()
 
 
-def _compile(runner: socket.socket, argv: list[str], env: dict[str, str], stdio: list[int]) -> None:
+def _compile(runner: Channel, argv: list[str], env: dict[str, str], stdio: list[int]) -> None:
     try:
-        pid = process.spawn(argv, env, stdio)
+        pid = spawning.spawn(argv, env, stdio)
     finally:
         for descriptor in stdio:
             os.close(descriptor)
     channel.send(runner, 0)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(-1, signal.SIGKILL)
+    try:  # noqa: SIM105
+        os.kill(-1, _signal.SIGKILL)
+    except ProcessLookupError:
+        pass
     channel.send(runner, code)
+
+
+def _become(argv: list[str], env: dict[str, str]) -> None:
+    """`os.execvpe` would import `warnings` first."""
+    folders = [""] if "/" in argv[0] else env.get("PATH", os.defpath).split(":")
+    *others, last = (os.path.join(folder, argv[0]) for folder in folders)
+    os.execve(next((path for path in others if os.access(path, os.X_OK)), last), argv, env)
 
 
 def _take(stdio: list[int]) -> None:

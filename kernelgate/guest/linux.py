@@ -1,11 +1,14 @@
 """The system calls that set a run apart in a shared sandbox. Each raises `OSError` if it fails."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import errno
 import os
-import signal
 import struct
-from collections.abc import Iterable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 _CLONE_VM, _CLONE_NEWPID = 0x100, 1 << 29
 _OTHER_NAMESPACES = {"mount": 0x20000, "uts": 1 << 26, "ipc": 1 << 27, "network": 1 << 30}
@@ -47,11 +50,11 @@ def start_process_namespace() -> int:
     _checked(_unshare(_CLONE_NEWPID))
     top = (ctypes.addressof(_INIT_STACK) + len(_INIT_STACK)) & ~15
     # It inherits this, which reaps the orphans that it adopts.
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     try:
-        return _checked(_clone(_libc.pause, top, _CLONE_VM | signal.SIGCHLD, None))
+        return _checked(_clone(_libc.pause, top, _CLONE_VM | _signal.SIGCHLD, None))
     finally:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
 
 
 def enter_other_namespaces() -> None:
@@ -64,7 +67,7 @@ def mount(kind: str, destination: str, options: list[str]) -> None:
     _checked(_mount(kind.encode(), destination.encode(), kind.encode(), flags, data.encode()))
 
 
-def empty_bounding_set(capabilities: Iterable[int]) -> None:
+def empty_bounding_set(capabilities: "Iterable[int]") -> None:
     """The caller keeps what it has, but no program that it starts can gain these."""
     for capability in capabilities:
         _checked(_prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0))
@@ -91,10 +94,10 @@ def merge_libc_mappings() -> None:
     """
     if os.uname().machine != "x86_64":
         return
-    with open("/proc/self/maps") as maps:
-        spans = [line.split()[0] for line in maps if " r-xp " in line and "/libc.so" in line]
+    with open("/proc/self/maps", "rb") as maps:
+        spans = [line.split()[0] for line in maps if b" r-xp " in line and b"/libc.so" in line]
     for span in spans:
-        start, end = (int(address, 16) for address in span.split("-"))
+        start, end = (int(address, 16) for address in span.split(b"-"))
         size = end - start
         copy = _checked(_mmap(0, size, _READ_WRITE, _MAP_PRIVATE_POPULATED, -1, 0))
         ctypes.memmove(copy, start, size)

@@ -3,47 +3,14 @@
 import codecs
 import contextlib
 import os
-import resource
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-WORK_DIR = "/mnt/data"
-"""Not taken from `workdir`, whose imports load six libraries that each run would pay for."""
-DISKS = (WORK_DIR, "/tmp")
-BUILD_DIR = "/dev/shm/.build"
-"""For what a compiler writes. It is on neither of the program's disks."""
+from kernelgate.guest.spawning import WORK_DIR, spawn
+
+__all__ = ["WORK_DIR", "Child", "Pipes", "spawn"]
+
 _PIPE_BYTES = 64 << 10
-
-
-def prepare_directories() -> None:
-    """Enter a run's working directory, and make the folders that its commands expect."""
-    os.chdir(WORK_DIR)
-    for folder in (os.environ["HOME"], BUILD_DIR):
-        os.makedirs(folder, exist_ok=True)
-
-
-def limit_processes(processes: int, *, final: bool) -> None:
-    """Nothing in the sandbox can raise a `final` limit again. One more is for the runner."""
-    hard = processes + 1 if final else resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, hard))
-
-
-def spawn(argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]) -> int:
-    """If the first descriptor is negative, its input is empty."""
-    stdin, stdout, stderr = stdio
-    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-    return os.posix_spawnp(
-        argv[0],
-        list(argv),
-        env,
-        file_actions=[
-            no_input if stdin < 0 else (os.POSIX_SPAWN_DUP2, stdin, 0),
-            (os.POSIX_SPAWN_DUP2, stdout, 1),
-            (os.POSIX_SPAWN_DUP2, stderr, 2),
-        ],
-        setpgroup=0,
-        setsigdef=(signal.SIGINT, signal.SIGPIPE),
-    )
 
 
 class Pipes:

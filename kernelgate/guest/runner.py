@@ -5,8 +5,11 @@ The host sends `signal` frames, which get no answer, and requests, which carry a
 language and keeps no deadline.
 """
 
+import contextlib
+import errno
 import fcntl
 import json
+import marshal
 import os
 import select
 import signal
@@ -14,10 +17,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from kernelgate.guest import process, run_files
+from kernelgate.guest import held, run_files, spawning
 from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.process import Child, Pipes
-from kernelgate.guest.stack import limit_stack
 from kernelgate.guest.stdio import HostConnection
 
 _GATHER_S = 0.004
@@ -26,7 +28,7 @@ _RELEASE_S = 1
 
 
 class Runner:
-    _disks: Sequence[str | int] = process.DISKS
+    _disks: Sequence[str | int] = spawning.DISKS
     _folders: Sequence[int]
     """The working directory, and the one for what a compiler makes."""
 
@@ -34,6 +36,7 @@ class Runner:
         self._folders = folders
         self._host = host
         self._child: Pipes | None = None
+        self._held: tuple[Pipes, int] | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
         self._writing_for: int | None = None
@@ -82,13 +85,15 @@ class Runner:
         if request.kind == "write":
             for entry, data in zip(json.loads(request.parts[0]), request.parts[1:], strict=True):
                 run_files.append(self._folders, data, *entry)
+        elif request.kind == "hold":
+            self._hold(json.loads(request.parts[0]))
         elif request.kind == "start":
             self._start(json.loads(request.parts[0]), *request.parts[1:])
         return b""
 
     def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
-        process.limit_processes(order["processes"], final=order["last"])
-        limit_stack(order["stack_mb"])
+        spawning.limit_processes(order["processes"], final=order["last"])
+        spawning.limit_stack(order["stack_mb"])
         return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
 
     def _kill_remaining(self) -> None:
@@ -96,16 +101,38 @@ class Runner:
         signal_all(signal.SIGKILL)
 
     def _start(self, order: dict[str, Any], whole_input: bytes | None = None) -> None:
-        theirs, self._stdin = os.pipe()
+        if self._held:
+            (self._child, self._stdin), self._held = self._held, None
+            spawning.limit_processes(order["processes"], final=True)
+            body = marshal.dumps(order)
+            os.write(self._stdin, len(body).to_bytes(held.LENGTH_BYTES) + body)
+        else:
+            theirs, self._stdin = os.pipe()
+            self._child = _with_large_pipes(self._spawn(order, theirs))
+            os.close(theirs)
         if whole_input is None:
             os.set_blocking(self._stdin, False)
         else:
-            os.write(self._stdin, whole_input)
-            self._close_stdin()
-        self._child = self._spawn(order, theirs)
+            self._write_whole(whole_input)
+
+    def _write_whole(self, data: bytes) -> None:
+        assert self._stdin is not None
+        # The program may have ended already.
+        with contextlib.suppress(BrokenPipeError):
+            if data:
+                os.write(self._stdin, data)
+        self._close_stdin()
+
+    def _hold(self, order: dict[str, Any]) -> None:
+        """Start an interpreter, which the next `start` gives its arguments and lets go on."""
+        theirs, stdin = os.pipe()
+        spawning.limit_stack(order["stack_mb"])
+        child = Child(order["argv"], {**os.environ, **order["env"], held.HOLD: "1"}, theirs)
         os.close(theirs)
-        for pipe in self._child.pipes:
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+        select.select([child.wakeup, *child.pipes], [], [])
+        if b"".join(map(child.read, child.pipes)) != held.READY:
+            raise OSError(errno.EPROTO, "it did not wait")
+        self._held = _with_large_pipes(child), stdin
 
     def _write_stdin(self) -> None:
         """The host gets its reply, and so sends more, only once the pipe has taken this much."""
@@ -159,6 +186,12 @@ class Runner:
         return self._recent_disk
 
 
+def _with_large_pipes(child: Pipes) -> Pipes:
+    for pipe in child.pipes:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+    return child
+
+
 def signal_all(number: int) -> bool:
     """Says whether there was any process to signal."""
     try:
@@ -169,9 +202,9 @@ def signal_all(number: int) -> bool:
 
 
 def main() -> None:
-    process.prepare_directories()
+    spawning.prepare_directories()
     # Linux shields process 1 from signals that it has no handler for, and gVisor does not.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
-    folders = [os.open(path, os.O_DIRECTORY) for path in (process.WORK_DIR, process.BUILD_DIR)]
+    folders = [os.open(path, os.O_DIRECTORY) for path in (spawning.WORK_DIR, spawning.BUILD_DIR)]
     Runner(HostConnection(), folders).run()

@@ -7,12 +7,12 @@ of processes and threads that the run made.
 import errno
 import os
 import signal
-import socket
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from kernelgate.guest import channel
+from kernelgate.guest.channel import Channel
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.process import Pipes
 from kernelgate.guest.runner import Runner, signal_all
@@ -24,23 +24,23 @@ _KILL_ATTEMPTS = 250
 class _Command(Pipes):
     """A compiler, whose end the launcher tells, or the program, whose end the supervisor does."""
 
-    def __init__(self, reporter: socket.socket) -> None:
+    def __init__(self, reporter: Channel) -> None:
         super().__init__()
         self.wakeup = reporter.fileno()
         self._reporter = reporter
 
     def reap(self) -> int:
         try:
-            return int(channel.receive(self._reporter)[0])
+            return channel.receive(self._reporter)[0]
         except EOFError:
             return -signal.SIGKILL
 
 
 class SharedRunner(Runner):
-    _launcher: socket.socket
+    _launcher: Channel
     _disks: Sequence[int]
 
-    def __init__(self, supervisor: socket.socket) -> None:
+    def __init__(self, supervisor: Channel) -> None:
         super().__init__(HostConnection())
         self._supervisor = supervisor
         self._pid = 0
@@ -57,9 +57,9 @@ class SharedRunner(Runner):
         return b"%d" % (self._pid - before - 1)
 
     def _begin(self) -> None:
-        self._launcher, theirs = socket.socketpair()
-        with theirs:
-            channel.send(self._supervisor, None, [theirs.fileno()])
+        self._launcher, theirs = channel.pair()
+        channel.send(self._supervisor, 0, [theirs.fileno()])
+        theirs.close()
         self._pid, _ = channel.receive(self._supervisor)
         _, (work, temporary, build) = channel.receive(self._launcher)
         self._disks, self._folders = (work, temporary), (work, build)
@@ -82,7 +82,7 @@ class SharedRunner(Runner):
 
     def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
         command = _Command(self._supervisor if order["last"] else self._launcher)
-        channel.send(self._launcher, order, [stdin, *command.write_ends])
+        channel.send_order(self._launcher, order, [stdin, *command.write_ends])
         try:
             number, _ = channel.receive(self._launcher)
         except EOFError:

@@ -7,26 +7,33 @@
 The supervisor is told only when to begin, so nothing of a run is ever in the memory from which the
 next launcher is forked. It may live in an interpreter that was started as a program would be, and
 is held in its `sitecustomize`. Such a program is then a launcher in which `main` returns.
+
+Each fork copies all of its memory, and each Python program's exit takes all its modules apart. So
+it and the modules that it imports do without `json`, `signal`, `socket`, `typing` and the like,
+which would double both.
 """
 
-import json
+import _signal  # type: ignore[import-not-found]
+import marshal
 import os
-import signal
-import socket
 import sys
-from typing import Any
 
 from kernelgate.guest import channel, launcher, linux
+from kernelgate.guest.channel import Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 PLAN = "KERNELGATE_SUPERVISOR"
-"""The variable that holds the host's plan, as JSON."""
+"""The variable that holds the host's plan, marshalled and in hexadecimal."""
 CAPABILITIES = {"CAP_SETGID": 6, "CAP_SETUID": 7, "CAP_SETPCAP": 8, "CAP_SYS_ADMIN": 21}
 
 
 def main() -> None:
     """Returns only in a launcher, leaving the interpreter as if it had started for the program."""
     try:
-        plan = json.loads(os.environ.pop(PLAN))
+        plan = marshal.loads(bytes.fromhex(os.environ.pop(PLAN)))
         argv = launcher.serve(plan, _supervise(plan))
     except BaseException as error:
         # The interpreter would report it and go on to the program, perhaps as root.
@@ -40,7 +47,7 @@ def main() -> None:
         del sys.modules[name]
 
 
-def _supervise(plan: dict[str, Any]) -> socket.socket:
+def _supervise(plan: "dict[str, Any]") -> Channel:
     """Returns in each new launcher, with its channel to the runner."""
     linux.empty_bounding_set(CAPABILITIES.values())
     os.setgroups([])
@@ -52,11 +59,11 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
         _, (theirs,) = channel.receive(runner)
         if (pid := _fork_for(plan["uid"])) == 0:
             runner.close()
-            return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, theirs)
+            return channel.from_descriptor(theirs)
         os.close(theirs)
         channel.send(runner, pid)
         channel.send(runner, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        os.kill(init, signal.SIGKILL)
+        os.kill(init, _signal.SIGKILL)
         os.waitpid(init, 0)
         # After the first round, in which it has made every system call that it ever will.
         if not merged:
@@ -64,8 +71,8 @@ def _supervise(plan: dict[str, Any]) -> socket.socket:
             merged = True
 
 
-def _start_runner(plan: dict[str, Any]) -> socket.socket:
-    ours, theirs = socket.socketpair()
+def _start_runner(plan: "dict[str, Any]") -> Channel:
+    ours, theirs = channel.pair()
     if _fork_for(plan["uid"]) == 0:
         ours.close()
         os.setsid()

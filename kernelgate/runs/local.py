@@ -240,7 +240,7 @@ class LocalRuns:
         args, stdin = request.args or [], (request.stdin or "").encode()
         toolchain, others = self._toolchains.named(run.language), beside_source(request.files or ())
         program = Program(toolchain, request.code.encode(), args, stdin, run.limits, others)
-        check_out = partial(self._runners.check_out, key_id, run.limits, policy.jail_profile)
+        check_out = partial(self._runners.check_out, key_id, program, policy.jail_profile)
         if request.cases:
             cases = [
                 CaseInput(

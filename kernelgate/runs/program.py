@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgate.errors import SandboxError
-from kernelgate.guest.process import BUILD_DIR
+from kernelgate.guest.spawning import BUILD_DIR
 from kernelgate.kernels.link import GuestError
 from kernelgate.runs.files import File
 from kernelgate.runs.runner import Runner, Sink, Usage

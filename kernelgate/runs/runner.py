@@ -30,7 +30,7 @@ _PIPE_BYTES = 32 << 10
 """An empty pipe takes this much at once, so it is sent along with the command."""
 _MOST_BUILT_FILES, _MOST_BUILT_MB = 4096, 64
 _LISTING = TypeAdapter(list[tuple[str, bool, bool, NonNegativeInt]])
-_SAMPLE_S = (0.002, 0.02)
+_SAMPLE_S = (0.005, 0.02)
 """Memory is sampled often at first, since most programs are short."""
 _SETTLE_S, _SETTLE_ROUNDS = 0.005, 100
 _ESCALATION = ((signal.SIGTERM, 0.25), (signal.SIGKILL, 2))
@@ -81,7 +81,7 @@ class Runner:
         profile: Profile | None = None,
         background: bool = False,
     ) -> Self:
-        """A clone needs no reseeding: every program is a new process, with a new seed."""
+        """A clone needs no reseeding: a template holds no generator, and gVisor's is the host's."""
         profile = profile or jail.profiles.usual
         allotment = Allotment(*_STARTING, background)
         runner = cls(await jail.start(profile, spec, allotment, template, batch=True))
@@ -101,6 +101,11 @@ class Runner:
 
     async def stop(self) -> None:
         await self.link.stop("the run's sandbox was stopped")
+
+    async def hold(self, argv: Sequence[str], env: Mapping[str, str], stack_mb: int) -> None:
+        """Start an interpreter ahead of its program. The next command must be this one."""
+        order = json.dumps({"argv": argv, "env": env, "stack_mb": stack_mb}).encode()
+        await self.link.request("hold", [order], deadline_s=_ANSWER_DEADLINE_S)
 
     async def clean_for_case(self) -> bool:
         """Remove all that the commands so far have left, and say whether that was possible."""
@@ -222,9 +227,17 @@ class Runner:
         least, most = _SAMPLE_S
         while self.alive and not self._exit and (now := time.monotonic()) < deadline:
             await wait_briefly(self._exited, min(least + (now - began) / 20, most, deadline - now))
-            self.link.check_memory()
+            self._sample_memory()
             if feeding.done():
                 feeding.result()
+
+    def _sample_memory(self) -> None:
+        """With one read while all is well. The link notices a kill by Linux by itself."""
+        link, sandbox = self.link, self.link.sandbox
+        used = sandbox.memory_bytes()
+        link.peak_bytes = max(link.peak_bytes, used)
+        if used > sandbox.allotment.memory_mb << 20:
+            link.check_memory()
 
     def _stop_reason(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
         link, sandbox = self.link, self.link.sandbox

@@ -6,16 +6,18 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 
 from kernelgate.errors import KernelgateError, SandboxError
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.pool import Pool
-from kernelgate.runs.program import shared_spec_for, spec_for
+from kernelgate.runs.key_templates import KeyTemplates, Supply
+from kernelgate.runs.program import Program, shared_spec_for, spec_for
 from kernelgate.runs.runner import IDLE_MB, Checkout, Runner
 from kernelgate.runs.shared_runner import SharedRunner
 from kernelgate.runs.shared_sandboxes import SharedSandboxes
-from kernelgate.runs.toolchains import Toolchains
+from kernelgate.runs.toolchains import Toolchain, Toolchains
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Owner, Spec
@@ -55,6 +57,7 @@ class RunnerPool:
         self._usual_shared = self._shared_spec(settings.runs.limits.default)
         self._groups = {p.confinement: _PoolGroup(p) for p in jail.profiles.distinct()}
         self._shared = SharedSandboxes(settings.runs.shared)
+        self._key_templates = KeyTemplates(settings.runs.templates)
         self._tasks = Tasks()
         self._stopping = Tasks()
         self._closed = False
@@ -74,6 +77,7 @@ class RunnerPool:
         """Sandboxes that are asked for afterwards are started on demand, and not kept."""
         self._closed = True
         await self._tasks.cancel()
+        await self._key_templates.close()
         pools = self._pools()
         for group in self._groups.values():
             group.pool = group.spares = None
@@ -86,11 +90,11 @@ class RunnerPool:
 
     @contextlib.asynccontextmanager
     async def check_out(
-        self, key_id: str, limits: Limits, name: str | None, *, for_cases: bool = False
+        self, key_id: str, program: Program, name: str | None, *, for_cases: bool = False
     ) -> AsyncIterator[Checkout]:
         """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
         began, profile = time.monotonic(), self._jail.profiles.get(name)
-        group = self._groups[profile.confinement]
+        group, limits = self._groups[profile.confinement], program.limits
         if profile.shares_runs and (profile.shares_cases or not for_cases):
             spec = self._shared_spec(limits)
             kind = profile.confinement, spec
@@ -99,7 +103,7 @@ class RunnerPool:
         elif for_cases and profile.shares_cases:
             checkout = Checkout(await self._fresh_shared(group, self._shared_spec(limits)))
         else:
-            checkout = Checkout(await self._fresh(group, spec_for(self._settings.runs, limits)))
+            checkout = Checkout(await self._fresh(group, key_id, program))
         log.debug("claimed a sandbox for a run in %.2f ms", 1000 * (time.monotonic() - began))
         sandbox = checkout.runner.link.sandbox
         sandbox.owner = Owner(key_id, None)
@@ -113,12 +117,36 @@ class RunnerPool:
             else:
                 self._stopping.start(runner.stop())
 
-    async def _fresh(self, group: _PoolGroup, spec: Spec) -> Runner:
+    async def _fresh(self, group: _PoolGroup, key_id: str, program: Program) -> Runner:
+        spec = spec_for(self._settings.runs, program.limits)
         if spec == self._usual:
             self._prepare(group)
+            if supply := self._own_supply(group, key_id, program):
+                return supply.pool.claim() or await self._start(group, spec, supply.snapshot)
             if group.pool is not None and (runner := group.pool.claim()):
                 return runner
-        return await self._start(group, spec)
+        return await self._start(group, spec, group.template)
+
+    def _own_supply(self, group: _PoolGroup, key_id: str, program: Program) -> Supply | None:
+        """For a program that starts just as the held interpreter did."""
+        settings, ready = self._settings, program.toolchain
+        usual, limits = settings.runs.limits.default, program.limits
+        if (
+            self._closed
+            or not (settings.pool.templates and group.template and ready.traits.program.prestarted)
+            or ready is not self._toolchains.prestarted()
+            or program.compiled
+            or (ready.command(limits), ready.env(limits))
+            != (ready.command(usual), ready.env(usual))
+        ):
+            return None
+
+        async def make() -> Supply:
+            saved = await self._save_template(group, ready)
+            restore = partial(self._start, group, self._usual, saved, background=True)
+            return Supply(saved, Pool(restore, self._has_room, 0, settings.pool.max))
+
+        return self._key_templates.get((key_id, group.profile.confinement), make)
 
     async def _fresh_shared(self, group: _PoolGroup, spec: Spec) -> SharedRunner:
         if spec == self._usual_shared:
@@ -165,18 +193,24 @@ class RunnerPool:
             log.warning("no template for runs, so their sandboxes boot cold: %s", error)
         bounds, usual = self._settings.pool, self._jail.profiles.usual
         group.pool = Pool(
-            lambda: self._start(group, self._usual, background=True),
+            lambda: self._start(group, self._usual, group.template, background=True),
             self._has_room,
             bounds.min if group.profile is usual and not usual.shares_runs else 0,
             bounds.max,
         )
 
-    async def _save_template(self, group: _PoolGroup) -> Snapshot:
+    async def _save_template(self, group: _PoolGroup, held: Toolchain | None = None) -> Snapshot:
         """Restoring it takes about half the CPU time of a boot. It goes with the jail's scratch."""
         require_room(self._jail.scratch, 2 * _SIZE)
-        runner, directory = await self._start(group, self._usual), self._jail.scratch_path()
+        runner, directory = (
+            await self._start(group, self._usual, group.template),
+            self._jail.scratch_path(),
+        )
         sandbox = runner.link.sandbox
         try:
+            if held:
+                usual = self._settings.runs.limits.default
+                await runner.hold(held.command(usual), held.env(usual), usual.memory_mb)
             # The runner sends nothing unasked, so no frame is under way.
             await sandbox.checkpoint(directory)
         finally:
@@ -187,14 +221,16 @@ class RunnerPool:
         """For twice its size, so that a spare sandbox is not what pushes a session to disk."""
         return self._capacity.has_room(2 * _SIZE, sandboxes=2)
 
-    async def _start(self, group: _PoolGroup, spec: Spec, *, background: bool = False) -> Runner:
+    async def _start(
+        self, group: _PoolGroup, spec: Spec, template: Snapshot | None, *, background: bool = False
+    ) -> Runner:
         async with self._capacity.place(_SIZE):
-            if group.template and spec == self._usual:
+            if template and spec == self._usual:
                 try:
                     return await Runner.start(
                         self._jail,
                         spec,
-                        group.template,
+                        template,
                         profile=group.profile,
                         background=background,
                     )
@@ -206,7 +242,8 @@ class RunnerPool:
 
     def _pools(self) -> list[Pool[Runner] | Pool[SharedRunner]]:
         both = ((group.pool, group.spares) for group in self._groups.values())
-        return [pool for pools in both for pool in pools if pool is not None]
+        common = [pool for pools in both for pool in pools if pool is not None]
+        return [*common, *self._key_templates.pools()]
 
     async def _evict_one(self) -> bool:
         pools = self._pools()

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from kernelgate.errors import ConfigurationError, InvalidField
-from kernelgate.guest.process import BUILD_DIR
+from kernelgate.guest.spawning import BUILD_DIR
 from kernelgate.kernels.languages import Language, Languages
 from kernelgate.runs.files import File
 from kernelgate.schemas.limits import Limits, Strict

@@ -4,14 +4,16 @@ The profile stays the one statement of what user code gets. The supervisor is to
 run that user, those variables and an empty copy of each mount that can be written to.
 """
 
-import json
+import marshal
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from kernelgate.guest.process import WORK_DIR
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.guest.supervisor import CAPABILITIES, PLAN
 
+_MARSHAL_VERSION = 2
+"""The guest's Python may be older or newer than ours, and every one reads this."""
 _RENEWED = ("proc", "tmpfs")
 _NEEDED_CALLS = ["mount", "unshare"]
 
@@ -32,10 +34,11 @@ def supervised(
         "gid": process["user"]["gid"],
         "mounts": _renewed(spec["mounts"]),
         "env": env,
-        "command": command,
-        "added": added,
+        "command": list(command),
+        "added": dict(added),
     }
-    process["env"] = [f"{k}={v}" for k, v in {**env, **added, PLAN: json.dumps(plan)}.items()]
+    encoded = marshal.dumps(plan, _MARSHAL_VERSION).hex()
+    process["env"] = [f"{k}={v}" for k, v in {**env, **added, PLAN: encoded}.items()]
     process["user"] = {"uid": 0, "gid": 0}
     process["cwd"] = WORK_DIR
     process["noNewPrivileges"] = True

@@ -31,6 +31,15 @@ class SharedSettings(Strict):
     max_idle: Count = 16
 
 
+class TemplateSettings(Strict):
+    """For the template, with an interpreter in it, that a busy key gets for itself."""
+
+    after_runs: Count = 10
+    """Within a minute."""
+    max_keys: int = Field(4, ge=0)
+    lifetime_s: Amount = 300
+
+
 class RunSettings(Strict):
     limits: Range[Limits] = Range[Limits](
         floor=Limits(timeout_s=0.1, memory_mb=16, cpus=0.1, processes=1, disk_mb=1),
@@ -39,6 +48,7 @@ class RunSettings(Strict):
     )
     compile: CompileSettings = CompileSettings()
     shared: SharedSettings = SharedSettings()
+    templates: TemplateSettings = TemplateSettings()
     concurrency: Count = max(4, 2 * (os.cpu_count() or 1))
     unfinished_per_key: Count = 256
     unfinished_mb_per_key: int = Field(256, ge=64)

@@ -70,10 +70,21 @@ def _wait_for_a_program() -> None:
     supervisor.main()
 
 
+def _wait_in_a_template() -> None:
+    """The interpreter stops here to be saved, and each program's clone of it goes on."""
+    sys.path.append(os.path.normpath(f"{_FOLDER}/../../.."))
+    from kernelgate.guest import held
+
+    sys.path.pop()
+    held.wait()
+
+
 sys.path.remove(_FOLDER)
 del os.environ["PYTHONPATH"]
 if "KERNELGATE_SUPERVISOR" in os.environ:
     _wait_for_a_program()
+elif "KERNELGATE_HOLD" in os.environ:
+    _wait_in_a_template()
 sys.meta_path.insert(0, _Fonts())
 
 assert isinstance(sys.stdout, io.TextIOWrapper)
