@@ -115,6 +115,8 @@ def _for_failure(execution: Execution, account: str) -> list[str]:
         return []
     if error.repeats >= _STUCK_AFTER:
         steps.append(f"This error has come {error.repeats} times in a row. Try another approach.")
+    if error.name == "CommandFailed":
+        account = execution.stderr
     account = account[:_READ_CHARS] + account[-_READ_CHARS:]
     if execution.status in _BY_STATUS:
         steps.append(_BY_STATUS[execution.status])

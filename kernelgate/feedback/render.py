@@ -1,8 +1,10 @@
 """An execution as text for a model: status first, then error, output, state and budget."""
 
 from kernelgate.feedback import advice, parts, tracebacks
+from kernelgate.feedback.commands import render_background
 from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
 from kernelgate.feedback.tries import render_try
+from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.tries import Attempt, Try
 
@@ -16,6 +18,8 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
     """
     if isinstance(execution, Try) and execution.attempts:
         return render_try(execution, limit, has_tools=has_tools)
+    if isinstance(execution, Command) and execution.background:
+        return render_background(execution, limit)
     error, message = execution.error, parts.headline(execution)
     frames = plain("\n".join(tracebacks.own_lines(error))) if error else ""
     causes = plain("\n".join(tracebacks.causes(error))) if error else ""

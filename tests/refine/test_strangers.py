@@ -25,6 +25,7 @@ MINE = "only the owner may read this"
 BODIES = {
     "rollback": {"version": 1},
     "try_code": {"candidates": ["mine"]},
+    "run_command": {"command": "cat file"},
     "forks": {"count": 2},
     "open_port": {"port": 8000},
     "install_packages": {"packages": ["tqdm"]},
@@ -38,6 +39,10 @@ ARGUMENTS = {
     "version": 1,
     "path": "file",
     "port": 8000,
+    "command": "cat file",
+    "content": "",
+    "old_text": "only",
+    "new_text": "",
     "files": [{"download_url": "http://127.0.0.1:1/never-fetched", "file_id": "a"}],
 }
 
@@ -60,9 +65,14 @@ def owned(refining):
         }
         tried = session.post("try", candidates=["mine"], keep="none").json()
         ids["try"] = owner.finish(tried)["id"]
+        beside = session.post("commands", command="cat file; sleep 600", background=True).json()
         versions = len(session.versions())
         yield SimpleNamespace(
-            owner=owner, ids=ids, session_id=session.id, execution_id=execution["id"]
+            owner=owner,
+            ids=ids,
+            session_id=session.id,
+            execution_id=execution["id"],
+            command_id=beside["id"],
         )
         assert len(session.versions()) == versions
         assert session.value("mine == open('file').read()") == "True"
@@ -82,6 +92,7 @@ def filled(path, owned):
     values |= {
         "file": "logo-svg.svg",
         "execution_id": owned.execution_id,
+        "command_id": owned.command_id,
         "try_id": owned.ids["try"],
     }
     return re.sub(r"\{(.*?)\}", lambda found: values[found[1]], path)
@@ -110,9 +121,8 @@ def requests(owned):
 def arguments(tool, owned):
     fields = tool.arguments.model_fields
     given = {name: ARGUMENTS[name] for name in ARGUMENTS if name in fields}
-    return given | {
-        name: getattr(owned, name) for name in ("session_id", "execution_id") if name in fields
-    }
+    ids = ("session_id", "execution_id", "command_id")
+    return given | {name: getattr(owned, name) for name in ids if name in fields}
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}], ids=["none", "wrong"])
@@ -138,6 +148,7 @@ def test_a_second_key_finds_nothing_on_any_route(owned, stranger):
     "path",
     [
         "/v1/sessions/{id}/stream",
+        "/v1/sessions/{id}/terminal",
         "/v1/runs/{id}/stream",
         "/v1/refine/{id}/stream",
         "/api/kernels/{id}/channels",

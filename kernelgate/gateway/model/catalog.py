@@ -1,10 +1,12 @@
 """All that a model is told: the tools and the instructions."""
 
 from kernelgate import resources
-from kernelgate.gateway.model import cells, files, ports, renewing, versions
+from kernelgate.gateway.model import cells, commands, files, ports, renewing, versions
 
 TOOLS = {
-    tool.name: tool for part in (cells, versions, renewing, files, ports) for tool in part.tools
+    tool.name: tool
+    for part in (cells, commands, versions, renewing, files, ports)
+    for tool in part.tools
 }
 
 

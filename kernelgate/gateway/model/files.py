@@ -119,7 +119,7 @@ async def list_files(context: ToolContext, arguments: Listing) -> Files:
 async def read_file(context: ToolContext, arguments: Reading) -> Content:
     """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
-    path = arguments.path.removeprefix("sandbox:").removeprefix(_WORKDIR).removeprefix("./")
+    path = in_workdir(arguments.path)
     open_file = partial(context.service.history.download, context.caller, session_id, path)
     download = await open_file()
     raw = await head(download, _READ_BYTES + 1)
@@ -141,7 +141,7 @@ async def read_file(context: ToolContext, arguments: Reading) -> Content:
 @tools.add("POST", "/plugin/files", "fetches")
 async def upload_files(context: ToolContext, arguments: Upload) -> Uploaded:
     """Copy files that the user attached to the conversation into /mnt/data, for code to read."""
-    session_id = arguments.session_id or await _session_for(context, arguments.language)
+    session_id = arguments.session_id or await session_for(context, arguments.language)
     await context.service.session(context.caller, session_id)
     names: set[str] = set()
 
@@ -178,6 +178,13 @@ async def shared_file(call: Call, id: str, digest: str) -> Download:
     raise NotFound("the file is no longer in its session")
 
 
+def in_workdir(path: str) -> str:
+    """A path as a model may spell it, made relative to the working directory."""
+    for prefix in ("sandbox:", _WORKDIR, "/home/user/", "./"):
+        path = path.removeprefix(prefix)
+    return path
+
+
 async def head(download: Download, size: int) -> bytes:
     raw = bytearray()
     async for chunk in download.chunks:
@@ -202,7 +209,7 @@ def _readable(context: ToolContext, raw: bytes) -> tuple[str, str]:
     return text, feedback
 
 
-async def _session_for(context: ToolContext, language: str | None) -> str:
+async def session_for(context: ToolContext, language: str | None) -> str:
     """The session that `execute_code` would use for that language."""
     session = await context.conversation_session(language or "python")
     if session and not session.end_reason:

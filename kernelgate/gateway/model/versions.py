@@ -39,7 +39,7 @@ class Cell(BaseModel):
     version: int
     parent: int | None
     status: Status
-    kind: Literal["cell", "attempt", "restart"]
+    kind: Literal["cell", "command", "attempt", "restart"]
     undone: bool = Field(False, exclude_if=lambda undone: not undone)
     restorable: bool
     no_checkpoint: str | None = Field(
@@ -86,7 +86,7 @@ async def list_history(context: ToolContext, arguments: HistoryQuery) -> History
     undone_versions = {
         version.version
         for version in found
-        if version.kind == "cell"
+        if version.kind in ("cell", "command")
         and version.status != "ok"
         and (await history.version(context.caller, session_id, version.version)).execution.undone
     }

@@ -45,7 +45,7 @@ def test_the_document_is_valid_short_and_within_openais_limits(server, client):
     validate(reply.json())
     assert reply.json()["servers"] == [{"url": server.url}]
     assert max(map(len, descriptions(reply.json()))) <= 200
-    assert len(reply.text) < 19_500
+    assert len(reply.text) < 31_000
     assert "$ref" not in reply.text and "anyOf" not in reply.text
 
 
@@ -85,7 +85,7 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
         tools = {tool.name: tool.description for tool in (await mcp.list_tools()).tools}
         instructions = mcp.instructions
     assert tools == {name: op["summary"] for name, op in operations(client).items()}
-    assert len(tools) == 12
+    assert len(tools) == 18
     assert all(f"`{name}`" in instructions for name in tools)
 
 

@@ -1,0 +1,247 @@
+"""The tools that run shell commands, and those that write and edit files by one."""
+
+import asyncio
+import json
+import shlex
+from typing import Annotated
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field
+
+from kernelgate.errors import Conflict, InvalidField
+from kernelgate.feedback.text import plain, shorten
+from kernelgate.gateway.model import paging
+from kernelgate.gateway.model.context import ToolContext
+from kernelgate.gateway.model.files import in_workdir, session_for
+from kernelgate.gateway.model.results import CellResult, result_of
+from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.schemas.commands import (
+    MAX_STDIN_BYTES,
+    Command,
+    CommandQuery,
+    CommandRequest,
+    Directory,
+    Stdin,
+    Text,
+)
+from kernelgate.schemas.executions import Artifact, Name, SessionChoice, Status
+from kernelgate.schemas.files import check_path
+from kernelgate.schemas.limits import Amount
+
+tools = Tools()
+
+_EDITOR = "python3 -IS /srv/kernelgate/guest/editor.py"
+_FIRST_OUTPUT_S = 2
+"""A background command that fails as it starts does so in the reply that started it."""
+_EDIT_WAIT_S = 20
+"""An edit is quick, and only its own reply can be a refusal."""
+_LISTED_CHARS = 200
+
+Path = Annotated[
+    str,
+    Field(min_length=1, max_length=600, description="Within /mnt/data."),
+    AfterValidator(lambda path: check_path(in_workdir(path))),
+]
+
+
+class NotEdited(Conflict):
+    code = "not_edited"
+
+
+class Shell(InSession):
+    command: Text = Field(description="For bash. Each call has a new shell.")
+    cwd: Directory | None = Field(None, description="By default /mnt/data.")
+    stdin: Stdin | None = Field(None, description="By default it is empty.")
+    timeout_s: Amount | None = Field(None, description="Seconds, in place of the usual limit.")
+    atomic: bool = Field(False, description="If it fails, files go back to how they were.")
+    background: bool = Field(
+        False, description="For a server or a long job: it runs on beside later calls."
+    )
+
+
+class Named(InSession):
+    command_id: Name = Field(description="From run_command.")
+
+
+class Reading(Named):
+    offset: int = Field(0, ge=0, lt=2**62, description="`next_offset`, for only newer output.")
+    wait_s: float = Field(0, ge=0, description="Seconds to wait for it to end.")
+
+
+class Writing(InSession):
+    path: Path
+    content: Stdin = Field(description="The whole text, at most 1 MB.")
+
+
+class Editing(InSession):
+    path: Path
+    old_text: str = Field(
+        min_length=1,
+        validation_alias=AliasChoices("old_text", "old", "old_string", "old_str"),
+        description="Exactly as it is in the file, where it must occur once.",
+    )
+    new_text: str = Field(
+        validation_alias=AliasChoices("new_text", "new", "new_string", "new_str"),
+        description="What takes its place.",
+    )
+
+
+class Progress(Reply):
+    status: Status
+    feedback: str
+    session_id: str
+    command_id: str
+    exit_code: int | None
+    next_offset: int | None = None
+
+
+class CommandResult(Progress):
+    links_files = True
+
+    # Only a command in the foreground has these.
+    execution_id: str = ""
+    version: int | None = None
+    artifacts: list[Artifact] = Field(default_factory=list)
+    undone: bool = False
+
+
+class _ForegroundResult(CellResult, CommandResult):
+    pass
+
+
+class Listed(BaseModel):
+    command_id: str
+    command: str
+    background: bool
+
+
+class Running(Reply):
+    session_id: str
+    commands: list[Listed]
+
+
+@tools.add("POST", "/plugin/commands", "runs")
+async def run_command(context: ToolContext, arguments: Shell) -> CommandResult:
+    """Run a shell command in the session's sandbox, with its files. It gives the exit code, and is
+    a version that rollback can undo, unless it runs in the background.
+    """
+    if arguments.background and arguments.atomic:
+        raise InvalidField("atomic", "a background command makes no version, and cannot be undone")
+    where = await _where(context, arguments)
+    wait_s = context.wait_s
+    if arguments.background:
+        session_id = where.session_id or await session_for(context, where.language)
+        where, wait_s = SessionChoice(session_id=session_id), min(wait_s, _FIRST_OUTPUT_S)
+    request = CommandRequest(
+        **arguments.model_dump(exclude={"session_id", "language"}), wait_s=wait_s
+    )
+    command = await context.service.commands.run(
+        context.caller, where, request, resendable=context.resendable
+    )
+    if command.background:
+        return CommandResult(**(await _progress(context, command)).fields())
+    shown = await result_of(context, command, atomic=arguments.atomic)
+    result = _ForegroundResult(**shown.fields(), command_id=command.id, exit_code=command.exit_code)
+    result.linked.extend(shown.linked)
+    return result
+
+
+@tools.add("GET", "/plugin/commands/{command_id}", "reads")
+async def read_command(context: ToolContext, arguments: Reading) -> Progress:
+    """Get the status and output of a background command."""
+    session_id = await context.session_id(arguments.session_id, arguments.language)
+    wait_s = min(arguments.wait_s, context.wait_s)
+    query = CommandQuery(offset=arguments.offset, wait_s=wait_s)
+    commands = context.service.commands
+    return await _progress(
+        context, await commands.get(context.caller, session_id, arguments.command_id, query)
+    )
+
+
+@tools.add("POST", "/plugin/stop", "writes")
+async def stop_command(context: ToolContext, arguments: Named) -> Progress:
+    """Stop a command and all that it has started."""
+    session_id = await context.session_id(arguments.session_id, arguments.language)
+    commands = context.service.commands
+    return await _progress(
+        context, await commands.stop(context.caller, session_id, arguments.command_id)
+    )
+
+
+@tools.add("GET", "/plugin/commands", "reads")
+async def list_commands(context: ToolContext, arguments: InSession) -> Running:
+    """List the commands that are still running."""
+    session_id = await context.session_id(arguments.session_id, arguments.language)
+    running = await context.service.commands.running(context.caller, session_id)
+    listed = (
+        Listed(
+            command_id=each.id,
+            command=shorten(context.redactor.text(plain(each.command)), _LISTED_CHARS),
+            background=each.background,
+        )
+        for each in running.commands
+        if not each.terminal
+    )
+    return Running(session_id=session_id, commands=await asyncio.to_thread(paging.fitting, listed))
+
+
+@tools.add("POST", "/plugin/file", "writes")
+async def write_file(context: ToolContext, arguments: Writing) -> CellResult:
+    """Make or replace a text file in /mnt/data, and its folders. It uses no iteration, and
+    rollback can undo it.
+    """
+    return await _change(context, arguments, "write", arguments.content)
+
+
+@tools.add("POST", "/plugin/file/edit", "writes")
+async def edit_file(context: ToolContext, arguments: Editing) -> CellResult:
+    """Replace one exact passage of a file in /mnt/data, or learn why that is not possible. It
+    uses no iteration, and rollback can undo it.
+    """
+    passages = json.dumps(
+        {"old": arguments.old_text, "new": arguments.new_text}, ensure_ascii=False
+    )
+    if len(passages.encode()) > MAX_STDIN_BYTES:
+        raise InvalidField("new_text", f"with old_text, is over {MAX_STDIN_BYTES} bytes")
+    return await _change(context, arguments, "edit", passages)
+
+
+async def _change(
+    context: ToolContext, arguments: Writing | Editing, action: str, stdin: str
+) -> CellResult:
+    """As a command and not an upload, so that it takes its turn and a rollback undoes it."""
+    request = CommandRequest(
+        command=f"{_EDITOR} {action} {shlex.quote(arguments.path)}",
+        stdin=stdin,
+        wait_s=max(context.wait_s, _EDIT_WAIT_S),
+    )
+    where = await _where(context, arguments)
+    done = await context.service.commands.run(
+        context.caller, where, request, resendable=context.resendable, counted=False
+    )
+    if done.status == "error" and not done.state_change:
+        await context.service.delivered(context.caller, done.id)
+        raise NotEdited(plain(done.stderr).strip().removesuffix("."), session_id=done.session_id)
+    return await result_of(context, done)
+
+
+async def _where(context: ToolContext, arguments: InSession) -> SessionChoice:
+    """Unless it is told otherwise, a command goes where the conversation's last code went."""
+    language = arguments.language
+    if not (arguments.session_id or language) and (
+        last := await context.conversation_session(None)
+    ):
+        language = last.language
+    return SessionChoice(
+        session_id=arguments.session_id, conversation_id=context.conversation_id, language=language
+    )
+
+
+async def _progress(context: ToolContext, command: Command) -> Progress:
+    return Progress(
+        status=command.status,
+        feedback=(await result_of(context, command)).feedback,
+        session_id=command.session_id,
+        command_id=command.id,
+        exit_code=command.exit_code,
+        next_offset=command.next_offset,
+    )
