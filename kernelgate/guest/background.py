@@ -121,7 +121,7 @@ class Background:
         """As when a terminal is closed: what runs under `nohup` goes on."""
         self._hang_up_s, self._paced = None, False
         self.shell.hold(False)
-        self.shell.signal(signal.SIGHUP)
+        self.shell.signal_session(signal.SIGHUP)
 
     def tick(self) -> None:
         now, shell = time.monotonic(), self.shell

@@ -86,8 +86,8 @@ class Shell:
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
-            # Its place would keep a deleted folder alive.
-            os.chdir("/")
+            with contextlib.suppress(OSError):
+                os.chdir(WORK_DIR)
         stays_open = order.get("keep_stdin") or order.get("terminal")
         self._unwritten += (order.get("stdin") or "").encode()
         self._closing = not stays_open
@@ -112,10 +112,7 @@ class Shell:
             return
         _set_size(self._input, size)
         # gVisor does not tell the programs.
-        for pid in self._processes():
-            with contextlib.suppress(OSError):
-                if os.getsid(pid) == self.pid:
-                    os.kill(pid, signal.SIGWINCH)
+        self.signal_session(signal.SIGWINCH)
 
     def hold(self, held: bool) -> None:
         """While its output is not read, the command waits."""
@@ -132,6 +129,13 @@ class Shell:
             seen.update(new)
             for pid in new:
                 with contextlib.suppress(OSError):
+                    os.kill(pid, number)
+
+    def signal_session(self, number: int) -> None:
+        """As a terminal does, which spares a process that has a session of its own."""
+        for pid in self._processes():
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) == self.pid:
                     os.kill(pid, number)
 
     def stop(self, number: int) -> None:
@@ -156,6 +160,7 @@ class Shell:
 
     def on_exit(self, code: int) -> None:
         self.exit_code = code if code >= 0 else 128 - code
+        self.hold(False)
         self._drain()
         if self._terminal is not None:
             self.close()

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from kernelgate.accounts import abuse
 from kernelgate.errors import Conflict, NotFound, Refusal
 from kernelgate.executions.output import Output
-from kernelgate.feedback.commands import render_background
+from kernelgate.feedback.render import render
 from kernelgate.feedback.text import cut_notice
 from kernelgate.kernels.processes import NeedsRestart
 from kernelgate.schemas.commands import (
@@ -98,7 +98,7 @@ class SessionCommands:
         assert output
         left = await self._db.read(_iterations_left, session_id)
         command = _in_background(output, session_id, query.offset, left)
-        command.feedback = render_background(command, self._settings.feedback_chars)
+        command.feedback = render(command, self._settings.feedback_chars)
         return command
 
     async def stop(self, caller: Caller, session_id: str, command_id: str) -> Command:

@@ -104,6 +104,8 @@ class SessionProcesses:
                     break
                 if time.monotonic() >= deadline:
                     break
+        if found.chunks:
+            self.used_at = time.monotonic()
         if (ended and kernel.processes.changed) or query.files:
             await self._scan_between_cells()
         return found

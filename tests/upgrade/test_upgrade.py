@@ -177,7 +177,12 @@ def test_a_sleeping_session_wakes_whole_and_goes_on_working(stored, language):
     assert session.value("drawn") == before.drawn
 
     # A restart moves it to today's guest, which gets the files that the release stored.
+    for background in (False, True):
+        refusal(
+            session.post("commands", command="true", background=background), 409, "needs_restart"
+        )
     session.do("restart")
+    assert session.do("commands", command="true", wait_s=40)["exit_code"] == 0
     session.value(code["begin"])
     assert state(session) == ("0", "one")
     assert client.get(f"{session.path}/files/in/große.bin").content == UPLOAD
