@@ -39,7 +39,7 @@ class Commands:
         to_host: Callable[[RawMessage], None],
         env: Mapping[str, str],
     ) -> None:
-        """`env` is the kernel's, as it started."""
+        """`env` is what every command starts from."""
         self._host = host
         self._watch = watch
         self._to_host = to_host
@@ -166,9 +166,9 @@ class Commands:
                     del self._background[name]
 
 
-def shared_env(resource_dir: str, cpus: int) -> dict[str, str]:
-    """What each language's `session.env` sets, so that its tools work in a session of any."""
-    root, found = os.path.dirname(resource_dir), dict(os.environ)
+def shared_env(base: Mapping[str, str], resource_dir: str, cpus: int) -> dict[str, str]:
+    """`base` with each language's `session.env`, so that its tools work in a session of any."""
+    root, found = os.path.dirname(resource_dir), dict(base)
     for name in sorted(os.listdir(root)):
         if os.path.exists(path := f"{root}/{name}/session.env"):
             with open(path) as file:
@@ -176,5 +176,5 @@ def shared_env(resource_dir: str, cpus: int) -> dict[str, str]:
             for variable, _, value in (line.partition("=") for line in lines):
                 value = value.replace("{resource_dir}", f"{root}/{name}")
                 value = value.replace("{cpus}", str(cpus))
-                found[variable] = value.replace("{inherited}", found.get(variable, ""))
+                found[variable] = value.replace("{inherited}", found.get(variable, "")).strip(":")
     return found

@@ -37,9 +37,13 @@ class Relay:
         self._adapter = adapter.load(start.fields["resource_dir"], self._to_kernel, self._to_host)
         connection_file = write_connection_file()
         argv = [word.replace("{connection_file}", connection_file) for word in start.fields["argv"]]
-        env = commands.shared_env(start.fields["resource_dir"], start.fields.get("cpus", 1))
-        env |= start.fields["env"]
-        inherited = {name: value for name, value in env.items() if name != shortcut.VARIABLE}
+        own, place = (
+            start.fields["env"],
+            (start.fields["resource_dir"], start.fields.get("cpus", 1)),
+        )
+        env = commands.shared_env(os.environ, *place) | own
+        inherited = commands.shared_env(os.environ | own, *place)
+        inherited.pop(shortcut.VARIABLE, None)
         self._commands = commands.Commands(host, self._watch, self._to_host, inherited)
         self._direct = Shortcut() if shortcut.VARIABLE in env else None
         if self._direct:
