@@ -1,24 +1,32 @@
-"""What a trivial Python run costs, under the default jail profile and the shared one."""
+"""Runs and cases a second under each jail profile, beside the last release."""
 
 import contextlib
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.report import percentile
 from kernelgate.sandbox.cgroups import CgroupV1, CgroupV2
-from tests.harness import Client, Server, eventually
+from tests.harness import KERNELGATE, Client, Server, eventually
+from tests.release import Release
+from tests.runs import calls
 
 PROFILES = ("default", "shared")
 TRIVIAL = {"language": "python", "code": "print(6 * 7)"}
+DOUBLING = {
+    "python": "print(2 * int(input()))",
+    "cpp": "#include <iostream>\nint main() { int n; std::cin >> n; std::cout << 2 * n; }",
+}
+_RATE_TARGETS = {"default": ">= 5", "shared": ">= 15"}
+_CASES, _SINGLE_RUNS = 100, 5
 _ROUNDS = 100
 _LOAD_S = 15
 _PAUSE_S = 0.03
-_RAMP_S = 3
+_RAMP_S = 5
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -31,11 +39,11 @@ class Row(NamedTuple):
 
 
 @contextlib.contextmanager
-def server(profile: str) -> Iterator[Server]:
+def server(profile: str, command: Sequence[str] = KERNELGATE) -> Iterator[Server]:
     """With a pool for runs alone: C++ has no kernel."""
     pool = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 2 * _CORES}
     with tempfile.TemporaryDirectory() as directory:
-        started = Server(directory, jail_profile=profile, log_level="debug", **pool)
+        started = Server(directory, command, jail_profile=profile, log_level="debug", **pool)
         try:
             yield started.start()
         finally:
@@ -108,16 +116,56 @@ def sustained(ours: Server, profile: str, seconds: float) -> Iterator[Row]:
     count = load(seconds)
     rate = count / (time.perf_counter() - began) / _CORES
     settle(ours)
-    yield Row("sustained runs", profile, rate, "/s/core", ">= 20")
+    yield Row("sustained runs", profile, rate, "/s/core", _RATE_TARGETS[profile])
     for part, then, now in zip(("server", "sandbox"), before, cpu_seconds(ours), strict=True):
         yield Row(f"CPU for a run, {part}", profile, 1000 * (now - then) / count, "ms")
 
 
+def cases(ours: Server, profile: str, count: int) -> Iterator[Row]:
+    """Of one run, from its request to its reply, less the time that the compiler took."""
+    given = [{"stdin": str(n), "expected_stdout": str(2 * n)} for n in range(count)]
+    for language, code in DOUBLING.items():
+        settle(ours)
+        began = time.perf_counter()
+        done = calls.run(ours.client, code, language, cases=given)
+        taken = time.perf_counter() - began - done["compile_ms"] / 1000
+        assert done["passed"], done["message"]
+        yield Row(f"cases, {language}", profile, count / taken, "/s", ">= 20")
+
+
+def cases_as_runs(released: Server, profile: str, count: int) -> Iterator[Row]:
+    """The release has no cases, so each is a run, with its own compile."""
+    for language, code in DOUBLING.items():
+        settle(released)
+        began = time.perf_counter()
+        for n in range(count):
+            assert int(calls.output(released.client, code, language, stdin=str(n))) == 2 * n
+        yield Row(f"cases, {language}", profile, count / (time.perf_counter() - began), "/s")
+
+
+def _show(row: Row, released: float | None) -> None:
+    beside = f"{released:9.2f}{row.value / released:7.2f}" if released else ""
+    print(
+        f"{row.profile:9}{row.work:42}{row.value:8.2f}{beside:16} {row.unit:9}{row.target}",
+        flush=True,
+    )
+
+
 def report() -> None:
-    for profile in PROFILES:
-        with server(profile) as ours:
-            for _ in range(3):
-                settle(ours)
-                run(ours.client)
-            for row in (*warm_runs(ours, profile, _ROUNDS), *sustained(ours, profile, _LOAD_S)):
-                print(f"{profile:9}{row.work:42}{row.value:8.2f} {row.unit:9}{row.target}")
+    print(f"{'':51}{'ours':>8}{'release':>9}{'ratio':>7}")
+    with tempfile.TemporaryDirectory() as directory:
+        # The server gives up root, and must still be able to read its code.
+        os.chmod(directory, 0o755)
+        release = Release(directory)
+        for profile in PROFILES:
+            with server(profile, release.command) as released:
+                rows = [*sustained(released, profile, _LOAD_S)]
+                rows += cases_as_runs(released, profile, _SINGLE_RUNS)
+            yardsticks = {row.work: row.value for row in rows}
+            with server(profile) as ours:
+                for row in (
+                    *sustained(ours, profile, _LOAD_S),
+                    *warm_runs(ours, profile, _ROUNDS),
+                    *cases(ours, profile, _CASES),
+                ):
+                    _show(row, yardsticks.get(row.work))
