@@ -43,7 +43,14 @@ def server(profile: str, command: Sequence[str] = KERNELGATE) -> Iterator[Server
     """With a pool for runs alone: C++ has no kernel."""
     pool = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 2 * _CORES}
     with tempfile.TemporaryDirectory() as directory:
-        started = Server(directory, command, jail_profile=profile, log_level="debug", **pool)
+        started = Server(
+            directory,
+            command,
+            borrow_templates=False,
+            jail_profile=profile,
+            log_level="debug",
+            **pool,
+        )
         try:
             yield started.start()
         finally:

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from kernelgate.store import sizes
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, orders
 
 
@@ -29,6 +30,7 @@ class Progress(NamedTuple):
 
 
 _RUNS = orders.c.session_id.is_(None)
+_REMOVE = Prepared(delete(orders).where(orders.c.id == bindparam("order")))
 
 
 def add(db: Connection, id: str, key_id: str, session_id: str | None, request: str) -> None:
@@ -52,7 +54,7 @@ def change(db: Connection, id: str, /, **values: Any) -> None:
 
 
 def remove(db: Connection, id: str) -> None:
-    db.execute(delete(orders).where(orders.c.id == id))
+    _REMOVE.run(db, {"order": id})
 
 
 def runs_of_key(db: Connection, key_id: str) -> tuple[int, int]:

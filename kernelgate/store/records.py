@@ -7,10 +7,20 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, or_
 from kernelgate.schemas.records import Record
 from kernelgate.store import batches, sizes
 from kernelgate.store.database import Database
+from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import records, sessions
 
 _PAGE = 200
 _RECORDS = select(*(records.c[name] for name in Record.model_fields))
+_INSERT = Prepared(insert(records))
+_DELETE = Prepared(
+    delete(records).where(
+        records.c.kind == bindparam("of_kind"), records.c.name == bindparam("named")
+    )
+)
+_SHOWN_SESSION = Prepared(
+    select(sessions.c.id).where(sessions.c.id == bindparam("session"), ~sessions.c.hidden)
+)
 
 
 class StoredRecords:
@@ -33,12 +43,11 @@ class StoredRecords:
 def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
     if not replace and (earlier := get(db, record.kind, record.name)):
         return earlier
-    db.execute(delete(records).where(_named(record.kind, record.name)))
-    session = select(sessions.c.id).where(sessions.c.id == record.session_id, ~sessions.c.hidden)
+    _DELETE.run(db, {"of_kind": record.kind, "named": record.name})
     # What belongs to a session that has been purged must not come back.
-    if record.session_id is None or db.scalar(session):
+    if record.session_id is None or _SHOWN_SESSION.scalar(db, {"session": record.session_id}):
         size = sizes.of_row(record.name, record.value)
-        db.execute(insert(records), {**record.model_dump(), "size": size})
+        _INSERT.run(db, {**record.model_dump(), "size": size})
     return record
 
 

@@ -13,7 +13,10 @@ open("/tmp/a", "w")
 
 def test_a_busy_keys_runs_start_from_an_interpreter_that_no_other_key_has(own_server):
     server = own_server(
-        pool__templates=True, runs__templates__after_runs=1, runs__templates__max_keys=1
+        borrow_templates=False,
+        pool__templates=True,
+        runs__templates__after_runs=1,
+        runs__templates__max_keys=1,
     )
     busy, seen = server.client, []
 
