@@ -14,6 +14,8 @@ STOPPED = ("deleted", "operator")
 UndoMode = Literal["every_cell", "when_idle", "off"]
 
 MAX_FORKS = 16
+MAX_SHARING = 32
+"""Open sessions with one set of files."""
 
 
 class Caller(BaseModel, frozen=True):
@@ -36,6 +38,9 @@ class SessionRequest(SessionChange):
     language: Name | None = None
     conversation_id: Name | None = None
     interactive: bool = Field(False, description="Start from the far larger defaults for people.")
+    share_files_with: Name | None = Field(
+        None, description="A session whose files this one shares, as a conversation's languages do."
+    )
 
 
 class RollbackRequest(Strict):
@@ -54,6 +59,9 @@ class ForkRequest(Strict):
         description="Whether it takes the source's place in its conversation. "
         "By default it does if the source has ended.",
     )
+    share_files_with: Name | None = Field(
+        None, description="A session whose files the fork shares, in place of a copy of its own."
+    )
 
 
 class ForksRequest(ForkRequest):
@@ -71,6 +79,9 @@ class Session(BaseModel):
     budget: BudgetState
     undo: UndoMode = "when_idle"
     forked_from: str | None
+    shares_files_with: list[str] = Field(
+        default_factory=list, description="The other open sessions that have the same files."
+    )
     created_at: datetime
     last_activity: datetime
     last_seq: int = Field(description="Stream with this as `after` to get only what is new.")

@@ -28,7 +28,7 @@ from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
 from kernelgate.sessions.admission import Order, check_code_size
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, events, executions, sessions
+from kernelgate.store import budgets, events, executions, file_groups, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.records import StoredRecords
 from kernelgate.store.sessions import SessionRecord
@@ -40,6 +40,7 @@ class Shown(NamedTuple):
     budget: BudgetRecord
     last_seq: int
     busy: bool
+    shares_files_with: list[str]
 
 
 class BaseService(ABC):
@@ -138,7 +139,9 @@ class BaseService(ABC):
     def _activity(self, shown: Shown) -> responses.Activity: ...
 
     def _view(self, shown: Shown) -> Session:
-        return responses.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
+        view = responses.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
+        view.shares_files_with = shown.shares_files_with
+        return view
 
     def _refuse_if_draining(self) -> None:
         if self.draining:
@@ -147,4 +150,6 @@ class BaseService(ABC):
 
 def _shown(db: Connection, record: SessionRecord) -> Shown:
     busy = executions.first_unfinished(db, record.id) is not None
-    return Shown(record, budgets.get(db, record.budget_id), events.last_seq(db, record.id), busy)
+    budget, last_seq = budgets.get(db, record.budget_id), events.last_seq(db, record.id)
+    others = [] if record.end_reason else file_groups.open_members(db, record)
+    return Shown(record, budget, last_seq, busy, [member.id for member in others])

@@ -38,6 +38,7 @@ from kernelgate.service.ports import LocalPorts
 from kernelgate.service.processes import LocalProcesses
 from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files import sharing
 from kernelgate.sessions.forker import Forker
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.registry import Registry
@@ -124,6 +125,8 @@ class LocalService(BaseService):
         def allow(db: Connection) -> Policy:
             policy = quotas.admit(db, caller.key_id, settings)
             quotas.admit_session(db, caller.key_id, policy)
+            if member_id := request.share_files_with:
+                sharing.check_joinable(db, caller, request.conversation_id, member_id)
             return policy
 
         policy = await self._db.read(allow)
@@ -146,6 +149,7 @@ class LocalService(BaseService):
                 limits,
                 policy,
                 request.undo or usual_undo(caller, settings),
+                request.share_files_with,
             )
             self.context.store.lease.hold(db, session.id)
             return session, budget
@@ -156,7 +160,7 @@ class LocalService(BaseService):
         async with kernel.starting():
             record, budget = await self._db.write(create)
             await self.registry.get(record, budget).open(Started(kernel, {}, limits, False))
-        return self._view(Shown(record, budget, 0, busy=False))
+        return await self.session(caller, record.id)
 
     async def change_session(
         self, caller: Caller, session_id: str, change: SessionChange

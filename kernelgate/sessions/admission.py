@@ -18,6 +18,7 @@ from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
 from kernelgate.schemas.limits import Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, UndoMode
+from kernelgate.sessions.files import sharing
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -96,6 +97,9 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     if executions.queued(db, session.id) >= MAX_QUEUED:
         raise TooManyRequests(f"{MAX_QUEUED} cells are already queued in this session")
     quotas.admit_cell(db, caller.key_id, policy, session.id)
+    if session.files_apart:
+        sharing.unite_if_apart(db, session)
+        session = sessions.get(db, session.id)
 
     asked = LimitsRequest(timeout_s=request.timeout_s)
     execution = ExecutionRecord(
@@ -137,6 +141,7 @@ def open_new(
     limits: Limits,
     policy: Policy,
     undo: UndoMode,
+    share_files_with: str | None = None,
 ) -> SessionRecord:
     quotas.admit_session(db, budget.key_id, policy)
     session = sessions.create(
@@ -144,7 +149,11 @@ def open_new(
     )
     details = {"session": session.id, "user": session.user, "language": language}
     audit.add(db, session.key_id, "session", "created", **details)
-    return session
+    if share_files_with:
+        sharing.join(db, session.id, share_files_with)
+    elif conversation_id:
+        sharing.join_conversation(db, session)
+    return sessions.get(db, session.id)
 
 
 def _named(

@@ -4,15 +4,20 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
+from sqlalchemy import Connection
+
 from kernelgate.errors import InvalidField
-from kernelgate.schemas.sessions import ForkRequest, ForksRequest
+from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest
 from kernelgate.sessions import forking, rollback, stops
 from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.files import sharing
+from kernelgate.sessions.files.workspace import recorded
 from kernelgate.sessions.registry import Registry
 from kernelgate.sessions.rollback import Rollback, Target
 from kernelgate.sessions.session import LiveSession
 from kernelgate.store import budgets, sessions
+from kernelgate.store.manifests import Manifest
 
 _AT_ONCE = 3
 
@@ -35,6 +40,8 @@ class Forker:
         self._starts = asyncio.Semaphore(_AT_ONCE)
         self._made: list[LiveSession] = []
         self._ids: set[str] = set()
+        self._base: Manifest = {}
+        """The source's files as the first fork was made."""
 
     async def make(
         self, source: LiveSession, request: ForksRequest
@@ -43,11 +50,19 @@ class Forker:
         budget = await self._db.read(
             lambda db: budgets.get(db, sessions.get(db, source.id).budget_id)
         )
+        if member_id := request.share_files_with:
+            if request.continue_conversation:
+                raise InvalidField("share_files_with", "cannot go with `continue_conversation`")
+            request = request.model_copy(update={"continue_conversation": False})
+            owner = Caller(key_id=budget.key_id, user=budget.user or None)
+            await self._db.read(sharing.check_joinable, owner, None, member_id, request.count)
         try:
             done = await self._make(source, request)
             if self._by_model:
                 # A stop that came while the forks were starting holds too.
                 await self._db.read(stops.refuse_if_stopped, source.id)
+            if budget.conversation_id or member_id:
+                await self._db.write(self._share, source.id, member_id)
         except Exception:
             for fork in self._made:
                 await fork.end("deleted", purge=True)
@@ -57,6 +72,14 @@ class Forker:
         finally:
             self._registry.being_made -= self._ids
         return [(fork.id, done) for fork in self._made]
+
+    def _share(self, db: Connection, source_id: str, member_id: str | None) -> None:
+        """This comes last, so that a fork that fails changes no other session's files."""
+        for fork in self._made:
+            if member_id:
+                sharing.join(db, fork.id, member_id)
+            elif sessions.get(db, fork.id).conversation_id:
+                sharing.take_place(db, fork.id, source_id, self._base)
 
     async def _make(self, source: LiveSession, request: ForksRequest) -> Rollback | None:
         checkpoints, target, stored = self._context.checkpoints, None, False
@@ -106,6 +129,8 @@ class Forker:
             self._registry.being_made.add(fork_id)
 
         store, settings = self._context.store, self._context.settings
+        if request.continue_conversation is not False:
+            self._base = await self._db.read(recorded, source_id)
         made = await forking.create(
             store,
             settings,

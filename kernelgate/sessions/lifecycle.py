@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from kernelgate.accounts.budgets import require_open
-from kernelgate.errors import NotRestorable, Refusal, StorageError
+from kernelgate.errors import NotFound, NotRestorable, Refusal, StorageError
 from kernelgate.executions.cell import Cell
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit
@@ -21,7 +21,7 @@ from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.parts import Parts
 from kernelgate.sessions.rollback import Switch
 from kernelgate.sessions.state import Effect, Phase, Request, SessionState, Step
-from kernelgate.store import sessions
+from kernelgate.store import file_groups, sessions
 from kernelgate.store.sessions import SessionRecord
 
 _WORKING_CPU_S = 0.05
@@ -36,6 +36,8 @@ class Lifecycle:
         """What was printed since the last cell."""
         self.cell: Cell | None = None
         """The one that was last given the kernel."""
+        self.changed_from_outside = False
+        """Whether others may change its record, which only then is read around each cell."""
         self._id = record.id
         self._key_id = record.key_id
         self._context = parts.context
@@ -98,6 +100,8 @@ class Lifecycle:
             # The only way to stop this cell will be to kill the kernel.
             await self.save()
             kernel = await self.wake()
+        if self.changed_from_outside:
+            await self.catch_up(await self._context.store.db.read(sessions.get, self._id))
         await self._files.mend()
         state.on_execute(effect)
         self.cell, process_calls = cell, self._process_calls
@@ -114,6 +118,25 @@ class Lifecycle:
             alone = process_calls == self._process_calls and not kernel.processes.active
             if not asks and alone and cell.state.left_nothing_running:
                 state.on_quiet()
+
+    def behind(self, session: SessionRecord) -> bool:
+        return self._files.behind(session)
+
+    async def catch_up(self, session: SessionRecord) -> None:
+        """Give the kernel what has changed in the session's record from outside."""
+        if self._files.behind(session):
+            await self._files.catch_up()
+
+    async def take_notices(self) -> list[str]:
+        """If the store is failing, they wait for a later cell."""
+        if self.changed_from_outside:
+            with contextlib.suppress(NotFound, StorageError):
+                await self._journal.flush()
+                if (await self._context.store.db.read(sessions.get, self._id)).notices:
+                    return await self._journal.commit(
+                        lambda db: file_groups.take_notices(db, self._id)
+                    )
+        return []
 
     async def switch(self, work: Callable[[], Awaitable[Switch | None]]) -> None:
         """`work` runs other kernels, and may put one of them in the place of the session's."""

@@ -30,6 +30,7 @@ from kernelgate.sessions.lifecycle import Lifecycle
 from kernelgate.sessions.parts import Parts
 from kernelgate.sessions.queue import WorkQueue
 from kernelgate.sessions.state import Phase
+from kernelgate.store import sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.tasks import wait_briefly
 
@@ -64,6 +65,9 @@ class SessionProcesses:
         begin: Callable[[Connection], BudgetRecord | None],
     ) -> Process | None:
         """`begin` commits before the sandbox hears of it. If that gives None, nothing starts."""
+        session = await self._parts.context.store.db.read(sessions.get, self._parts.session_id)
+        if self._life.behind(session) and not self._queue:
+            await self._loop.run(lambda: self._life.catch_up(session))
         async with self._kernel(lasting=True) as kernel:
             await kernel.processes.require()
             if kernel.processes.active >= MAX_RUNNING:

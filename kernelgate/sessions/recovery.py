@@ -14,7 +14,15 @@ from kernelgate.schemas.messages import Message
 from kernelgate.sessions import attempts
 from kernelgate.sessions.transactions import fall_back
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, events, executions, orders, sessions, versions
+from kernelgate.store import (
+    checkpoints,
+    events,
+    executions,
+    file_groups,
+    orders,
+    sessions,
+    versions,
+)
 from kernelgate.store.executions import ExecutionRecord
 
 STOPPED = "the server stopped"
@@ -58,7 +66,11 @@ def abandon(
             fall_back(db, session.id, STOPPED)
         ending = Ending("lost", execution.version, outcome, kernel_died=execution.kind != "try")
     orders.remove(db, execution.id)
+    before = sessions.get(db, execution.session_id)
     view, _ = finish(db, execution, ending, 0, settings)
+    if view.undone:
+        after = file_groups.files_of(db, sessions.get(db, before.id))
+        file_groups.pass_on(db, before, after)
     unanswered = request and execution.kind != "try"
     messages = (
         closing_messages(ExecutionState(request, 0, 0), view) if request and unanswered else []

@@ -43,6 +43,7 @@ class Registry:
         live = self._live.get(record.id) or LiveSession(self._context, record, budget)
         self._live[record.id] = live
         self._holding.add(live)
+        live.note(record)
         if self._shutting_down:
             live.queue.close(self._context.store.lease.at_shutdown())
         return live
@@ -102,6 +103,9 @@ class Registry:
         for live in self._holding:
             live.poll()
         self._context.checkpoints.inspect()
+        if idle := {live.id: live for live in self.idle()}:
+            for record in await db.read(sessions.sharing_files, list(idle)):
+                idle[record.id].catch_up_soon(record)
         for record in await db.read(sessions.overdue, self._context.store.lease.worker_id):
             self.end_soon(record)
 

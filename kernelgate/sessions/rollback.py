@@ -15,11 +15,12 @@ from kernelgate.executions.state import NOT_RUN, Stop
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.messages import Message
 from kernelgate.sessions.checkpoints.store import CheckpointStore
+from kernelgate.sessions.files import notices
 from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.parts import Parts
 from kernelgate.sessions.recovery import stored_output
-from kernelgate.store import executions, manifests, sessions, versions
+from kernelgate.store import executions, file_groups, manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.versions import VersionRecord
@@ -52,6 +53,7 @@ class Switch(NamedTuple):
     """It has run cells since its checkpoint."""
     left: Directory | None
     left_version: int
+    warnings: list[str]
 
 
 def find(db: Connection, session_id: str, version: int, *, before: bool = False) -> Target:
@@ -105,15 +107,21 @@ async def arrive(
 ) -> Switch:
     """Make a kernel that has the target's variables the session's. It came from `checkpoint`."""
 
-    def move(db: Connection) -> int:
-        left_version = sessions.get(db, session_id).state_version
+    def read(db: Connection) -> tuple[Manifest, int]:
+        return files_at(db, session_id, target.version), sessions.get(db, session_id).uploads
+
+    def move(db: Connection) -> tuple[int, list[str]]:
+        session = sessions.get(db, session_id)
+        # Other sessions may have changed the files while they were laid out.
+        meanwhile = manifests.uploads_after(db, session_id, uploads).values()
+        manifest = manifests.applied(directory.manifest, (each.change for each in meanwhile))
+        file_groups.record(db, session, manifest)
         sessions.change(
             db,
             session_id,
             version=target.version,
             state_version=target.state,
             checkpoint_id=checkpoint.id if checkpoint else None,
-            manifest=manifests.add(db, session_id, directory.manifest),
             state_change=None,
             late_output=None,
             dirty=False,
@@ -121,18 +129,31 @@ async def arrive(
         if rebuilt:
             versions.change(db, session_id, target.state, rebuilt=True)
         parts.saver.disown()
-        return left_version
+        return session.state_version, _kept(db, session_id, target) if session.file_group else []
 
     session_id, db = parts.session_id, parts.context.store.db
     async with parts.files.locked():
         await parts.journal.flush()
-        files = await db.read(files_at, session_id, target.version)
+        files, uploads = await db.read(read)
         await directory.turn_into(functools.reduce(manifests.without, target.deleted, files))
         await parts.kernels.catch_up(started)
-        left_version = await parts.journal.commit(move)
+        left_version, kept = await parts.journal.commit(move)
         left = parts.kernels.adopt(started, directory)
     unsaved = target.state != (checkpoint.version if checkpoint else 0)
-    return Switch(target.state, started.restored, unsaved, left, left_version)
+    return Switch(target.state, started.restored, unsaved, left, left_version, notices.kept(kept))
+
+
+def _kept(db: Connection, session_id: str, target: Target) -> list[str]:
+    """The files that are not as the version left them, because of other sessions."""
+    record = versions.get(db, session_id, target.version) if target.version else None
+    own = manifests.get(db, session_id, record.manifest) if record else {}
+    later = manifests.uploads_after(db, session_id, record.uploads if record else 0).values()
+    last = {upload.path: upload for upload in later if upload.type != "directory"}
+    theirs = dict(upload.change for upload in last.values() if upload.shared)
+    return manifests.differing(
+        {path: own[path] for path in theirs if path in own},
+        {path: entry for path, entry in theirs.items() if entry},
+    )
 
 
 class Rollback:
@@ -202,6 +223,7 @@ class Rollback:
             switch = await arrive(
                 parts, started, directory, self._target, checkpoint, rebuilt=bool(cells)
             )
+        self.warnings += switch.warnings
         if checkpoint and self._may_return and not cells:
             parts.kernels.expect_restore(session, checkpoint)
         return switch

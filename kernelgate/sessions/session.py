@@ -32,6 +32,7 @@ from kernelgate.sessions.processes import SessionProcesses
 from kernelgate.sessions.queue import WorkQueue
 from kernelgate.sessions.rollback import Rollback, Target
 from kernelgate.sessions.tries import TryRunner
+from kernelgate.store import versions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
@@ -211,6 +212,21 @@ class LiveSession:
             self.queue.stop_all(why, budgets.ended(self.id, reason))
         await self._commands.run(end)
 
+    def note(self, record: SessionRecord) -> None:
+        """Is given its record by every request, which has read that anyway."""
+        if record.file_group:
+            self._life.changed_from_outside = True
+
+    def catch_up_soon(self, record: SessionRecord) -> None:
+        """For what runs between cells. A cell catches up by itself."""
+
+        async def catch_up() -> None:
+            with contextlib.suppress(Refusal, StorageError):
+                await self._life.catch_up(record)
+
+        if self.free and self._life.behind(record):
+            self._commands.add(catch_up)
+
     def poll(self) -> None:
         """Called a few times a second."""
         if self.free and (kernel := self.kernel):
@@ -262,10 +278,11 @@ class LiveSession:
         if not cell.state.sent:
             return None
         no_checkpoint = forecast(self._context, life.undo, life.kernel)
+        seen = self.files.seen
         if atomic and not cell.succeeded and (directory := await life.detach()):
             ending = await cell.conclude(await directory.collect(), no_checkpoint)
             ending.files, ending.outcome.undone = directory.manifest, True
-            return lambda: self._go_back(cell, directory, quiet=quiet)
+            return lambda: self._go_back(cell, directory, quiet=quiet, uploads=seen)
         ending = await cell.conclude(await self._parts.kernels.collect_files(), no_checkpoint)
         if atomic and ending.kernel_died and (dead := await life.detach()):
             ending.outcome.undone = True
@@ -275,13 +292,19 @@ class LiveSession:
         elif cell.options.checkpoint:
             ending.no_checkpoint = await life.save_for("checkpoint")
         if not cell.hidden:
+            ending.outcome.warnings += await life.take_notices()
             # Only `every_cell` promises a checkpoint. A cell that asked for one has been told.
             failures = self._parts.saver.take_failures()
             if life.undo == "every_cell" and not cell.options.checkpoint:
                 ending.outcome.warnings += failures
         return None
 
-    async def _go_back(self, undone: Cell, left: Directory, *, quiet: bool) -> None:
+    async def _go_back(
+        self, undone: Cell, left: Directory, *, quiet: bool, uploads: int | None = None
+    ) -> None:
+        """What other sessions changed after that count of `uploads` never reached its sandbox."""
+        if uploads is not None and (version := undone.version):
+            self.journal.record(lambda db: versions.change(db, self.id, version, uploads=uploads))
         self._parts.saver.retire(left, undone.version if undone.no_checkpoint == PENDING else None)
         # If this fails, the record is right all the same, and the next cell tries again.
         with contextlib.suppress(Refusal, StorageError):

@@ -321,6 +321,7 @@ class TryRunner:
             if best.check:
                 self._outcome.warnings.append(CHECK_STAYS)
         self._outcome.kept = best.index
+        self._outcome.warnings += switch.warnings
         return switch
 
     def _ending(self, db: Connection) -> Ending:

@@ -1,6 +1,6 @@
 """A manifest lists a working directory, and says where each file's bytes are stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 import zstandard
@@ -52,6 +52,19 @@ class Entry(Description, frozen=True):
     def left_out(self) -> bool:
         """Whether the sandbox has something here that the store lacks."""
         return self.newer is not None or not self.stored
+
+
+class Upload(Entry, frozen=True):
+    """A change from outside the session's code, which its rollbacks keep."""
+
+    shared: bool = False
+    """It came from a session that shares the files."""
+    deleted: bool = False
+
+    @property
+    def change(self) -> tuple[str, Entry | None]:
+        fields = {name: getattr(self, name) for name in Entry.model_fields}
+        return self.path, None if self.deleted else Entry.model_construct(**fields)
 
 
 Manifest = dict[str, Entry]
@@ -129,17 +142,39 @@ def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> No
     sizes.count(db, session_id, sizes.of_row(entry.path, text))
 
 
-def forget_uploads(db: Connection, session_id: str, path: str) -> dict[int, Entry]:
+def add_shared(
+    db: Connection, session_id: str, first: int, changes: Mapping[str, Entry | None]
+) -> None:
+    """Uploads that are numbered from `first`."""
+    rows, size = [], 0
+    for number, (path, entry) in enumerate(changes.items(), first):
+        fields = dict(entry) if entry else {"path": path, "type": "file", "modified": 0}
+        upload = Upload.model_validate({**fields, "shared": True, "deleted": entry is None})
+        text = upload.model_dump_json(exclude_defaults=True)
+        rows.append({"session_id": session_id, "number": number, "path": path, "entry": text})
+        size += sizes.of_row(path, text)
+    db.execute(insert(uploads), rows)
+    sizes.count(db, session_id, size)
+
+
+def forget_uploads(db: Connection, session_id: str, path: str) -> dict[int, Upload]:
     """Those of `path` and of all beneath it. Gives them by their numbers."""
     beneath = func.substr(uploads.c.path, 1, len(path) + 1) == f"{path}/"
     named = (uploads.c.path == path) | beneath
     return _remove_uploads(db, session_id, named)
 
 
-def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Entry]:
+def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Upload]:
     later = uploads.c.session_id == session_id, uploads.c.number > number
     query = select(uploads.c.number, uploads.c.entry).where(*later).order_by(uploads.c.number)
-    return {row.number: Entry.model_validate_json(row.entry) for row in db.execute(query)}
+    return {row.number: Upload.model_validate_json(row.entry) for row in db.execute(query)}
+
+
+def as_stored(entry: Entry) -> Entry:
+    """Without what it says of some sandbox's copy."""
+    if entry.newer is None and not entry.missing:
+        return entry
+    return entry.model_copy(update={"newer": None, "missing": False})
 
 
 def parents(path: str) -> list[str]:
@@ -153,12 +188,30 @@ def without(manifest: Manifest, path: str) -> Manifest:
 
 def including(manifest: Manifest, entry: Entry) -> Manifest:
     """With `entry` and its folders in it, in place of whatever was in their way."""
-    changed = without(manifest, entry.path)
-    for parent in parents(entry.path):
-        if parent not in changed or changed[parent].type != "directory":
-            changed[parent] = Entry(path=parent, type="directory", modified=entry.modified)
-    changed[entry.path] = entry
-    return changed
+    return applied(manifest, [(entry.path, entry)])
+
+
+def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> Manifest:
+    """After each change in turn. None deletes a path, but a folder only if nothing stays in it."""
+    result, emptied = dict(manifest), set[str]()
+    for path, entry in changes:
+        was_folder = path in result and result[path].type == "directory"
+        if entry is None and was_folder:
+            emptied.add(path)
+        elif entry is None:
+            result.pop(path, None)
+        else:
+            if was_folder and entry.type != "directory":
+                result = without(result, path)
+            for parent in parents(path):
+                if parent not in result or result[parent].type != "directory":
+                    result[parent] = Entry(path=parent, type="directory", modified=entry.modified)
+            result[path] = entry
+            emptied.discard(path)
+    if emptied:
+        for path in emptied - {p for kept in result.keys() - emptied for p in parents(kept)}:
+            result.pop(path, None)
+    return result
 
 
 def differing(a: Manifest, b: Manifest) -> list[str]:
@@ -180,19 +233,17 @@ def drop_upload(db: Connection, session_id: str, number: int) -> None:
 
 def _remove_uploads(
     db: Connection, session_id: str, chosen: ColumnElement[bool]
-) -> dict[int, Entry]:
+) -> dict[int, Upload]:
     removal = delete(uploads).where(uploads.c.session_id == session_id, chosen)
     rows = db.execute(removal.returning(uploads.c.number, uploads.c.entry, sizes.UPLOAD)).all()
     sizes.count(db, session_id, -sum(size for *_, size in rows))
-    return {row.number: Entry.model_validate_json(row.entry) for row in rows}
+    return {row.number: Upload.model_validate_json(row.entry) for row in rows}
 
 
 def with_uploads(
     db: Connection, session_id: str, number: int, after: int, last: int | None = None
 ) -> Manifest:
     """That manifest, with the uploads that came `after` that one, up to the `last`."""
-    manifest = get(db, session_id, number)
-    for upload, entry in uploads_after(db, session_id, after).items():
-        if last is None or upload <= last:
-            manifest = including(manifest, entry)
-    return manifest
+    later = uploads_after(db, session_id, after).items()
+    changes = (upload.change for count, upload in later if last is None or count <= last)
+    return applied(get(db, session_id, number), changes)

@@ -2,11 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, tuple_, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import StateChange
@@ -60,6 +60,12 @@ class SessionRecord:
     hidden: bool
     """It is still being copied from its source, or is being erased. No lookup finds it."""
     undo: UndoMode
+    file_group: str | None
+    """Alike in all sessions that share their files."""
+    files_apart: bool
+    """Its conversation's languages have files from before they were shared."""
+    notices: list[str] | None
+    """Warnings for the next cell that ends."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)
@@ -123,6 +129,11 @@ def get(db: Connection, session_id: str, caller: Caller | None = None) -> Sessio
     raise NotFound(f"there is no session {session_id[:64]!r}")
 
 
+def find(db: Connection, session_id: str) -> SessionRecord | None:
+    row = _GET.first(db, {"session": session_id})
+    return _record(row) if row else None
+
+
 def change(db: Connection, session_id: str, /, **values: Any) -> None:
     _CHANGE.run(db, {"session": session_id, **values})
 
@@ -130,6 +141,28 @@ def change(db: Connection, session_id: str, /, **values: Any) -> None:
 def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
     row = _NEWEST.first(db, {"budget": budget.id, "name": language})
     return _record(row) if row else None
+
+
+def in_conversation(
+    db: Connection, budget_id: str, *conditions: ColumnElement[bool]
+) -> list[SessionRecord]:
+    mine = sessions.c.budget_id == budget_id, sessions.c.conversation_id.is_not(None)
+    return _oldest_first(db, *mine, *conditions)
+
+
+def in_file_group(
+    db: Connection, group: str, *conditions: ColumnElement[bool]
+) -> list[SessionRecord]:
+    return _oldest_first(db, sessions.c.file_group == group, *conditions)
+
+
+def sharing_files(db: Connection, among: Collection[str]) -> list[SessionRecord]:
+    return _oldest_first(db, sessions.c.id.in_(among), sessions.c.file_group.is_not(None))
+
+
+def _oldest_first(db: Connection, *conditions: ColumnElement[bool]) -> list[SessionRecord]:
+    found = _SHOWN.where(*conditions).order_by(sessions.c.created_at)
+    return [_record(row) for row in db.execute(found)]
 
 
 def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRecord]:

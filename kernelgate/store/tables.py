@@ -136,6 +136,9 @@ sessions = Table(
     Column("replaying", Boolean, nullable=False, server_default=false()),
     Column("hidden", Boolean, nullable=False, server_default=false()),
     Column("undo", String, nullable=False, server_default="when_idle"),
+    Column("file_group", String, index=True),
+    Column("files_apart", Boolean, nullable=False, server_default=false()),
+    Column("notices", JSON(none_as_null=True)),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )

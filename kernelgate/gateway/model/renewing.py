@@ -45,6 +45,11 @@ async def new_session(context: ToolContext, arguments: NewSession) -> State:
         )
         session = await context.service.create_session(context.caller, request)
         lines = [f"A new {session.language} session, with no variables and no files."]
+        if session.shares_files_with:
+            lines = [
+                f"A new {session.language} session, with no variables. It has the files that this "
+                "conversation's other languages have: delete those that you do not want."
+            ]
     feedback = state_feedback(context, session, lines)
     return State(feedback=feedback, session_id=session.id, version=session.version)
 

@@ -79,10 +79,6 @@ class Saver:
         `version` is the one that lacks a checkpoint until this one is stored, if any.
         """
 
-        def describe(db: Connection) -> CheckpointRecord:
-            session = sessions.get(db, self._session_id)
-            return self._describe(kernel, session.state_version, session.manifest)
-
         self._own = kernel
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -90,7 +86,9 @@ class Saver:
                 await stack.enter_async_context(self._files.locked())
                 await self._files.collect(report=False)
                 await self._journal.flush()
-                record = await self._context.store.db.read(describe)
+                session = await self._context.store.db.read(sessions.get, self._session_id)
+                manifest = await self._files.number_of_present(session)
+                record = self._describe(kernel, session.state_version, manifest)
                 await stack.enter_async_context(kernel.silenced())
                 storing: Storing = await self._context.checkpoints.take(
                     kernel, record, lambda: self._own is kernel

@@ -13,12 +13,12 @@ from kernelgate.kernels.kernel import Kernel
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import intake, notices
 from kernelgate.sessions.files.intake import Arrival, entry_of
-from kernelgate.sessions.files.layout import Writer, as_stored, placeholder
+from kernelgate.sessions.files.layout import Writer, placeholder
 from kernelgate.sessions.files.room import Room, RoomGauge, free_disk
 from kernelgate.sessions.files.spool import Spool
-from kernelgate.store import holdings
+from kernelgate.store import file_groups, holdings
 from kernelgate.store.journal import Journal
-from kernelgate.store.manifests import Entry, Manifest
+from kernelgate.store.manifests import Entry, Manifest, as_stored
 
 _SMALL_BYTES, _SMALL_ENTRIES = 4 << 20, 50
 """An old relay misses writes through a mapping, so it is made to send all its files: after each
@@ -70,6 +70,13 @@ class Directory:
         lost = [path for path, e in wanted.items() if e.left_out and path not in self._waiting]
         older = [path for path in lost if path in result]
         self._losses = notices.lost(older, [path for path in lost if path not in result])
+
+    async def catch_up(self, record: Manifest) -> None:
+        """Take the changes that other sessions made. Precondition: the record has its own."""
+        paths = file_groups.changes(self.manifest, record).keys()
+        present, wanted = ({p: m[p] for p in paths if p in m} for m in (self.manifest, record))
+        written = await self.writer.turn(present, wanted)
+        self.replace({p: e for p, e in self.manifest.items() if p not in paths} | written)
 
     async def mend(self) -> None:
         """Write the files that could not be written before, if they can be now."""

@@ -1,22 +1,18 @@
 """Writes stored files into a kernel's directory."""
 
 import contextlib
+import errno
 import logging
 
 from kernelgate.errors import UnreadableBlob
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.link import GuestError
-from kernelgate.store.manifests import Description, Entry, Manifest
+from kernelgate.store.manifests import Description, Entry, Manifest, as_stored
 from kernelgate.store.store import Store
 
+_NO_ROOM = "this session's disk has no room"
+
 log = logging.getLogger(__name__)
-
-
-def as_stored(entry: Entry) -> Entry:
-    """Without what it says of some sandbox's copy."""
-    if entry.newer is None and not entry.missing:
-        return entry
-    return entry.model_copy(update={"newer": None, "missing": False})
 
 
 def placeholder(entry: Entry) -> Description:
@@ -42,8 +38,8 @@ class Writer:
 
         What was never stored stays only where both manifests speak of the same unstored copy.
         """
-        self.problems.clear()
         for path, entry in sorted(present.items(), reverse=True):
+            self.problems.pop(path, None)
             other = wanted.get(path)
             if entry != other and not (other and other.type == entry.type and other.stored):
                 with contextlib.suppress(GuestError):
@@ -68,8 +64,9 @@ class Writer:
         try:
             await self.write(entry)
         except (GuestError, UnreadableBlob) as error:
-            log.error("session %s: a file was not put back: %s", self._session_id, error)
             self._note(entry, error)
+            if self.problems[entry.path] != _NO_ROOM:
+                log.error("session %s: a file was not put back: %s", self._session_id, error)
             with contextlib.suppress(GuestError):
                 await self._files.write(placeholder(entry), 0, b"")
             return entry.model_copy(update={"missing": True})
@@ -79,7 +76,8 @@ class Writer:
     async def retry(self, entry: Entry) -> Entry:
         """Like `put`, but the placeholder stays until the whole file is known to be readable."""
         try:
-            await self._store.check(entry.pieces)
+            if self.problems.get(entry.path) != _NO_ROOM:
+                await self._store.check(entry.pieces)
         except UnreadableBlob as error:
             self._note(entry, error)
             return entry
@@ -97,5 +95,7 @@ class Writer:
         self.problems[entry.path] = (
             f"the stored copy {error.problem}"
             if isinstance(error, UnreadableBlob)
+            else _NO_ROOM
+            if error.errno in (errno.EFBIG, errno.ENOSPC)
             else f"writing failed ({error})"
         )

@@ -63,6 +63,37 @@ def lost(older: Collection[str], gone: Collection[str]) -> list[str]:
     return warnings
 
 
+def written_at_once(replaced: Collection[str], spared: Collection[str]) -> list[str]:
+    warnings = []
+    if replaced:
+        warnings.append(
+            f"{_names(replaced)} also changed elsewhere in the shared files meanwhile. "
+            "This session's copy was stored last, and replaced that."
+        )
+    if spared:
+        warnings.append(f"Not deleted, since another session wrote it meanwhile: {_names(spared)}.")
+    return warnings
+
+
+def replaced_by(language: str, paths: Collection[str]) -> str:
+    return (
+        f"Two sessions wrote {_names(paths)} at once. The {language} session's copy was stored "
+        "last, and replaced the other."
+    )
+
+
+def kept(paths: Collection[str]) -> list[str]:
+    message = f"Changes to {_names(paths)} came from a session that shares these files, and stay."
+    return [message] if paths else []
+
+
+def differed(paths: Collection[str], copies: Collection[str]) -> str:
+    return (
+        f"This conversation's languages now share their files. Each had its own {_names(paths)}, "
+        f"and keeps that until one of them changes it. Copies: {_names(copies)}."
+    )
+
+
 def _grouped(reasons: Mapping[str, str]) -> dict[str, list[str]]:
     groups = collections.defaultdict(list)
     for path, reason in reasons.items():

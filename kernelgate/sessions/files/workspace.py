@@ -6,8 +6,9 @@ The record is the truth: a kernel may die at any time, and the next one is laid 
 import asyncio
 import contextlib
 import errno
+import functools
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from sqlalchemy import Connection
 
@@ -18,15 +19,16 @@ from kernelgate.kernels.files import Change
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.files import intake
+from kernelgate.sessions.files import intake, merging, sharing
 from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.intake import Arrival
 from kernelgate.sessions.files.room import RoomGauge, under_quotas
 from kernelgate.sessions.files.spool import Spool
-from kernelgate.store import holdings, manifests, sessions
+from kernelgate.store import file_groups, holdings, manifests, sessions
 from kernelgate.store.journal import Journal
-from kernelgate.store.manifests import Entry, Manifest
+from kernelgate.store.manifests import Entry, Manifest, Upload
 from kernelgate.store.pages import PAGE
+from kernelgate.store.sessions import SessionRecord
 
 
 class Workspace:
@@ -40,6 +42,8 @@ class Workspace:
         self._directory: Directory | None = None
         self._recorded: Manifest | None = None
         """The attached directory's manifest when the record was last known to match it."""
+        self.seen: int | None = None
+        """The session's count of uploads when the directory last caught up with the record."""
 
     def locked(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Keeps out uploads and deletes. It is not re-entrant."""
@@ -56,6 +60,34 @@ class Workspace:
         """Make it the one that uploads and deletes reach. Needs `locked`."""
         self._directory = directory
         self._recorded = directory.asked_for if directory else None
+        self.seen = None
+
+    def behind(self, session: SessionRecord) -> bool:
+        """Whether the sandbox may lack what other sessions have done to the files."""
+        return session.file_group is not None and session.uploads != self.seen
+
+    async def catch_up(self) -> None:
+        """Bring their changes into the sandbox. Precondition: no cell's code is running."""
+        async with self._lock:
+            if not (directory := self._directory):
+                return
+            session, record = await self._read()
+            if file_groups.changes(directory.manifest, record):
+                # A background job may have written to the same paths.
+                await self.collect(report=False)
+                session, record = await self._read()
+                with contextlib.suppress(SandboxError):
+                    await directory.catch_up(record)
+                self._recorded = directory.manifest
+            self.seen = session.uploads
+
+    async def number_of_present(self, session: SessionRecord) -> int:
+        """A stored manifest of what the sandbox has. Needs `locked`, and a `collect` before."""
+        if not (self.behind(session) and (directory := self._directory)):
+            return session.manifest
+        return await self._journal.commit(
+            lambda db: manifests.add(db, sessions.get(db, session.id).id, directory.manifest)
+        )
 
     async def mend(self) -> None:
         """Before a cell: write the files whose blobs could not be read, if they can be now."""
@@ -71,8 +103,8 @@ class Workspace:
             return FileChanges([], [], [])
         changes = await directory.collect(report=report)
         if directory.manifest is not self._recorded:
-            manifest = self._recorded = directory.manifest
-            self._journal.record(lambda db: self._record(db, manifest))
+            base, self._recorded = self._recorded or {}, directory.manifest
+            self._journal.record(functools.partial(self._merge, base, directory.manifest))
         return changes
 
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
@@ -93,7 +125,8 @@ class Workspace:
             number = sessions.get(db, self._session_id).uploads + 1
             manifests.add_upload(db, self._session_id, number, entry)
             holdings.keep_files(db, self._session_id, new_blobs)
-            self._record(db, after, uploads=number)
+            sessions.change(db, self._session_id, uploads=number)
+            self._edit(db, before, lambda files: manifests.including(files, entry))
             return number
 
         async with self._lock:
@@ -103,16 +136,17 @@ class Workspace:
                 after = manifests.including(before, entry)
                 if len(after) > max(len(before), MAX_ENTRIES):
                     raise TooLarge(f"the session already has {MAX_ENTRIES:,} files and folders")
-                if _disk_bytes(after) > max(_disk_bytes(before), disk_mb << 20):
+                if _disk_bytes(after, disk_mb) > max(_disk_bytes(before, disk_mb), disk_mb << 20):
                     raise no_room
                 number = await self._journal.commit(add)
             except Refusal:
                 await self._context.store.delete_blobs(new_blobs)
                 raise
             try:
-                await self._write(entry, after)
+                await self._write(entry)
             except GuestError as error:
-                await self._take_back(entry, number, new_blobs, touched=error.errno != errno.EFBIG)
+                touched = error.errno != errno.EFBIG
+                await self._take_back(entry, number, new_blobs, before, touched=touched)
                 if error.errno in (errno.ENOSPC, errno.EFBIG):
                     raise no_room from error
                 raise Conflict(f"{path!r} cannot be written: {error}") from error
@@ -123,14 +157,14 @@ class Workspace:
             before = await self._current()
             if path not in before:
                 raise NotFound(f"there is no file {path!r}")
-            after = manifests.without(before, path)
+            gone = {p: before[p] for p in sorted(before.keys() - manifests.without(before, path))}
 
-            def remove(db: Connection) -> dict[int, Entry]:
-                self._record(db, after)
+            def remove(db: Connection) -> dict[int, Upload]:
+                self._edit(db, before, lambda files: manifests.without(files, path))
                 return manifests.forget_uploads(db, self._session_id, path)
 
             def put_back(db: Connection) -> None:
-                self._record(db, before)
+                self._edit(db, before, lambda files: manifests.applied(files, gone.items()))
                 for number, entry in forgotten.items():
                     manifests.add_upload(db, self._session_id, number, entry)
 
@@ -144,14 +178,25 @@ class Workspace:
                     raise Conflict(f"{path!r} cannot be deleted: {error}") from error
                 except SandboxError:
                     pass
-                directory.replace(after)
-                self._recorded = after
+                directory.replace(manifests.without(directory.manifest, path))
+                self._recorded = directory.manifest
 
     async def _current(self) -> Manifest:
-        if directory := self._directory:
-            return directory.manifest
+        """The session's files, with any that other sessions have made."""
+        session = await self._db.read(sessions.get, self._session_id)
+        if session.files_apart:
+            await self._journal.commit(
+                lambda db: sharing.unite_if_apart(db, sessions.get(db, session.id))
+            )
+        elif self._directory and not self.behind(session):
+            return self._directory.manifest
+        return (await self._read())[1]
+
+    async def _read(self) -> tuple[SessionRecord, Manifest]:
         await self._journal.flush()
-        return await self._db.read(recorded, self._session_id)
+        return await self._db.read(
+            lambda db: (sessions.get(db, self._session_id), recorded(db, self._session_id))
+        )
 
     async def _store(self, path: str, spool: Spool) -> tuple[Entry, dict[str, int]]:
         """Gives the upload's entry, and the blobs that nothing holds yet."""
@@ -163,9 +208,10 @@ class Workspace:
             raise taken.refused[path][1]
         return taken.stored[path], taken.new_blobs
 
-    async def _write(self, entry: Entry, after: Manifest) -> None:
+    async def _write(self, entry: Entry) -> None:
         """The record has the upload already, so a dead kernel's successor gets it."""
         if directory := self._directory:
+            after = manifests.including(directory.manifest, entry)
             try:
                 await directory.writer.write(entry)
             except GuestError:
@@ -179,7 +225,13 @@ class Workspace:
             directory.replace(after | {entry.path: entry} if entry.missing else after)
 
     async def _take_back(
-        self, upload: Entry, number: int, new_blobs: Mapping[str, int], *, touched: bool
+        self,
+        upload: Entry,
+        number: int,
+        new_blobs: Mapping[str, int],
+        before: Manifest,
+        *,
+        touched: bool,
     ) -> None:
         """Undo an upload that the sandbox refused, there and in the record."""
         directory = self._directory
@@ -195,8 +247,15 @@ class Workspace:
                 directory.replace(manifests.without(directory.manifest, upload.path))
         manifest = self._recorded = directory.manifest
 
+        paths = [*manifests.parents(upload.path), upload.path]
+
+        def restore(files: Manifest) -> Manifest:
+            return manifests.applied(files, ((path, before.get(path)) for path in paths))
+
         def undo(db: Connection) -> list[str]:
-            self._record(db, manifest)
+            session = sessions.get(db, self._session_id)
+            files = restore(file_groups.files_of(db, session)) if session.file_group else manifest
+            file_groups.record(db, session, files)
             manifests.drop_upload(db, self._session_id, number)
             return [b for name in new_blobs for b in holdings.release(db, self._session_id, name)]
 
@@ -205,18 +264,28 @@ class Workspace:
         if undone.done():
             await self._context.store.delete_blobs(undone.result() or ())
 
-    def _record(self, db: Connection, manifest: Manifest, **more: int) -> None:
-        sessions.get(db, self._session_id)
-        number = manifests.add(db, self._session_id, manifest)
-        sessions.change(db, self._session_id, manifest=number, **more)
+    def _merge(self, base: Manifest, manifest: Manifest, db: Connection) -> None:
+        session = sessions.get(db, self._session_id)
+        if session.file_group:
+            merging.record(db, session, base, manifest)
+        else:
+            file_groups.record(db, session, manifest)
+
+    def _edit(self, db: Connection, known: Manifest, edit: Callable[[Manifest], Manifest]) -> None:
+        """`known` is the session's files, unless other sessions may have changed them."""
+        session = sessions.get(db, self._session_id)
+        files = file_groups.files_of(db, session) if session.file_group else known
+        file_groups.record(db, session, edit(files))
 
 
 def recorded(db: Connection, session_id: str) -> Manifest:
     return manifests.get(db, session_id, sessions.get(db, session_id).manifest)
 
 
-def _disk_bytes(manifest: Manifest) -> int:
-    return sum(-(-entry.size // PAGE) * PAGE for entry in manifest.values())
+def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:
+    """A session with a larger disk may have shared files that this one has no room for."""
+    sizes = (entry.size for entry in manifest.values() if not entry.missing)
+    return sum(-(-size // PAGE) * PAGE for size in sizes if size <= disk_mb << 20)
 
 
 def _check_way_is_clear(manifest: Manifest, path: str) -> None:
