@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from kernelgate.egress import environment
 from kernelgate.egress.connection import Stream
 from kernelgate.errors import SandboxError
+from kernelgate.feedback.secret_values import NO_SECRETS
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
 from kernelgate.kernels.files import KernelFiles
@@ -20,6 +21,7 @@ from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import Death, Link
 from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.processes import KernelProcesses
+from kernelgate.kernels.secret_filter import SecretFilter
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -76,6 +78,11 @@ class Kernel:
         self.ports = KernelPorts(self._link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
+        self.environment: int | None = 0 if language.traits.kernel.environment else None
+        """The session's count that its variables are of. None if it cannot take any."""
+        self.secrets = NO_SECRETS
+        """What its listener never gets to see."""
+        self._filter = SecretFilter()
         self._listener: Listener | None = None
         self._early: list[KernelMessage] = []
         self._early_bytes = 0
@@ -288,6 +295,9 @@ class Kernel:
             raise SandboxError(f"the kernel did not answer a {request.type}")
         return reply.result()
 
+    async def set_environment_of_commands(self, change: bytes) -> None:
+        await self._link.request("environment", [change], deadline_s=_RELAY_DEADLINE_S)
+
     async def refresh(self) -> None:
         """Make this clone of a template differ from the others."""
         seed = {"seed": secrets.token_hex(32)}
@@ -323,6 +333,12 @@ class Kernel:
         else:
             raise FrameError("it sent a frame out of turn")
 
+    def _pass_on(self, received: KernelMessage) -> None:
+        message = received.message
+        for each in self._filter.apply(self.secrets, message) if self.secrets else [message]:
+            if self._listener:
+                self._listener(received._replace(message=each) if self.secrets else received)
+
     def _on_message(self, received: KernelMessage) -> None:
         message = received.message
         if message.parent_header.get("session") == "host":
@@ -330,7 +346,7 @@ class Kernel:
             if reply and not reply.done() and message.channel != "iopub":
                 reply.set_result(message)
         elif self._listener:
-            self._listener(received)
+            self._pass_on(received)
         elif self._early_bytes < _MAX_EARLY_BYTES:
             self._early.append(received)
             self._early_bytes += received.size + 1000

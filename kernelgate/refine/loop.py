@@ -15,7 +15,7 @@ from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.refine.trials import Trials
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
-from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.sessions import Caller, SecretScope
 from kernelgate.schemas.tries import CHECK_STAYS, Try
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
@@ -152,6 +152,11 @@ class Loop:
         if not await dependencies.service.access.is_valid(job.caller):
             raise Stop("cancelled", "Its key was revoked.")
         self.stop_signal.raise_if_set()
+        scope = SecretScope(session_id=state.session_id)
+        secrets = await dependencies.service.secret_values(job.caller, scope)
+        self._transcript.redactor = await asyncio.to_thread(
+            dependencies.redactor.including, secrets
+        )
         messages = self._transcript.messages()
         prompt = estimated_tokens(messages)
         room = job.max_tokens - state.tokens - prompt

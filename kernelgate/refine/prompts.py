@@ -32,7 +32,7 @@ class Transcript:
     ) -> None:
         self.session_state = ""
         self._language = language
-        self._redactor = redactor
+        self.redactor = redactor
         self._feedback_chars = feedback_chars
         self._turns: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED)
         self._last_error: tuple[str, str] | None = None
@@ -51,7 +51,7 @@ class Transcript:
         said = [("system", system), ("user", task + self._task)]
         for reply, feedback in self._turns:
             said += [("assistant", reply), ("user", feedback)]
-        return [{"role": role, "content": self._redactor.text(text)} for role, text in said]
+        return [{"role": role, "content": self.redactor.text(text)} for role, text in said]
 
     def shrink(self) -> bool:
         """Forgets what is needed least. False if only the task and the last attempt are left."""
@@ -64,7 +64,7 @@ class Transcript:
         return True
 
     def no_code(self, reply: str, problem: str) -> None:
-        quoted = shorten(self._redactor.text(reply), _QUOTED_CHARS).strip()
+        quoted = shorten(self.redactor.text(reply), _QUOTED_CHARS).strip()
         self._turns.append((quoted or "(nothing)", problem))
 
     def failed(self, code: str, execution: Execution, check: Execution | None, left: int) -> None:
@@ -87,7 +87,7 @@ class Transcript:
         retold = execution.model_copy(
             update={"version": None, "state_change": None, "error": error, "iterations_left": left}
         )
-        return self._redactor.execution(retold, self._feedback_chars).feedback
+        return self.redactor.execution(retold, self._feedback_chars).feedback
 
     def _fenced(self, code: str) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])

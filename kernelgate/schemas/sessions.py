@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from kernelgate.schemas.environment import Variables
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, LimitsRequest, Strict
 
@@ -28,10 +29,22 @@ class Caller(BaseModel, frozen=True):
     """One of the people who share the key. It is a claim, so it only ever narrows what is seen."""
 
 
+class SecretScope(BaseModel, frozen=True):
+    """What a call is about. The conversation counts only if it names nothing else."""
+
+    session_id: str | None = None
+    execution_id: str | None = None
+    conversation_id: str | None = None
+
+
 class SessionChange(Strict):
     limits: LimitsRequest | None = None
     budget: BudgetRequest | None = None
     undo: UndoMode | None = Field(None, description="Which versions get a checkpoint.")
+    env: Variables | None = Field(None, description="Environment variables. null removes one.")
+    secrets: Variables | None = Field(
+        None, repr=False, description="Like `env`, but stored encrypted and never shown."
+    )
 
 
 class SessionRequest(SessionChange):
@@ -78,6 +91,8 @@ class Session(BaseModel):
     limits: Limits
     budget: BudgetState
     undo: UndoMode = "when_idle"
+    env: dict[str, str] = Field(default_factory=dict)
+    secrets: list[str] = Field(default_factory=list, description="Their names.")
     forked_from: str | None
     shares_files_with: list[str] = Field(
         default_factory=list, description="The other open sessions that have the same files."

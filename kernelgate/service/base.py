@@ -18,18 +18,20 @@ from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import (
     Caller,
+    SecretScope,
     Session,
     SessionPage,
     SessionQuery,
 )
 from kernelgate.schemas.tries import Try, TryRequest
-from kernelgate.service import responses
+from kernelgate.service import responses, secrets
 from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
 from kernelgate.sessions.admission import Order, check_code_size
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, events, executions, file_groups, sessions
+from kernelgate.store import budgets, environments, events, executions, file_groups, sessions
 from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.environments import Variable
 from kernelgate.store.records import StoredRecords
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
@@ -41,6 +43,7 @@ class Shown(NamedTuple):
     last_seq: int
     busy: bool
     shares_files_with: list[str]
+    variables: list[Variable]
 
 
 class BaseService(ABC):
@@ -58,6 +61,7 @@ class BaseService(ABC):
         self.records = StoredRecords(store.db)
         self.draining = False
         self._settings = settings
+        self._store = store
         self._db = store.db
         self._languages = languages
 
@@ -118,6 +122,9 @@ class BaseService(ABC):
         shown = await self._db.read(lambda db: _shown(db, sessions.get(db, session_id, caller)))
         return self._view(shown)
 
+    async def secret_values(self, caller: Caller, scope: SecretScope) -> frozenset[str]:
+        return await secrets.values(self._store, self._settings, caller, scope)
+
     async def sessions(self, caller: Caller, query: SessionQuery) -> SessionPage:
         found = await self._db.read(
             lambda db: [_shown(db, s) for s in sessions.page(db, caller, query)]
@@ -141,6 +148,9 @@ class BaseService(ABC):
     def _view(self, shown: Shown) -> Session:
         view = responses.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
         view.shares_files_with = shown.shares_files_with
+        present = {each: each.value for each in shown.variables if each.value is not None}
+        view.env = {each.name: value for each, value in present.items() if not each.secret}
+        view.secrets = [each.name for each in present if each.secret]
         return view
 
     def _refuse_if_draining(self) -> None:
@@ -152,4 +162,5 @@ def _shown(db: Connection, record: SessionRecord) -> Shown:
     busy = executions.first_unfinished(db, record.id) is not None
     budget, last_seq = budgets.get(db, record.budget_id), events.last_seq(db, record.id)
     others = [] if record.end_reason else file_groups.open_members(db, record)
-    return Shown(record, budget, last_seq, busy, [member.id for member in others])
+    variables = environments.variables_of(db, record.id) if record.environment else []
+    return Shown(record, budget, last_seq, busy, [member.id for member in others], variables)

@@ -43,6 +43,7 @@ from kernelgate.schemas.sessions import (
     Forks,
     ForksRequest,
     RollbackRequest,
+    SecretScope,
     Session,
     SessionChange,
     SessionPage,
@@ -301,6 +302,9 @@ class Service(Protocol):
 
     def events(self, caller: Caller, session_id: str, after: int) -> AsyncGenerator[Event, None]:
         """Each event after that number, once and in order, until `session_ended`."""
+
+    async def secret_values(self, caller: Caller, scope: SecretScope) -> frozenset[str]:
+        """All that must be redacted from those sessions. No route may return them."""
 
     async def create_session(self, caller: Caller, request: SessionRequest) -> Session: ...
 

@@ -38,6 +38,7 @@ from kernelgate.service.ports import LocalPorts
 from kernelgate.service.processes import LocalProcesses
 from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.environment_change import EnvironmentChange
 from kernelgate.sessions.files import sharing
 from kernelgate.sessions.forker import Forker
 from kernelgate.sessions.kernel_manager import Started
@@ -130,6 +131,7 @@ class LocalService(BaseService):
             return policy
 
         policy = await self._db.read(allow)
+        variables = await EnvironmentChange.of(self.context, caller.key_id, language, request)
         usual_limits = settings.interactive_limits if interactive else None
         usual_budget = settings.interactive_budget if interactive else None
         limits = settings.limits.under(policy.limits).resolve(
@@ -151,6 +153,8 @@ class LocalService(BaseService):
                 request.undo or usual_undo(caller, settings),
                 request.share_files_with,
             )
+            if variables:
+                variables.store(db, settings, session.id)
             self.context.store.lease.hold(db, session.id)
             return session, budget
 
@@ -178,11 +182,17 @@ class LocalService(BaseService):
             sessions.change(
                 db, session_id, limits=limits.model_dump(), undo=change.undo or record.undo
             )
+            if variables:
+                variables.check_kernel(db, record, live.kernel)
+                variables.store(db, settings, session_id)
             budgets.set_caps(db, budget.id, caps)
             live.meter.budget = budgets.get(db, budget.id)
             return limits
 
         live = await self._open(caller, session_id)
+        name = (await self._db.read(sessions.get, session_id)).language
+        language = self._languages.with_kernel(name)
+        variables = await EnvironmentChange.of(self.context, caller.key_id, language, change)
         await live.change(store)
         return await self.session(caller, session_id)
 

@@ -15,7 +15,15 @@ from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import purging, stops, transactions
 from kernelgate.sessions.rollback import Target, files_at, find
 from kernelgate.settings import Settings
-from kernelgate.store import audit, budgets, checkpoints, manifests, sessions, versions
+from kernelgate.store import (
+    audit,
+    budgets,
+    checkpoints,
+    environments,
+    manifests,
+    sessions,
+    versions,
+)
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.forks import HistoryCopy
 from kernelgate.store.sessions import SessionRecord
@@ -62,6 +70,7 @@ async def create(
             stops.refuse_if_stopped(db, source_id)
         sessions.change(db, fork_id, hidden=False, created_at=time.time())
         store.lease.hold(db, fork_id)
+        environments.copy(db, sessions.get(db, source_id).id, fork_id)
         versions.give_up_pending(db, fork_id, "it was not stored yet when the session was forked")
         fork = sessions.get(db, fork_id)
         details = {"session": fork_id, "user": fork.user, "language": fork.language}

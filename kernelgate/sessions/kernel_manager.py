@@ -17,6 +17,7 @@ from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions import transactions
 from kernelgate.sessions.context import Context
+from kernelgate.sessions.environment import Environment
 from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.workspace import Workspace, recorded
 from kernelgate.store import checkpoints, manifests, sessions, versions
@@ -51,6 +52,7 @@ class KernelManager:
         self._journal = journal
         self._meter = meter
         self._files = files
+        self.environment = Environment(context, session_id, journal)
         self._directory: Directory | None = None
         self._restored_at: float | None = None
         self._watch_s = 0.0
@@ -95,7 +97,9 @@ class KernelManager:
         try:
             async with kernel.starting():
                 if checkpoint:
+                    kernel.environment = checkpoint.environment
                     await kernel.apply(limits)
+                await self.environment.give(kernel, session)
                 yield Started(kernel, present, limits, restored=checkpoint is not None)
         except SandboxError as error:
             log.error("session %s: %s", session.id, error)
@@ -120,21 +124,26 @@ class KernelManager:
         async with self._files.locked():
             await self._journal.flush()
             wanted = await self._db.read(recorded, self._session_id)
+            session = await self._db.read(sessions.get, self._session_id)
+            await self.environment.give(started.kernel, session)
             self.adopt(started, await self._files.lay_out(started.kernel, {}, wanted))
         return False
 
     async def catch_up(self, started: Started) -> None:
-        """The limits may have been raised while it started. The caller has locked the workspace."""
-        limits = (await self._db.read(sessions.get, self._session_id)).limits
-        if limits != started.limits:
-            await started.kernel.apply(limits)
+        """The session may have been changed while it started. The workspace is locked."""
+        session = await self._db.read(sessions.get, self._session_id)
+        if session.limits != started.limits:
+            await started.kernel.apply(session.limits)
+        await self.environment.give(started.kernel, session, idle=False)
 
     async def change_limits(self, change: Callable[[Connection], Limits]) -> None:
         async with self._files.locked():
             limits = await self._journal.commit(change)
-            if self.kernel:
+            if kernel := self.kernel:
                 with contextlib.suppress(SandboxError):
-                    await self.kernel.apply(limits)
+                    await kernel.apply(limits)
+                session = await self._db.read(sessions.get, self._session_id)
+                await self.environment.give(kernel, session, idle=False)
 
     async def collect_files(self) -> FileChanges:
         async with self._files.locked():

@@ -120,10 +120,12 @@ class Lifecycle:
                 state.on_quiet()
 
     def behind(self, session: SessionRecord) -> bool:
-        return self._files.behind(session)
+        return self._files.behind(session) or self._kernels.environment.behind(session)
 
     async def catch_up(self, session: SessionRecord) -> None:
         """Give the kernel what has changed in the session's record from outside."""
+        if self.kernel:
+            await self._kernels.environment.give(self.kernel, session)
         if self._files.behind(session):
             await self._files.catch_up()
 

@@ -17,6 +17,7 @@ from kernelgate.errors import Conflict, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.processes import InputFull, too_many
+from kernelgate.kernels.secret_filter import masked
 from kernelgate.schemas.commands import (
     Process,
     ProcessControl,
@@ -94,6 +95,12 @@ class SessionProcesses:
                 found = await processes.read(process_id, offset, awaited=any_output and not last)
                 if found and offset is None and found.process.status != "running":
                     found = await processes.read(process_id, query.offset, awaited=False)
+                if found and found.chunks and (secrets := kernel.secrets):
+                    # A secret may have begun before the offset. A character has up to four bytes.
+                    start = found.offset
+                    earlier = max(start - 4 * secrets.reach, 0)
+                    found = await processes.read(process_id, earlier, awaited=False)
+                    found = found and await asyncio.to_thread(masked, secrets, found, start)
             if found is None:
                 return None
             ended = found.process.status != "running"

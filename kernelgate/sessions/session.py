@@ -32,7 +32,7 @@ from kernelgate.sessions.processes import SessionProcesses
 from kernelgate.sessions.queue import WorkQueue
 from kernelgate.sessions.rollback import Rollback, Target
 from kernelgate.sessions.tries import TryRunner
-from kernelgate.store import versions
+from kernelgate.store import sessions, versions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
@@ -122,6 +122,7 @@ class LiveSession:
 
     async def change(self, change: Callable[[Connection], Limits]) -> None:
         await self._parts.kernels.change_limits(change)
+        self.note(await self._context.store.db.read(sessions.get, self.id))
 
     async def restart(self) -> None:
         async def restart() -> None:
@@ -214,7 +215,7 @@ class LiveSession:
 
     def note(self, record: SessionRecord) -> None:
         """Is given its record by every request, which has read that anyway."""
-        if record.file_group:
+        if record.file_group or record.environment:
             self._life.changed_from_outside = True
 
     def catch_up_soon(self, record: SessionRecord) -> None:
@@ -244,6 +245,8 @@ class LiveSession:
                     afterwards = await (
                         self._run(work) if isinstance(work, Cell) else self._try(work)
                     )
+                if isinstance(work, Cell):
+                    self._parts.kernels.environment.hide_file_names(work.ending)
         except Exception as error:
             work.fail(as_refusal(error, work.record))
             await life.record_death()

@@ -273,6 +273,7 @@ class TryRunner:
             no_checkpoint = forecast(self._context, self.undo, kernel)
             ending = await cell.conclude(await directory.collect(), no_checkpoint)
             ending.files = directory.manifest
+            self._parts.kernels.environment.hide_file_names(ending)
         elif cell.state.sent:
             await cell.conclude(None, None)
         cell.store()

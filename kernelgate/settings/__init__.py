@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
@@ -128,6 +128,8 @@ class Settings(Strict):
     model: ModelSettings = ModelSettings()
     feedback_chars: int = Field(4000, ge=500, le=16000)
     secrets: list[SecretStr] = Field(default_factory=list)
+    secrets_keys: list[Annotated[SecretStr, Field(min_length=32)]] = Field(default_factory=list)
+    """For sessions' secrets. The first encrypts. Without any, one is kept among the blobs."""
 
     @model_validator(mode="after")
     def _groups_are_whole(self) -> Self:
@@ -150,7 +152,7 @@ class Settings(Strict):
 
     def secret_values(self) -> list[str]:
         """What must reach no model and no log."""
-        values = [*self.secrets, *dict(self).values(), self.model.key]
+        values = [*self.secrets, *self.secrets_keys, *dict(self).values(), self.model.key]
         values += (self.packages.pip.url, self.packages.npm.url)
         return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
 

@@ -26,6 +26,8 @@ class CheckpointRecord:
     spec: str
     memory_bytes: int
     created_at: float
+    environment: int | None = None
+    """The session's count that its kernel's variables are of. None if it cannot take any."""
 
 
 class Stub(NamedTuple):

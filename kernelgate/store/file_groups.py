@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection, select
 
-from kernelgate.store import batches, holdings, manifests, sessions, tables
+from kernelgate.store import batches, environments, holdings, manifests, sessions, tables
 from kernelgate.store.manifests import Entry, Manifest
 from kernelgate.store.sessions import SessionRecord
 
@@ -35,6 +35,9 @@ def enter(db: Connection, session_id: str, member_id: str) -> None:
     """Puts the session in that member's group, which is made if need be. No file moves."""
     group = sessions.get(db, member_id).file_group or leave(db, member_id)
     sessions.change(db, session_id, file_group=group)
+    members = sessions.in_file_group(db, group)
+    still_open = [member.id for member in members if not member.end_reason]
+    environments.pool(db, still_open, [member.id for member in members if member.end_reason])
 
 
 def leave(db: Connection, session_id: str) -> str:

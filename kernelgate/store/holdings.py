@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, exists, func, insert, select
 
 from kernelgate.store.tables import blobs, holdings, sessions
 
-Kind = Literal["pages", "files", "runtime"]
+Kind = Literal["pages", "files", "runtime", "key"]
 
 
 def register(db: Connection, kind: Kind, made_by: str, sizes: Mapping[str, int]) -> None:

@@ -66,6 +66,8 @@ class SessionRecord:
     """Its conversation's languages have files from before they were shared."""
     notices: list[str] | None
     """Warnings for the next cell that ends."""
+    environment: int
+    """Counts the changes to its variables, and to the secrets that must not be shown from it."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)

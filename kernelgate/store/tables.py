@@ -139,6 +139,7 @@ sessions = Table(
     Column("file_group", String, index=True),
     Column("files_apart", Boolean, nullable=False, server_default=false()),
     Column("notices", JSON(none_as_null=True)),
+    Column("environment", Integer, nullable=False, server_default="0"),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )
@@ -232,6 +233,24 @@ uploads = Table(
     Column("entry", Text, nullable=False),
 )
 
+variables = Table(
+    "variables",
+    metadata,
+    _session_id(primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("secret", Boolean, nullable=False),
+    Column("value", Text),
+)
+
+secret_values = Table(
+    "secret_values",
+    metadata,
+    _session_id(primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("token", Text, nullable=False),
+)
+
 documents = Table(
     "documents",
     metadata,
@@ -253,6 +272,7 @@ checkpoints = Table(
     Column("memory_bytes", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
     Column("layout", LargeBinary, nullable=False),
+    Column("environment", Integer),
     Index(None, "session_id", "of_version", "version"),
 )
 

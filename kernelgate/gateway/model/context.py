@@ -1,7 +1,8 @@
 """Who is calling a tool, and which session they mean."""
 
+import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +13,7 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.schemas.executions import Name
-from kernelgate.schemas.sessions import Caller, Session, SessionQuery
+from kernelgate.schemas.sessions import Caller, SecretScope, Session, SessionQuery
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
@@ -36,6 +37,8 @@ class ToolContext:
     mcp: McpOptions | None = None
     earlier_sessions: frozenset[str] | None = None
     """The conversation's from before the call, if the call may start one."""
+    _secrets: set[str] = field(default_factory=set)
+    """Those of the sessions that the call is about, once it has learnt them."""
 
     @classmethod
     def of(
@@ -67,7 +70,24 @@ class ToolContext:
 
     @property
     def redactor(self) -> Redactor:
-        return self.gateway.part(Redactor)
+        return self.gateway.part(Redactor).including(frozenset(self._secrets))
+
+    async def learn_secrets(self, session_id: str | None, execution_id: str | None) -> bool:
+        """Has `redactor` hide those sessions' secrets, or else the conversation's, if any."""
+        scope = SecretScope(
+            session_id=session_id, execution_id=execution_id, conversation_id=self.conversation_id
+        )
+        self._secrets.update(await self.service.secret_values(self.caller, scope))
+        if self._secrets:
+            # It is built here, off the event loop, and then found in its cache.
+            await asyncio.to_thread(lambda: self.redactor)
+        return bool(self._secrets)
+
+    async def files_session_id(self, given: str | None, language: str | None) -> str:
+        """A language that has no session yet will have the files of the conversation's others."""
+        if not given and language and not await self.conversation_session(language):
+            language = None
+        return await self.session_id(given, language)
 
     async def noting_sessions(self) -> "ToolContext":
         earlier = frozenset(session.id for session in await self.conversation_sessions())
@@ -78,7 +98,8 @@ class ToolContext:
         if not session_id or self.earlier_sessions is None or session_id in self.earlier_sessions:
             return ""
         advice = "" if self.conversation_id else " Pass its session_id to go on in it."
-        return f"\nThis call started a new session, with nothing from earlier calls.{advice}"
+        lacking = "no variables" if self.earlier_sessions else "nothing"
+        return f"\nThis call started a new session, with {lacking} from earlier calls.{advice}"
 
     async def session_id(self, given: str | None, language: str | None) -> str:
         if given:

@@ -104,7 +104,7 @@ class Uploaded(Reply):
 @tools.add("GET", "/plugin/files", "reads")
 async def list_files(context: ToolContext, arguments: Listing) -> Files:
     """List the files in a session's working directory, /mnt/data, with their sizes in bytes."""
-    session_id = await context.session_id(arguments.session_id, arguments.language)
+    session_id = await context.files_session_id(arguments.session_id, arguments.language)
     # Paged by number: a path as the cursor could hold a secret.
     query = FileQuery(limit=min(arguments.start + _LISTED, 10_000))
     page = await context.service.history.files(context.caller, session_id, query)
@@ -118,7 +118,7 @@ async def list_files(context: ToolContext, arguments: Listing) -> Files:
 @tools.add("GET", "/plugin/file", "reads")
 async def read_file(context: ToolContext, arguments: Reading) -> Content:
     """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
-    session_id = await context.session_id(arguments.session_id, arguments.language)
+    session_id = await context.files_session_id(arguments.session_id, arguments.language)
     path = in_workdir(arguments.path)
     open_file = partial(context.service.history.download, context.caller, session_id, path)
     download = await open_file()

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import re
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field, PrivateAttr, model_validator
 
 from kernelgate.errors import Conflict, Refusal, SessionEnded
 from kernelgate.feedback.advice import RENEW
+from kernelgate.feedback.secret_values import SecretValues
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
@@ -19,6 +21,7 @@ from kernelgate.schemas.records import CONTINUED
 from kernelgate.schemas.sessions import STOPPED
 from kernelgate.service.interface import Download
 
+V = TypeVar("V")
 F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
 
 Effect = Literal["reads", "shares", "writes", "runs", "fetches", "renews"]
@@ -33,6 +36,8 @@ SessionId = Annotated[
     Name | None, Field(description="From an earlier reply. By default, this conversation's.")
 ]
 Language = Annotated[Name | None, Field(description="python (the default), javascript or go.")]
+
+_NOT_TEXT = re.compile("(^|_)(id|url|status|type)$")
 
 log = logging.getLogger(__name__)
 
@@ -105,11 +110,18 @@ class Tool:
         return work.result()
 
     async def _work(self, context: ToolContext, arguments: Arguments) -> Reply:
+        """Every tool's reply and refusal passes here, and leaves its sessions' secrets behind."""
+        named = (getattr(arguments, name, None) for name in ("session_id", "execution_id"))
+        has_secrets = await context.learn_secrets(*named)
         try:
-            return await self._answer(context, arguments)
-        except SessionEnded as refusal:
-            refusal.args = (f"{refusal}. {await _after_the_end(context, refusal)}",)
+            reply = await self._answer(context, arguments)
+        except Refusal as refusal:
+            if isinstance(refusal, SessionEnded):
+                refusal.args = (f"{refusal}. {await _after_the_end(context, refusal)}",)
+            if has_secrets:
+                refusal.args = (context.redactor.named.hide_in_full(str(refusal)),)
             raise
+        return _hidden(context.redactor.named, reply) if has_secrets else reply
 
     async def _answer(self, context: ToolContext, arguments: Arguments) -> Reply:
         """Whichever tool starts a session unasked, its feedback says so."""
@@ -139,6 +151,18 @@ class Tools(list[Tool]):
             return function
 
         return register
+
+
+def _hidden(secrets: SecretValues, value: V) -> V:
+    """A tool redacts a text before it cuts it. This catches whatever else it returns."""
+    if isinstance(value, BaseModel):
+        texts = {name: item for name, item in value if not _NOT_TEXT.search(name)}
+        hidden = {name: _hidden(secrets, item) for name, item in texts.items()}
+        return value.model_copy(update={k: v for k, v in hidden.items() if v != texts[k]})
+    if isinstance(value, list):
+        return typing.cast(V, [_hidden(secrets, item) for item in value])
+    found = secrets.hide(value) if isinstance(value, str) else secrets.hide_within(value)
+    return typing.cast(V, found)
 
 
 async def _after_the_end(context: ToolContext, refusal: SessionEnded) -> str:

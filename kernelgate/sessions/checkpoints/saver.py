@@ -169,4 +169,5 @@ class Saver:
             spec=kernel.spec.model_dump_json(),
             memory_bytes=kernel.memory_bytes(),
             created_at=time.time(),
+            environment=kernel.environment,
         )

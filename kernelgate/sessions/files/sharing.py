@@ -13,7 +13,7 @@ from kernelgate.schemas.files import check_path
 from kernelgate.schemas.sessions import MAX_SHARING, Caller
 from kernelgate.sessions.files import notices
 from kernelgate.sessions.files.merging import alike
-from kernelgate.store import budgets, file_groups, sessions, tables
+from kernelgate.store import budgets, environments, file_groups, sessions, tables
 from kernelgate.store.file_groups import changes, deliver, files_of
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
@@ -43,6 +43,7 @@ def join(db: Connection, session_id: str, member_id: str) -> None:
     owner = Caller(key_id=session.key_id, user=session.user or None)
     unite_if_apart(db, check_joinable(db, owner, session.conversation_id, member_id))
     _take_files(db, session_id, member_id)
+    environments.check_room(db, session_id)
 
 
 def join_conversation(db: Connection, session: SessionRecord) -> None:

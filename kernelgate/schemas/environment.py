@@ -1,0 +1,50 @@
+"""A session's environment variables and secrets, and their bounds."""
+
+import re
+from collections.abc import Mapping
+
+from kernelgate.errors import InvalidField
+
+Variables = dict[str, str | None]
+"""By name. None removes one."""
+
+MAX_VARIABLES = 128
+MAX_NAMES_EVER = 1024
+MAX_ENV_VALUE_BYTES = 32 << 10
+MAX_ENV_BYTES = 128 << 10
+MIN_SECRET_CHARS = 4
+MAX_SECRET_BYTES = 8 << 10
+MAX_SECRETS_EVER = 512
+MAX_SECRET_BYTES_EVER = 256 << 10
+"""As they are stored. Every value that a session or its siblings have had stays redacted."""
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+_RESERVED = "KERNELGATE_"
+
+
+def check(env: Mapping[str, str | None], secrets: Mapping[str, str | None]) -> None:
+    """No refusal quotes a value, nor a bad name, which may be a value in the wrong place."""
+    for field, given in (("env", env), ("secrets", secrets)):
+        if len(given) > 2 * MAX_VARIABLES:
+            raise InvalidField(field, f"a session has at most {MAX_VARIABLES} variables")
+        for name, value in given.items():
+            if not _NAME.fullmatch(name):
+                problem = "a name is 1 to 128 ASCII letters, digits and `_`, and no digit is first"
+                raise InvalidField(field, problem)
+            if name.startswith(_RESERVED):
+                raise InvalidField(f"{field}.{name}", f"names with {_RESERVED} are the server's")
+            if value is not None:
+                _check_value(f"{field}.{name}", value, secret=field == "secrets")
+    for name, value in secrets.items():
+        if value is not None and env.get(name) is not None:
+            raise InvalidField(f"secrets.{name}", "is also in `env`")
+
+
+def _check_value(field: str, value: str, *, secret: bool) -> None:
+    if re.search("[\0\ud800-\udfff]", value):
+        raise InvalidField(field, "must be Unicode text without NUL")
+    if len(value.encode()) > (most := MAX_SECRET_BYTES if secret else MAX_ENV_VALUE_BYTES):
+        raise InvalidField(field, f"is longer than {most:,} bytes")
+    if secret and len(value.strip()) < MIN_SECRET_CHARS:
+        problem = f"needs {MIN_SECRET_CHARS} characters to be redacted. Pass it in `env`"
+        raise InvalidField(field, problem)

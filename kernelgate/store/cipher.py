@@ -1,0 +1,72 @@
+"""Encrypts sessions' secrets. The keys are the operator's, or else among the blobs."""
+
+import asyncio
+import base64
+import hmac
+from typing import NamedTuple, Self
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from pydantic import SecretStr
+from sqlalchemy import Connection
+from xxhash import xxh3_128
+
+from kernelgate.errors import Unavailable
+from kernelgate.store import holdings
+from kernelgate.store.blobs import matches_name
+from kernelgate.store.store import Store
+
+_HOLDER = "secrets-key"
+
+
+class Sealed(NamedTuple):
+    id: str
+    """Alike for one value under one key and for one account."""
+    token: str
+
+
+class Cipher:
+    def __init__(self, keys: list[bytes]) -> None:
+        """The first encrypts, and any decrypts."""
+        self._keys = keys
+        derived = (hmac.digest(key, b"encryption", "sha256") for key in keys)
+        self._fernets = [Fernet(base64.urlsafe_b64encode(key)) for key in derived]
+
+    @classmethod
+    async def load(cls, store: Store, configured: list[SecretStr], *, create: bool = False) -> Self:
+        """With `create`, a key is made if there is none. Two servers may each make one."""
+        keys = [key.get_secret_value().encode() for key in configured]
+        try:
+            for name in sorted(await store.db.read(holdings.held_by, _HOLDER)):
+                keys += await asyncio.to_thread(_read_key, store, name)
+            if create and not keys:
+                keys = [Fernet.generate_key()]
+                name = await asyncio.to_thread(store.blobs.put, keys[0])
+                await store.db.write(_keep_key, name, len(keys[0]))
+        except OSError as error:
+            raise Unavailable("the server cannot reach the key of its secrets") from error
+        return cls(keys)
+
+    def seal(self, account: str, value: str) -> Sealed:
+        name = hmac.digest(self._keys[0], f"name\0{account}\0{value}".encode(), "sha256")
+        return Sealed(name.hex()[:32], self._fernets[0].encrypt(value.encode()).decode())
+
+    def open(self, token: str) -> str | None:
+        """None if its key is lost."""
+        try:
+            return MultiFernet(self._fernets).decrypt(token).decode() if self._keys else None
+        except InvalidToken:
+            return None
+
+
+def _read_key(store: Store, name: str) -> list[bytes]:
+    """None of it, if it is missing or damaged."""
+    try:
+        key = store.blobs.get(name)
+    except FileNotFoundError:
+        return []
+    return [key] if matches_name(name, xxh3_128(key)) else []
+
+
+def _keep_key(db: Connection, name: str, size: int) -> None:
+    holdings.register(db, "key", _HOLDER, {name: size})
+    holdings.hold(db, _HOLDER, [name])

@@ -1,0 +1,93 @@
+"""Sessions' environment variables, and every secret value that must not be shown from them.
+
+A session counts the changes to either in `environment`, and each variable has the count at which
+it last changed. A kernel that knows its own count can so be given just what is new.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from kernelgate.errors import Conflict
+from kernelgate.schemas.environment import MAX_SECRET_BYTES_EVER, MAX_SECRETS_EVER
+from kernelgate.store import sizes
+from kernelgate.store.tables import secret_values, sessions, variables
+
+
+class Variable(NamedTuple):
+    name: str
+    revision: int
+    secret: bool
+    value: str | None
+    """For a secret, its value's id. None once it is removed."""
+
+
+def variables_of(db: Connection, session_id: str) -> list[Variable]:
+    query = select(*(variables.c[name] for name in Variable._fields)).order_by(variables.c.name)
+    return [Variable(*row) for row in db.execute(query.where(variables.c.session_id == session_id))]
+
+
+def tokens_of(db: Connection, session_ids: Collection[str]) -> dict[str, str]:
+    """Encrypted values by their ids."""
+    value = secret_values.c
+    query = select(value.id, value.token).where(value.session_id.in_(session_ids))
+    return {row.id: row.token for row in db.execute(query)}
+
+
+def next_revision(db: Connection, session_id: str) -> int:
+    counted = update(sessions).values(environment=sessions.c.environment + 1)
+    counted = counted.where(sessions.c.id == session_id)
+    revision: int = db.execute(counted.returning(sessions.c.environment)).scalar_one()
+    return revision
+
+
+def put_variables(db: Connection, session_id: str, changed: Collection[Variable]) -> None:
+    if not changed:
+        return
+    names = [variable.name for variable in changed]
+    old = delete(variables).where(variables.c.session_id == session_id, variables.c.name.in_(names))
+    removed = db.execute(old.returning(variables.c.name, variables.c.value)).all()
+    db.execute(insert(variables), [{"session_id": session_id, **v._asdict()} for v in changed])
+    size = sum(sizes.of_row(variable.name, variable.value or "") for variable in changed)
+    size -= sum(sizes.of_row(name, value or "") for name, value in removed)
+    sizes.count(db, session_id, size)
+
+
+def add_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]) -> None:
+    if new := tokens.keys() - tokens_of(db, [session_id]).keys():
+        rows = [{"session_id": session_id, "id": id, "token": tokens[id]} for id in new]
+        db.execute(insert(secret_values), rows)
+        sizes.count(db, session_id, sum(sizes.of_row(tokens[id]) for id in new))
+        next_revision(db, session_id)
+
+
+def check_room(db: Connection, session_id: str) -> None:
+    tokens = tokens_of(db, [session_id]).values()
+    if len(tokens) > MAX_SECRETS_EVER or sum(map(len, tokens)) > MAX_SECRET_BYTES_EVER:
+        raise Conflict(
+            f"a session and those that share its files can have {MAX_SECRETS_EVER} secret values "
+            f"in their life, of {MAX_SECRET_BYTES_EVER >> 10} KB once encrypted. Start a new one"
+        )
+
+
+def drop_tokens(db: Connection, session_id: str, ids: Collection[str]) -> None:
+    value = secret_values.c
+    removal = delete(secret_values).where(value.session_id == session_id, value.id.in_(ids))
+    tokens = db.scalars(removal.returning(value.token))
+    sizes.count(db, session_id, -sum(map(sizes.of_row, tokens)))
+
+
+def pool(db: Connection, session_ids: Collection[str], also_from: Collection[str]) -> None:
+    """A session may find in shared files any secret that another one had."""
+    if tokens := tokens_of(db, [*session_ids, *also_from]):
+        for session_id in session_ids:
+            add_tokens(db, session_id, tokens)
+
+
+def copy(db: Connection, source_id: str, fork_id: str) -> None:
+    """The fork goes on with its source's count, which the checkpoints that it copied refer to."""
+    if revision := db.scalar(select(sessions.c.environment).where(sessions.c.id == source_id)):
+        put_variables(db, fork_id, variables_of(db, source_id))
+        add_tokens(db, fork_id, tokens_of(db, [source_id]))
+        db.execute(update(sessions).where(sessions.c.id == fork_id).values(environment=revision))
