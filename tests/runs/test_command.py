@@ -134,3 +134,16 @@ def test_a_source_file_that_cannot_be_read_says_why(tmp_path, raw, said):
     (tmp_path / "a.py").write_bytes(raw)
     with pytest.raises(InvalidField, match=said):
         read_source(tmp_path / "a.py")
+
+
+def test_a_program_with_other_files_is_judged_on_a_folder_of_cases(start, tmp_path):
+    given = {"lib/twice.py": "def twice(n): return 2 * n", "2.in": "1", "2.out": "2\r\n"}
+    (tmp_path / "lib").mkdir()
+    for name, text in (given | {"10.in": "2", "10.ans": "5", "x.in": "x"}).items():
+        (tmp_path / name).write_text(text)
+    options = ("--stack=8", "--file", tmp_path / "lib/twice.py", "--cases", tmp_path)
+    process = start("a.py", "from lib.twice import *; print(twice(int(input())))", options=options)
+    printed, errors = process.communicate(timeout=200)
+    lines = [line.split()[:2] for line in printed.decode().splitlines()]
+    assert lines == [["2", "passed"], ["10", "wrong_output"], ["x", "error"], ["1", "of"]]
+    assert b"ValueError" in errors and process.returncode == 1
