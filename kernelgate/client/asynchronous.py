@@ -18,6 +18,7 @@ from kernelgate.errors import InvalidField, KernelgateError, NotFound
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version, VersionPage
 from kernelgate.schemas.files import File, FilePage, check_path
+from kernelgate.schemas.ports import Port
 from kernelgate.schemas.runs import Run
 from kernelgate.schemas.tries import Try
 
@@ -266,6 +267,12 @@ class AsyncSession:
     async def info(self) -> sessions.Session:
         """Its state, version and limits, and what is left of its budget."""
         return sessions.Session.model_validate_json(await self._get(""))
+
+    async def open_port(self, port: int, *, lifetime_s: float | None = None) -> Port:
+        """A signed, expiring URL for an HTTP or websocket server inside the sandbox."""
+        body = {"port": port, "lifetime_s": lifetime_s}
+        reply = await self._transport.request("POST", f"{self._path}/ports", body=body)
+        return Port.model_validate_json(reply)
 
     async def interrupt(self) -> sessions.Session:
         return await self._post("/interrupt")

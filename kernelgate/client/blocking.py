@@ -24,6 +24,7 @@ from kernelgate.errors import KernelgateError
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version
 from kernelgate.schemas.files import File
+from kernelgate.schemas.ports import Port
 from kernelgate.schemas.runs import Run
 from kernelgate.schemas.tries import Try
 
@@ -255,6 +256,10 @@ class Session:
     def info(self) -> sessions.Session:
         """Its state, version and limits, and what is left of its budget."""
         return self._wait(self._twin.info())
+
+    def open_port(self, port: int, *, lifetime_s: float | None = None) -> Port:
+        """A signed, expiring URL for an HTTP or websocket server inside the sandbox."""
+        return self._wait(self._twin.open_port(port, lifetime_s=lifetime_s))
 
     def interrupt(self) -> sessions.Session:
         return self._wait(self._twin.interrupt())

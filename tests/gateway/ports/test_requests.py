@@ -10,6 +10,8 @@ from urllib.parse import quote, urlsplit
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from kernelgate import client as sdk
+from tests.gateway.model.clients import mcp_client
 from tests.gateway.ports import site
 from tests.harness import Client, eventually, refusal
 
@@ -213,6 +215,22 @@ def test_the_relays_and_the_kernels_own_ports_are_refused(session, visitor):
     listening = {int(port, 16) for port in re.findall(r":(\w{4}) \w+:\w{4} 0A", rows)}
     [kernels] = listening - {*range(8000, 8004)}
     refusal(visitor.get(site.url_of(session, kernels)), 403, "forbidden")
+
+
+def test_the_sdk_opens_a_port(server, session, visitor):
+    with sdk.Client(server.url, server.client.token) as client:
+        opened = client.attach(session.id).open_port(site.PORT, lifetime_s=600)
+    assert visitor.get(f"{opened.url}a").json()["target"] == "/a"
+
+
+async def test_a_model_is_told_whether_anything_listens(session, visitor):
+    arguments = {"session_id": session.id, "port": 9}
+    silent = session.client.post("/plugin/ports", json=arguments).json()
+    assert "Nothing listens on port 9" in silent["feedback"]
+    async with mcp_client(session.client) as mcp:
+        opened = await mcp.call_tool("open_port", arguments | {"port": site.PORT})
+    assert "A server is listening" in opened.structured_content["feedback"]
+    assert visitor.get(opened.structured_content["url"]).json()["target"] == "/"
 
 
 def test_a_session_has_a_bound_on_its_connections(session, visitor, url):
