@@ -1,4 +1,4 @@
-"""Takes NAME and PREFIX, and installs that package of conda-forge without micromamba.
+"""Takes NAME[=VERSION] and PREFIX, and installs that package of conda-forge without micromamba.
 
 It uses rattler, the conda project's own library, which the `dev` extra brings.
 """
