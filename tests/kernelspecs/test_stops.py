@@ -19,6 +19,7 @@ LIST_SLEEPS = {
     "python": "import os; os.system('sh sleeps.sh')",
     "javascript": "require('child_process').execSync('sh sleeps.sh', {stdio: 'inherit'})",
     "go": "$sh sleeps.sh",
+    "bash": "sh sleeps.sh",
 }
 
 

@@ -1,0 +1,10 @@
+import os
+import sys
+
+# The folder of this kernelspec, and the one that holds the `kernelgate` package.
+folder = os.path.dirname(__file__)
+sys.path += [folder, os.path.dirname(os.path.dirname(folder))]
+
+from kernelgate_bash.kernel import main  # noqa: E402
+
+main()
