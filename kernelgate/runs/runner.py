@@ -236,7 +236,7 @@ class Runner:
         link, sandbox = self.link, self.link.sandbox
         used = sandbox.memory_bytes()
         link.peak_bytes = max(link.peak_bytes, used)
-        if used > sandbox.allotment.memory_mb << 20:
+        if sandbox.over_quota or used > sandbox.allotment.memory_mb << 20:
             link.check_memory()
 
     def _stop_reason(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
