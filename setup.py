@@ -11,7 +11,7 @@ from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 DATA_FOLDERS = ("jail_profiles", "kernelspecs", "migrations", "plugin", "web_ui")
-NOT_SHIPPED = {"__pycache__", "dist", "node_modules"}
+NOT_SHIPPED = {"__pycache__", "dist", "node_modules", "tests"}
 
 
 def files_in(folder: str) -> list[str]:

@@ -17,6 +17,8 @@ BUILD = (
 
 _OLDEST_NODE = 18
 _INPUTS = ("build.js", "package.json", "package-lock.json", "tsconfig.json", "src/**/*")
+_GENERATED = Path("src/server/types.ts")
+"""Only the type checker reads it, so a bundle is the same with it and without."""
 
 
 def digest(sources: Path) -> str:
@@ -61,6 +63,6 @@ def _inputs(sources: Path) -> list[Path]:
     # Editors leave hidden files and backups, which no wheel has.
     return sorted(
         path
-        for path in found
+        for path in set(found) - {_GENERATED}
         if (sources / path).is_file() and path.name[0] != "." and path.name[-1] != "~"
     )

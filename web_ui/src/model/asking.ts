@@ -3,9 +3,13 @@
 import { computed, signal } from "@preact/signals";
 import { get, post } from "../server/api";
 import { EventSocket } from "../server/socket";
-import type { Attempt, StreamEvent } from "../server/types";
+import type { Refinement as Stored, StreamEvent } from "../server/types";
 import { newId } from "./notebook";
 import { attempt } from "./notices";
+
+type Finished = Stored["attempts"][number];
+/** One that is under way has only its number and its code. */
+export type Attempt = Pick<Finished, "number" | "code"> & Partial<Finished>;
 
 interface Refinement {
   id: string;
@@ -32,7 +36,7 @@ export class Asking {
   async start(task: string, check?: string, code?: string): Promise<boolean> {
     const body = { task, check, code, session_id: this.sessionId, idempotency_key: newId(), wait_s: 0 };
     this.starting.value = true;
-    const started = await attempt("ask the model", () => post<{ id: string }>("v1/refine", body));
+    const started = await attempt("ask the model", () => post<Stored>("v1/refine", body));
     if (started) {
       sessionStorage.setItem(this.storageKey, JSON.stringify({ id: started.id, task }));
       this.watch(started.id, task);

@@ -2,7 +2,7 @@
 
 import { signal, type Signal } from "@preact/signals";
 import { filePath, getAll, request, upload } from "../server/api";
-import type { StoredFile } from "../server/types";
+import type { File as StoredFile } from "../server/types";
 import { attempt, confirm, spoken } from "./notices";
 
 export interface Upload {

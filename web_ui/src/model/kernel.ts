@@ -2,7 +2,7 @@
 
 import { signal } from "@preact/signals";
 import { post } from "../server/api";
-import type { Variable } from "../server/types";
+import type { Answer, Question, Variable } from "../server/types";
 
 export interface Completions {
   matches: string[];
@@ -21,7 +21,7 @@ function text(value: unknown): string | null {
 
 export class Kernel {
   /** Null until the kernel has listed them. */
-  readonly variables = signal<(Variable & { changed: boolean })[] | null>(null);
+  readonly variables = signal<(Variable & { value: string | null; changed: boolean })[] | null>(null);
   readonly listing = signal(false);
   /** How many requests for completions or help are under way. A kernel's first can take seconds. */
   readonly lookUps = signal(0);
@@ -68,7 +68,7 @@ export class Kernel {
   }
 
   /** Jupyter counts code points, and JavaScript counts UTF-16 units. */
-  private async askAt(type: string, code: string, position: number): Promise<Record<string, unknown> | null> {
+  private async askAt(type: Question["type"], code: string, position: number): Promise<Record<string, unknown> | null> {
     if (!this.free()) return null;
     this.lookUps.value++;
     const reply = await this.ask({ type, code, cursor_pos: [...code.slice(0, position)].length }).catch(() => null);
@@ -76,9 +76,9 @@ export class Kernel {
     return reply;
   }
 
-  private async ask(question: object): Promise<Record<string, unknown>> {
+  private async ask(question: Question): Promise<Record<string, unknown>> {
     const path = `ui/sessions/${this.sessionId}/question`;
-    const { content, memory_mb } = await post<{ content: Record<string, unknown>; memory_mb: number }>(path, question);
+    const { content, memory_mb } = await post<Answer>(path, question);
     if (memory_mb) this.memoryMb.value = memory_mb;
     return content;
   }

@@ -49,7 +49,9 @@ export class EventSocket {
     };
     socket.onmessage = ({ data }) => {
       const event: StreamEvent = JSON.parse(data);
-      this.after = event.seq ?? this.after;
+      // A refusal is not an event of the session, and has no number.
+      event.seq ??= 0;
+      this.after = event.seq || this.after;
       this.hear(event);
     };
     socket.onclose = ({ code }) => (code === FINISHED ? this.close() : this.lose());

@@ -2,8 +2,8 @@
 
 import { mdiCheck, mdiClose, mdiCreationOutline } from "@mdi/js";
 import { useState } from "preact/hooks";
+import type { Attempt } from "../model/asking";
 import type { Workspace } from "../model/workspace";
-import type { Attempt } from "../server/types";
 import { Icon, IconButton } from "./controls";
 import { Code } from "./HistoryPanel";
 
