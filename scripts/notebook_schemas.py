@@ -1,4 +1,4 @@
-"""Prints the OpenAPI document, with what only the notebook's page uses. `npm run types` reads it."""
+"""Prints the OpenAPI document, with what only the notebook uses. `npm run types` reads it."""
 
 import json
 
