@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -12,7 +13,17 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.jsonutil import json_default
 from traitlets.config import Config
 
-from kernelgate_python import background, fonts, packages, streams
+from kernelgate_python import (
+    background,
+    charts,
+    figures,
+    fonts,
+    log_setup,
+    main_script,
+    modules,
+    packages,
+    streams,
+)
 from kernelgate_python.direct import Direct
 from kernelgate_python.kernel import Kernel
 
@@ -45,7 +56,10 @@ class App(IPKernelApp):
         self.kernel.shell_stream = self._direct
 
     def start(self) -> None:
-        """asyncio lets a `SystemExit` in a task or a callback stop the loop, so it is run again."""
+        """asyncio lets a `SystemExit` in a task or a callback stop the loop, so it is run again.
+
+        So does an exception from one of the user's signal handlers.
+        """
         run, pid = super().start, os.getpid()
         while True:
             try:
@@ -54,7 +68,14 @@ class App(IPKernelApp):
             except SystemExit:
                 if os.getpid() != pid:
                     raise
-                run = self.io_loop.start
+            except Exception as error:
+                names = (
+                    f.f_globals.get("__name__") for f, _ in traceback.walk_tb(error.__traceback__)
+                )
+                if os.getpid() != pid or "__main__" not in names:
+                    raise
+                traceback.print_exception(error, limit=-1)
+            run = self.io_loop.start
 
     def init_poller(self) -> None:
         """The kernel need not watch its parent: the sandbox ends with the relay."""
@@ -85,5 +106,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=lambda: setattr(app.session, "check_pid", True))
     app.initialize()
     assert app.shell
+    for part in (charts, figures, log_setup, main_script, modules):
+        part.install()
     packages.enable(app.shell)
     app.start()

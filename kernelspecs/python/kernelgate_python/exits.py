@@ -28,3 +28,20 @@ def call_bare_names(tree: ast.AST) -> None:
             for part in ast.walk(call):
                 ast.copy_location(part, node)
             call.args, node.value = [node.value], call
+
+
+def ends_a_program_well(last: ast.stmt, error: BaseException | None) -> bool:
+    """Whether a cell's last statement ran a program, such as `unittest.main()`, that succeeded.
+
+    A statement that does nothing but ask to exit is reported as the `SystemExit` that it is.
+    """
+    if not isinstance(error, SystemExit) or error.code not in (None, 0):
+        return False
+    if not isinstance(last, ast.Expr):
+        return not isinstance(last, ast.Raise)
+    call = last.value
+    if not isinstance(call, ast.Call):
+        return True
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+    asks = name in (*NAMES, "call_if_exit", "ask_exit", "do_shutdown")
+    return not asks or any(isinstance(argument, ast.Call) for argument in call.args)

@@ -7,20 +7,31 @@ import signal
 import threading
 import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
+from IPython.core.interactiveshell import InteractiveShell
 from traitlets import Instance, Type, default, observe
 
-from kernelgate_python import background, clones, exits, tracebacks
+from kernelgate_python import (
+    background,
+    charts,
+    clones,
+    exits,
+    figures,
+    log_setup,
+    loops,
+    main_script,
+    tracebacks,
+)
 from kernelgate_python.activity import Activity
-from kernelgate_python.exit_codes import ShellWithExitCodes
+from kernelgate_python.leftovers import Leftovers
+from kernelgate_python.script_shell import ScriptShell
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
 
 
-class Shell(ShellWithExitCodes):
-    statements: list[ast.stmt] | None = None
-    """Of the running cell, and not of the code that its magics run."""
+class Shell(ScriptShell):
     mentions_exit = False
     """Whether the running cell does. Other cells are spared a walk of their syntax tree."""
 
@@ -86,6 +97,9 @@ class Kernel(IPythonKernel):
         self.shell_channel_thread = _NoShellThread()
         self._variables = Variables()
         self.activity: Activity | None = None
+        assert isinstance(self.shell, Shell)
+        self._stdio = self.shell.stdio
+        self._leftovers = Leftovers(self._stdio)
 
     async def do_execute(
         self, code: str, silent: bool, *args: Any, **options: Any
@@ -93,11 +107,18 @@ class Kernel(IPythonKernel):
         shell = self.shell
         assert isinstance(shell, Shell)
         shell.statements = shell.exit_code = None
+        shell.statements_begun = 0
         shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
         background.begin_cell()
+        main_script.begin_cell(shell, str(code))
+        if self.activity is None:
+            loops.install()
         activity = self.activity = self.activity or Activity()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
         reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
+        self._stdio.mend()
+        for part in (charts, figures, log_setup):
+            part.end_cell()
         finished: list[ast.stmt] = shell.statements or []
         if reply["status"] == "error":
             lines = self._failing_lines()
@@ -115,7 +136,14 @@ class Kernel(IPythonKernel):
             reply["deleted_variables"] = deleted(before, shell.user_ns)
         if self.eventloop is None and activity.is_quiet():
             reply["quiet"] = True
+        if not silent and (warnings := self._leftovers.warnings(quiet="quiet" in reply)):
+            reply["warnings"] = warnings
         return reply
+
+    def post_handler_hook(self) -> None:
+        """ipykernel flushes the streams next, and would never say `idle` if that failed."""
+        self._stdio.mend_streams()
+        super().post_handler_hook()
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
         clones.refresh()
@@ -130,9 +158,19 @@ class Kernel(IPythonKernel):
 
     @contextlib.contextmanager
     def _cancel_on_sigint(self, future: asyncio.Future[Any]) -> Iterator[None]:
-        """ipykernel's handler does not wake a loop that is waiting, and this one does."""
+        """ipykernel's handler does not wake a loop that is waiting, and this one does.
+
+        Cancelling cannot stop a cell that is blocked between two awaits, so that gets an exception.
+        """
         loop = future.get_loop()
-        saved = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(future.cancel))
+
+        def interrupt(_: int, frame: FrameType | None) -> None:
+            callers = traceback.walk_stack(frame)
+            if any(each.f_code is InteractiveShell.run_code.__code__ for each, _ in callers):
+                raise KeyboardInterrupt
+            loop.call_soon_threadsafe(future.cancel)
+
+        saved = signal.signal(signal.SIGINT, interrupt)
         try:
             yield
         finally:

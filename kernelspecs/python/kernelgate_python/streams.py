@@ -4,6 +4,7 @@ Under gVisor, system calls and thread switches are what costs. ipykernel's strea
 each write and waits for another thread at each flush; this one does neither.
 """
 
+import io
 import os
 import threading
 import time
@@ -17,12 +18,19 @@ _PIECE = 256 << 10
 _FLUSH_GAP_S = 0.02
 
 
+class _Descriptor(io.FileIO):
+    def close(self) -> None:
+        """A wrapper that a script puts around `sys.stdout.buffer` closes it when it is dropped."""
+
+
 class Stream(OutStream):
     """Holds at most one piece, so that a flood waits for the reader instead of filling memory."""
 
     flush_interval = 0.05
     flush_timeout = 3600
     errors = "replace"
+    line_buffering = True
+    mode = "w"
 
     _forked = False
     _sending: ClassVar = threading.RLock()
@@ -40,7 +48,14 @@ class Stream(OutStream):
 
     @cached_property
     def buffer(self) -> BinaryIO:
-        return open(self.fileno(), "wb", buffering=0, closefd=False)
+        return _Descriptor(self.fileno(), "wb", closefd=False)
+
+    def detach(self) -> BinaryIO:
+        return self.buffer
+
+    def close(self) -> None:
+        """It stays open for the cells to come."""
+        self.flush()
 
     def reconfigure(self, **_: object) -> None:
         """Scripts call this to ask for UTF-8 or line buffering, and have both already."""

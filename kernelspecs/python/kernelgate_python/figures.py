@@ -1,0 +1,51 @@
+"""Makes matplotlib's `show` show, whichever backend the code has chosen."""
+
+import functools
+from typing import Any
+
+from IPython.display import display
+
+from kernelgate_python.imports import after_import
+
+_last_shown: Any = None
+"""Of the running cell."""
+
+
+def install() -> None:
+    after_import("matplotlib.pyplot", _adjust)
+
+
+def end_cell() -> None:
+    global _last_shown
+    _last_shown = None
+
+
+def _adjust(pyplot: Any) -> None:
+    show, save = pyplot.show, pyplot.savefig
+
+    def show_one(manager: Any) -> None:
+        """Showing closes a figure, as closing its window would, so the next plot starts afresh."""
+        from IPython.core.pylabtools import print_figure
+
+        figure = manager.canvas.figure
+        if png := print_figure(figure, "png", base64=True):
+            display({"image/png": png, "text/plain": repr(figure)}, raw=True)
+        pyplot.close(figure)
+
+    @functools.wraps(show)
+    def remember_and_show(*args: Any, **options: Any) -> Any:
+        global _last_shown
+        if pyplot.get_fignums():
+            _last_shown = pyplot.gcf()
+        return show(*args, **options)
+
+    @functools.wraps(save)
+    def save_what_was_shown(*args: Any, **options: Any) -> Any:
+        """A script with no screen can save a figure after `show`, and would not get a blank."""
+        drawn = pyplot.get_fignums() and (pyplot.gcf().get_children()[1:])
+        if _last_shown is None or drawn:
+            return save(*args, **options)
+        return _last_shown.savefig(*args, **options)
+
+    pyplot.FigureManagerBase.show = show_one
+    pyplot.show, pyplot.savefig = remember_and_show, save_what_was_shown

@@ -1,0 +1,34 @@
+"""Adjusts a library once the user's code has imported it, so that no kernel imports it early."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+_adjustments: dict[str, Callable[[Any], None]] = {}
+
+
+def after_import(name: str, adjust: Callable[[Any], None]) -> None:
+    if not _adjustments:
+        sys.meta_path.insert(0, _Finder())
+    _adjustments[name] = adjust
+    if name in sys.modules:
+        adjust(sys.modules[name])
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _adjustments else None
+        # A module of the user's own that has a library's name has another loader.
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.origin)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _adjustments[self.name](module)

@@ -1,0 +1,76 @@
+"""Names what a cell leaves behind that would have ended with a script."""
+
+import os
+import signal
+import sys
+import threading
+
+from kernelgate_python.modules import WORKING_DIRECTORY
+from kernelgate_python.stdio import Stdio
+
+
+class Leftovers:
+    """Each is named once, by the cell that left it."""
+
+    def __init__(self, stdio: Stdio) -> None:
+        self._stdio = stdio
+        self._directory = WORKING_DIRECTORY
+        self._workers: set[int] = set()
+        self._had_alarm = False
+
+    def warnings(self, *, quiet: bool) -> list[str]:
+        found = [
+            f"sys.{name} is still replaced, so later cells' prints may not show. "
+            f"`sys.{name} = sys.__{name}__` ends that."
+            for name in self._stdio.newly_redirected()
+        ]
+        try:
+            found += self._moved()
+            workers = set() if quiet else _workers()
+            has_alarm = not quiet and signal.getitimer(signal.ITIMER_REAL)[0] > 0
+        except Exception:
+            # Code may have patched any of these calls, and its cell must still get a reply.
+            return found
+        if count := len(workers - self._workers):
+            found.append(
+                f"Work is pending in {count} of its threads or processes. What they print comes "
+                "with a later cell; `join` waits for them."
+            )
+        if has_alarm and not self._had_alarm:
+            found.append("An alarm is still set, and may hit a later cell: `signal.alarm(0)`.")
+        self._workers, self._had_alarm = workers, has_alarm
+        return found
+
+    def _moved(self) -> list[str]:
+        try:
+            directory = os.getcwd()
+            if directory != WORKING_DIRECTORY:
+                os.stat(directory)
+        except FileNotFoundError:
+            os.chdir(WORKING_DIRECTORY)
+            self._directory = WORKING_DIRECTORY
+            return [f"The current directory was deleted, so it is {WORKING_DIRECTORY} again."]
+        before, self._directory = self._directory, directory
+        if directory == before or f"{directory}/".startswith(f"{WORKING_DIRECTORY}/"):
+            return []
+        return [
+            f"The current directory is now {directory[:100]}. "
+            f"Only files under {WORKING_DIRECTORY} are stored and linked."
+        ]
+
+
+def _workers() -> set[int]:
+    """Those that a script would wait for as it ends. An executor's own only wait for work."""
+    workers: list[object] = [t for t in threading.enumerate() if t is not threading.main_thread()]
+    if process := sys.modules.get("multiprocessing.process"):
+        workers += process.active_children()
+    return {
+        hash(worker)
+        for worker in workers
+        if not getattr(worker, "daemon", True) and not _serves_an_executor(worker)
+    }
+
+
+def _serves_an_executor(worker: object) -> bool:
+    origin = getattr(worker, "_target", None) or type(worker)
+    return str(getattr(origin, "__module__", "")).startswith(("concurrent.futures", "joblib"))

@@ -1,0 +1,108 @@
+"""Stands in for the file that a script has and a cell lacks.
+
+It serves `sys.argv`, `__file__`, `pytest.main([__file__])`, and the children of multiprocessing's
+`spawn` and `forkserver`, which import the main script to find its functions.
+"""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from kernelgate_python import modules
+from kernelgate_python.imports import after_import
+
+PATH = f"{modules.WORKING_DIRECTORY}/cell.py"
+_FOLDER = Path("/tmp/.cells")
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def install() -> None:
+    sys.argv = [PATH]
+    after_import("multiprocessing.spawn", _adjust_spawn)
+    after_import("pytest", _adjust_pytest)
+
+
+def begin_cell(shell: InteractiveShell, code: str) -> None:
+    """Libraries take a `__file__` to mean that there is such a file, so it is set only on need."""
+    if "__file__" in code:
+        shell.user_ns.setdefault("__file__", PATH)
+
+
+def _adjust_spawn(spawn: Any) -> None:
+    prepare = spawn.get_preparation_data
+
+    @functools.wraps(prepare)
+    def prepare_with_script(name: str) -> Any:
+        return {**prepare(name), "init_main_from_path": _write_script()}
+
+    spawn.get_preparation_data = prepare_with_script
+
+
+def _adjust_pytest(pytest: Any) -> None:
+    main = pytest.main
+
+    @functools.wraps(main)
+    def main_afresh(args: Any = None, *rest: Any, **options: Any) -> Any:
+        if isinstance(args, list) and any(str(each).startswith(PATH) for each in args):
+            script = _write_script(for_pytest=True)
+            args = [str(each).replace(PATH, script) for each in args]
+        with modules.afresh():
+            return main(args, *rest, **options)
+
+    pytest.main = main_afresh
+
+
+def _write_script(*, for_pytest: bool = False) -> str:
+    """The definitions of earlier cells, then this cell. No other code of those cells runs again.
+
+    A cell that does not look at `__name__` was not written to be imported, so it too gives only
+    its definitions.
+    """
+    shell: Any = InteractiveShell.instance()
+    cell: list[ast.stmt] = shell.statements or []
+    earlier: list[ast.stmt] = []
+    for source in shell.history_manager.input_hist_parsed:
+        with contextlib.suppress(SyntaxError, ValueError):
+            earlier += filter(_only_defines, ast.parse(source).body)
+    if for_pytest:
+        earlier = [s for s in earlier if not getattr(s, "name", "").lower().startswith("test")]
+    guarded = any(isinstance(s, ast.If) and "__name__" in ast.unparse(s.test) for s in cell)
+    own = [ast.unparse(s) for s in cell if guarded or _only_defines(s)]
+    futures = [ast.unparse(s) for s in (*earlier, *cell) if _is_future_import(s)]
+    lines = list(futures)
+    for statement in earlier:
+        if not _is_future_import(statement):
+            attempt: Any = ast.parse("try: pass\nexcept Exception: pass").body[0]
+            attempt.body = [statement]
+            lines.append(ast.unparse(attempt))
+    lines += [line for line in own if line not in futures]
+    text = ast.unparse(_WithPath().visit(ast.parse("\n".join(lines))))
+    path = _FOLDER / f"cell_{hashlib.sha256(text.encode()).hexdigest()[:8]}.py"
+    if not path.exists():
+        _FOLDER.mkdir(exist_ok=True)
+        path.write_text(text)
+    return str(path)
+
+
+class _WithPath(ast.NodeTransformer):
+    """The module's own `__file__` must stay, since pytest checks it."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_read = node.id == "__file__" and isinstance(node.ctx, ast.Load)
+        return ast.Constant(PATH) if is_read else node
+
+
+def _is_future_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
+
+
+def _only_defines(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return not any(isinstance(node, ast.Call | ast.Await) for node in ast.walk(statement))
+    return isinstance(statement, _DEFINITIONS)

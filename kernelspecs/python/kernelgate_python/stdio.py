@@ -1,0 +1,72 @@
+"""Gives the standard streams back after code has closed or broken them, as a script may."""
+
+import os
+import sys
+from typing import Any
+
+_NAMES = ("stdout", "stderr")
+
+
+class Stdio:
+    """Precondition: made before any of the user's code has run."""
+
+    def __init__(self) -> None:
+        self._streams = {name: getattr(sys, name) for name in _NAMES}
+        self._spares = [os.dup(descriptor) for descriptor in range(3)]
+        self._noted: dict[str, int] = {}
+
+    def mend_streams(self) -> None:
+        """A redirection that works stays, since a later cell may be the one to end it."""
+        for name, ours in self._streams.items():
+            stream, original = getattr(sys, name, None), getattr(sys, f"__{name}__", None)
+            _flush(original)
+            if stream is not ours and (not _flush(stream) or stream is original):
+                setattr(sys, name, ours)
+
+    def mend(self) -> None:
+        self.mend_streams()
+        for descriptor, spare in enumerate(self._spares):
+            if not _is_open(descriptor) and _is_open(spare):
+                os.dup2(spare, descriptor)
+        if getattr(sys, "stdin", None) is None or _is_closed(sys.stdin):
+            sys.stdin = open(0, closefd=False)  # noqa: SIM115
+
+    def newly_redirected(self) -> list[str]:
+        """The streams whose text no longer reaches the reply."""
+        before, self._noted = self._noted, {}
+        for name, ours in self._streams.items():
+            stream = getattr(sys, name, ours)
+            if stream is not ours and _descriptor(stream) not in (1, 2):
+                self._noted[name] = id(stream)
+        return [name for name, identity in self._noted.items() if before.get(name) != identity]
+
+
+def _flush(stream: Any) -> bool:
+    try:
+        stream.flush()
+    except Exception:
+        return False
+    return not _is_closed(stream)
+
+
+def _is_closed(stream: Any) -> bool:
+    try:
+        return getattr(stream, "closed", False) is True
+    except Exception:
+        return True
+
+
+def _descriptor(stream: Any) -> object:
+    try:
+        return stream.fileno()
+    except Exception:
+        return None
+
+
+def _is_open(descriptor: int, is_inheritable: Any = os.get_inheritable) -> bool:
+    """The function is bound early, since code may patch `os`."""
+    try:
+        is_inheritable(descriptor)
+    except OSError:
+        return False
+    return True
