@@ -1,19 +1,24 @@
-"""An execution's artifacts: the images that it displayed, then the files that it changed."""
+"""An execution's artifacts: what it displayed, then the files that it changed."""
 
 import asyncio
+import posixpath
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from kernelgate.executions import responses
+from kernelgate.executions import pages, responses
 from kernelgate.executions.output import Output
+from kernelgate.feedback.parts import LISTED
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
-from kernelgate.store import executions, holdings, packing, sizes
+from kernelgate.store import executions, holdings, packing, reused, sizes
 from kernelgate.store.contents import Piece
 from kernelgate.store.manifests import Entry
 from kernelgate.store.store import Store
+
+Found = list[tuple[str, tuple[Piece, ...]]]
 
 _ARTIFACT_CHARS = 16_000
 _CHARS_PER_LINK = 330
@@ -34,33 +39,59 @@ class Artifacts:
 
 
 async def collect(
-    store: Store, output: Output, changed: Sequence[Entry], outcome: Outcome
+    store: Store, session_id: str, output: Output, changed: Sequence[Entry], outcome: Outcome
 ) -> Artifacts:
-    """Stores the images, and adds the artifacts and any warnings to `outcome`."""
+    """Stores what was displayed, and adds the artifacts and any warnings to `outcome`."""
     artifacts = Artifacts()
-    found: list[tuple[str, tuple[Piece, ...]]] = []
-    if output.has_images():
-        images = await asyncio.to_thread(output.images)
+    found: Found = []
+    if output.has_files():
         try:
-            stored, artifacts.new_blobs = await asyncio.to_thread(
-                packing.put_whole, store.blobs, list(images.values())
-            )
+            found = await _store_displays(store, session_id, output, artifacts.new_blobs)
         except OSError:
             outcome.warnings.append("Its images were not stored: the server's disk is full.")
-        else:
-            found += zip(images, stored, strict=True)
-    for entry in changed:
-        hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
-        if entry.type == "file" and entry.stored and not hidden:
-            found.append((entry.path, entry.pieces))
+    found += _rarest_first([(e.path, e.pieces) for e in changed if _is_for_the_user(e)])
     room = _ARTIFACT_CHARS
     for name, pieces in found:
         room -= encoded_length(name) + _CHARS_PER_LINK
         if room < 0:
             outcome.truncated = True
-            listed = len(artifacts.pieces)
-            outcome.warnings.append(f"Only {listed} of {len(found)} files are listed.")
+            outcome.unlisted_artifacts = len(found) - len(artifacts.pieces)
             break
         outcome.artifacts.append(responses.artifact(name, sum(piece.size for piece in pieces)))
         artifacts.pieces.append(pieces)
+    if outcome.unlisted_artifacts:
+        outcome.warnings.append(responses.unlisted_warning(outcome))
     return artifacts
+
+
+async def _store_displays(
+    store: Store, session_id: str, output: Output, new_blobs: dict[str, int]
+) -> Found:
+    shown = await asyncio.to_thread(output.files)
+    stored, new = await asyncio.to_thread(
+        packing.put_whole, store.blobs, [file.content for file in shown]
+    )
+    new_blobs |= new
+    starts: dict[str | None, tuple[Piece, ...]] = {None: ()}
+    for library in {file.library for file in shown if file.library}:
+        part = await asyncio.to_thread(pages.script_part, output.scripts[library])
+        starts[library], new = await reused.put(store, session_id, part)
+        new_blobs |= new
+    return [(f.name, starts[f.library] + rest) for f, rest in zip(shown, stored, strict=True)]
+
+
+def _is_for_the_user(entry: Entry) -> bool:
+    hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
+    return entry.type == "file" and entry.stored and not hidden
+
+
+def _rarest_first(files: Found) -> Found:
+    """One report among two hundred parts is what the reader wants a link to."""
+
+    def kind(path: str) -> tuple[str, str]:
+        return path.partition("/")[0] if "/" in path else "", posixpath.splitext(path)[1]
+
+    if len(files) <= LISTED:
+        return files
+    alike = Counter(kind(path) for path, _ in files)
+    return sorted(files, key=lambda file: alike[kind(file[0])])

@@ -16,6 +16,7 @@ from kernelgate.executions.output_limit import OutputLimit, is_for_clients
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import INTERRUPTED
 from kernelgate.executions.transactions import Ending, Place
+from kernelgate.feedback import missing
 from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.executions import RESTARTED, CellRequest, Execution, StateChange
@@ -146,13 +147,16 @@ class Cell(Runner):
         ending.changed_files = bool(changed or removed)
         ending.no_checkpoint = None if ending.kernel_died else no_checkpoint
         ending.artifacts = await artifacts.collect(
-            self._store, self.output, changed, ending.outcome
+            self._store, self.record.session_id, self.output, changed, ending.outcome
         )
         return ending
 
     def _sum_up(self, warnings: list[str]) -> Ending:
         status, outcome = self.summary()
-        outcome.warnings, died = warnings, self.state.death is not None
+        outcome.warnings, died = [*warnings, *outcome.warnings], self.state.death is not None
+        outcome.can_install = missing.can_install(
+            outcome, self._kernel.mirrors if self._kernel else ()
+        )
         self.ending = Ending(status, self.version, outcome, self._state_change, died)
         return self.ending
 

@@ -1,13 +1,15 @@
 """Sums up a cell's messages as the bounded fields of its execution."""
 
-import binascii
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from kernelgate.executions import pages
+from kernelgate.feedback import displays
 from kernelgate.feedback.text import cut_notice, encoded_length, fair_shares, plain
 from kernelgate.schemas.executions import CellError, Outcome, Variable
 from kernelgate.schemas.messages import Message
@@ -21,13 +23,11 @@ _VARIABLES: TypeAdapter[list[Variable]] = TypeAdapter(
 _NAMES: TypeAdapter[list[str]] = TypeAdapter(
     Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=20)]
 )
-_IMAGE_EXTENSIONS = {
-    "image/png": "png",
-    "image/jpeg": "jpg",
-    "image/gif": "gif",
-    "image/webp": "webp",
-    "image/svg+xml": "svg",
-}
+_WARNINGS: TypeAdapter[list[str]] = TypeAdapter(
+    Annotated[list[Annotated[str, Field(max_length=300)]], Field(max_length=5)]
+)
+SCRIPT = "kernelgate_script"
+"""The message in which a kernel gives the JavaScript that draws its charts. No client gets it."""
 
 
 class Text:
@@ -66,16 +66,26 @@ def _fitting(text: str, encoded: int) -> str:
 
 @dataclass
 class _Display:
-    text: Text | None
-    image: tuple[str, str] | None
-    """Its extension and its data as the kernel sent it."""
+    data: dict[str, Any]
+    is_result: bool
+
+    @cached_property
+    def text(self) -> Text | None:
+        """Made on demand, since most of a progress bar's updates are never read."""
+        if self.is_result:
+            return None
+        if pages.image_of(self.data) and not displays.chart_of(self.data):
+            return None
+        return Text(text) if (text := displays.text_of(self.data)) else None
 
 
 class Output:
     def __init__(self) -> None:
         self.streams = {"stdout": Text(), "stderr": Text()}
         self.cut = False
-        self._result: Text | None = None
+        self.scripts: dict[str, str] = {}
+        self._warnings: list[str] = []
+        self._result: _Display | None = None
         self._displays: dict[object, _Display] = {}
         self._variables: list[Variable] = []
         self._deleted: list[str] = []
@@ -90,10 +100,16 @@ class Output:
             with contextlib.suppress(ValidationError):
                 self._variables = _VARIABLES.validate_python(content.get("variables", []))
                 self._deleted = _NAMES.validate_python(content.get("deleted_variables", []))
+            with contextlib.suppress(ValidationError):
+                self._warnings = _WARNINGS.validate_python(content.get("warnings", []))
             code = content.get("exit_code")
             self._exit_code = code if type(code) is int and abs(code) < 2**31 else None
         if message.type == "stream":
             self.streams[content["name"]].add(content["text"])
+        elif message.type == SCRIPT:
+            name, source = content.get("name"), content.get("source")
+            if name in displays.CHARTS.values() and isinstance(source, str):
+                self.scripts[str(name)] = source
         elif message.type == "clear_output":
             self._clear_before_next = bool(content.get("wait"))
             if not self._clear_before_next:
@@ -112,10 +128,11 @@ class Output:
         trace = trace if len(trace) < 4 * REPLY_CHARS else trace[-4 * REPLY_CHARS :]
         message = error.message if error else str(raised.get("evalue", ""))
         shown = [display.text for display in self._displays.values() if display.text]
-        texts = [*self.streams.values(), self._result or Text(), Text(message), Text(plain(trace))]
+        value = (self._result and self._result.text) or Text()
+        texts = [*self.streams.values(), value, Text(message), Text(plain(trace))]
         needs = [text.needs() for text in (*texts, *shown)]
         shares = fair_shares(needs, REPLY_CHARS)
-        stdout, stderr, result, message, trace, *displays = [
+        stdout, stderr, result, message, trace, *displayed = [
             text.within(share) for text, share in zip((*texts, *shown), shares, strict=True)
         ]
         if error or self._error is not None:
@@ -130,11 +147,12 @@ class Output:
             stdout=stdout,
             stderr=stderr,
             result=result if self._result else None,
-            displays=displays,
+            displays=displayed,
             variables=self._variables,
             deleted_variables=self._deleted,
             error=error,
             exit_code=self._exit_code,
+            warnings=list(self._warnings),
             truncated=self.cut or shares != needs,
         )
 
@@ -149,19 +167,17 @@ class Output:
         self.streams = {name: Text() for name in self.streams}
         return {name: text for name, text in taken.items() if text}
 
-    def has_images(self) -> bool:
-        return any(display.image for display in self._displays.values())
+    def has_files(self) -> bool:
+        return any(pages.is_a_file(display.data) for display in self._displays.values())
+
+    def files(self) -> list[pages.Shown]:
+        """Decodes megabytes, so call it off the event loop."""
+        return pages.files([display.data for display in self._displays.values()], self.scripts)
 
     def images(self) -> dict[str, bytes]:
-        """Each image by a file name. Decodes megabytes, so call it off the event loop."""
-        found: dict[str, bytes] = {}
-        for extension, data in (d.image for d in self._displays.values() if d.image):
-            try:
-                raw = data.encode() if extension == "svg" else binascii.a2b_base64(data)
-            except ValueError:
-                continue
-            found[f"image-{len(found) + 1}.{extension}"] = raw
-        return found
+        """Each image by a file name. Call it off the event loop too."""
+        bundles = [d.data for d in self._displays.values() if pages.image_of(d.data)]
+        return {file.name: file.content for file in pages.files(bundles, {})}
 
     def _show(self, message: Message) -> None:
         data, transient = message.content.get("data"), message.content.get("transient")
@@ -170,16 +186,19 @@ class Output:
         if self._clear_before_next:
             self._clear_before_next = False
             self._displays.clear()
-        texts = {kind: value for kind, value in data.items() if isinstance(value, str)}
-        images = ((ext, texts[kind]) for kind, ext in _IMAGE_EXTENSIONS.items() if kind in texts)
-        display = _Display(None, next(images, None))
-        if message.type == "execute_result":
-            self._result = Text(texts.get("text/plain", ""))
-        elif not display.image and texts:
-            display.text = Text(texts.get("text/markdown") or texts.get("text/plain", ""))
+        display = _Display(data, message.type == "execute_result")
+        if display.is_result:
+            self._result = _Display(_as_result(data), is_result=False)
         named = transient.get("display_id") if isinstance(transient, dict) else None
         name = str(named) if named else object()
         if name in self._displays or len(self._displays) < _MAX_DISPLAYS:
             self._displays[name] = display
         else:
             self.cut = True
+
+
+def _as_result(data: dict[str, Any]) -> dict[str, Any]:
+    """A result is its plain text, unless that says nothing."""
+    if pages.image_of(data) or not pages.is_a_file(data):
+        return {"text/plain": data.get("text/plain")}
+    return data

@@ -1,5 +1,6 @@
 """Bounds how much of a kernel's output becomes events."""
 
+from kernelgate.executions.output import SCRIPT
 from kernelgate.feedback.text import cut_notice
 from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.messages import SERVER, Message
@@ -14,7 +15,9 @@ _NEEDED_TO_FINISH = ("status", "error", "execute_result")
 
 
 def is_for_clients(message: Message) -> bool:
-    """A reply to a request that the server made is not."""
+    """A reply to a request that the server made is not, and neither is a chart's library."""
+    if message.type == SCRIPT:
+        return False
     return not (message.type.endswith("_reply") and message.parent_header.get("session") == SERVER)
 
 

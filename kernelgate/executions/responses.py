@@ -1,23 +1,13 @@
 """Executions as clients see them."""
 
-import mimetypes
-
 from pydantic import Field
 
+from kernelgate.executions.mime_types import mime_type
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.tries import Attempt, Try
 from kernelgate.store.executions import ExecutionRecord
-
-_MIME_TYPES = mimetypes.MimeTypes()
-for _extension, _type in {
-    ".md": "text/markdown",
-    ".parquet": "application/vnd.apache.parquet",
-    ".webp": "image/webp",
-    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
-}.items():
-    _MIME_TYPES.types_map[True][_extension] = _type
 
 
 class TryOutcome(Outcome):
@@ -85,7 +75,6 @@ def artifact(name: str, size: int) -> Artifact:
     return Artifact(name=name, mime_type=mime_type(name), size=size, url="")
 
 
-def mime_type(name: str) -> str:
-    """By its extension alone, from a table that does not vary with the host."""
-    _, dot, extension = name.rpartition(".")
-    return _MIME_TYPES.types_map[True].get(dot + extension.lower(), "application/octet-stream")
+def unlisted_warning(outcome: Outcome) -> str:
+    listed = len(outcome.artifacts)
+    return f"Only {listed} of {listed + outcome.unlisted_artifacts} files are listed."

@@ -2,6 +2,7 @@
 
 import re
 
+from kernelgate.feedback import missing
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.tries import Try
 
@@ -24,12 +25,6 @@ _BY_MESSAGE = (
     (
         r"^InstallError: .*(?:no package mirror|allowed packages|may not install)",
         "That cannot be installed here. Use the standard library or another package.",
-    ),
-    (
-        r"^ModuleNotFoundError|Cannot find (?:module|package) '[^./]|Missing optional dependency"
-        r"|unable to find source related to|is not in std|no required module provides",
-        "That module is not installed. Installing it works only if this server has a mirror "
-        "for it; otherwise use the standard library or another package.",
     ),
     (
         r"[Nn]o space left on device|ENOSPC",
@@ -68,7 +63,7 @@ _UNDEFINED = re.compile(r"is not defined|undefined: ")
 
 def next_step(execution: Execution, account: str, *, has_tools: bool) -> str:
     """`account` is the error as feedback tells it, causes included."""
-    steps = _for_failure(execution, account)
+    steps = _for_failure(execution, account, has_tools=has_tools)
     if has_tools and _ends_budget(execution):
         steps.insert(0, RENEW)
     elif has_tools and execution.error:
@@ -82,6 +77,8 @@ def next_step(execution: Execution, account: str, *, has_tools: bool) -> str:
 def next_step_of_try(tried: Try, causes: str, *, has_tools: bool) -> str:
     steps = [RENEW] if has_tools and _ends_budget(tried) else []
     if not any(attempt.passed for attempt in tried.attempts):
+        modules = (_for_module(attempt, has_tools=has_tools) for attempt in tried.attempts)
+        steps += next(filter(None, modules), [])
         steps += [step for pattern, step in _RULES if any(map(pattern.search, causes.split("\n")))]
     elif tried.kept is None:
         steps.append("To go on from an attempt, rollback to its version.")
@@ -104,13 +101,13 @@ def _did_damage(execution: Execution) -> bool:
     return execution.undo_version is not None and bool(touched) and not execution.undone
 
 
-def _for_failure(execution: Execution, account: str) -> list[str]:
+def _for_failure(execution: Execution, account: str, *, has_tools: bool) -> list[str]:
     error, steps = execution.error, []
     if error is None:
         # A child process such as `pip install` fails without failing its cell.
         printed = execution.stdout[-_READ_CHARS:] + execution.stderr[-_READ_CHARS:]
         offline, step = _RULES[0]
-        return [step] if offline.search(printed) else []
+        return [step] if offline.search(printed) else _for_module(execution, has_tools=has_tools)
     if error.name in ("NotRun", "SessionEnded"):
         return []
     if error.repeats >= _STUCK_AFTER:
@@ -123,5 +120,11 @@ def _for_failure(execution: Execution, account: str) -> list[str]:
     elif execution.state_change and _UNDEFINED.search(account):
         steps.append("The name may have gone with the state. Define it again.")
     else:
-        steps += [step for pattern, step in _RULES if pattern.search(account)][:1]
+        known = [step for pattern, step in _RULES if pattern.search(account)]
+        steps += (_for_module(execution, has_tools=has_tools) or known)[:1]
     return steps
+
+
+def _for_module(execution: Execution, *, has_tools: bool) -> list[str]:
+    is_missing = missing.PATTERN.search(missing.account(execution))
+    return [missing.step(execution, has_tools=has_tools)] if is_missing else []

@@ -4,7 +4,9 @@ from kernelgate.feedback import tracebacks
 from kernelgate.feedback.text import clip, plain, readable
 from kernelgate.schemas.executions import UNFINISHED, Execution, StateChange
 
-_LISTED = 10
+LISTED = 10
+LINKED_OF_MANY = 5
+"""How many files are named when there are more than `LISTED`."""
 
 
 def status(execution: Execution) -> str:
@@ -36,7 +38,11 @@ def bodies(execution: Execution) -> list[str]:
 
 def made(execution: Execution) -> str:
     files = [f"{plain(a.name)[-80:]} ({_size(a.size)})" for a in execution.artifacts]
-    return f"Made: {listed(files)}." if files and not execution.undone else ""
+    if not files or execution.undone:
+        return ""
+    if (count := len(files) + execution.unlisted_artifacts) > LISTED:
+        return f"Made: {count:,} files, among them {', '.join(files[:LINKED_OF_MANY])}."
+    return f"Made: {listed(files)}."
 
 
 def variables(execution: Execution) -> str:
@@ -70,8 +76,8 @@ def describe_change(change: StateChange) -> str:
 
 
 def listed(items: list[str]) -> str:
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
+    more = f" and {len(items) - LISTED} more" if len(items) > LISTED else ""
+    return ", ".join(items[:LISTED]) + more
 
 
 def _cleaned(text: str) -> str:

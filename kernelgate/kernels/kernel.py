@@ -70,6 +70,7 @@ class Kernel:
         self.interruptible = language.traits.kernel.interruptible
         self.runtime = sandbox.runtime
         self.spec = sandbox.spec
+        self.mirrors = sandbox.profile.mirrors
         self._sandbox = sandbox
         self._link = Link(sandbox, self._on_frame)
         self._tunnels = Tunnels(self._link)

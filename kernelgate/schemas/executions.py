@@ -90,7 +90,11 @@ class Outcome(BaseModel):
     exit_code: int | None = Field(
         None, description="Of its shell commands: the last that failed, or 0. Null if it ran none."
     )
+    can_install: bool | None = Field(
+        None, description="If a module was missing: whether this server has a mirror for it."
+    )
     artifacts: list[Artifact] = Field(default_factory=list)
+    unlisted_artifacts: int = Field(0, description="How many more there were than are listed.")
     variables: list[Variable] = Field(default_factory=list, description="Those that it changed.")
     deleted_variables: list[str] = Field(default_factory=list, description="At most 20.")
     deleted_files: list[str] = Field(default_factory=list, description="At most 20.")

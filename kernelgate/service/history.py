@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
 from kernelgate.errors import Conflict, NotFound, Unavailable, UnreadableBlob
-from kernelgate.executions.responses import mime_type, stored_execution
+from kernelgate.executions.mime_types import mime_type
+from kernelgate.executions.responses import stored_execution
 from kernelgate.guest.frames import CHUNK
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import (

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from kernelgate.executions.responses import mime_type
+from kernelgate.executions.mime_types import mime_type
 from kernelgate.kernels.languages import Language
 from kernelgate.schemas.executions import Version
 from kernelgate.schemas.files import File

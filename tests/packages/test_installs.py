@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.gateway.model.clients import mcp_client
+from tests.gateway.model.clients import Chat, mcp_client
 from tests.harness import Server
 from tests.packages import mirror as mirrors
 
@@ -57,7 +57,7 @@ def install(session, *packages):
 @pytest.mark.thorough
 def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, session, mirror):
     missing = session.run("import kg_tree", checkpoint=True)
-    assert "only if this server has a mirror" in missing["feedback"]
+    assert "This server has a mirror" in missing["feedback"]
     installed = install(session, "kg-tree>=1")
     assert (installed["status"], installed["artifacts"]) == ("ok", []), installed["feedback"]
     assert session.value("import kg_tree, kg_leaf; kg_leaf.version") == "'1.0'"
@@ -100,6 +100,13 @@ async def test_a_model_installs_from_npm_and_can_require_or_import_at_once(clien
     assert run("await install('kg-late'); require('kg-late')")["result"] == "'late'"
     refused = run("await install('unlisted')")["error"]
     assert refused["message"] == "unlisted is not among this server's allowed packages"
+
+
+def test_advice_on_a_missing_module_names_the_way_to_the_mirror(client, session):
+    missing = session.run("import kg_tree")
+    assert missing["can_install"] is True and "add it with `%pip install`" in missing["feedback"]
+    told = Chat(client).run("import kg_tree", session_id=session.id)["feedback"]
+    assert "This server has a mirror: add it with install_packages" in told
 
 
 def test_what_is_no_package_name_is_refused_before_any_cell(client):

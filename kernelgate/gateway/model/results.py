@@ -3,15 +3,20 @@
 import asyncio
 import re
 from functools import partial
+from itertools import takewhile
 
 from pydantic import BaseModel, Field
 
+from kernelgate.executions.responses import unlisted_warning
+from kernelgate.feedback.parts import LINKED_OF_MANY, LISTED
 from kernelgate.feedback.render import render
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import Linked, Reply
 from kernelgate.schemas.executions import Artifact, Execution, Status
 from kernelgate.schemas.tries import Attempt, Try
+
+_DISPLAYED = re.compile(r"(?:image|chart|display)-\d\d?\.\w+")
 
 
 class Verdict(BaseModel):
@@ -51,12 +56,13 @@ async def result_of(
 ) -> AnyResult:
     """`undone` is shown if it is true or `atomic` was asked for, and `attempts` for a try."""
     gateway = context.gateway
+    execution = _without_unlisted_warning(execution)
     safe = await asyncio.to_thread(
         context.redactor.execution, execution, gateway.settings.feedback_chars, has_tools=True
     )
     holder = _holder_of_files(safe)
     made = gateway.links.sign(holder, context.caller, context.base_url).artifacts if holder else []
-    artifacts = paging.fitting(made)
+    artifacts = paging.fitting(_few(made))
     feedback, limit = safe.feedback, gateway.settings.feedback_chars
     links = _image_links(artifacts, limit // 3) if context.mcp else ""
     if added := len(links + context.new_session_notice(safe.session_id)):
@@ -79,6 +85,26 @@ async def result_of(
         open_file = partial(context.service.history.artifact, context.caller, holder.id)
         result.linked.extend(Linked(a, partial(open_file, n)) for n, a in enumerate(artifacts))
     return result
+
+
+def _few(artifacts: list[Artifact]) -> list[Artifact]:
+    """What was displayed comes first, and stays, since `read_file` cannot reach it."""
+    displayed = sum(1 for _ in takewhile(lambda a: _DISPLAYED.fullmatch(a.name), artifacts))
+    return (
+        artifacts[: displayed + LINKED_OF_MANY]
+        if len(artifacts) - displayed > LISTED
+        else artifacts
+    )
+
+
+def _without_unlisted_warning(execution: Execution) -> Execution:
+    """It counts the links of `/v1`, and a model gets fewer."""
+    changes: dict[str, object] = {
+        "warnings": [w for w in execution.warnings if w != unlisted_warning(execution)]
+    }
+    if isinstance(execution, Try):
+        changes["attempts"] = [*map(_without_unlisted_warning, execution.attempts)]
+    return execution.model_copy(update=changes)
 
 
 def _image_links(artifacts: list[Artifact], room: int) -> str:

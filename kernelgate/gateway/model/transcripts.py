@@ -4,6 +4,7 @@ import asyncio
 
 from cachetools import LRUCache
 
+from kernelgate.feedback import displays
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import plain
 from kernelgate.gateway.model.context import ToolContext
@@ -60,10 +61,9 @@ def _text(message: Message) -> tuple[str, str] | None:
         lines = trace if isinstance(trace, list) and trace else [summary]
         return "error", "".join(f"{line}\n" for line in lines)
     data = content.get("data")
-    if message.type in ("display_data", "execute_result") and isinstance(data, dict):
-        text = data.get("text/markdown") or data.get("text/plain")
-        if isinstance(text, str):
-            return "result" if message.type == "execute_result" else "displayed", f"{text}\n"
+    is_shown = message.type in ("display_data", "execute_result")
+    if is_shown and isinstance(data, dict) and (text := displays.text_of(data)):
+        return "result" if message.type == "execute_result" else "displayed", f"{text}\n"
     return None
 
 
