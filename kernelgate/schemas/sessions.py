@@ -121,5 +121,6 @@ class SessionPage(BaseModel):
 class SessionQuery(BaseModel):
     open: bool = Field(False, description="Leave out those that have ended.")
     conversation_id: Name | None = None
+    order: Literal["created_at", "last_activity"] = Field("created_at", description="Newest first.")
     after: Name | None = None
     limit: int = Field(100, ge=1, le=1000)

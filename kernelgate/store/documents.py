@@ -1,10 +1,12 @@
 """Each session's notebook as a person edits it."""
 
+import time
+
 from sqlalchemy import Connection, delete, insert, select
 
 from kernelgate.errors import Stale
 from kernelgate.schemas.records import Document
-from kernelgate.store import sizes
+from kernelgate.store import sessions, sizes
 from kernelgate.store.tables import documents
 
 
@@ -24,4 +26,5 @@ def replace(db: Connection, session_id: str, notebook: bytes, revision: int) -> 
     row = {"session_id": session_id, "revision": revision + 1, "notebook": notebook}
     db.execute(insert(documents), row)
     sizes.count(db, session_id, sizes.of_row(notebook) - size)
+    sessions.change(db, session_id, active_at=time.time())
     return revision + 1

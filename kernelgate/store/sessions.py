@@ -176,12 +176,11 @@ def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRec
         found = found.where(sessions.c.ended_at.is_(None))
     if query.conversation_id:
         found = found.where(sessions.c.conversation_id == query.conversation_id)
+    moment = sessions.c.created_at if query.order == "created_at" else sessions.c.active_at
     if query.after:
         last = get(db, query.after, caller)
-        found = found.where(
-            tuple_(sessions.c.created_at, sessions.c.id) < (last.created_at, last.id)
-        )
-    found = found.order_by(sessions.c.created_at.desc(), sessions.c.id.desc())
+        found = found.where(tuple_(moment, sessions.c.id) < (getattr(last, moment.name), last.id))
+    found = found.order_by(moment.desc(), sessions.c.id.desc())
     return [_record(row) for row in db.execute(found.limit(query.limit + 1))]
 
 

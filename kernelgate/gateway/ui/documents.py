@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from kernelgate.errors import InvalidField, Refusal, Stale, TooLarge
 from kernelgate.gateway.operations import Call, Operations, Upload
-from kernelgate.gateway.ui import ipynb
+from kernelgate.gateway.ui import ipynb, summaries
 from kernelgate.gateway.ui.ipynb import OURS, Json
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import Strict
@@ -87,8 +87,8 @@ async def export_document(call: Call, id: str) -> Download:
             notebook["metadata"].setdefault("kernelspec", {**spec, "language": kernel.language})
         return ipynb.exported(notebook)
 
-    name = (await asyncio.to_thread(ipynb.notes, document.notebook)).get("name") or id
-    name = re.sub(r"[/\x00-\x1f\ud800-\udfff]", "-", str(name))[:200]
+    title = (await summaries.read(call, id)).title(session)
+    name = re.sub(r"[/\x00-\x1f\ud800-\udfff]", "-", title)[:200]
     return _download(f"{name}.ipynb", await asyncio.to_thread(write))
 
 

@@ -1,24 +1,17 @@
 """What only the page asks: a session's name, and a kernel's completions, help and variables."""
 
-import asyncio
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from kernelgate.gateway.operations import Call, Operations
-from kernelgate.gateway.ui import ipynb
-from kernelgate.schemas.executions import MAX_CODE_BYTES, VersionQuery
+from kernelgate.gateway.ui import summaries
+from kernelgate.schemas.executions import MAX_CODE_BYTES
 from kernelgate.schemas.limits import Strict
 from kernelgate.service.questions import ask_kernel
 
 operations = Operations()
 route = operations.route
-
-
-class Summary(BaseModel):
-    revision: int
-    name: str
-    first_line: str
 
 
 class Question(Strict):
@@ -33,17 +26,9 @@ class Answer(BaseModel):
 
 
 @route("GET", "/ui/sessions/{id}/summary")
-async def summary(call: Call, id: str) -> Summary:
+async def summary(call: Call, id: str) -> summaries.Summary:
     """Enough to list it, and to tell whether its document has changed."""
-    history = call.service.history
-    document = await history.document(call.caller, id)
-    notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
-    first = (await history.versions(call.caller, id, VersionQuery(limit=1, wait=False))).versions
-    return Summary(
-        revision=document.revision if document else 0,
-        name=str(notes.get("name") or "")[:256].encode(errors="replace").decode(),
-        first_line=first[0].code.strip().partition("\n")[0][:100] if first else "",
-    )
+    return await summaries.read(call, id)
 
 
 @route("POST", "/ui/sessions/{id}/question")

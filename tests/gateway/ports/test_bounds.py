@@ -51,7 +51,8 @@ def test_a_close_frame_goes_only_between_two_frames(size):
         frames.feed(piece)
         assert not frames.close_frame(1001, "")
     frames.feed(data[-1:] + data)
-    assert len(close := frames.close_frame(1001, "\xe9" * 100)) == 126
+    close = frames.close_frame(1001, "\xe9" * 100)
+    assert len(close) == 126
     frames.feed(close)
     assert not frames.close_frame(1001, "")
 

@@ -1,0 +1,33 @@
+"""What the page calls a session."""
+
+import asyncio
+
+from pydantic import BaseModel
+
+from kernelgate.gateway.operations import Call
+from kernelgate.gateway.ui import ipynb
+from kernelgate.schemas.executions import VersionQuery
+from kernelgate.schemas.sessions import Session
+
+
+class Summary(BaseModel):
+    revision: int
+    name: str
+    first_line: str
+
+    def title(self, session: Session) -> str:
+        """The same as the page's `titleOf`."""
+        return self.name or session.conversation_id or self.first_line or "Untitled"
+
+
+async def read(call: Call, session_id: str) -> Summary:
+    history = call.service.history
+    document = await history.document(call.caller, session_id)
+    notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
+    first = await history.versions(call.caller, session_id, VersionQuery(limit=1, wait=False))
+    code = first.versions[0].code if first.versions else ""
+    return Summary(
+        revision=document.revision if document else 0,
+        name=str(notes.get("name") or "")[:256].encode(errors="replace").decode(),
+        first_line=code.strip().partition("\n")[0][:100],
+    )
