@@ -1,60 +1,20 @@
 import json
-import signal
-import ssl
-import subprocess
-from pathlib import Path
 
 import httpx
-import pytest
 
-from tests.harness import TOKEN, Client, eventually, free_port, kernelgate, receive_until
-
-DEPLOY = Path(__file__).parents[2] / "deploy"
+from tests.harness import TOKEN, Client, free_port, kernelgate, receive_until
+from tests.sharing.nginx import make_certificate, proxying
 
 
-@pytest.fixture
-def certificate(tmp_path):
-    cert, key = tmp_path / "fullchain.pem", tmp_path / "privkey.pem"
-    subject = ("-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1")
-    kind = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes")
-    command = ["openssl", "req", "-x509", *kind, *subject, "-keyout", key, "-out", cert]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, key, ssl.create_default_context(cafile=cert)
-
-
-def test_the_server_speaks_tls_itself_and_behind_nginx_under_a_base_path(
-    own_server, certificate, tmp_path
-):
-    cert, key, trust = certificate
+def test_the_server_speaks_tls_itself_and_behind_nginx_under_a_base_path(own_server, tmp_path):
+    cert, key, trust = make_certificate(tmp_path)
     port = free_port()
     base = f"https://127.0.0.1:{port}/kernelgate"
     server = own_server(tls_cert=cert, tls_key=key, public_url=base, behind_proxy=True)
     assert Client(server.url, TOKEN, verify=trust).get("/v1/sessions").status_code == 200
 
-    site = (DEPLOY / "nginx.conf").read_text()
-    for old, new in {
-        "listen 443": f"listen 127.0.0.1:{port}",
-        "/etc/letsencrypt/live/example.com": str(tmp_path),
-        "/var/log/nginx": str(tmp_path),
-        "http://127.0.0.1:8888": server.url,
-    }.items():
-        assert old in site
-        site = site.replace(old, new)
-    scratch = "".join(
-        f"{kind}_temp_path {tmp_path};"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {scratch} {site} }}"
-    )
-    with subprocess.Popen(
-        ["/usr/sbin/nginx", "-e", "stderr", "-c", tmp_path / "nginx.conf"]
-    ) as nginx:
-        try:
-            eventually((tmp_path / "pid").exists)
-            use_every_door(Client(base, TOKEN, verify=trust), base, trust)
-        finally:
-            nginx.send_signal(signal.SIGTERM)
+    with proxying(server, port, tmp_path):
+        use_every_door(Client(base, TOKEN, verify=trust), base, trust)
 
 
 def use_every_door(client, base, trust):
