@@ -129,21 +129,10 @@ export async function takeOver(workspace: Workspace): Promise<void> {
 }
 
 export async function end(workspace: Workspace): Promise<void> {
-  const text = "Its sandbox stops and nobody can run more cells in it. You can still read it and fork it.";
+  const title = titleOf(workspace.session.peek());
+  const text = `The sandbox of “${title}” stops and nobody can run more cells in it. You can still read it and fork it.`;
   if (!(await confirm({ title: "End the session?", text, choices: ["End session"], danger: true }))) return;
   await perform(workspace, "Ending", "end the session", () => request("DELETE", workspace.path));
-}
-
-export async function erase(workspace: Workspace): Promise<void> {
-  const text = "Its notebook, history and files are erased for good.";
-  if (!(await confirm({ title: "Erase the session?", text, choices: ["Erase"], danger: true }))) return;
-  if (
-    await perform(workspace, "Erasing", "erase the session", () => request("DELETE", `${workspace.path}?purge=true`))
-  ) {
-    close(workspace);
-    eraseDrafts(workspace.id);
-    show();
-  }
 }
 
 export async function doubleMemory(workspace: Workspace): Promise<void> {

@@ -11,9 +11,17 @@ type Finished = Stored["attempts"][number];
 /** One that is under way has only its number and its code. */
 export type Attempt = Pick<Finished, "number" | "code"> & Partial<Finished>;
 
+interface Request {
+  task: string;
+  check?: string;
+  /** What is to be fixed, and the cell that holds it. */
+  code?: string;
+  cellId?: string;
+}
+
 interface Refinement {
   id: string;
-  task: string;
+  request: Request;
   attempts: Attempt[];
   snippet?: string;
   ending?: { passed: boolean; message: string };
@@ -33,23 +41,24 @@ export class Asking {
     this.storageKey = `kernelgate.refinement.${sessionId}`;
   }
 
-  async start(task: string, check?: string, code?: string): Promise<boolean> {
+  async start(request: Request): Promise<boolean> {
+    const { task, check, code } = request;
     const body = { task, check, code, session_id: this.sessionId, idempotency_key: newId(), wait_s: 0 };
     this.starting.value = true;
     const started = await attempt("ask the model", () => post<Stored>("v1/refine", body));
     if (started) {
-      sessionStorage.setItem(this.storageKey, JSON.stringify({ id: started.id, task }));
-      this.watch(started.id, task);
+      sessionStorage.setItem(this.storageKey, JSON.stringify({ id: started.id, ...request }));
+      this.watch(started.id, request);
     }
     this.starting.value = false;
     return Boolean(started);
   }
 
   async resume(): Promise<void> {
-    const { id, task } = JSON.parse(sessionStorage.getItem(this.storageKey) ?? "{}");
+    const { id, ...request } = JSON.parse(sessionStorage.getItem(this.storageKey) ?? "{}");
     if (id)
       await get(`v1/refine/${id}`).then(
-        () => this.watch(id, task),
+        () => this.watch(id, request),
         () => this.dismiss(),
       );
   }
@@ -68,9 +77,9 @@ export class Asking {
     this.socket?.close();
   }
 
-  private watch(id: string, task: string): void {
+  private watch(id: string, request: Request): void {
     this.close();
-    this.refinement.value = { id, task, attempts: [] };
+    this.refinement.value = { id, request, attempts: [] };
     this.socket = new EventSocket(`v1/refine/${id}/stream`, (event) => this.hear(event));
     this.socket.start(0);
   }

@@ -116,6 +116,15 @@ export class Editing {
     if (copies.length) this.apply(this.cells.toSpliced(index, 0, ...copies), copies.at(-1)?.id);
   }
 
+  /** Puts the cell in the place of the one with its id, and removes those others, as one step. */
+  replace(removed: string[], cell: Cell): void {
+    const rest = this.cells.filter(({ id }) => !removed.includes(id));
+    this.apply(
+      rest.map((each) => (each.id === cell.id ? cell : each)),
+      cell.id,
+    );
+  }
+
   changeSelected(edit: (cell: Cell) => Cell): void {
     const selected = this.selected.peek();
     this.apply(this.cells.map((cell) => (selected.includes(cell) ? edit(cell) : cell)));

@@ -28,13 +28,15 @@ export function titleOf(session: Session): string {
   const open = workspaces.value.find(({ id }) => id === session.id);
   const summary = summaries.value.get(session.id);
   const name = open ? open.document.notebook.value.notes.name : summary?.name;
-  const firstLine = open?.history.versions.value[0]?.code.trim().split("\n")[0] ?? summary?.first_line;
+  const firstLine = open?.history.versions.value[0]?.code.trim().split("\n")[0]?.slice(0, 100) ?? summary?.first_line;
   return String(name || session.conversation_id || firstLine || "Untitled");
 }
 
 export async function loadSessions(more = false): Promise<void> {
   if (more) limit = Math.min(limit + PAGE, MAX_LISTED);
-  const page = await get<{ sessions: Session[]; next: string | null }>(`v1/sessions?limit=${limit}`);
+  const page = await get<{ sessions: Session[]; next: string | null }>(
+    `v1/sessions?order=last_activity&limit=${limit}`,
+  );
   sessions.value = page.sessions;
   hasMore.value = page.next !== null && limit < MAX_LISTED;
   for (const { id, version, state } of page.sessions) {
@@ -72,11 +74,14 @@ export async function followAddress(): Promise<void> {
   if (mine === routed) waitingFor.value = "";
 }
 
+export function noteName(sessionId: string, name: string): void {
+  const summary = summaries.peek().get(sessionId);
+  if (summary) summaries.value = new Map(summaries.peek()).set(sessionId, { ...summary, name });
+}
+
 export function close(workspace: Workspace): void {
   workspace.close();
-  const summary = summaries.peek().get(workspace.id);
-  const name = workspace.document.notebook.peek().notes.name ?? "";
-  if (summary) summaries.value = new Map(summaries.peek()).set(workspace.id, { ...summary, name });
+  noteName(workspace.id, workspace.document.notebook.peek().notes.name ?? "");
   workspaces.value = workspaces.peek().filter((other) => other !== workspace);
   if (current.peek() === workspace) current.value = null;
 }

@@ -1,10 +1,12 @@
 // Gives the repair loop a task, and shows each of its attempts.
 
 import { mdiCheck, mdiClose, mdiCreationOutline } from "@mdi/js";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
+import { accept, dismiss, offerOf, retry } from "../model/answers";
 import type { Attempt } from "../model/asking";
 import type { Workspace } from "../model/workspace";
 import { Icon, IconButton } from "./controls";
+import { Diff } from "./Diff";
 import { Code } from "./HistoryPanel";
 
 function AttemptView({ attempt, language }: { attempt: Attempt; language: string }) {
@@ -31,15 +33,45 @@ function AttemptView({ attempt, language }: { attempt: Attempt; language: string
   );
 }
 
+function FixOffer({ workspace }: { workspace: Workspace }) {
+  const offer = offerOf(workspace);
+  if (!offer) return null;
+  return (
+    <div class="offer" role="group" aria-label="The model's fix">
+      <Diff workspace={workspace} from={offer.from} to={offer.to} />
+      <div class="row">
+        <button class="primary" onClick={() => accept(workspace, offer)}>
+          Replace the cell
+        </button>
+        <button onClick={() => dismiss(workspace)}>Keep both</button>
+        {offer.edited && <small>The cell was edited after you asked, and those edits would be replaced too.</small>}
+      </div>
+    </div>
+  );
+}
+
 export function AskBox({ workspace }: { workspace: Workspace }) {
   const { asking } = workspace;
   const [task, setTask] = useState("");
   const [check, setCheck] = useState<string | null>(null);
   const [refinement, running] = [asking.refinement.value, asking.running.value];
+  const failed = refinement?.ending?.passed === false ? refinement.request : null;
+
+  // The text of an ask that failed comes back, to be changed.
+  useEffect(() => {
+    if (!failed || failed.cellId || task) return;
+    setTask(failed.task);
+    setCheck(check ?? failed.check ?? null);
+  }, [failed]);
+
+  function again(): void {
+    if (task === failed?.task) setTask("");
+    void retry(workspace);
+  }
 
   async function submit(event: Event): Promise<void> {
     event.preventDefault();
-    if (task.trim() && !running && (await asking.start(task, check?.trim() || undefined))) setTask("");
+    if (task.trim() && !running && (await asking.start({ task, check: check?.trim() || undefined }))) setTask("");
   }
 
   return (
@@ -47,11 +79,18 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
       {refinement && (
         <div class="refinement">
           <div class="row">
-            <b class="name">{refinement.task}</b>
+            <b class="name" title={refinement.request.task}>
+              {refinement.request.task}
+            </b>
+            {failed && !workspace.ended.value && (
+              <button disabled={running || workspace.busy.value} onClick={again}>
+                Retry
+              </button>
+            )}
             {running ? (
               <button onClick={() => asking.cancel()}>Stop</button>
             ) : (
-              <IconButton icon={mdiClose} label="Dismiss" onClick={() => asking.dismiss()} />
+              <IconButton icon={mdiClose} label="Dismiss" onClick={() => dismiss(workspace)} />
             )}
           </div>
           <ol>
@@ -62,6 +101,7 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
           <p role="status" class={refinement.ending ? (refinement.ending.passed ? "passed" : "failed") : "state busy"}>
             {refinement.ending?.message ?? "The model is working"}
           </p>
+          <FixOffer workspace={workspace} />
         </div>
       )}
       <form onSubmit={submit}>

@@ -6,6 +6,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { Editor } from "../editor/Editor";
 import { highlighted } from "../editor/languages";
 import { doubleMemory, goBack } from "../model/actions";
+import { askForFix } from "../model/answers";
 import { runSelected, toggleOutput } from "../model/commands";
 import { newCell, type Cell, type Ran } from "../model/notebook";
 import type { Workspace } from "../model/workspace";
@@ -54,8 +55,6 @@ function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: bo
   const version = workspace.history.byNumber.value.get(ran.version);
   const failed = ran.status !== "ok";
   const open = !workspace.ended.value;
-  const repair = () =>
-    workspace.asking.start("Fix this code, so that it does what it is meant to.", undefined, cell.source);
   return (
     <>
       {Array.isArray(ran.warnings) && ran.warnings.map((warning) => <p class="warning">{String(warning)}</p>)}
@@ -68,7 +67,9 @@ function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: bo
           <button onClick={() => doubleMemory(workspace)}>Double the memory</button>
         )}
         {open && ran.status === "error" && account.value?.has_model && (
-          <button onClick={repair}>Ask the model to fix it</button>
+          <button disabled={workspace.asking.running.value} onClick={() => askForFix(workspace, cell)}>
+            Ask the model to fix it
+          </button>
         )}
       </div>
     </>

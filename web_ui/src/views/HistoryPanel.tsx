@@ -5,18 +5,19 @@ import { useEffect, useState } from "preact/hooks";
 import { highlighted } from "../editor/languages";
 import { fork, goBack } from "../model/actions";
 import { newCell } from "../model/notebook";
-import { explain } from "../model/notices";
 import type { Workspace } from "../model/workspace";
 import { Nodes } from "../output/Nodes";
-import { get } from "../server/api";
 import type { Version } from "../server/types";
 import { IconButton, Panel } from "./controls";
+import { Diff } from "./Diff";
 import { ago, statusName } from "./format";
 import { layOut, type Row } from "./graph";
 
 const PAGE = 100;
 const LANE_PX = 12;
-const MAX_LANES = 6;
+/** A try's eight branches fit beside a few others, in narrower lanes. */
+const MAX_LANES = 12;
+const MAX_GRAPH_PX = 84;
 const DOT_Y = 15;
 const START: Version = {
   version: 0,
@@ -36,46 +37,20 @@ export function Code({ code, language }: { code: string; language: string }) {
 }
 
 function Graph({ row, lanes, version }: { row: Row; lanes: number; version: Version }) {
-  const x = (lane: number) => LANE_PX * Math.min(lane, MAX_LANES - 1) + LANE_PX / 2;
+  const width = Math.min(LANE_PX, MAX_GRAPH_PX / lanes);
+  const x = (lane: number) => width * Math.min(lane, MAX_LANES - 1) + LANE_PX / 2;
   const lines = [
     ...row.passing.map((lane) => `M${x(lane)} 0V2000`),
     ...row.children.map((lane) => `M${x(lane)} 0Q${x(lane)} ${DOT_Y} ${x(row.lane)} ${DOT_Y}`),
     version.version ? `M${x(row.lane)} ${DOT_Y}V2000` : "",
   ];
   return (
-    <div class="graph" style={{ width: `${LANE_PX * lanes}px` }}>
+    <div class="graph" style={{ width: `${x(lanes - 1) + LANE_PX / 2}px` }}>
       <svg aria-hidden="true">
         <path d={lines.join("")} />
         <circle cx={x(row.lane)} cy={DOT_Y} r="4" class={version.status === "ok" ? "" : "failed"} />
       </svg>
     </div>
-  );
-}
-
-function Diff({ workspace, from, to }: { workspace: Workspace; from: number; to: number }) {
-  const [lines, setLines] = useState<string[]>([]);
-  useEffect(() => {
-    let wanted = true;
-    get<{ diff: string }>(`${workspace.path}/diff?from=${from}&to=${to}`)
-      .then(
-        ({ diff }) => (diff ? diff.trimEnd().split("\n").slice(2) : ["Their code is the same."]),
-        (error) => [explain(error)],
-      )
-      .then((found) => wanted && setLines(found));
-    return () => void (wanted = false);
-  }, [from, to]);
-  return (
-    <pre class="code diff" role="group" aria-label={`Changes from version ${from} to ${to}`}>
-      {lines.map((line) =>
-        line[0] === "+" ? (
-          <ins>{line}</ins>
-        ) : line[0] === "-" ? (
-          <del>{line}</del>
-        ) : (
-          <span class={line[0] === "@" ? "hunk" : ""}>{line}</span>
-        ),
-      )}
-    </pre>
   );
 }
 
@@ -156,6 +131,7 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
                   {number ? (
                     <button
                       class="summary"
+                      title={firstLine(version)}
                       aria-expanded={opened === number}
                       onClick={() => setOpened(opened === number ? null : number)}
                     >
@@ -166,7 +142,11 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
                   ) : (
                     <span class="summary">Fresh kernel</span>
                   )}
-                  {version.kind === "attempt" && <span class="tag">attempt</span>}
+                  {version.kind === "attempt" && (
+                    <span class="tag" title="One branch of a try. Each began in the state where the branches meet.">
+                      attempt
+                    </span>
+                  )}
                   {number === head && <span class="tag">now</span>}
                   <IconButton
                     icon={mdiBackupRestore}

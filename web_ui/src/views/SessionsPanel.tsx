@@ -1,13 +1,13 @@
 import { mdiPlus } from "@mdi/js";
-import { useEffect } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { attempt } from "../model/notices";
-import { drawer } from "../model/preferences";
-import { create, current, hasMore, importNotebook, loadSessions, sessions, titleOf } from "../model/sessions";
+import { create, hasMore, importNotebook, loadSessions, sessions, titleOf } from "../model/sessions";
 import { account } from "../server/api";
 import { mayPoll } from "../server/pace";
 import type { Session } from "../server/types";
 import { chooseFiles, Menu, Panel } from "./controls";
-import { ago, languageName } from "./format";
+import { languageName } from "./format";
+import { Rename, SessionEntry } from "./SessionEntry";
 
 const POLL_MS = 4000;
 
@@ -15,26 +15,18 @@ export function chooseNotebook(): void {
   chooseFiles(([file]) => file && importNotebook(file), ".ipynb");
 }
 
-function Entry({ listed }: { listed: Session }) {
-  const open = current.value?.id === listed.id ? current.value : null;
-  const session = open?.session.value ?? listed;
-  const state = open?.state.value ?? session.state;
-  return (
-    <li>
-      <a href={`#${session.id}`} aria-current={open ? "page" : undefined} onClick={() => (drawer.value = null)}>
-        <span class={`state ${state}`} title={state} />
-        <span class="name">{titleOf(session)}</span>
-        {session.conversation_id && <span class="tag">chat</span>}
-        <small>
-          {languageName(session.language)} ·{" "}
-          {state === "ended" || state === "busy" ? state : ago(session.last_activity)}
-        </small>
-      </a>
-    </li>
-  );
+function matches(session: Session, search: string): boolean {
+  const text = `${titleOf(session)} ${session.conversation_id ?? ""} ${languageName(session.language)}`;
+  const plain = (words: string) => words.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+  return plain(search)
+    .split(/\s+/)
+    .every((word) => plain(text).includes(word));
 }
 
 export function SessionsPanel() {
+  const [search, setSearch] = useState("");
+  const [renamed, setRenamed] = useState<Session | null>(null);
+  const found = sessions.value.filter((session) => matches(session, search));
   useEffect(() => {
     let [timer, mounted] = [0, true];
     async function poll(): Promise<void> {
@@ -57,14 +49,25 @@ export function SessionsPanel() {
   ];
   return (
     <Panel title="Sessions" tools={<Menu icon={mdiPlus} label="New notebook" items={items} />}>
+      {(sessions.value.length > 1 || search) && (
+        <input
+          type="search"
+          aria-label="Search the sessions"
+          placeholder="Search"
+          value={search}
+          onInput={(event) => setSearch(event.currentTarget.value)}
+        />
+      )}
       <ul>
-        {sessions.value.map((session) => (
-          <Entry key={session.id} listed={session} />
+        {found.map((session) => (
+          <SessionEntry key={session.id} listed={session} onRename={() => setRenamed(session)} />
         ))}
       </ul>
+      {renamed && <Rename session={renamed} onClose={() => setRenamed(null)} />}
+      {search && !found.length && <p class="hint">None of the last {sessions.value.length} used has that name.</p>}
       {hasMore.value && (
         <button class="more" onClick={() => attempt("list sessions", () => loadSessions(true))}>
-          Show older sessions
+          {search ? "Search older sessions" : "Show older sessions"}
         </button>
       )}
       {!sessions.value.length && (

@@ -36,6 +36,7 @@ function Title({ workspace }: { workspace: Workspace }) {
       <input
         class="title"
         aria-label="Notebook name"
+        title={titleOf(workspace.session.value)}
         maxLength={200}
         placeholder={titleOf(workspace.session.value)}
         value={notebook.value.notes.name ?? ""}
@@ -58,7 +59,8 @@ function Launcher() {
     <div class="launcher">
       {failure.value && (
         <p class="banner bad" role="alert">
-          {failure}
+          <span>{failure}</span>
+          <button onClick={followAddress}>Try again</button>
         </p>
       )}
       <h1>Start a notebook</h1>

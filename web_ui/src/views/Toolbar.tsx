@@ -12,6 +12,7 @@ import * as actions from "../model/actions";
 import { runSelected, showKeys, toggleOutput } from "../model/commands";
 import { newCell, type Cell } from "../model/notebook";
 import { lineNumbers } from "../model/preferences";
+import { erase } from "../model/listed";
 import type { Workspace } from "../model/workspace";
 import { IconButton, Menu, type MenuItem } from "./controls";
 
@@ -34,7 +35,7 @@ export function Toolbar({ workspace }: { workspace: Workspace }) {
     { label: "Fork the session", run: () => actions.fork(workspace) },
     { label: "Double the memory", disabled, run: () => actions.doubleMemory(workspace) },
     { label: "End the session", disabled, run: () => actions.end(workspace) },
-    { label: "Erase the session", run: () => actions.erase(workspace) },
+    { label: "Erase the session", run: () => erase(workspace.session.peek()) },
   ];
   return (
     <div class="toolbar" role="group" aria-label="Notebook">
