@@ -3,7 +3,7 @@
 The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
 an `id` and get one `reply`. The relay sends `message`, `data` (file bytes during a scan),
 `reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames. Shell
-commands have frames of their own, which `commands` describes.
+commands have frames of their own, which `commands` describes, and so have `tool_calls`.
 They send `port` frames once the relay has answered `has_ports`, which a released one lacks.
 """
 
@@ -15,7 +15,7 @@ from typing import Any
 
 import zmq
 
-from kernelgate.guest import adapter, commands, shortcut
+from kernelgate.guest import adapter, commands, shortcut, tool_calls
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.interrupts import Interrupter
@@ -64,6 +64,7 @@ class Relay:
         self._interrupter.find_kernel_processes()
         self._tunnel = Tunnel(host, self._watch) if start.fields.get("tunnel") else None
         self._ports = Ports(host, self._watch)
+        self._tools = tool_calls.ToolSocket(host, self._watch)
         host.send("reply", id=start.fields["id"])
 
     def run(self) -> None:
@@ -84,6 +85,7 @@ class Relay:
             self._ports.handle_ready(ready)
             if not self._paused:
                 self._commands.handle_ready(ready)
+                self._tools.handle_ready(ready)
             if self._host.fileno in ready:
                 for frame in self._host.receive():
                     self._handle_frame(frame)
@@ -129,6 +131,8 @@ class Relay:
             self._interrupter.interrupt()
         elif frame.kind in commands.NOTICES:
             self._commands.handle_notice(frame)
+        elif frame.kind in tool_calls.NOTICES:
+            self._tools.handle_notice(frame)
         elif frame.kind == "tunnel" and self._tunnel:
             self._tunnel.handle_frame(frame)
         elif frame.kind == "port":
@@ -149,6 +153,8 @@ class Relay:
             )
         if request.kind == "has_ports":
             return True
+        if request.kind == "open_tools":
+            return self._tools.open()
         if request.kind in commands.REQUESTS:
             return self._commands.answer(request)
         if request.kind == "resume" and fields.get("restored"):

@@ -10,6 +10,7 @@ from kernelgate.errors import NotFound
 from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.tools import Toolset
 from kernelgate.store import sessions, sizes, tables
 from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions
@@ -48,6 +49,14 @@ class ExecutionRecord:
     kind: Kind = "cell"
     command: dict[str, Any] | None = None
     """If its code is a shell command: the other fields of its `Invocation`."""
+    tools: dict[str, Any] | None = None
+    """A `Toolset`, if its code may call any."""
+    waiting: bool = False
+    """While it is running: whether it wants the result of a tool call."""
+
+    @property
+    def toolset(self) -> Toolset | None:
+        return None if self.tools is None else Toolset.model_validate(self.tools)
 
     @property
     def invocation(self) -> Invocation | None:
@@ -80,7 +89,7 @@ def add(db: Connection, execution: ExecutionRecord) -> None:
     _INSERT.run(db, vars(execution))
     size = sizes.of_row(execution.outcome or "") + sizes.ROW_BYTES
     size += sizes.of_json(execution.code) + sizes.of_json(execution.pieces)
-    size += 0 if execution.command is None else sizes.of_json(execution.command)
+    size += sum(sizes.of_json(v) for v in (execution.command, execution.tools) if v is not None)
     sizes.count(db, execution.session_id, size)
 
 

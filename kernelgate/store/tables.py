@@ -166,6 +166,8 @@ executions = Table(
     Column("refusal", JSON(none_as_null=True)),
     Column("kind", String, nullable=False, server_default="cell"),
     Column("command", JSON(none_as_null=True)),
+    Column("tools", JSON(none_as_null=True)),
+    Column("waiting", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),

@@ -12,6 +12,7 @@ const { HOOKS, makeAssignable } = require("./globals.js");
 const { releaseImmediate } = require("./immediates.js");
 const { importMeta, importModule, importNames } = require("./modules.js");
 const { rewrite } = require("./rewrite.js");
+const { giveTools, takeTools } = require("./tools.js");
 const { markDeclared, watchVariables } = require("./variables.js");
 
 /**
@@ -128,8 +129,11 @@ function evaluateUserExpression(expression) {
   }
 }
 
-/** @param {{code: string, silent: boolean, number: number | null, expressions: Record<string, string>}} request */
-async function execute({ code, silent, number, expressions }) {
+/**
+ * @param {{code: string, silent: boolean, number: number | null, expressions: Record<string, string>,
+ *   tools?: import("./tools.js").Definition[]}} request
+ */
+async function execute({ code, silent, number, expressions, tools }) {
   if (typeof code !== "string") throw new TypeError("code must be a string");
   /** @type {Cell} */
   const cell = (current = { id: ++lastId });
@@ -146,10 +150,14 @@ async function execute({ code, silent, number, expressions }) {
   makeAssignable(rewritten.declared);
   markDeclared(rewritten.declared);
   const changesOfCell = (findChanges = watchVariables(rewritten.declared));
+  giveTools(tools);
   const failure = await evaluate(`${rewritten.script}\n//# sourceURL=${name}`);
   // Rejections that the cell left unhandled are reported in this turn, as part of its output.
   await nextTurn();
-  if (current === cell) current = null;
+  if (current === cell) {
+    current = null;
+    takeTools();
+  }
   const changes = changesOfCell();
 
   if (failure) {
@@ -168,6 +176,7 @@ async function execute({ code, silent, number, expressions }) {
 /** Stops the running cell from getting past its present `await`. @returns What it has changed. */
 function abandonCell() {
   current = null;
+  takeTools();
   return findChanges?.() ?? {};
 }
 

@@ -134,6 +134,7 @@ class Requests {
       silent,
       number: counted ? this.#executionCount : null,
       expressions: expressions ?? {},
+      tools: request.content.tools,
     });
     this.running = null;
     const changes = { variables, deleted_variables: deleted };

@@ -3,6 +3,7 @@
 
 const { types } = require("node:util");
 const { typeName } = require("./reflection.js");
+const { isOfTools } = require("./tools.js");
 
 const MAX_VARIABLES = 20;
 const MAX_LISTED = 500;
@@ -59,7 +60,10 @@ function fingerprint(value) {
 
 function userVariables() {
   const names = Object.getOwnPropertyNames(globalThis).filter((name) => !isBuiltin(name));
-  return names.slice(-MAX_WATCHED).map((name) => ({ name, ...Object.getOwnPropertyDescriptor(globalThis, name) }));
+  return names
+    .slice(-MAX_WATCHED)
+    .map((name) => ({ name, ...Object.getOwnPropertyDescriptor(globalThis, name) }))
+    .filter(({ value }) => !isOfTools(value));
 }
 
 /** @param {Set<string>} declaring What the cell about to run declares. @returns A function to call after it. */

@@ -1,0 +1,92 @@
+"""Functions of the client's own that a cell may call, its calls, and their results."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic_core import to_json
+
+from kernelgate.schemas.limits import Strict
+
+MAX_TOOLS = 256
+MAX_DEFINITIONS_BYTES = 512 << 10
+MAX_OUTPUT_BYTES = 4 << 20
+MAX_RESULTS_BYTES = 8 << 20
+"""Of a request that brings results."""
+MAX_ERROR_CHARS = 4000
+MAX_DEPTH = 64
+
+CALL, RESULT = "tool_call", "tool_result"
+"""The types of the events that record them. Only the server makes these."""
+
+
+def as_json(value: object) -> bytes:
+    return to_json(value, inf_nan_mode="null")
+
+
+def shallow(value: Any) -> Any:
+    """What is nested far deeper could be stored, but not read again."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if not (nested := [each for each in level if isinstance(each, dict | list)]):
+            return value
+        level = [
+            item for each in nested for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise ValueError(f"is nested more than {MAX_DEPTH} levels deep")
+
+
+class Tool(Strict):
+    name: str = Field(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f]*$")
+    description: str | None = None
+    input_schema: Annotated[dict[str, Any], AfterValidator(shallow)] | None = Field(
+        None,
+        description="A JSON Schema, which the cell can read. Calls are not checked against it.",
+    )
+
+
+def _distinct_and_small(tools: list[Tool]) -> list[Tool]:
+    names = [tool.name for tool in tools]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"two tools are named {repeated!r}")
+    if (size := len(as_json(tools))) > MAX_DEFINITIONS_BYTES:
+        raise ValueError(f"{size} bytes of definitions is over {MAX_DEFINITIONS_BYTES}")
+    return tools
+
+
+Tools = Annotated[list[Tool], Field(max_length=MAX_TOOLS), AfterValidator(_distinct_and_small)]
+
+
+class Toolset(BaseModel):
+    """What an execution's record says of its tools."""
+
+    tools: list[Tool]
+    timeout_s: float
+    """For each call."""
+
+
+class ToolCall(BaseModel):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ToolResult(Strict):
+    id: str = Field(max_length=256)
+    output: Annotated[Any, AfterValidator(shallow)] = Field(
+        None, description="Any JSON, of at most 4 MB. The call returns it."
+    )
+    error: str | None = Field(None, description="The call raises a `ToolError` with this text.")
+
+    @model_validator(mode="after")
+    def _has_one_of_them(self) -> Self:
+        given = "output" in self.model_fields_set
+        if (self.output is not None) if self.error is not None else not given:
+            raise ValueError("needs either `output` or `error`")
+        return self
+
+
+class RecordedCall(ToolCall):
+    answered: bool = Field(False, description="False if the cell ended before a result came.")
+    output: Any = None
+    error: str | None = None
+    masked: bool = Field(False, description="A secret was taken out of this copy of its result.")
