@@ -167,7 +167,8 @@ class ExecutionState:
         prompt, self.prompt = self.prompt, None
         return prompt if self.in_kernel else None
 
-    def on_tick(self, now: float, *, cpu_spent: bool) -> Action | None:
+    def on_tick(self, now: float, *, cpu_spent: bool, excused_s: float = 0) -> Action | None:
+        """`excused_s` of its time so far do not count toward its limit."""
         if not self.in_kernel:
             return None
         if self._idle_at is not None:
@@ -176,7 +177,7 @@ class ExecutionState:
             return self._end(now) if now - self._idle_at > _REPLY_WAIT_S else None
         if self.phase is Phase.INTERRUPTING:
             return self._escalate(now)
-        if self.duration_s(now) >= self._timeout_s:
+        if self.duration_s(now) - excused_s >= self._timeout_s:
             limit = f"The cell ran past its time limit of {self._timeout_s:g} s."
             return self.on_stop(Stop("timeout", "Timeout", limit), now)
         return self.on_stop(CPU_SPENT, now) if cpu_spent else None

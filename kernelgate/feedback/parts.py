@@ -10,6 +10,8 @@ LINKED_OF_MANY = 5
 
 
 def status(execution: Execution) -> str:
+    if execution.status == "waiting":
+        return f"waiting for its tools. Poll execution {execution.id}; do not send the code again."
     if execution.status in UNFINISHED:
         behind = " behind a running cell" if execution.queued_behind else ""
         what = f"queued{behind}" if execution.status == "queued" else "running"

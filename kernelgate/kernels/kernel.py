@@ -22,6 +22,7 @@ from kernelgate.kernels.link import Death, Link
 from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.processes import KernelProcesses
 from kernelgate.kernels.secret_filter import SecretFilter
+from kernelgate.kernels.tool_calls import KernelTools
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
@@ -29,6 +30,7 @@ from kernelgate.sandbox.sandbox import Allotment, Owner, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.tools import CALL, RESULT
 from kernelgate.store.pages import Layout
 from kernelgate.tasks import wait_briefly
 
@@ -77,6 +79,7 @@ class Kernel:
         self.files = KernelFiles(self._link)
         self.processes = KernelProcesses(self._link)
         self.ports = KernelPorts(self._link)
+        self.tools = KernelTools(self._link)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self.environment: int | None = 0 if language.traits.kernel.environment else None
@@ -329,6 +332,8 @@ class Kernel:
             self.ports.hear(frame)
         elif frame.kind == "processes":
             self.processes.on_frame(frame)
+        elif frame.kind == "tool_call":
+            self.tools.on_frame(frame)
         elif frame.kind == "exited":
             self._link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
         else:
@@ -342,6 +347,9 @@ class Kernel:
 
     def _on_message(self, received: KernelMessage) -> None:
         message = received.message
+        if message.type in (CALL, RESULT):
+            # Clients act on these events, so code must not be able to make one up.
+            return
         if message.parent_header.get("session") == "host":
             reply = self._replies.get(message.parent_id)
             if reply and not reply.done() and message.channel != "iopub":

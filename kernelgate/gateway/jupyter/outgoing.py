@@ -4,6 +4,7 @@ from typing import Any
 
 from kernelgate.errors import Refusal
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.tools import CALL, RESULT
 
 _BASE64_IMAGES = ("image/png", "image/jpeg")
 _NOT_OFFERED = ("debugger", "kernel subshells")
@@ -19,7 +20,7 @@ def shown(message: Message, kernel_id: str, client: str) -> Message | None:
             return None
         notice = {"name": "stderr", "text": f"[{message.content['message']}]\n"}
         message = Message.make("iopub", "stream", notice)
-    elif message.channel != "iopub" and sender != client:
+    elif message.type in (CALL, RESULT) or (message.channel != "iopub" and sender != client):
         return None
     return message.model_copy(
         update={

@@ -9,7 +9,6 @@ from kernelgate import __version__, resources
 from kernelgate.gateway.model import catalog, files, origins, plugin
 from kernelgate.gateway.model.tool import Tool, flat_schema
 from kernelgate.gateway.public import OpenApi, Page, Public
-from kernelgate.schemas.executions import UNFINISHED
 
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 
@@ -100,7 +99,7 @@ def _responses(tool: Tool) -> dict[str, Any]:
         reply["properties"][plugin.FILE_RESPONSE] = _STRINGS
     responses = {"200": {"description": "Done.", "content": _json(reply)}}
     if "status" in reply["properties"]:
-        responses["202"] = {"description": f"The same, while {' or '.join(UNFINISHED)}."}
+        responses["202"] = {"description": "The same, while queued or running."}
     return {**responses, "default": {"description": "Refused: `error.message` says why."}}
 
 
