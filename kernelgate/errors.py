@@ -109,6 +109,12 @@ class NotRestorable(Conflict):
     code = "not_restorable"
 
 
+class NeedsRestart(Conflict):
+    """The session's kernel is from a release that lacks what was asked for."""
+
+    code = "needs_restart"
+
+
 class SessionEnded(Refusal):
     status = 410
     code = "session_ended"

@@ -4,23 +4,30 @@ It speaks `/v1`, and needs nothing of the server but its models and its errors.
 """
 
 from kernelgate.client.asynchronous import AsyncClient, AsyncForks, AsyncSession
-from kernelgate.client.blocking import Client, Forks, Session, Stream
+from kernelgate.client.blocking import Client, Commands, Forks, Session, Stream, Terminal
+from kernelgate.client.commands import AsyncCommands
 from kernelgate.client.streaming import AsyncStream, Event
+from kernelgate.client.terminal import AsyncTerminal
 from kernelgate.client.transport import Unreachable
 from kernelgate.errors import KernelgateError, Refusal
+from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import Execution, Version
 from kernelgate.schemas.runs import Case, CaseResult, Run
 from kernelgate.schemas.tries import Attempt, Try
 
 __all__ = [
     "AsyncClient",
+    "AsyncCommands",
     "AsyncForks",
     "AsyncSession",
     "AsyncStream",
+    "AsyncTerminal",
     "Attempt",
     "Case",
     "CaseResult",
     "Client",
+    "Command",
+    "Commands",
     "Event",
     "Execution",
     "Forks",
@@ -29,6 +36,7 @@ __all__ = [
     "Run",
     "Session",
     "Stream",
+    "Terminal",
     "Try",
     "Unreachable",
     "Version",

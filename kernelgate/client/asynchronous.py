@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from kernelgate.client import cells, runs
 from kernelgate.client.cells import CellOptions, TryOptions
+from kernelgate.client.commands import AsyncCommands
 from kernelgate.client.runs import RunOptions
 from kernelgate.client.streaming import AsyncStream
 from kernelgate.client.transport import Transport
@@ -38,6 +39,12 @@ class SessionOptions(TypedDict, total=False):
     """Start from the far larger defaults that notebooks get."""
     undo: sessions.UndoMode | None
     """Which versions get a checkpoint."""
+    env: Mapping[str, str] | None
+    """Environment variables for its cells and commands."""
+    secrets: Mapping[str, str] | None
+    """Like `env`, but stored encrypted, never returned, and redacted from output."""
+    share_files_with: str | None
+    """The id of a session whose files it shares."""
 
 
 class AsyncClient:
@@ -128,6 +135,8 @@ class AsyncSession:
         self._transport = transport
         self._path = f"/v1/sessions/{quote(session_id, safe='')}"
         self._owned = owned
+        self.commands = AsyncCommands(transport, self._path)
+        """Shell commands and terminals in its sandbox."""
 
     def __repr__(self) -> str:
         return f"<AsyncSession {self.id}>"
@@ -224,9 +233,10 @@ class AsyncSession:
         budget: Mapping[str, float] | None = None,
         before: bool = False,
         continue_conversation: bool | None = None,
+        share_files_with: str | None = None,
     ) -> Opening["AsyncSession"]:
         """An independent session from that version, by default the current one."""
-        body = _fork_body(version, replay, budget, before, continue_conversation)
+        body = _fork_body(version, replay, budget, before, continue_conversation, share_files_with)
         return _create(self._transport, f"{self._path}/fork", body)
 
     def forks(
@@ -238,11 +248,12 @@ class AsyncSession:
         budget: Mapping[str, float] | None = None,
         before: bool = False,
         continue_conversation: bool | None = None,
+        share_files_with: str | None = None,
     ) -> Opening[AsyncForks]:
         """That many forks of one version: all of them, or none."""
         body = {
             "count": count,
-            **_fork_body(version, replay, budget, before, continue_conversation),
+            **_fork_body(version, replay, budget, before, continue_conversation, share_files_with),
         }
 
         async def create() -> AsyncForks:
@@ -258,9 +269,11 @@ class AsyncSession:
         limits: Mapping[str, float] | None = None,
         budget: Mapping[str, float] | None = None,
         undo: sessions.UndoMode | None = None,
+        env: Mapping[str, str | None] | None = None,
+        secrets: Mapping[str, str | None] | None = None,
     ) -> sessions.Session:
-        """What is not given stays as it is."""
-        body = {"limits": limits, "budget": budget, "undo": undo}
+        """What is not given stays as it is. In `env` and `secrets`, None removes a name."""
+        body = {"limits": limits, "budget": budget, "undo": undo, "env": env, "secrets": secrets}
         reply = await self._transport.request("PATCH", self._path, body=body)
         return sessions.Session.model_validate_json(reply)
 
@@ -329,10 +342,15 @@ def _fork_body(
     budget: Mapping[str, float] | None,
     before: bool,
     continue_conversation: bool | None,
+    share_files_with: str | None,
 ) -> dict[str, Any]:
     """What is None is not sent. An older server refuses `before`, even if it is false."""
     body = {"version": version, "replay": replay, "budget": budget, "before": before or None}
-    return {**body, "continue_conversation": continue_conversation}
+    return {
+        **body,
+        "continue_conversation": continue_conversation,
+        "share_files_with": share_files_with,
+    }
 
 
 async def _chunks(read: Callable[[int], bytes]) -> AsyncIterator[bytes]:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from typing import Self, TypeVar, Unpack
 
 from kernelgate.client.asynchronous import (
@@ -18,10 +18,13 @@ from kernelgate.client.asynchronous import (
     SessionOptions,
 )
 from kernelgate.client.cells import CellOptions, TryOptions
+from kernelgate.client.commands import AsyncCommands, BackgroundOptions, CommandOptions
 from kernelgate.client.runs import RunOptions
 from kernelgate.client.streaming import AsyncStream, Event
+from kernelgate.client.terminal import AsyncTerminal
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas import sessions
+from kernelgate.schemas.commands import Command, RunningCommand
 from kernelgate.schemas.executions import Artifact, Execution, Version
 from kernelgate.schemas.files import File
 from kernelgate.schemas.ports import Port
@@ -128,6 +131,83 @@ class Stream:
         self._loop.wait(self._twin.aclose())
 
 
+class Terminal:
+    """Leaving its `with` block hangs the shell up."""
+
+    def __init__(self, loop: _Loop, twin: AsyncTerminal) -> None:
+        self._wait = loop.wait
+        self._twin = twin
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.read, b"")
+
+    @property
+    def exit_code(self) -> int | None:
+        """The shell's, once all of its output has been read."""
+        return self._twin.exit_code
+
+    def read(self, timeout_s: float | None = None) -> bytes:
+        """Waits for the next output, or raises `TimeoutError`. `b""` means the shell has exited."""
+        return self._wait(self._twin.read(timeout_s))
+
+    def write(self, keys: str | bytes) -> None:
+        """A newline is Enter, and the byte 3 is Ctrl-C."""
+        self._wait(self._twin.write(keys))
+
+    def resize(self, cols: int, rows: int) -> None:
+        self._wait(self._twin.resize(cols, rows))
+
+    def close(self) -> None:
+        self._wait(self._twin.close())
+
+
+class Commands:
+    def __init__(self, loop: _Loop, twin: AsyncCommands) -> None:
+        self._loop = loop
+        self._wait = loop.wait
+        self._twin = twin
+
+    def run(self, command: str, **options: Unpack[CommandOptions]) -> Command:
+        """Run it in its turn, as a version, to its end. One that fails raises nothing here."""
+        return self._wait(self._twin.run(command, **options))
+
+    def stream(self, command: str, **options: Unpack[CommandOptions]) -> Stream:
+        """Like `run`, but iterate over its events as they happen."""
+        return Stream(self._loop, self._twin.stream(command, **options))
+
+    def start(self, command: str, **options: Unpack[BackgroundOptions]) -> Command:
+        """Start it in the background, where it runs beside the cells and makes no version."""
+        return self._wait(self._twin.start(command, **options))
+
+    def get(
+        self, command_id: str, *, offset: int | None = None, wait_s: float | None = None
+    ) -> Command:
+        """Its output so far. With an earlier reply's `next_offset`, only what is newer."""
+        return self._wait(self._twin.get(command_id, offset=offset, wait_s=wait_s))
+
+    def wait(self, command_id: str, *, offset: int | None = None) -> Command:
+        """Gives it once it has ended, however long that takes."""
+        return self._wait(self._twin.wait(command_id, offset=offset))
+
+    def stop(self, command_id: str) -> Command:
+        """Stop it and all that it has started."""
+        return self._wait(self._twin.stop(command_id))
+
+    def running(self) -> list[RunningCommand]:
+        """The commands and terminals that have not ended."""
+        return self._wait(self._twin.running())
+
+    def terminal(self, cols: int = 80, rows: int = 24) -> Terminal:
+        """An interactive bash on a pty."""
+        return Terminal(self._loop, self._wait(self._twin.terminal(cols, rows)))
+
+
 class Forks(list["Session"]):
     """Leaving its `with` block ends them all."""
 
@@ -149,6 +229,8 @@ class Session:
         """Those of them whose output or files came out otherwise."""
         self.warnings = twin.warnings
         """About the call that made it."""
+        self.commands = Commands(loop, twin.commands)
+        """Shell commands and terminals in its sandbox."""
         self._loop = loop
         self._wait = loop.wait
         self._twin = twin
@@ -211,6 +293,7 @@ class Session:
         budget: Mapping[str, float] | None = None,
         before: bool = False,
         continue_conversation: bool | None = None,
+        share_files_with: str | None = None,
     ) -> "Session":
         """An independent session from that version, by default the current one."""
         opening = self._twin.fork(
@@ -219,6 +302,7 @@ class Session:
             budget=budget,
             before=before,
             continue_conversation=continue_conversation,
+            share_files_with=share_files_with,
         )
         return Session(self._loop, self._wait(opening))
 
@@ -231,6 +315,7 @@ class Session:
         budget: Mapping[str, float] | None = None,
         before: bool = False,
         continue_conversation: bool | None = None,
+        share_files_with: str | None = None,
     ) -> Forks:
         """That many forks of one version: all of them, or none."""
         opening = self._twin.forks(
@@ -240,6 +325,7 @@ class Session:
             budget=budget,
             before=before,
             continue_conversation=continue_conversation,
+            share_files_with=share_files_with,
         )
         return Forks(Session(self._loop, each) for each in self._wait(opening))
 
@@ -249,9 +335,14 @@ class Session:
         limits: Mapping[str, float] | None = None,
         budget: Mapping[str, float] | None = None,
         undo: sessions.UndoMode | None = None,
+        env: Mapping[str, str | None] | None = None,
+        secrets: Mapping[str, str | None] | None = None,
     ) -> sessions.Session:
-        """What is not given stays as it is."""
-        return self._wait(self._twin.change(limits=limits, budget=budget, undo=undo))
+        """What is not given stays as it is. In `env` and `secrets`, None removes a name."""
+        change = self._twin.change(
+            limits=limits, budget=budget, undo=undo, env=env, secrets=secrets
+        )
+        return self._wait(change)
 
     def info(self) -> sessions.Session:
         """Its state, version and limits, and what is left of its budget."""

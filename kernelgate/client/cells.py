@@ -11,6 +11,7 @@ from kernelgate.schemas.tries import Try
 
 E = TypeVar("E", bound=Execution)
 
+ROUTE = "/v1/execute"
 WAIT_S = 25
 _LEAST_POLL_S = 0.2
 
@@ -43,10 +44,12 @@ class TryOptions(TypedDict, total=False):
     """A repeat gives the first try. By default, each call makes a key of its own."""
 
 
-async def send(transport: Transport, cell: dict[str, Any], wait_s: float) -> Execution:
+async def send(
+    transport: Transport, cell: dict[str, Any], wait_s: float, route: str = ROUTE
+) -> Execution:
     # An older server refuses a field that it does not know, even if it is false.
     body = _repeatable({**cell, "atomic": cell.get("atomic") or None}, wait_s)
-    return Execution.model_validate_json(await transport.request("POST", "/v1/execute", body=body))
+    return Execution.model_validate_json(await transport.request("POST", route, body=body))
 
 
 async def send_try(transport: Transport, session_path: str, request: dict[str, Any]) -> Try:

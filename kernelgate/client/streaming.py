@@ -36,7 +36,14 @@ class Event(BaseModel):
 class AsyncStream:
     """The cell is sent when iteration begins, and runs on if iteration is abandoned."""
 
-    def __init__(self, transport: Transport, session_path: str, cell: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        session_path: str,
+        cell: dict[str, Any],
+        route: str = cells.ROUTE,
+    ) -> None:
+        self._route = route
         self._transport = transport
         self._path = session_path
         self._execution: Execution | None = None
@@ -63,7 +70,7 @@ class AsyncStream:
         # Under the caller's own key the cell may have run long ago.
         if not cell.get("idempotency_key"):
             after = json.loads(await transport.request("GET", self._path))["last_seq"]
-        self._execution = await cells.send(transport, cell, wait_s=0)
+        self._execution = await cells.send(transport, cell, wait_s=0, route=self._route)
         async with contextlib.aclosing(self._follow(after)) as events:
             async for event in events:
                 if event.execution_id == self._execution.id:

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 
 from kernelgate.errors import (
     BadGateway,
-    Conflict,
     Forbidden,
     GatewayTimeout,
+    NeedsRestart,
     NotListening,
     SandboxError,
     TooManyRequests,
@@ -86,7 +86,7 @@ class KernelPorts:
         except SandboxError:
             raise BadGateway(_STOPPED) from None
         if answer != b"true":
-            raise Conflict(
+            raise NeedsRestart(
                 "this session began on an earlier release, which has no ports. "
                 "Restart it, which keeps its files but not its variables"
             )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from kernelgate.errors import Conflict, SandboxError, TooManyRequests
+from kernelgate.errors import Conflict, NeedsRestart, SandboxError, TooManyRequests
 from kernelgate.guest.background import KEPT_BYTES
 from kernelgate.guest.commands import MAX_ENDED, MAX_RUNNING
 from kernelgate.guest.frames import Frame
@@ -22,10 +22,6 @@ from kernelgate.schemas.messages import Message
 
 _RELAY_DEADLINE_S = 60
 _MAX_REPLY_BYTES = 2 * KEPT_BYTES
-
-
-class NeedsRestart(Conflict):
-    code = "needs_restart"
 
 
 class InputFull(TooManyRequests):

@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse
-from kernelgate.errors import Conflict, NotFound, Refusal
+from kernelgate.errors import Conflict, NeedsRestart, NotFound, Refusal
 from kernelgate.executions.output import Output
 from kernelgate.feedback.render import render
 from kernelgate.feedback.text import cut_notice
-from kernelgate.kernels.processes import NeedsRestart
 from kernelgate.schemas.commands import (
     SHOWN_CHARS,
     Command,

@@ -6,10 +6,9 @@ from typing import Self
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import Conflict, InvalidField
+from kernelgate.errors import Conflict, InvalidField, NeedsRestart
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.languages import Language
-from kernelgate.kernels.processes import NeedsRestart
 from kernelgate.schemas import environment as bounds
 from kernelgate.schemas.environment import Variables
 from kernelgate.schemas.sessions import SessionChange
