@@ -127,7 +127,7 @@ class Version(BaseModel):
     snippet: str | None
     code: str
     status: Status
-    kind: Literal["cell", "attempt", "restart"] = "cell"
+    kind: Literal["cell", "command", "attempt", "restart"] = "cell"
     restorable: bool
     no_checkpoint: str | None = Field(None, description="Why it is not restorable.")
     execution_id: str

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import Literal
+from typing import Literal
 
 from kernelgate.executions.mime_types import mime_type
 from kernelgate.kernels.languages import Language
@@ -58,13 +59,14 @@ def kernel_info(language: Language) -> KernelInfo | None:
 
 
 def version(record: VersionRecord, restorable: bool) -> Version:
+    usual: Literal["cell", "command"] = "command" if record.is_command else "cell"
     return Version(
         version=record.version,
         parent=record.parent or None,
         snippet=record.snippet,
         code=record.code,
         status=record.status,
-        kind=record.kind if record.kind in ("attempt", "restart") else "cell",
+        kind=record.kind if record.kind in ("attempt", "restart") else usual,
         restorable=restorable,
         no_checkpoint=None
         if restorable
