@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from typing import Literal
-from typing import Literal
 
 from kernelgate.executions.mime_types import mime_type
 from kernelgate.kernels.languages import Language
