@@ -58,6 +58,9 @@ class StoredAccess:
             caller = self._callers[token] = Caller(key_id=key_id)
         return caller
 
+    async def named(self, key_name: str) -> Caller:
+        return Caller(key_id=(await self._db.read(keys.named, key_name)).id)
+
     async def is_valid(self, caller: Caller) -> bool:
         return not (await self._db.read(keys.get, caller.key_id)).revoked_at
 

@@ -125,8 +125,10 @@ class ClusterService(BaseService):
     ) -> Session:
         return await self._router.call_holder(WorkerApi.change_session, caller, session_id, change)
 
-    async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None:
-        await self._router.call_holder(WorkerApi.end_session, caller, session_id, purge)
+    async def end_session(
+        self, caller: Caller, session_id: str, *, purge: bool, save: bool = True
+    ) -> None:
+        await self._router.call_holder(WorkerApi.end_session, caller, session_id, purge, save)
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session:
         return await self._router.call_holder(WorkerApi.interrupt, caller, session_id)
@@ -148,6 +150,13 @@ class ClusterService(BaseService):
 
     async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
         return await self._router.call_holder(WorkerApi.forks, caller, session_id, request)
+
+    async def copy_file(
+        self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
+    ) -> File:
+        return await self._router.call_holder(
+            WorkerApi.copy_file, caller, session_id, path, source_id, source_path
+        )
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         await self._router.call_holder(WorkerApi.delete_file, caller, session_id, path)

@@ -72,11 +72,13 @@ class WorkerApi:
         async with self._holding(session_id):
             return await self._service.change_session(caller, session_id, change)
 
-    async def end_session(self, caller: Caller, session_id: str, purge: bool) -> None:
+    async def end_session(
+        self, caller: Caller, session_id: str, purge: bool, save: bool = True
+    ) -> None:
         # Cells that are still in the queue are refused ahead of the session's last event.
         await self.pick_up(session_id)
         async with self._holding(session_id):
-            await self._service.end_session(caller, session_id, purge=purge)
+            await self._service.end_session(caller, session_id, purge=purge, save=save)
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session:
         with contextlib.suppress(Moved):
@@ -119,6 +121,12 @@ class WorkerApi:
         async with self._holding(session_id):
             chunks = self._store.read_blob(blob, size)
             return await self._service.upload(caller, session_id, path, chunks)
+
+    async def copy_file(
+        self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
+    ) -> File:
+        async with self._holding(session_id):
+            return await self._service.copy_file(caller, session_id, path, source_id, source_path)
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         async with self._holding(session_id):

@@ -13,6 +13,7 @@ from tornado.httputil import HTTPServerRequest
 from kernelgate.gateway import commands, dispatch, monitoring, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
 from kernelgate.gateway.jupyter import routes as jupyter
+from kernelgate.gateway.librechat import routes as librechat
 from kernelgate.gateway.links import Links
 from kernelgate.gateway.model import routes as model
 from kernelgate.gateway.ports import routes as ports
@@ -38,6 +39,7 @@ _ROUTE_GROUPS = (
     refine.open_routes,
     model.open_routes,
     jupyter.open_routes,
+    librechat.open_routes,
     ui.open_routes,
 )
 """Each gives its other routes, and holds what they need for as long as the server runs."""

@@ -14,7 +14,11 @@ from kernelgate.accounts.allowances import StoredAllowances
 from kernelgate.errors import Conflict, Refusal, Unavailable
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
+from kernelgate.runs.script import as_command
+from kernelgate.runs.toolchains import Toolchains
+from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import CellRequest, ExecuteRequest, Execution, SessionChoice
+from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import (
     Caller,
@@ -64,11 +68,15 @@ class BaseService(ABC):
         self._store = store
         self._db = store.db
         self._languages = languages
+        self._toolchains = Toolchains(languages)
 
     async def languages(self) -> list[KernelInfo]:
         return await asyncio.to_thread(
             lambda: [*filter(None, map(responses.kernel_info, self._languages))]
         )
+
+    async def script(self, language: str, code: str, args: list[str], limits: Limits) -> Invocation:
+        return as_command(self._toolchains.named(language), code, args, limits)
 
     async def execute(
         self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False

@@ -16,6 +16,7 @@ from kernelgate.schemas.commands import (
     Command,
     CommandQuery,
     CommandRequest,
+    Invocation,
     Process,
     ProcessControl,
     ProcessOutput,
@@ -35,6 +36,7 @@ from kernelgate.schemas.executions import (
     VersionQuery,
 )
 from kernelgate.schemas.files import File, FilePage, FileQuery
+from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.records import Document, Record
 from kernelgate.schemas.sessions import (
@@ -87,6 +89,9 @@ class Download:
 
 class Access(Protocol):
     async def authenticate(self, token: str) -> Caller: ...
+
+    async def named(self, key_name: str) -> Caller:
+        """For a request that has proved in another way that it may act as that key."""
 
     async def is_valid(self, caller: Caller) -> bool:
         """Whether its key still works."""
@@ -267,6 +272,9 @@ class Service(Protocol):
     async def languages(self) -> list[KernelInfo]:
         """Those that have a kernel."""
 
+    async def script(self, language: str, code: str, args: list[str], limits: Limits) -> Invocation:
+        """A command that compiles and runs a whole program as a run would, in such a session."""
+
     async def health(self) -> Health:
         """Its status is `ok` if code can run."""
 
@@ -316,7 +324,10 @@ class Service(Protocol):
         self, caller: Caller, session_id: str, change: SessionChange
     ) -> Session: ...
 
-    async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None: ...
+    async def end_session(
+        self, caller: Caller, session_id: str, *, purge: bool, save: bool = True
+    ) -> None:
+        """Without `save`, it takes no last checkpoint, and a fork of it has only its files."""
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session: ...
 
@@ -339,5 +350,10 @@ class Service(Protocol):
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
     ) -> File: ...
+
+    async def copy_file(
+        self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
+    ) -> File:
+        """Like `upload`, from another session, open or not. The bytes are not stored again."""
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None: ...

@@ -196,9 +196,11 @@ class LocalService(BaseService):
         await live.change(store)
         return await self.session(caller, session_id)
 
-    async def end_session(self, caller: Caller, session_id: str, *, purge: bool) -> None:
+    async def end_session(
+        self, caller: Caller, session_id: str, *, purge: bool, save: bool = True
+    ) -> None:
         live = self.registry.get(*await self._db.read(_load, caller, session_id))
-        await live.end("deleted", purge=purge)
+        await live.end("deleted", purge=purge, save=save)
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session:
         record, budget = await self._db.read(_load, caller, session_id)
@@ -253,12 +255,17 @@ class LocalService(BaseService):
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
     ) -> File:
-        try:
-            check_path(path)
-        except ValueError as error:
-            raise InvalidField("path", str(error)) from error
+        _check_path(path)
         live = await self._open(caller, session_id)
         return responses.file(await live.files.upload(path, chunks))
+
+    async def copy_file(
+        self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
+    ) -> File:
+        _check_path(path)
+        live = await self._open(caller, session_id)
+        await self._db.read(sessions.get, source_id, caller)
+        return responses.file(await live.files.copy(path, source_id, source_path))
 
     async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
         await (await self._open(caller, session_id)).files.delete(path)
@@ -324,6 +331,13 @@ def _after(rollback: Rollback | None, session: Session) -> Session:
         session.replayed, session.differed = rollback.route.cells, rollback.differed
         session.warnings = rollback.warnings
     return session
+
+
+def _check_path(path: str) -> None:
+    try:
+        check_path(path)
+    except ValueError as error:
+        raise InvalidField("path", str(error)) from error
 
 
 def _check_changeable(old: Limits, new: Limits) -> None:

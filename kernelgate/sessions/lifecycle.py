@@ -229,9 +229,9 @@ class Lifecycle:
         finally:
             self.state.on_done()
 
-    async def hibernate(self, *, force: bool) -> str | None:
+    async def hibernate(self, *, force: bool, save: bool = True) -> str | None:
         """Gives the reason if the state cannot be saved, and the kernel stays."""
-        problem = await self.save_for("shutdown", last=True)
+        problem = await self.save_for("shutdown", last=True) if save else "none was wanted"
         if problem and not force and self.kernel and self.kernel.alive:
             return problem
         await self.stop_kernel()

@@ -192,7 +192,7 @@ class LiveSession:
         await self.queue.drain(context.store.lease.at_shutdown(), context.settings.drain_s)
         await asyncio.shield(self.hibernate_soon(force=True))
 
-    async def end(self, reason: EndReason, *, purge: bool = False) -> None:
+    async def end(self, reason: EndReason, *, purge: bool = False, save: bool = True) -> None:
         async def end() -> None:
             with contextlib.suppress(NotFound):
                 await self._life.record_end(forced)
@@ -203,7 +203,7 @@ class LiveSession:
                     await self.journal.flush()
                     await purging.purge(self._context.store, self.id)
                 elif self._life.state.ended:
-                    await self._life.hibernate(force=True)
+                    await self._life.hibernate(force=True, save=save)
 
         forced = reason if reason in ("deleted", "operator") else None
         # The cell that takes the last iteration, here or in a sibling, runs to its end.

@@ -15,6 +15,7 @@ from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import UndoMode
 from kernelgate.settings.cluster import ClusterSettings
 from kernelgate.settings.contents import PackageSettings
+from kernelgate.settings.librechat import LibreChatSettings
 from kernelgate.settings.model_routes import ModelRouteSettings
 from kernelgate.settings.ports import PortSettings
 from kernelgate.settings.ranges import Range
@@ -125,6 +126,7 @@ class Settings(Strict):
     runs: RunSettings = RunSettings()
     ports: PortSettings = PortSettings()
     model_routes: ModelRouteSettings = ModelRouteSettings()
+    librechat: LibreChatSettings = LibreChatSettings()
     model: ModelSettings = ModelSettings()
     feedback_chars: int = Field(4000, ge=500, le=16000)
     secrets: list[SecretStr] = Field(default_factory=list)

@@ -66,8 +66,7 @@ def deliver(db: Connection, session: SessionRecord, changed: Changes) -> None:
     if not changed:
         return
     manifests.add_shared(db, session.id, session.uploads + 1, changed)
-    names = {piece.blob for entry in changed.values() if entry for piece in entry.pieces}
-    _hold(db, session.id, sorted(names))
+    hold(db, session.id, filter(None, changed.values()))
     manifest = manifests.applied(files_of(db, session), changed.items())
     sessions.change(
         db,
@@ -107,7 +106,9 @@ def shareable(entry: Entry | None) -> Entry | None:
     return manifests.as_stored(entry) if entry and entry.stored else None
 
 
-def _hold(db: Connection, session_id: str, names: list[str]) -> None:
+def hold(db: Connection, session_id: str, entries: Iterable[Entry]) -> None:
+    """Keeps their bytes for as long as the session. Precondition: someone holds them now."""
+    names = sorted({piece.blob for entry in entries for piece in entry.pieces})
     holding = tables.holdings.c
     for start in range(0, len(names), batches.MAX_ROWS):
         some = names[start : start + batches.MAX_ROWS]

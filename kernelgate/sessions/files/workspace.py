@@ -110,15 +110,35 @@ class Workspace:
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
         session, _ = await self._db.read(require_open, self._session_id)
         disk_mb = session.limits.disk_mb
-        no_room = TooLarge(f"{path!r} does not fit the session's disk of {disk_mb} MB")
         with contextlib.closing(Spool(self._context.jail.scratch_path())) as spool:
             async for chunk in chunks:
                 if spool.size + len(chunk) > disk_mb << 20:
-                    raise no_room
+                    raise _no_room(path, disk_mb)
                 await spool.write(chunk)
             entry, new_blobs = await self._store(path, spool)
+        return await self._add(entry, new_blobs, disk_mb)
+
+    async def copy(self, path: str, source_id: str, source_path: str) -> Entry:
+        """An upload of another session's file, whose stored bytes the two then share."""
+        session, _ = await self._db.read(require_open, self._session_id)
+        found = (await self._db.read(recorded, source_id)).get(source_path)
+        if not (stored := file_groups.shareable(found)) or stored.type != "file":
+            raise NotFound(f"there is no file {source_path!r}")
+        if stored.size > session.limits.disk_mb << 20:
+            raise _no_room(path, session.limits.disk_mb)
+        entry = stored.model_copy(update={"path": path})
+        return await self._add(entry, {}, session.limits.disk_mb, source_id)
+
+    async def _add(
+        self, entry: Entry, new_blobs: Mapping[str, int], disk_mb: int, source_id: str | None = None
+    ) -> Entry:
+        path, no_room = entry.path, _no_room(entry.path, disk_mb)
 
         def add(db: Connection) -> int:
+            if source_id:
+                # A purge hides its session before it lets go of any blob.
+                sessions.get(db, source_id)
+                file_groups.hold(db, self._session_id, [entry])
             room = under_quotas(db, self._context.settings, self._session_id)
             if new_blobs and sum(new_blobs.values()) > room.size:
                 raise room.refusal
@@ -280,6 +300,10 @@ class Workspace:
 
 def recorded(db: Connection, session_id: str) -> Manifest:
     return manifests.get(db, session_id, sessions.get(db, session_id).manifest)
+
+
+def _no_room(path: str, disk_mb: int) -> TooLarge:
+    return TooLarge(f"{path!r} does not fit the session's disk of {disk_mb} MB")
 
 
 def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:

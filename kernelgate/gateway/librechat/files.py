@@ -1,0 +1,152 @@
+"""The routes that take, give, describe and delete files."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field, RootModel
+
+from kernelgate.errors import Conflict, InvalidField, Refusal, TooLarge
+from kernelgate.gateway.librechat.form import Form
+from kernelgate.gateway.librechat.storage import Batch, Storage, StoredFile, new_id
+from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.service.interface import Download
+
+operations = Operations()
+
+_ONE_FILES_FAULT = (Conflict, InvalidField, TooLarge)
+
+
+class UploadedFile(BaseModel):
+    status: Literal["success", "error"]
+    filename: str
+    file_id: str | None = Field(None, serialization_alias="fileId")
+    error: str | None = None
+
+
+class Uploaded(BaseModel):
+    message: Literal["success", "partial_success"]
+    storage_session_id: str
+    session_id: str
+    """The same, for older releases of LibreChat."""
+    files: list[UploadedFile]
+    succeeded: int
+    failed: int
+
+
+class Described(BaseModel):
+    id: str
+    storage_session_id: str
+    name: str
+    """Older releases of LibreChat take both ids from it."""
+    size: int
+    last_modified: datetime = Field(serialization_alias="lastModified")
+    metadata: dict[str, str]
+
+
+class Listing(RootModel[list[Described]]):
+    pass
+
+
+@operations.route("POST", "/librechat/upload")
+async def upload_file(call: Call, upload: Upload) -> Uploaded:
+    """Store the files of a form, or none if one is refused."""
+    return await _store(call, upload, in_part=False)
+
+
+@operations.route("POST", "/librechat/upload/batch")
+async def upload_batch(call: Call, upload: Upload) -> Uploaded:
+    """Store those files of a form that can be stored."""
+    return await _store(call, upload, in_part=True)
+
+
+@operations.route("GET", "/librechat/download/{storage_id}/{file_id}")
+async def download_file(call: Call, storage_id: str, file_id: str) -> Download:
+    storage = call.gateway.part(Storage)
+    batch, file = await storage.find(call.caller, storage_id, file_id)
+    return await storage.download(call.caller, batch, file)
+
+
+@operations.route("GET", "/librechat/sessions/{storage_id}/objects/{file_id}")
+async def describe_file(call: Call, storage_id: str, file_id: str) -> Described:
+    """LibreChat uploads a file again if this fails, or says that it is 23 hours old."""
+    batch, _ = await call.gateway.part(Storage).find(call.caller, storage_id, file_id)
+    return _described(storage_id, batch, file_id)
+
+
+@operations.route("GET", "/librechat/files/{storage_id}")
+async def list_files(call: Call, storage_id: str) -> Listing:
+    batch = await call.gateway.part(Storage).batch(call.caller, storage_id)
+    return Listing([_described(storage_id, batch, file_id) for file_id in batch.files])
+
+
+@operations.route("DELETE", "/librechat/files/{storage_id}/{file_id}")
+async def delete_file(call: Call, storage_id: str, file_id: str) -> None:
+    await call.gateway.part(Storage).delete(call.caller, storage_id, file_id)
+
+
+async def _store(call: Call, upload: Upload, *, in_part: bool) -> Uploaded:
+    storage = call.gateway.part(Storage)
+    form = Form(call.headers.get("Content-Type", ""), upload)
+    session, storage_id = await storage.begin(call.caller), None
+    try:
+        results, files = await _receive(call, form, session.id, in_part=in_part)
+        storage_id = await storage.add(call.caller, session.id, files)
+    finally:
+        await storage.end(call.caller, session.id, purge=storage_id is None)
+    return Uploaded(
+        message="success" if len(files) == len(results) else "partial_success",
+        storage_session_id=storage_id,
+        session_id=storage_id,
+        files=results,
+        succeeded=len(files),
+        failed=len(results) - len(files),
+    )
+
+
+async def _receive(
+    call: Call, form: Form, session_id: str, *, in_part: bool
+) -> tuple[list[UploadedFile], dict[str, StoredFile]]:
+    results: list[UploadedFile] = []
+    files: dict[str, StoredFile] = {}
+    first_refusal: Refusal | None = None
+    read_only = False
+    while part := await form.next_part():
+        if (name := part.filename) is None:
+            read_only |= part.name == "read_only" and await _says_true(form)
+            continue
+        try:
+            if any(file.name == name for file in files.values()):
+                raise Conflict(f"the form has two files named {name!r}")
+            stored = await call.service.upload(call.caller, session_id, name, form.content())
+        except _ONE_FILES_FAULT as refusal:
+            if not in_part or refusal.details.get("field") == "body":
+                raise
+            first_refusal = first_refusal or refusal
+            results.append(UploadedFile(status="error", filename=name, error=str(refusal)))
+        else:
+            files[file_id := new_id()] = StoredFile(name=name, size=stored.size)
+            results.append(UploadedFile(status="success", filename=name, file_id=file_id))
+    if not files:
+        raise first_refusal or InvalidField("file", "the form has none")
+    for file in files.values():
+        file.read_only = read_only
+    return results, files
+
+
+async def _says_true(form: Form) -> bool:
+    text = b""
+    async for data in form.content():
+        text = (text + data)[:5]
+    return text == b"true"
+
+
+def _described(storage_id: str, batch: Batch, file_id: str) -> Described:
+    file = batch.files[file_id]
+    return Described(
+        id=file_id,
+        storage_session_id=storage_id,
+        name=f"{storage_id}/{file_id}",
+        size=file.size,
+        last_modified=batch.stored_at,
+        metadata={"original-filename": file.name},
+    )

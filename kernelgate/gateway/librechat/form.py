@@ -1,0 +1,90 @@
+"""Reads a multipart form as it arrives, without holding its files."""
+
+import collections
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from kernelgate.errors import Refusal, TooLarge
+
+MAX_PARTS = 1000
+MAX_BYTES = 256 << 20
+_MAX_HEADER_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    filename: str | None
+
+
+class Form:
+    """Call `next_part`, and read as much of `content` as you need."""
+
+    def __init__(self, content_type: str, body: AsyncIterator[bytes]) -> None:
+        kind, options = parse_options_header(content_type)
+        if kind != b"multipart/form-data" or not 0 < len(options.get(b"boundary", b"")) <= 70:
+            raise Refusal("the body must be multipart/form-data, with a boundary")
+        self._body = body
+        self._bytes = self._parts = 0
+        self._headers = bytearray()
+        self._whole = False
+        self._parsed = collections.deque[Part | bytes | None]()
+        """A part, its content in pieces, and None at its end."""
+        self._parser = MultipartParser(
+            options[b"boundary"],
+            {
+                "on_header_begin": lambda: self._add_to_headers(b"\n"),
+                "on_header_field": lambda data, start, end: self._add_to_headers(data[start:end]),
+                "on_header_value": lambda data, start, end: self._add_to_headers(data[start:end]),
+                "on_headers_finished": self._begin_part,
+                "on_part_data": lambda data, start, end: self._parsed.append(data[start:end]),
+                "on_part_end": lambda: self._parsed.append(None),
+                "on_end": self._end,
+            },
+        )
+
+    async def next_part(self) -> Part | None:
+        while await self._fill():
+            if isinstance(part := self._parsed.popleft(), Part):
+                return part
+        return None
+
+    async def content(self) -> AsyncIterator[bytes]:
+        while await self._fill() and isinstance(data := self._parsed.popleft(), bytes):
+            yield data
+
+    async def _fill(self) -> bool:
+        """False once all has been given."""
+        while not (self._parsed or self._whole):
+            if (chunk := await anext(self._body, None)) is None:
+                raise Refusal("the form ends before its last boundary")
+            self._bytes += len(chunk)
+            if self._bytes > MAX_BYTES:
+                raise TooLarge(f"body: over the limit of {MAX_BYTES} bytes", field="body")
+            try:
+                self._parser.write(chunk)
+            except FormParserError as error:
+                raise Refusal(f"the form is malformed: {error}") from None
+        return bool(self._parsed)
+
+    def _add_to_headers(self, data: bytes) -> None:
+        self._headers += data
+        if len(self._headers) > _MAX_HEADER_BYTES:
+            raise TooLarge(f"a part's headers are over {_MAX_HEADER_BYTES} bytes", field="body")
+
+    def _begin_part(self) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            raise TooLarge(f"the form has over {MAX_PARTS} parts", field="body")
+        lines, name = bytes(self._headers).split(b"\n"), b"content-disposition"
+        self._headers.clear()
+        found = (line[len(name) :] for line in lines if line.lower().startswith(name))
+        options = parse_options_header(next(found, b""))[1]
+        text = {key: value.decode(errors="replace") for key, value in options.items()}
+        self._parsed.append(Part(text.get(b"name", ""), text.get(b"filename")))
+
+    def _end(self) -> None:
+        self._whole = True
