@@ -17,8 +17,10 @@ from kernelgate.schemas.commands import (
     ProcessOutput,
     ProcessQuery,
     ProcessRequest,
+    Usage,
 )
 from kernelgate.schemas.files import File
+from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.runs import Run, RunEvent
 from kernelgate.schemas.sessions import (
@@ -166,6 +168,14 @@ class WorkerApi:
     ) -> Process | None:
         async with self._holding(session_id):
             return await self._service.processes.control(caller, session_id, process_id, control)
+
+    async def call_files(self, caller: Caller, session_id: str, call: FileCall) -> FileReply | None:
+        async with self._holding(session_id):
+            return await self._service.processes.call_files(caller, session_id, call)
+
+    async def usage(self, caller: Caller, session_id: str) -> Usage | None:
+        async with self._holding(session_id):
+            return await self._service.processes.usage(caller, session_id)
 
     async def interrupt_execution(self, caller: Caller, session_id: str, execution_id: str) -> None:
         async with self._after_its_cells(session_id):

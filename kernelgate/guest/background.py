@@ -59,6 +59,10 @@ class Background:
         self._terminal = bool(order.get("terminal"))
         self._paced = bool(order.get("paced"))
         self._hang_up_s: float | None = order.get("hang_up_s")
+        self._patience_s: float | None = order.get("patience_s")
+        self._patient_until: float | None = None
+        self._has_reader = True
+        self._label = order.get("label")
         self._notify = notify
         self._began = self._read_at = time.monotonic()
         self._ended: float | None = None
@@ -69,8 +73,8 @@ class Background:
 
     @property
     def wake_at(self) -> float | None:
-        due = () if self.shell.over else (self.shell.wake_at, self._deadline, self._hang_up_at)
-        return min(filter(None, due), default=None)
+        due = (self.shell.wake_at, self._deadline, self._hang_up_at, self._patient_until)
+        return None if self.shell.over else min(filter(None, due), default=None)
 
     @property
     def _hang_up_at(self) -> float | None:
@@ -88,6 +92,7 @@ class Background:
             "exit_code": shell.exit_code if shell.over else None,
             "duration_ms": round(1000 * ((self._ended or time.monotonic()) - self._began)),
             "output_bytes": self.log.end,
+            "label": None if shell.over else self._label,
         }
 
     def read(self, offset: int | None, *, awaited: bool) -> dict[str, Any]:
@@ -97,6 +102,7 @@ class Background:
         chunks = self.log.read(start)
         if offset is not None:
             self._read_to, self._unread_chunks = self.log.end, 0
+            self._has_reader, self._patient_until = True, None
             self.shell.hold(False)
         self._awaited |= awaited and not chunks
         shown = [
@@ -117,6 +123,10 @@ class Background:
         self.shell.hold(False)
         self.shell.stop(signal.SIGTERM)
 
+    def stop_pacing(self) -> None:
+        self._has_reader, self._patient_until = False, None
+        self.shell.hold(False)
+
     def hang_up(self) -> None:
         """As when a terminal is closed: what runs under `nohup` goes on."""
         self._hang_up_s, self._paced = None, False
@@ -125,6 +135,8 @@ class Background:
 
     def tick(self) -> None:
         now, shell = time.monotonic(), self.shell
+        if self._patient_until and now >= self._patient_until:
+            self.stop_pacing()
         if shell.exit_code is None:
             if self._deadline and now >= self._deadline:
                 self.stop("timeout")
@@ -138,8 +150,10 @@ class Background:
         self.log.add(name, data)
         self._unread_chunks += 1
         behind = self.log.end - self._read_to >= _UNREAD_BYTES
-        if self._paced and (behind or self._unread_chunks >= _UNREAD_CHUNKS):
+        if self._paced and self._has_reader and (behind or self._unread_chunks >= _UNREAD_CHUNKS):
             self.shell.hold(self.shell.exit_code is None)
+            if self._patience_s and self._patient_until is None:
+                self._patient_until = time.monotonic() + self._patience_s
         if self._awaited:
             self._awaited = False
             self._notify()

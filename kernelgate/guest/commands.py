@@ -58,6 +58,10 @@ class Commands:
             return None
         return min(max(int(1000 * (due - time.monotonic())) + 1, 0), _MAX_POLL_MS)
 
+    def session_env(self) -> dict[str, str]:
+        """What the kernel has, unless its code has changed that."""
+        return {**self._env, **self._session_env}
+
     def handle_ready(self, ready: Collection[int]) -> None:
         """Precondition: the relay is not paused."""
         if not self._active:
@@ -122,6 +126,8 @@ class Commands:
             shell.resize(order["size"])
         if order["signal"]:
             shell.signal(order["signal"])
+        if order.get("stop_pacing"):
+            command.stop_pacing()
         if order["hang_up"]:
             command.hang_up()
         if order["stop"]:

@@ -16,6 +16,8 @@ from typing import Any
 import zmq
 
 from kernelgate.guest import adapter, commands, shortcut, tool_calls
+from kernelgate.guest.cell_variables import CellVariables
+from kernelgate.guest.filesystem import Filesystem
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.interrupts import Interrupter
@@ -45,6 +47,8 @@ class Relay:
         inherited = commands.shared_env(os.environ | own, *place)
         inherited.pop(shortcut.VARIABLE, None)
         self._commands = commands.Commands(host, self._watch, self._to_host, inherited)
+        self._variables = CellVariables(self._adapter.from_host, self._commands.session_env)
+        self._filesystem = Filesystem(self._watch)
         self._direct = Shortcut() if shortcut.VARIABLE in env else None
         if self._direct:
             env[shortcut.VARIABLE] = str(self._direct.far_end.fileno())
@@ -83,6 +87,7 @@ class Relay:
             if self._tunnel:
                 self._tunnel.handle_ready(ready)
             self._ports.handle_ready(ready)
+            self._filesystem.handle_ready(ready)
             if not self._paused:
                 self._commands.handle_ready(ready)
                 self._tools.handle_ready(ready)
@@ -125,6 +130,7 @@ class Relay:
             if shown and message.header.get("session") != "host":
                 self._cell = message.header
             if message.channel == "shell":
+                self._variables.note_request(message)
                 self._interrupter.note_request(message)
             self._adapter.from_host(message)
         elif frame.kind == "interrupt":
@@ -151,6 +157,8 @@ class Relay:
             return self._workdir.scan(
                 fields["max_bytes"], again, lambda d: self._host.send("data", [d])
             )
+        if request.kind == "filesystem":
+            return self._filesystem.answer(request)
         if request.kind == "has_ports":
             return True
         if request.kind == "open_tools":
@@ -182,6 +190,7 @@ class Relay:
             return
         if message.is_idle:
             self._interrupter.note_idle(message)
+            self._variables.note_idle(message)
         for piece, cut in fit(message):
             self._host.send("message", piece.parts, channel=piece.channel, cut=cut)
 

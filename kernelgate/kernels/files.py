@@ -5,14 +5,16 @@ import json
 from collections.abc import Awaitable, Callable, Collection
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels.link import Death, Link
+from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.store.manifests import Description
 
 _RELAY_DEADLINE_S = 60
+_FILE_REPLY: TypeAdapter[FileReply | None] = TypeAdapter(FileReply | None)
 
 
 Reason = Literal["count", "size", "name", "unreadable"]
@@ -106,6 +108,16 @@ class KernelFiles:
 
     async def remove(self, path: str) -> None:
         await self._link.request("remove", deadline_s=_RELAY_DEADLINE_S, path=path)
+
+    async def call(self, call: FileCall) -> FileReply | None:
+        """On any path in the sandbox. None from a relay that is older than these calls."""
+        parts = [call.model_dump_json(exclude={"data"}).encode(), call.data]
+        reply = await self._link.request("filesystem", parts, deadline_s=_RELAY_DEADLINE_S)
+        try:
+            return _FILE_REPLY.validate_json(reply)
+        except ValidationError as error:
+            self._link.die(Death("garbled", "the sandbox sent a false account of its files"))
+            raise SandboxError("the sandbox sent a false account of its files") from error
 
     async def on_frame(self, frame: Frame) -> None:
         if not (self._sink and frame.parts):

@@ -1,7 +1,9 @@
 """The shell commands in a kernel's sandbox, reached through its relay."""
 
 import asyncio
+import contextlib
 import json
+import time
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -17,10 +19,12 @@ from kernelgate.schemas.commands import (
     ProcessControl,
     ProcessOutput,
     ProcessRequest,
+    Usage,
 )
 from kernelgate.schemas.messages import Message
 
 _RELAY_DEADLINE_S = 60
+_CPU_SAMPLE_S = 0.25
 _MAX_REPLY_BYTES = 2 * KEPT_BYTES
 
 
@@ -93,6 +97,17 @@ class KernelProcesses:
         if reply.refused == "full":
             raise InputFull("the command is not reading its input")
         return next(iter(reply.processes), None)
+
+    async def usage(self) -> Usage:
+        """Of all of them and the kernel. Only the disk's figure is the guest's word."""
+        sandbox, disk_bytes = self._link.sandbox, 0
+        began, cpu_s = time.monotonic(), sandbox.cpu_seconds()
+        await asyncio.sleep(_CPU_SAMPLE_S)
+        cpus = max(sandbox.cpu_seconds() - cpu_s, 0) / (time.monotonic() - began)
+        with contextlib.suppress(ValueError):
+            disk_bytes = int(await self._link.request("disk", deadline_s=_RELAY_DEADLINE_S))
+        disk_bytes = min(max(disk_bytes, 0), 2 * sandbox.spec.disk_mb << 20)
+        return Usage(cpus=cpus, memory_bytes=sandbox.memory_bytes(), disk_bytes=disk_bytes)
 
     def on_frame(self, frame: Frame) -> None:
         active = frame.fields.get("active")

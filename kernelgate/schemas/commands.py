@@ -10,6 +10,7 @@ from kernelgate.schemas.limits import Amount, Strict
 MAX_STDIN_BYTES = 1 << 20
 MAX_ENV_BYTES = 64 << 10
 MAX_ENV_NAMES = 256
+MAX_LABEL_CHARS = 4000
 SHOWN_CHARS = 1000
 """Of a command's text, in replies."""
 
@@ -45,6 +46,7 @@ Text = Annotated[str, AfterValidator(_for_a_program)]
 Directory = Annotated[str, Field(max_length=1000), AfterValidator(_for_a_program)]
 Env = Annotated[dict[Text, Text], Field(max_length=MAX_ENV_NAMES), AfterValidator(_checked_env)]
 Stdin = Annotated[str, AfterValidator(_checked_stdin)]
+Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS, pattern=r"^[ -\x7f]*$")]
 
 
 class Invocation(Strict):
@@ -113,6 +115,10 @@ class ProcessRequest(Invocation):
     """It gets a pty, all of whose output is `stdout`."""
     paced: bool = False
     """It waits for its one reader, who then loses none of its output."""
+    patience_s: Amount | None = None
+    """A paced one waits only this long, and then not again until it is read."""
+    label: Label | None = None
+    """Comes back in lists while it runs."""
     hang_up_s: Amount | None = None
     """It is hung up once nobody has read from it for this long."""
     timeout_s: Amount | None = None
@@ -129,6 +135,16 @@ class Process(BaseModel):
     exit_code: int | None = Field(None, ge=0, le=255)
     duration_ms: int = Field(0, ge=0, lt=2**62)
     output_bytes: int = Field(0, ge=0, lt=2**62)
+    label: Label | None = None
+
+
+class Usage(BaseModel):
+    """What a sandbox is using now."""
+
+    cpus: float
+    memory_bytes: int
+    """With its files, which live in memory."""
+    disk_bytes: int
 
 
 class ProcessQuery(BaseModel):
@@ -174,6 +190,8 @@ class ProcessControl(BaseModel):
     size: Size | None = None
     signal: int | None = Field(None, ge=1, le=64)
     """For the command and all that it has started."""
+    stop_pacing: bool = False
+    """Its reader has left, so it waits for none until it is read. Alone, it wakes no session."""
     hang_up: bool = False
     """As when a terminal is closed. Alone, it does not wake a session."""
     stop: bool = False

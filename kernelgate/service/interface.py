@@ -23,6 +23,7 @@ from kernelgate.schemas.commands import (
     ProcessQuery,
     ProcessRequest,
     RunningCommands,
+    Usage,
 )
 from kernelgate.schemas.executions import (
     CellRequest,
@@ -36,6 +37,7 @@ from kernelgate.schemas.executions import (
     VersionQuery,
 )
 from kernelgate.schemas.files import File, FilePage, FileQuery
+from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.records import Document, Record
@@ -161,6 +163,9 @@ class Records(Protocol):
     async def put(self, record: Record, *, replace: bool = True) -> Record:
         """Gives what is stored afterwards: without `replace`, perhaps an earlier record."""
 
+    async def swap(self, record: Record, expected: str) -> bool:
+        """Store it only in place of one with that value. Of several callers, one succeeds."""
+
     async def get(self, kind: str, name: str) -> Record | None: ...
 
     async def take(self, kind: str, name: str) -> Record | None:
@@ -222,7 +227,7 @@ class Commands(Protocol):
 
 
 class Processes(Protocol):
-    """Commands that run beside the cells. Each call wakes the session, unless it says otherwise."""
+    """What goes on beside the cells. Each call wakes the session, unless it says otherwise."""
 
     async def start(self, caller: Caller, session_id: str, request: ProcessRequest) -> Process:
         """It takes one iteration."""
@@ -239,6 +244,12 @@ class Processes(Protocol):
         self, caller: Caller, session_id: str, process_id: str, control: ProcessControl
     ) -> Process | None:
         """None if the session is asleep, and this only hangs up."""
+
+    async def call_files(self, caller: Caller, session_id: str, call: FileCall) -> FileReply | None:
+        """On the sandbox's live files. None if it is asleep, and the call does not wake it."""
+
+    async def usage(self, caller: Caller, session_id: str) -> Usage | None:
+        """None if the session is asleep."""
 
     async def interrupt(self, caller: Caller, session_id: str, execution_id: str) -> None:
         """Stop that cell or foreground command, and no other. It does not wait."""

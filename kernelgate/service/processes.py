@@ -21,7 +21,9 @@ from kernelgate.schemas.commands import (
     ProcessOutput,
     ProcessQuery,
     ProcessRequest,
+    Usage,
 )
+from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
 from kernelgate.sessions.admission import check_code_size
@@ -115,6 +117,16 @@ class LocalProcesses:
                 output = await live.processes.read(process_id, query)
                 found = output.process if output else None
             return found or await self._lost(session_id, process_id)
+        return None
+
+    async def call_files(self, caller: Caller, session_id: str, call: FileCall) -> FileReply | None:
+        with contextlib.suppress(Asleep):
+            return await (await self._open(caller, session_id)).processes.call_files(call)
+        return None
+
+    async def usage(self, caller: Caller, session_id: str) -> Usage | None:
+        with contextlib.suppress(Asleep):
+            return await (await self._open(caller, session_id)).processes.usage()
         return None
 
     async def interrupt(self, caller: Caller, session_id: str, execution_id: str) -> None:

@@ -1,4 +1,4 @@
-"""A session's background commands and terminals. They do not wait for the session's turn.
+"""A session's background commands, terminals and file calls. None waits for the session's turn.
 
 Each request to the relay holds the workspace's lock, as a checkpoint and a change of kernel do. So
 none is lost in a kernel that has been saved for the last time.
@@ -16,7 +16,7 @@ from kernelgate.accounts import quotas
 from kernelgate.errors import Conflict, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.kernels.processes import InputFull, too_many
+from kernelgate.kernels.processes import InputFull, NeedsRestart, too_many
 from kernelgate.kernels.secret_filter import masked
 from kernelgate.schemas.commands import (
     Process,
@@ -24,8 +24,10 @@ from kernelgate.schemas.commands import (
     ProcessOutput,
     ProcessQuery,
     ProcessRequest,
+    Usage,
 )
 from kernelgate.schemas.executions import MAX_WAIT_S
+from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.sessions.commands import CommandLoop
 from kernelgate.sessions.lifecycle import Lifecycle
 from kernelgate.sessions.parts import Parts
@@ -66,9 +68,7 @@ class SessionProcesses:
         begin: Callable[[Connection], BudgetRecord | None],
     ) -> Process | None:
         """`begin` commits before the sandbox hears of it. If that gives None, nothing starts."""
-        session = await self._parts.context.store.db.read(sessions.get, self._parts.session_id)
-        if self._life.behind(session) and not self._queue:
-            await self._loop.run(lambda: self._life.catch_up(session))
+        await self._catch_up()
         async with self._kernel(lasting=True) as kernel:
             await kernel.processes.require()
             if kernel.processes.active >= MAX_RUNNING:
@@ -124,7 +124,7 @@ class SessionProcesses:
     async def control(self, process_id: str, control: ProcessControl) -> Process | None:
         """Input waits a while for a command that is behind in reading it."""
         deadline = time.monotonic() + _WAIT_FOR_ROOM_S
-        wake = control != ProcessControl(hang_up=True)
+        wake = control not in (ProcessControl(hang_up=True), ProcessControl(stop_pacing=True))
         while True:
             try:
                 async with self._kernel(wake=wake) as kernel:
@@ -137,6 +137,23 @@ class SessionProcesses:
                     raise
             await asyncio.sleep(_LOOK_AGAIN_S)
 
+    async def call_files(self, call: FileCall) -> FileReply:
+        """A change is stored before the reply, unless a cell is running: then with that cell's."""
+        if call.wake and not call.offset:
+            await self._catch_up()
+        async with self._kernel(wake=call.wake, lasting=call.changes_files) as kernel:
+            if call.changes_files or call.action == "watch":
+                self._life.on_process()
+            if (reply := await kernel.files.call(call)) is None:
+                raise NeedsRestart("restart the session: its kernel is from an older release")
+        if call.changes_files:
+            await self._scan_between_cells()
+        return reply
+
+    async def usage(self) -> Usage:
+        async with self._kernel(wake=False) as kernel:
+            return await kernel.processes.usage()
+
     def poll(self, kernel: Kernel) -> None:
         """Read the files now and then, and less often the longer that nobody touches a command.
 
@@ -146,6 +163,11 @@ class SessionProcesses:
             self._scan_soon()
         if time.monotonic() >= self._scan_at:
             self._loop.add(self._scan)
+
+    async def _catch_up(self) -> None:
+        session = await self._parts.context.store.db.read(sessions.get, self._parts.session_id)
+        if self._life.behind(session) and not self._queue:
+            await self._loop.run(lambda: self._life.catch_up(session))
 
     def _scan_soon(self) -> None:
         self._scan_gap_s = _FIRST_SCAN_S

@@ -30,6 +30,9 @@ class StoredRecords:
     async def put(self, record: Record, *, replace: bool = True) -> Record:
         return await self._db.write(put, record, replace=replace)
 
+    async def swap(self, record: Record, expected: str) -> bool:
+        return await self._db.write(swap, record, expected)
+
     async def get(self, kind: str, name: str) -> Record | None:
         return await self._db.read(get, kind, name)
 
@@ -49,6 +52,14 @@ def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
         size = sizes.of_row(record.name, record.value)
         _INSERT.run(db, {**record.model_dump(), "size": size})
     return record
+
+
+def swap(db: Connection, record: Record, expected: str) -> bool:
+    present = get(db, record.kind, record.name)
+    if present is None or present.value != expected:
+        return False
+    put(db, record)
+    return True
 
 
 def get(db: Connection, kind: str, name: str) -> Record | None:

@@ -1,0 +1,84 @@
+"""Calls on a sandbox's live file system: all of it, and not only what the store has."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kernelgate.schemas.commands import Text
+
+CHUNK_BYTES = 1 << 20
+
+Path = Annotated[Text, Field(max_length=4096)]
+"""Absolute."""
+
+_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class FileCall(BaseModel):
+    model_config = _BYTES
+
+    action: Literal[
+        "stat",
+        "resolve",
+        "list",
+        "read",
+        "write",
+        "chmod",
+        "make_directory",
+        "move",
+        "remove",
+        "watch",
+        "changes",
+        "unwatch",
+    ]
+    path: Path = "/"
+    destination: Path | None = None
+    depth: int = Field(1, ge=1, lt=2**32)
+    """Of a list. A watch with more than 1 covers all that is below."""
+    offset: int = Field(0, ge=0, lt=2**62)
+    data: bytes = Field(b"", max_length=CHUNK_BYTES)
+    mode: int = Field(0, ge=0, le=0o7777)
+    watch_id: str = Field("", max_length=64)
+    with_entries: bool = False
+    """A watch's changes come with their entries."""
+    forget_s: float | None = None
+    """A watch ends once nobody has asked for its changes for this long."""
+    wake: bool = True
+
+    @property
+    def changes_files(self) -> bool:
+        return self.action in ("write", "chmod", "make_directory", "move", "remove")
+
+
+class FileEntry(BaseModel):
+    """Of a link, `mode` is that of what it leads to, unless it leads nowhere."""
+
+    path: str
+    mode: int = Field(ge=0, lt=2**16)
+    size: int = Field(ge=0, lt=2**63)
+    inode: int
+    uid: int
+    gid: int
+    modified: float = Field(ge=0, lt=2**35)
+    target: str | None = None
+
+
+class FileChange(BaseModel):
+    name: str
+    """From the watched folder."""
+    kind: Literal["create", "write", "remove", "rename", "chmod"]
+    entry: FileEntry | None = None
+
+
+class FileReply(BaseModel):
+    model_config = _BYTES
+
+    entries: list[FileEntry] = Field(default_factory=list)
+    changes: list[FileChange] = Field(default_factory=list)
+    resolved: str = ""
+    """The path without links."""
+    data: bytes = Field(b"", max_length=CHUNK_BYTES)
+    """Less than a whole chunk is the file's end."""
+    errno: int | None = None
+    problem: str = Field("", max_length=200)
+    """With `errno`: why the call failed."""
