@@ -190,6 +190,8 @@ class Kernel:
                     str(received.message.content.get("text", "")) for received in self._early
                 )
                 printed = f"{said[-4000:]}\n{self._sandbox.log}".strip()
+                # A restored kernel runs the session's code, and this goes to the server's log.
+                printed = self.secrets.hide_in_full(printed)
                 name = self.language.name
                 raise SandboxError(f"a {name} kernel did not start: {error}\n{printed}") from error
             raise
