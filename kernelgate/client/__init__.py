@@ -1,6 +1,7 @@
 """The Python SDK: `Client` blocks, and `AsyncClient` is the same for asyncio.
 
-It speaks `/v1`, and needs nothing of the server but its models and its errors.
+It speaks `/v1`, and needs nothing of the server but its models and its errors. Those and
+this folder are also the package `kernelgate-client`.
 """
 
 from kernelgate.client.asynchronous import AsyncClient, AsyncForks, AsyncSession
@@ -13,6 +14,7 @@ from kernelgate.errors import KernelgateError, Refusal
 from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import Execution, Version
 from kernelgate.schemas.runs import Case, CaseResult, Run
+from kernelgate.schemas.sessions import Session as SessionInfo
 from kernelgate.schemas.tries import Attempt, Try
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Refusal",
     "Run",
     "Session",
+    "SessionInfo",
     "Stream",
     "Terminal",
     "Try",

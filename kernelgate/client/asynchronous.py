@@ -21,6 +21,7 @@ from kernelgate.schemas.executions import Artifact, Execution, Version, VersionP
 from kernelgate.schemas.files import File, FilePage, check_path
 from kernelgate.schemas.ports import Port
 from kernelgate.schemas.runs import Run
+from kernelgate.schemas.sessions import Session as SessionInfo
 from kernelgate.schemas.tries import Try
 
 S = TypeVar("S", "AsyncSession", "AsyncForks")
@@ -29,6 +30,7 @@ Content = bytes | str | os.PathLike[str]
 """Bytes, text to store as UTF-8, or a local file to read."""
 
 _CHUNK_BYTES = 1 << 20
+_SESSIONS_PER_PAGE = 1000
 
 
 class SessionOptions(TypedDict, total=False):
@@ -45,6 +47,12 @@ class SessionOptions(TypedDict, total=False):
     """Like `env`, but stored encrypted, never returned, and redacted from output."""
     share_files_with: str | None
     """The id of a session whose files it shares."""
+
+
+class SessionFilters(TypedDict, total=False):
+    open: bool
+    """Leave out those that have ended."""
+    conversation_id: str
 
 
 class AsyncClient:
@@ -82,6 +90,18 @@ class AsyncClient:
     async def get_run(self, run_id: str) -> Run:
         """An earlier run, once it has ended."""
         return await runs.finish(self._transport, run_id)
+
+    async def sessions(self, **filters: Unpack[SessionFilters]) -> list[SessionInfo]:
+        """All of the key's that match, newest first. It wakes none."""
+        found: list[SessionInfo] = []
+        query: dict[str, Any] = {**filters, "limit": _SESSIONS_PER_PAGE}
+        while True:
+            reply = await self._transport.request("GET", "/v1/sessions", query=query)
+            page = sessions.SessionPage.model_validate_json(reply)
+            found += page.sessions
+            if page.next is None:
+                return found
+            query["after"] = page.next
 
     def attach(self, session_id: str) -> "Opening[AsyncSession]":
         """A session that exists. Leaving its `with` block leaves it running."""

@@ -15,6 +15,7 @@ from kernelgate.client.asynchronous import (
     AsyncClient,
     AsyncSession,
     Content,
+    SessionFilters,
     SessionOptions,
 )
 from kernelgate.client.cells import CellOptions, TryOptions
@@ -29,6 +30,7 @@ from kernelgate.schemas.executions import Artifact, Execution, Version
 from kernelgate.schemas.files import File
 from kernelgate.schemas.ports import Port
 from kernelgate.schemas.runs import Run
+from kernelgate.schemas.sessions import Session as SessionInfo
 from kernelgate.schemas.tries import Try
 
 T = TypeVar("T")
@@ -100,6 +102,10 @@ class Client:
     def get_run(self, run_id: str) -> Run:
         """An earlier run, once it has ended."""
         return self._loop.wait(self._twin.get_run(run_id))
+
+    def sessions(self, **filters: Unpack[SessionFilters]) -> list[SessionInfo]:
+        """All of the key's that match, newest first. It wakes none."""
+        return self._loop.wait(self._twin.sessions(**filters))
 
     def attach(self, session_id: str) -> "Session":
         """A session that exists. Leaving its `with` block leaves it running."""

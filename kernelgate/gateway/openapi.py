@@ -1,5 +1,6 @@
 """An OpenAPI document from declared operations and their pydantic models."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from kernelgate.gateway.operations import Operation
 from kernelgate.service.interface import Download
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_SCHEMA_NAME = re.compile(r'"#/components/schemas/([^"]+)"')
 
 Use = tuple[type[BaseModel], JsonSchemaMode]
 
@@ -34,6 +36,9 @@ def document(operations: Sequence[Operation], title: str, description: str) -> d
             if isinstance(model, type) and issubclass(model, BaseModel):
                 uses.append((model, mode))  # type: ignore[arg-type]
     references, schemas = models_json_schema(uses, ref_template="#/components/schemas/{model}")
+    sent = [reference for (_, mode), reference in references.items() if mode == "validation"]
+    for name in _referred_to(sent, schemas["$defs"]):
+        _put_defaults_in_words(schemas["$defs"][name])
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         path = paths.setdefault(operation.path.replace(":path}", "}"), {})
@@ -48,6 +53,22 @@ def document(operations: Sequence[Operation], title: str, description: str) -> d
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _referred_to(references: list[dict[str, Any]], schemas: dict[str, Any]) -> list[str]:
+    """The names of those schemas, and of all that they refer to in turn."""
+    found = _SCHEMA_NAME.findall(json.dumps(references))
+    for name in found:
+        found += set(_SCHEMA_NAME.findall(json.dumps(schemas[name]))).difference(found)
+    return found
+
+
+def _put_defaults_in_words(schema: dict[str, Any]) -> None:
+    """openapi-typescript makes a field that has a `default` required, even in a request."""
+    for field in schema.get("properties", {}).values():
+        if (default := field.pop("default", None)) is not None:
+            words = f"{field.get('description', '')} Default: {json.dumps(default)}."
+            field["description"] = words.strip()
 
 
 def _operation(operation: Operation, references: dict[Any, dict[str, Any]]) -> dict[str, Any]:
