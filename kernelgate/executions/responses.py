@@ -1,11 +1,14 @@
 """Executions as clients see them."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
 from kernelgate.executions.mime_types import mime_type
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.tools import ToolCall
 from kernelgate.schemas.tries import Attempt, Try
 from kernelgate.store.executions import ExecutionRecord
 
@@ -54,8 +57,11 @@ def unfinished(
     begun: bool,
     queued_behind: str | None,
     feedback_chars: int,
+    tool_calls: Sequence[ToolCall] = (),
 ) -> Execution:
     view = execution(record, "running" if begun else "queued", version, outcome, queued_behind)
+    if tool_calls:
+        view.status, view.tool_calls = "waiting", [*tool_calls]
     view.feedback = render(view, feedback_chars)
     return view
 

@@ -7,6 +7,7 @@ from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import Refusal, TooManyRequests
 from kernelgate.executions.output import Output
 from kernelgate.executions.state import Action, ExecutionState, Stop
+from kernelgate.executions.tool_calls import ToolCalls
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.kernels.link import Death
 from kernelgate.schemas.commands import Invocation
@@ -27,12 +28,14 @@ class Runner:
         grace_s: float,
         meter: CpuMeter,
         command: Invocation | None = None,
+        tools: ToolCalls | None = None,
     ) -> None:
         """With a `command`, the relay runs that and answers the request in the kernel's place."""
         self.state = ExecutionState(request, timeout_s, grace_s, "command" if command else "cell")
         self.command = command
         self.output = Output()
         self.cpu_s = 0.0
+        self._tools = tools
         self._meter = meter
         self._kernel: Kernel | None = None
         self._over = asyncio.Event()
@@ -48,6 +51,13 @@ class Runner:
 
     async def run(self, kernel: Kernel) -> None:
         """Returns when the kernel has finished with it or is dead, or if it may not start."""
+        if self._tools:
+            async with self._tools.offered(kernel):
+                await self._run(kernel)
+        else:
+            await self._run(kernel)
+
+    async def _run(self, kernel: Kernel) -> None:
         state, meter = self.state, self._meter
         self._perform(state.on_kernel(interruptible=kernel.interruptible or bool(self.command)))
         if state.over:
@@ -58,11 +68,18 @@ class Runner:
         with kernel.attended():
             self._perform(state.on_begun(time.monotonic()))
             while not await wait_briefly(self._over, _TICK_S):
-                self.cpu_s += meter.read(kernel)
-                meter.charge()
-                self._check_kernel()
-                self._perform(state.on_tick(time.monotonic(), cpu_spent=meter.spent))
+                self._tick(meter.read(kernel))
         self.cpu_s += meter.read(kernel)
+
+    def _tick(self, cpu_s: float) -> None:
+        state, tools, now = self.state, self._tools, time.monotonic()
+        self.cpu_s += cpu_s
+        self._meter.charge()
+        self._check_kernel()
+        if tools and (why := tools.tick(now, cpu_s, stopping=state.stop is not None)):
+            self.stop(why)
+        excused_s = tools.excused_s if tools else 0
+        self._perform(state.on_tick(now, cpu_spent=self._meter.spent, excused_s=excused_s))
 
     def claims(self, message: Message) -> bool:
         """What the kernel prints beside a command is not that command's output."""
@@ -110,6 +127,8 @@ class Runner:
         )
         if self._kernel:
             outcome.peak_memory_mb = round(self._kernel.peak_bytes / 2**20, 1)
+        if self._tools:
+            self._tools.add_to(outcome)
         return status, outcome
 
     async def _begin(self) -> None:
@@ -130,7 +149,8 @@ class Runner:
                 if self.command:
                     self._perform_for_command(action, kernel, self.command)
                 elif action is Action.SEND:
-                    kernel.send(self.state.request)
+                    request = self.state.request
+                    kernel.send(self._tools.begin(request) if self._tools else request)
                 elif action is Action.INTERRUPT:
                     kernel.interrupt()
                 elif kernel.interruptible:
@@ -142,6 +162,8 @@ class Runner:
 
     def _perform_for_command(self, action: Action, kernel: Kernel, command: Invocation) -> None:
         if action is Action.SEND:
+            if self._tools:
+                self._tools.begin(self.state.request)
             kernel.processes.run(self.state.request, command)
         elif action is Action.INTERRUPT:
             kernel.processes.interrupt()

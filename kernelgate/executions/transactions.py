@@ -120,6 +120,8 @@ def finish(
         _finish_version(db, session, ending, outcome, aside=aside)
     if (reason := budget.spent()) and execution.kind not in ("attempt", "check"):
         outcome.warnings.append(f"The session ends: {END_REASONS[reason]}.")
+    if outcome.undone and outcome.tool_calls_made:
+        outcome.warnings.append("What its tool calls did outside the session is not undone.")
     if outcome.error and ending.version:
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
@@ -132,7 +134,7 @@ def finish(
     executions.change(db, execution.id, **values)
     ending.artifacts.keep(db, session.id, execution.id)
     _audit(db, session, execution, view)
-    abuse.note_ending(db, settings.abuse, session.key_id, view.status)
+    abuse.note_ending(db, settings.abuse, session.key_id, ending.status)
     return view, budget
 
 
@@ -193,6 +195,7 @@ def _audit(
         code_sha256=audit.digest(execution.code),
         duration_ms=view.duration_ms,
         cpu_ms=view.cpu_ms,
+        **({"tool_calls": view.tool_calls_made} if execution.tools else {}),
     )
 
 

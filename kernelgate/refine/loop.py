@@ -220,7 +220,7 @@ class Loop:
 
 def _record(trial: Trial, execution: Execution) -> Trial:
     trial.execution_id, trial.version = execution.id, execution.version
-    trial.status, trial.feedback = execution.status, execution.feedback
+    trial.status, trial.feedback = execution.stored_status, execution.feedback
     return trial
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from kernelgate.schemas.limits import Amount, Strict
+from kernelgate.schemas.tools import RecordedCall, ToolCall, ToolResult, Tools
 
 MAX_CODE_BYTES = 64 << 10
 MAX_WAIT_S = 40
@@ -25,7 +26,8 @@ Status = Literal[
     "crashed",
     "lost",
 ]
-UNFINISHED = ("queued", "running")
+"""Those that are stored. A running execution is shown as `waiting` while it has `tool_calls`."""
+UNFINISHED = ("queued", "running", "waiting")
 RESTARTED = "it was restarted"
 """The `cause` of a state change that the user asked for. The notebook compares this text."""
 
@@ -37,6 +39,8 @@ class CellRequest(Strict):
     checkpoint: bool = Field(False, description="Make the version restorable before replying.")
     atomic: bool = Field(False, description="Unless it ends `ok`, undo all that it changed.")
     idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+    tools: Tools | None = Field(None, description="The client's own, which the cell may call.")
+    tool_timeout_s: Amount | None = Field(None, description="How long a call waits for its result.")
 
 
 class SessionChoice(Strict):
@@ -46,6 +50,11 @@ class SessionChoice(Strict):
 
 
 class ExecuteRequest(SessionChoice, CellRequest):
+    wait_s: Wait = 25
+
+
+class ToolResults(Strict):
+    results: list[ToolResult] = Field(min_length=1, max_length=1000)
     wait_s: Wait = 25
 
 
@@ -111,14 +120,24 @@ class Outcome(BaseModel):
     duration_ms: int = 0
     cpu_ms: int = 0
     peak_memory_mb: float = 0
+    tool_calls_made: int = 0
+    tool_wait_ms: int = Field(0, description="The part of `duration_ms` that it waited for tools.")
 
 
 class Execution(Outcome):
     id: str
     session_id: str
     version: int | None = Field(description="Null until it starts, and if it never does.")
-    status: Status
+    status: Literal[Status, "waiting"]
     queued_behind: str | None = Field(None, description="The execution that it waits for.")
+    tool_calls: list[ToolCall] = Field(
+        default_factory=list, description="While it is `waiting`: those that need a result."
+    )
+
+    @property
+    def stored_status(self) -> Status:
+        """For the routes whose clients have no tools to answer with."""
+        return "running" if self.status == "waiting" else self.status
 
 
 class Version(BaseModel):
@@ -136,6 +155,7 @@ class Version(BaseModel):
 
 class VersionDetail(Version):
     execution: Execution
+    tool_calls: list[RecordedCall] = Field(default_factory=list, description="With their results.")
 
 
 class VersionPage(BaseModel):

@@ -39,6 +39,7 @@ from kernelgate.store import (
     keys,
     manifests,
     sessions,
+    tool_calls,
     versions,
 )
 from kernelgate.store.contents import Piece, pieces_of_artifact
@@ -75,7 +76,10 @@ class StoredHistory:
             caller, session_id, lambda db: [versions.get(db, session_id, version)]
         )
         execution = stored_execution(await self._db.read(executions.get, view.execution_id))
-        return VersionDetail(**dict(view), execution=execution)
+        detail = VersionDetail(**dict(view), execution=execution)
+        if execution.tool_calls_made:
+            detail.tool_calls = (await self._db.read(tool_calls.of_execution, execution.id)).calls
+        return detail
 
     async def _shown(
         self,

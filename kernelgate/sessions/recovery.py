@@ -21,6 +21,7 @@ from kernelgate.store import (
     file_groups,
     orders,
     sessions,
+    tool_calls,
     versions,
 )
 from kernelgate.store.executions import ExecutionRecord
@@ -51,6 +52,8 @@ def abandon(
         ending = Ending("lost", None, Outcome(error=_NOT_RUN), refusal=refusal)
     else:
         outcome = stored_output(db, execution.id).summary(_LOST)
+        if execution.tools:
+            outcome.tool_calls_made = len(tool_calls.of_execution(db, execution.id).calls)
         session = sessions.get(db, execution.session_id)
         checkpoint = checkpoints.get(db, session.checkpoint_id)
         saved = checkpoint is not None and checkpoint.version == execution.version

@@ -12,6 +12,7 @@ from kernelgate.executions import responses
 from kernelgate.executions.output import Output
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import NOT_RUN, Stop
+from kernelgate.executions.tool_replay import RecordedTools
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.messages import Message
 from kernelgate.sessions.checkpoints.store import CheckpointStore
@@ -20,8 +21,9 @@ from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.parts import Parts
 from kernelgate.sessions.recovery import stored_output
-from kernelgate.store import executions, file_groups, manifests, sessions, versions
+from kernelgate.store import executions, file_groups, manifests, sessions, tool_calls, versions
 from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.versions import VersionRecord
 
@@ -261,7 +263,8 @@ class Rollback:
                     await directory.turn_into(files)
                     runner = await self._replay_cell(kernel, record, timeout_s)
                     files = await directory.discard_changes()
-                    if not await self._db.read(_came_out_alike, record, runner, files):
+                    alike = await self._db.read(_came_out_alike, record, runner, files)
+                    if not alike and number not in self.differed:
                         self.differed.append(number)
         finally:
             kernel.listen(None)
@@ -276,8 +279,11 @@ class Rollback:
             Message.execute_request(record.code),
             self._parts.context.settings.interrupt_grace_s,
         )
-        command = (await self._db.read(executions.get, record.execution_id)).invocation
-        runner = self._runner = Runner(request, timeout_s, grace_s, self._parts.meter, command)
+        first = await self._db.read(executions.get, record.execution_id)
+        if tools := await self._db.read(self._recorded_tools, first):
+            timeout_s = record.timeout_s
+        meter = self._parts.meter
+        runner = self._runner = Runner(request, timeout_s, grace_s, meter, first.invocation, tools)
         if self._stop:
             runner.stop(self._stop)
         if runner.take_turn():
@@ -285,10 +291,25 @@ class Rollback:
             await runner.run(kernel)
         if self._stop:
             raise self._refusal or Conflict("the replay was interrupted. The session is as it was")
+        if tools and tools.problem:
+            raise NotRestorable(
+                f"version {record.version} cannot run again, since no tool is called twice: "
+                f"{tools.problem}"
+            )
         status, _ = runner.summary()
         if not kernel.alive or (record.status == "ok" and status != "ok"):
             raise NotRestorable(f"version {record.version} ended as `{status}` when it ran again")
+        if tools and not tools.all_made:
+            self.differed.append(record.version)
         return runner
+
+    def _recorded_tools(self, db: Connection, first: ExecutionRecord) -> RecordedTools | None:
+        if not (toolset := first.toolset):
+            return None
+        ran, settings = responses.stored_execution(first), self._parts.context.settings.tools
+        stopped = ran.status in ("interrupted", "timeout")
+        stopped_s = (ran.duration_ms - ran.tool_wait_ms) / 1000 if stopped else None
+        return RecordedTools(toolset, settings, tool_calls.of_execution(db, first.id), stopped_s)
 
     def _as_it_ran(self, db: Connection, number: int) -> tuple[VersionRecord, Manifest, float]:
         """The cell, the files that it found, and its time. A stopped one gets what it had."""

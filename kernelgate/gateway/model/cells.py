@@ -154,4 +154,4 @@ async def read_output(context: ToolContext, arguments: OutputQuery) -> Output:
             )
         shown = execution.attempts[execution.kept]
     text = await context.gateway.part(Transcripts).of(context, shown)
-    return Output(status=execution.status, **dict(paging.page(text, arguments.offset)))
+    return Output(status=execution.stored_status, **dict(paging.page(text, arguments.offset)))

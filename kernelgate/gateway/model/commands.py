@@ -238,7 +238,7 @@ async def _where(context: ToolContext, arguments: InSession) -> SessionChoice:
 
 async def _progress(context: ToolContext, command: Command) -> Progress:
     return Progress(
-        status=command.status,
+        status=command.stored_status,
         feedback=(await result_of(context, command)).feedback,
         session_id=command.session_id,
         command_id=command.id,

@@ -70,7 +70,7 @@ async def result_of(
     if len(artifacts) < len(made):
         feedback += f"\nOnly {len(artifacts)} files are linked here. read_file links any other."
     result = AnyResult(
-        status=safe.status,
+        status=safe.stored_status,
         feedback=feedback,
         session_id=safe.session_id,
         execution_id=safe.id,
@@ -128,7 +128,7 @@ def _holder_of_files(execution: Execution) -> Execution | None:
 def _verdict(attempt: Attempt) -> Verdict:
     return Verdict(
         passed=attempt.passed,
-        status=attempt.status,
+        status=attempt.stored_status,
         version=attempt.version,
         execution_id=attempt.id,
         check_execution_id=attempt.check and attempt.check.id,
