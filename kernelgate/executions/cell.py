@@ -32,6 +32,7 @@ FileChanges = tuple[list[Entry], list[str], list[str]]
 """What changed, what was removed, and any warnings."""
 
 _MAX_DELETED = 20
+_MAX_ANSWER_CHARS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -134,10 +135,22 @@ class Cell(Runner):
             self._sent_error |= message.type == "error"
         if mine and (message is state.reply or (message.type == "status" and state.idle)):
             self._held[message.channel] = received.message
-        elif not self._limit.add(received):
+        # The `idle` after another request, such as an interrupt, would seem to end this cell.
+        elif not self._limit.add(received, aside=message.type == "status" and not mine):
             self.output.cut = True
         if mine and message.type == "execute_input":
             self._announce_state()
+
+    def answer(self, reply: Message) -> bool:
+        """Tells every reader, who would otherwise take the prompt to be open."""
+        prompt = self.state.prompt
+        if not (super().answer(reply) and prompt and self._kernel):
+            return False
+        value = self._kernel.secrets.hide(str(reply.content.get("value", "")))[:_MAX_ANSWER_CHARS]
+        content = {"value": None if prompt.content.get("password") else value}
+        notice = Message.make("service", "input_answered", content, self.state.request.header)
+        self._limit.add(KernelMessage(notice, len(value), cut=False))
+        return True
 
     async def conclude(self, files: FileChanges | None, no_checkpoint: str | None) -> Ending:
         """Sum it up, with what it did to the files and what is known of its checkpoint."""

@@ -32,8 +32,11 @@ class OutputLimit:
         self._warned = False
         self._tails: dict[str, tuple[int, str]] = {}
 
-    def add(self, received: KernelMessage) -> bool:
-        """Log the message if there is room. Gives False if it was dropped for lack of it."""
+    def add(self, received: KernelMessage, *, aside: bool = False) -> bool:
+        """Log the message if there is room. Gives False if it was dropped for lack of it.
+
+        One that is `aside` counts toward this limit, but is no execution's event.
+        """
         message, size = received.message, received.size + _ROW_BYTES
         if not is_for_clients(message):
             return True
@@ -46,7 +49,7 @@ class OutputLimit:
             self._warn(message)
             return False
         self._bytes -= size
-        self._journal.append(self._execution_id, message)
+        self._journal.append(None if aside else self._execution_id, message)
         return True
 
     def release_tails(self, parent: dict[str, object]) -> None:
