@@ -72,6 +72,9 @@ class ForkRequest(Strict):
         description="Whether it takes the source's place in its conversation. "
         "By default it does if the source has ended.",
     )
+    interrupt: bool = Field(
+        False, description="First stop the source's running cell, and drop those that are queued."
+    )
     share_files_with: Name | None = Field(
         None, description="A session whose files the fork shares, in place of a copy of its own."
     )

@@ -6,7 +6,8 @@ from contextlib import AbstractAsyncContextManager
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import InvalidField
+from kernelgate.errors import Conflict, InvalidField
+from kernelgate.executions.state import INTERRUPTED
 from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest
 from kernelgate.sessions import forking, rollback, stops
 from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
@@ -112,6 +113,9 @@ class Forker:
             self._made.reverse()
             return replays
 
+        if request.interrupt:
+            # Nothing is awaited between this and the checkpoint's turn, so no new cell comes first.
+            source.queue.stop_all(INTERRUPTED, Conflict("the session was interrupted for a fork"))
         replays = await (create() if stored else source.with_checkpoint(create))
         done = await self._start(self._made, target, request.replay)
         for _ in range(request.count - 1 if replays else 0):
