@@ -8,7 +8,7 @@ from typing import Any
 
 from tornado import websocket
 
-from kernelgate.errors import Refusal, StorageError
+from kernelgate.errors import Refusal, StorageError, Unauthorized
 from kernelgate.gateway.base import Gateway, Handler
 from kernelgate.schemas.sessions import Caller
 
@@ -16,6 +16,7 @@ _POLICY_VIOLATION = 1008
 _RESTARTING = 1012
 _SERVER_ERROR = 1011
 _RECHECK_S = 0.25
+_RECHECK_COOKIES_S = 2
 
 log = logging.getLogger(__name__)
 
@@ -80,3 +81,14 @@ async def watch_keys(gateway: Gateway) -> None:
                     socket.refuse(refusal)
             except StorageError:
                 break
+
+
+async def watch_cookies(gateway: Gateway) -> None:
+    """Closes the sockets of a browser whose sign-in has ended. Runs until it is cancelled."""
+    while gateway.signed_in:
+        await asyncio.sleep(_RECHECK_COOKIES_S)
+        for socket in [each for each in gateway.sockets if each.caller.in_notebook]:
+            # A key that is refused is `watch_keys`'s to find.
+            with contextlib.suppress(Refusal, StorageError):
+                if await gateway.signed_in(socket) is None:
+                    socket.refuse(Unauthorized("this browser is no longer signed in"))

@@ -25,6 +25,17 @@ class Answer(BaseModel):
     memory_mb: float
 
 
+class LiveFiles(BaseModel):
+    sizes: dict[str, int] | None = Field(description="By path. Null if the sandbox cannot say.")
+
+
+@route("GET", "/ui/sessions/{id}/files")
+async def live_files(call: Call, id: str) -> LiveFiles:
+    """The files that the sandbox has now. What a cell writes is stored only when it ends."""
+    session = await call.service.session(call.caller, id)
+    return LiveFiles(sizes=None if session.state == "busy" else {})
+
+
 @route("GET", "/ui/sessions/{id}/summary")
 async def summary(call: Call, id: str) -> summaries.Summary:
     """Enough to list it, and to tell whether its document has changed."""

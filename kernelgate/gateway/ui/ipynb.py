@@ -128,6 +128,9 @@ def notes(document: bytes) -> Json:
 def exported(notebook: Json) -> bytes:
     for part in (notebook, *notebook["cells"]):
         part["metadata"].pop(OURS, None)
+        # The page keeps them, in case the cell is made Markdown again. nbformat forbids them.
+        if part.get("cell_type") == "code":
+            part.pop("attachments", None)
     text: str = nbformat.v4.writes(nbformat.from_dict(notebook))
     # Half of a surrogate pair has no UTF-8, and this writes it as JSON's own escape.
     return f"{text}\n".encode(errors="backslashreplace")

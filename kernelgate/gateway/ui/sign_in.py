@@ -11,7 +11,7 @@ from kernelgate.gateway.base import Handler, refusing_invalid
 from kernelgate.gateway.public import Public
 from kernelgate.gateway.ui.tickets import CODES, COOKIES, derive
 from kernelgate.schemas.limits import Budget, Limits, Strict
-from kernelgate.schemas.sessions import Caller
+from kernelgate.schemas.sessions import Caller, UndoMode
 
 _XSRF_HEADER = "X-XSRF-Token"
 
@@ -23,14 +23,17 @@ class SignIn(Strict):
 class Language(BaseModel):
     name: str
     display_name: str
+    kernel_name: str
 
 
 class Account(BaseModel):
+    key_id: str
     xsrf: str
     languages: list[Language]
     has_model: bool
     limits: Limits
     budget: Budget
+    undo: UndoMode
 
 
 class Cookies:
@@ -45,7 +48,8 @@ class Cookies:
         if not ticket or not key:
             return None
         _require_own_page(handler)
-        if request.method not in ("GET", "HEAD"):
+        # With the token, a tab that reads learns that another has signed in since.
+        if request.method not in ("GET", "HEAD") or request.headers.get(_XSRF_HEADER):
             _require_xsrf(handler, ticket)
         return (await service.access.authenticate(key)).model_copy(update={"in_notebook": True})
 
@@ -56,9 +60,9 @@ class AccountRoute(Public):
         return self.gateway.part(Cookies).name
 
     async def get(self) -> None:
-        if await self.gateway.part(Cookies).caller(self) is None:
+        if (caller := await self.gateway.part(Cookies).caller(self)) is None:
             raise Unauthorized("sign in first")
-        await self._describe(self.get_cookie(self._name, ""))
+        await self._describe(caller, self.get_cookie(self._name, ""))
 
     async def post(self) -> None:
         service = self.gateway.service
@@ -68,11 +72,12 @@ class AccountRoute(Public):
             raise Forbidden("send the key as application/json")
         with refusing_invalid():
             given = SignIn.model_validate_json(self.request.body).key.strip()
-        ticket = await COOKIES.issue(service, await CODES.key(service, given) or given)
+        key = await CODES.key(service, given) or given
+        caller, ticket = await service.access.authenticate(key), await COOKIES.issue(service, key)
         if earlier := self.get_cookie(self._name):
             await COOKIES.revoke(service, earlier)
         self.set_cookie(self._name, ticket, max_age=COOKIES.lifetime_s, **self._attributes())
-        await self._describe(ticket)
+        await self._describe(caller, ticket)
 
     async def delete(self) -> None:
         if ticket := self.get_cookie(self._name):
@@ -89,18 +94,24 @@ class AccountRoute(Public):
         secure = base.scheme == "https"
         return {"path": f"{base.path}/", "secure": secure, "httponly": True, "samesite": "Strict"}
 
-    async def _describe(self, ticket: str) -> None:
+    async def _describe(self, caller: Caller, ticket: str) -> None:
         settings = self.gateway.settings
         languages = [
-            Language(name=kernel.language, display_name=kernel.spec["display_name"])
+            Language(
+                name=kernel.language,
+                display_name=kernel.spec["display_name"],
+                kernel_name=kernel.kernel_name,
+            )
             for kernel in await self.gateway.service.languages()
         ]
         account = Account(
+            key_id=caller.key_id,
             xsrf=derive("xsrf", ticket),
             languages=languages,
             has_model=bool(settings.model.url),
             limits=settings.limits.resolve(None, "", settings.interactive_limits),
             budget=settings.budget.resolve(None, "", settings.interactive_budget),
+            undo=settings.checkpoints.model_and_notebook_undo,
         )
         self.reply(account)
 

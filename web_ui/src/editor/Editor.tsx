@@ -1,7 +1,7 @@
 // A cell's text. It is plain highlighted text until the cell comes near the window.
 
 import { closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
-import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import { defaultKeymap, history, historyField, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { bracketMatching, indentOnInput, syntaxHighlighting } from "@codemirror/language";
 import { highlightSelectionMatches, selectNextOccurrence } from "@codemirror/search";
 import { Compartment, EditorState, Prec, Transaction, type Extension } from "@codemirror/state";
@@ -11,6 +11,7 @@ import { runSelected } from "../model/commands";
 import type { Focus } from "../model/editing";
 import type { Cell } from "../model/notebook";
 import * as preferences from "../model/preferences";
+import { changesBetween } from "../model/text";
 import type { Workspace } from "../model/workspace";
 import { useNear } from "../views/near";
 import { assistance } from "./assistance";
@@ -18,6 +19,11 @@ import { highlighter, support } from "./languages";
 
 const nonce = document.querySelector("script")?.nonce ?? "";
 const gutter = new Compartment();
+
+const MAX_PUT_AWAY = 200;
+const FIELDS = { history: historyField };
+/** By cell id, the text, cursor and undo history of editors that are gone, as when Markdown is rendered. */
+const putAway = new WeakMap<Workspace, Map<string, unknown>>();
 
 function cellKeys(workspace: Workspace): Extension {
   const { editing } = workspace;
@@ -81,12 +87,27 @@ function extensions(workspace: Workspace, { id, cell_type: type }: Cell): Extens
 function show(view: EditorView, source: string): void {
   const [old, text] = [view.state.doc.toString(), source.replace(/\r\n?/g, "\n")];
   if (old === text) return;
-  const shorter = Math.min(old.length, text.length);
-  let [from, end] = [0, 0];
-  while (from < shorter && old[from] === text[from]) from++;
-  while (end < shorter - from && old.at(-1 - end) === text.at(-1 - end)) end++;
-  const changes = { from, to: old.length - end, insert: text.slice(from, text.length - end) };
-  view.dispatch({ changes, annotations: Transaction.remote.of(true) });
+  // Undo is for what was typed here. Taking back a split would leave its text in two cells.
+  const annotations = [Transaction.remote.of(true), Transaction.addToHistory.of(false)];
+  view.dispatch({ changes: changesBetween(old, text), annotations });
+}
+
+function open(workspace: Workspace, cell: Cell, parent: Element): EditorView {
+  const earlier = putAway.get(workspace)?.get(cell.id);
+  const config = { doc: cell.source, extensions: extensions(workspace, cell) };
+  const state = earlier ? EditorState.fromJSON(earlier, config, FIELDS) : EditorState.create(config);
+  const view = new EditorView({ parent, state });
+  show(view, cell.source);
+  return view;
+}
+
+function close(workspace: Workspace, id: string, view: EditorView): void {
+  const states = putAway.get(workspace) ?? new Map<string, unknown>();
+  states.delete(id);
+  states.set(id, view.state.toJSON(FIELDS));
+  for (const oldest of [...states.keys()].slice(0, -MAX_PUT_AWAY)) states.delete(oldest);
+  putAway.set(workspace, states);
+  view.destroy();
 }
 
 export function Editor({ workspace, cell, focus }: { workspace: Workspace; cell: Cell; focus: Focus | null }) {
@@ -97,8 +118,8 @@ export function Editor({ workspace, cell, focus }: { workspace: Workspace; cell:
 
   useLayoutEffect(() => {
     if (!live || !box.current) return;
-    view.current = new EditorView({ parent: box.current, doc: cell.source, extensions: extensions(workspace, cell) });
-    return () => view.current?.destroy();
+    const opened = (view.current = open(workspace, cell, box.current));
+    return () => close(workspace, cell.id, opened);
   }, [live]);
 
   useLayoutEffect(() => {

@@ -1,11 +1,10 @@
 // What a person can do to a session as a whole.
 
-import { account, download, post, refusedWith, request } from "../server/api";
-import type { Session } from "../server/types";
+import { account, post, refusedWith, request } from "../server/api";
+import type { ForkRequest, Session } from "../server/types";
 import { SharedDocument } from "./document";
-import { eraseDrafts } from "./drafts";
 import { attempt, confirm, notify, warn } from "./notices";
-import { close, show, titleOf, workspaces } from "./sessions";
+import { show, titleOf } from "./sessions";
 import type { Workspace } from "./workspace";
 
 async function perform<T>(workspace: Workspace, doing: string, what: string, action: () => Promise<T>) {
@@ -33,12 +32,8 @@ export async function restart(workspace: Workspace, thenRunAll = false): Promise
   if (thenRunAll) workspace.run(workspace.document.cells);
 }
 
-interface Destination {
-  version?: number;
-  before?: boolean;
-  budget?: object;
-  continue_conversation?: boolean;
-}
+/** Where a rollback or a fork goes. */
+type Destination = ForkRequest;
 
 /** Cells run again only with the user's consent, since they may have side effects. Also gives where it went. */
 async function travel(path: string, to: Destination): Promise<[Session, Destination] | null> {
@@ -68,8 +63,7 @@ export async function goBack(workspace: Workspace, version: number, before = fal
   if (!arrived) return;
   const [session, to] = arrived;
   workspace.arrive(session);
-  if (session.warnings.length) warn(session.warnings);
-  if (session.replayed.length) return;
+  if (session.warnings.length) return warn(session.warnings);
   const when = to.version ? `${to.before ? "before" : "after"} version ${to.version}` : "at the start";
   notify(`Variables and files are as they were ${when}.`);
 }
@@ -93,17 +87,18 @@ export function wasStopped({ end_reason }: Session): boolean {
 
 /**
  * A fork of a model's or an ended session gets a person's budget and time limit.
- * An agent goes on in it if its budget had run out. One that was stopped does only with `forAgent`.
+ * An agent goes on in it only if its budget had run out, or with `forAgent`, which renews the agent's own budget.
  */
-export async function fork(workspace: Workspace, version?: number, forAgent = false): Promise<void> {
+export async function fork(workspace: Workspace, version?: number, { forAgent = false, interrupt = false } = {}) {
   const source = workspace.session.peek();
-  // A session that looks open may have been stopped since, so only a spent one gets the server's default.
+  // The server knows whether a spent session has been stopped as well.
   const spent = source.end_reason !== null && !wasStopped(source);
   const continue_conversation = spent ? undefined : forAgent;
-  const person = source.conversation_id || source.end_reason ? account.peek() : null;
+  const person = !forAgent && (source.conversation_id || source.end_reason) ? account.peek() : null;
+  const budget = forAgent ? {} : person?.budget;
   await perform(workspace, "Forking", "fork the session", async () => {
     await workspace.document.flush();
-    const made = await forkWith(workspace.path, { version, budget: person?.budget, continue_conversation });
+    const made = await forkWith(workspace.path, { version, budget, continue_conversation, interrupt });
     if (!made) return;
     if (made.warnings.length) warn(made.warnings);
     const copy = new SharedDocument(made.id);
@@ -124,15 +119,20 @@ export async function fork(workspace: Workspace, version?: number, forAgent = fa
 }
 
 export async function takeOver(workspace: Workspace): Promise<void> {
-  await interrupt(workspace);
-  await fork(workspace);
+  workspace.queue.clear();
+  if (workspace.asking.running.peek()) workspace.asking.cancel();
+  await fork(workspace, undefined, { interrupt: true });
 }
 
 export async function end(workspace: Workspace): Promise<void> {
   const title = titleOf(workspace.session.peek());
   const text = `The sandbox of “${title}” stops and nobody can run more cells in it. You can still read it and fork it.`;
   if (!(await confirm({ title: "End the session?", text, choices: ["End session"], danger: true }))) return;
-  await perform(workspace, "Ending", "end the session", () => request("DELETE", workspace.path));
+  const stop = () => request("DELETE", workspace.path);
+  // Whatever else is under way, an agent can be stopped.
+  await (workspace.task.peek()
+    ? attempt("end the session", stop)
+    : perform(workspace, "Ending", "end the session", stop));
 }
 
 export async function doubleMemory(workspace: Workspace): Promise<void> {
@@ -141,20 +141,5 @@ export async function doubleMemory(workspace: Workspace): Promise<void> {
   if (response) workspace.arrive(await response.json());
 }
 
-export async function exportNotebook(workspace: Workspace): Promise<void> {
-  await attempt("export the notebook", async () => {
-    await workspace.document.flush();
-    download(`${workspace.path}/document/export`);
-  });
-}
-
-export async function signOut(): Promise<void> {
-  await attempt("sign out", async () => {
-    await Promise.all(workspaces.peek().map((workspace) => workspace.erased.peek() || workspace.document.flush()));
-    await request("DELETE", "ui/account");
-    workspaces.peek().forEach(close);
-    eraseDrafts();
-    sessionStorage.clear();
-    location.replace(location.pathname);
-  });
-}
+export { signOut } from "./account";
+export { exportNotebook } from "./exporting";

@@ -1,10 +1,11 @@
 // Keeps a notebook in step with the server's copy, which other tabs may be changing too.
 
-import { signal } from "@preact/signals";
-import { refusedWith, request } from "../server/api";
+import { batch, signal } from "@preact/signals";
+import { keyId, refusedWith, request } from "../server/api";
+import { parseJson } from "../server/json";
 import { dropDraft, keepDraft, takeDrafts, type Draft } from "./drafts";
 import { merge } from "./merge";
-import { byId, newId, same, type Cell, type Notebook } from "./notebook";
+import { byId, newId, same, type Cell, type Notebook, type Notes } from "./notebook";
 import { explain, notify } from "./notices";
 
 const SAVE_AFTER_MS = 500;
@@ -12,11 +13,22 @@ const RETRY_MS = 3000;
 const MAX_RACES = 8;
 const EMPTY: Notebook = { notes: {}, cells: [] };
 
+interface Stored {
+  nbformat: number;
+  nbformat_minor: number;
+  metadata: { kernelgate?: Notes; kernelspec?: unknown };
+  cells: Cell[];
+}
+
 export class SharedDocument {
   readonly notebook = signal(EMPTY);
   readonly saved = signal(true);
   /** Why the last save failed. */
   readonly problem = signal("");
+  /** Whether the browser had room for all that is not saved. */
+  readonly draftFits = signal(true);
+  /** All of the file but its cells, as it was last read. */
+  envelope: Omit<Stored, "cells"> = { nbformat: 4, nbformat_minor: 5, metadata: {} };
   private base = EMPTY;
   private revision = 0;
   /** A save that the server may or may not have stored. */
@@ -27,7 +39,11 @@ export class SharedDocument {
   private readonly path: string;
   private readonly otherTabs: BroadcastChannel;
 
-  constructor(private readonly sessionId: string) {
+  /** `onMoved` hears which cells' texts a conflict has moved to new cells. */
+  constructor(
+    private readonly sessionId: string,
+    private readonly onMoved?: (moved: Map<string, string>) => void,
+  ) {
     this.path = `v1/sessions/${sessionId}/document`;
     this.otherTabs = new BroadcastChannel(this.path);
   }
@@ -38,7 +54,7 @@ export class SharedDocument {
 
   async load(): Promise<void> {
     let notebook = (this.base = await this.fetch());
-    for (const draft of takeDrafts(this.sessionId, this.base)) notebook = this.rebased(draft, notebook);
+    for (const draft of takeDrafts(this.sessionId, this.base)) notebook = this.rebased(draft, notebook).notebook;
     this.set(notebook);
     if (!this.saved.peek()) this.keepDraft();
     this.otherTabs.onmessage = ({ data }) => this.catchUp(data);
@@ -78,7 +94,8 @@ export class SharedDocument {
   /** False if there are edits that would be lost with the page. */
   keepDraft(): boolean {
     if (this.saved.peek() || this.closed) return true;
-    return keepDraft(this.sessionId, { base: this.base, sent: this.sent, mine: this.notebook.peek() });
+    const draft = { base: this.base, sent: this.sent, mine: this.notebook.peek() };
+    return (this.draftFits.value = keepDraft(keyId(), this.sessionId, draft));
   }
 
   close(): void {
@@ -107,22 +124,27 @@ export class SharedDocument {
 
   private async fetch(): Promise<Notebook> {
     const response = await request("GET", this.path);
-    const { metadata, cells } = await response.json();
+    const { cells, ...envelope } = parseJson<Stored>(await response.text());
+    this.envelope = envelope;
     this.revision = Number(response.headers.get("ETag")?.match(/\d+/)?.[0]);
-    return { notes: { ...metadata.kernelgate }, cells };
+    return { notes: { ...envelope.metadata.kernelgate }, cells };
   }
 
   private async pull(): Promise<void> {
     const theirs = await this.fetch();
-    const merged = this.rebased({ base: this.base, sent: this.sent, mine: this.notebook.peek() }, theirs);
+    const { notebook, moved } = this.rebased({ base: this.base, sent: this.sent, mine: this.notebook.peek() }, theirs);
     [this.base, this.sent] = [theirs, null];
-    this.set(merged);
+    batch(() => {
+      this.set(notebook);
+      this.onMoved?.(moved);
+    });
   }
 
-  private rebased({ base, sent, mine }: Draft, theirs: Notebook): Notebook {
-    const { notebook, conflicts } = merge(sent && sent.notes.save === theirs.notes.save ? sent : base, mine, theirs);
-    if (conflicts) notify("A cell was changed here and elsewhere at once. Both texts are kept, one under the other.");
-    return notebook;
+  private rebased({ base, sent, mine }: Draft, theirs: Notebook) {
+    const merged = merge(sent && sent.notes.save === theirs.notes.save ? sent : base, mine, theirs);
+    if (merged.moved.size)
+      notify("A cell was changed here and elsewhere at once. Both texts are kept, one under the other.");
+    return merged;
   }
 
   private async push(): Promise<void> {

@@ -1,6 +1,7 @@
 // Edits that the server has not confirmed, kept in the browser for the next page that opens the session.
 
-import { byId, newId, type Notebook } from "./notebook";
+import { parseJson, writeJson } from "../server/json";
+import { byId, newId, same, type Cell, type Notebook } from "./notebook";
 
 export interface Draft {
   base: Notebook;
@@ -8,55 +9,106 @@ export interface Draft {
   mine: Notebook;
 }
 
+type Contents = Pick<Cell, "outputs" | "attachments">;
+
+/** A cell without its contents. It has the draft's own if it says so, and otherwise the server's. */
+type LightCell = Cell & { own?: true };
+
+/** Drafts of the first release have neither `keyId` nor `contents`. */
+interface Kept extends Draft {
+  keyId?: string;
+  contents?: Record<string, Contents>;
+}
+
 const PREFIX = "kernelgate.draft.";
 const TAB = newId();
 
-/** Outputs would not fit, and the server's record has them. */
-function light({ notes, cells }: Notebook): Notebook {
+function contentsOf(cell?: Cell): Contents {
+  return { outputs: cell?.outputs, attachments: cell?.attachments };
+}
+
+/** Has the outputs and attachments of the cells in `whole` alone, since a notebook's would seldom fit. */
+function packed(keyId: string, { base, sent, mine }: Draft, whole: Cell[]): Kept {
+  const contents = new Map(whole.map((cell) => [cell.id, contentsOf(cell)]));
+  const light = ({ notes, cells }: Notebook): Notebook => ({
+    // Without `seen` and `seq`, outputs that did not fit are read again from the session's record.
+    notes: { name: notes.name, save: notes.save, removed: notes.removed },
+    cells: cells.map((cell): LightCell => {
+      const own = same(contents.get(cell.id), contentsOf(cell)) || undefined;
+      return { ...cell, ...contentsOf(), own };
+    }),
+  });
   return {
-    notes: { name: notes.name, save: notes.save },
-    cells: cells.map((cell) => ({ ...cell, outputs: undefined, attachments: undefined })),
+    keyId,
+    base: light(base),
+    sent: sent && light(sent),
+    mine: light(mine),
+    contents: Object.fromEntries(contents),
   };
 }
 
-/** Each cell that is stored gives all but its text. */
-function filled(notebook: Notebook, stored: Notebook): Notebook {
+function unpacked({ base, sent, mine, contents = {} }: Kept, stored: Notebook): Draft {
   const known = byId(stored.cells);
-  const cells = notebook.cells.map((cell) => {
-    const whole = known.get(cell.id);
-    if (whole?.cell_type === cell.cell_type) return { ...whole, source: cell.source };
-    return cell.cell_type === "code" ? { ...cell, outputs: [] } : cell;
+  const filled = ({ notes, cells }: Notebook): Notebook => ({
+    notes,
+    cells: cells.map(({ own, ...cell }: LightCell) => {
+      const { outputs = [], attachments } = (own && contents[cell.id]) || contentsOf(known.get(cell.id));
+      return { ...cell, attachments, outputs: cell.cell_type === "code" ? outputs : undefined };
+    }),
   });
-  return { ...notebook, cells };
+  return { base: filled(base), sent: sent && filled(sent), mine: filled(mine) };
 }
 
-export function keepDraft(sessionId: string, { base, sent, mine }: Draft): boolean {
-  const draft = { base: light(base), sent: sent && light(sent), mine: light(mine) };
-  try {
-    localStorage.setItem(`${PREFIX}${sessionId}.${TAB}`, JSON.stringify(draft));
-    return true;
-  } catch {
-    return false;
-  }
+/** False if the browser has no room for all of it. It then keeps the text, if that fits. */
+export function keepDraft(keyId: string, sessionId: string, draft: Draft): boolean {
+  const known = byId(draft.base.cells);
+  const changed = draft.mine.cells.filter((cell) => !same(cell, known.get(cell.id)));
+  const needed = changed.filter((cell) => !same(contentsOf(cell), contentsOf(known.get(cell.id))));
+  const keep = (whole: Cell[]) => {
+    try {
+      localStorage.setItem(`${PREFIX}${sessionId}.${TAB}`, writeJson(packed(keyId, draft, whole)));
+      return true;
+    } catch {
+      return false;
+    }
+  };
+  // An edited cell needs its own contents too if it is deleted elsewhere meanwhile.
+  if (keep(changed) || keep(needed)) return true;
+  keep([]);
+  return false;
 }
 
 export function dropDraft(sessionId: string): void {
   localStorage.removeItem(`${PREFIX}${sessionId}.${TAB}`);
 }
 
-function keys(sessionId: string): string[] {
-  return Object.keys(localStorage).filter((key) => key.startsWith(PREFIX + sessionId));
+function names(sessionId = ""): string[] {
+  return Object.keys(localStorage).filter((name) => name.startsWith(PREFIX + sessionId));
+}
+
+function read(name: string): Kept {
+  return parseJson(localStorage.getItem(name) as string);
 }
 
 export function takeDrafts(sessionId: string, stored: Notebook): Draft[] {
-  return keys(sessionId).map((key) => {
-    const { base, sent, mine }: Draft = JSON.parse(localStorage.getItem(key) as string);
-    localStorage.removeItem(key);
-    return { base: filled(base, stored), sent: sent && filled(sent, stored), mine: filled(mine, stored) };
+  return names(sessionId).map((name) => {
+    const kept = read(name);
+    localStorage.removeItem(name);
+    return unpacked(kept, stored);
   });
 }
 
-/** Without an id, those of every session. */
-export function eraseDrafts(sessionId = ""): void {
-  for (const key of keys(sessionId)) localStorage.removeItem(key);
+/** The names of that key's notebooks that have a draft, by session id. */
+export function draftedSessions(keyId: string): Map<string, string | undefined> {
+  const found = new Map<string, string | undefined>();
+  for (const name of names()) {
+    const kept = read(name);
+    if ((kept.keyId ?? keyId) === keyId)
+      found.set(name.slice(PREFIX.length, name.lastIndexOf(".")), kept.mine.notes.name);
+  }
+  return found;
+}
+
+export function eraseDrafts(sessionId: string): void {
+  for (const name of names(`${sessionId}.`)) localStorage.removeItem(name);
 }

@@ -3,15 +3,47 @@
 import { batch, computed, signal } from "@preact/signals";
 import type { SharedDocument } from "./document";
 import { mergeCells } from "./merge";
-import { asType, cleared, newCell, newId, type Cell } from "./notebook";
+import { asType, byId, cleared, newCell, newId, withRemoved, type Cell } from "./notebook";
+import { cut, cutAgain, joined, type Parts } from "./seams";
 
 const MAX_UNDO = 100;
+
+/** One cell that was split into several, or merged from them. */
+interface Seam extends Parts {
+  wholeId: string;
+  partIds: string[];
+  /** Whether it is one cell after the step. */
+  joins: boolean;
+}
 
 interface Step {
   from: Cell[];
   to: Cell[];
   activeBefore: string;
   activeAfter: string;
+  seam?: Seam;
+}
+
+/** The step that takes this one back. It carries over what was typed since on either side of a seam. */
+function reversed({ from, to, activeBefore, activeAfter, seam }: Step, now: Cell[]): Step {
+  const back = { from: to, to: from, activeBefore: activeAfter, activeAfter: activeBefore };
+  if (!seam) return back;
+  const { wholeId, partIds, joins } = seam;
+  const present = byId(now);
+  const parts = joins
+    ? cutAgain(seam, present.get(wholeId)?.source ?? joined(seam))
+    : { gaps: seam.gaps, texts: partIds.map((id) => present.get(id)?.source ?? "") };
+  const rewritten = (cells: Cell[], whole: boolean) =>
+    cells.map((cell) => {
+      const source = whole ? (cell.id === wholeId ? joined(parts) : undefined) : parts.texts[partIds.indexOf(cell.id)];
+      return source === undefined ? cell : { ...cell, source };
+    });
+  return {
+    ...back,
+    from: rewritten(to, joins),
+    to: rewritten(from, !joins),
+    seam: { ...seam, ...parts, joins: !joins },
+  };
 }
 
 /** Where the keyboard should go next: to a cell itself, or to a place in its text. */
@@ -21,7 +53,7 @@ export interface Focus {
 }
 
 /** Shared between notebooks. */
-let clipboard: Cell[] = [];
+let clipboard: { cells: Cell[]; from?: Editing } = { cells: [] };
 
 export class Editing {
   readonly focus = signal<Focus | null>(null);
@@ -37,7 +69,7 @@ export class Editing {
   private readonly done: Step[] = [];
   private readonly undone: Step[] = [];
 
-  constructor(private readonly document: SharedDocument) {}
+  constructor(private readonly document: Pick<SharedDocument, "cells" | "change">) {}
 
   get cells(): Cell[] {
     return this.document.cells;
@@ -60,6 +92,13 @@ export class Editing {
       if (at) this.setRendered(id, false);
       this.focus.value = { id, at };
     });
+  }
+
+  /** Keeps the selection with a text that has moved to another cell, and the keyboard too if it was in it. */
+  follow(moved: Map<string, string>, typing: boolean): void {
+    const id = moved.get(this.active.peek()?.id ?? "");
+    if (id && typing) this.goTo(id, "cursor");
+    else if (id) this.select(id);
   }
 
   step(by: number, at?: Focus["at"], extend = false): boolean {
@@ -108,11 +147,15 @@ export class Editing {
   }
 
   copy(): void {
-    clipboard = this.selected.peek();
+    clipboard = { cells: this.selected.peek(), from: this };
   }
 
+  /** A cell that was cut from this notebook is itself again, and so gets its output if it is running. */
   paste(index: number): void {
-    const copies = clipboard.map((cell) => ({ ...cell, id: newId(), metadata: cleared(cell).metadata }));
+    const copies = clipboard.cells.map((cell) => {
+      const wasCut = clipboard.from === this && this.indexOf(cell.id) < 0;
+      return wasCut ? cell : { ...cell, id: newId(), metadata: cleared(cell).metadata };
+    });
     if (copies.length) this.apply(this.cells.toSpliced(index, 0, ...copies), copies.at(-1)?.id);
   }
 
@@ -149,45 +192,60 @@ export class Editing {
   join(): void {
     const parts = this.cells.slice(this.above, Math.max(this.below, this.above + 2));
     if (!parts[0] || !parts[1]) return;
-    const joined = { ...cleared(parts[0]), source: parts.map(({ source }) => source).join("\n\n") };
+    const texts = { texts: parts.map(({ source }) => source), gaps: parts.slice(1).map(() => "\n\n") };
+    const whole = { ...cleared(parts[0]), source: joined(texts) };
     if (parts.some((part) => part.attachments))
-      joined.attachments = Object.assign({}, ...parts.map((part) => part.attachments));
-    this.apply(this.cells.toSpliced(this.above, parts.length, joined), joined.id);
+      whole.attachments = Object.assign({}, ...parts.map((part) => part.attachments));
+    const seam = { ...texts, wholeId: whole.id, partIds: parts.map(({ id }) => id), joins: true };
+    this.apply(this.cells.toSpliced(this.above, parts.length, whole), whole.id, undefined, seam);
   }
 
   split(position: number): void {
     const cell = this.active.peek();
     if (!cell) return;
-    const head = { ...cleared(cell), id: newId(), source: cell.source.slice(0, position).replace(/\n+$/, "") };
-    const tail = { ...cell, source: cell.source.slice(position).replace(/^\n+/, "") };
-    this.apply(this.cells.toSpliced(this.index, 1, head, tail), tail.id, "start");
+    const parts = cut(cell.source, [position]);
+    const [before = "", after = ""] = parts.texts;
+    const [head, tail] = [
+      { ...cleared(cell), id: newId(), source: before },
+      { ...cell, source: after },
+    ];
+    const seam = { ...parts, wholeId: cell.id, partIds: [head.id, tail.id], joins: false };
+    this.apply(this.cells.toSpliced(this.index, 1, head, tail), tail.id, "start", seam);
   }
 
   undo(): void {
     const step = this.done.pop();
-    if (step) this.undone.push(this.replay(step, step.to, step.from, step.activeBefore));
+    if (step) this.undone.push(this.takeBack(step));
   }
 
   redo(): void {
     const step = this.undone.pop();
-    if (step) this.done.push(this.replay(step, step.from, step.to, step.activeAfter));
+    if (step) this.done.push(this.takeBack(step));
   }
 
   /** As a merge, which keeps what was typed, run or received since. */
-  private replay(step: Step, from: Cell[], to: Cell[], active: string): Step {
-    this.document.change(({ cells }) => ({ cells: mergeCells(from, cells, to).cells }));
-    this.goTo(active || undefined);
-    return step;
+  private takeBack(step: Step): Step {
+    const back = reversed(step, this.cells);
+    this.replaceCells(mergeCells(back.from, this.cells, back.to).cells);
+    this.goTo(back.activeAfter || undefined);
+    return back;
   }
 
-  private apply(to: Cell[], active = this.active.peek()?.id, at?: Focus["at"]): void {
-    this.done.push({ from: this.cells, to, activeBefore: this.active.peek()?.id ?? "", activeAfter: active ?? "" });
+  private apply(to: Cell[], active = this.active.peek()?.id, at?: Focus["at"], seam?: Seam): void {
+    const activeBefore = this.active.peek()?.id ?? "";
+    this.done.push({ from: this.cells, to, activeBefore, activeAfter: active ?? "", seam });
     this.done.splice(0, this.done.length - MAX_UNDO);
     this.undone.length = 0;
     batch(() => {
-      this.document.change(() => ({ cells: to }));
+      this.replaceCells(to);
       this.goTo(active, at);
     });
+  }
+
+  private replaceCells(cells: Cell[]): void {
+    const staying = byId(cells);
+    const removed = this.cells.filter(({ id }) => !staying.has(id)).map(({ id }) => id);
+    this.document.change(({ notes }) => ({ cells, notes: withRemoved(notes, removed) }));
   }
 
   private indexOf(id?: string): number {

@@ -54,10 +54,11 @@ export class Follower {
   private attempts: Ended[] = [];
   /** Takes what threads print after their cell has ended. */
   private late: { run: Run; cellId: string; count: number; seq: number } | null = null;
+  private readonly nested = new WeakSet<Run>();
   private turn = Promise.resolve();
 
   constructor(
-    private readonly document: SharedDocument,
+    private readonly document: Pick<SharedDocument, "notebook" | "change" | "changeCell">,
     private readonly history: History,
     private readonly listener: Listener,
   ) {}
@@ -85,26 +86,34 @@ export class Follower {
       notes: { ...notes, session_id: sessionId, seen, seq: 0 },
       cells: cells.map((cell) => {
         const ran = cell.metadata.kernelgate;
-        return ran && !kept.has(ran.version)
-          ? { ...cell, metadata: { ...cell.metadata, kernelgate: undefined } }
-          : cell;
+        if (!ran || kept.has(ran.version)) return cell;
+        return { ...cell, execution_count: null, metadata: { ...cell.metadata, kernelgate: { ...ran, version: 0 } } };
       }),
     }));
   }
 
   private async take(event: StreamEvent): Promise<void> {
-    const id = event.execution_id;
+    const id = this.isForeign(event) ? null : event.execution_id;
     const ends = event.type === "execution_done" || (isIdle(event) && this.underWay.has(id ?? ""));
     if (id && ends) await this.lookUp(id);
     const version = this.history.byExecution.peek().get(id ?? "");
     batch(() => {
       if (event.type === "update_display_data") this.updateStored(event);
-      if (event.type === "try_done") this.endTry(event.seq ?? 0, event.content.version);
+      if (event.type === "try_done") this.endTry(event.seq, event.content.version);
       else if (id) this.follow(id, event, version);
       else this.hearLate(event);
       this.run.value = [...this.underWay.values()].at(-1) ?? null;
       this.listener.heard(event, version);
     });
+  }
+
+  /** The first release recorded the `busy` and `idle` around an interrupt as events of the running cell. */
+  private isForeign({ type, execution_id, content }: StreamEvent): boolean {
+    const run = type === "status" && this.underWay.get(execution_id ?? "");
+    if (!run) return false;
+    if (content.execution_state !== "busy") return this.nested.delete(run);
+    this.nested.add(run);
+    return true;
   }
 
   private async lookUp(executionId: string): Promise<void> {
@@ -118,7 +127,7 @@ export class Follower {
   }
 
   private follow(id: string, event: StreamEvent, version?: Version): void {
-    const seq = event.seq ?? 0;
+    const { seq } = event;
     let run = this.underWay.get(id);
     if (!run) {
       if (version?.kind === "restart") return;
@@ -182,12 +191,12 @@ export class Follower {
     this.document.change(() => ({ notes }));
   }
 
-  /** Gives the id of the version's cell. A new one has the same id in every tab. */
+  /** Gives the id of the version's cell, which stays away if it was deleted. A new one has the same id in every tab. */
   private cellFor({ snippet, code, execution_id }: Version): string {
     const { cells } = this.document.notebook.peek();
     const own = cellIdOf(snippet);
     const id = own ?? execution_id;
-    if (cells.some((cell) => cell.id === id)) return id;
+    if (cells.some((cell) => cell.id === id) || this.notes.removed?.includes(id)) return id;
     // A model's next try at a snippet takes the place of its last, unless a person has edited that.
     const isLastTry = ({ source, metadata: { kernelgate: ran } }: Cell) =>
       ran?.snippet === snippet && source === this.history.byNumber.peek().get(ran.version)?.code;
@@ -199,11 +208,10 @@ export class Follower {
 
   private hearLate(event: StreamEvent): void {
     const { seen, seq } = this.notes;
-    if (!event.seq || event.seq <= seq || !["stream", "display_data", "error", "clear_output"].includes(event.type))
-      return;
+    if (event.seq <= seq || !["stream", "display_data", "error", "clear_output"].includes(event.type)) return;
     if (!this.late) {
       const cell = this.document.notebook.peek().cells.find((each) => each.metadata.kernelgate?.version === seen);
-      if (!cell?.outputs) return;
+      if (!seen || !cell?.outputs) return;
       this.late = { run: new Run("", "", [...cell.outputs]), cellId: cell.id, count: seen, seq };
       setTimeout(() => this.storeLate(), LATE_MS);
     }

@@ -1,32 +1,24 @@
 // Three-way merging of notebooks. No text that either side wrote is ever dropped.
 
-import { diff3Merge } from "node-diff3";
-import { byId, newCell, same, type Cell, type Notebook } from "./notebook";
+import { byId, cleared, newId, same, withRemoved, type Cell, type Notebook } from "./notebook";
+import { mergeText } from "./text";
 
 function pick<T>(base: T, mine: T, theirs: T): T {
   return same(base, mine) && !same(mine, theirs) ? theirs : mine;
 }
 
-/** Null if both sides changed the same lines. */
-function mergeText(base: string, mine: string, theirs: string): string | null {
-  if (mine === theirs || base === theirs) return mine;
-  if (base === mine) return theirs;
-  const regions = diff3Merge(mine.split("\n"), base.split("\n"), theirs.split("\n"));
-  return regions.every((region) => region.ok) ? regions.flatMap((region) => region.ok).join("\n") : null;
-}
-
-/** Gives two cells if their texts conflict. */
-function mergeCell(base: Cell | undefined, mine: Cell, theirs: Cell): Cell[] {
-  if (same(mine, theirs) || same(base, theirs)) return [mine];
+/** Its text is mine if the two conflict. */
+function mergeCell(base: Cell | undefined, mine: Cell, theirs: Cell): { cell: Cell; conflict: boolean } {
+  if (same(mine, theirs) || same(base, theirs)) return { cell: mine, conflict: false };
   const version = (cell: Cell) => cell.metadata.kernelgate?.version ?? 0;
   const rest = (cell?: Cell) => ({ ...cell, source: "" });
   const ranLater = version(theirs) > version(mine) && version(theirs) !== version(base ?? mine);
   const chosen = same(rest(base), rest(mine)) || ranLater ? theirs : mine;
   // A cell that both sides added came from a version, and the stored one may have been edited since.
   const source = mergeText(base?.source ?? (version(mine) ? mine.source : ""), mine.source, theirs.source);
-  const merged = { ...chosen, source: source ?? mine.source };
-  if (same(merged.outputs, mine.outputs)) merged.outputs = mine.outputs;
-  return source === null ? [merged, newCell(theirs.cell_type, theirs.source)] : [merged];
+  const cell = { ...chosen, source: source ?? mine.source };
+  if (same(cell.outputs, mine.outputs)) cell.outputs = mine.outputs;
+  return { cell, conflict: source === null };
 }
 
 /** The order of the side that moved cells, with the other side's new cells after their neighbours. */
@@ -41,15 +33,16 @@ function mergeOrder(base: string[], mine: string[], theirs: string[]): string[] 
   return order;
 }
 
-export function mergeCells(base: Cell[], mine: Cell[], theirs: Cell[]): { cells: Cell[]; conflicts: number } {
+/** `conflicts` has their text of each cell in which only mine could stay. */
+export function mergeCells(base: Cell[], mine: Cell[], theirs: Cell[]) {
   const [old, here, there] = [byId(base), byId(mine), byId(theirs)];
-  let conflicts = 0;
+  const conflicts = new Map<string, string>();
   const cells = mergeOrder([...old.keys()], [...here.keys()], [...there.keys()]).flatMap((id) => {
     const [before, own, other] = [old.get(id), here.get(id), there.get(id)];
     if (own && other) {
-      const merged = mergeCell(before, own, other);
-      conflicts += merged.length - 1;
-      return merged;
+      const { cell, conflict } = mergeCell(before, own, other);
+      if (conflict) conflicts.set(id, other.source);
+      return [cell];
     }
     // It is new, or one side deleted it. An edit outweighs a deletion.
     const only = (own ?? other) as Cell;
@@ -58,9 +51,23 @@ export function mergeCells(base: Cell[], mine: Cell[], theirs: Cell[]): { cells:
   return { cells, conflicts };
 }
 
-export function merge(base: Notebook, mine: Notebook, theirs: Notebook): { notebook: Notebook; conflicts: number } {
-  const { cells, conflicts } = mergeCells(base.cells, mine.cells, theirs.cells);
-  const notes = { ...theirs.notes, name: pick(base.notes.name, mine.notes.name, theirs.notes.name) };
+/**
+ * Where texts conflict, theirs stays in its cell and mine moves to a new one below, whose id `moved` gives.
+ * So two people who go on typing do so in a cell each, and conflict no more.
+ */
+export function merge(base: Notebook, mine: Notebook, theirs: Notebook) {
+  const merged = mergeCells(base.cells, mine.cells, theirs.cells);
+  const moved = new Map<string, string>();
+  const cells = merged.cells.flatMap((cell) => {
+    const source = merged.conflicts.get(cell.id);
+    if (source === undefined) return [cell];
+    const copy = { ...cleared(cell), id: newId() };
+    moved.set(cell.id, copy.id);
+    return [{ ...cell, source }, copy];
+  });
+  const name = pick(base.notes.name, mine.notes.name, theirs.notes.name);
+  const removedHere = mine.notes.removed?.filter((id) => !base.notes.removed?.includes(id)) ?? [];
+  const notes = withRemoved({ ...theirs.notes, name }, removedHere);
   if (mine.notes.session_id) {
     const comparable = mine.notes.session_id === theirs.notes.session_id;
     notes.session_id = mine.notes.session_id;
@@ -68,5 +75,5 @@ export function merge(base: Notebook, mine: Notebook, theirs: Notebook): { noteb
       notes[mark] = Math.max(mine.notes[mark] ?? 0, (comparable && theirs.notes[mark]) || 0);
     }
   }
-  return { notebook: { notes, cells }, conflicts };
+  return { notebook: { notes, cells }, moved };
 }

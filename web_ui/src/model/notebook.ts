@@ -9,6 +9,7 @@ export type Output =
 
 /** How a cell last ran in this session. */
 export interface Ran {
+  /** 0 if it ran in the session that this one was forked from, outside the history that the fork took. */
   version: number;
   snippet: string | null;
   status: string;
@@ -37,11 +38,21 @@ export interface Notes {
   seq?: number;
   /** Tells a tab whether a save that got no answer was stored. */
   save?: string;
+  /** The cells that were deleted last. One that was running must not come back with its output. */
+  removed?: string[];
 }
 
 export interface Notebook {
   notes: Notes;
   cells: Cell[];
+}
+
+const MAX_REMOVED = 100;
+
+export function withRemoved(notes: Notes, ids: string[]): Notes {
+  if (!ids.length) return notes;
+  const earlier = notes.removed?.filter((id) => !ids.includes(id)) ?? [];
+  return { ...notes, removed: [...earlier, ...ids].slice(-MAX_REMOVED) };
 }
 
 /** `crypto.randomUUID` is missing on plain HTTP. */

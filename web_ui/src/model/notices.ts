@@ -4,6 +4,7 @@ import { signal } from "@preact/signals";
 
 const SHOWN_MS = 7000;
 const MAX_SHOWN = 4;
+const MAX_NAMED = 5;
 
 export interface Notice {
   text: string;
@@ -40,6 +41,11 @@ export function dismiss(notice: Notice): void {
 
 export function explain(error: unknown): string {
   return (error instanceof Error ? error.message : String(error)).replace(/\.?$/, ".");
+}
+
+export function listed(names: string[]): string {
+  const more = names.length - MAX_NAMED;
+  return names.slice(0, MAX_NAMED).join(", ") + (more > 0 ? ` and ${more} more` : "");
 }
 
 /** Runs what the user asked for, and tells them if it fails. `what` follows "Could not". */

@@ -16,6 +16,7 @@ interface Order {
   code: string;
   /** Makes it safe to send again. */
   key: string;
+  checkpoint?: boolean;
   /** The latest version when it was first sent. */
   sentAfter?: number;
 }
@@ -32,14 +33,14 @@ export class Queue {
     this.storageKey = `kernelgate.queue.${sessionId}`;
   }
 
-  add(cells: Cell[]): void {
+  add(cells: Cell[], checkpoint: boolean): void {
     const orders = [];
     for (const { id, source } of cells) {
       if (new Blob([source]).size > MAX_CODE_BYTES) {
         notify("A cell is over the limit of 64 KB, so it and those after it did not run.", true);
         break;
       }
-      orders.push({ cellId: id, code: source, key: newId() });
+      orders.push({ cellId: id, code: source, key: newId(), checkpoint });
     }
     const idle = !this.orders.peek().length;
     this.orders.value = [...this.orders.peek(), ...orders];
@@ -50,8 +51,14 @@ export class Queue {
   send(): void {
     const [order] = this.orders.peek();
     if (!order) return;
-    const { code, cellId, key } = order;
-    const sent = this.socket.send({ type: "execute", code, snippet: snippetOf(cellId), idempotency_key: key });
+    const { code, cellId, key, checkpoint } = order;
+    const sent = this.socket.send({
+      type: "execute",
+      code,
+      snippet: snippetOf(cellId),
+      idempotency_key: key,
+      checkpoint,
+    });
     if (sent) order.sentAfter ??= this.history.latest;
   }
 

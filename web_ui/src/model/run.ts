@@ -1,11 +1,17 @@
 // Turns one execution's events into a cell's outputs.
 
 import { signal } from "@preact/signals";
+import { writeJson } from "../server/json";
 import type { StreamEvent } from "../server/types";
 import type { Bundle, Output } from "./notebook";
 import { Screen } from "./screen";
 
 const PAINT_MS = 60;
+
+export interface Prompt {
+  text: string;
+  password: boolean;
+}
 
 export const displayIds = new WeakMap<Output, unknown>();
 
@@ -15,11 +21,10 @@ function isBundle(value: unknown): value is Bundle {
 
 /** Any code can send anything, and one output that is not nbformat's would stop every save. */
 function displayed({ type, content }: StreamEvent): Output {
-  const entries = Object.entries(isBundle(content.data) ? content.data : {}).map(([mime, value]) => {
-    const isJson = /^application\/(.*\+)?json$/.test(mime);
-    return [mime, isJson || typeof value === "string" ? value : JSON.stringify(value)];
-  });
-  const fields = { data: Object.fromEntries(entries), metadata: isBundle(content.metadata) ? content.metadata : {} };
+  const data = isBundle(content.data) ? { ...content.data } : {};
+  for (const [mime, value] of Object.entries(data))
+    if (typeof value !== "string" && !/^application\/(.*\+)?json$/.test(mime)) data[mime] = writeJson(value);
+  const fields = { data, metadata: isBundle(content.metadata) ? content.metadata : {} };
   const output: Output =
     type === "execute_result"
       ? { output_type: type, ...fields, execution_count: null }
@@ -38,7 +43,8 @@ export function updated(outputs: Output[], event: StreamEvent): Output[] {
 export class Run {
   /** Lags a little behind, so that a flood is painted a few times a second. */
   readonly shown = signal<Output[]>([]);
-  readonly prompt = signal<{ text: string; password: boolean } | null>(null);
+  /** Open until the stream says what answer the code got, from whichever tab. */
+  readonly prompt = signal<Prompt | null>(null);
   private screen: Screen | null = null;
   private clearBeforeNext = false;
   private timer?: number;
@@ -75,11 +81,14 @@ export class Run {
       if (!content.wait) [this.list, this.screen] = [[], null];
     } else if (type === "input_request") {
       this.prompt.value = { text: String(content.prompt ?? ""), password: Boolean(content.password) };
+    } else if (type === "input_answered") {
+      this.print("stdout", `${this.prompt.peek()?.text ?? ""}${content.value ?? "········"}\n`);
+      this.prompt.value = null;
     }
     this.paintSoon();
   }
 
-  print(name: string, text: string): void {
+  private print(name: string, text: string): void {
     const last = this.list.at(-1);
     if (this.clearBeforeNext || last?.output_type !== "stream" || last.name !== name) {
       this.add({ output_type: "stream", name, text: "" });

@@ -1,7 +1,7 @@
 // One open session: wires its document, history, kernel and files to its stream.
 
 import { computed, effect, signal, untracked, type Signal } from "@preact/signals";
-import { get, refusedWith } from "../server/api";
+import { account, get, refusedWith } from "../server/api";
 import { mayPoll, mustWait } from "../server/pace";
 import { EventSocket } from "../server/socket";
 import type { Execution, Session, StreamEvent, Summary, Version } from "../server/types";
@@ -15,6 +15,7 @@ import { Kernel } from "./kernel";
 import { newCell, type Cell } from "./notebook";
 import { explain, notify, spoken } from "./notices";
 import { Queue } from "./queue";
+import type { Prompt } from "./run";
 
 /** Rollbacks, hibernation and other browsers' edits make no event. */
 const POLL_MS = 5000;
@@ -47,32 +48,42 @@ export class Workspace {
     if (state !== "ended" && (this.busy.value || this.task.value)) return "busy";
     return state === "busy" ? "idle" : state;
   });
+  /** The answer that this tab has sent, until the stream confirms it. */
+  private readonly answered = signal<{ prompt: Prompt; value: string } | null>(null);
+  readonly prompt = computed(() => {
+    const prompt = this.follower.run.value?.prompt.value ?? null;
+    return prompt === this.answered.value?.prompt ? null : prompt;
+  });
   /** Until an execution ends, only its code tells which cell it is. Null if it is none of them. */
   readonly runningCell = computed(() => {
     const [code, [order]] = [this.follower.run.value?.code, this.queue.orders.value];
     if (code === undefined) return null;
-    if (order?.code === code) return order.cellId;
+    if (order?.code === code) {
+      // A cell that was deleted cannot show its prompt.
+      const needsPlace = this.prompt.value && !this.document.cells.some(({ id }) => id === order.cellId);
+      return needsPlace ? null : order.cellId;
+    }
     return this.document.cells.find((cell) => cell.cell_type === "code" && cell.source === code)?.id ?? null;
   });
   closed = false;
   private readonly undo: (() => void)[] = [];
   private settling?: number;
   private reads = 0;
-  /** The last answer to a prompt, until the next prompt or the end of its cell. */
-  private answered: string | null = null;
 
   constructor(session: Session) {
     this.id = session.id;
     this.path = `v1/sessions/${session.id}`;
     this.session = signal(session);
-    this.document = new SharedDocument(this.id);
+    this.document = new SharedDocument(this.id, (moved) => {
+      this.editing.follow(moved, Boolean(document.activeElement?.closest(".source")));
+    });
     this.editing = new Editing(this.document);
     this.history = new History(this.session);
     this.follower = new Follower(this.document, this.history, this);
     this.socket = new EventSocket(`${this.path}/stream`, (event) => this.follower.hear(event));
     this.queue = new Queue(this.id, this.socket, this.history);
     this.kernel = new Kernel(this.id, () => this.free);
-    this.files = new Files(this.id);
+    this.files = new Files(this.id, () => this.busy.peek());
     this.asking = new Asking(this.id, () => this.settle());
   }
 
@@ -94,6 +105,8 @@ export class Workspace {
       effect(() => {
         const open = this.socket.state.value === "open";
         untracked(() => open && this.queue.send());
+        // An answer may have been lost with the connection. If not, the stream closes its prompt again.
+        if (!open) this.answered.value = null;
         this.settle();
       }),
       effect(() => {
@@ -115,17 +128,14 @@ export class Workspace {
     if (!code.length) return;
     if (this.ended.peek()) notify("This session has ended. Continue in a fork to run cells.");
     else if (this.task.peek()) notify(`${this.task.peek()}. Run the cell when that is done.`);
-    else this.queue.add(code);
+    else this.queue.add(code, this.needsCheckpoints);
   }
 
   answer(value: string): void {
-    const run = this.follower.run.peek();
-    const prompt = run?.prompt.peek();
-    if (!run || !prompt) return;
+    const prompt = this.prompt.peek();
+    if (!prompt) return;
     if (!this.socket.send({ type: "input_reply", value })) return notify("There is no connection. Try again.", true);
-    this.answered = value;
-    run.prompt.value = null;
-    run.print("stdout", `${prompt.text}${prompt.password ? "········" : value}\n`);
+    this.answered.value = { prompt, value };
   }
 
   /** Takes the session from a reply that changed its state. */
@@ -137,7 +147,7 @@ export class Workspace {
   }
 
   heard({ type, content }: StreamEvent, version?: Version): void {
-    if (type === "execution_done" || type === "input_request") this.answered = null;
+    if (type === "execution_done" || type === "input_answered") this.answered.value = null;
     if (type === "execution_done") {
       this.done(content as unknown as Execution, version);
     } else if (type === "try_done") {
@@ -148,6 +158,7 @@ export class Workspace {
     } else if (type === "refused") {
       // A conflict is about an answer to a prompt, and the cell goes on.
       if (content.code !== "conflict") this.queue.clear();
+      this.answered.value = null;
       notify(
         `${content.code === "conflict" ? "The server refused" : "The cell did not run"}: ${explain(content.message)}`,
         true,
@@ -168,17 +179,22 @@ export class Workspace {
     }
   }
 
+  /** In a session that was not made here, or by the first release, the cells of "Run all" would share one. */
+  private get needsCheckpoints(): boolean {
+    return this.session.peek().undo === "when_idle" && account.peek()?.undo === "every_cell";
+  }
+
   private get free(): boolean {
     return !this.busy.peek() && !this.task.peek() && !this.ended.peek() && !this.asking.running.peek();
   }
 
   /** A refusal does not say what it is about, but only one message is under way at a time. */
   private sendAgain(): void {
-    const value = this.answered;
-    if (value === null && !this.runningCell.peek()) this.queue.unsend();
+    const answer = this.answered.peek();
+    if (!answer && !this.runningCell.peek()) this.queue.unsend();
     setTimeout(() => {
-      if (value === null) this.queue.send();
-      else if (value === this.answered) this.socket.send({ type: "input_reply", value });
+      if (!answer) this.queue.send();
+      else if (answer === this.answered.peek()) this.socket.send({ type: "input_reply", value: answer.value });
     }, RESEND_MS);
   }
 
@@ -216,6 +232,7 @@ export class Workspace {
   private poll(): void {
     if (!mayPoll()) return;
     void this.refresh(false);
+    this.files.poll();
     get<Summary>(`ui/sessions/${this.id}/summary`).then(
       ({ revision }) => this.document.catchUp(revision),
       () => {},

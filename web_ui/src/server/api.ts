@@ -1,15 +1,20 @@
 // HTTP calls. Every path is relative, since the server may sit under a base path.
 
 import { signal } from "@preact/signals";
+import { writeJson } from "./json";
 import { mustWait, suspended } from "./pace";
 import type { Account } from "./types";
 
 const XSRF_HEADER = "X-XSRF-Token";
 const DEADLINE_MS = 120_000;
+const BRIEF_MS = 5000;
 /** A refused call does not count toward the rate, and the operator may raise it meanwhile. */
 const MAX_WAIT_S = 5;
 
 export const account = signal<Account | null>(null);
+/** After a sign-out, or a sign-in with another key, this page shows and sends nothing more. */
+export const retired = signal(false);
+let firstKeyId = "";
 
 interface Details {
   code?: string;
@@ -30,7 +35,6 @@ export class Refusal extends Error {
   }
 
   static of(status: number, body: string, retryAfter: string | null): Refusal {
-    if (status === 401) account.value = null;
     try {
       return new Refusal(status, JSON.parse(body).error, Number(retryAfter) || 1);
     } catch {
@@ -43,14 +47,45 @@ export function refusedWith(error: unknown, ...statuses: number[]): error is Ref
   return error instanceof Refusal && statuses.includes(error.status);
 }
 
-/** Repeats a call that was refused because another tab has signed in since, which changed the token. */
-async function withXsrf<T>(call: (token: string) => Promise<T>): Promise<T> {
+/** The key that this page was first signed in with. */
+export function keyId(): string {
+  return firstKeyId;
+}
+
+/** What a page holds is one key's, so another key gets a new page. */
+export function adopt(found: Account): void {
+  firstKeyId ||= found.key_id;
+  if (found.key_id !== firstKeyId) retired.value = true;
+  account.value = retired.peek() ? null : found;
+  if (retired.peek()) location.replace(location.pathname);
+}
+
+/** Finds out whose the cookie is now. */
+export async function readAccount(): Promise<void> {
   try {
-    return await call(account.peek()?.xsrf ?? "");
+    adopt(await (await send("GET", "ui/account", "")).json());
   } catch (error) {
-    if (!refusedWith(error, 403) || error.details.field !== XSRF_HEADER) throw error;
-    account.value = await get<Account>("ui/account");
-    return call(account.peek()?.xsrf ?? "");
+    if (refusedWith(error, 401)) account.value = null;
+    throw error;
+  }
+}
+
+function xsrfToken(): string {
+  const token = account.peek()?.xsrf;
+  if (!token) throw new Refusal(401, { message: "you are not signed in" });
+  return token;
+}
+
+/** Repeats a call that was refused because another tab has signed in since, but only under the same key. */
+async function withXsrf<T>(call: (token: string) => Promise<T>): Promise<T> {
+  const token = xsrfToken();
+  try {
+    return await call(token);
+  } catch (error) {
+    const outdated = refusedWith(error, 401) || (refusedWith(error, 403) && error.details.field === XSRF_HEADER);
+    if (!outdated || retired.peek()) throw error;
+    await readAccount();
+    return call(xsrfToken());
   }
 }
 
@@ -67,18 +102,26 @@ async function patiently<T>(call: (token: string) => Promise<T>): Promise<T> {
   }
 }
 
+/** One attempt, with that XSRF token. */
+export async function send(method: string, path: string, token: string, body?: unknown, headers = {}) {
+  const response = await fetch(path, {
+    method,
+    headers: { "Content-Type": "application/json", [XSRF_HEADER]: token, ...headers },
+    body: body === undefined ? null : writeJson(body),
+    signal: AbortSignal.timeout(DEADLINE_MS),
+  }).catch(() => Promise.reject(new Refusal(0)));
+  if (!response.ok) throw Refusal.of(response.status, await response.text(), response.headers.get("Retry-After"));
+  if (path.startsWith("v1/")) suspended.value = false;
+  return response;
+}
+
 export function request(method: string, path: string, body?: unknown, headers = {}): Promise<Response> {
-  return patiently(async (token) => {
-    const response = await fetch(path, {
-      method,
-      headers: { "Content-Type": "application/json", [XSRF_HEADER]: token, ...headers },
-      body: body === undefined ? null : JSON.stringify(body),
-      signal: AbortSignal.timeout(DEADLINE_MS),
-    }).catch(() => Promise.reject(new Refusal(0)));
-    if (!response.ok) throw Refusal.of(response.status, await response.text(), response.headers.get("Retry-After"));
-    if (path.startsWith("v1/")) suspended.value = false;
-    return response;
-  });
+  return patiently((token) => send(method, path, token, body, headers));
+}
+
+/** For what must go on without the server. The work is not stopped. */
+export function briefly<T>(work: Promise<T>): Promise<T> {
+  return Promise.race([work, new Promise<T>((_, fail) => setTimeout(() => fail(new Refusal(0)), BRIEF_MS))]);
 }
 
 export async function get<T>(path: string): Promise<T> {

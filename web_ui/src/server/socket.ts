@@ -1,6 +1,7 @@
 // A websocket of numbered events that reconnects, and misses and repeats none.
 
 import { signal } from "@preact/signals";
+import { parseJson } from "./json";
 import type { StreamEvent } from "./types";
 
 const FIRST_RETRY_MS = 250;
@@ -48,7 +49,7 @@ export class EventSocket {
       this.state.value = "open";
     };
     socket.onmessage = ({ data }) => {
-      const event: StreamEvent = JSON.parse(data);
+      const event = parseJson<StreamEvent>(data);
       // A refusal is not an event of the session, and has no number.
       event.seq ??= 0;
       this.after = event.seq || this.after;

@@ -1,10 +1,10 @@
 // Signs the browser in, and sees that leaving the page loses nothing.
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { enter, revoking, signIn } from "../model/account";
 import { explain } from "../model/notices";
 import { workspaces } from "../model/sessions";
-import { account, get, post, refusedWith } from "../server/api";
-import type { Account } from "../server/types";
+import { account } from "../server/api";
 import { Logo } from "./controls";
 import { Overlays } from "./Overlays";
 import { Shell } from "./Shell";
@@ -28,24 +28,9 @@ document.addEventListener("visibilitychange", () => {
   if (document.hidden) for (const workspace of workspaces.peek()) workspace.document.flush().catch(() => {});
 });
 
-async function signIn(key: string): Promise<void> {
-  account.value = await post<Account>("ui/account", { key });
-}
-
-/** Gives what to tell the user if they are not signed in afterwards. */
-async function enter(token: string | null): Promise<string> {
-  try {
-    if (token) await signIn(token).catch((error) => refusedWith(error, 401) || Promise.reject(error));
-    account.value ??= await get<Account>("ui/account");
-    return "";
-  } catch (error) {
-    if (!refusedWith(error, 401)) return `Could not sign in: ${explain(error)}`;
-    return token ? "That link has expired, or its key is not valid." : "";
-  }
-}
-
 function SignIn({ problem }: { problem: string }) {
   const [said, setSaid] = useState(problem);
+  useLayoutEffect(() => void (document.title = "kernelgate"), []);
   async function onSubmit(event: Event): Promise<void> {
     event.preventDefault();
     const key = String(new FormData(event.target as HTMLFormElement).get("key"));
@@ -65,6 +50,12 @@ function SignIn({ problem }: { problem: string }) {
             {said}
           </p>
         )}
+        {revoking.value && (
+          <p role="status">
+            You are signed out here. The server cannot be reached, so it ends the sign-in when this page next reaches
+            it.
+          </p>
+        )}
         <button class="primary">Sign in</button>
         <p class="hint">
           <code>kernelgate serve</code> prints the admin key, and <code>kernelgate keys create NAME</code> makes others.
@@ -78,9 +69,10 @@ function SignIn({ problem }: { problem: string }) {
 export function App({ token }: { token: string | null }) {
   const [problem, setProblem] = useState<string | null>(null);
   useEffect(() => void enter(token).then(setProblem), []);
+  if (!account.value) return problem !== null && <SignIn problem={problem} />;
   return (
     <>
-      {account.value ? <Shell /> : problem !== null && <SignIn problem={problem} />}
+      <Shell />
       <Overlays />
     </>
   );

@@ -74,6 +74,8 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
     if (task.trim() && !running && (await asking.start({ task, check: check?.trim() || undefined }))) setTask("");
   }
 
+  // How the last ask ended may matter most when the session has ended too.
+  if (workspace.ended.value && !refinement) return null;
   return (
     <section class="ask" aria-label="Ask the model">
       {refinement && (
@@ -104,7 +106,7 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
           <FixOffer workspace={workspace} />
         </div>
       )}
-      <form onSubmit={submit}>
+      <form onSubmit={submit} hidden={workspace.ended.value}>
         <div class="row">
           <Icon path={mdiCreationOutline} />
           <textarea

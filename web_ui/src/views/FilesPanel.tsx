@@ -32,16 +32,22 @@ export function FilesPanel({ workspace }: { workspace: Workspace }) {
         {uploads.slice(0, PAGE).map((upload) => (
           <Uploading key={upload} upload={upload} />
         ))}
-        {list.slice(0, shown).map(({ path, size: bytes }) => (
+        {list.slice(0, shown).map(({ path, size: bytes, stored }) => (
           <li key={path} class="row">
-            <a class="name" href={filePath(workspace.id, path)} download="" title={`Download ${path}`}>
-              {path}
-            </a>
-            <small>{size(bytes)}</small>
+            {stored ? (
+              <a class="name" href={filePath(workspace.id, path)} download="" title={`Download ${path}`}>
+                {path}
+              </a>
+            ) : (
+              <span class="name" title={path}>
+                {path}
+              </span>
+            )}
+            <small>{stored ? size(bytes) : "not stored yet"}</small>
             <IconButton
               icon={mdiDeleteOutline}
               label={`Delete ${path}`}
-              disabled={disabled}
+              disabled={disabled || !stored}
               onClick={() => files.remove(path)}
             />
           </li>

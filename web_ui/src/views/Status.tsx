@@ -3,6 +3,7 @@
 import { end, fork, takeOver, wasStopped } from "../model/actions";
 import type { Workspace } from "../model/workspace";
 import { slowed, suspended } from "../server/pace";
+import type { BudgetState } from "../server/types";
 import { duration, languageName, size } from "./format";
 
 const CONNECTION = { connecting: "Connecting", open: "Connected", lost: "Reconnecting", finished: "Not connected" };
@@ -24,6 +25,20 @@ function Gauge({ label, used, of, children }: { label: string; used: number; of:
   );
 }
 
+function BudgetLeft({ budget }: { budget: BudgetState }) {
+  return (
+    <>
+      <Gauge label="Budget of cells" used={budget.iterations - budget.iterations_left} of={budget.iterations}>
+        {`${budget.iterations_left.toLocaleString()} cells left`}
+      </Gauge>
+      <Gauge label="Budget of CPU time" used={budget.cpu_s - budget.cpu_s_left} of={budget.cpu_s}>
+        {`${duration(budget.cpu_s_left)} CPU left`}
+      </Gauge>
+      <span class="wide">Ends in {duration(Math.max(Date.parse(budget.expires_at) - Date.now(), 0) / 1000)}</span>
+    </>
+  );
+}
+
 export function StatusBar({ workspace }: { workspace: Workspace }) {
   const { state, language, limits, budget } = workspace.session.value;
   const [connection, memory] = [workspace.socket.state.value, workspace.kernel.memoryMb.value];
@@ -42,15 +57,8 @@ export function StatusBar({ workspace }: { workspace: Workspace }) {
       <Gauge label="Memory, as last measured" used={awake ? memory : 0} of={limits.memory_mb}>
         {`${awake ? size(memory * 2 ** 20) : "–"} of ${size(limits.memory_mb * 2 ** 20)}`}
       </Gauge>
-      <Gauge label="Budget of cells" used={budget.iterations - budget.iterations_left} of={budget.iterations}>
-        {`${budget.iterations_left.toLocaleString()} cells left`}
-      </Gauge>
-      <Gauge label="Budget of CPU time" used={budget.cpu_s - budget.cpu_s_left} of={budget.cpu_s}>
-        {`${duration(budget.cpu_s_left)} CPU left`}
-      </Gauge>
-      {state !== "ended" && (
-        <span class="wide">Ends in {duration(Math.max(Date.parse(budget.expires_at) - Date.now(), 0) / 1000)}</span>
-      )}
+      {/* An ended session uses no budget, and the one that it had may have been renewed for its fork. */}
+      {state !== "ended" && <BudgetLeft budget={budget} />}
     </footer>
   );
 }
@@ -84,7 +92,10 @@ export function Banners({ workspace }: { workspace: Workspace }) {
     <>
       {problem && !suspended.value && (
         <div class="banner bad" role="alert">
-          Not saved yet: {problem} Your text is kept in this browser until it is.
+          Not saved yet: {problem}{" "}
+          {workspace.document.draftFits.value
+            ? "Your edits are kept in this browser until they are."
+            : "This browser has no room for all of your edits, so export the notebook before you leave."}
         </div>
       )}
       {end_reason ? (
@@ -97,7 +108,7 @@ export function Banners({ workspace }: { workspace: Workspace }) {
             <button
               disabled={disabled}
               title="Open a fork that takes this session's place in its conversation"
-              onClick={() => fork(workspace, undefined, true)}
+              onClick={() => fork(workspace, undefined, { forAgent: true })}
             >
               Let the agent go on
             </button>
@@ -109,12 +120,12 @@ export function Banners({ workspace }: { workspace: Workspace }) {
             <span>A model or agent works here. Cells that you run share its variables and budget.</span>
             <button
               disabled={disabled}
-              title="Interrupt it, and go on in a fork of your own"
+              title="Interrupt it, drop its queued cells, and go on in a fork of your own"
               onClick={() => takeOver(workspace)}
             >
               Take over
             </button>
-            <button disabled={disabled} title="End the session" onClick={() => end(workspace)}>
+            <button title="End the session" onClick={() => end(workspace)}>
               Stop it
             </button>
           </div>

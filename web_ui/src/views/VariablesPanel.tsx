@@ -5,7 +5,7 @@ import { IconButton, Panel } from "./controls";
 
 export function VariablesPanel({ workspace }: { workspace: Workspace }) {
   const state = workspace.state.value;
-  const variables = workspace.kernel.variables.value;
+  const variables = state === "ended" ? null : workspace.kernel.variables.value;
   const stale = workspace.staleVariables.value || workspace.kernel.listing.value;
   const disabled = state === "ended" || workspace.busy.value || workspace.asking.running.value;
   const refresh = () => attempt("list the variables", () => workspace.listVariables());
