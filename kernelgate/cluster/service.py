@@ -22,7 +22,13 @@ from kernelgate.errors import NotFound, Refusal, TooLarge, Unavailable
 from kernelgate.executions import responses
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
-from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, CellRequest, Execution
+from kernelgate.schemas.executions import (
+    MAX_WAIT_S,
+    UNFINISHED,
+    CellRequest,
+    Execution,
+    ToolResults,
+)
 from kernelgate.schemas.files import File
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.sessions import (
@@ -35,6 +41,7 @@ from kernelgate.schemas.sessions import (
     SessionChange,
     SessionRequest,
 )
+from kernelgate.service import tool_results
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.commands import SessionCommands
 from kernelgate.service.interface import Health
@@ -42,7 +49,7 @@ from kernelgate.service.responses import Activity
 from kernelgate.sessions import recovery
 from kernelgate.sessions.admission import Admitted, Order, admit
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, executions, orders, sessions
+from kernelgate.store import budgets, executions, orders, sessions, tool_calls
 from kernelgate.store import journal as events
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.store import Store
@@ -93,6 +100,18 @@ class ClusterService(BaseService):
     async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution:
         record = await self._db.read(executions.get, execution_id, caller)
         return (await self._await(record, wait_s))[0]
+
+    async def answer_tools(
+        self, caller: Caller, execution_id: str, results: ToolResults, session_id: str | None = None
+    ) -> Execution:
+        record = await self._db.read(tool_results.find, caller, execution_id, session_id)
+        if record.status == "running":
+            # The worker waits too. From the store, each round would read all the earlier ones.
+            return await self._router.call_holder(
+                WorkerApi.answer_tools, caller, record.session_id, record.id, results
+            )
+        await self._db.read(tool_results.check_repeated, record.id, results)
+        return (await self._await(record, 0))[0]
 
     async def events(
         self, caller: Caller, session_id: str, after: int
@@ -213,13 +232,13 @@ class ClusterService(BaseService):
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
         while record.status in UNFINISHED:
             changed = self._router.subscriptions.subscribe(record.session_id)
-            if (left_s := deadline - time.monotonic()) <= 0 or self.draining:
+            if (left_s := deadline - time.monotonic()) <= 0 or self.draining or record.waiting:
                 record, view = await self._db.read(self._progress, record.id)
                 if view:
                     return view, None
             else:
                 record = await self._db.read(executions.get, record.id)
-                if record.status in UNFINISHED:
+                if record.status in UNFINISHED and not record.waiting:
                     await notifications.wait(changed, left_s)
         return responses.stored_execution(record), Refusal.load(
             record.refusal
@@ -232,6 +251,11 @@ class ClusterService(BaseService):
         outcome = recovery.stored_output(db, id).summary()
         budget = budgets.get(db, sessions.get(db, record.session_id).budget_id)
         outcome.iterations_left = budget.iterations_left
+        awaited = []
+        if record.tools:
+            made = tool_calls.of_execution(db, id)
+            outcome.tool_calls_made = len(made.calls)
+            awaited = made.unanswered if record.waiting else []
         first = executions.first_unfinished(db, record.session_id)
         return record, responses.unfinished(
             record,
@@ -239,6 +263,7 @@ class ClusterService(BaseService):
             outcome,
             begun=record.status == "running",
             queued_behind=None if first == id else first,
+            tool_calls=awaited,
             feedback_chars=self._settings.feedback_chars,
         )
 

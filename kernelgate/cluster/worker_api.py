@@ -19,6 +19,7 @@ from kernelgate.schemas.commands import (
     ProcessRequest,
     Usage,
 )
+from kernelgate.schemas.executions import Execution, ToolResults
 from kernelgate.schemas.files import File
 from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.schemas.messages import Message
@@ -91,6 +92,12 @@ class WorkerApi:
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
         async with self._leases.holding(session_id):
             await self._service.send(caller, session_id, message)
+
+    async def answer_tools(
+        self, caller: Caller, session_id: str, execution_id: str, results: ToolResults
+    ) -> Execution:
+        async with self._leases.holding(session_id):
+            return await self._service.answer_tools(caller, execution_id, results, session_id)
 
     async def restart(self, caller: Caller, session_id: str) -> Session:
         async with self._after_its_cells(session_id):

@@ -15,6 +15,7 @@ from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit, is_for_clients
 from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import INTERRUPTED
+from kernelgate.executions.tool_client import ClientTools
 from kernelgate.executions.transactions import Ending, Place
 from kernelgate.feedback import missing
 from kernelgate.feedback.parts import describe_change
@@ -52,7 +53,10 @@ class Cell(Runner):
     ) -> None:
         """`late` gathers what is printed between cells. A cell that makes a version takes it."""
         grace_s = settings.interrupt_grace_s
-        super().__init__(request, record.timeout_s, grace_s, meter, record.invocation)
+        self.tools: ClientTools | None = None
+        if toolset := record.toolset:
+            self.tools = ClientTools(toolset, settings.tools, journal, record.id, request)
+        super().__init__(request, record.timeout_s, grace_s, meter, record.invocation, self.tools)
         self.record = record
         self.options = options
         self.version: int | None = None
@@ -105,12 +109,15 @@ class Cell(Runner):
         outcome = responses.with_state(self.output.summary(), self._state_change)
         outcome.iterations_left = self._meter.budget.iterations_left
         outcome.duration_ms = round(1000 * self.duration_s)
+        if self.tools:
+            self.tools.add_to(outcome)
         return responses.unfinished(
             self.record,
             self.version,
             outcome,
             begun=self.begun,
             queued_behind=queued_behind,
+            tool_calls=self.tools.awaited if self.tools else (),
             feedback_chars=self._settings.feedback_chars,
         )
 

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from kernelgate.schemas.executions import Execution, Name, Wait
 from kernelgate.schemas.limits import Amount, Strict
+from kernelgate.schemas.tools import Tools
 
 MAX_STDIN_BYTES = 1 << 20
 MAX_ENV_BYTES = 64 << 10
@@ -66,9 +67,13 @@ class CommandRequest(Invocation):
     atomic: bool = Field(False, description="Unless it ends `ok`, undo all that it changed.")
     background: bool = Field(False, description="Run it beside the cells. It makes no version.")
     idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+    tools: Tools | None = Field(None, description="The client's own, for `tools NAME JSON`.")
+    tool_timeout_s: Amount | None = Field(None, description="How long a call waits for its result.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.tools and self.background:
+            raise ValueError("a background command cannot have tools, since it is no execution")
         if self.atomic and self.background:
             raise ValueError("a background command cannot be atomic, since it makes no version")
         return self

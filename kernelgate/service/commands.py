@@ -75,6 +75,8 @@ class SessionCommands:
             **dict(where),
             **request.model_dump(include={"timeout_s", "atomic", "idempotency_key"}),
             code=request.command,
+            tools=request.tools,
+            tool_timeout_s=request.tool_timeout_s,
             wait_s=_USUAL_WAIT_S if request.wait_s is None else request.wait_s,
         )
         options = request.model_dump(include={"cwd", "env", "stdin"}, exclude_none=True)

@@ -32,6 +32,7 @@ from kernelgate.schemas.executions import (
     ExecuteRequest,
     Execution,
     SessionChoice,
+    ToolResults,
     VersionDetail,
     VersionPage,
     VersionQuery,
@@ -292,7 +293,7 @@ class Service(Protocol):
     async def execute(
         self, caller: Caller, request: ExecuteRequest, *, resendable: bool = False
     ) -> Execution:
-        """Gives the execution once it has finished or `wait_s` has passed.
+        """Gives the execution once it has finished or is waiting, or `wait_s` has passed.
 
         `resendable` is for clients that send a broken call again: until `delivered` is called,
         the same code for the same session gives this execution and runs nothing.
@@ -315,6 +316,14 @@ class Service(Protocol):
         """
 
     async def execution(self, caller: Caller, execution_id: str, wait_s: float) -> Execution: ...
+
+    async def answer_tools(
+        self, caller: Caller, execution_id: str, results: ToolResults, session_id: str | None = None
+    ) -> Execution:
+        """Gives a waiting cell its results, and then waits as `execute` does.
+
+        With a `session_id`, an execution of another session is absent.
+        """
 
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
         """Pass on a control or stdin message at once. Replies arrive as events."""

@@ -18,6 +18,7 @@ from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
 from kernelgate.schemas.limits import Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, UndoMode
+from kernelgate.schemas.tools import Toolset
 from kernelgate.sessions.files import sharing
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
@@ -123,9 +124,20 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         created_at=time.time(),
         kind="try" if order.is_try else "atomic" if request.atomic and not order.hidden else "cell",
         command=order.command,
+        tools=_toolset(request, settings),
     )
     executions.add(db, execution)
     return Admitted(session, budget, execution, False)
+
+
+def _toolset(request: ExecuteRequest, settings: Settings) -> dict[str, Any] | None:
+    most_s = settings.tools.total_wait_s
+    if request.tool_timeout_s and request.tool_timeout_s > most_s:
+        raise InvalidField("tool_timeout_s", f"may be at most {most_s:g}")
+    if not request.tools:
+        return None
+    timeout_s = request.tool_timeout_s or settings.tools.timeout_s
+    return Toolset(tools=request.tools, timeout_s=timeout_s).model_dump(mode="json")
 
 
 def usual_undo(caller: Caller, settings: Settings) -> UndoMode:

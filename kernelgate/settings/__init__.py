@@ -22,6 +22,7 @@ from kernelgate.settings.ranges import Range
 from kernelgate.settings.refine import ModelSettings
 from kernelgate.settings.runs import RunSettings
 from kernelgate.settings.sharing import USUAL_POLICY, AbuseSettings, RetentionSettings, overlaid
+from kernelgate.settings.tools import ToolSettings
 
 
 class PoolSettings(Strict):
@@ -125,6 +126,7 @@ class Settings(Strict):
 
     runs: RunSettings = RunSettings()
     ports: PortSettings = PortSettings()
+    tools: ToolSettings = ToolSettings()
     model_routes: ModelRouteSettings = ModelRouteSettings()
     librechat: LibreChatSettings = LibreChatSettings()
     model: ModelSettings = ModelSettings()
