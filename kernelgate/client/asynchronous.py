@@ -14,6 +14,7 @@ from kernelgate.client.cells import CellOptions, TryOptions
 from kernelgate.client.commands import AsyncCommands
 from kernelgate.client.runs import RunOptions
 from kernelgate.client.streaming import AsyncStream
+from kernelgate.client.tools import with_definitions
 from kernelgate.client.transport import Transport
 from kernelgate.errors import InvalidField, KernelgateError, NotFound
 from kernelgate.schemas import sessions
@@ -172,9 +173,9 @@ class AsyncSession:
 
     async def run(self, code: str, **options: Unpack[CellOptions]) -> Execution:
         """Run a cell to its end, however long it takes. Code that fails raises nothing here."""
-        cell = {"code": code, "session_id": self.id, **options}
+        cell, toolbox = with_definitions({"code": code, "session_id": self.id, **options})
         sent = await cells.send(self._transport, cell, cells.WAIT_S)
-        return await cells.finish(self._transport, sent)
+        return await (toolbox.serve if toolbox else cells.finish)(self._transport, sent)
 
     def stream(self, code: str, **options: Unpack[CellOptions]) -> AsyncStream:
         """Run a cell, and iterate over its events as they happen."""

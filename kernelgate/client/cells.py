@@ -5,6 +5,7 @@ import time
 import uuid
 from typing import Any, Literal, TypedDict, TypeVar
 
+from kernelgate.client.tools import Functions
 from kernelgate.client.transport import Transport
 from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.tries import Try
@@ -27,6 +28,10 @@ class CellOptions(TypedDict, total=False):
     """Unless the cell ends `ok`, variables and files return to what they were before it."""
     idempotency_key: str | None
     """A repeat gives the first execution. By default, each call makes a key of its own."""
+    tools: Functions | None
+    """Functions that run here when the cell calls `tools.NAME(key=value)`."""
+    tool_timeout_s: float | None
+    """How long the cell waits for each call."""
 
 
 class TryOptions(TypedDict, total=False):

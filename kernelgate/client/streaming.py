@@ -1,5 +1,6 @@
 """A cell's events as they happen, each once, across dropped connections."""
 
+import asyncio
 import contextlib
 import json
 import math
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from kernelgate.client import cells
+from kernelgate.client.tools import with_definitions
 from kernelgate.client.transport import Backoff, Transport, Unreachable, refusal
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas.executions import Execution
@@ -31,6 +33,14 @@ class Event(BaseModel):
     def text(self) -> str:
         """What was printed, if this is a `stream` event."""
         return str(self.content["text"]) if self.type == "stream" else ""
+
+
+async def _stop(task: asyncio.Task[Execution]) -> None:
+    """Raises what it failed with."""
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
 
 
 class AsyncStream:
@@ -67,11 +77,16 @@ class AsyncStream:
 
     async def _run(self, cell: dict[str, Any]) -> AsyncGenerator[Event, None]:
         transport, after = self._transport, 0
+        cell, toolbox = with_definitions(cell)
         # Under the caller's own key the cell may have run long ago.
         if not cell.get("idempotency_key"):
             after = json.loads(await transport.request("GET", self._path))["last_seq"]
         self._execution = await cells.send(transport, cell, wait_s=0, route=self._route)
-        async with contextlib.aclosing(self._follow(after)) as events:
+        async with contextlib.AsyncExitStack() as stack:
+            if toolbox:
+                serving = asyncio.create_task(toolbox.serve(transport, self._execution))
+                stack.push_async_callback(_stop, serving)
+            events = await stack.enter_async_context(contextlib.aclosing(self._follow(after)))
             async for event in events:
                 if event.execution_id == self._execution.id:
                     if event.type == "execution_done":

@@ -86,10 +86,11 @@ class Transport:
         body: dict[str, Any] | None = None,
         query: dict[str, Any] | None = None,
         content: bytes | AsyncIterator[bytes] | None = None,
+        repeat: bool = False,
     ) -> bytes:
-        """Only a read, or a request that has an idempotency key, is ever sent twice."""
+        """Only a read, or one with `repeat` or an idempotency key, is ever sent twice."""
         body, query = _given(body), _given(query)
-        repeatable = method == "GET" or "idempotency_key" in (body or {})
+        repeatable = repeat or method == "GET" or "idempotency_key" in (body or {})
         headers = {}
         if body is not None:
             content, headers = _encoded(body), {"Content-Type": "application/json"}
