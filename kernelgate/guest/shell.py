@@ -15,6 +15,7 @@ from typing import Any
 from kernelgate.guest.connections import Watch
 from kernelgate.guest.interrupts import TAG_LIMIT, process_ids
 from kernelgate.guest.process import WORK_DIR
+from kernelgate.guest.signal_keys import pressed
 
 MAX_INPUT = 1 << 20
 """The most input that waits for a command to read it."""
@@ -97,6 +98,9 @@ class Shell:
         """Gives `closed` or `full` if it takes none of it."""
         if data and (self._input is None or self._closing):
             return "closed"
+        if data and self._terminal is not None and (keys := pressed(self._terminal, data)):
+            self._unwritten.clear()
+            data = keys
         if len(self._unwritten) + len(data) > MAX_INPUT and self._unwritten:
             return "full"
         self._unwritten += data

@@ -30,12 +30,16 @@ def test_a_terminal_resizes_takes_ctrl_c_and_outlives_hibernation(client, sessio
     with client.socket(f"{session.path}/terminal?cols=100&rows=30") as socket:
         socket.send(b"x=4; stty size; tty\n")
         assert b"job control" not in until(socket, rb"30 100\r\n/dev/pts/\d")
+        trap = "signal.signal(signal.SIGWINCH, lambda *_: print(*os.get_terminal_size()))"
         socket.send(
-            b"bash -c 'trap \"stty size\" WINCH; echo $((6*7)); while :; do sleep .1; done'\n"
+            f"python -ISc 'import os, signal, time; {trap}; print(6*7); time.sleep(600)'\n".encode()
         )
         until(socket, rb"42\r\n")
         socket.send(json.dumps({"type": "resize", "cols": 61, "rows": 17}))
-        until(socket, rb"17 61")
+        until(socket, rb"61 17")
+        # Ctrl-C gets past what was typed ahead, and drops it.
+        socket.send(b"x=5\nx=6\nhalf a line")
+        until(socket, rb"x=5")
         socket.send(b"\x03")
         until(socket, rb"sandbox:/mnt/data\$ ")
 
