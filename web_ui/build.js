@@ -35,13 +35,46 @@ mkdirSync("out");
 const inner = await build({ ...common, entryPoints: ["src/frame/frame.ts"], write: false });
 const frame = emit("frame.html", fill("src/frame/frame.html", { script: inner.outputFiles[0].text }));
 
+/** A library's own build is used as it is, which costs no time. */
+const BUILT = {
+  plotly: ["plotly.js-dist-min/plotly.min.js"],
+  vega: ["vega/build/vega.min.js", "vega-lite/build/vega-lite.min.js", "vega-embed/build/vega-embed.min.js"],
+};
+
+/** In a library, importing a style sheet gives its text, with its fonts inside. */
+const stylesAsText = {
+  name: "styles-as-text",
+  setup(plugin) {
+    plugin.onLoad({ filter: /\.css$/ }, async ({ path }) => {
+      const options = { entryPoints: [path], loader: { ".woff2": "dataurl" }, plugins: [onlyWoff2], write: false };
+      return { contents: (await build({ ...common, ...options })).outputFiles[0].text, loader: "text" };
+    });
+  },
+};
+
+// The page fetches each when a frame first needs it. The server finds them by the `library` in their names.
+async function library(name) {
+  const { outputFiles } = await build({
+    ...common,
+    entryPoints: [`src/frame/libraries/${name}.ts`],
+    globalName: `kernelgate_${name}`,
+    loader: { ".woff2": "dataurl" },
+    plugins: [stylesAsText],
+    write: false,
+  });
+  const ahead = (BUILT[name] ?? []).map((path) => readFileSync(`node_modules/${path}`, "utf8"));
+  return [name, emit(`library-${name}.js`, [...ahead, outputFiles[0].text].join("\n;"))];
+}
+
+const libraries = await Promise.all(["markdown", "plotly", "terminal", "vega", "widgets"].map(library));
+
 const { metafile } = await build({
   ...common,
   entryPoints: ["src/main.tsx"],
   outdir: "out",
   entryNames: "[name]-[hash]",
   loader: { ".woff2": "file" },
-  define: { FRAME_URL: JSON.stringify(frame) },
+  define: { FRAME_URL: JSON.stringify(frame), LIBRARY_URLS: JSON.stringify(Object.fromEntries(libraries)) },
   plugins: [onlyWoff2],
   metafile: true,
 });

@@ -1,5 +1,6 @@
 """`/v1/sessions/{id}/stream`: a session's events out, and cells, interrupts and input in."""
 
+import base64
 import contextlib
 import json
 import logging
@@ -45,6 +46,13 @@ class InputReply(_Incoming):
 _INCOMING: TypeAdapter[Execute | Interrupt | InputReply] = TypeAdapter(
     Annotated[Execute | Interrupt | InputReply, Field(discriminator="type")]
 )
+
+
+class NotebookEvent(StreamEvent):
+    """With what only widgets need."""
+
+    parent_id: str
+    buffers: list[str]
 
 
 class StreamSocket(Socket):
@@ -98,4 +106,9 @@ class StreamSocket(Socket):
             execution = Execution.model_validate(shown.content)
             signed = self.gateway.links.sign(execution, self.caller, self.base_url)
             shown.content = signed.model_dump(mode="json")
-        return shown
+        if not self.caller.in_notebook:
+            return shown
+        buffers = [base64.b64encode(buffer).decode() for buffer in event.message.buffers]
+        return NotebookEvent.model_construct(
+            **dict(shown), parent_id=event.message.parent_id, buffers=buffers
+        )

@@ -19,6 +19,7 @@ _ONLY_ASK = (
     "is_complete_request",
     "kernel_info_request",
     "kernelgate_variables_request",
+    "kernelgate_widgets_request",
 )
 
 

@@ -15,7 +15,7 @@ from kernelgate.gateway import server as gateway
 from kernelgate.gateway.jupyter.routes import ROUTES
 from kernelgate.gateway.model import files
 from kernelgate.gateway.model.catalog import TOOLS
-from kernelgate.gateway.ui import introspection
+from kernelgate.gateway.ui import introspection, widgets
 from tests.gateway.model import clients
 from tests.harness import Client
 from tests.refine.scripted import refine
@@ -30,6 +30,8 @@ BODIES = {
     "open_port": {"port": 8000},
     "install_packages": {"packages": ["tqdm"]},
     "question": {"type": "complete"},
+    "find_widgets": {"ids": ["a"]},
+    "send_widget_message": {"msg_id": "0" * 16, "comm_id": "a", "data": {}},
 }
 ARGUMENTS = {
     "code": "mine",
@@ -100,7 +102,12 @@ def filled(path, owned):
 
 def requests(owned):
     """Method, path and options of each, and whether it names something of the owner's."""
-    for operation in (*gateway.OPERATIONS, *introspection.operations, *files.operations):
+    for operation in (
+        *gateway.OPERATIONS,
+        *introspection.operations,
+        *widgets.operations,
+        *files.operations,
+    ):
         options = {"params": {"to": 1}, "json": BODIES.get(operation.function.__name__, {})}
         yield operation.method, filled(operation.path, owned), options, "{id}" in operation.path
     for path, field in (("/v1/execute", "code"), ("/v1/refine", "task")):

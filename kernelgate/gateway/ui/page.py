@@ -2,13 +2,14 @@
 
 import asyncio
 import base64
+import functools
 import gzip
 import hashlib
 import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from kernelgate.errors import NotFound
 from kernelgate.gateway.public import Public
@@ -24,19 +25,30 @@ _MIME_TYPES = {
 }
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; font-src 'self'; "
-    "img-src 'self' data:; connect-src 'self'; frame-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; frame-src 'self'{ports}; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _FRAME_POLICY = (
-    "sandbox allow-scripts{popups}; default-src 'none'; script-src {scripts}; "
-    "style-src 'unsafe-inline'; img-src data:; media-src data:; font-src data:; "
+    "sandbox allow-scripts{allowed}; default-src 'none'; script-src {scripts}; "
+    "style-src 'unsafe-inline'; img-src data: blob:; media-src data:; font-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 )
+_POPUPS = " allow-popups allow-popups-to-escape-sandbox"
 
 
-class Asset(NamedTuple):
-    body: bytes
-    zipped: bytes
+class Asset:
+    def __init__(self, name: str, body: bytes) -> None:
+        self.body = body
+        scripts = re.findall(rb"<script>(.*)</script>", body, re.S) if ".html" in name else [body]
+        self.script_digests = " ".join(
+            f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
+            for script in scripts
+        )
+        """As a policy lists them."""
+
+    @functools.cached_property
+    def zipped(self) -> bytes:
+        return gzip.compress(self.body, 4)
 
 
 class Assets:
@@ -55,7 +67,7 @@ class Assets:
     def _read(self) -> dict[str, Asset]:
         folder = bundle.find(self._places)
         bodies = {path.name: path.read_bytes() for path in folder.iterdir()} if folder else {}
-        return {name: Asset(body, gzip.compress(body, 4)) for name, body in bodies.items()}
+        return {name: Asset(name, body) for name, body in bodies.items()}
 
 
 class Index(Public):
@@ -63,36 +75,50 @@ class Index(Public):
         assets, nonce = self.gateway.part(Assets), secrets.token_urlsafe(16)
         page = (await assets.files()).get("index.html")
         self.set_header("Content-Type", _HTML)
-        self.set_header("Content-Security-Policy", _PAGE_POLICY.format(nonce=nonce))
+        policy = _PAGE_POLICY.format(nonce=nonce, ports=self._origins_of_ports())
+        self.set_header("Content-Security-Policy", policy)
         self.set_header("Cross-Origin-Opener-Policy", "same-origin")
         self.finish((page.body if page else assets.missing).replace(b"{nonce}", nonce.encode()))
 
     head = get
+
+    def _origins_of_ports(self) -> str:
+        """Those that the preview may show, besides the page's own."""
+        settings = self.gateway.settings
+        if domain := settings.ports.domain:
+            return f" http://*.{domain}:* https://*.{domain}:*"
+        base = urlsplit(settings.public_url or "")
+        return f" {base.scheme}://{base.netloc}" if base.netloc else ""
 
 
 class Static(Public):
     """Each file's name holds its digest, so a browser may keep it for ever."""
 
     async def get(self, name: str) -> None:
-        asset = (await self.gateway.part(Assets).files()).get(name)
+        files = await self.gateway.part(Assets).files()
+        asset = files.get(name)
         if asset is None or name == "index.html":
             raise NotFound("the notebook has no such file. Reload the page")
         self.set_header("Content-Type", _MIME_TYPES[Path(name).suffix])
         self.set_header("Cache-Control", "public, max-age=31536000, immutable")
         self.set_header("Vary", "Accept-Encoding")
         if name.endswith(".html"):
-            self.set_header("Content-Security-Policy", self._frame_policy(asset.body))
+            self.set_header("Content-Security-Policy", self._frame_policy(asset, files))
         if "gzip" in self.request.headers.get("Accept-Encoding", ""):
             self.set_header("Content-Encoding", "gzip")
-            self.finish(asset.zipped)
+            self.finish(await asyncio.to_thread(lambda: asset.zipped))
         else:
             self.finish(asset.body)
 
-    def _frame_policy(self, frame: bytes) -> str:
-        """The frame shows HTML output on an opaque origin, from which nothing can be fetched."""
-        if "scripts" in self.request.query_arguments:
-            return _FRAME_POLICY.format(popups="", scripts="'unsafe-inline' 'unsafe-eval'")
-        [script] = re.findall(rb"<script>(.*)</script>", frame, re.S)
-        digest = base64.b64encode(hashlib.sha256(script).digest()).decode()
-        popups = " allow-popups allow-popups-to-escape-sandbox"
-        return _FRAME_POLICY.format(popups=popups, scripts=f"'sha256-{digest}'")
+    def _frame_policy(self, frame: Asset, files: dict[str, Asset]) -> str:
+        """The frame shows an output on an opaque origin, from which nothing can be fetched."""
+        asked = self.request.query_arguments
+        if "scripts" in asked:
+            return _FRAME_POLICY.format(allowed="", scripts="'unsafe-inline' 'unsafe-eval'")
+        if "libraries" not in asked:
+            return _FRAME_POLICY.format(allowed=_POPUPS, scripts=frame.script_digests)
+        libraries = [asset for name, asset in files.items() if name.startswith("library-")]
+        digests = " ".join(asset.script_digests for asset in (frame, *libraries))
+        # Plotly compiles code for WebGL, and Vega to read CSV.
+        scripts = f"{digests} 'unsafe-eval'"
+        return _FRAME_POLICY.format(allowed=f"{_POPUPS} allow-downloads", scripts=scripts)

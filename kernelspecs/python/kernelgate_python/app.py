@@ -23,6 +23,7 @@ from kernelgate_python import (
     modules,
     packages,
     streams,
+    widgets,
 )
 from kernelgate_python.direct import Direct
 from kernelgate_python.kernel import Kernel
@@ -106,7 +107,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=lambda: setattr(app.session, "check_pid", True))
     app.initialize()
     assert app.shell
-    for part in (charts, figures, log_setup, main_script, modules):
+    for part in (charts, figures, log_setup, main_script, modules, widgets):
         part.install()
     packages.enable(app.shell)
     app.start()

@@ -24,6 +24,7 @@ from kernelgate_python import (
     loops,
     main_script,
     tracebacks,
+    widgets,
 )
 from kernelgate_python.activity import Activity
 from kernelgate_python.leftovers import Leftovers
@@ -90,6 +91,7 @@ class Kernel(IPythonKernel):
         *IPythonKernel.msg_types,
         "kernelgate_refresh_request",
         "kernelgate_variables_request",
+        "kernelgate_widgets_request",
     ]
 
     def __init__(self, **options: Any) -> None:
@@ -155,6 +157,11 @@ class Kernel(IPythonKernel):
         found = listing(self.shell.user_ns, self.shell.user_ns_hidden)
         reply = {"status": "ok", "variables": found}
         self.session.send(stream, "kernelgate_variables_reply", reply, parent, ident)
+
+    async def kernelgate_widgets_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        assert self.session is not None
+        reply = {"status": "ok", **widgets.send_states(parent["content"]["ids"])}
+        self.session.send(stream, "kernelgate_widgets_reply", reply, parent, ident)
 
     @contextlib.contextmanager
     def _cancel_on_sigint(self, future: asyncio.Future[Any]) -> Iterator[None]:

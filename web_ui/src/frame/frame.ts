@@ -1,40 +1,49 @@
-// Runs in the sandboxed frame that shows one HTML output.
+// Runs in a sandboxed frame that shows one output, or the terminal.
 
-import DOMPurify from "dompurify";
+import { reachFiles } from "./files";
+import { Host } from "./host";
+import type * as Terminal from "./libraries/terminal";
+import { problem } from "./problem";
+import { showWith, type Dispose } from "./show";
 
-const runsScripts = location.search !== "";
-let shown: string | undefined;
-
-function tell(message: object): void {
-  parent.postMessage(message, "*");
-}
-
-function show(html: string): void {
-  if (runsScripts) {
-    document.body.replaceChildren(document.createRange().createContextualFragment(html));
-    return;
-  }
-  document.body.replaceChildren(DOMPurify.sanitize(html, { FORCE_BODY: true, RETURN_DOM_FRAGMENT: true }) ?? "");
-  for (const link of document.querySelectorAll("a")) {
-    link.setAttribute("target", "_blank");
-    link.setAttribute("rel", "noopener noreferrer");
-  }
-}
+const host = new Host();
+const show = showWith(host);
+const runsScripts = new URLSearchParams(location.search).has("scripts");
+let shown: Promise<Dispose | undefined> | undefined;
 
 function measure(): void {
   const scrollbar = innerHeight - document.documentElement.clientHeight;
-  tell({ height: Math.ceil(document.body.getBoundingClientRect().height) + scrollbar });
+  const height = Math.ceil(document.body.getBoundingClientRect().height);
+  host.tell({ type: "height", height: height && height + scrollbar });
 }
 
-addEventListener("message", ({ source, data }: MessageEvent<{ html: string; dark: boolean }>) => {
-  if (source !== parent) return;
-  document.documentElement.style.colorScheme = data.dark ? "dark" : "light";
-  if (data.html !== shown) show((shown = data.html));
+function beginOutput(): void {
+  reachFiles(host);
+  // Otherwise a click on a table would take the keyboard away from the notebook.
+  addEventListener("click", () => {
+    if (document.activeElement === document.body && getSelection()?.isCollapsed) host.tell({ type: "release" });
+  });
+  addEventListener("keydown", ({ key }) => key === "Escape" && host.tell({ type: "release" }));
+  addEventListener("resize", measure);
+  new ResizeObserver(measure).observe(document.body);
+}
+
+host.on("theme", ({ dark }) => (document.documentElement.style.colorScheme = dark ? "dark" : "light"));
+
+host.on("show", async ({ data }) => {
+  if (shown) void shown.then((dispose) => dispose?.());
+  else beginOutput();
+  const box = document.createElement("div");
+  document.body.replaceChildren(box);
+  if (runsScripts) box.append(document.createRange().createContextualFragment(String(data["text/html"])));
+  await (shown = runsScripts ? Promise.resolve(undefined) : show(data, box));
+  // A frame that is out of sight observes no sizes.
   measure();
 });
 
-// Otherwise a click on a table would take the keyboard away from the notebook.
-addEventListener("click", () => tell({ clicked: true, release: getSelection()?.isCollapsed }));
-addEventListener("keydown", ({ key }) => key === "Escape" && tell({ clicked: true, release: true }));
-addEventListener("resize", measure);
-new ResizeObserver(measure).observe(document.body);
+host.on("terminal", () =>
+  host.library<typeof Terminal>("terminal").then(
+    (terminal) => terminal.open(host),
+    (error) => document.body.append(problem("The terminal cannot be shown", error)),
+  ),
+);

@@ -1,10 +1,14 @@
 // Chooses how to show each of a cell's outputs.
 
 import { useErrorBoundary, useMemo, useState } from "preact/hooks";
+import { highlighted } from "../editor/languages";
+import { chartType } from "../frame/messages";
 import type { Bundle, Output } from "../model/notebook";
-import { Html } from "./Html";
+import type { Workspace } from "../model/workspace";
+import { filePath } from "../server/api";
+import { Chart, Html } from "./Html";
 import { imageOf } from "./images";
-import { followAnchor, markdownNodes, typeset } from "./markdown";
+import { followAnchor, latexNodes, markdownNodes } from "./markdown";
 import { Nodes } from "./Nodes";
 import { Text } from "./Text";
 import { Traceback } from "./Traceback";
@@ -15,25 +19,19 @@ const MORE = 100;
 
 export function Markdown(props: { source: string; sessionId: string; attachments?: Record<string, Bundle> }) {
   const { source, sessionId, attachments } = props;
-  const make = () => markdownNodes(source, sessionId, attachments);
+  const fileUrl = (path: string) => filePath(sessionId, path);
+  const make = () => markdownNodes(source, { attachments, fileUrl, highlighted });
   return <Nodes class="markdown" make={make} from={[source, attachments]} onClick={followAnchor} />;
 }
 
-function latexNodes(latex: string, sessionId: string): Node {
-  const bare = latex.trim().match(/^\$\$?([^$]*)\$\$?$/)?.[1] ?? (latex.includes("$") ? null : latex);
-  if (bare === null) return markdownNodes(latex, sessionId);
-  const block = document.createElement("div");
-  typeset(bare.replace(/^\s*\\\[|\\\]\s*$/g, ""), block, true);
-  return block;
-}
-
-function Rich({ data, metadata, sessionId }: { data: Bundle; metadata: Bundle; sessionId: string }) {
+function Rich({ data, metadata, workspace }: { data: Bundle; metadata: Bundle; workspace: Workspace }) {
   const image = useMemo(() => imageOf(data), [data]);
   const { "text/html": html, "text/markdown": markdown, "text/latex": latex, "text/plain": plain } = data;
-  if (typeof html === "string") return <Html html={html} />;
-  if (typeof markdown === "string") return <Markdown source={markdown} sessionId={sessionId} />;
-  if (typeof latex === "string")
-    return <Nodes class="markdown latex" make={() => latexNodes(latex, sessionId)} from={[latex]} />;
+  const chart = chartType(data);
+  if (chart) return <Chart type={chart} spec={data[chart]} workspace={workspace} />;
+  if (typeof html === "string") return <Html html={html} workspace={workspace} />;
+  if (typeof markdown === "string") return <Markdown source={markdown} sessionId={workspace.id} />;
+  if (typeof latex === "string") return <Nodes class="markdown latex" make={() => latexNodes(latex)} from={[latex]} />;
   if (image) {
     const { width } = (metadata[image.mime] ?? {}) as Bundle;
     const alt = typeof plain === "string" ? plain.slice(0, 200) : "Image output";
@@ -45,21 +43,21 @@ function Rich({ data, metadata, sessionId }: { data: Bundle; metadata: Bundle; s
   );
 }
 
-function One({ output, sessionId }: { output: Output; sessionId: string }) {
+function One({ output, workspace }: { output: Output; workspace: Workspace }) {
   const [error] = useErrorBoundary();
   if (error) return <Text kind="stderr" text={`[This output cannot be shown: ${error}]`} />;
   if (output.output_type === "stream")
     return <Text kind={output.name === "stderr" ? "stderr" : ""} text={output.text} />;
   if (output.output_type !== "error")
-    return <Rich data={output.data} metadata={output.metadata} sessionId={sessionId} />;
+    return <Rich data={output.data} metadata={output.metadata} workspace={workspace} />;
   return <Traceback entries={output.traceback.join("") ? output.traceback : [`${output.ename}: ${output.evalue}`]} />;
 }
 
-export function Outputs({ outputs, sessionId }: { outputs: Output[]; sessionId: string }) {
+export function Outputs({ outputs, workspace }: { outputs: Output[]; workspace: Workspace }) {
   const [first, setFirst] = useState(FIRST);
   const hidden = Math.max(outputs.length - first - LAST, 0);
   const some = (from: number, to?: number) =>
-    outputs.slice(from, to).map((output, index) => <One key={from + index} output={output} sessionId={sessionId} />);
+    outputs.slice(from, to).map((output, index) => <One key={from + index} output={output} workspace={workspace} />);
   return (
     <>
       {some(0, first)}

@@ -4,10 +4,10 @@ import mathPlugin from "@vscode/markdown-it-katex";
 import DOMPurify from "dompurify";
 import katex from "katex";
 import MarkdownIt from "markdown-it";
-import { highlighted } from "../editor/languages";
 import type { Bundle } from "../model/notebook";
-import { filePath } from "../server/api";
 import { imageOf } from "./images";
+import { moreMaths } from "./maths";
+import { decoded, sessionPath } from "./paths";
 
 const MAX_CHARS = 300_000;
 /** Nothing here can lift an element out of its cell to pose as part of the page. */
@@ -18,6 +18,7 @@ parser.linkify.set({ fuzzyLink: false });
 // The plugin is CommonJS, whose default export bundlers wrap in different ways.
 const plugin = (mathPlugin as unknown as { default?: typeof mathPlugin }).default ?? mathPlugin;
 parser.use(plugin as never, { enableBareBlocks: true, enableMathBlockInHtml: true, enableMathInlineInHtml: true });
+parser.use(moreMaths);
 
 // Maths is typeset after sanitising, which would strip KaTeX's classes and styles.
 for (const rule of ["math_inline", "math_inline_block", "math_inline_bare_block", "math_block"]) {
@@ -27,7 +28,7 @@ for (const rule of ["math_inline", "math_inline_block", "math_inline_bare_block"
   };
 }
 
-export function typeset(tex: string, into: HTMLElement, displayMode: boolean): void {
+function typeset(tex: string, into: HTMLElement, displayMode: boolean): void {
   // MathJax has eqnarray, and KaTeX only its successor.
   const known = tex.replace(/\{eqnarray(\*?)\}/g, "{align$1}");
   try {
@@ -37,14 +38,34 @@ export function typeset(tex: string, into: HTMLElement, displayMode: boolean): v
   }
 }
 
-function locate(url: string, sessionId: string, attachments: Record<string, Bundle>): string {
-  const path = parser.utils.lib.mdurl.decode(url, "");
-  if (url.startsWith("attachment:")) return imageOf(attachments[path.slice("attachment:".length)] ?? {})?.url ?? "";
-  const inside = path.replace(/^(sandbox:)?\/mnt\/data\/|^\.\//, "");
-  return /^([a-z][\w+.-]*:|\/|#)/i.test(inside) ? url : filePath(sessionId, inside);
+export interface Surroundings {
+  attachments?: Record<string, Bundle>;
+  /** The URL of one of the session's files. */
+  fileUrl?(path: string): string;
+  highlighted?(code: string, language: string): Node;
 }
 
-export function markdownNodes(source: string, sessionId: string, attachments: Record<string, Bundle> = {}): Node {
+function locate(url: string, { attachments = {}, fileUrl }: Surroundings): string {
+  if (url.startsWith("attachment:"))
+    return imageOf(attachments[decoded(url.slice("attachment:".length))] ?? {})?.url ?? "";
+  const path = sessionPath(url);
+  return path !== null && fileUrl ? fileUrl(path) : url;
+}
+
+/** No input passes the sanitiser, so the boxes are made afterwards. */
+function markTask(item: Element): void {
+  const start = item.firstChild?.textContent?.trim() ? item.firstChild : item.querySelector(":scope > p")?.firstChild;
+  const mark = start instanceof Text && start.data.match(/^\[([ xX])\]\s/);
+  if (!mark) return;
+  start.deleteData(0, mark[0].length);
+  const box = Object.assign(document.createElement("input"), { type: "checkbox", disabled: true });
+  box.checked = mark[1] !== " ";
+  box.ariaLabel = box.checked ? "Done" : "To do";
+  start.before(box);
+  item.className = "task";
+}
+
+export function markdownNodes(source: string, around: Surroundings = {}): Node {
   if (source.length > MAX_CHARS) source = `${source.slice(0, MAX_CHARS)}\n\n*The rest is too long to show.*`;
   // The page's policy forbids style attributes, so they are read under another name.
   const html = parser.render(source).replace(/(<\w[^<>]*?\s)style=/g, "$1data-style=");
@@ -62,7 +83,7 @@ export function markdownNodes(source: string, sessionId: string, attachments: Re
     for (const name of STYLES) element.style.setProperty(name, asked.getPropertyValue(name));
   }
   for (const image of fragment.querySelectorAll("img")) {
-    const url = locate(image.getAttribute("src") ?? "", sessionId, attachments);
+    const url = locate(image.getAttribute("src") ?? "", around);
     if (!/^(https?:)?\/\//i.test(url)) image.setAttribute("src", url);
     // Loading it would tell another site what the notebook holds.
     else
@@ -71,18 +92,27 @@ export function markdownNodes(source: string, sessionId: string, attachments: Re
       );
   }
   for (const link of fragment.querySelectorAll("a[href]:not([href^='#'])")) {
-    link.setAttribute("href", locate(link.getAttribute("href") ?? "", sessionId, {}));
+    link.setAttribute("href", locate(link.getAttribute("href") ?? "", { fileUrl: around.fileUrl }));
     link.setAttribute("target", "_blank");
     link.setAttribute("rel", "noopener noreferrer");
   }
   for (const code of fragment.querySelectorAll<HTMLElement>("[data-language]")) {
-    code.replaceChildren(highlighted(code.textContent ?? "", code.dataset.language ?? ""));
+    if (around.highlighted) code.replaceChildren(around.highlighted(code.textContent, code.dataset.language ?? ""));
   }
   const shown = document.adoptNode(fragment);
+  shown.querySelectorAll("li").forEach(markTask);
   for (const math of shown.querySelectorAll<HTMLElement>("[data-math]")) {
     typeset(math.textContent ?? "", math, math.dataset.math === "block");
   }
   return shown;
+}
+
+export function latexNodes(latex: string): Node {
+  const bare = latex.trim().match(/^\$\$?([^$]*)\$\$?$/)?.[1] ?? (latex.includes("$") ? null : latex);
+  if (bare === null) return markdownNodes(latex);
+  const block = document.createElement("div");
+  typeset(bare.replace(/^\s*\\\[|\\\]\s*$/g, ""), block, true);
+  return block;
 }
 
 /** A `#` link leads to a heading, since the address's own fragment names the session. */
@@ -91,7 +121,7 @@ export function followAnchor(event: MouseEvent): void {
   if (!target?.startsWith("#")) return;
   event.preventDefault();
   const slug = (text: string) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
-  const wanted = slug(parser.utils.lib.mdurl.decode(target, ""));
+  const wanted = slug(decoded(target));
   const headings = document.querySelectorAll(".markdown :is(h1, h2, h3, h4, h5, h6)");
   [...headings].find((heading) => slug(heading.textContent ?? "") === wanted)?.scrollIntoView();
 }

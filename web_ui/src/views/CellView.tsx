@@ -123,7 +123,7 @@ export function Arriving({ workspace }: { workspace: Workspace }) {
         </div>
       </div>
       <div class="outputs" role="group" aria-label="Output">
-        <Outputs key={run} outputs={run.shown.value} sessionId={workspace.id} />
+        <Outputs key={run} outputs={run.shown.value} workspace={workspace} />
         {run.prompt.value && <Prompt key={run.prompt.value} workspace={workspace} {...run.prompt.value} />}
       </div>
     </div>
@@ -205,7 +205,7 @@ export function CellView({ workspace, cell }: Props) {
               <button onClick={() => toggleOutput(workspace)}>Show the hidden output</button>
             </div>
           ) : (
-            <Outputs outputs={outputs} sessionId={workspace.id} />
+            <Outputs outputs={outputs} workspace={workspace} />
           )}
           {prompt && <Prompt key={prompt} workspace={workspace} {...prompt} />}
         </div>

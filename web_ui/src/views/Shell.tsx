@@ -2,9 +2,10 @@
 
 import * as icons from "@mdi/js";
 import { useSignalEffect } from "@preact/signals";
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { signOut } from "../model/actions";
 import { save, showKeys } from "../model/commands";
+import { Dock } from "../model/dock";
 import { dropped } from "../model/files";
 import { attempt } from "../model/notices";
 import { dark, drawer, isOpen, narrow, setOpen, toggleTheme, type Side } from "../model/preferences";
@@ -13,7 +14,9 @@ import type { Workspace } from "../model/workspace";
 import { account } from "../server/api";
 import { AskBox } from "./AskBox";
 import { Icon, IconButton, Logo } from "./controls";
+import { DockView } from "./DockView";
 import { FilesPanel } from "./FilesPanel";
+import { useFocusRescue } from "./focus";
 import { languageName } from "./format";
 import { HistoryPanel } from "./HistoryPanel";
 import { NotebookView } from "./NotebookView";
@@ -132,6 +135,8 @@ function onAddress(): void {
 export function Shell() {
   const workspace = waitingFor.value ? null : current.value;
   const dragging = useDrop();
+  const dock = useMemo(() => new Dock(), [workspace]);
+  useFocusRescue();
   useLayoutEffect(() => {
     onAddress();
     addEventListener("hashchange", onAddress);
@@ -190,10 +195,11 @@ export function Shell() {
         <main key={workspace?.id} inert={covered}>
           {workspace ? (
             <>
-              <Toolbar workspace={workspace} />
+              <Toolbar workspace={workspace} dock={dock} />
               <Banners workspace={workspace} />
               <NotebookView workspace={workspace} />
               {account.value?.has_model && !workspace.ended.value && <AskBox workspace={workspace} />}
+              <DockView workspace={workspace} dock={dock} />
             </>
           ) : (
             <Launcher />

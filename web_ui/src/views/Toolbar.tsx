@@ -1,4 +1,5 @@
 import {
+  mdiConsole,
   mdiDotsHorizontal,
   mdiFastForward,
   mdiPlay,
@@ -7,16 +8,18 @@ import {
   mdiStop,
   mdiTrayArrowDown,
   mdiUndo,
+  mdiWeb,
 } from "@mdi/js";
 import * as actions from "../model/actions";
 import { runSelected, showKeys, toggleOutput } from "../model/commands";
+import type { Dock, Tab } from "../model/dock";
 import { newCell, type Cell } from "../model/notebook";
 import { lineNumbers } from "../model/preferences";
 import { erase } from "../model/listed";
 import type { Workspace } from "../model/workspace";
 import { IconButton, Menu, type MenuItem } from "./controls";
 
-export function Toolbar({ workspace }: { workspace: Workspace }) {
+export function Toolbar({ workspace, dock }: { workspace: Workspace; dock: Dock }) {
   const { editing } = workspace;
   const disabled = workspace.ended.value || workspace.erased.value;
   const more: MenuItem[] = [
@@ -37,6 +40,15 @@ export function Toolbar({ workspace }: { workspace: Workspace }) {
     { label: "End the session", disabled, run: () => actions.end(workspace) },
     { label: "Erase the session", run: () => erase(workspace.session.peek()) },
   ];
+  const panel = (tab: Tab, icon: string) => (
+    <IconButton
+      icon={icon}
+      label={tab}
+      expanded={dock.shown.value === tab}
+      disabled={disabled}
+      onClick={() => dock.toggle(tab)}
+    />
+  );
   return (
     <div class="toolbar" role="group" aria-label="Notebook">
       <IconButton
@@ -59,7 +71,7 @@ export function Toolbar({ workspace }: { workspace: Workspace }) {
         label="Interrupt"
         keys="I I"
         disabled={disabled}
-        onClick={() => actions.interrupt(workspace)}
+        onClick={() => [editing.goTo(), actions.interrupt(workspace)]}
       />
       <IconButton
         icon={mdiRestart}
@@ -86,6 +98,8 @@ export function Toolbar({ workspace }: { workspace: Workspace }) {
         <option value="raw">Raw</option>
       </select>
       <span class="spacer" />
+      {panel("Terminal", mdiConsole)}
+      {panel("Preview", mdiWeb)}
       <IconButton
         icon={mdiTrayArrowDown}
         label="Export as .ipynb"

@@ -1,0 +1,58 @@
+"""What the page's widgets send. The kernel's messages reach them on the session's stream."""
+
+import contextlib
+from typing import Annotated, Any
+
+from pydantic import Base64Bytes, BaseModel, Field, ValidationError
+
+from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas.limits import Strict
+from kernelgate.schemas.messages import Message
+from kernelgate.service.questions import ask_kernel
+
+_MAX_IDS = 500
+_MAX_BODY_BYTES = 24 << 20
+"""A little more than the largest message takes in base64."""
+
+Id = Annotated[str, Field(min_length=1, max_length=200)]
+Ids = Annotated[list[Id], Field(max_length=_MAX_IDS)]
+
+operations = Operations()
+route = operations.route
+
+
+class Wanted(Strict):
+    ids: Ids
+
+
+class Found(BaseModel):
+    found: Ids = []
+    closed: Ids = []
+
+
+class WidgetMessage(Strict):
+    msg_id: str = Field(pattern=r"^[0-9a-f]{16,32}$")
+    comm_id: Id
+    data: dict[str, Any]
+    buffers: list[Base64Bytes] = Field([], max_length=1000)
+
+
+@route("POST", "/ui/sessions/{id}/widgets")
+async def find_widgets(call: Call, id: str, body: Wanted) -> Found:
+    """Has the kernel send the whole state of these widgets and of those that they refer to.
+
+    It makes no version and takes no iteration. A kernel that does not know the request has none.
+    """
+    content = {"ids": body.ids}
+    reply, _ = await ask_kernel(call.service, call.caller, id, "kernelgate_widgets", content)
+    with contextlib.suppress(ValidationError):
+        return Found.model_validate(reply)
+    return Found()
+
+
+@route("POST", "/ui/sessions/{id}/widget_message", status=204, max_body_bytes=_MAX_BODY_BYTES)
+async def send_widget_message(call: Call, id: str, body: WidgetMessage) -> None:
+    """Queues a `comm_msg`, as a Jupyter client's would be. Its `idle` has this `msg_id` as parent."""
+    message = Message.make("shell", "comm_msg", {"comm_id": body.comm_id, "data": body.data})
+    message.header["msg_id"], message.buffers = body.msg_id, body.buffers
+    await call.service.submit(call.caller, id, message)

@@ -1,0 +1,55 @@
+import re
+
+from playwright.sync_api import expect
+
+
+def test_a_server_started_in_the_terminal_shows_in_the_preview(notebook, session):
+    page = notebook.page
+    panel = page.get_by_role("region", name="Terminal")
+    screen = panel.frame_locator("iframe").locator(".xterm-rows")
+
+    def enter(line):
+        expect(panel.frame_locator("iframe").get_by_role("textbox")).to_be_focused()
+        page.keyboard.insert_text(line)
+        notebook.press("Enter")
+
+    def rows():
+        return re.findall(r"rows=(\d+)", screen.inner_text())
+
+    notebook.button("Terminal").click()
+    enter("echo rows=$(stty size); sleep 600")
+    notebook.until(rows)
+    notebook.press("Control+c", "Control+`")
+    expect(notebook.cells.first).to_be_focused()
+    page.get_by_role("separator", name="Height of the panel").press("ArrowUp")
+    expect(screen.locator("> div")).not_to_have_count(int(rows()[0]))
+    screen.click(force=True)
+    enter("echo rows=$(stty size)")
+    notebook.until(lambda: len(rows()) == 2)
+    assert int(rows()[1]) == screen.locator("> div").count()
+
+    enter("echo '<h1>é</h1><script>document.body.append(origin)</script>' > a.html")
+    enter("python -m http.server 8000")
+    expect(screen).to_contain_text("Serving HTTP")
+    notebook.button("Preview").click()
+    preview = page.get_by_role("region", name="Preview")
+    for address, problem in ("docs", "give a port"), ("8000/../..", "leads out"), ("3128", "proxy"):
+        preview.get_by_label("Port").fill(address)
+        notebook.press("Enter")
+        expect(preview.get_by_role("alert")).to_contain_text(problem)
+    preview.get_by_label("Port").fill("http://localhost:8000/a.html")
+    notebook.press("Enter")
+    expect(preview.frame_locator("iframe").locator("body")).to_contain_text("null")
+
+    notebook.button("Terminal").click()
+    expect(screen).to_contain_text("GET /a.html")
+    notebook.press("Control+c")
+    expect(screen).to_contain_text("exiting")
+    enter("exit 3")
+    expect(panel.get_by_role("status")).to_have_text("The shell exited with code 3.")
+    notebook.button("New shell").click()
+    enter("echo $((6 * 7))é")
+    expect(screen).to_contain_text("42é")
+    notebook.button("Close the terminal").click()
+    expect(notebook.cells.first).to_be_focused()
+    notebook.until(lambda: not session.client.get(f"{session.path}/commands").json()["commands"])

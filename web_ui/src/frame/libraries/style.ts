@@ -1,0 +1,3 @@
+export function addStyle(css: string): void {
+  document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
+}

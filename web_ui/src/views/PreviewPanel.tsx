@@ -1,0 +1,64 @@
+// What a server in the session's sandbox serves.
+
+import { mdiOpenInNew } from "@mdi/js";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { explain } from "../model/notices";
+import { post } from "../server/api";
+import { Icon } from "./controls";
+import type { PanelProps } from "./TerminalPanel";
+
+const ADDRESS = /^(?:(?:https?:\/\/)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]))?:?(\d{1,5})(?:\/(.*)|([?#].*))?$/;
+const ALLOWED = "allow-scripts allow-forms allow-modals allow-popups allow-downloads";
+
+async function urlOf(sessionPath: string, address: string): Promise<URL> {
+  const [, port, path, query] = address.trim().match(ADDRESS) ?? [];
+  if (!port) throw new Error("give a port, with or without a path, such as 8000 or 8000/docs");
+  const { url } = await post<{ url: string }>(`${sessionPath}/ports`, { port: Number(port) });
+  const whole = new URL(url + (path ?? query ?? ""));
+  if (!whole.href.startsWith(url)) throw new Error("the path leads out of the port");
+  return whole;
+}
+
+export function PreviewPanel({ workspace, shown, children }: PanelProps) {
+  const input = useRef<HTMLInputElement>(null);
+  const [page, setPage] = useState<{ url?: URL; problem?: string }>({});
+  useEffect(() => void (shown && input.current?.focus()), [shown]);
+
+  function onSubmit(event: Event): void {
+    event.preventDefault();
+    urlOf(workspace.path, input.current?.value ?? "").then(
+      (url) => setPage({ url }),
+      (error) => setPage({ problem: explain(error) }),
+    );
+  }
+
+  const { url, problem } = page;
+  // Only a port with a host of its own may keep its origin.
+  const ownHost = url && url.origin !== location.origin && !url.pathname.includes("/ports/");
+  return (
+    <>
+      <header>
+        <h2>Preview</h2>
+        <form class="spacer" onSubmit={onSubmit}>
+          <input ref={input} aria-label="Port" placeholder="Port, such as 8000 or 8000/docs" autocomplete="off" />
+          <button>Load</button>
+        </form>
+        {url && (
+          <a class="tool" href={url.href} target="_blank" rel="noreferrer" title="Open in a new tab">
+            <Icon path={mdiOpenInNew} />
+          </a>
+        )}
+        {children}
+      </header>
+      {url ? (
+        <iframe key={url} title="Preview" src={url.href} sandbox={ownHost ? `${ALLOWED} allow-same-origin` : ALLOWED} />
+      ) : (
+        <p role={problem ? "alert" : undefined}>
+          {problem
+            ? `Could not open it: ${problem}`
+            : "Start a web server in the terminal or a cell, and give its port."}
+        </p>
+      )}
+    </>
+  );
+}
