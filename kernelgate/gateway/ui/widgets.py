@@ -52,7 +52,7 @@ async def find_widgets(call: Call, id: str, body: Wanted) -> Found:
 
 @route("POST", "/ui/sessions/{id}/widget_message", status=204, max_body_bytes=_MAX_BODY_BYTES)
 async def send_widget_message(call: Call, id: str, body: WidgetMessage) -> None:
-    """Queues a `comm_msg`, as a Jupyter client's would be. Its `idle` has this `msg_id` as parent."""
+    """Queues a `comm_msg` as for a Jupyter client. Its `idle` has this `msg_id` as parent."""
     message = Message.make("shell", "comm_msg", {"comm_id": body.comm_id, "data": body.data})
     message.header["msg_id"], message.buffers = body.msg_id, body.buffers
     await call.service.submit(call.caller, id, message)
