@@ -12,6 +12,7 @@ from tornado.httputil import HTTPServerRequest
 
 from kernelgate.gateway import commands, dispatch, monitoring, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
+from kernelgate.gateway.e2b import routes as e2b
 from kernelgate.gateway.jupyter import routes as jupyter
 from kernelgate.gateway.librechat import routes as librechat
 from kernelgate.gateway.links import Links
@@ -39,6 +40,7 @@ _ROUTE_GROUPS = (
     refine.open_routes,
     model.open_routes,
     jupyter.open_routes,
+    e2b.open_routes,
     librechat.open_routes,
     ui.open_routes,
 )

@@ -1,0 +1,69 @@
+"""Connect RPC with its JSON codec, which is how the SDKs speak to `envd`."""
+
+import json
+import struct
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from kernelgate.errors import Refusal, TooLarge
+
+CONTENT_TYPE = "application/connect+json"
+MAX_MESSAGE_BYTES = 16 << 20
+END = 2
+"""The flag of a stream's last envelope."""
+
+_HEAD = struct.Struct(">BI")
+_CODES = {
+    400: "invalid_argument",
+    401: "unauthenticated",
+    403: "permission_denied",
+    404: "not_found",
+    409: "failed_precondition",
+    413: "invalid_argument",
+    429: "resource_exhausted",
+    501: "unimplemented",
+    502: "unavailable",
+    503: "unavailable",
+    504: "deadline_exceeded",
+    507: "resource_exhausted",
+}
+
+
+class Proto(BaseModel):
+    """As in protobuf, a field that is unknown is skipped."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, val_json_bytes="base64"
+    )
+
+
+def error(refusal: Refusal, status: int) -> dict[str, str]:
+    code = refusal.code if refusal.code == "already_exists" else _CODES.get(status, "internal")
+    return {"code": code, "message": str(refusal)}
+
+
+def envelope(message: dict[str, Any], flags: int = 0) -> bytes:
+    data = json.dumps(message).encode()
+    return _HEAD.pack(flags, len(data)) + data
+
+
+async def messages(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    unread = bytearray()
+    async for chunk in chunks:
+        unread += chunk
+        while len(unread) >= _HEAD.size:
+            flags, size = _HEAD.unpack_from(unread)
+            if flags:
+                raise Refusal("the body must be Connect envelopes of JSON, without compression")
+            if size > MAX_MESSAGE_BYTES:
+                raise TooLarge(f"a message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+            if len(unread) < (end := _HEAD.size + size):
+                break
+            message = bytes(unread[_HEAD.size : end])
+            del unread[:end]
+            yield message
+    if unread:
+        raise Refusal("the body ends within a message")

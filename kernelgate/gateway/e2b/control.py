@@ -1,0 +1,133 @@
+"""The control API's calls on sandboxes that exist."""
+
+import contextlib
+import math
+import time
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from kernelgate.errors import InvalidField, NotFound
+from kernelgate.gateway.e2b import bodies, views
+from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.records import Sandbox
+from kernelgate.gateway.e2b.sandboxes import end_of
+from kernelgate.schemas.commands import Usage
+from kernelgate.schemas.limits import LimitsRequest
+from kernelgate.schemas.sessions import Caller, SessionChange
+
+_CLOCK_SKEW_S = 5
+
+
+async def info(call: Call) -> dict[str, Any]:
+    sandbox = await _named(call)
+    return views.detail(sandbox, (await call.sandboxes.session(sandbox)).limits)
+
+
+async def page(call: Call) -> list[dict[str, Any]]:
+    query, now = call.query(bodies.SandboxQuery), time.time()
+    # The SDKs quote each name and value, and then encode the pairs as a query.
+    wanted = {unquote(k): unquote(v) for k, v in parse_qsl(query.metadata, keep_blank_values=True)}
+    since = query.started_after.timestamp() if query.started_after else 0
+    found = [
+        sandbox
+        async for sandbox in call.sandboxes.records.of_key(call.caller.key_id)
+        if sandbox.state in query.state.split(",")
+        and (sandbox.due_at > now or sandbox.auto_pause)
+        and wanted.items() <= sandbox.metadata.items()
+        and query.template in (None, sandbox.template)
+        and sandbox.started_at >= since
+    ]
+    shown = []
+    for sandbox in views.page_of(call, found, _place, query, newest_first=query.order == "desc"):
+        with contextlib.suppress(NotFound):
+            shown.append(views.detail(sandbox, (await call.sandboxes.session(sandbox)).limits))
+    return shown
+
+
+async def kill(call: Call) -> None:
+    await call.sandboxes.kill(await _named(call))
+
+
+async def set_timeout(call: Call) -> None:
+    body = await call.body(bodies.Timeout)
+    await call.sandboxes.set_timeout(await _open(call), body.timeout)
+
+
+async def set_paused_retention(call: Call) -> None:
+    def edit(sandbox: Sandbox) -> None:
+        sandbox.paused_retention_s = body.paused_retention_seconds
+
+    body = await call.body(bodies.Retention)
+    await call.sandboxes.records.change((await _open(call)).id, edit)
+
+
+async def pause(call: Call) -> None:
+    body = await call.body(bodies.Pause)
+    await call.sandboxes.pause(await _open(call), memory=body.memory)
+
+
+async def connect(call: Call) -> dict[str, Any]:
+    """A sandbox that runs is only given more time, as on E2B."""
+
+    async def resize(caller: Caller, session_id: str) -> None:
+        await call.service.change_session(caller, session_id, SessionChange(limits=body.limits))
+
+    body = await call.body(bodies.Connect)
+    sandbox = await _open(call)
+    end_of(body.timeout, sandbox.expires_at)
+    if body.limits != LimitsRequest():
+        await call.sandboxes.for_each(sandbox, resize)
+    if sandbox.state == "paused":
+        sandbox = await call.sandboxes.resume(sandbox, body.timeout, memory=body.memory)
+    else:
+        sandbox = await call.sandboxes.set_timeout(sandbox, body.timeout, only_longer=True)
+    return views.connection(call, sandbox)
+
+
+async def metrics(call: Call) -> list[dict[str, Any]]:
+    """One sample, of all its contexts that are awake. No history of them is kept."""
+
+    async def measure(caller: Caller, session_id: str) -> None:
+        if usage := await call.service.processes.usage(caller, session_id):
+            used[session_id] = usage
+
+    asked, sandbox, now = call.query(bodies.Interval), await _named(call), time.time()
+    limits = (await call.sandboxes.session(sandbox)).limits
+    if asked.end is not None and asked.end < now - _CLOCK_SKEW_S:
+        raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
+    used: dict[str, Usage] = {}
+    if (asked.start or 0) <= now + _CLOCK_SKEW_S:
+        await call.sandboxes.for_each(sandbox, measure)
+    if not used:
+        return []
+    cpus = limits.cpus * len(used)
+    sample = {
+        "timestamp": views.moment(now),
+        "timestampUnix": int(now),
+        "cpuCount": math.ceil(cpus),
+        "cpuUsedPct": round(min(100 * sum(each.cpus for each in used.values()) / cpus, 100), 1),
+        "memUsed": sum(each.memory_bytes for each in used.values()),
+        "memTotal": len(used) * limits.memory_mb << 20,
+        "memCache": 0,
+        "diskUsed": max(each.disk_bytes for each in used.values()),
+        "diskTotal": 2 * limits.disk_mb << 20,
+    }
+    return [sample]
+
+
+async def health(call: Call) -> None:
+    await call.sandboxes.session(call.sandbox)
+
+
+async def _named(call: Call) -> Sandbox:
+    return await call.sandboxes.find(call.path_kwargs["id"], call.caller)
+
+
+async def _open(call: Call) -> Sandbox:
+    sandbox = await _named(call)
+    await call.sandboxes.session(sandbox)
+    return sandbox
+
+
+def _place(sandbox: Sandbox) -> str:
+    return f"{sandbox.started_at:018.6f}:{sandbox.id}"

@@ -1,0 +1,134 @@
+"""New sandboxes: empty, from a snapshot, or forked from one that runs."""
+
+import time
+from typing import Any
+
+from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal
+from kernelgate.gateway.e2b import bodies, contexts, network, snapshots, views
+from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.records import HOME, Context, Gone, Sandbox
+from kernelgate.gateway.e2b.sandboxes import USUAL_TIMEOUT_S, end_of
+from kernelgate.schemas.records import Record
+from kernelgate.schemas.sessions import MAX_FORKS, SessionChange, SessionRequest
+
+_REPEAT = "e2b_create"
+_REPEAT_S = 86400
+_MAX_IDEMPOTENCY_KEY = 255
+_LACKING = {
+    "mcp": "this server has no MCP gateway for sandboxes",
+    "iam": "this server gives sandboxes no identity tokens",
+    "volumeMounts": "this server has no volumes. The operator can mount `datasets`",
+}
+
+
+async def create(call: Call) -> dict[str, Any]:
+    body = await call.body(bodies.Create)
+    if "/v2/" not in call.request.path and body.allow_internet_access:
+        # Older SDKs, which use this route, send it unless they are told otherwise.
+        body.allow_internet_access = None
+    for field, value in body.model_dump(by_alias=True).items():
+        if value and field in _LACKING:
+            raise InvalidField(field, _LACKING[field])
+    await network.check(call, body.allow_internet_access, body.network or {})
+
+    key = call.request.headers.get("Idempotency-Key", "")
+    if len(key) > _MAX_IDEMPOTENCY_KEY:
+        raise InvalidField("Idempotency-Key", f"is longer than {_MAX_IDEMPOTENCY_KEY} characters")
+    name, records = f"{call.caller.key_id}:{key}", call.service.records
+    if key and (first := await records.get(_REPEAT, name)):
+        return await _repeated(call, first.value)
+    sandbox = await _create(call, body)
+    if key:
+        owner = {"key_id": sandbox.key_id, "session_id": sandbox.id}
+        mine = Record(
+            kind=_REPEAT, name=name, value=sandbox.id, expires_at=time.time() + _REPEAT_S, **owner
+        )
+        if (first := await records.put(mine, replace=False)).value != sandbox.id:
+            await call.sandboxes.end(call.caller, sandbox.contexts, purge=True)
+            return await _repeated(call, first.value)
+    return views.connection(call, sandbox)
+
+
+async def fork(call: Call) -> list[dict[str, Any]]:
+    """The service makes a batch whole or not at all. A later batch may fail alone."""
+    body = await call.body(bodies.Fork)
+    source = await contexts.without_ended(call, call.path_kwargs["id"])
+    made: list[dict[str, Any]] = []
+    try:
+        while left := body.count - len(made):
+            copies = await call.sandboxes.copy(call.caller, source.contexts, min(left, MAX_FORKS))
+            forks = await _register(call, copies, body.timeout, source.model_dump())
+            made += ({"sandbox": views.connection(call, each)} for each in forks)
+    except Refusal as refusal:
+        if not made:
+            raise
+        error = {"code": refusal.status, "message": str(refusal)}
+        made += [{"error": error}] * (body.count - len(made))
+    return made
+
+
+async def _create(call: Call, body: bodies.Create) -> Sandbox:
+    service, caller, env = call.service, call.caller, body.env_vars or {}
+    if body.template_id in snapshots.TEMPLATES:
+        request = SessionRequest(interactive=True, limits=body.limits, env={"HOME": HOME, **env})
+        session = await service.create_session(caller, request)
+        made = [
+            Context(id=session.id, session_id=session.id, language=session.language, default=True)
+        ]
+    elif snapshot := await snapshots.find(call, body.template_id):
+        [made] = await call.sandboxes.copy(caller, snapshot.contexts, 1)
+        try:
+            change = SessionChange(limits=body.limits, env={**env})
+            for context in made:
+                await service.change_session(caller, context.session_id, change)
+        except Refusal:
+            await call.sandboxes.end(caller, made, purge=True)
+            raise
+    else:
+        raise NotFound(
+            f"there is no template or snapshot {body.template_id!r}. This server has one image, "
+            f"which is both {' and '.join(snapshots.TEMPLATES)}"
+        )
+    fields = {
+        "template": body.template_id,
+        "metadata": body.metadata or {},
+        "auto_pause": body.auto_pause,
+        "auto_pause_memory": body.auto_pause_memory,
+        "auto_resume": body.auto_resume.enabled,
+        "paused_retention_s": body.paused_retention_seconds,
+    }
+    return (await _register(call, [made], body.timeout, fields))[0]
+
+
+async def _register(
+    call: Call, made: list[list[Context]], timeout_s: int | None, fields: dict[str, Any]
+) -> list[Sandbox]:
+    """Each set of sessions becomes a sandbox. If one cannot, all are purged."""
+    sandboxes = []
+    try:
+        for each in made:
+            session = await call.service.session(call.caller, each[0].session_id)
+            expires_at = session.budget.expires_at.timestamp()
+            own = {
+                "id": session.id,
+                "key_id": call.caller.key_id,
+                "contexts": each,
+                "state": "running",
+                "started_at": time.time(),
+                "end_at": end_of(timeout_s, expires_at),
+                "expires_at": expires_at,
+                "timeout_s": max(timeout_s or 0, USUAL_TIMEOUT_S),
+            }
+            sandboxes.append(Sandbox.model_validate(fields | own))
+            await call.sandboxes.records.add(sandboxes[-1])
+    except Refusal:
+        await call.sandboxes.end(call.caller, (c for each in made for c in each), purge=True)
+        raise
+    return sandboxes
+
+
+async def _repeated(call: Call, sandbox_id: str) -> dict[str, Any]:
+    try:
+        return views.connection(call, await call.sandboxes.find(sandbox_id, call.caller))
+    except Gone:
+        raise Conflict("that Idempotency-Key made a sandbox which has since ended") from None

@@ -1,0 +1,30 @@
+"""A key's jail profile decides what its sandboxes reach. A client may only ask for just that."""
+
+from typing import Any
+
+from pydantic import RootModel
+
+from kernelgate.errors import InvalidField
+from kernelgate.gateway.e2b.handler import Call
+
+_SET_BY = "which the operator sets in the key's jail profile"
+
+
+async def update(call: Call) -> None:
+    asked = (await call.body(RootModel[dict[str, Any]])).root
+    await call.sandboxes.find(call.path_kwargs["id"], call.caller)
+    await check(call, asked.pop("allow_internet_access", None), asked)
+
+
+async def check(call: Call, internet: bool | None, rules: dict[str, Any]) -> None:
+    """An empty or false rule asks for nothing that a sandbox lacks."""
+    asked = [name for name, value in rules.items() if value]
+    if internet is None and not asked:
+        return
+    reaches = await call.service.allowances.reaches_network(call.caller)
+    has = "reach some hosts or package mirrors" if reaches else "have no network"
+    if internet is not None and internet != reaches:
+        raise InvalidField("allow_internet_access", f"this key's sandboxes {has}, {_SET_BY}")
+    for name in asked:
+        if name != "denyOut" or reaches:
+            raise InvalidField(f"network.{name[:60]}", f"this key's sandboxes {has}, {_SET_BY}")

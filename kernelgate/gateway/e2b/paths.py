@@ -1,0 +1,92 @@
+"""Paths as the SDKs give them, and the calls on a sandbox's live file system."""
+
+import errno
+import posixpath
+import stat
+from typing import Any
+
+from kernelgate.errors import Conflict, Forbidden, NotFound, Refusal, TooManyRequests
+from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.records import HOME
+from kernelgate.gateway.e2b.views import moment
+from kernelgate.schemas.filesystem import FileCall, FileEntry, FileReply
+
+
+class AlreadyExists(Conflict):
+    code = "already_exists"
+
+
+class NoSpace(Refusal):
+    status = 507
+    code = "no_space"
+
+
+_REFUSALS: dict[int, type[Refusal]] = {
+    errno.EACCES: Forbidden,
+    errno.EEXIST: AlreadyExists,
+    errno.EMFILE: TooManyRequests,
+    errno.ENOENT: NotFound,
+    errno.ENOSPC: NoSpace,
+    errno.EPERM: Forbidden,
+    errno.EROFS: Forbidden,
+}
+_TYPES = {stat.S_IFDIR: "DIRECTORY", stat.S_IFLNK: "SYMLINK", stat.S_IFREG: "FILE"}
+_OWNERS = {0: "root", 1000: "user"}
+
+
+def absolute(path: str) -> str:
+    if path == "~" or path.startswith("~/"):
+        path = HOME + path[1:]
+    return posixpath.normpath(posixpath.join(HOME, path))
+
+
+async def ask(call: Call, asked: FileCall) -> FileReply:
+    """A sandbox that runs but sleeps, as an idle one may, is woken."""
+    processes, sandbox_id = call.service.processes, call.sandbox.id
+    while (reply := await processes.call_files(call.caller, sandbox_id, asked)) is None:
+        await call.require_running()
+        asked = asked.model_copy(update={"wake": True})
+    if reply.errno is None:
+        return reply
+    about = asked.watch_id if asked.action in ("changes", "unwatch") else asked.path
+    hint = f". Only {HOME} and /tmp can be written" if reply.errno == errno.EROFS else ""
+    missing = reply.errno == errno.ENOTDIR and asked.action in ("stat", "read")
+    kind = NotFound if missing else _REFUSALS.get(reply.errno, Refusal)
+    raise kind(f"{about}: {reply.problem}{hint}")
+
+
+async def entry_of(call: Call, asked: FileCall) -> FileEntry:
+    return only_entry(await ask(call, asked))
+
+
+def only_entry(reply: FileReply) -> FileEntry:
+    if len(reply.entries) != 1:
+        raise Conflict("the sandbox gave a false account of a file")
+    return reply.entries[0]
+
+
+def view(entry: FileEntry) -> dict[str, Any]:
+    shown = {
+        "name": posixpath.basename(entry.path) or "/",
+        "type": f"FILE_TYPE_{_TYPES.get(stat.S_IFMT(entry.mode), 'UNSPECIFIED')}",
+        "path": entry.path,
+        "size": str(entry.size),
+        "mode": entry.mode & 0o777,
+        "permissions": stat.filemode(entry.mode),
+        "owner": _OWNERS.get(entry.uid, str(entry.uid)),
+        "group": _OWNERS.get(entry.gid, str(entry.gid)),
+        "modifiedTime": moment(entry.modified),
+    }
+    # To a client, its home is a directory like any other.
+    if entry.target is not None and entry.path != HOME:
+        shown |= {"isSymlink": True, "symlinkTarget": _from_home(entry.target)}
+    return shown
+
+
+def within_workdir(resolved: str) -> str | None:
+    """The path from the working directory, of one that has no links."""
+    return resolved.removeprefix("/mnt/data/") if resolved.startswith("/mnt/data/") else None
+
+
+def _from_home(resolved: str) -> str:
+    return f"{HOME}/{inside}" if (inside := within_workdir(resolved)) else resolved

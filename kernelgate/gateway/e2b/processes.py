@@ -1,0 +1,252 @@
+"""The `process.Process` service. Every command runs beside the cells, and outlives its stream."""
+
+import base64
+import contextlib
+import json
+import shlex
+import signal
+from typing import Any, Literal
+
+from pydantic import Field
+
+from kernelgate.errors import GatewayTimeout, InvalidField, NotFound, Refusal, StorageError
+from kernelgate.gateway.e2b import connect, paths
+from kernelgate.gateway.e2b.connect import Proto
+from kernelgate.gateway.e2b.handler import CHECK_S, Call
+from kernelgate.schemas.commands import (
+    MAX_LABEL_CHARS,
+    MAX_STDIN_BYTES,
+    Process,
+    ProcessControl,
+    ProcessQuery,
+    ProcessRequest,
+    Size,
+)
+
+Reply = dict[str, Any]
+
+_PATIENCE_S = 10
+"""How long a command waits for a client that has stopped reading."""
+_PAST_ALL_OUTPUT = 2**61
+_SIGNALS = {"SIGNAL_SIGTERM": signal.SIGTERM, "SIGNAL_SIGKILL": signal.SIGKILL}
+
+
+class Config(Proto):
+    cmd: str = Field(min_length=1)
+    args: list[str] = Field(default_factory=list)
+    envs: dict[str, str] = Field(default_factory=dict)
+    cwd: str | None = None
+
+
+class Pty(Proto):
+    size: Size = Size()
+
+
+class Start(Proto):
+    process: Config
+    pty: Pty | None = None
+    tag: str | None = Field(None, max_length=256)
+    stdin: bool = True
+
+
+class Selector(Proto):
+    pid: int | None = None
+    tag: str | None = None
+
+
+class Input(Proto):
+    stdin: bytes = b""
+    pty: bytes = b""
+
+
+class About(Proto):
+    process: Selector = Selector()
+    input: Input = Input()
+    pty: Pty | None = None
+
+
+class Signal(About):
+    signal: Literal["SIGNAL_SIGTERM", "SIGNAL_SIGKILL"]
+
+
+class InputEvent(Proto):
+    start: About | None = None
+    data: About | None = None
+
+
+async def start(call: Call) -> None:
+    """As on E2B, the call's deadline is the command's."""
+    body = await call.body(Start)
+    deadline_ms = call.request.headers.get("Connect-Timeout-Ms", "0")
+    if not (deadline_ms.isascii() and deadline_ms.isdecimal() and len(deadline_ms) <= 10):
+        raise InvalidField("Connect-Timeout-Ms", "must be a number of at most 10 digits")
+    request = ProcessRequest(
+        command=_command(body.process),
+        cwd=paths.absolute(body.process.cwd or ""),
+        env=body.process.envs,
+        keep_stdin=body.stdin,
+        terminal=body.pty.size if body.pty else None,
+        timeout_s=int(deadline_ms) / 1000 or None,
+        paced=True,
+        patience_s=_PATIENCE_S,
+        label=_label(body),
+    )
+    processes = call.service.processes
+    process = await processes.start(call.caller, call.sandbox.id, request)
+    if process.pid is None:
+        found = await processes.read(call.caller, call.sandbox.id, process.id, ProcessQuery())
+        said = b"".join(chunk.data for chunk in found.chunks) if found else b""
+        raise Refusal(said.decode(errors="replace").strip() or "The command could not start")
+    await _follow(call, process, 0)
+
+
+async def reconnect(call: Call) -> None:
+    """As on E2B, it gets the output from now on."""
+    process = await _selected(call, (await call.body(About)).process)
+    await _follow(call, process, process.output_bytes)
+
+
+async def page(call: Call) -> Reply:
+    return {"processes": [{**_shown(each), "pid": each.pid} for each in await _running(call)]}
+
+
+async def send_input(call: Call) -> Reply:
+    body = await call.body(About, connect.MAX_MESSAGE_BYTES)
+    await _type(call, await _selected(call, body.process), body.input)
+    return {}
+
+
+async def stream_input(call: Call) -> None:
+    process = None
+    async for message in connect.messages(call.chunks()):
+        event = InputEvent.model_validate_json(message)
+        if event.start:
+            process = await _selected(call, event.start.process)
+        elif event.data:
+            if process is None:
+                raise Refusal("a stream of input must begin with `start`")
+            await _type(call, process, event.data.input)
+    await call.send_message({})
+
+
+async def close_stdin(call: Call) -> Reply:
+    process = await _selected(call, (await call.body(About)).process)
+    await _control(call, process, ProcessControl(close_input=True))
+    return {}
+
+
+async def update(call: Call) -> Reply:
+    body = await call.body(About)
+    control = ProcessControl(size=body.pty.size if body.pty else None)
+    await _control(call, await _selected(call, body.process), control)
+    return {}
+
+
+async def send_signal(call: Call) -> Reply:
+    """A kill is waited for, so that the next list lacks the command."""
+    body = await call.body(Signal)
+    process = await _selected(call, body.process)
+    await _control(call, process, ProcessControl(signal=_SIGNALS[body.signal]))
+    if body.signal == "SIGNAL_SIGKILL":
+        query = ProcessQuery(offset=_PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
+        await call.service.processes.read(call.caller, call.sandbox.id, process.id, query)
+    return {}
+
+
+async def _follow(call: Call, process: Process, offset: int) -> None:
+    processes, about = call.service.processes, (call.caller, call.sandbox.id, process.id)
+    query = ProcessQuery(offset=offset, wait_s=CHECK_S, wake=False)
+    try:
+        await call.send_message({"event": {"start": {"pid": process.pid}}})
+        while True:
+            await call.keep_alive({"event": {"keepalive": {}}})
+            if (found := await processes.read(*about, query)) is None:
+                # It may have been paused, and must then not be woken.
+                await call.require_running()
+                await processes.list(call.caller, call.sandbox.id)
+                continue
+            if (dropped := found.offset - query.offset) > 0:
+                notice = f"\n[kernelgate] {dropped:,} bytes of output were dropped unread\n"
+                await _send_output(call, process, "stderr", notice.encode())
+            for chunk in found.chunks:
+                await _send_output(call, process, chunk.stream, chunk.data)
+            query.offset = found.next_offset
+            if found.process.status != "running":
+                process = found.process
+                break
+    finally:
+        if process.status == "running":
+            with contextlib.suppress(Refusal, StorageError):
+                await processes.control(*about, ProcessControl(stop_pacing=True))
+    await call.send_message({"event": {"end": _ending(process)}})
+
+
+async def _send_output(call: Call, process: Process, stream: str, data: bytes) -> None:
+    output = {"pty" if process.terminal else stream: base64.b64encode(data).decode()}
+    await call.send_message({"event": {"data": output}})
+
+
+def _ending(process: Process) -> Reply:
+    if process.status == "timeout":
+        raise GatewayTimeout("the command was stopped at its timeout")
+    if (code := process.exit_code) is None:
+        lost = "the command was lost: its session was restarted, crashed or was rolled back"
+        return {"exitCode": -1, "exited": False, "status": lost, "error": lost}
+    status = f"exit status {code}"
+    return {"exitCode": code, "exited": True, "status": status} | (
+        {"error": status} if code else {}
+    )
+
+
+def _command(config: Config) -> str:
+    """Not as a login shell: Debian's profile would take Python and the packages off the PATH."""
+    match [config.cmd, *config.args]:
+        case ["/bin/bash", "-l", "-c", text]:
+            return text
+        case ["/bin/bash", "-i", "-l"]:
+            return "exec bash -i"
+        case words:
+            return f"exec {shlex.join(words)}"
+
+
+def _label(body: Start) -> str:
+    """What a list shows of it. That of a large request has only the start of its arguments."""
+    config = body.process
+    short = Config(cmd=config.cmd[:100], args=[each[:80] for each in config.args[:3]])
+    for each in (config, config.model_copy(update={"envs": {}}), short):
+        label = json.dumps({"config": each.model_dump(exclude_none=True), "tag": body.tag})
+        if len(label) <= MAX_LABEL_CHARS:
+            break
+    return label
+
+
+def _shown(process: Process) -> Reply:
+    """Another API may have started it, and the sandbox can say anything."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(shown := json.loads(process.label or ""), dict):
+            return shown
+    return {"config": {"cmd": "/bin/bash", "args": ["-c", process.command]}}
+
+
+async def _running(call: Call) -> list[Process]:
+    processes = await call.service.processes.list(call.caller, call.sandbox.id)
+    return [process for process in processes if process.status == "running"]
+
+
+async def _selected(call: Call, selector: Selector) -> Process:
+    for process in await _running(call):
+        if process.pid == selector.pid or (
+            selector.tag and _shown(process).get("tag") == selector.tag
+        ):
+            return process
+    raise NotFound(f"no command runs as {selector.pid or (selector.tag or '')[:256]!r}")
+
+
+async def _type(call: Call, process: Process, given: Input) -> None:
+    data = given.stdin + given.pty
+    for at in range(0, len(data), MAX_STDIN_BYTES):
+        await _control(call, process, ProcessControl(input=data[at : at + MAX_STDIN_BYTES]))
+
+
+async def _control(call: Call, process: Process, control: ProcessControl) -> None:
+    await call.service.processes.control(call.caller, call.sandbox.id, process.id, control)

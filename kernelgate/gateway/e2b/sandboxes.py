@@ -1,0 +1,206 @@
+"""A sandbox's life: its sessions are made, paused, woken, forked and ended together."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal, SessionEnded, StorageError
+from kernelgate.gateway.e2b.records import Context, Gone, Sandbox, SandboxRecords
+from kernelgate.schemas.limits import BudgetRequest
+from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest, Session
+from kernelgate.service.interface import Service
+from kernelgate.tasks import Tasks
+
+USUAL_TIMEOUT_S = 300
+
+_SWEEP_S = 1
+
+log = logging.getLogger(__name__)
+
+
+class AlreadyPaused(Conflict):
+    code = "already_paused"
+
+
+class Sandboxes:
+    def __init__(self, service: Service) -> None:
+        self.records = SandboxRecords(service.records)
+        self.tasks = Tasks()
+        """What goes on after its client has left, until the server stops."""
+        self._service = service
+        self._expiring: set[str] = set()
+
+    async def find(self, sandbox_id: str, caller: Caller | None = None) -> Sandbox:
+        """One that runs or is paused. Without a caller, its token has been verified."""
+        sandbox = await self.records.get(sandbox_id) if sandbox_id.isprintable() else None
+        if sandbox is None or (caller and caller.key_id != sandbox.key_id):
+            raise Gone
+        if time.time() >= sandbox.due_at and not _pauses_when_due(sandbox):
+            raise Gone
+        return sandbox
+
+    async def session(self, sandbox: Sandbox) -> Session:
+        """Its first, which a budget or another API may have ended."""
+        session = await self._service.session(sandbox.caller, sandbox.id)
+        if session.end_reason:
+            self.tasks.start(self.kill(sandbox))
+            raise Gone(f"its session has ended, for the reason `{session.end_reason}`")
+        return session
+
+    async def set_timeout(
+        self, sandbox: Sandbox, timeout_s: float | None, *, only_longer: bool = False
+    ) -> Sandbox:
+        def edit(sandbox: Sandbox) -> None:
+            if sandbox.state != "running":
+                raise Gone("it is paused")
+            sandbox.end_at = max(end_at, sandbox.end_at) if only_longer else end_at
+
+        end_at = end_of(timeout_s, sandbox.expires_at)
+        return await self.records.change(sandbox.id, edit)
+
+    async def pause(self, sandbox: Sandbox, *, memory: bool, overdue: bool = False) -> None:
+        """One that is `overdue` does not wait for its cells, and stays paused whatever fails."""
+
+        def mark(sandbox: Sandbox) -> None:
+            nonlocal end_at
+            if sandbox.state == "paused" or (overdue and sandbox.end_at > time.time()):
+                raise AlreadyPaused("the sandbox is already paused")
+            end_at, sandbox.end_at, sandbox.state = sandbox.end_at, time.time(), "paused"
+
+        def unmark(sandbox: Sandbox) -> None:
+            if sandbox.state == "paused":
+                sandbox.end_at, sandbox.state = end_at, "running"
+
+        async def hibernate(caller: Caller, session_id: str) -> None:
+            if not memory:
+                await self._service.restart(caller, session_id)
+            elif overdue:
+                await self._service.interrupt(caller, session_id)
+            await self._service.hibernate(caller, session_id)
+
+        end_at = sandbox.end_at
+        sandbox = await self.records.change(sandbox.id, mark)
+        try:
+            await self.for_each(sandbox, hibernate)
+        except Refusal as refusal:
+            if not overdue:
+                await self.records.change(sandbox.id, unmark)
+            # To the SDKs, a 409 says that it was paused before.
+            if isinstance(refusal, Conflict):
+                raise Refusal(f"the sandbox was not paused: {refusal}") from refusal
+            raise
+
+    async def resume(
+        self, sandbox: Sandbox, timeout_s: float | None, *, memory: bool = True
+    ) -> Sandbox:
+        def edit(sandbox: Sandbox) -> None:
+            sandbox.state, sandbox.end_at = "running", end_at
+
+        end_at = end_of(timeout_s, sandbox.expires_at)
+        await self.for_each(
+            sandbox, self._service.processes.list if memory else self._service.restart
+        )
+        return await self.records.change(sandbox.id, edit)
+
+    async def kill(self, sandbox: Sandbox, *, overdue: bool = False) -> None:
+        """The mark comes first: its tokens are dead at once, and a sweep can finish the work."""
+
+        def mark(sandbox: Sandbox) -> None:
+            if overdue and sandbox.due_at > time.time():
+                raise Conflict("the sandbox was given more time")
+            sandbox.state = "killed"
+
+        if sandbox.state != "killed":
+            sandbox = await self.records.change(sandbox.id, mark)
+        self._expiring.add(sandbox.id)
+        try:
+            await self.end(sandbox.caller, sandbox.contexts, purge=False)
+            await self.records.remove(sandbox)
+        finally:
+            self._expiring.discard(sandbox.id)
+
+    async def end(self, caller: Caller, contexts: Iterable[Context], *, purge: bool) -> None:
+        async def end(session_id: str) -> None:
+            with contextlib.suppress(NotFound):
+                await self._service.end_session(caller, session_id, purge=purge, save=False)
+
+        await _all(end(context.session_id) for context in contexts)
+
+    async def copy(
+        self, caller: Caller, contexts: Sequence[Context], count: int
+    ) -> list[list[Context]]:
+        """Forks of all the contexts, each set with files and a budget of its own. All or none."""
+        first, *others = contexts
+        request = ForksRequest(count=count, budget=BudgetRequest())
+        forks = await self._service.forks(caller, first.session_id, request)
+        copies = [[first.model_copy(update={"session_id": fork.id})] for fork in forks.sessions]
+        try:
+            for copy in copies:
+                joining = ForkRequest(budget=BudgetRequest(), share_files_with=copy[0].session_id)
+                for context in others:
+                    fork = await self._service.fork(caller, context.session_id, joining)
+                    copy.append(context.model_copy(update={"session_id": fork.id}))
+        except Refusal:
+            await self.end(caller, (context for copy in copies for context in copy), purge=True)
+            raise
+        return copies
+
+    async def for_each(
+        self, sandbox: Sandbox, act: Callable[[Caller, str], Awaitable[object]]
+    ) -> None:
+        """A context that has ended is passed over, unless it is the first."""
+
+        async def attempt(session_id: str) -> None:
+            try:
+                await act(sandbox.caller, session_id)
+            except (NotFound, SessionEnded):
+                if session_id == sandbox.id:
+                    raise
+
+        await _all(attempt(context.session_id) for context in sandbox.contexts)
+
+    async def sweep(self) -> None:
+        """Pauses and kills those whose time is up. Every gateway runs it, until it is cancelled."""
+        while True:
+            await asyncio.sleep(_SWEEP_S)
+            try:
+                due = await self.records.due()
+            except StorageError as error:
+                log.error("cannot look for E2B sandboxes that have timed out: %s", error)
+                continue
+            for sandbox in due:
+                if sandbox.id not in self._expiring:
+                    self._expiring.add(sandbox.id)
+                    self.tasks.start(self._expire(sandbox))
+
+    async def _expire(self, sandbox: Sandbox) -> None:
+        try:
+            if _pauses_when_due(sandbox):
+                await self.pause(sandbox, memory=sandbox.auto_pause_memory, overdue=True)
+            else:
+                await self.kill(sandbox, overdue=True)
+        finally:
+            self._expiring.discard(sandbox.id)
+
+
+def end_of(timeout_s: float | None, expires_at: float) -> float:
+    """When a sandbox times out. Only the usual timeout is shortened to fit its lifetime."""
+    now = time.time()
+    if timeout_s is None:
+        return min(now + USUAL_TIMEOUT_S, expires_at)
+    if now + timeout_s > expires_at:
+        left_s = max(int(expires_at - now), 0)
+        raise InvalidField("timeout", f"the key's `budget.lifetime_s` leaves only {left_s} seconds")
+    return now + timeout_s
+
+
+def _pauses_when_due(sandbox: Sandbox) -> bool:
+    return sandbox.state == "running" and sandbox.auto_pause
+
+
+async def _all(calls: Iterable[Awaitable[None]]) -> None:
+    """Each runs to its end, even if another fails."""
+    for failure in filter(None, await asyncio.gather(*calls, return_exceptions=True)):
+        raise failure
