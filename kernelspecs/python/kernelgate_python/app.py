@@ -16,6 +16,7 @@ from traitlets.config import Config
 from kernelgate_python import (
     background,
     charts,
+    e2b_formats,
     figures,
     fonts,
     log_setup,
@@ -107,7 +108,7 @@ def main() -> None:
     os.register_at_fork(after_in_child=lambda: setattr(app.session, "check_pid", True))
     app.initialize()
     assert app.shell
-    for part in (charts, figures, log_setup, main_script, modules, widgets):
+    for part in (charts, e2b_formats, figures, log_setup, main_script, modules, widgets):
         part.install()
     packages.enable(app.shell)
     app.start()

@@ -1,0 +1,111 @@
+"""Adds E2B's own formats to what a cell displays, if its request asks for them.
+
+A format that is left out says why in a string, where its value would be.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.formatters import BaseFormatter
+from IPython.core.interactiveshell import InteractiveShell
+
+_MAX_VALUES = 200_000
+_MAX_CHARS = 4 << 20
+_MAX_DEPTH = 50
+
+
+class _TooLarge(Exception):
+    def __str__(self) -> str:
+        return (
+            f"it has over {_MAX_VALUES:,} values, {_MAX_CHARS:,} characters or {_MAX_DEPTH} levels"
+        )
+
+
+class _Formatter(BaseFormatter):
+    convert: Callable[[Any], Any]
+
+    def __call__(self, shown: Any) -> Any:
+        kernel: Any = InteractiveShell.instance().kernel  # type: ignore[attr-defined]
+        if not kernel.get_parent("shell").get("metadata", {}).get("kernelgate_e2b_formats"):
+            return None
+        try:
+            return self.convert(shown)
+        except Exception as error:
+            return f"left out: {error}"[:300]
+
+
+def install() -> None:
+    display: Any = InteractiveShell.instance().display_formatter
+    for kind, convert in (("e2b/data", _frame), ("e2b/chart", _chart), ("e2b/json", _collection)):
+        display.formatters[kind] = _Formatter(parent=display)
+        display.formatters[kind].convert = convert
+
+
+def _is(shown: object, module: str, name: str) -> bool:
+    """Without importing the library."""
+    return isinstance(shown, getattr(sys.modules.get(module), name, ()))
+
+
+def _frame(shown: Any) -> Any:
+    if not _is(shown, "pandas", "DataFrame"):
+        return None
+    if shown.size > _MAX_VALUES:
+        raise _TooLarge
+    return _as_json(shown.to_dict(orient="list"), str)
+
+
+def _chart(shown: Any) -> Any:
+    if not _is(shown, "matplotlib.figure", "Figure"):
+        return None
+    points = sum(len(line.get_xdata()) for axes in shown.axes for line in axes.lines)
+    points += sum(len(dots.get_offsets()) for axes in shown.axes for dots in axes.collections)
+    if 3 * points > _MAX_VALUES:
+        raise _TooLarge
+    from e2b_charts import chart_figure_to_dict
+
+    return _as_json(chart_figure_to_dict(shown), str) or None
+
+
+def _collection(shown: Any) -> Any:
+    """A list or a dict that holds something without a JSON form has only its text."""
+
+    def refuse(_: object) -> str:
+        raise TypeError
+
+    try:
+        return _as_json(shown, refuse) if isinstance(shown, list | dict) else None
+    except TypeError:
+        return None
+
+
+def _as_json(whole: Any, other: Callable[[Any], str]) -> Any:
+    values = 0
+
+    def convert(value: Any, depth: int) -> Any:
+        nonlocal values
+        values += 1
+        if values > _MAX_VALUES or depth > _MAX_DEPTH:
+            raise _TooLarge
+        if _is(value, "numpy", "ndarray") or _is(value, "numpy", "generic"):
+            if value.size > _MAX_VALUES:
+                raise _TooLarge
+            value = value.tolist()
+        if isinstance(value, dict):
+            return {str(name): convert(each, depth + 1) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [convert(each, depth + 1) for each in value]
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        if value is None or type(value).__name__ in ("NAType", "NaTType"):
+            return None
+        if isinstance(value, str | int):
+            return value
+        return value.isoformat() if hasattr(value, "isoformat") else other(value)
+
+    converted = convert(whole, 0)
+    if len(json.dumps(converted)) > _MAX_CHARS:
+        raise _TooLarge
+    return converted
