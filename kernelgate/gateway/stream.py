@@ -1,4 +1,4 @@
-"""`/v1/sessions/{id}/stream`: a session's events out, and cells, interrupts and input in."""
+"""`/v1/sessions/{id}/stream`: a session's events out, and cells, interrupts and answers in."""
 
 import base64
 import contextlib
@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
-from kernelgate.errors import Refusal
+from kernelgate.errors import InvalidField, Refusal
 from kernelgate.gateway.base import as_refusal, refusing_invalid
 from kernelgate.gateway.sockets import Socket
 from kernelgate.gateway.v1 import AfterQuery, StreamEvent
-from kernelgate.schemas.executions import CellRequest, Execution
+from kernelgate.schemas.executions import CellRequest, Execution, Name, ToolResults
 from kernelgate.schemas.messages import Event, Message
+from kernelgate.schemas.tools import CALL, RESULT
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,14 @@ class InputReply(_Incoming):
     value: str
 
 
-_INCOMING: TypeAdapter[Execute | Interrupt | InputReply] = TypeAdapter(
-    Annotated[Execute | Interrupt | InputReply, Field(discriminator="type")]
-)
+class Results(_Incoming, ToolResults):
+    type: Literal["tool_results"]
+    execution_id: Name | None = None
+    """By default, that of the last call on this socket."""
+
+
+Incoming = Execute | Interrupt | InputReply | Results
+_INCOMING: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discriminator="type")])
 
 
 class NotebookEvent(StreamEvent):
@@ -61,6 +67,7 @@ class StreamSocket(Socket):
         self._after = self.query(AfterQuery).after
         session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
         self._session_id = session.id
+        self._last_calling: str | None = None
 
     def open(self, *_: str, **__: str) -> None:
         self.pump(self._forward())
@@ -79,7 +86,7 @@ class StreamSocket(Socket):
             notice = {"seq": None, "execution_id": None, "type": "refused", "content": content}
             await self.send(json.dumps(notice))
 
-    async def _handle(self, message: Execute | Interrupt | InputReply) -> None:
+    async def _handle(self, message: Incoming) -> None:
         service, caller, session_id = self.gateway.service, self.caller, self._session_id
         if isinstance(message, Execute):
             request = Message.execute_request(message.code, allow_stdin=message.allow_stdin)
@@ -87,6 +94,11 @@ class StreamSocket(Socket):
                 **{name: getattr(message, name) for name in CellRequest.model_fields}
             )
             await service.submit(caller, session_id, request, cell)
+        elif isinstance(message, Results):
+            if not (execution_id := message.execution_id or self._last_calling):
+                raise InvalidField("execution_id", "is needed, since this socket has seen no call")
+            results = ToolResults(results=message.results, wait_s=0)
+            await service.answer_tools(caller, execution_id, results, session_id)
         elif isinstance(message, InputReply):
             reply = Message.make("stdin", "input_reply", {"value": message.value})
             await service.send(caller, session_id, reply)
@@ -102,6 +114,11 @@ class StreamSocket(Socket):
 
     def _project(self, event: Event) -> StreamEvent:
         shown = StreamEvent.of(event)
+        if shown.type == CALL:
+            self._last_calling = event.execution_id
+        elif shown.type == RESULT:
+            # An output may be larger than a client lets a message be.
+            shown.content = {key: value for key, value in shown.content.items() if key != "output"}
         if event.message.channel == "service" and shown.content.get("artifacts"):
             execution = Execution.model_validate(shown.content)
             signed = self.gateway.links.sign(execution, self.caller, self.base_url)

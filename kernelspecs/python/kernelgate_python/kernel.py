@@ -23,6 +23,7 @@ from kernelgate_python import (
     log_setup,
     loops,
     main_script,
+    tools,
     tracebacks,
     widgets,
 )
@@ -117,7 +118,8 @@ class Kernel(IPythonKernel):
             loops.install()
         activity = self.activity = self.activity or Activity()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
-        reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
+        with tools.given(self.get_parent("shell"), shell.user_ns):
+            reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
         self._stdio.mend()
         for part in (charts, figures, log_setup):
             part.end_cell()
