@@ -36,6 +36,8 @@ class KernelTraits(Strict):
     """Whether the kernel answers `kernelgate_environment_request`, which sets its variables."""
     install: str | None = None
     """The cell that installs `{packages}` (shell words) or `{packages_json}` into a session."""
+    command_cell: str | None = None
+    """The cell that runs `{script}` in bash, which stands for a command in an exported notebook."""
 
 
 class LanguageFile(Strict):

@@ -50,7 +50,10 @@ class SessionState:
 
         variables = [clip(safe(_described(v)), _LINE_CHARS) for v in self.variables[:_VARIABLES]]
         files = [f"{safe(file.path)} ({file.size} bytes)" for file in self.files.files]
-        cells = [f"--- {cell.status}\n{safe(cell.code)}" for cell in self.cells]
+        cells = [
+            f"--- {cell.status}{', a shell command' * (cell.kind == 'command')}\n{safe(cell.code)}"
+            for cell in self.cells
+        ]
         sections = {
             "Variables:": variables + [_MORE] * (len(self.variables) > _VARIABLES),
             "Files in the working directory:": files + [_MORE] * bool(self.files.next),

@@ -130,12 +130,16 @@ class StoredHistory:
     async def notebook(self, caller: Caller, session_id: str) -> Download:
         session = await self._db.read(sessions.get, session_id, caller)
         line = await self._db.read(versions.lineage, session_id, session.version, "parent")
+        language = next((each for each in self._languages if each.name == session.language), None)
 
         def cell(db: Connection, number: int) -> bytes | None:
             version = versions.get(db, session_id, number)
             if version.kind == "restart":
                 return None
-            return notebook.cell(version, events.outputs(db, version.execution_id))
+            outputs = events.outputs(db, version.execution_id)
+            if version.is_command and (ran := executions.get(db, version.execution_id).invocation):
+                return notebook.command_cell(version, ran, language, outputs)
+            return notebook.cell(version, outputs)
 
         async def chunks() -> AsyncIterator[bytes]:
             yield notebook.opening(self._languages, session.language, session_id)

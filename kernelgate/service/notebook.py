@@ -1,13 +1,17 @@
 """A line of versions as an `.ipynb`."""
 
 import json
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import nbformat
 
 from kernelgate.kernels.languages import Language
+from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.messages import Message
+from kernelgate.service.scripts import script
 from kernelgate.store.versions import VersionRecord
 
 
@@ -30,14 +34,13 @@ CLOSING = b"\n]}\n"
 
 
 def cell(version: VersionRecord, messages: Iterable[Message]) -> bytes:
-    about = {"version": version.version, "snippet": version.snippet, "status": version.status}
     return (
         b"\n"
         + json.dumps(
             {
                 "id": f"version-{version.version}",
                 "cell_type": "code",
-                "metadata": {"kernelgate": about},
+                "metadata": _metadata(version),
                 "execution_count": version.version,
                 "source": version.code,
                 "outputs": _outputs(version.version, messages),
@@ -45,6 +48,31 @@ def cell(version: VersionRecord, messages: Iterable[Message]) -> bytes:
             ensure_ascii=False,
         ).encode()
     )
+
+
+def command_cell(
+    version: VersionRecord,
+    invocation: Invocation,
+    language: Language | None,
+    messages: Iterable[Message],
+) -> bytes:
+    """Text, in a language that has no way to run a script."""
+    text = script(invocation)
+    if language and (layout := language.traits.kernel.command_cell):
+        return cell(replace(version, code=layout.replace("{script}", text)), messages)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    shown = {
+        "id": f"version-{version.version}",
+        "cell_type": "markdown",
+        "metadata": _metadata(version),
+        "source": f"{fence}bash\n{text}\n{fence}",
+    }
+    return b"\n" + json.dumps(shown, ensure_ascii=False).encode()
+
+
+def _metadata(version: VersionRecord) -> dict[str, Any]:
+    about = {"version": version.version, "snippet": version.snippet, "status": version.status}
+    return {"kernelgate": about}
 
 
 def _outputs(count: int, messages: Iterable[Message]) -> list[dict[str, Any]]:
