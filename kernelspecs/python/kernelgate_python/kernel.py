@@ -28,6 +28,7 @@ from kernelgate_python import (
     widgets,
 )
 from kernelgate_python.activity import Activity
+from kernelgate_python.environment import Environment
 from kernelgate_python.leftovers import Leftovers
 from kernelgate_python.script_shell import ScriptShell
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
@@ -90,6 +91,7 @@ class Kernel(IPythonKernel):
     _supports_kernel_subshells = False
     msg_types = [  # noqa: RUF012
         *IPythonKernel.msg_types,
+        "kernelgate_environment_request",
         "kernelgate_refresh_request",
         "kernelgate_variables_request",
         "kernelgate_widgets_request",
@@ -99,6 +101,7 @@ class Kernel(IPythonKernel):
         super().__init__(**options)
         self.shell_channel_thread = _NoShellThread()
         self._variables = Variables()
+        self._environment = Environment()
         self.activity: Activity | None = None
         assert isinstance(self.shell, Shell)
         self._stdio = self.shell.stdio
@@ -148,6 +151,11 @@ class Kernel(IPythonKernel):
         """ipykernel flushes the streams next, and would never say `idle` if that failed."""
         self._stdio.mend_streams()
         super().post_handler_hook()
+
+    async def kernelgate_environment_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        self._environment.change(parent["content"]["set"], parent["content"]["unset"])
+        assert self.session is not None
+        self.session.send(stream, "kernelgate_environment_reply", {"status": "ok"}, parent, ident)
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
         clones.refresh()
