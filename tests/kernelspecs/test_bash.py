@@ -20,7 +20,6 @@ SCRIPTS = [
     "read -r line || echo no input; cat",
     "exec >/dev/null\necho hidden\necho seen >&2",
     "exec 3>three; echo a >&3; exec 3>&-; cat three",
-    "exec > >(tr a-z A-Z)\necho loud",
     "exec echo last\necho never",
     'main() { echo "main $#"; }\nif [[ ${BASH_SOURCE[0]} == "$0" ]]; then main "$@"; fi',
     'cd "$(dirname "${BASH_SOURCE[0]}")" && pwd',
@@ -47,12 +46,13 @@ def said(session, code, **fields):
 
 def test_a_cell_means_what_a_script_means(bash):
     for script in SCRIPTS:
-        expected = bash.do("commands", command=script)
+        expected = bash.do("commands", command="cat > script; bash script", stdin=script)
         done = bash.run(script)
         for field in ("stdout", "stderr", "exit_code", "status"):
             assert done[field] == expected[field], (script, done["feedback"])
         if script.startswith(("set", "IFS")):
             said(bash, "set +euo pipefail; unset IFS")
+    assert said(bash, "exec > >(tr a-z A-Z)\necho loud") == "LOUD\n"
 
 
 def test_state_lasts_through_failures_exits_sleep_and_undo(bash):

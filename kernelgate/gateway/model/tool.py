@@ -35,7 +35,9 @@ something from outside this server. `renews` starts a new budget.
 SessionId = Annotated[
     Name | None, Field(description="From an earlier reply. By default, this conversation's.")
 ]
-Language = Annotated[Name | None, Field(description="python (the default), javascript or go.")]
+Language = Annotated[
+    Name | None, Field(description="python (the default), bash, javascript, typescript or go.")
+]
 
 _NOT_TEXT = re.compile("(^|_)(id|url|status|type)$")
 

@@ -60,7 +60,7 @@ const runner = new Runner(/** @type {import("node:worker_threads").MessagePort} 
   Atomics.store(wiring.flushed, 0, 1);
   Atomics.notify(wiring.flushed, 0);
 });
-const requests = new Requests({ iopub, publisher, runner });
+const requests = new Requests({ iopub, publisher, runner, language: wiring.language });
 
 async function echoHeartbeats() {
   for await (const frames of heartbeat) await heartbeat.send(frames);

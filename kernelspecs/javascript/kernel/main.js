@@ -17,7 +17,9 @@ const { MessageChannel, Worker } = require("node:worker_threads");
 
 const { abandonCell, execute } = require("./cell.js");
 const { complete, inspectName } = require("./completion.js");
+const { dialect } = require("./dialect.js");
 const { createDisplay } = require("./display.js");
+const { setEnvironment } = require("./environment.js");
 const { describeError } = require("./errors.js");
 const { defineGlobals } = require("./globals.js");
 const { installModuleGlobals } = require("./modules.js");
@@ -36,8 +38,9 @@ const handlers = {
   execute,
   complete,
   inspect: inspectName,
-  isComplete,
+  isComplete: (/** @type {{code: string}} */ { code }) => isComplete(code, dialect.compile),
   listVariables,
+  setEnvironment,
 };
 
 /** @typedef {keyof typeof handlers} Method */
@@ -46,6 +49,7 @@ const handlers = {
 /**
  * @typedef {object} Wiring What the two threads share.
  * @property {string} connectionFile
+ * @property {import("./dialect.js").Dialect["info"]} language
  * @property {SharedArrayBuffer} pipe
  * @property {import("node:worker_threads").MessagePort} promptPort
  * @property {Int32Array} promptBell Counts the answers put on `promptPort`.
@@ -54,7 +58,7 @@ const handlers = {
 
 const connectionFile = process.argv[2];
 if (connectionFile === undefined) {
-  writeSync(2, "usage: node main.js CONNECTION_FILE\n");
+  writeSync(2, "usage: node main.js CONNECTION_FILE [DIALECT]\n");
   process.exit(2);
 }
 // Scripts read their own arguments from here.
@@ -64,6 +68,7 @@ const prompts = new MessageChannel();
 /** @type {Wiring} */
 const wiring = {
   connectionFile,
+  language: dialect.info,
   pipe: createPipe(),
   promptPort: prompts.port2,
   promptBell: new Int32Array(new SharedArrayBuffer(4)),

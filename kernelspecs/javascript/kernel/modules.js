@@ -7,6 +7,7 @@ const process = require("node:process");
 const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 
+const { dialect } = require("./dialect.js");
 const { defineGlobals } = require("./globals.js");
 const { PACKAGES, isInstalled } = require("./packages.js");
 
@@ -32,6 +33,11 @@ function importerFor(filename) {
 /** @param {string} specifier @param {object} [options] */
 async function importModule(specifier, options) {
   const filename = cellFile();
+  const source = dialect.findSource?.(String(specifier), filename);
+  if (source) {
+    const exported = createRequire(filename)(source);
+    return exported?.__esModule ? exported : { ...exported, default: exported };
+  }
   const load = importerFor(isInstalled(specifier) ? path.join(PACKAGES, "[cell].js") : filename);
   try {
     return await load(specifier, options);
@@ -53,10 +59,11 @@ async function importModule(specifier, options) {
  * @param {string} specifier
  * @param {Record<string, string>} attributes
  * @param {(string | null)[]} names Null stands for the namespace.
+ * @param {(string | null)[]} mayBeTypes Those of them that need not exist.
  */
-async function importNames(specifier, attributes, names) {
+async function importNames(specifier, attributes, names, mayBeTypes) {
   const namespace = await importModule(specifier, { with: attributes });
-  const missing = names.find((name) => name !== null && !(name in namespace));
+  const missing = names.find((name) => name !== null && !(name in namespace) && !mayBeTypes.includes(name));
   if (missing) throw new SyntaxError(`The requested module '${specifier}' does not provide an export named '${missing}'`);
   return names.map((name) => (name === null ? namespace : namespace[name]));
 }

@@ -12,12 +12,6 @@ const KERNEL_INFO = {
   protocol_version: PROTOCOL_VERSION,
   implementation: "kernelgate-javascript",
   implementation_version: "1.0.0",
-  language_info: {
-    name: "javascript",
-    version: process.versions.node,
-    mimetype: "text/javascript",
-    file_extension: ".js",
-  },
   banner: `Node.js ${process.version}`,
   help_links: [],
 };
@@ -27,6 +21,7 @@ const FORWARDED = new Map([
   ["complete_request", "complete"],
   ["inspect_request", "inspect"],
   ["is_complete_request", "isComplete"],
+  ["kernelgate_environment_request", "setEnvironment"],
   ["kernelgate_variables_request", "listVariables"],
 ]);
 
@@ -34,6 +29,7 @@ class Requests {
   #iopub;
   #publisher;
   #runner;
+  #language;
   #executionCount = 0;
   /** @type {Message | null} The cell in progress. */
   running = null;
@@ -43,11 +39,13 @@ class Requests {
    * @param {Channel} parts.iopub
    * @param {import("./publisher.js").Publisher} parts.publisher
    * @param {import("./runner.js").Runner} parts.runner
+   * @param {import("./dialect.js").Dialect["info"]} parts.language
    */
-  constructor({ iopub, publisher, runner }) {
+  constructor({ iopub, publisher, runner, language }) {
     this.#iopub = iopub;
     this.#publisher = publisher;
     this.#runner = runner;
+    this.#language = language;
   }
 
   /** @param {Channel} shell */
@@ -102,7 +100,7 @@ class Requests {
   #answerAtOnce({ header, content }) {
     switch (header.msg_type) {
       case "kernel_info_request":
-        return KERNEL_INFO;
+        return { ...KERNEL_INFO, language_info: this.#language };
       case "history_request":
         return { status: "ok", history: [] };
       case "comm_info_request":

@@ -9,10 +9,19 @@
  * - The last expression is handed to a hook, which spares a trip through the inspector.
  */
 
+const { dialect } = require("./dialect.js");
 const { HOOKS } = require("./globals.js");
 const { childrenOf, namesIn, parse } = require("./syntax.js");
 
 /** @typedef {import("./syntax.js").Node} Node */
+
+/** @param {Node} node @param {Set<string>} names @returns {Set<string>} Those outside imports and lists of exports. */
+function namesUsedIn(node, names = new Set()) {
+  if (node.type === "Identifier") names.add(node.name);
+  if (node.type === "ImportDeclaration" || node.type === "ExportSpecifier") return names;
+  for (const child of childrenOf(node)) namesUsedIn(child, names);
+  return names;
+}
 
 class Rewriter {
   #source;
@@ -25,6 +34,8 @@ class Rewriter {
   #bindings = [];
   /** @type {import("acorn").Identifier[]} */
   #assigned = [];
+  /** @type {Set<string> | null} The names that are known to be values, if others may be types. */
+  #values = null;
   /** @type {Set<string>} The globals that the cell declares. */
   declared = new Set();
 
@@ -36,7 +47,10 @@ class Rewriter {
 
   /** @param {import("acorn").Program} program */
   rewrite(program) {
-    const last = program.body.findLast((node) => node.type !== "EmptyStatement");
+    const isEmpty = (/** @type {Node} */ node) =>
+      node.type === "EmptyStatement" || (node.type === "ExportNamedDeclaration" && !node.declaration);
+    const last = program.body.findLast((node) => !isEmpty(node));
+    if (dialect.hasTypes) this.#values = namesUsedIn(program);
     for (const node of program.body) {
       if (node === last && node.type === "ExpressionStatement") this.#result(node);
       else this.#statement(node);
@@ -97,7 +111,8 @@ class Rewriter {
       return specifier.type === "ImportSpecifier" ? nameOf(specifier.imported) : "default";
     });
     for (const name of locals) this.declared.add(name);
-    const load = `${HOOKS}.importNames(...${JSON.stringify([node.source.value, attributes, exported])})`;
+    const mayBeTypes = exported.filter((_, index) => this.#values && !this.#values.has(locals[index]));
+    const load = `${HOOKS}.importNames(...${JSON.stringify([node.source.value, attributes, exported, mayBeTypes])})`;
     this.#replace(node.start, node.end, `var [${locals}] = await ${this.#hook("wait", node)}${load});`);
   }
 
@@ -200,7 +215,7 @@ class Rewriter {
  * @throws {import("./syntax.js").ParseError}
  */
 function rewrite(code, id) {
-  const { source, program } = parse(code);
+  const { source, program } = parse(dialect.compile(code));
   const rewriter = new Rewriter(source, id);
   return { script: rewriter.rewrite(program), declared: rewriter.declared };
 }

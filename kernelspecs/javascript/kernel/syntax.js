@@ -56,16 +56,16 @@ function namesIn(pattern) {
   }
 }
 
-/** @param {{code: string}} content */
-function isComplete({ code }) {
+/** @param {string} code @param {(code: string) => string} compile */
+function isComplete(code, compile) {
   try {
-    parse(code);
+    parse(compile(code));
     return { status: "complete" };
   } catch (error) {
     const { pos, message } = /** @type {ParseError} */ (error);
-    const unfinished = pos >= code.trimEnd().length || /^Unterminated (template|comment)/.test(message);
+    const unfinished = pos >= code.trimEnd().length || /^Unterminated (template|comment)|^'\*\/' expected/.test(message);
     return unfinished ? { status: "incomplete", indent: "" } : { status: "invalid" };
   }
 }
 
-module.exports = { childrenOf, isComplete, namesIn, parse };
+module.exports = { OPTIONS, childrenOf, isComplete, namesIn, parse };

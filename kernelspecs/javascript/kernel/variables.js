@@ -2,6 +2,7 @@
 // Finds the variables that a cell made, changed or deleted, or all of them, without running any of the user's code.
 
 const { types } = require("node:util");
+const { dialect } = require("./dialect.js");
 const { typeName } = require("./reflection.js");
 const { isOfTools } = require("./tools.js");
 
@@ -59,7 +60,7 @@ function fingerprint(value) {
 }
 
 function userVariables() {
-  const names = Object.getOwnPropertyNames(globalThis).filter((name) => !isBuiltin(name));
+  const names = Object.getOwnPropertyNames(globalThis).filter((name) => !isBuiltin(name) && !dialect.helpers?.test(name));
   return names
     .slice(-MAX_WATCHED)
     .map((name) => ({ name, ...Object.getOwnPropertyDescriptor(globalThis, name) }))

@@ -61,9 +61,39 @@ SAMPLES = {
         "code_clear_output": "display.clear()",
     },
 }
+SAMPLES["typescript"] = SAMPLES["javascript"] | {
+    "language_name": "typescript",
+    "file_extension": ".ts",
+    "complete_code_samples": ["1", "interface A {}"],
+    "incomplete_code_samples": ["interface A {", "[1,", "`a", "let a:"],
+    "code_execute_result": [{"code": "6 * (7 as number)", "result": "42"}],
+}
+SAMPLES["bash"] = {
+    "language_name": "bash",
+    "file_extension": ".sh",
+    "code_hello_world": "echo 'hello, world'",
+    "code_stderr": "echo oh >&2",
+    "completion_samples": [{"text": "basenam", "matches": ["basename"]}],
+    "complete_code_samples": ["true", "f() { :; }"],
+    "incomplete_code_samples": ["if true; then", "echo 'a", "cat <<END"],
+    "invalid_code_samples": ["fi"],
+    "code_generate_error": "false",
+    "code_inspect_sample": "echo",
+}
 HISTORY = [f"test_history (hist_access_type='{kind}')" for kind in ("range", "search", "tail")]
 # IPython itself answers a range of the current session with the number 0.
-BEYOND_THE_KERNEL = {"python3": HISTORY[:1], "javascript": [*HISTORY, "test_pager"]}
+BEYOND_THE_KERNEL = {
+    "python3": HISTORY[:1],
+    "javascript": [*HISTORY, "test_pager"],
+    "typescript": [*HISTORY, "test_pager"],
+    "bash": [
+        "test_clear_output",
+        "test_display_data",
+        "test_execute_result",
+        "test_history",
+        "test_pager",
+    ],
+}
 
 
 def installed(lockfile, install):

@@ -1,0 +1,13 @@
+"use strict";
+// Takes a session's `env` and `secrets`.
+
+const process = require("node:process");
+
+/** @param {{set?: Record<string, string>, unset?: string[]}} change */
+function setEnvironment({ set = {}, unset = [] }) {
+  for (const name of unset) delete process.env[name];
+  for (const [name, value] of Object.entries(set)) process.env[name] = value;
+  return { status: "ok" };
+}
+
+module.exports = { setEnvironment };
