@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from kernelgate_go import failures, syntax
 from kernelgate_go.cell import Cell, quote
+from kernelgate_go.methods import UnseenMethods
 
 from kernelgate.guest.adapter import Adapter, Send
 from kernelgate.guest.message import RawMessage
@@ -50,6 +51,7 @@ class KernelAdapter(Adapter):
         self._output_parent: RawMessage | None = None
         self._packages: set[str] = set()
         self._declared: dict[str, None] = {}
+        self._unseen = UnseenMethods()
         self._count = 0
         self._cells = 0
 
@@ -117,6 +119,7 @@ class KernelAdapter(Adapter):
             "execute_request": self._execute,
             "complete_request": self._complete,
             "inspect_request": self._inspect,
+            "kernelgate_environment_request": self._set_environment,
             "kernelgate_refresh_request": self._refresh,
             "kernelgate_variables_request": self._variables,
         }
@@ -175,14 +178,18 @@ class KernelAdapter(Adapter):
             said = str(outcome.get("evalue"))
             if outcome.get("status") == "ok":
                 reply = {"status": "ok", "user_expressions": {}, "payload": []}
-                return reply | {"result": outcome.get("result"), "variables": variables}
+                return reply | {"result": outcome.get("result")} | self._notes(cell, variables)
             if cell.is_program:
                 return failures.of_program(said)
             if begun == self._cells:
                 reached = [each for each in variables if cell.names[each["name"]] < line]
-                return failures.panicked(said, line) | {"variables": reached}
+                return failures.panicked(said, line) | self._notes(cell, reached)
             yield "_kg_undo()"
         return failures.not_compiled(said, cell.code)
+
+    def _notes(self, cell: Cell, variables: list[Content]) -> Content:
+        warnings = [] if cell.is_program else self._unseen.warnings(cell, variables)
+        return {"variables": variables, "warnings": warnings}
 
     def _complete(self, request: RawMessage) -> Steps[Content]:
         words, cursor = _before_cursor(request)
@@ -214,6 +221,14 @@ class KernelAdapter(Adapter):
     def _refresh(self, request: RawMessage) -> Steps[Content]:
         """`crypto/rand` asks the system each time, and needs nothing."""
         yield from _value(f"_kg_rand.Seed({int(request.content['seed'][:15], 16)})")
+        return {"status": "ok"}
+
+    def _set_environment(self, request: RawMessage) -> Steps[Content]:
+        values, gone = dict(request.content.get("set", {})), request.content.get("unset", [])
+        calls = [f"Unsetenv({quote(str(name))})" for name in gone]
+        calls += [f"Setenv({quote(name)}, {quote(str(text))})" for name, text in values.items()]
+        if calls:
+            yield from _value("\n".join(f"_kg_check(_kg_os.{call})" for call in calls))
         return {"status": "ok"}
 
     def _finish(self, request: RawMessage, reply: Content) -> None:

@@ -83,6 +83,21 @@ def test_a_reply_lists_the_variables_that_the_cell_set(go):
     assert len(go.run("\n".join(f"v{n} := 0" for n in range(30)))["variables"]) == 20
 
 
+def test_a_cell_warns_that_fmt_misses_its_methods_and_a_program_has_them(go):
+    temp = 'type Temp int\nfunc (t Temp) String() string { return "warm" }\n'
+    for code, printed, warns in [
+        (f'import "fmt"\n{temp}fmt.Println(Temp(21))', "21\n", True),
+        ("today := Temp(21)", "", False),
+        ("fmt.Println(today)", "21\n", True),
+        ("fmt.Println(1)", "1\n", False),
+        ('type E struct{}\nfunc (E) Error() string { return "e" }\nvar e error = E{}\nfmt.Println(e)', "e\n", False),
+        (program("fmt.Println(Temp(21))") + temp, "warm\n", False),
+    ]:  # fmt: skip
+        done = go.run(code)
+        assert (done["stdout"], bool(done["warnings"])) == (printed, warns), done["feedback"]
+        assert ("Temp.String" in done["feedback"] and "whole program" in done["feedback"]) == warns
+
+
 def test_whole_programs_are_compiled_even_at_the_floor(client):
     go = client.session(language="go", limits={"memory_mb": 32, "processes": 4, "disk_mb": 1})
     go.value("kept := 5")

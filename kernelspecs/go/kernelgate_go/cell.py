@@ -26,6 +26,8 @@ class Cell:
         self.names: dict[str, int] = {}
         """What it declares or assigns to, each with the first line that does."""
         self.imports: dict[str, int] = {}
+        self.methods: list[tuple[str, str]] = []
+        """The type and the name of each that it declares."""
         self._source = _expand_commands(self.code)
         self._edits: list[tuple[int, int, str]] = []
         self._marks: list[tuple[int, int, str]] = []
@@ -87,6 +89,8 @@ class Cell:
                     self.imports.setdefault(path.text.strip('"`'), path.line)
         elif keyword.text == "func" and rest:
             self._note(rest[0])
+            if rest[0].inside and len(rest) > 1:
+                self.methods.append((rest[0].inside[-1].text, rest[1].text))
             if rest[0].text == "main":
                 self._read_block(rest[-1].inside, 1)
         elif keyword.text in ("var", "const"):
