@@ -93,6 +93,8 @@ def begin(
         execution_id=execution.id,
         manifest=session.manifest,
         uploads=uploads,
+        start_manifest=None if in_try else session.manifest,
+        start_uploads=None if in_try else session.uploads,
         created_at=time.time(),
     )
     executions.change(db, execution.id, status="running", version=version)

@@ -103,6 +103,10 @@ class Lifecycle:
         if self.changed_from_outside:
             await self.catch_up(await self._context.store.db.read(sessions.get, self._id))
         await self._files.mend()
+        if effect == "version" and (kernel.processes.active or kernel.processes.changed):
+            # What background commands have written is part of what the version begins with.
+            async with self._files.locked():
+                await self._files.collect(report=False)
         state.on_execute(effect)
         self.cell, process_calls = cell, self._process_calls
         self.renew_late_limit()

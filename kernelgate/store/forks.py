@@ -62,6 +62,10 @@ class HistoryCopy:
         self._first_checkpoint = checkpoint_id
         return checkpoint_id and self._checkpoint_prefix + checkpoint_id[_NEW_CHARS:]
 
+    def include(self, manifest: int) -> None:
+        """Also copies that one, which none of the fork's versions need have."""
+        self._manifests.add(manifest)
+
     async def run(self, database: Database, check: Callable[[Connection], None]) -> None:
         """Copies the rest. `check` ends each transaction, and may refuse it."""
 
@@ -83,6 +87,7 @@ class HistoryCopy:
                 await write(self._copy_versions, batch)
                 executions.update(row.execution_id for row in batch)
                 self._manifests.update(row.manifest for row in batch)
+                self._manifests.update(row.start_manifest or manifests.EMPTY for row in batch)
                 artifacts = (pieces_of_artifact(item) for row in batch for item in row.pieces)
                 self._blobs.update(piece.blob for pieces in artifacts for piece in pieces)
 
@@ -132,7 +137,7 @@ class HistoryCopy:
         version, execution = tables.versions.c, tables.executions.c
         query = batches.listing(version.version, sizes.EXECUTION, literal(2))
         query = query.add_columns(version.execution_id, version.manifest, execution.pieces)
-        query = query.join_from(
+        query = query.add_columns(version.start_manifest).join_from(
             tables.versions, tables.executions, execution.id == version.execution_id
         )
         mine = version.session_id == self._source.id, version.version.in_(numbers)

@@ -204,6 +204,8 @@ versions = Table(
     Column("state_of", Integer),
     Column("no_checkpoint", String),
     Column("rebuilt", Boolean, nullable=False, server_default=false()),
+    Column("start_manifest", Integer),
+    Column("start_uploads", Integer),
     Index(None, "session_id", "snippet", "version"),
 )
 

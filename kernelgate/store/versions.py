@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     Connection,
@@ -24,6 +24,12 @@ from kernelgate.store.tables import executions, versions
 PENDING = "it is being stored"
 
 
+class Files(NamedTuple):
+    manifest: int
+    uploads: int
+    """The count of uploads that the manifest includes."""
+
+
 @dataclass(frozen=True)
 class VersionRecord:
     session_id: str
@@ -43,6 +49,13 @@ class VersionRecord:
     """Why its checkpoint was not stored, or `PENDING`."""
     rebuilt: bool
     """Its checkpoint was taken after a replay."""
+    start_manifest: int | None
+    """The files that it began with: its parent's, and what has changed them between the cells.
+
+    None for an attempt, a restart, and what an earlier release stored.
+    """
+    start_uploads: int | None
+    """The count of uploads that those include."""
     code: str
     status: Status
     timeout_s: float
@@ -53,6 +66,12 @@ class VersionRecord:
     def state(self) -> int:
         """The version whose checkpoint restores it, or 0 for a fresh kernel."""
         return self.version if self.state_of is None else self.state_of
+
+    @property
+    def start(self) -> Files | None:
+        if self.start_manifest is None or self.start_uploads is None:
+            return None
+        return Files(self.start_manifest, self.start_uploads)
 
 
 _INSERT = Prepared(insert(versions))
