@@ -1,31 +1,18 @@
 """A sandbox's contexts: a session for each, with the first one's files, limits and variables."""
 
 import contextlib
-import json
 import posixpath
-import shlex
-from collections.abc import Callable
 
 from pydantic import BaseModel
 
 from kernelgate.errors import Conflict, InvalidField, NotFound
+from kernelgate.gateway.e2b import directories
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME, Context, Sandbox
 from kernelgate.schemas.commands import Directory
-from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, ExecuteRequest, Name
+from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import LimitsRequest
 from kernelgate.schemas.sessions import SessionRequest
-
-_CHANGE_DIRECTORY: dict[str, Callable[[str], str]] = {
-    "python": lambda path: f"__import__('os').chdir({path!r})",
-    "javascript": lambda path: f"process.chdir({json.dumps(path)})",
-    "typescript": lambda path: f"process.chdir({json.dumps(path)})",
-    "bash": lambda path: f"cd {shlex.quote(path)}",
-}
-
-
-LANGUAGES = tuple(_CHANGE_DIRECTORY)
-"""Those whose contexts take a `cwd`, and whose cells take variables of their own."""
 
 
 class NewContext(BaseModel):
@@ -53,8 +40,7 @@ async def remove(call: Call) -> None:
 
 async def restart(call: Call) -> None:
     context = await choose(call, call.path_kwargs["id"], None)
-    await call.service.restart(call.caller, context.session_id)
-    await _enter_directory(call, context)
+    await call.sandboxes.restart(call.caller, context)
 
 
 async def choose(call: Call, context_id: str | None, language: str | None) -> Context:
@@ -101,7 +87,7 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
     )
     kept = None
     try:
-        await _enter_directory(call, context)
+        await directories.enter(call.service, call.caller, context)
         sandbox = await call.sandboxes.records.change(call.sandbox.id, edit)
         # Two first cells of a language may have come at once.
         kept = (default and _default(sandbox, language)) or context
@@ -109,23 +95,6 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
     finally:
         if kept != context:
             await call.sandboxes.end(call.caller, [context], purge=True)
-
-
-async def _enter_directory(call: Call, context: Context) -> None:
-    """As a cell like any other, so that a replay does it too."""
-    if context.cwd == HOME:
-        return
-    if context.language not in _CHANGE_DIRECTORY:
-        raise InvalidField("cwd", f"a {context.language} context can only start in {HOME}")
-    code = _CHANGE_DIRECTORY[context.language](context.cwd)
-    cell = await call.service.execute(
-        call.caller, ExecuteRequest(code=code, session_id=context.session_id)
-    )
-    while cell.status in UNFINISHED:
-        cell = await call.service.execution(call.caller, cell.id, MAX_WAIT_S)
-    if cell.status != "ok":
-        why = cell.stderr.strip() or (cell.error.message if cell.error else cell.status)
-        raise InvalidField("cwd", f"cannot be entered: {why[:500]}")
 
 
 async def _language(call: Call, name: str | None) -> str:

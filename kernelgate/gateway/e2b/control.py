@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 from kernelgate.errors import InvalidField, NotFound
 from kernelgate.gateway.e2b import bodies, views
 from kernelgate.gateway.e2b.handler import Call
-from kernelgate.gateway.e2b.records import Sandbox
+from kernelgate.gateway.e2b.records import Context, Sandbox
 from kernelgate.gateway.e2b.sandboxes import end_of
 from kernelgate.schemas.commands import Usage
 from kernelgate.schemas.limits import LimitsRequest
@@ -69,8 +69,9 @@ async def pause(call: Call) -> None:
 async def connect(call: Call) -> dict[str, Any]:
     """A sandbox that runs is only given more time, as on E2B."""
 
-    async def resize(caller: Caller, session_id: str) -> None:
-        await call.service.change_session(caller, session_id, SessionChange(limits=body.limits))
+    async def resize(caller: Caller, context: Context) -> None:
+        change = SessionChange(limits=body.limits)
+        await call.service.change_session(caller, context.session_id, change)
 
     body = await call.body(bodies.Connect)
     sandbox = await _open(call)
@@ -87,15 +88,15 @@ async def connect(call: Call) -> dict[str, Any]:
 async def metrics(call: Call) -> list[dict[str, Any]]:
     """One sample, of all its contexts that are awake. No history of them is kept."""
 
-    async def measure(caller: Caller, session_id: str) -> None:
-        if usage := await call.service.processes.usage(caller, session_id):
-            used[session_id] = usage
+    async def measure(caller: Caller, context: Context) -> None:
+        if usage := await call.service.processes.usage(caller, context.session_id):
+            used.append(usage)
 
     asked, sandbox, now = call.query(bodies.Interval), await _named(call), time.time()
     limits = (await call.sandboxes.session(sandbox)).limits
     if asked.end is not None and asked.end < now - _CLOCK_SKEW_S:
         raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
-    used: dict[str, Usage] = {}
+    used: list[Usage] = []
     if (asked.start or 0) <= now + _CLOCK_SKEW_S:
         await call.sandboxes.for_each(sandbox, measure)
     if not used:
@@ -105,11 +106,11 @@ async def metrics(call: Call) -> list[dict[str, Any]]:
         "timestamp": views.moment(now),
         "timestampUnix": int(now),
         "cpuCount": math.ceil(cpus),
-        "cpuUsedPct": round(min(100 * sum(each.cpus for each in used.values()) / cpus, 100), 1),
-        "memUsed": sum(each.memory_bytes for each in used.values()),
+        "cpuUsedPct": round(min(100 * sum(each.cpus for each in used) / cpus, 100), 1),
+        "memUsed": sum(each.memory_bytes for each in used),
         "memTotal": len(used) * limits.memory_mb << 20,
         "memCache": 0,
-        "diskUsed": max(each.disk_bytes for each in used.values()),
+        "diskUsed": max(each.disk_bytes for each in used),
         "diskTotal": 2 * limits.disk_mb << 20,
     }
     return [sample]

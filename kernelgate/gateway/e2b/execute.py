@@ -5,7 +5,7 @@ import contextlib
 
 from pydantic import BaseModel
 
-from kernelgate.errors import InvalidField, Refusal, StorageError
+from kernelgate.errors import Refusal, StorageError
 from kernelgate.gateway.e2b import contexts
 from kernelgate.gateway.e2b.handler import CHECK_S, Call
 from kernelgate.gateway.e2b.output import Lines
@@ -32,8 +32,6 @@ async def execute(call: Call) -> None:
     request = Message.execute_request(body.code)
     request.metadata["kernelgate_e2b_formats"] = True
     if body.env_vars:
-        if context.language not in contexts.LANGUAGES:
-            raise InvalidField("env_vars", f"a {context.language} cell cannot have its own")
         request.metadata["kernelgate_env"] = body.env_vars
     after = (await service.session(caller, context.session_id)).last_seq
     await call.check()

@@ -22,6 +22,7 @@ from kernelgate.errors import (
     SessionEnded,
     TooLarge,
     Unauthorized,
+    Unavailable,
 )
 from kernelgate.gateway.base import Gateway, Handler, as_refusal, refusing_invalid
 from kernelgate.gateway.e2b import connect
@@ -39,6 +40,7 @@ CHECK_S = 2
 
 _DISCARDED_BYTES = 64 << 20
 _STALL_S = 120
+_STOPPING = "the server is shutting down"
 _USERS = ("", "user", "sandbox")
 
 
@@ -86,6 +88,8 @@ class Call(Handler):
         self._chunks: asyncio.Queue[bytes | None] = asyncio.Queue(4)
         self._refusal: Refusal | None = None
         self._work: asyncio.Task[Any] | None = None
+        self._sending = asyncio.Lock()
+        """Tornado never resolves a flush that another has overtaken."""
         self._sent_at: float | None = None
         self._checked_at = time.monotonic()
 
@@ -167,13 +171,15 @@ class Call(Handler):
 
     async def send(self, data: bytes) -> None:
         """Part of a streamed reply. It waits while the client is behind, so nothing piles up."""
-        await self.check()
-        self._sent_at = time.monotonic()
-        self.write(data)
-        flushed = self.flush()
-        flushed.add_done_callback(lambda done: done.cancelled() or done.exception())
-        while not (await asyncio.wait([flushed], timeout=CHECK_S))[0]:
+        async with self._sending:
             await self.check()
+            self._sent_at = time.monotonic()
+            self.write(data)
+            flushed = self.flush()
+            flushed.add_done_callback(lambda done: done.cancelled() or done.exception())
+            while not flushed.done():
+                await asyncio.wait([flushed], timeout=CHECK_S)
+                await self.check()
         if isinstance(flushed.exception(), iostream.StreamClosedError):
             raise HungUp
 
@@ -218,17 +224,14 @@ class Call(Handler):
         if self._work is None:
             raise self._refusal or HungUp()
         await self._pass_on(None)
-        try:
-            result = await self._work
-        except Refusal as refusal:
-            if self._sent_at is None:
-                raise
-            self._break_off(refusal)
+        await asyncio.wait([self._work])
+        error = Unavailable(_STOPPING) if self._work.cancelled() else self._work.exception()
+        if error and self._sent_at is None:
+            raise error
+        if error:
+            self._break_off(as_refusal(error))
             return
-        except BaseException:
-            if self._sent_at is not None:
-                self._close()
-            raise
+        result = self._work.result()
         if self._route.kind == "stream":
             self._end_stream({})
         elif self._sent_at is None and result is None:
@@ -297,12 +300,9 @@ class Call(Handler):
         if self._route.kind == "stream":
             self._end_stream({"error": connect.error(*self._in_e2b_terms(refusal))})
         else:
-            self._close()
-
-    def _close(self) -> None:
-        """The only way left to tell the client that the reply is incomplete."""
-        assert isinstance(self.request.connection, HTTP1Connection)
-        self.request.connection.close()
+            # Closing is the only way left to tell the client that the reply is incomplete.
+            assert isinstance(self.request.connection, HTTP1Connection)
+            self.request.connection.close()
 
     def _end_stream(self, trailer: dict[str, Any]) -> None:
         self.set_header("Content-Type", connect.CONTENT_TYPE)

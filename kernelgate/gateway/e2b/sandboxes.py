@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal, SessionEnded, StorageError
+from kernelgate.gateway.e2b import directories
 from kernelgate.gateway.e2b.records import Context, Gone, Sandbox, SandboxRecords
 from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest, Session
@@ -73,12 +74,12 @@ class Sandboxes:
             if sandbox.state == "paused":
                 sandbox.end_at, sandbox.state = end_at, "running"
 
-        async def hibernate(caller: Caller, session_id: str) -> None:
+        async def hibernate(caller: Caller, context: Context) -> None:
             if not memory:
-                await self._service.restart(caller, session_id)
+                await self.restart(caller, context)
             elif overdue:
-                await self._service.interrupt(caller, session_id)
-            await self._service.hibernate(caller, session_id)
+                await self._service.interrupt(caller, context.session_id)
+            await self._service.hibernate(caller, context.session_id)
 
         end_at = sandbox.end_at
         sandbox = await self.records.change(sandbox.id, mark)
@@ -98,11 +99,16 @@ class Sandboxes:
         def edit(sandbox: Sandbox) -> None:
             sandbox.state, sandbox.end_at = "running", end_at
 
+        async def wake(caller: Caller, context: Context) -> None:
+            await self._service.processes.list(caller, context.session_id)
+
         end_at = end_of(timeout_s, sandbox.expires_at)
-        await self.for_each(
-            sandbox, self._service.processes.list if memory else self._service.restart
-        )
+        await self.for_each(sandbox, wake if memory else self.restart)
         return await self.records.change(sandbox.id, edit)
+
+    async def restart(self, caller: Caller, context: Context) -> None:
+        await self._service.restart(caller, context.session_id)
+        await directories.enter(self._service, caller, context)
 
     async def kill(self, sandbox: Sandbox, *, overdue: bool = False) -> None:
         """The mark comes first: its tokens are dead at once, and a sweep can finish the work."""
@@ -148,18 +154,18 @@ class Sandboxes:
         return copies
 
     async def for_each(
-        self, sandbox: Sandbox, act: Callable[[Caller, str], Awaitable[object]]
+        self, sandbox: Sandbox, act: Callable[[Caller, Context], Awaitable[None]]
     ) -> None:
         """A context that has ended is passed over, unless it is the first."""
 
-        async def attempt(session_id: str) -> None:
+        async def attempt(context: Context) -> None:
             try:
-                await act(sandbox.caller, session_id)
+                await act(sandbox.caller, context)
             except (NotFound, SessionEnded):
-                if session_id == sandbox.id:
+                if context.session_id == sandbox.id:
                     raise
 
-        await _all(attempt(context.session_id) for context in sandbox.contexts)
+        await _all(map(attempt, sandbox.contexts))
 
     async def sweep(self) -> None:
         """Pauses and kills those whose time is up. Every gateway runs it, until it is cancelled."""

@@ -37,7 +37,7 @@ async def take(call: Call) -> dict[str, Any]:
     try:
         for copy in copies:
             if not body.memory:
-                await service.restart(caller, copy.session_id)
+                await call.sandboxes.restart(caller, copy)
             await service.hibernate(caller, copy.session_id)
     except Refusal:
         await call.sandboxes.end(caller, copies, purge=True)
