@@ -47,6 +47,11 @@ _BY_MESSAGE = (
         "List /mnt/data, the working directory, to see which files there are.",
     ),
     (
+        r"requires the Kaleido package",
+        "Plotly cannot make images without Kaleido and Chrome. Use `show` or `write_html`, "
+        "or draw it with matplotlib or altair.",
+    ),
+    (
         r"^StdinNotImplementedError",
         "Nobody can answer a prompt here. Put the values in the code.",
     ),

@@ -32,6 +32,7 @@ ALTERNATIVES = {
 }
 """The image's libraries, and the modules whose usual job each can do."""
 
+_NEED_A_SCREEN = ("tkinter", "_tkinter", "turtle")
 _READ_CHARS = 1500
 _NAME = re.compile(r"(?:No module named|Missing optional dependency) '(\w+)")
 
@@ -51,6 +52,9 @@ def account(outcome: Outcome) -> str:
 
 
 def step(outcome: Outcome, *, has_tools: bool) -> str:
+    name = _NAME.search(account(outcome))
+    if name and name[1] in _NEED_A_SCREEN:
+        return "The sandbox has no screen. Draw with matplotlib or pillow, or make a web page."
     if outcome.can_install is None:
         # The record is from before this was noted.
         return "That module is not installed. It can be only if this server has a mirror for it."
@@ -61,7 +65,6 @@ def step(outcome: Outcome, *, has_tools: bool) -> str:
             "That module is not installed. This server has a mirror: "
             f"add it with {'install_packages' if has_tools else how}."
         )
-    name = _NAME.search(account(outcome))
     others = (other for other, names in ALTERNATIVES.items() if name and name[1] in names.split())
     other = next(others, None)
     instead = f"{other} instead" if other else "the standard library or an installed package"

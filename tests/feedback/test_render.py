@@ -60,6 +60,8 @@ def test_any_execution_fits_any_limit_and_keeps_its_cause():
         ("OSError: [Errno 101] Network is unreachable", {}, "no network"),
         ("OSError: [Errno 28] No space left on device", {}, "disk limit"),
         ("MemoryError: ", {}, "more memory"),
+        ("ModuleNotFoundError: No module named 'tkinter'", {"can_install": True}, "no screen"),
+        ("RuntimeError: \nImage export requires the Kaleido package", {}, "`write_html`"),
         ("RuntimeError: can't start new thread", {}, "limit on processes"),
         ("OutOfMemory: It ran out.", {"status": "out_of_memory"}, "memory limit"),
         ("Lost: It may have run.", {"status": "lost"}, "before you send it again"),

@@ -16,6 +16,11 @@ def files(session, done):
     return {a["name"]: session.client.get(a["url"]).content for a in done["artifacts"]}
 
 
+def stored_libraries(server):
+    large = (blob for blob in server.blobs() if blob.stat().st_size > 500_000)
+    return {blob for blob in large if blob.read_bytes().startswith(b"<!doctype html>")}
+
+
 def bundles(events):
     shown = (e for e in events if e["type"] in ("display_data", "execute_result"))
     return [event["content"]["data"] for event in shown]
@@ -64,12 +69,10 @@ async def test_charts_are_pages_that_draw_with_no_network(server, session, tmp_p
     pages = files(session, shown)
     assert list(pages) == ["chart-1.html", "chart-2.html"]
 
-    before = server.blobs()
+    libraries = stored_libraries(server)
     again = session.run(f"{plotly}.show(renderer='browser')")
     assert files(session, again) == {"chart-1.html": pages["chart-1.html"]}
-    assert all(
-        blob.stat().st_size != len(pages["chart-1.html"]) for blob in server.blobs() - before
-    )
+    assert len(libraries) >= 2 and stored_libraries(server) <= libraries
 
     async with async_playwright() as playwright, await launch(playwright) as browser:
         page, asked = await browser.new_page(offline=True), []

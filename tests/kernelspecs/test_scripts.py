@@ -1,7 +1,5 @@
 """A Python program that works as a script works as a cell."""
 
-import pytest
-
 MAIN = "import asyncio\nasync def main(n=42): await asyncio.sleep(0); return n\n"
 GUARD = 'if __name__ == "__main__":'
 
@@ -28,6 +26,10 @@ def test_closed_and_replaced_standard_streams_come_back(session):
         printed(session, code)
         after = 'print(1, sys.stdin.read(), flush=True); os.system("echo 2")'
         assert sorted(printed(session, after).split()) == ["1", "2"], code
+    answers = "sys.stdin = io.StringIO('3\\n4\\n'); print(int(input()) + int(input('n? ')))"
+    assert printed(session, answers) == "n? 7\n"
+    session.value("sys.stdin.close()")
+    assert session.run("input()")["error"]["name"] == "StdinNotImplementedError"
     assert session.value('open("log.txt").read()') == "'hi\\n'"
     failed = session.run('with open("log.txt", "w") as sys.stdout: 1 / 0')
     assert failed["error"]["name"] == "ZeroDivisionError"
@@ -112,6 +114,11 @@ def job(n): return scaled(n) + 1
             print(list(pool.map(job, [1, 2])))
     print(open("runs").read())"""
     assert printed(session, code) == "[4, 7]\n[4, 7]\nx\n"
+    session.value("import os, sys; multiprocessing.set_start_method('spawn')")
+    session.value("multiprocessing.set_start_method('fork')")
+    fork = "if not (pid := os.fork()): {}\npid and os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])"
+    for child, code in [("sys.exit(3)", "3"), ("1 / 0", "1"), ("pass", "0")]:
+        assert session.value(fork.format(child)) == code, child
 
 
 def test_an_import_sees_edits_to_the_working_directory(session):
@@ -142,6 +149,8 @@ def test_what_would_have_ended_with_a_script_is_named_and_harms_nothing(session)
     )
     assert warned("pool = concurrent.futures.ThreadPoolExecutor(); pool.submit(int).result()") == ""
     assert printed(session, "go.set(); t.join()") == "late\n"
+    unclosed = "import csv; f = open('a', 'w'); f.write('12'); w = csv.writer(open('b', 'w')); w.writerow('1')"
+    assert {a["name"]: a["size"] for a in session.run(unclosed)["artifacts"]} == {"a": 2, "b": 3}
     assert "now /tmp" in warned("open('beside.py', 'w'); os.chdir('/tmp')")
     assert warned("import beside") == ""
     assert "was deleted" in warned("with tempfile.TemporaryDirectory() as d: os.chdir(d)")
@@ -155,20 +164,21 @@ def test_what_would_have_ended_with_a_script_is_named_and_harms_nothing(session)
     assert printed(session, "print(go.is_set())") == "True\n"
 
 
-@pytest.mark.parametrize("backend", ["", "matplotlib.use('Agg')"])
-def test_show_gives_one_image_with_any_backend(session, backend):
+def test_show_gives_one_image_with_any_backend(session):
     def made(code):
         done = session.run(code)
         assert (done["status"], done["stderr"]) == ("ok", ""), done["feedback"]
         return {a["name"]: session.client.get(a["url"]).content for a in done["artifacts"]}
 
-    start = f"import matplotlib\n{backend}\nimport matplotlib.pyplot as plt\n"
-    shown = made(f"{start}plt.plot([1, 2]); plt.show()")
-    assert list(shown) == ["image-1.png"] and shown["image-1.png"].startswith(b"\x89PNG")
-    before = made("plt.plot([1, 2]); plt.savefig('a.png'); plt.show()")
-    after = made("plt.plot([1, 2]); plt.show(); plt.savefig('b.png')")
-    assert before["image-1.png"] == shown["image-1.png"] and before["a.png"] == after["b.png"]
-    assert list(made("fig, ax = plt.subplots(); ax.plot([1]); fig.show()")) == ["image-1.png"]
+    session.value("import matplotlib, matplotlib.pyplot as plt")
+    for backend in ["", "matplotlib.use('Agg')", "matplotlib.use('TkAgg')"]:
+        shown = made(f"{backend}\nplt.plot([1, 2]); plt.show()")
+        assert list(shown) == ["image-1.png"] and shown["image-1.png"].startswith(b"\x89PNG")
+        before = made(f"plt.plot([1, 2]); plt.savefig('a{len(backend)}.png'); plt.show()")
+        after = made(f"plt.plot([1, 2]); plt.show(); plt.savefig('b{len(backend)}.png')")
+        assert before["image-1.png"] == shown["image-1.png"]
+        assert list(before.values()) == list(after.values())
+        assert list(made("fig, ax = plt.subplots(); ax.plot([1]); fig.show()")) == ["image-1.png"]
     assert list(made("from PIL import Image; Image.new('L', (4, 4)).show()")) == ["image-1.png"]
 
 

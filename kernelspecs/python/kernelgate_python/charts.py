@@ -76,7 +76,7 @@ def _vega_script(version: str) -> str:
 
 
 def _send(name: str, read: Callable[[], str]) -> None:
-    """Without the script, the chart's artifact is its JSON, and the reply says so."""
+    """Without the script, the chart's artifact is its JSON."""
     if name in _sent:
         return
     _sent.add(name)

@@ -7,6 +7,8 @@ from IPython.display import display
 
 from kernelgate_python.imports import after_import
 
+_NEED_A_SCREEN = ("gtk", "macosx", "qt", "tk", "webagg", "wx")
+
 _last_shown: Any = None
 """Of the running cell."""
 
@@ -21,7 +23,11 @@ def end_cell() -> None:
 
 
 def _adjust(pyplot: Any) -> None:
-    show, save = pyplot.show, pyplot.savefig
+    show, save, switch = pyplot.show, pyplot.savefig, pyplot.switch_backend
+
+    @functools.wraps(switch)
+    def switch_without_a_screen(newbackend: Any) -> None:
+        switch("agg" if str(newbackend).lower().startswith(_NEED_A_SCREEN) else newbackend)
 
     def show_one(manager: Any) -> None:
         """Showing closes a figure, as closing its window would, so the next plot starts afresh."""
@@ -47,5 +53,6 @@ def _adjust(pyplot: Any) -> None:
             return save(*args, **options)
         return _last_shown.savefig(*args, **options)
 
+    pyplot.switch_backend = switch_without_a_screen
     pyplot.FigureManagerBase.show = show_one
     pyplot.show, pyplot.savefig = remember_and_show, save_what_was_shown

@@ -24,6 +24,7 @@ _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDe
 
 def install() -> None:
     sys.argv = [PATH]
+    after_import("multiprocessing", _adjust_start_method)
     after_import("multiprocessing.spawn", _adjust_spawn)
     after_import("pytest", _adjust_pytest)
 
@@ -32,6 +33,17 @@ def begin_cell(shell: InteractiveShell, code: str) -> None:
     """Libraries take a `__file__` to mean that there is such a file, so it is set only on need."""
     if "__file__" in code:
         shell.user_ns.setdefault("__file__", PATH)
+
+
+def _adjust_start_method(multiprocessing: Any) -> None:
+    """A script may choose it once, and each cell is a script."""
+    choose = multiprocessing.set_start_method
+
+    @functools.wraps(choose)
+    def choose_again(method: str | None, force: bool = False) -> None:
+        choose(method, force or sys._getframe(1).f_globals.get("__name__") == "__main__")
+
+    multiprocessing.set_start_method = choose_again
 
 
 def _adjust_spawn(spawn: Any) -> None:

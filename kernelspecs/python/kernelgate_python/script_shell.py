@@ -1,6 +1,7 @@
 """The part of the shell that makes a cell behave as the same code would in a script."""
 
 import ast
+import os
 import sys
 from typing import Any
 
@@ -8,7 +9,7 @@ from ipykernel.displayhook import ZMQShellDisplayHook
 from IPython.core import page
 from traitlets import Type
 
-from kernelgate_python import exits, loops, modules
+from kernelgate_python import exits, loops, modules, script_end
 from kernelgate_python.exit_codes import ShellWithExitCodes
 from kernelgate_python.stdio import Stdio
 
@@ -18,7 +19,8 @@ class _DisplayHook(ZMQShellDisplayHook):
         """It flushes the standard streams, which the cell may have closed."""
         shell: Any = self.shell
         shell.stdio.mend_streams()
-        super().__call__(result)
+        if not shell.forked:
+            super().__call__(result)
 
 
 class ScriptShell(ShellWithExitCodes):
@@ -31,15 +33,23 @@ class ScriptShell(ShellWithExitCodes):
     _final: ast.stmt | None = None
     """The cell's last statement, while it runs."""
     _exited_well = False
+    forked = False
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.stdio = Stdio()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
     def init_hooks(self) -> None:
         """ipykernel puts a pager's text in the reply, where few clients look."""
         super().init_hooks()
         self.set_hook("show_in_pager", page.as_hook(page.display_page), 90)
+
+    def init_environment(self) -> None:
+        """ipykernel forces colour, which would spoil the output that code captures of a child."""
+        super().init_environment()
+        for name in ("FORCE_COLOR", "CLICOLOR_FORCE"):
+            os.environ.pop(name, None)
 
     def init_user_ns(self) -> None:
         """IPython's own `open` refuses descriptors 0 to 2, which `Stdio` can give back."""
@@ -52,10 +62,16 @@ class ScriptShell(ShellWithExitCodes):
             return super().run_cell(*args, **options)
 
     async def run_ast_nodes(self, *args: Any, **options: Any) -> Any:
+        was_forked = self.forked
+        if not self.in_statement:
+            self.stdio.let_input_follow_stdin()
         try:
             return await super().run_ast_nodes(*args, **options)
         finally:
             self.stdio.mend_streams()
+            if self.forked and not was_forked:
+                script_end.end_forked_child(None, self.user_ns.values())
+            script_end.flush_files(self.user_ns.values())
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
         """IPython calls it for each statement at the top level."""
@@ -78,6 +94,8 @@ class ScriptShell(ShellWithExitCodes):
 
     def showtraceback(self, *args: Any, **options: Any) -> None:
         self.stdio.mend_streams()
+        if self.forked:
+            script_end.end_forked_child(sys.exception(), self.user_ns.values())
         self._exited_well = self._final is not None and exits.ends_a_program_well(
             self._final, sys.exception()
         )

@@ -1,10 +1,13 @@
 """Gives the standard streams back after code has closed or broken them, as a script may."""
 
+import builtins
+import functools
 import os
 import sys
 from typing import Any
 
 _NAMES = ("stdout", "stderr")
+_input = builtins.input
 
 
 class Stdio:
@@ -12,6 +15,7 @@ class Stdio:
 
     def __init__(self) -> None:
         self._streams = {name: getattr(sys, name) for name in _NAMES}
+        self._stdin = sys.stdin
         self._spares = [os.dup(descriptor) for descriptor in range(3)]
         self._noted: dict[str, int] = {}
 
@@ -29,7 +33,18 @@ class Stdio:
             if not _is_open(descriptor) and _is_open(spare):
                 os.dup2(spare, descriptor)
         if getattr(sys, "stdin", None) is None or _is_closed(sys.stdin):
-            sys.stdin = open(0, closefd=False)  # noqa: SIM115
+            sys.stdin = self._stdin = open(0, closefd=False)  # noqa: SIM115
+
+    def let_input_follow_stdin(self) -> None:
+        """ipykernel sets `input` for each cell, to ask the client whatever `sys.stdin` is."""
+        ask_client = builtins.input
+
+        @functools.wraps(_input)
+        def input(prompt: object = "") -> str:
+            is_replaced = sys.stdin is not self._stdin and sys.stdin is not sys.__stdin__
+            return _input(prompt) if is_replaced else ask_client(prompt)
+
+        builtins.input = input
 
     def newly_redirected(self) -> list[str]:
         """The streams whose text no longer reaches the reply."""
