@@ -1,0 +1,49 @@
+"""The image's libraries and programs work with no network, and those who need to are told of them."""
+
+import re
+from pathlib import Path
+
+from kernelgate.feedback.missing import ALTERNATIVES
+from kernelgate.gateway.model import catalog
+
+ROOT = Path(__file__).parents[2]
+OF_THE_KERNEL = {"e2b-charts", "ipykernel", "ipywidgets", "jupyter_client", "vl-convert-python"}
+LIBRARIES = {*(ROOT / "kernelspecs/python/image/requirements.in").read_text().split()}
+PROGRAMS = {"curl", "git", "jq", "make", "patch", "rg", "sqlite3", "tsc", "zip"}
+OFFICE = "application/vnd.openxmlformats-officedocument"
+
+
+def words(text):
+    return set(re.findall(r"[\w-]+", text))
+
+
+def test_each_does_one_real_thing_under_a_licence_that_may_be_passed_on(session, run_inside):
+    report = run_inside("libraries.py", {})
+    assert report["results"] == dict.fromkeys(report["results"], "42")
+    assert words(" ".join(report["results"])) >= PROGRAMS
+    types = {file["path"]: file["mime_type"] for file in session.get("/files")["files"]}
+    assert types["letter.docx"] == f"{OFFICE}.wordprocessingml.document"
+    assert types["deck.pptx"] == f"{OFFICE}.presentationml.presentation"
+    permissive = re.compile(r"MIT|BSD|Apache|ISC|PSF|Python Software Foundation")
+    copyleft = re.compile(r"GPL|MPL|General Public|Mozilla")
+    licences = report["licences"].items()
+    others = {
+        name for name, text in licences if copyleft.search(text) or not permissive.search(text)
+    }
+    assert others == {"certifi", "fpdf2", "tqdm"}
+
+
+def test_the_docs_and_the_models_instructions_list_them():
+    listed = (LIBRARIES - OF_THE_KERNEL) | PROGRAMS
+    assert listed <= words(catalog.instructions())
+    assert listed <= words((ROOT / "docs/libraries.md").read_text())
+    assert words(" ".join(ALTERNATIVES)) - {"or"} <= LIBRARIES
+
+
+def test_a_kernel_starts_without_them_and_names_one_in_place_of_a_missing_module(session):
+    late = "altair docx duckdb jinja2 networkx plotly polars pytest requests tabulate yaml"
+    assert session.value(f"import sys; sorted(sys.modules.keys() & {late.split()})") == "[]"
+    missing = session.run("import fitz")
+    assert missing["can_install"] is False
+    assert "no mirror for it. Use pypdf or pdfplumber instead." in missing["feedback"]
+    assert "no mirror for it" in session.run("!python -c 'import fitz'")["feedback"]
