@@ -164,8 +164,8 @@ class Server:
 
     def admin(self, *words):
         """Runs an operator's command on this server's data, and gives what it printed."""
-        stores = {name: value for name, value in self.settings.items() if name in STORES}
-        ran = kernelgate(*words, "--data-dir", self.data, **stores)
+        needed = {k: v for k, v in self.settings.items() if k in (*STORES, "jail_profiles")}
+        ran = kernelgate(*words, "--data-dir", self.data, **needed)
         assert ran.returncode == 0, ran.stderr
         return ran.stdout
 

@@ -1,6 +1,7 @@
 """`cases` and `files`: one compile, and a clean state and a verdict for each case."""
 
 import base64
+import itertools
 import json
 
 import pytest
@@ -125,13 +126,14 @@ def test_the_sdk_judges_with_files(server):
 
 
 def test_a_quota_stops_a_run_between_cases_and_the_audit_counts_them(server):
-    code = "import time\nwhile time.process_time() < 0.6: pass"
-    with server.new_key(daily_cpu_s=0.5) as key:
-        done = run(key, code, cases=[{}] * 3, files=BESIDE)
-        assert [case["status"] for case in done["cases"]] == ["ok", "interrupted", "interrupted"]
+    code = "sum(range(10**7))"
+    with server.new_key(daily_cpu_s=0.02) as key:
+        done = run(key, code, cases=[{}] * 40, files=BESIDE)
+        statuses = itertools.groupby(case["status"] for case in done["cases"])
+        assert [status for status, _ in statuses] == ["ok", "interrupted"]
         assert done["status"] == "interrupted" and "CPU seconds" in done["message"]
         over_quota(post(key, code), "daily_cpu_s")
-        assert '"cases": 3' in json.dumps(server.audit(key))
+        assert '"cases": 40' in json.dumps(server.audit(key))
 
 
 def files(*paths, content=""):

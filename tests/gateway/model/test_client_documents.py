@@ -4,7 +4,9 @@ import json
 import shutil
 import ssl
 import subprocess
+import tempfile
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 
@@ -69,17 +71,19 @@ def fetcher(host, ranges=LOOPBACK):
 
 @pytest.fixture
 def trusting_server(tmp_path_factory, host, monkeypatch):
-    directory = tmp_path_factory.mktemp("trusting")
-    monkeypatch.setenv("SSL_CERT_FILE", shutil.copy(host.certificate, directory))
     server = Server(
-        directory,
+        tmp_path_factory.mktemp("trusting"),
         pool__min=0,
         pool__templates=False,
         model_routes__client_document_hosts=[host.authority],
         model_routes__client_document_ranges=LOOPBACK,
     )
-    yield server.start()
-    assert server.stop() == 0
+    # The server reads it as its own user, who cannot enter the tests' folders.
+    with tempfile.NamedTemporaryFile() as trusted:
+        Path(shutil.copy(host.certificate, trusted.name)).chmod(0o644)
+        monkeypatch.setenv("SSL_CERT_FILE", trusted.name)
+        yield server.start()
+        assert server.stop() == 0
     assert "Traceback" not in server.log, server.log
 
 

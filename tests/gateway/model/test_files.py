@@ -72,8 +72,8 @@ def test_a_failed_download_says_why_and_stores_nothing(chat, file_host):
     files = [attached(link, f"bad-{n}") for n, link in enumerate(failures.values())]
     files.append(attached(file_host.link(b"fine"), "good"))
     lines = chat.ask("POST", "files", openaiFileIdRefs=files)["feedback"].splitlines()
-    assert lines[0].startswith("Stored 1 of 8")
-    for number, (line, cause) in enumerate(zip(lines[1:], failures, strict=True)):
+    assert lines[0].startswith("Stored 1 of 8") and "started a new session" in lines[-1]
+    for number, (line, cause) in enumerate(zip(lines[1:-1], failures, strict=True)):
         assert f"bad-{number}" in line and cause in line
     assert chat.ask("GET", "files")["files"] == [{"path": "good", "size": 4}]
 

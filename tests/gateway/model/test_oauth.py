@@ -50,7 +50,9 @@ class App(httpx.Client):
         return self.get("/oauth/authorize", params={**usual, **fields})
 
     def page(self, **fields):
-        location = self.authorize(**fields).headers["Location"]
+        reply = self.authorize(**fields)
+        assert reply.is_redirect, reply.text
+        location = reply.headers["Location"]
         assert location.startswith(str(self.base_url))
         return self.get(location)
 
