@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from kernelgate.executions import pages, responses
 from kernelgate.executions.output import Output
-from kernelgate.feedback.parts import LISTED
+from kernelgate.feedback.parts import LISTED, unlisted_warning
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
 from kernelgate.store import executions, holdings, packing, reused, sizes
@@ -60,7 +60,7 @@ async def collect(
         outcome.artifacts.append(responses.artifact(name, sum(piece.size for piece in pieces)))
         artifacts.pieces.append(pieces)
     if outcome.unlisted_artifacts:
-        outcome.warnings.append(responses.unlisted_warning(outcome))
+        outcome.warnings.append(unlisted_warning(outcome))
     return artifacts
 
 

@@ -79,8 +79,3 @@ def done(view: Execution) -> Message:
 
 def artifact(name: str, size: int) -> Artifact:
     return Artifact(name=name, mime_type=mime_type(name), size=size, url="")
-
-
-def unlisted_warning(outcome: Outcome) -> str:
-    listed = len(outcome.artifacts)
-    return f"Only {listed} of {listed + outcome.unlisted_artifacts} files are listed."

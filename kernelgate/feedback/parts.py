@@ -2,7 +2,7 @@
 
 from kernelgate.feedback import tracebacks
 from kernelgate.feedback.text import clip, plain, readable
-from kernelgate.schemas.executions import UNFINISHED, Execution, StateChange
+from kernelgate.schemas.executions import UNFINISHED, Execution, Outcome, StateChange
 
 LISTED = 10
 LINKED_OF_MANY = 5
@@ -45,6 +45,11 @@ def made(execution: Execution) -> str:
     if (count := len(files) + execution.unlisted_artifacts) > LISTED:
         return f"Made: {count:,} files, among them {', '.join(files[:LINKED_OF_MANY])}."
     return f"Made: {listed(files)}."
+
+
+def unlisted_warning(outcome: Outcome) -> str:
+    count = len(outcome.artifacts)
+    return f"Only {count} of {count + outcome.unlisted_artifacts} files are listed."
 
 
 def variables(execution: Execution) -> str:

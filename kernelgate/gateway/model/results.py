@@ -7,8 +7,7 @@ from itertools import takewhile
 
 from pydantic import BaseModel, Field
 
-from kernelgate.executions.responses import unlisted_warning
-from kernelgate.feedback.parts import LINKED_OF_MANY, LISTED
+from kernelgate.feedback.parts import LINKED_OF_MANY, LISTED, unlisted_warning
 from kernelgate.feedback.render import render
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
