@@ -70,7 +70,12 @@ class Socket(Handler, websocket.WebSocketHandler):
 
 
 async def watch_keys(gateway: Gateway) -> None:
-    """Closes the sockets of a key that is revoked or suspended. Runs until it is cancelled."""
+    """Closes the sockets whose right to be open has ended. Runs until it is cancelled."""
+    await asyncio.gather(_watch_callers(gateway), _watch_cookies(gateway))
+
+
+async def _watch_callers(gateway: Gateway) -> None:
+    """A key may be revoked or suspended."""
     while True:
         await asyncio.sleep(_RECHECK_S)
         for caller in {socket.caller for socket in gateway.sockets}:
@@ -83,12 +88,12 @@ async def watch_keys(gateway: Gateway) -> None:
                 break
 
 
-async def watch_cookies(gateway: Gateway) -> None:
-    """Closes the sockets of a browser whose sign-in has ended. Runs until it is cancelled."""
+async def _watch_cookies(gateway: Gateway) -> None:
+    """A browser may sign out, and its cookie may expire."""
     while gateway.signed_in:
         await asyncio.sleep(_RECHECK_COOKIES_S)
         for socket in [each for each in gateway.sockets if each.caller.in_notebook]:
-            # A key that is refused is `watch_keys`'s to find.
+            # A key that is refused is `_watch_callers`'s to find.
             with contextlib.suppress(Refusal, StorageError):
                 if await gateway.signed_in(socket) is None:
                     socket.refuse(Unauthorized("this browser is no longer signed in"))

@@ -143,6 +143,9 @@ class Execution(Outcome):
 class Version(BaseModel):
     version: int
     parent: int | None
+    base: int | None = Field(
+        None, description="The version whose variables it ran on. After a restart, not its parent."
+    )
     snippet: str | None
     code: str
     status: Status

@@ -91,6 +91,9 @@ class Session(BaseModel):
     state: Literal["idle", "busy", "hibernated", "ended"]
     end_reason: EndReason | None
     version: int = Field(description="0 before the first cell.")
+    state_version: int = Field(
+        0, description="The version whose variables the kernel has. 0 after a restart."
+    )
     limits: Limits
     budget: BudgetState
     undo: UndoMode = "when_idle"
@@ -109,6 +112,10 @@ class Session(BaseModel):
     )
     differed: list[int] = Field(
         default_factory=list, description="Those of them whose output or files came out otherwise."
+    )
+    kept_files: list[str] = Field(
+        default_factory=list,
+        description="After a rollback: later uploads, which it did not undo. At most 20.",
     )
 
 

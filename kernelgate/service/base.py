@@ -33,7 +33,15 @@ from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
 from kernelgate.sessions.admission import Order, check_code_size
 from kernelgate.settings import Settings
-from kernelgate.store import budgets, environments, events, executions, file_groups, sessions
+from kernelgate.store import (
+    budgets,
+    environments,
+    events,
+    executions,
+    file_groups,
+    sessions,
+    versions,
+)
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.environments import Variable
 from kernelgate.store.records import StoredRecords
@@ -48,6 +56,7 @@ class Shown(NamedTuple):
     busy: bool
     shares_files_with: list[str]
     variables: list[Variable]
+    state_version: int
 
 
 class BaseService(ABC):
@@ -155,7 +164,7 @@ class BaseService(ABC):
 
     def _view(self, shown: Shown) -> Session:
         view = responses.session(shown.record, shown.budget, self._activity(shown), shown.last_seq)
-        view.shares_files_with = shown.shares_files_with
+        view.shares_files_with, view.state_version = shown.shares_files_with, shown.state_version
         present = {each: each.value for each in shown.variables if each.value is not None}
         view.env = {each.name: value for each, value in present.items() if not each.secret}
         view.secrets = [each.name for each in present if each.secret]
@@ -171,4 +180,8 @@ def _shown(db: Connection, record: SessionRecord) -> Shown:
     budget, last_seq = budgets.get(db, record.budget_id), events.last_seq(db, record.id)
     others = [] if record.end_reason else file_groups.open_members(db, record)
     variables = environments.variables_of(db, record.id) if record.environment else []
-    return Shown(record, budget, last_seq, busy, [member.id for member in others], variables)
+    state = record.state_version
+    if state > record.version:
+        # That is the running cell's, which is no version to a client yet.
+        state, _, _ = versions.start_of(db, record.id, state)
+    return Shown(record, budget, last_seq, busy, [member.id for member in others], variables, state)

@@ -43,8 +43,9 @@ from kernelgate.sessions.files import sharing
 from kernelgate.sessions.forker import Forker
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.registry import Registry
-from kernelgate.sessions.rollback import Rollback, find
+from kernelgate.sessions.rollback import Rollback, find, kept_uploads
 from kernelgate.sessions.session import LiveSession
+from kernelgate.sessions.stops import stopped_by
 from kernelgate.sessions.tries import TryRunner
 from kernelgate.store import budgets, executions, keys, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -234,7 +235,11 @@ class LocalService(BaseService):
         live = await self._open(caller, session_id)
         target = await self._db.read(find, session_id, request.version, before=request.before)
         done = await live.roll_back(target, request.replay, self._starting(caller))
-        return _after(done, await self.session(caller, session_id))
+        session = _after(done, await self.session(caller, session_id))
+        session.kept_files = await self._db.read(
+            kept_uploads, session_id, request.version, before=request.before
+        )
+        return session
 
     async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
         one = ForksRequest.model_construct(**dict(request), count=1)
@@ -243,6 +248,10 @@ class LocalService(BaseService):
     async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
         self._refuse_if_draining()
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
+        by_default = caller.in_notebook and request.continue_conversation is None
+        # The page cannot see a stop that came after the budget's end.
+        if by_default and await self._db.read(stopped_by, session_id):
+            request = request.model_copy(update={"continue_conversation": False})
         made = await Forker(
             self.context, self.registry, lambda: self._starting(caller), by_model=caller.is_model
         ).make(source, request)

@@ -62,6 +62,7 @@ def version(record: VersionRecord, restorable: bool) -> Version:
     return Version(
         version=record.version,
         parent=record.parent or None,
+        base=record.base or None,
         snippet=record.snippet,
         code=record.code,
         status=record.status,

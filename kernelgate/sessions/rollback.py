@@ -98,6 +98,16 @@ def files_at(db: Connection, session_id: str, version: int, uploads: int | None 
     return manifests.with_uploads(db, session_id, number, after, uploads)
 
 
+def kept_uploads(db: Connection, session_id: str, version: int, *, before: bool) -> list[str]:
+    """The files that a rollback to that moment leaves otherwise than they were then."""
+    record = versions.get(db, session_id, version) if version else None
+    back_to = record.parent if record and before else version
+    then = files_at(db, session_id, back_to, record.uploads if record else 0)
+    now = files_at(db, session_id, back_to)
+    differing = manifests.differing(then, now)
+    return [p for p in differing if p not in now or now[p].type != "directory"][:_MAX_NAMED]
+
+
 async def arrive(
     parts: Parts,
     started: Started,

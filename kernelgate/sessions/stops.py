@@ -20,11 +20,15 @@ def note_late_stop(db: Connection, session: SessionRecord, reason: EndReason) ->
         records.put(db, stop, replace=False)
 
 
-def refuse_if_stopped(db: Connection, session_id: str) -> None:
+def stopped_by(db: Connection, session_id: str) -> EndReason | None:
     session = sessions.get(db, session_id)
     late = records.get(db, _KIND, session_id)
     known = (session.end_reason, late and late.value)
     if "operator" in known or session.end_requested:
-        raise ended(session_id, "operator")
-    if "deleted" in known:
-        raise ended(session_id, "deleted")
+        return "operator"
+    return "deleted" if "deleted" in known else None
+
+
+def refuse_if_stopped(db: Connection, session_id: str) -> None:
+    if reason := stopped_by(db, session_id):
+        raise ended(session_id, reason)

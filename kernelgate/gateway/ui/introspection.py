@@ -1,12 +1,17 @@
-"""What only the page asks: a session's name, and a kernel's completions, help and variables."""
+"""What only the page asks: a session's name and live files, and questions to its kernel."""
 
+import stat
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from kernelgate.errors import NeedsRestart
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.gateway.ui import summaries
+from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas.executions import MAX_CODE_BYTES
+from kernelgate.schemas.files import MAX_PATH_BYTES
+from kernelgate.schemas.filesystem import FileCall
 from kernelgate.schemas.limits import Strict
 from kernelgate.service.questions import ask_kernel
 
@@ -32,8 +37,16 @@ class LiveFiles(BaseModel):
 @route("GET", "/ui/sessions/{id}/files")
 async def live_files(call: Call, id: str) -> LiveFiles:
     """The files that the sandbox has now. What a cell writes is stored only when it ends."""
-    session = await call.service.session(call.caller, id)
-    return LiveFiles(sizes=None if session.state == "busy" else {})
+    listing = FileCall(action="list", path=ROOT, depth=MAX_PATH_BYTES, wake=False)
+    try:
+        reply = await call.service.processes.call_files(call.caller, id, listing)
+    except NeedsRestart:
+        return LiveFiles(sizes=None)
+    if reply and reply.errno:
+        return LiveFiles(sizes=None)
+    entries = reply.entries if reply else []
+    files = (each for each in entries if stat.S_ISREG(each.mode) and each.target is None)
+    return LiveFiles(sizes={each.path.removeprefix(f"{ROOT}/"): each.size for each in files})
 
 
 @route("GET", "/ui/sessions/{id}/summary")

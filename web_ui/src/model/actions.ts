@@ -3,7 +3,7 @@
 import { account, post, refusedWith, request } from "../server/api";
 import type { ForkRequest, Session } from "../server/types";
 import { SharedDocument } from "./document";
-import { attempt, confirm, notify, warn } from "./notices";
+import { attempt, confirm, listed, notify, warn } from "./notices";
 import { show, titleOf } from "./sessions";
 import type { Workspace } from "./workspace";
 
@@ -63,9 +63,13 @@ export async function goBack(workspace: Workspace, version: number, before = fal
   if (!arrived) return;
   const [session, to] = arrived;
   workspace.arrive(session);
-  if (session.warnings.length) return warn(session.warnings);
   const when = to.version ? `${to.before ? "before" : "after"} version ${to.version}` : "at the start";
-  notify(`Variables and files are as they were ${when}.`);
+  const kept = session.kept_files.length
+    ? [`These files have changed since, and stay as they are now: ${listed(session.kept_files)}.`]
+    : [];
+  const differences = [...session.warnings, ...kept];
+  const said = differences.length ? differences.join(" ") : `Variables and files are as they were ${when}.`;
+  notify(said, false, differences.length > 0, `${workspace.id} went back`);
 }
 
 /** Asks for a person's budget. Where the key's policy allows less, the session's own figure stays. */

@@ -11,12 +11,10 @@ export class History {
   readonly byNumber = computed(() => new Map(this.versions.value.map((each) => [each.version, each])));
   readonly byExecution = computed(() => new Map(this.versions.value.map((each) => [each.execution_id, each])));
   private readonly head = computed(() => this.session.value.version);
-  readonly ancestry = computed(() => {
-    const line = new Set<number>();
-    for (let at: number | null | undefined = this.head.value; at; at = this.byNumber.value.get(at)?.parent)
-      line.add(at);
-    return line;
-  });
+  private readonly stateHead = computed(() => this.session.value.state_version);
+  readonly ancestry = computed(() => this.line(this.head.value, "parent"));
+  /** Those of the ancestry whose variables the kernel has. A restart or a crash takes the others'. */
+  private readonly inKernel = computed(() => this.line(this.stateHead.value, "base"));
 
   constructor(private readonly session: ReadonlySignal<Session>) {}
 
@@ -40,9 +38,21 @@ export class History {
     this.versions.value = [...all.values()].sort((a, b) => a.version - b.version);
   }
 
+  /** What the session no longer has of that version's effects. */
+  lost(version: number): "all" | "variables" | null {
+    if (!this.ancestry.value.has(version)) return "all";
+    return this.inKernel.value.has(version) ? null : "variables";
+  }
+
   /** Whether it came from the session that this one was forked from. */
   inherited(version: Version): boolean {
     const { forked_from, created_at } = this.session.peek();
     return forked_from !== null && Date.parse(version.created_at) < Date.parse(created_at);
+  }
+
+  private line(head: number, by: "parent" | "base"): Set<number> {
+    const line = new Set<number>();
+    for (let at: number | null | undefined = head; at; at = this.byNumber.value.get(at)?.[by]) line.add(at);
+    return line;
   }
 }

@@ -9,6 +9,7 @@ const MAX_NAMED = 5;
 export interface Notice {
   text: string;
   failure: boolean;
+  topic: string;
 }
 
 export interface Question {
@@ -24,9 +25,10 @@ export const question = signal<(Question & { answer(choice: string | null): void
 /** For screen readers alone. */
 export const spoken = signal("");
 
-export function notify(text: string, failure = false, stays = failure): void {
-  const notice = { text, failure };
-  notices.value = [...notices.peek().filter((other) => other.text !== text), notice].slice(-MAX_SHOWN);
+/** It replaces any earlier notice on its topic. */
+export function notify(text: string, failure = false, stays = failure, topic = text): void {
+  const notice = { text, failure, topic };
+  notices.value = [...notices.peek().filter((other) => other.topic !== topic), notice].slice(-MAX_SHOWN);
   if (!stays) setTimeout(() => dismiss(notice), SHOWN_MS);
 }
 

@@ -151,8 +151,7 @@ export class Workspace {
     if (type === "execution_done") {
       this.done(content as unknown as Execution, version);
     } else if (type === "try_done") {
-      const session = this.session.peek();
-      this.arrive({ ...session, version: Number(content.version ?? session.version) });
+      this.moveTo(content.version as number | null);
     } else if (type === "refused" && mustWait(content)) {
       this.sendAgain();
     } else if (type === "refused") {
@@ -207,8 +206,12 @@ export class Workspace {
     if (this.queue.finished(version)) void this.addHelp(version);
     this.kernel.memoryMb.value = execution.peak_memory_mb || this.kernel.memoryMb.peek();
     spoken.value = `Version ${version.version}: ${execution.error?.name ?? "finished"}.`;
-    if (execution.undone) this.arrive(this.session.peek());
-    else if (version.kind !== "attempt") this.arrive({ ...this.session.peek(), version: version.version });
+    if (version.kind !== "attempt") this.moveTo(execution.undone ? null : version.version);
+  }
+
+  /** What an event implies, until the session has been read again. With null, it stays where it is. */
+  private moveTo(version: number | null): void {
+    this.arrive({ ...this.session.peek(), ...(version && { version, state_version: version }) });
   }
 
   /** IPython answers `name?` in its reply, which the stream does not carry. */
@@ -245,12 +248,13 @@ export class Workspace {
     const read = ++this.reads;
     try {
       const session = await get<Session>(this.path);
-      if (read !== this.reads) return;
-      const moved = session.version !== this.session.peek().version;
-      this.session.value = session;
-      if (moved) this.staleVariables.value = true;
       // A restart makes a version without an event.
       if (session.version && !this.history.byNumber.peek().has(session.version)) await this.history.load();
+      if (read !== this.reads) return;
+      const known = this.session.peek();
+      const moved = session.version !== known.version || session.state_version !== known.state_version;
+      this.session.value = session;
+      if (moved) this.staleVariables.value = true;
       if (moved || withFiles) this.files.load().catch(() => {});
       if (this.staleVariables.peek() && this.state.peek() === "idle" && this.free && !this.refinedByOthers) {
         await this.listVariables();

@@ -22,6 +22,7 @@ const DOT_Y = 15;
 const START: Version = {
   version: 0,
   parent: null,
+  base: null,
   snippet: null,
   code: "",
   status: "ok",
