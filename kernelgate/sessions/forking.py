@@ -13,7 +13,7 @@ from kernelgate.errors import StorageError
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import purging, stops, transactions
-from kernelgate.sessions.rollback import Target, files_at, find
+from kernelgate.sessions.rollback import Target, files_of, find
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
@@ -82,7 +82,7 @@ async def create(
                 fork_id,
                 state_version=target.state,
                 checkpoint_id=own[target.state].id if own else None,
-                manifest=manifests.add(db, fork_id, files_at(db, fork_id, target.version)),
+                manifest=manifests.add(db, fork_id, files_of(db, fork_id, target)),
             )
         else:
             checkpoint = checkpoints.get(db, fork.checkpoint_id)
@@ -161,5 +161,7 @@ def _begin(
             target.state
         )
         copy.begin(db, own.id if own else None)
+        if target.files:
+            copy.include(target.files.manifest)
     quotas.admit_bytes(db, source.key_id, policy, 0)
     return _Begun(source, fork.id, policy, copy)

@@ -25,7 +25,7 @@ from kernelgate.store import executions, file_groups, manifests, sessions, tool_
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Manifest
-from kernelgate.store.versions import VersionRecord
+from kernelgate.store.versions import Files, VersionRecord
 
 _MAX_NAMED = 20
 
@@ -37,6 +37,8 @@ class Target(NamedTuple):
     """The version whose variables come back, or 0. After a crash or a restart it is another."""
     deleted: frozenset[str] = frozenset()
     """Files that do not come back."""
+    files: Files | None = None
+    """Those that come back in place of the version's own, since they changed between two cells."""
 
 
 class Route(NamedTuple):
@@ -62,7 +64,9 @@ def find(db: Connection, session_id: str, version: int, *, before: bool = False)
     if version == 0:
         return Target(0, 0)
     record = versions.get(db, session_id, version)
-    return Target(record.parent, record.base) if before else Target(version, record.state)
+    if before:
+        return Target(record.parent, record.base, files=record.start)
+    return Target(version, record.state)
 
 
 def plan(
@@ -91,19 +95,26 @@ def plan(
     return Route(restorable.get(nearest), [number for number in line if number > nearest])
 
 
-def files_at(db: Connection, session_id: str, version: int, uploads: int | None = None) -> Manifest:
-    """The version's own files, and every upload since, or those up to that number."""
-    record = versions.get(db, session_id, version) if version else None
-    number, after = (record.manifest, record.uploads) if record else (manifests.EMPTY, 0)
-    return manifests.with_uploads(db, session_id, number, after, uploads)
+def files_of(
+    db: Connection, session_id: str, target: Target, uploads: int | None = None
+) -> Manifest:
+    """The target's own files, and every upload since, or those up to that number."""
+    return manifests.with_uploads(db, session_id, *_own_files(db, session_id, target), uploads)
+
+
+def _own_files(db: Connection, session_id: str, target: Target) -> Files:
+    if target.files or not target.version:
+        return target.files or Files(manifests.EMPTY, 0)
+    record = versions.get(db, session_id, target.version)
+    return Files(record.manifest, record.uploads)
 
 
 def kept_uploads(db: Connection, session_id: str, version: int, *, before: bool) -> list[str]:
     """The files that a rollback to that moment leaves otherwise than they were then."""
     record = versions.get(db, session_id, version) if version else None
-    back_to = record.parent if record and before else version
-    then = files_at(db, session_id, back_to, record.uploads if record else 0)
-    now = files_at(db, session_id, back_to)
+    target = find(db, session_id, version, before=before)
+    then = files_of(db, session_id, target, record.uploads if record else 0)
+    now = files_of(db, session_id, target)
     differing = manifests.differing(then, now)
     return [p for p in differing if p not in now or now[p].type != "directory"][:_MAX_NAMED]
 
@@ -120,7 +131,7 @@ async def arrive(
     """Make a kernel that has the target's variables the session's. It came from `checkpoint`."""
 
     def read(db: Connection) -> tuple[Manifest, int]:
-        return files_at(db, session_id, target.version), sessions.get(db, session_id).uploads
+        return files_of(db, session_id, target), sessions.get(db, session_id).uploads
 
     def move(db: Connection) -> tuple[int, list[str]]:
         session = sessions.get(db, session_id)
@@ -157,9 +168,9 @@ async def arrive(
 
 def _kept(db: Connection, session_id: str, target: Target) -> list[str]:
     """The files that are not as the version left them, because of other sessions."""
-    record = versions.get(db, session_id, target.version) if target.version else None
-    own = manifests.get(db, session_id, record.manifest) if record else {}
-    later = manifests.uploads_after(db, session_id, record.uploads if record else 0).values()
+    number, uploads = _own_files(db, session_id, target)
+    own = manifests.get(db, session_id, number)
+    later = manifests.uploads_after(db, session_id, uploads).values()
     last = {upload.path: upload for upload in later if upload.type != "directory"}
     theirs = dict(upload.change for upload in last.values() if upload.shared)
     return manifests.differing(
@@ -242,7 +253,7 @@ class Rollback:
 
     def _differences(self, db: Connection) -> list[str]:
         """How the state may differ from what it was at the time."""
-        (version, state, _), found = self._target, []
+        (version, state, *_), found = self._target, []
         if self.route.cells:
             found.append(
                 f"The code of {_named(self.route.cells)} ran again, with its side effects, "
@@ -324,7 +335,8 @@ class Rollback:
     def _as_it_ran(self, db: Connection, number: int) -> tuple[VersionRecord, Manifest, float]:
         """The cell, the files that it found, and its time. A stopped one gets what it had."""
         record = versions.get(db, self._session_id, number)
-        files = files_at(db, self._session_id, record.parent, record.uploads)
+        start = find(db, self._session_id, number, before=True)
+        files = files_of(db, self._session_id, start, record.uploads)
         first = responses.stored_execution(executions.get(db, record.execution_id))
         if first.error and first.error.name == NOT_RUN and first.status == "interrupted":
             return record, files, 0

@@ -174,7 +174,7 @@ class TryRunner:
             sessions.change(db, session_id, state_change=None)
         else:
             checkpoint = rollback.plan(db, context.checkpoints, session_id, target, None).checkpoint
-            files = rollback.files_at(db, session_id, target.version)
+            files = rollback.files_of(db, session_id, target)
         self._candidates = []
         for index, code in enumerate(self._request.candidates):
             number = session.last_version + 1 + index

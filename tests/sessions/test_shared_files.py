@@ -2,7 +2,7 @@
 
 import uuid
 
-from tests.gateway.model.clients import Chat
+from tests.gateway.model.clients import Chat, finished, mcp_client
 from tests.harness import Session, eventually, refusal
 
 WAIT = "import os, time\nprint(1, flush=True)\nwhile not os.path.exists('gate'): time.sleep(0.02)\n"
@@ -153,3 +153,28 @@ def test_a_fork_has_its_own_files_unless_it_joins_or_takes_its_sources_place(cli
     revived = javascript.fork()
     assert revived.value("require('fs').readdirSync('.').join()") == "'first,theirs,third'"
     assert revived.get()["shares_files_with"] == [successor.id]
+
+
+async def test_commands_terminals_and_a_models_tools_change_the_files_of_every_language(client):
+    chat = Chat(client)
+    wrote = chat.finished(chat.ask("POST", "file", path="a/one", content="1", language="js"))
+    javascript = Session(client, wrote["session_id"])
+    async with mcp_client(client, headers=chat.headers) as mcp:
+        edit = {"path": "a/one", "old_text": "1", "new_text": "2", "language": "go"}
+        edited = await finished(mcp, await mcp.call_tool("edit_file", edit))
+        go = Session(client, edited.structured_content["session_id"])
+        read = await mcp.call_tool("read_file", {"path": "a/one", "language": "python"})
+        assert read.structured_content["text"] == "2"
+    assert go.id != javascript.id
+
+    script = "cat a/one; mv a b; ln -s b/one link; chmod +x b/one"
+    assert javascript.do("commands", command=script, background=True, wait_s=60)["stdout"] == "2"
+    with client.socket(f"{go.path}/terminal") as terminal:
+        terminal.send(b"[ -x link -a ! -e a ] && cp link two && rm link; exit\n")
+        list(terminal)
+    assert listed(javascript) == ["b/one", "two"]
+
+    removed = go.do("commands", command="rm -rf ./*", wait_s=60)
+    assert javascript.value("require('fs').readdirSync('.').length") == "0"
+    go.do("rollback", version=removed["version"], before=True)
+    assert javascript.do("commands", command="cat b/one two", wait_s=60)["stdout"] == "22"
