@@ -144,6 +144,3 @@ export async function doubleMemory(workspace: Workspace): Promise<void> {
   const response = await attempt("raise the memory limit", () => request("PATCH", workspace.path, { limits }));
   if (response) workspace.arrive(await response.json());
 }
-
-export { signOut } from "./account";
-export { exportNotebook } from "./exporting";

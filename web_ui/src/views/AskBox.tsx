@@ -106,35 +106,37 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
           <FixOffer workspace={workspace} />
         </div>
       )}
-      <form onSubmit={submit} hidden={workspace.ended.value}>
-        <div class="row">
-          <Icon path={mdiCreationOutline} />
-          <textarea
-            aria-label="Task for the model"
-            placeholder="Ask the model for code"
-            rows={1}
-            value={task}
-            onInput={(event) => setTask(event.currentTarget.value)}
-            onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event)}
-          />
-          <button type="button" aria-expanded={check !== null} onClick={() => setCheck(check === null ? "" : null)}>
-            Check
-          </button>
-          <button class="primary" disabled={running || workspace.busy.value || !task.trim()}>
-            Ask
-          </button>
-        </div>
-        {check !== null && (
-          <textarea
-            class="check"
-            aria-label="Code that checks the result"
-            placeholder="Code that must then pass, such as: assert total == 42"
-            rows={1}
-            value={check}
-            onInput={(event) => setCheck(event.currentTarget.value)}
-          />
-        )}
-      </form>
+      {!workspace.ended.value && (
+        <form onSubmit={submit}>
+          <div class="row">
+            <Icon path={mdiCreationOutline} />
+            <textarea
+              aria-label="Task for the model"
+              placeholder="Ask the model for code"
+              rows={1}
+              value={task}
+              onInput={(event) => setTask(event.currentTarget.value)}
+              onKeyDown={(event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && submit(event)}
+            />
+            <button type="button" aria-expanded={check !== null} onClick={() => setCheck(check === null ? "" : null)}>
+              Check
+            </button>
+            <button class="primary" disabled={running || workspace.busy.value || !task.trim()}>
+              Ask
+            </button>
+          </div>
+          {check !== null && (
+            <textarea
+              class="check"
+              aria-label="Code that checks the result"
+              placeholder="Code that must then pass, such as: assert total == 42"
+              rows={1}
+              value={check}
+              onInput={(event) => setCheck(event.currentTarget.value)}
+            />
+          )}
+        </form>
+      )}
     </section>
   );
 }

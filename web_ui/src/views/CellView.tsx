@@ -51,7 +51,16 @@ function Prompt({ workspace, text, password }: { workspace: Workspace; text: str
   );
 }
 
-function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: boolean }) {
+const LOSSES = {
+  all: { label: "undone", title: "What this did is not in the session's variables and files." },
+  variables: {
+    label: "undone, except for its files",
+    title: "The kernel has restarted since, and lacks the variables that this set.",
+  },
+};
+
+function Footer({ workspace, cell, ran }: Props & { ran: Ran }) {
+  const lost = workspace.history.lost(ran.version);
   const version = workspace.history.byNumber.value.get(ran.version);
   const failed = ran.status !== "ok";
   const open = !workspace.ended.value;
@@ -61,7 +70,7 @@ function Footer({ workspace, cell, ran, undone }: Props & { ran: Ran; undone: bo
       <div class="facts">
         {failed && <span class="failed">{statusName(String(ran.status))}</span>}
         {(ran.duration_ms ?? 0) >= 1000 && <span>{duration(Number(ran.duration_ms) / 1000)}</span>}
-        {undone && <span title="What this did is not in the session's variables and files.">undone</span>}
+        {lost && <span title={LOSSES[lost].title}>{LOSSES[lost].label}</span>}
         {version && version.code !== cell.source && <span>edited since it ran</span>}
         {open && ran.status === "out_of_memory" && (
           <button onClick={() => doubleMemory(workspace)}>Double the memory</button>
@@ -112,6 +121,7 @@ export function Arriving({ workspace }: { workspace: Workspace }) {
   const run = workspace.follower.run.value;
   if (!run || workspace.runningCell.value) return null;
   const { language } = workspace.session.value;
+  const prompt = workspace.prompt.value;
   return (
     <div class="cell running" role="group" aria-label="code cell, running">
       <div class="count" aria-hidden="true">
@@ -124,7 +134,7 @@ export function Arriving({ workspace }: { workspace: Workspace }) {
       </div>
       <div class="outputs" role="group" aria-label="Output">
         <Outputs key={run} outputs={run.shown.value} workspace={workspace} />
-        {run.prompt.value && <Prompt key={run.prompt.value} workspace={workspace} {...run.prompt.value} />}
+        {prompt && <Prompt key={prompt} workspace={workspace} {...prompt} />}
       </div>
     </div>
   );
@@ -150,11 +160,11 @@ export function CellView({ workspace, cell }: Props) {
   }, [focus]);
 
   const ran = run || queued ? undefined : cell.metadata.kernelgate;
-  const undone = ran !== undefined && !history.ancestry.value.has(ran.version);
+  const lost = ran && history.lost(ran.version);
   const outputs = run?.shown.value ?? cell.outputs ?? [];
-  const prompt = run?.prompt.value;
+  const prompt = run && workspace.prompt.value;
   const rendered = cell.cell_type === "markdown" && !unrendered && cell.source.trim() !== "";
-  const state = run ? "running" : queued ? "queued" : undone ? "undone" : ran ? "ran" : "";
+  const state = run ? "running" : queued ? "queued" : lost ? "undone" : ran ? "ran" : "";
   const count = run || queued ? "*" : (cell.execution_count ?? " ");
 
   function onMouseDown(event: MouseEvent): void {
@@ -175,7 +185,7 @@ export function CellView({ workspace, cell }: Props) {
       ref={element}
       class={`cell ${cell.cell_type}-cell ${state}${active ? " active" : ""}${selected ? " selected" : ""}`}
       role="group"
-      aria-label={`${cell.cell_type} cell${ran ? `, version ${ran.version}` : ""}${state && state !== "ran" ? `, ${state}` : ""}`}
+      aria-label={`${cell.cell_type} cell${ran?.version ? `, version ${ran.version}` : ""}${state && state !== "ran" ? `, ${state}` : ""}`}
       aria-busy={Boolean(run) && !prompt}
       tabIndex={active ? 0 : -1}
       onMouseDown={onMouseDown}
@@ -190,7 +200,7 @@ export function CellView({ workspace, cell }: Props) {
       >
         {cell.cell_type === "code" && `[${count}]`}
       </div>
-      {active && <Tools workspace={workspace} ran={undone ? undefined : ran} />}
+      {active && <Tools workspace={workspace} ran={lost === "all" ? undefined : ran} />}
       <div class="input" onDblClick={() => rendered && editing.goTo(id, "end")}>
         {rendered ? (
           <Markdown source={cell.source} sessionId={workspace.id} attachments={cell.attachments} />
@@ -210,7 +220,7 @@ export function CellView({ workspace, cell }: Props) {
           {prompt && <Prompt key={prompt} workspace={workspace} {...prompt} />}
         </div>
       )}
-      {ran && <Footer workspace={workspace} cell={cell} ran={ran} undone={undone} />}
+      {ran && <Footer workspace={workspace} cell={cell} ran={ran} />}
     </div>
   );
 }

@@ -3,7 +3,7 @@
 import * as icons from "@mdi/js";
 import { useSignalEffect } from "@preact/signals";
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { signOut } from "../model/actions";
+import { signOut } from "../model/account";
 import { save, showKeys } from "../model/commands";
 import { Dock } from "../model/dock";
 import { dropped } from "../model/files";
@@ -198,7 +198,7 @@ export function Shell() {
               <Toolbar workspace={workspace} dock={dock} />
               <Banners workspace={workspace} />
               <NotebookView workspace={workspace} />
-              {account.value?.has_model && !workspace.ended.value && <AskBox workspace={workspace} />}
+              {account.value?.has_model && <AskBox workspace={workspace} />}
               <DockView workspace={workspace} dock={dock} />
             </>
           ) : (

@@ -13,6 +13,7 @@ import {
 import * as actions from "../model/actions";
 import { runSelected, showKeys, toggleOutput } from "../model/commands";
 import type { Dock, Tab } from "../model/dock";
+import { exportNotebook } from "../model/exporting";
 import { newCell, type Cell } from "../model/notebook";
 import { lineNumbers } from "../model/preferences";
 import { erase } from "../model/listed";
@@ -104,7 +105,7 @@ export function Toolbar({ workspace, dock }: { workspace: Workspace; dock: Dock 
         icon={mdiTrayArrowDown}
         label="Export as .ipynb"
         text="Export"
-        onClick={() => actions.exportNotebook(workspace)}
+        onClick={() => exportNotebook(workspace)}
       />
       <Menu icon={mdiDotsHorizontal} label="More" items={more} />
     </div>
