@@ -15,7 +15,7 @@ from kernelgate.gateway import server as gateway
 from kernelgate.gateway.jupyter.routes import ROUTES
 from kernelgate.gateway.model import files
 from kernelgate.gateway.model.catalog import TOOLS
-from kernelgate.gateway.ui import introspection, widgets
+from kernelgate.gateway.ui import introspection, preview, widgets
 from tests.gateway.model import clients
 from tests.harness import Client
 from tests.refine.scripted import refine
@@ -30,6 +30,7 @@ BODIES = {
     "open_port": {"port": 8000},
     "install_packages": {"packages": ["tqdm"]},
     "question": {"type": "complete"},
+    "preview_port": {"port": 8000},
     "find_widgets": {"ids": ["a"]},
     "send_widget_message": {"msg_id": "0" * 16, "comm_id": "a", "data": {}},
 }
@@ -105,6 +106,7 @@ def requests(owned):
     for operation in (
         *gateway.OPERATIONS,
         *introspection.operations,
+        *preview.operations,
         *widgets.operations,
         *files.operations,
     ):

@@ -33,7 +33,11 @@ def test_a_server_started_in_the_terminal_shows_in_the_preview(notebook, session
     expect(screen).to_contain_text("Serving HTTP")
     notebook.button("Preview").click()
     preview = page.get_by_role("region", name="Preview")
-    for address, problem in ("docs", "give a port"), ("8000/../..", "leads out"), ("3128", "proxy"):
+    for address, problem in (
+        ("docs", "give a port"),
+        ("8000/../..", "leads out"),
+        ("8001", "listening"),
+    ):
         preview.get_by_label("Port").fill(address)
         notebook.press("Enter")
         expect(preview.get_by_role("alert")).to_contain_text(problem)

@@ -120,3 +120,14 @@ def test_on_a_host_of_its_own_a_page_has_its_paths_and_cookies(server, profile, 
     for host in ("ports.localhost", "a.ports.localhost", f"a.{urlsplit(url).hostname}"):
         refusal(session.client.get("/v1/sessions", headers={"Host": host}), 401, "unauthorized")
     assert token_of(url) not in server.log
+
+
+def test_the_notebooks_preview_shows_a_port_on_its_own_host(profile, session):
+    notebook = profile.open(session)
+    notebook.button("Preview").click()
+    notebook.page.get_by_label("Port", exact=True).fill(str(site.PORT))
+    notebook.press("Enter")
+    frame = notebook.page.locator("iframe[title=Preview]").element_handle().content_frame()
+    frame.wait_for_function("() => document.title === 'loaded'")
+    assert ".ports.localhost:" in frame.evaluate("origin")
+    assert frame.evaluate(ATTEMPT, "parent.document") == "SecurityError"

@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 from tests.ui import notebooks
 from tests.ui.notebooks import code, markdown, shown
 
-VEGA_LITE = "application/vnd.vegalite.v6+json"
+VEGA_LITE = "application/vnd.vegalite.v6.json"
+"""As Altair names it."""
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="{}" height="5"/>'
 
 MATHS = r"""The $n$th of x$^2$ costs $5 or $6, see \[1\] and `$a$b`.

@@ -9,7 +9,7 @@ from tornado import routing, web
 from kernelgate import resources
 from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.ui import bundle, documents, introspection, widgets
+from kernelgate.gateway.ui import bundle, documents, introspection, preview, widgets
 from kernelgate.gateway.ui.page import Assets, Index, Static
 from kernelgate.gateway.ui.sign_in import AccountRoute, Cookies
 
@@ -28,5 +28,6 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         web.url(r"/ui/static/([\w.-]+)", Static),
         web.url(r"/ui/account", AccountRoute),
         *dispatch.rules(introspection.operations),
+        *dispatch.rules(preview.operations),
         *dispatch.rules(widgets.operations),
     ]

@@ -18,7 +18,7 @@ export function showWith(host: Host): Show {
     const [widget, chart] = [widgetId(data), chartType(data)];
     if (widget) return (await host.library<typeof Widgets>("widgets")).draw(widget, into, host, show);
     if (chart === PLOTLY) return (await host.library<typeof Plotly>("plotly")).draw(data[chart] as Bundle, into);
-    if (chart) return (await host.library<typeof Vega>("vega")).draw(data[chart] as Bundle, chart, into, host);
+    if (chart) return (await host.library<typeof Vega>("vega")).draw(data[chart], chart, into, host);
     into.append(DOMPurify.sanitize(String(data["text/html"]), { FORCE_BODY: true, RETURN_DOM_FRAGMENT: true }) ?? "");
   }
   const show: Show = (data, into) =>

@@ -5,6 +5,7 @@ import { account, get, refusedWith } from "../server/api";
 import { mayPoll, mustWait } from "../server/pace";
 import { EventSocket } from "../server/socket";
 import type { Execution, Session, StreamEvent, Summary, Version } from "../server/types";
+import { Widgets } from "../widgets/widgets";
 import { Asking } from "./asking";
 import { SharedDocument } from "./document";
 import { Editing } from "./editing";
@@ -35,6 +36,7 @@ export class Workspace {
   readonly kernel: Kernel;
   readonly files: Files;
   readonly asking: Asking;
+  readonly widgets: Widgets;
   /** What the server is doing at this tab's request, such as "Restarting". */
   readonly task = signal("");
   readonly erased = signal(false);
@@ -80,7 +82,11 @@ export class Workspace {
     this.editing = new Editing(this.document);
     this.history = new History(this.session);
     this.follower = new Follower(this.document, this.history, this);
-    this.socket = new EventSocket(`${this.path}/stream`, (event) => this.follower.hear(event));
+    this.socket = new EventSocket(
+      `${this.path}/stream`,
+      (event) => this.widgets.hear(event) || this.follower.hear(event),
+    );
+    this.widgets = new Widgets(this);
     this.queue = new Queue(this.id, this.socket, this.history);
     this.kernel = new Kernel(this.id, () => this.free);
     this.files = new Files(this.id, () => this.busy.peek());
@@ -100,6 +106,7 @@ export class Workspace {
     const onFocus = () => this.poll();
     addEventListener("focus", onFocus);
     this.undo.push(
+      this.widgets.start(),
       () => clearInterval(timer),
       () => removeEventListener("focus", onFocus),
       effect(() => {
@@ -146,7 +153,9 @@ export class Workspace {
     this.settle();
   }
 
-  heard({ type, content }: StreamEvent, version?: Version): void {
+  heard(event: StreamEvent, version?: Version): void {
+    const { type, content } = event;
+    this.widgets.heard(event, version);
     if (type === "execution_done" || type === "input_answered") this.answered.value = null;
     if (type === "execution_done") {
       this.done(content as unknown as Execution, version);
@@ -183,7 +192,8 @@ export class Workspace {
     return this.session.peek().undo === "when_idle" && account.peek()?.undo === "every_cell";
   }
 
-  private get free(): boolean {
+  /** Whether a question to the kernel would be answered at once, and disturb nothing. */
+  get free(): boolean {
     return !this.busy.peek() && !this.task.peek() && !this.ended.peek() && !this.asking.running.peek();
   }
 

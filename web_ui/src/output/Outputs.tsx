@@ -2,10 +2,11 @@
 
 import { useErrorBoundary, useMemo, useState } from "preact/hooks";
 import { highlighted } from "../editor/languages";
-import { chartType } from "../frame/messages";
+import { chartType, widgetId } from "../frame/messages";
 import type { Bundle, Output } from "../model/notebook";
 import type { Workspace } from "../model/workspace";
 import { filePath } from "../server/api";
+import { Widget } from "../widgets/Widget";
 import { Chart, Html } from "./Html";
 import { imageOf } from "./images";
 import { followAnchor, latexNodes, markdownNodes } from "./markdown";
@@ -27,7 +28,9 @@ export function Markdown(props: { source: string; sessionId: string; attachments
 function Rich({ data, metadata, workspace }: { data: Bundle; metadata: Bundle; workspace: Workspace }) {
   const image = useMemo(() => imageOf(data), [data]);
   const { "text/html": html, "text/markdown": markdown, "text/latex": latex, "text/plain": plain } = data;
-  const chart = chartType(data);
+  const [widget, chart] = [widgetId(data), chartType(data)];
+  const show = (outputs: Output[]) => <Outputs outputs={outputs} workspace={workspace} />;
+  if (widget) return <Widget key={widget} id={widget} workspace={workspace} show={show} />;
   if (chart) return <Chart type={chart} spec={data[chart]} workspace={workspace} />;
   if (typeof html === "string") return <Html html={html} workspace={workspace} />;
   if (typeof markdown === "string") return <Markdown source={markdown} sessionId={workspace.id} />;

@@ -10,10 +10,10 @@ import type { PanelProps } from "./TerminalPanel";
 const ADDRESS = /^(?:(?:https?:\/\/)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]))?:?(\d{1,5})(?:\/(.*)|([?#].*))?$/;
 const ALLOWED = "allow-scripts allow-forms allow-modals allow-popups allow-downloads";
 
-async function urlOf(sessionPath: string, address: string): Promise<URL> {
+async function urlOf(sessionId: string, address: string): Promise<URL> {
   const [, port, path, query] = address.trim().match(ADDRESS) ?? [];
   if (!port) throw new Error("give a port, with or without a path, such as 8000 or 8000/docs");
-  const { url } = await post<{ url: string }>(`${sessionPath}/ports`, { port: Number(port) });
+  const { url } = await post<{ url: string }>(`ui/sessions/${sessionId}/preview`, { port: Number(port) });
   const whole = new URL(url + (path ?? query ?? ""));
   if (!whole.href.startsWith(url)) throw new Error("the path leads out of the port");
   return whole;
@@ -26,7 +26,7 @@ export function PreviewPanel({ workspace, shown, children }: PanelProps) {
 
   function onSubmit(event: Event): void {
     event.preventDefault();
-    urlOf(workspace.path, input.current?.value ?? "").then(
+    urlOf(workspace.id, input.current?.value ?? "").then(
       (url) => setPage({ url }),
       (error) => setPage({ problem: explain(error) }),
     );

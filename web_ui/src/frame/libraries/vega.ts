@@ -10,7 +10,9 @@ import type { Dispose } from "../show";
 declare const vega: typeof Vega;
 declare const vegaEmbed: typeof embed;
 
-export async function draw(spec: Bundle, type: string, into: HTMLElement, host: Host): Promise<Dispose> {
+export async function draw(given: unknown, type: string, into: HTMLElement, host: Host): Promise<Dispose> {
+  // Altair's type ends in `.json`, and a notebook keeps that as text.
+  const spec: Bundle = typeof given === "string" ? JSON.parse(given) : structuredClone(given);
   const chart = into.appendChild(Object.assign(document.createElement("div"), { className: "chart" }));
   if (spec.width === "container") chart.style.width = "100%";
   const loader = vega.loader();
@@ -22,7 +24,7 @@ export async function draw(spec: Bundle, type: string, into: HTMLElement, host: 
       throw error;
     }
   };
-  const { finalize } = await vegaEmbed(chart, structuredClone(spec), {
+  const { finalize } = await vegaEmbed(chart, spec, {
     mode: type.includes("lite") ? "vega-lite" : "vega",
     loader,
     // Expressions are interpreted, and never become code.

@@ -4,7 +4,7 @@ import icons from "@fortawesome/fontawesome-free/css/fontawesome.min.css";
 import iconFont from "@fortawesome/fontawesome-free/webfonts/fa-solid-900.woff2";
 import type { DOMWidgetModel, DOMWidgetView } from "@jupyter-widgets/base";
 import { DescriptionView } from "@jupyter-widgets/controls";
-import controls from "@jupyter-widgets/controls/css/widgets.built.css";
+import controls from "@jupyter-widgets/controls/css/widgets.css";
 import { Widget } from "@lumino/widgets";
 import outputs from "../../styles/ansi.css";
 import type { Host } from "../host";
