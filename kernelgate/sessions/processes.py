@@ -138,7 +138,10 @@ class SessionProcesses:
             await asyncio.sleep(_LOOK_AGAIN_S)
 
     async def call_files(self, call: FileCall) -> FileReply:
-        """A change is stored before the reply, unless a cell is running: then with that cell's."""
+        """A change is stored before the reply, or else with those of the cell that is running.
+
+        A write is stored soon after, since a file may take hundreds of them.
+        """
         if call.wake and not call.offset:
             await self._catch_up()
         async with self._kernel(wake=call.wake, lasting=call.changes_files) as kernel:
@@ -146,7 +149,9 @@ class SessionProcesses:
                 self._life.on_process()
             if (reply := await kernel.files.call(call)) is None:
                 raise NeedsRestart("restart the session: its kernel is from an older release")
-        if call.changes_files:
+        if call.action == "write":
+            self._scan_soon()
+        elif call.changes_files:
             await self._scan_between_cells()
         return reply
 

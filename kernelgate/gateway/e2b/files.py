@@ -10,6 +10,7 @@ from kernelgate.gateway.e2b import multipart, paths
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.schemas.filesystem import CHUNK_BYTES, FileCall
 
+_LONGEST_UNSIZED = 64 << 20
 _GZIP = 16 + zlib.MAX_WBITS
 
 
@@ -18,19 +19,22 @@ async def read(call: Call) -> None:
     asked = FileCall(action="read", path=paths.absolute(_given_path(call)))
     reply = await paths.ask(call, asked)
     first = paths.only_entry(reply)
-    # The size of a file in /proc is 0, whatever it holds.
-    left = first.size if len(reply.data) == CHUNK_BYTES and first.size else len(reply.data)
+    # The size of a long file in /proc is 0, and it is sent until it ends.
+    size = first.size or None if len(reply.data) == CHUNK_BYTES else len(reply.data)
     call.set_header("Content-Type", "application/octet-stream")
     call.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
-    call.set_header("Content-Length", left)
+    if size is not None:
+        call.set_header("Content-Length", size)
     while True:
-        await call.send(reply.data[:left])
-        if (left := left - len(reply.data)) <= 0:
-            return
+        await call.send(reply.data if size is None else reply.data[: size - asked.offset])
         asked.offset += len(reply.data)
+        if asked.offset >= (_LONGEST_UNSIZED if size is None else size):
+            break
         reply = await paths.ask(call, asked)
         if not reply.data or paths.only_entry(reply).inode != first.inode:
-            raise Conflict("the file was replaced or cut short while it was read")
+            break
+    if asked.offset < (size or 0) or (size is None and reply.data):
+        raise Conflict("the file was replaced or cut short while it was read, or has no end")
 
 
 async def write(call: Call) -> list[dict[str, str]]:

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from kernelgate.feedback.parts import describe_change
 from kernelgate.feedback.text import plain
-from kernelgate.schemas.executions import Execution
+from kernelgate.schemas.executions import RESTARTED, Execution
 from kernelgate.schemas.messages import Message
 
 Line = dict[str, Any]
@@ -30,6 +31,7 @@ class Lines:
         self.stopped = False
         self._request_id = request_id
         self._error: dict[str, Any] = {}
+        self._told: str | None = None
 
     def of(self, message: Message) -> Iterator[Line]:
         content, mine = message.content, message.parent_id == self._request_id
@@ -46,6 +48,7 @@ class Lines:
         elif message.type == "error" and mine:
             self._error = content
         elif message.channel == "service" and message.type == "state_changed":
+            self._told = content["message"]
             yield _notice(content["message"])
         elif message.channel == "service" and message.type == "execution_done":
             self.done = True
@@ -54,6 +57,9 @@ class Lines:
     def _ending(self, cell: Execution) -> Iterator[Line]:
         """The server's verdict names a limit or a crash, and the kernel's text is not shortened."""
         self.stopped = cell.status == "interrupted"
+        change = cell.state_change
+        if change and change.cause != RESTARTED and describe_change(change) != self._told:
+            yield _notice(describe_change(change))
         yield from map(_notice, cell.warnings)
         if cell.status == "ok":
             return
