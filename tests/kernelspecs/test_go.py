@@ -90,12 +90,13 @@ def test_a_cell_warns_that_fmt_misses_its_methods_and_a_program_has_them(go):
         ("today := Temp(21)", "", False),
         ("fmt.Println(today)", "21\n", True),
         ("fmt.Println(1)", "1\n", False),
-        ('type E struct{}\nfunc (E) Error() string { return "e" }\nvar e error = E{}\nfmt.Println(e)', "e\n", False),
+        ('type E struct{}\nfunc (E) Error() string { return "e" }\nvar e error = E{}', "", True),
+        ("fmt.Println(e)", "{}\n", True),
         (program("fmt.Println(Temp(21))") + temp, "warm\n", False),
     ]:  # fmt: skip
         done = go.run(code)
         assert (done["stdout"], bool(done["warnings"])) == (printed, warns), done["feedback"]
-        assert ("Temp.String" in done["feedback"] and "whole program" in done["feedback"]) == warns
+        assert ("write a whole program" in done["feedback"]) == warns
 
 
 def test_whole_programs_are_compiled_even_at_the_floor(client):

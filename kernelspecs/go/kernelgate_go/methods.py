@@ -5,8 +5,7 @@ from typing import Any
 
 from kernelgate_go.cell import Cell
 
-_SOUGHT = re.compile(r"String|GoString|Format|(?:Unm|M)arshal(?:JSON|Text|XML)")
-"""Not `Error`: it is found once the value is an `error`, which is how nearly all code has it."""
+_SOUGHT = re.compile(r"String|GoString|Format|Error|(?:Unm|M)arshal(?:JSON|Text|XML)")
 _SEEKERS = {"fmt", "log", "json", "xml", "template"}
 _MAX_CHARS = 100
 
@@ -19,6 +18,9 @@ class UnseenMethods:
     def warnings(self, cell: Cell, variables: list[dict[str, Any]]) -> list[str]:
         """Precondition: the cell has compiled."""
         declared = {kind: f"{kind}.{n}" for kind, n in cell.methods if _SOUGHT.fullmatch(n)}
+        if errors := [method for method in declared.values() if method.endswith(".Error")]:
+            # Such a value is nearly always held as an `error`.
+            declared["error"] = errors[0]
         self._by_name |= declared
         for variable in variables:
             if found := self._among(re.findall(r"\w+", variable["type"])):
