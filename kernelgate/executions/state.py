@@ -213,7 +213,9 @@ class ExecutionState:
         if death and death.kind in _FATAL and not (stop and death.kind == "exited"):
             status, name = _FATAL[death.kind]
             return status, CellError(name=name, message=f"{death.detail.capitalize()}.")
-        if stop and not (succeeded and stop is INTERRUPTED):
+        # The cell's code was over, and the kernel was waiting for work that may outlast it.
+        only_waited = self.reply is not None and self.reply.content.get("only_waited") is True
+        if stop and not (succeeded and (stop is INTERRUPTED or only_waited)):
             return stop.status, CellError(name=stop.name, message=stop.message)
         if death and self.reply is None:
             message = f"{death.detail.capitalize()}. The cell may have run in part or in full."

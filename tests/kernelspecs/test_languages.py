@@ -62,7 +62,7 @@ CODE = {
         "change": "kept = 6",
         "spin": "console.error('go'); for (;;);",
         "wait": "console.log('waiting'); for (;;);",
-        "exit": "process.exit(3)",
+        "exit": "process.kill(process.pid, 'SIGKILL')",
         "hog": "const all = []; for (let i = 0; i < 100; i++) all.push(Array(2e6).fill(0.5))",
         "fork": """
             const children = []

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.kernelspecs.test_languages import CODE, FLOOR
 from tests.kernelspecs.test_stops import interrupt
 
 TYPES = "interface P {\n  x: number\n}\ntype Q = P[]\n"
@@ -34,6 +35,14 @@ def test_cells_have_types_and_state_through_stops_sleep_and_undo(ts):
     assert ts.run("ps.push({x: 2}); throw new Error()", atomic=True)["undone"]
     ts.do("hibernate")
     assert ts.value("ps satisfies Q") == "[ { x: 1 } ]"
+
+
+@pytest.mark.thorough
+def test_it_works_at_the_floor_and_a_flood_takes_no_memory(client):
+    ts = client.session(language="ts", limits=FLOOR)
+    assert ts.run("const kept: number = 5")["peak_memory_mb"] < 200
+    flood = ts.run(CODE["javascript"]["flood"], timeout_s=200)
+    assert (flood["status"], ts.value("kept")) == ("ok", "5")
 
 
 def test_errors_are_at_the_line_that_the_user_wrote_in_cells_and_files(ts):

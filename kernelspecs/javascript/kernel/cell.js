@@ -2,6 +2,7 @@
 // Runs a cell.
 
 const { Session } = require("node:inspector");
+const process = require("node:process");
 const { setImmediate: nextTurn } = require("node:timers/promises");
 const { isPromise } = require("node:util").types;
 const { runInThisContext } = require("node:vm");
@@ -11,16 +12,31 @@ const { describeError, describeSyntaxError } = require("./errors.js");
 const { HOOKS, makeAssignable } = require("./globals.js");
 const { releaseImmediate } = require("./immediates.js");
 const { importMeta, importModule, importNames } = require("./modules.js");
+const { Work } = require("./pending.js");
+const { forgetChangedModules } = require("./reloading.js");
 const { rewrite } = require("./rewrite.js");
+const { beginScript } = require("./script.js");
+const { restoreName } = require("./shadows.js");
 const { giveTools, takeTools } = require("./tools.js");
 const { markDeclared, watchVariables } = require("./variables.js");
 
 /**
  * @typedef {object} Cell
  * @property {number} id
+ * @property {import("./errors.js").Source} source
+ * @property {boolean} silent
+ * @property {Record<string, string>} expressions
+ * @property {Work} work
+ * @property {Function[]} exitListeners Those from before it.
+ * @property {Promise<unknown>[]} entries What the calls of its `main` and the like returned.
+ * @property {() => void} [onReturn]
+ * @property {boolean} [isWaiting] Whether its own code is over.
  * @property {unknown} [result]
  * @property {{error: unknown, line: number}} [blamed] For errors whose stack does not name the cell.
  */
+/** @typedef {{error: unknown, line: number | null}} Failure The line is for a stack that does not name the cell. */
+
+const USERS_FRAME = /[( ](cell-|file:|\/(?!srv\/))/;
 
 /** @type {Cell | null} */
 let current = null;
@@ -41,7 +57,14 @@ const hooks = {
   import: importModule,
   importMeta,
   importNames,
-  releaseImmediate,
+  restoreName,
+
+  /** Called on top of the stack of whatever is about to be terminated. */
+  beforeTermination() {
+    releaseImmediate();
+    // A cell whose callback is cut short has not ended well.
+    if (current && USERS_FRAME.test(String(new Error().stack))) current.isWaiting = false;
+  },
 
   /** @param {number} id @param {number} line @param {unknown} value */
   wait(id, line, value) {
@@ -67,6 +90,21 @@ const hooks = {
   callResult(id, line, value) {
     if (!isPromise(value)) return hooks.result(id, line, value);
     return hooks.wait(id, line, value).then((result) => hooks.result(id, line, result));
+  },
+
+  /** @param {number} id @param {number} line @param {unknown} value */
+  entry(id, line, value) {
+    if (current?.id !== id || !isPromise(value)) return;
+    const over = hooks.wait(id, line, value);
+    // It is awaited once the rest of the cell has run.
+    over.catch(() => {});
+    current.entries.push(over);
+  },
+
+  /** @param {number} id */
+  return(id) {
+    if (current?.id === id) current.onReturn?.();
+    return new Promise(() => {});
   },
 
   constants: new Proxy(globalThis, {
@@ -135,42 +173,92 @@ function evaluateUserExpression(expression) {
  */
 async function execute({ code, silent, number, expressions, tools }) {
   if (typeof code !== "string") throw new TypeError("code must be a string");
-  /** @type {Cell} */
-  const cell = (current = { id: ++lastId });
-  const name = number === null ? `cell-unnumbered-${cell.id}` : `cell-${number}`;
-  findChanges = null;
+  const id = ++lastId;
+  const source = { name: number === null ? `cell-unnumbered-${id}` : `cell-${number}`, code };
+  current = findChanges = null;
 
   let rewritten;
   try {
-    rewritten = rewrite(code, cell.id);
+    rewritten = rewrite(code, id);
   } catch (error) {
     if (!Object.hasOwn(Object(error), "loc")) throw error;
-    return describeSyntaxError(/** @type {import("./syntax.js").ParseError} */ (error), { name, code });
+    return describeSyntaxError(/** @type {import("./syntax.js").ParseError} */ (error), source);
   }
   makeAssignable(rewritten.declared);
   markDeclared(rewritten.declared);
-  const changesOfCell = (findChanges = watchVariables(rewritten.declared));
+  findChanges = watchVariables(rewritten.declared);
+  forgetChangedModules();
+  beginScript(source);
   giveTools(tools);
-  const failure = await evaluate(`${rewritten.script}\n//# sourceURL=${name}`);
+  /** @type {Cell} */
+  const cell = { id, source, silent, expressions, work: new Work(), exitListeners: process.listeners("exit"), entries: [] };
+  current = cell;
+
+  const failure = await run(cell, rewritten.script);
   // Rejections that the cell left unhandled are reported in this turn, as part of its output.
   await nextTurn();
-  if (current === cell) {
-    current = null;
-    takeTools();
+  if (!failure && !silent) {
+    cell.isWaiting = true;
+    await cell.work.finish(() => current !== cell);
   }
-  const changes = changesOfCell();
+  // A cell that was interrupted or has exited is answered by what ended it.
+  return current === cell ? conclude(cell, failure) : new Promise(() => {});
+}
 
-  if (failure) {
-    const error = failure.exception && dereference(failure.exception);
-    const blamed = cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : null;
-    return { ...describeError(error, { name, code }, blamed ?? uncompiledLine(failure)), ...changes };
+/** @param {Cell} cell @param {string} script @returns {Promise<Failure | undefined>} */
+async function run(cell, script) {
+  /** @param {unknown} error @param {number | null} line */
+  const failure = (error, line) => ({ error, line: cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : line });
+  /** @type {Promise<undefined>} */
+  const returned = new Promise((resolve) => (cell.onReturn = () => resolve(undefined)));
+  const thrown = await Promise.race([evaluate(`${script}\n//# sourceURL=${cell.source.name}`), returned]);
+  if (thrown) return failure(thrown.exception && dereference(thrown.exception), uncompiledLine(thrown));
+  return Promise.all(cell.entries).then(
+    () => undefined,
+    (error) => failure(error, null),
+  );
+}
+
+/**
+ * Ends the running cell. Never throws.
+ * @param {Cell} cell
+ * @param {Failure} [failure]
+ * @returns {object} The content of its reply.
+ */
+function conclude(cell, failure) {
+  const exitCode = process.exitCode === undefined ? undefined : Number(process.exitCode) & 255;
+  process.exitCode = undefined;
+  const common = { ...abandonCell(), exitCode, warnings: cell.work.warnings() };
+  if (exitCode && !failure) {
+    // Its stack has a line of the cell if this is within `process.exit`.
+    failure = { error: Object.assign(new Error(`exit status ${exitCode}`), { name: "ExitError" }), line: null };
   }
-  return {
-    status: "ok",
-    ...changes,
-    data: silent || cell.result === undefined ? null : toBundle(cell.result),
-    expressions: Object.fromEntries(Object.entries(expressions).map(([key, text]) => [key, evaluateUserExpression(text)])),
-  };
+  if (failure) return { ...describeError(failure.error, cell.source, failure.line), ...common };
+  try {
+    const expressions = Object.entries(cell.expressions).map(([key, text]) => [key, evaluateUserExpression(text)]);
+    const data = cell.silent || cell.result === undefined ? null : toBundle(cell.result);
+    return { status: "ok", data, expressions: Object.fromEntries(expressions), ...common };
+  } catch (error) {
+    return { ...describeError(error), ...common };
+  }
+}
+
+/** @returns {object | null} The reply of a cell whose code is over, and which only waits for pending work. */
+function stopWaiting() {
+  return current?.isWaiting ? { ...conclude(current), onlyWaited: true } : null;
+}
+
+/** @param {number | string | null} [code] @returns {object | null} The reply, if a cell is running. */
+function exitCell(code) {
+  process.exitCode = code ?? process.exitCode ?? 0;
+  const cell = current;
+  if (!cell) return null;
+  for (const listener of process.listeners("exit").filter((each) => !cell.exitListeners.includes(each))) {
+    process.off("exit", listener);
+    listener(Number(process.exitCode));
+  }
+  cell.work.cancel();
+  return conclude(cell);
 }
 
 /** Stops the running cell from getting past its present `await`. @returns What it has changed. */
@@ -180,4 +268,4 @@ function abandonCell() {
   return findChanges?.() ?? {};
 }
 
-module.exports = { abandonCell, execute };
+module.exports = { abandonCell, execute, exitCell, stopWaiting };

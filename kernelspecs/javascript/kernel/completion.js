@@ -5,6 +5,7 @@ const { keywordTypes } = /** @type {{keywordTypes: object}} */ (/** @type {unkno
 const { toText } = require("./display.js");
 const { HOOKS } = require("./globals.js");
 const { findProperty, prototypeChain, typeName } = require("./reflection.js");
+const { asWritten, globalName } = require("./shadows.js");
 const { isBuiltin } = require("./variables.js");
 
 const KEYWORDS = [...Object.keys(keywordTypes), "async", "await", "let", "yield"];
@@ -32,7 +33,7 @@ function pathAtEnd(text) {
 function resolve(path) {
   /** @type {unknown} */
   let value = globalThis;
-  for (const key of path) {
+  for (const key of path.map((name, index) => (index === 0 ? globalName(name) : name))) {
     const property = findProperty(value, key);
     // Node loads many of its own globals through getters.
     if (!property || (property.get && !(value === globalThis && isBuiltin(key)))) return null;
@@ -55,7 +56,7 @@ function complete(request) {
   const path = pathAtEnd(before);
   const prefix = path.pop() ?? "";
   const names = [...propertyNames(resolve(path)?.value), ...(path.length === 0 ? KEYWORDS : [])];
-  const matches = [...new Set(names)].filter((name) => name.startsWith(prefix) && name !== HOOKS && IDENTIFIER.test(name));
+  const matches = [...new Set(names.map(asWritten))].filter((name) => name.startsWith(prefix) && name !== HOOKS && IDENTIFIER.test(name));
   return { status: "ok", matches: matches.sort(), cursor_start: cursor - [...prefix].length, cursor_end: cursor, metadata: {} };
 }
 

@@ -3,6 +3,7 @@
 
 const { isNativeError } = require("node:util").types;
 const { toText } = require("./display.js");
+const { asWritten } = require("./shadows.js");
 
 const MAX_CAUSES = 5;
 const MAX_FRAMES = 20;
@@ -41,7 +42,7 @@ function framesOf(error, message) {
   const header = message.includes("\n") ? stack.replace(message, "") : stack;
   const frames = header
     .split("\n")
-    .filter((line) => line.startsWith("    at ") && !line.includes(__dirname) && !/[( ]node:|\[cell\]\.js:/.test(line))
+    .filter((line) => line.startsWith("    at ") && !line.includes(__dirname) && !/[( ]node:|__cell__\.js:/.test(line))
     // Rewriting shifts the columns of a cell.
     .map((line) => line.replace(/(\bcell-[\w-]+:\d+):\d+/, "$1"));
   // Built-ins below the last frame with a position were called by the kernel.
@@ -73,12 +74,12 @@ function describeError(error, source, fallbackLine = null) {
     const summary = summarize(cause);
     traceback.push(`Caused by ${summary.ename}: ${summary.evalue}`, ...framesOf(cause, summary.evalue).slice(0, MAX_FRAMES));
   }
-  return { status: "error", ename, evalue, traceback, line };
+  return { status: "error", ename, evalue: asWritten(evalue), traceback: traceback.map(asWritten), line };
 }
 
 /** @param {import("./syntax.js").ParseError} error @param {Source} source */
 function describeSyntaxError({ message, loc: { line, column } }, source) {
-  const evalue = message.replace(/ \(\d+:\d+\)$/, "");
+  const evalue = asWritten(message).replace(/ \(\d+:\d+\)$/, "");
   const traceback = [`SyntaxError: ${evalue}`, ...quote(source, line), `    at ${source.name}:${line}:${column + 1}`];
   return { status: "error", ename: "SyntaxError", evalue, traceback, line };
 }

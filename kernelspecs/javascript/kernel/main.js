@@ -15,7 +15,7 @@ const path = require("node:path");
 const process = require("node:process");
 const { MessageChannel, Worker } = require("node:worker_threads");
 
-const { abandonCell, execute } = require("./cell.js");
+const { abandonCell, execute, exitCell, stopWaiting } = require("./cell.js");
 const { complete, inspectName } = require("./completion.js");
 const { dialect } = require("./dialect.js");
 const { createDisplay } = require("./display.js");
@@ -24,9 +24,11 @@ const { describeError } = require("./errors.js");
 const { defineGlobals } = require("./globals.js");
 const { installModuleGlobals } = require("./modules.js");
 const { install } = require("./packages.js");
+const { watchEventLoop } = require("./pending.js");
 const { PipeWriter, createPipe } = require("./pipe.js");
 const { createPrompt } = require("./prompt.js");
 const { proxyFetch } = require("./proxy.js");
+const { installScriptGlobals } = require("./script.js");
 const { captureStreams } = require("./streams.js");
 const { isComplete } = require("./syntax.js");
 const { listVariables, markBuiltins } = require("./variables.js");
@@ -45,7 +47,7 @@ const handlers = {
 
 /** @typedef {keyof typeof handlers} Method */
 /** @typedef {{type: "call", id: number, method: Method, content: any} | {type: "interrupt", id: number} | {type: "shutdown"}} ToMain */
-/** @typedef {{type: "reply", id: number, content: any} | {type: "interrupted", id: number, changes: object} | {type: "exit"}} FromMain */
+/** @typedef {{type: "reply", id: number, content: any} | {type: "interrupted", id: number, changes: object} | {type: "unwind", id: number, content: object | null} | {type: "exit"}} FromMain */
 /**
  * @typedef {object} Wiring What the two threads share.
  * @property {string} connectionFile
@@ -98,13 +100,24 @@ async function answer(method, content) {
   }
 }
 
-// Cells can replace `process.exit`, as tests of command-line code do.
 const { exit } = process;
+let lastCall = 0;
+
+// It ends the cell and not the kernel. An exception would not do, since a `catch` could take it.
+process.exit = (code) => {
+  const content = exitCell(code);
+  if (!content) output.writeText("stderr", "process.exit ended a callback of an earlier cell.\n");
+  tell({ type: "unwind", id: lastCall, content });
+  for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+};
 
 io.on("message", async (/** @type {ToMain} */ message) => {
   if (message.type === "call") {
+    lastCall = message.id;
     tell({ type: "reply", id: message.id, content: await answer(message.method, message.content) });
   } else if (message.type === "interrupt") {
+    const content = stopWaiting();
+    if (content) tell({ type: "reply", id: message.id, content });
     tell({ type: "interrupted", id: message.id, changes: abandonCell() });
   } else {
     exit(0);
@@ -140,4 +153,6 @@ const prompt = createPrompt(prompts.port1, wiring.promptBell);
 defineGlobals({ display: createDisplay(output), prompt, input: prompt, install });
 proxyFetch();
 installModuleGlobals();
+installScriptGlobals();
+watchEventLoop(io);
 markBuiltins();

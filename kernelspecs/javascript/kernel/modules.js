@@ -1,21 +1,24 @@
 "use strict";
 // `require` and `import` for cells, as if each were a file in the current working directory.
 
-const { Module, createRequire } = require("node:module");
+const { Module, createRequire, isBuiltin } = require("node:module");
 const path = require("node:path");
 const process = require("node:process");
-const { pathToFileURL } = require("node:url");
+const { URL, pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 
 const { dialect } = require("./dialect.js");
 const { defineGlobals } = require("./globals.js");
 const { PACKAGES, isInstalled } = require("./packages.js");
+const { queryFor, watchRequire } = require("./reloading.js");
+
+const CELL_FILE = "__cell__.js";
 
 /** @type {Map<string, (specifier: string, options?: object) => Promise<any>>} By the file they act as. */
 const importers = new Map();
 
 function cellFile() {
-  return path.join(process.cwd(), "[cell].js");
+  return path.join(process.cwd(), CELL_FILE);
 }
 
 /** @param {string} filename */
@@ -38,9 +41,10 @@ async function importModule(specifier, options) {
     const exported = createRequire(filename)(source);
     return exported?.__esModule ? exported : { ...exported, default: exported };
   }
-  const load = importerFor(isInstalled(specifier) ? path.join(PACKAGES, "[cell].js") : filename);
+  const load = importerFor(isInstalled(specifier) ? path.join(PACKAGES, CELL_FILE) : filename);
+  const isFile = /^\.{0,2}\/[^?#]*$/.test(specifier);
   try {
-    return await load(specifier, options);
+    return await load(isFile ? specifier + queryFor(path.resolve(specifier)) : specifier, options);
   } catch (error) {
     if (/** @type {NodeJS.ErrnoException} */ (error)?.code !== "ERR_MODULE_NOT_FOUND") throw error;
     // The image's packages are on NODE_PATH, which only `require` searches.
@@ -50,7 +54,7 @@ async function importModule(specifier, options) {
     } catch {
       throw error;
     }
-    return load(pathToFileURL(file).href, options);
+    return load(pathToFileURL(file).href + queryFor(file), options);
   }
 }
 
@@ -70,10 +74,17 @@ async function importNames(specifier, attributes, names, mayBeTypes) {
 
 function importMeta() {
   const filename = cellFile();
-  return { url: pathToFileURL(filename).href, filename, dirname: path.dirname(filename) };
+  const url = pathToFileURL(filename).href;
+  /** @param {string} specifier */
+  const resolve = (specifier) => {
+    if (/^(\.{0,2}\/|\w+:)/.test(specifier)) return new URL(specifier, url).href;
+    return isBuiltin(specifier) ? `node:${specifier}` : pathToFileURL(createRequire(filename).resolve(specifier)).href;
+  };
+  return { url, filename, dirname: path.dirname(filename), main: true, resolve };
 }
 
 function installModuleGlobals() {
+  watchRequire();
   const main = new Module(".");
   defineGlobals({ module: main, exports: main.exports });
   // Getters, so that they follow `process.chdir`.
@@ -89,4 +100,4 @@ function installModuleGlobals() {
   }
 }
 
-module.exports = { importMeta, importModule, importNames, installModuleGlobals };
+module.exports = { cellFile, importMeta, importModule, importNames, installModuleGlobals };

@@ -127,7 +127,7 @@ class Requests {
     this.#publisher.flush();
     this.#publisher.parent = this.running = request;
     if (!silent) this.#iopub.send("execute_input", { code, ...count }, request);
-    const { status, variables = [], deleted = [], ...outcome } = await this.#runner.call("execute", {
+    const { status, variables = [], deleted = [], exitCode, warnings = [], onlyWaited, ...outcome } = await this.#runner.call("execute", {
       code,
       silent,
       number: counted ? this.#executionCount : null,
@@ -135,7 +135,7 @@ class Requests {
       tools: request.content.tools,
     });
     this.running = null;
-    const changes = { variables, deleted_variables: deleted };
+    const changes = { variables, deleted_variables: deleted, exit_code: exitCode, warnings, only_waited: onlyWaited };
 
     this.#publisher.flush();
     if (status === "error") {

@@ -6,14 +6,34 @@
  *   again with the same keyword, and a cell that is revised often changes it.
  * - Imports go through modules.js, as a script from the inspector has no module loader.
  * - A top-level `await` goes through a hook that never resumes an interrupted cell.
+ * - A top-level `return` ends the cell, and the call of a script's entry point is awaited.
  * - The last expression is handed to a hook, which spares a trip through the inspector.
  */
 
 const { dialect } = require("./dialect.js");
 const { HOOKS } = require("./globals.js");
+const { renameShadows } = require("./shadows.js");
 const { childrenOf, namesIn, parse } = require("./syntax.js");
 
 /** @typedef {import("./syntax.js").Node} Node */
+
+/** Matches the test of `if (require.main === module)` and its relatives. */
+const IS_MAIN = /\b(require\.main|module\.parent|import\.meta|process\.argv\[1\])/;
+
+/** @param {Node} node A statement at the top level. @returns {boolean} Whether it is of the kind that follows `main()`. */
+function onlyDeclares(node) {
+  if (node.type !== "ExpressionStatement") return /^(Function|Export\w+)Declaration$|^EmptyStatement$/.test(node.type);
+  const { expression } = node;
+  if (expression.type !== "AssignmentExpression") return false;
+  return [...namesUsedIn(expression.left)].includes("exports");
+}
+
+/** @param {Node} node @returns {Node[]} The calls that it makes for their effect, outside functions and loops. */
+function callsIn(node) {
+  if (node.type === "CallExpression") return [node];
+  if (node.type === "IfStatement" || node.type === "LogicalExpression") return childrenOf(node).slice(1).flatMap(callsIn);
+  return /^(Block|Expression|Try)Statement$|^UnaryExpression$/.test(node.type) ? childrenOf(node).flatMap(callsIn) : [];
+}
 
 /** @param {Node} node @param {Set<string>} names @returns {Set<string>} Those outside imports and lists of exports. */
 function namesUsedIn(node, names = new Set()) {
@@ -36,6 +56,8 @@ class Rewriter {
   #assigned = [];
   /** @type {Set<string> | null} The names that are known to be values, if others may be types. */
   #values = null;
+  /** @type {Set<Node>} The calls that start the program. */
+  #entries = new Set();
   /** @type {Set<string>} The globals that the cell declares. */
   declared = new Set();
 
@@ -51,6 +73,7 @@ class Rewriter {
       node.type === "EmptyStatement" || (node.type === "ExportNamedDeclaration" && !node.declaration);
     const last = program.body.findLast((node) => !isEmpty(node));
     if (dialect.hasTypes) this.#values = namesUsedIn(program);
+    this.#findEntries(program.body, last);
     for (const node of program.body) {
       if (node === last && node.type === "ExpressionStatement") this.#result(node);
       else this.#statement(node);
@@ -65,6 +88,19 @@ class Rewriter {
       at = end;
     }
     return script + this.#source.slice(at);
+  }
+
+  /** @param {Node[]} statements @param {Node | undefined} last Its call, if it is one, is the result. */
+  #findEntries(statements, last) {
+    const final = statements.findLast((node) => !onlyDeclares(node));
+    for (const node of statements) {
+      const inner = node.type === "ExpressionStatement" ? node.expression : node;
+      const test = inner.type === "IfStatement" ? inner.test : inner.type === "LogicalExpression" && inner.left;
+      const isGuarded = test && IS_MAIN.test(this.#source.slice(test.start, test.end));
+      if (isGuarded || (node === final && node !== last && inner.type === "CallExpression")) {
+        for (const call of callsIn(node)) this.#entries.add(call);
+      }
+    }
   }
 
   /** @param {Node} node A statement at the top level. */
@@ -145,7 +181,14 @@ class Rewriter {
   /** @param {Node} node @param {boolean} topLevel Whether the node is outside all functions. */
   #visit(node, topLevel) {
     this.#noteNames(node);
-    if (node.type === "ImportExpression") {
+    if (this.#entries.has(node)) {
+      return this.#wrap(node, node.start, this.#hook("entry", node));
+    } else if (topLevel && node.type === "ReturnStatement") {
+      this.#replace(node.start, node.start + "return".length, `await ${this.#hook("return", node)}`);
+      if (node.argument) this.#visit(node.argument, true);
+      const end = this.#source[node.end - 1] === ";" ? node.end - 1 : node.end;
+      return this.#insert(end, end === node.end ? ");" : ")");
+    } else if (node.type === "ImportExpression") {
       this.#replace(node.start, node.start + "import".length, `${HOOKS}.import`);
     } else if (node.type === "MetaProperty" && node.meta.name === "import") {
       this.#replace(node.start, node.end, `${HOOKS}.importMeta()`);
@@ -215,7 +258,7 @@ class Rewriter {
  * @throws {import("./syntax.js").ParseError}
  */
 function rewrite(code, id) {
-  const { source, program } = parse(dialect.compile(code));
+  const { source, program } = renameShadows(parse(dialect.compile(code)));
   const rewriter = new Rewriter(source, id);
   return { script: rewriter.rewrite(program), declared: rewriter.declared };
 }

@@ -34,7 +34,7 @@ async function terminateExecution(onStuck) {
   // A session left connected would make the process announce a debugger when it exits.
   const session = new Session();
   session.connectToMainThread();
-  session.post("Runtime.evaluate", { expression: `${HOOKS}.releaseImmediate()` });
+  session.post("Runtime.evaluate", { expression: `${HOOKS}.beforeTermination()` });
   const done = new Promise((resolve) => session.post("Runtime.terminateExecution", resolve));
   while (!(await settlesInTime(done))) onStuck();
   session.disconnect();
@@ -56,6 +56,7 @@ class Runner {
     port.on("message", (/** @type {import("./main.js").FromMain} */ message) => {
       if (message.type === "exit") onExit();
       else if (message.type === "reply") this.#settle(message.id, message.content);
+      else if (message.type === "unwind") this.#unwind(message.id, message.content);
       else if (message.id === this.#lastId) this.#acknowledge(message.changes);
     });
   }
@@ -83,6 +84,12 @@ class Runner {
   async shutDown() {
     await (this.#interrupting ??= this.#regainControl());
     this.#tell({ type: "shutdown" });
+  }
+
+  /** The main thread waits for this in `process.exit`. @param {number} id @param {object | null} content The cell's reply. */
+  async #unwind(id, content) {
+    await (this.#interrupting ??= terminateExecution(() => {}).then(() => void (this.#interrupting = null)));
+    if (content) this.#settle(id, content);
   }
 
   /** Asks first: a cell that is only waiting can be given up without terminating anything. */

@@ -11,6 +11,7 @@ const OPTIONS = {
   ecmaVersion: "latest",
   allowAwaitOutsideFunction: true,
   allowImportExportEverywhere: true,
+  allowReturnOutsideFunction: true,
   locations: true,
 };
 

@@ -4,6 +4,7 @@
 const { types } = require("node:util");
 const { dialect } = require("./dialect.js");
 const { typeName } = require("./reflection.js");
+const { asWritten } = require("./shadows.js");
 const { isOfTools } = require("./tools.js");
 
 const MAX_VARIABLES = 20;
@@ -89,7 +90,7 @@ function watchVariables(declaring) {
 /** @param {{name: string, value?: unknown}} variable */
 function describe({ name, value }) {
   return {
-    name: name.slice(0, MAX_CHARS),
+    name: asWritten(name).slice(0, MAX_CHARS),
     type: typeName(value).slice(0, MAX_CHARS),
     shape: sizeOf(value)?.toString() ?? null,
   };

@@ -1,0 +1,53 @@
+"use strict";
+// A script that is run again sees its modules as they are now. Node would keep them as they were.
+
+const { statSync } = require("node:fs");
+const { Module } = require("node:module");
+
+const MAX_WATCHED = 1000;
+
+/** @type {Map<string, string>} The user's files that have been loaded, each with its stamp at that time. */
+const loaded = new Map();
+let generation = 0;
+
+/** @param {string} file */
+function stampOf(file) {
+  try {
+    const { mtimeMs, size } = statSync(file);
+    return `${mtimeMs} ${size}`;
+  } catch {
+    return "";
+  }
+}
+
+/** @param {string} file @returns {boolean} Whether it is watched. */
+function watch(file) {
+  const isOwn = !file.includes("/node_modules/") && !/^\/(opt|srv|usr)\/|\.node$/.test(file);
+  if (isOwn && !loaded.has(file) && loaded.size < MAX_WATCHED) loaded.set(file, stampOf(file));
+  return loaded.has(file);
+}
+
+function watchRequire() {
+  /** @type {any} */
+  const { prototype } = Module;
+  const { load } = prototype;
+  prototype.load = function (/** @type {string} */ file) {
+    watch(file);
+    return load.call(this, file);
+  };
+}
+
+/** If one has changed, all are forgotten, since the others may hold what it exported. */
+function forgetChangedModules() {
+  if ([...loaded].every(([file, stamp]) => stampOf(file) === stamp)) return;
+  for (const file of loaded.keys()) delete require.cache[file];
+  loaded.clear();
+  generation += 1;
+}
+
+/** `import` forgets nothing, but takes a new query for a new module. @param {string} file @returns {string} */
+function queryFor(file) {
+  return watch(file) && generation > 0 ? `?v=${generation}` : "";
+}
+
+module.exports = { forgetChangedModules, queryFor, watchRequire };
