@@ -98,13 +98,12 @@ export function takeDrafts(sessionId: string, stored: Notebook): Draft[] {
   });
 }
 
-/** The names of that key's notebooks that have a draft, by session id. */
+/** The names of that key's notebooks that have a draft, by session id. A draft that names no key may be another's. */
 export function draftedSessions(keyId: string): Map<string, string | undefined> {
   const found = new Map<string, string | undefined>();
   for (const name of names()) {
     const kept = read(name);
-    if ((kept.keyId ?? keyId) === keyId)
-      found.set(name.slice(PREFIX.length, name.lastIndexOf(".")), kept.mine.notes.name);
+    if (kept.keyId === keyId) found.set(name.slice(PREFIX.length, name.lastIndexOf(".")), kept.mine.notes.name);
   }
   return found;
 }

@@ -1,5 +1,7 @@
 // nbformat's cells and outputs. None is changed in place, so identity tells what is new.
 
+import { sourceOf } from "../server/json";
+
 export type Bundle = Record<string, unknown>;
 
 export type Output =
@@ -92,7 +94,9 @@ export function same(a: unknown, b: unknown): boolean {
   if (!a || !b || typeof a !== "object" || typeof b !== "object") return false;
   if (Array.isArray(a) !== Array.isArray(b)) return false;
   const keys = new Set([...Object.keys(a), ...Object.keys(b)]);
-  return [...keys].every((key) => same((a as Bundle)[key], (b as Bundle)[key]));
+  return [...keys].every(
+    (key) => same((a as Bundle)[key], (b as Bundle)[key]) && sourceOf(a, key) === sourceOf(b, key),
+  );
 }
 
 export function byId(cells: Cell[]): Map<string, Cell> {

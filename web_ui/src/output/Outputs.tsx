@@ -8,6 +8,7 @@ import type { Workspace } from "../model/workspace";
 import { filePath } from "../server/api";
 import { Widget } from "../widgets/Widget";
 import { Chart, Html } from "./Html";
+import { writeJson } from "../server/json";
 import { imageOf } from "./images";
 import { followAnchor, latexNodes, markdownNodes } from "./markdown";
 import { Nodes } from "./Nodes";
@@ -40,7 +41,7 @@ function Rich({ data, metadata, workspace }: { data: Bundle; metadata: Bundle; w
     const alt = typeof plain === "string" ? plain.slice(0, 200) : "Image output";
     return <img src={image.url} alt={alt} width={Number(width) || undefined} />;
   }
-  if ("application/json" in data) return <Text text={JSON.stringify(data["application/json"], null, 2)} />;
+  if ("application/json" in data) return <Text text={writeJson(data["application/json"], 2)} />;
   return (
     <Text text={typeof plain === "string" ? plain : `[No way to show ${Object.keys(data).join(", ") || "this"}]`} />
   );

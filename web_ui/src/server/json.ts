@@ -19,10 +19,16 @@ export function parseJson<T>(text: string): T {
   });
 }
 
+/** How that number was written, if JavaScript would write it otherwise. */
+export function sourceOf(holder: object, key: string): string | undefined {
+  const source = (holder as Holder)[SOURCES]?.get(key);
+  return source && Number(source) === Reflect.get(holder, key) ? source : undefined;
+}
+
 export function writeJson(value: unknown, indent?: number): string {
-  function exact(this: Holder, key: string, each: unknown): unknown {
-    const source = this[SOURCES]?.get(key);
-    return source && Number(source) === each ? JSON.rawJSON(source) : each;
+  function exact(this: object, key: string, each: unknown): unknown {
+    const source = sourceOf(this, key);
+    return source ? JSON.rawJSON(source) : each;
   }
   return JSON.stringify(value, exact, indent);
 }
