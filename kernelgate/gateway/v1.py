@@ -12,6 +12,7 @@ from kernelgate.schemas.executions import (
     ExecuteRequest,
     Execution,
     SessionChoice,
+    ToolResults,
     VersionDetail,
     VersionPage,
     VersionQuery,
@@ -30,6 +31,7 @@ from kernelgate.schemas.sessions import (
     SessionQuery,
     SessionRequest,
 )
+from kernelgate.schemas.tools import MAX_RESULTS_BYTES
 from kernelgate.schemas.tries import Try, TryRequest
 from kernelgate.service.interface import Download
 
@@ -87,6 +89,12 @@ async def execute(call: Call, body: ExecuteRequest) -> Execution:
 async def get_execution(call: Call, id: str, query: WaitQuery) -> Execution:
     """The execution so far."""
     return call.signed(await call.service.execution(call.caller, id, query.wait_s))
+
+
+@route("POST", "/v1/executions/{id}/tool_results", max_body_bytes=MAX_RESULTS_BYTES)
+async def send_tool_results(call: Call, id: str, body: ToolResults) -> Execution:
+    """Answer some or all of a waiting cell's tool calls. It is safe to repeat."""
+    return call.signed(await call.service.answer_tools(call.caller, id, body))
 
 
 @route("GET", "/v1/executions/{id}/events")

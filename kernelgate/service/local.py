@@ -15,7 +15,7 @@ from kernelgate.executions.responses import stored_execution
 from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels import wire
 from kernelgate.runs.local import LocalRuns
-from kernelgate.schemas.executions import MAX_WAIT_S, CellRequest, Execution
+from kernelgate.schemas.executions import MAX_WAIT_S, CellRequest, Execution, ToolResults
 from kernelgate.schemas.files import File, check_path
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Event, Message
@@ -30,7 +30,7 @@ from kernelgate.schemas.sessions import (
     SessionChange,
     SessionRequest,
 )
-from kernelgate.service import responses
+from kernelgate.service import responses, tool_results
 from kernelgate.service.base import BaseService, Shown
 from kernelgate.service.commands import SessionCommands
 from kernelgate.service.interface import Health
@@ -103,6 +103,18 @@ class LocalService(BaseService):
         record = await self._db.read(executions.get, execution_id, caller)
         cell = cell or self.registry.cells.get(execution_id)
         return await self._await(cell, wait_s) if cell else stored_execution(record)
+
+    async def answer_tools(
+        self, caller: Caller, execution_id: str, results: ToolResults, session_id: str | None = None
+    ) -> Execution:
+        """Also while the server is shutting down, so that the cell can finish."""
+        await self._db.read(tool_results.find, caller, execution_id, session_id)
+        cell = self.registry.cells.get(execution_id)
+        if isinstance(cell, Cell) and cell.tools:
+            await cell.tools.answer(results.results)
+            return await self._await(cell, results.wait_s)
+        await self._db.read(tool_results.check_repeated, execution_id, results)
+        return await self.execution(caller, execution_id, 0)
 
     async def send(self, caller: Caller, session_id: str, message: Message) -> None:
         if message.type not in _SENT_AT_ONCE.get(message.channel, ()):
@@ -297,7 +309,9 @@ class LocalService(BaseService):
         return execution, cell.refusal if cell.finished.is_set() else None
 
     async def _await(self, cell: Cell | TryRunner, wait_s: float) -> Execution:
-        if wait_s:
+        if wait_s and isinstance(cell, Cell) and cell.tools:
+            await cell.tools.until_awaited(cell.finished, min(wait_s, MAX_WAIT_S))
+        elif wait_s:
             await wait_briefly(cell.finished, min(wait_s, MAX_WAIT_S))
         live = self.registry.find(cell.record.session_id)
         first = next(iter(live.queue.cells if live else ()), cell)
