@@ -10,12 +10,12 @@ from tornado import routing, web
 
 from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.librechat import files, programs
+from kernelgate.gateway.librechat import files, programmatic, programs
 from kernelgate.gateway.librechat.callers import Callers
 from kernelgate.gateway.librechat.storage import Storage
 from kernelgate.schemas.sessions import Caller
 
-OPERATIONS = [*programs.operations, *files.operations]
+OPERATIONS = [*programs.operations, *programmatic.operations, *files.operations]
 
 
 class Dispatcher(dispatch.Dispatcher):

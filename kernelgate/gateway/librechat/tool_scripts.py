@@ -1,0 +1,49 @@
+"""Turns a program that calls tools as plain functions into a command.
+
+The functions' names are those that LibreChat has told the model.
+"""
+
+import json
+import keyword
+import re
+import secrets
+import shlex
+from collections.abc import Collection
+
+from kernelgate.sandbox.staging import GUEST_ROOT
+
+_RESERVED_IN_BASH = frozenset(
+    "if then else elif fi case esac for while until do done in function select time coproc "  # noqa: SIM905
+    "declare typeset local readonly export unset".split()
+)
+_ALL_DEFINED = 32
+_ADDED_TO_BASH = ': &\nwait "$!"\n'
+"""LibreChat puts this before the model's code, whose lines must keep their numbers."""
+
+
+def python(code: str, tools: Collection[str]) -> str:
+    functions = json.dumps(_used(code, tools, r"[-\s]", keyword.kwlist))
+    runner, end = f"{GUEST_ROOT}/kernelspecs/python/with_tools.py", f"END_{secrets.token_hex(8)}"
+    return f"python3 {runner} {shlex.quote(functions)} 3<<'{end}'\n{code}\n{end}"
+
+
+def bash(code: str, tools: Collection[str]) -> str:
+    """An input goes through a pipe, since it may be longer than an argument can be."""
+    functions = "".join(
+        f'{function}() {{ builtin printf %s "${{1:-"{{}}"}}" | '
+        f"command tools {shlex.quote(name)} -; }}; builtin export -f {function}; "
+        for function, name in _used(code, tools, r"[-\s.]", _RESERVED_IN_BASH).items()
+    )
+    return functions + code.removeprefix(_ADDED_TO_BASH)
+
+
+def _used(code: str, tools: Collection[str], gap: str, reserved: Collection[str]) -> dict[str, str]:
+    """Each function's tool. If there are many, only those that the code names, to save room."""
+    functions = {}
+    for name in tools:
+        function = re.sub(r"[^a-zA-Z0-9_]", "", re.sub(gap, "_", name))
+        function = f"_{function}" if function[:1].isdigit() else function
+        function = f"{function}_tool" if function in reserved else function
+        if function and (len(tools) <= _ALL_DEFINED or function in code):
+            functions[function] = name
+    return functions

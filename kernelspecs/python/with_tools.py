@@ -1,0 +1,44 @@
+"""Runs a program that has top-level `await`, and each of its command's tools as a function.
+
+The one argument is JSON that maps each function's name to its tool's. Descriptor 3 has the code.
+"""
+
+import ast
+import asyncio
+import inspect
+import json
+import linecache
+import os
+import sys
+import traceback
+from types import ModuleType
+
+from kernelgate_python.tools import Tool, ToolError
+
+_FILE = "main.py"
+
+
+def main() -> None:
+    with open(3, encoding="utf-8") as source:
+        code = source.read()
+    program = ModuleType("__main__")
+    vars(program).update(asyncio=asyncio, json=json, ToolError=ToolError)
+    for function, name in json.loads(sys.argv[1]).items():
+        tool = Tool({"name": name, "description": None, "input_schema": None})
+        setattr(program, function, tool.aio)
+    here, sys.path[0], sys.argv[:] = sys.path[0], os.getcwd(), [_FILE]
+    sys.modules["__main__"] = program
+    linecache.cache[_FILE] = (len(code), None, code.splitlines(keepends=True), _FILE)
+    try:
+        compiled = compile(code, _FILE, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(running := eval(compiled, vars(program))):
+            asyncio.run(running)
+    except Exception as error:
+        shown = traceback.TracebackException.from_exception(error)
+        ours = (here, os.path.dirname(asyncio.__file__))
+        shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+        sys.stderr.writelines(shown.format())
+        sys.exit(1)
+
+
+main()
