@@ -177,7 +177,9 @@ def test_a_failing_endpoint_stops_the_loop_and_says_how(client, model, steps, wo
 
 @pytest.mark.thorough
 def test_no_secret_goes_to_the_model_and_its_key_enters_no_sandbox(client, model, session):
-    secrets = [SECRET, MODEL_KEY, TOKEN, "ghp_" + "a1" * 18]
+    own = "one of this session alone"
+    client.patch(session.path, json={"secrets": {"OWN": own}}).raise_for_status()
+    secrets = [SECRET, MODEL_KEY, TOKEN, "ghp_" + "a1" * 18, own]
     model.will(fenced("import os; print(os.environ)"))
     code = f"print({secrets} * 200); raise ValueError({secrets})"
     state = refine(client, session_id=session.id, task=SECRET, code=code, check=f"# {TOKEN}")

@@ -205,3 +205,23 @@ def test_a_killed_server_names_the_commands_that_it_lost(own_server):
     assert (read(session, running)["status"], read(session, running)["stdout"]) == ("lost", "up\n")
     again = send(session, "echo up; sleep 600", background=True, idempotency_key="k")
     assert (again["id"], again["status"]) == (beside["id"], "lost")
+
+
+@pytest.mark.thorough
+def test_going_back_to_before_a_command_keeps_what_the_background_had_written(client):
+    session = client.session(language="javascript", undo="off")
+    first = session.run("1", checkpoint=True)
+    run(session, "echo by hand >work", background=True)
+    removed = run(session, "cat work; rm -rf ./*")
+    assert (removed["stdout"], files(session)) == ("by hand\n", [])
+    assert files(session.fork(version=removed["version"], before=True)) == ["work"]
+    assert session.do("rollback", version=removed["version"], replay=True)["differed"] == []
+    session.do("rollback", version=removed["version"], before=True)
+    assert run(session, "cat work")["stdout"] == "by hand\n"
+    session.do("rollback", version=first["version"])
+    assert files(session) == []
+
+    run(session, "echo ```")
+    notebook = nbformat.reads(client.get(f"{session.path}/notebook").text, 4)
+    nbformat.validate(notebook)
+    assert notebook.cells[-1].source == "````bash\necho ```\n````"

@@ -67,13 +67,18 @@ def fill(server, release):
     stored.fork.value("kept += 100")
 
     stored.chat = Chat(client)
-    stored.notebook = client.session(conversation_id=stored.chat.headers["Openai-Conversation-Id"])
+    conversation_id = stored.chat.headers["Openai-Conversation-Id"]
+    stored.notebook = client.session(conversation_id=conversation_id)
     stored.keyed = {"code": f"{PLOT}; open('a.csv', 'w').write('1,2')", "idempotency_key": "once"}
     stored.plotted = stored.notebook.run(**stored.keyed)
     stored.links = {each["url"]: fetch(each["url"]) for each in stored.plotted["artifacts"]}
     assert len(stored.links) == 2, stored.plotted
     stored.notebook.value("said = 'before'")
     notebooks.store(stored.notebook, *notebooks.sample()["cells"])
+    stored.sibling = client.session(language="javascript", conversation_id=conversation_id)
+    stored.sibling.value(
+        "for (const name of ['a.csv', 'b.csv']) require('fs').writeFileSync(name, '3')"
+    )
     stored.run = calls.run(client, "print(6 * 7)")
 
     stored.app = App(server)
@@ -84,7 +89,8 @@ def fill(server, release):
     stored.xsrf = stored.browser.post("/ui/account", json={"key": stored.key}).json()["xsrf"]
 
     # The Python session is left for the shutdown to put to sleep.
-    everyone = [stored.fork, stored.notebook, *(each.session for each in stored.sessions.values())]
+    everyone = [stored.fork, stored.notebook, stored.sibling]
+    everyone += [each.session for each in stored.sessions.values()]
     for session in everyone:
         if session is not python.session:
             session.do("hibernate")

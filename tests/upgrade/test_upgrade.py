@@ -9,6 +9,7 @@ import schemathesis
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from websockets.exceptions import ConnectionClosed
 
 from kernelgate.store import tables
 from tests.cluster.fleet import Cluster
@@ -125,11 +126,49 @@ def test_a_conversation_goes_on_and_an_idempotency_key_still_runs_nothing(stored
     assert result["session_id"] == stored.notebook.id
     assert "'before and after'" in result["feedback"]
 
+    # Its languages each had files of their own, and both had an a.csv.
+    read = "[open(name).read() for name in ('a.csv', 'a (javascript).csv', 'b.csv')]"
+    assert stored.notebook.value(read) == "['1,2', '3', '3']"
+    stored.notebook.value("__import__('os').remove('b.csv')")
+    found = stored.sibling.run("require('fs').readdirSync('.').filter(n => /csv/.test(n)).join()")
+    assert found["result"] == "'a (javascript).csv,a (python).csv,a.csv'"
+    assert "now share their files" in found["warnings"][0]
+
 
 def test_a_fork_wakes_with_its_own_state(stored):
     woken = stored.fork.run("print(kept, open('note.txt').read()); drawn")
     assert (woken["stdout"], woken["kernel_state"]) == ("101 one\n", "kept")
     assert woken["result"] == stored.sessions["python"].drawn
+
+
+def test_each_feature_that_an_old_guest_lacks_says_to_restart_and_harms_nothing(stored):
+    client, session = stored.client, stored.fork
+    for reply in (
+        client.patch(session.path, json={"env": {"A": "1"}}),
+        client.patch(session.path, json={"secrets": {"A": "a secret"}}),
+        stored.chat.send("POST", "file", session_id=session.id, path="a", content=""),
+        client.get(session.do("ports", port=8000)["url"]),
+    ):
+        assert "restart" in refusal(reply, 409, "needs_restart")["message"].lower()
+    with (
+        client.socket(f"{session.path}/terminal") as socket,
+        pytest.raises(ConnectionClosed) as end,
+    ):
+        socket.recv(60)
+    assert (end.value.rcvd.code, end.value.rcvd.reason[:19]) == (1008, "restart the session")
+    assert session.get("/commands") == {"commands": []}
+    old = session.run("kept", checkpoint=True)
+    assert old["result"] == "101"
+
+    fork = session.fork()
+    fork.do("restart")
+    client.patch(fork.path, json={"env": {"A": "1"}}).raise_for_status()
+    show = "__import__('os').getenv('A', 'unset')"
+    assert fork.value(show) == "'1'"
+    fork.do("rollback", version=old["version"])
+    back = fork.run(f"kept, {show}")
+    assert back["result"] == "(101, 'unset')" and "Restart the session" in back["warnings"][0]
+    client.delete(fork.path)
 
 
 @pytest.mark.parametrize("language", CODE)
