@@ -54,7 +54,7 @@ def text_of(data: Mapping[str, Any]) -> str:
         return _describe_chart(*chart)
     kind, value = document_of(data) or ("", data.get("text/markdown") or data.get("text/plain"))
     if kind == "text/html":
-        return _visible(value) or "[HTML with no text]"
+        return _visible(str(value)) or "[HTML with no text]"
     if kind == "application/json":
         return json.dumps(value, ensure_ascii=False)
     if kind == "application/pdf":

@@ -9,6 +9,7 @@ import stat
 import sys
 import traceback
 from collections.abc import Iterable
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 _WRITERS = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, _csv.Writer}
@@ -26,7 +27,7 @@ def flush_files(values: Iterable[Any]) -> None:
 
 def _flush(file: Any) -> None:
     if type(file) is _csv.Writer:
-        methods = (each for each in gc.get_referents(file) if type(each) is type(len))
+        methods = (each for each in gc.get_referents(file) if type(each) is BuiltinMethodType)
         flush_files(method.__self__ for method in methods)
         return
     raw = getattr(file, "buffer", file).raw
