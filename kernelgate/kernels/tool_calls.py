@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from kernelgate.errors import Conflict, TooManyRequests
+from kernelgate.errors import Conflict, NeedsRestart, TooManyRequests
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.tool_calls import PATH
 from kernelgate.kernels.link import Death, GuestError, Link
-from kernelgate.kernels.processes import NeedsRestart
 from kernelgate.schemas.tools import as_json
 
 _RELAY_DEADLINE_S = 60

@@ -262,7 +262,8 @@ class LocalService(BaseService):
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
         by_default = caller.in_notebook and request.continue_conversation is None
         # The page cannot see a stop that came after the budget's end.
-        if by_default and await self._db.read(stopped_by, session_id):
+        stopper = await self._db.read(stopped_by, session_id) if by_default else None
+        if stopper:
             request = request.model_copy(update={"continue_conversation": False})
         made = await Forker(
             self.context, self.registry, lambda: self._starting(caller), by_model=caller.is_model

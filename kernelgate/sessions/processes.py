@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Callable
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import Conflict, SandboxError, Unavailable
+from kernelgate.errors import Conflict, NeedsRestart, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.kernels.processes import InputFull, NeedsRestart, too_many
+from kernelgate.kernels.processes import InputFull, too_many
 from kernelgate.kernels.secret_filter import masked
 from kernelgate.schemas.commands import (
     Process,
