@@ -1,4 +1,4 @@
-"""Runs programs that use the clients in `third_party.txt` and `third_party_npm.txt`."""
+"""Runs programs that use the clients in `third_party.txt` and `third_party_npm/`."""
 
 import asyncio
 import os
