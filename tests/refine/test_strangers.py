@@ -27,6 +27,7 @@ BODIES = {
     "try_code": {"candidates": ["mine"]},
     "run_command": {"command": "cat file"},
     "forks": {"count": 2},
+    "send_tool_results": {"results": [{"id": "call_1", "output": 1}]},
     "open_port": {"port": 8000},
     "install_packages": {"packages": ["tqdm"]},
     "question": {"type": "complete"},
