@@ -54,7 +54,9 @@ class ToolSocket:
     def handle_notice(self, frame: Frame) -> None:
         if frame.kind == "close_tools":
             self._close()
-        elif call := self._calls.get(frame.fields["id"]):
+        elif call := self._calls.pop(frame.fields["id"], None):
+            # It moves to the end, so that results which came together are written in their order.
+            self._calls[frame.fields["id"]] = call
             call.unwritten = memoryview(frame.parts[0])
             self._watch(call.peer.fileno(), False, True)
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.harness import Session, eventually, refusal
+from tests.harness import Session, eventually, refusal, thorough
 from tests.tools import calls
 
 IN_THREADS = """from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +100,22 @@ def test_a_replay_uses_the_recorded_results_in_their_order_and_a_fork_has_them(c
     assert fork.get("/versions/1")["tool_calls"] == session.get("/versions/1")["tool_calls"]
 
 
+@pytest.mark.parametrize(
+    ("language", "code", "show"),
+    [
+        ("javascript", "var got = await tools.echo()", "console.log(got)"),
+        thorough("bash", "got=$(tools echo | jq -r .)", "echo $got"),
+    ],
+)
+def test_the_other_languages_replay_from_the_record_too(client, language, code, show):
+    session = client.session(language=language, undo="off")
+    waiting = calls.start(session, code)
+    calls.answer(session, waiting, [{"id": waiting["tool_calls"][0]["id"], "output": "recorded"}])
+    session.run("got=0")
+    assert session.do("rollback", version=1, replay=True)["replayed"] == [1]
+    assert session.run(show)["stdout"] == "recorded\n"
+
+
 def test_a_replay_that_would_need_the_tool_is_refused_and_secrets_stay_out_of_the_record(client):
     secret = "a-secret-of-this-session"
     session = client.session(undo="off", secrets={"TOKEN": secret})
@@ -134,7 +150,7 @@ def test_a_cell_is_held_to_the_settings_and_can_finish_while_the_server_stops(ow
 
     waiting = calls.start(session, "x = tools.double(n=4)")
     server.process.send_signal(signal.SIGTERM)
-    eventually(lambda: server.client.get("/healthz").json()["status"] == "draining")
+    eventually(lambda: "shutting down" in server.client.get("/healthz").text)
     assert calls.answer(session, waiting)["status"] == "ok"
     assert server.process.wait(120) == 0
 

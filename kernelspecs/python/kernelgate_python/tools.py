@@ -52,13 +52,12 @@ class Tool:
         loop = asyncio.get_running_loop()
         request, reply = self._request(input, named, alone=False), bytearray()
         async with _turns.setdefault(loop, asyncio.Semaphore(_AT_ONCE)):
-            with socket.socket(socket.AF_UNIX) as relay:
-                relay.setblocking(False)
-                with contextlib.suppress(ConnectionError, FileNotFoundError):
-                    await loop.sock_connect(relay, _PATH)
-                    await loop.sock_sendall(relay, request)
-                    while data := await loop.sock_recv(relay, 1 << 18):
-                        reply += data
+            with contextlib.suppress(ConnectionError, FileNotFoundError):
+                # A stream reads only when the loop polls, so no result overtakes an earlier one.
+                reader, writer = await asyncio.open_unix_connection(_PATH)
+                with contextlib.closing(writer):
+                    writer.write(request)
+                    reply += await reader.read()
         return _result(reply)
 
     def _request(self, input: object, named: dict[str, Any], *, alone: bool) -> bytes:
