@@ -5,13 +5,14 @@ The one argument is JSON that maps each function's name to its tool's. Descripto
 
 import ast
 import asyncio
+import contextlib
 import inspect
 import json
 import linecache
 import os
 import sys
 import traceback
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from kernelgate_python.tools import Tool, ToolError
 
@@ -30,15 +31,25 @@ def main() -> None:
     sys.modules["__main__"] = program
     linecache.cache[_FILE] = (len(code), None, code.splitlines(keepends=True), _FILE)
     try:
-        compiled = compile(code, _FILE, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        if inspect.iscoroutine(running := eval(compiled, vars(program))):
+        if inspect.iscoroutine(running := eval(_compiled(code), vars(program))):
             asyncio.run(running)
     except Exception as error:
         shown = traceback.TracebackException.from_exception(error)
-        ours = (here, os.path.dirname(asyncio.__file__))
+        ours = (here, os.path.dirname(asyncio.__file__), ast.__file__)
         shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
         sys.stderr.writelines(shown.format())
         sys.exit(1)
+
+
+def _compiled(code: str) -> CodeType:
+    """LibreChat tells a model that its code is wrapped in a function, so it may also `return`."""
+    tree = ast.parse(code, _FILE)
+    with contextlib.suppress(SyntaxError):
+        return compile(tree, _FILE, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    wrapped = ast.parse("async def __program__(): pass\nawait __program__()")
+    assert isinstance(wrapped.body[0], ast.AsyncFunctionDef)
+    wrapped.body[0].body = tree.body
+    return compile(wrapped, _FILE, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
 
 main()

@@ -48,7 +48,7 @@ class Callers:
             raise Unauthorized("the JWT's tenant_id and sub are too long") from None
 
     def _verify(self, token: str) -> tuple[Signer, dict[str, Any]]:
-        problem = "no public key in librechat.signers has signed it"
+        problem, general = "", "no public key in librechat.signers has signed it"
         for signer, key in self._signers:
             try:
                 claims = jwt.decode(
@@ -62,10 +62,13 @@ class Callers:
                 )
             except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
                 continue
+            except jwt.InvalidIssuerError:
+                # The same public key may be listed again with the token's issuer.
+                general = "librechat.signers does not list its issuer"
             except jwt.InvalidTokenError as error:
                 problem = str(error)[:200]
             else:
                 if claims["sub"]:
                     return signer, claims
                 problem = "its sub is empty"
-        raise Unauthorized(f"the JWT is not valid: {problem}")
+        raise Unauthorized(f"the JWT is not valid: {problem or general}")

@@ -26,7 +26,7 @@ from kernelgate.schemas.executions import (
     SessionChoice,
     ToolResults,
 )
-from kernelgate.schemas.limits import Amount, BudgetRequest
+from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import SessionChange
 from kernelgate.schemas.tools import MAX_RESULTS_BYTES, Tool, ToolCall, ToolResult
@@ -57,7 +57,6 @@ class Round(Placement):
     code: str | None = None
     lang: Literal["py", "python", "bash"] = "py"
     tools: list[Definition] = Field(default_factory=list)
-    timeout: Amount | None = Field(None, description="In milliseconds.")
     continuation_token: Name | None = None
     tool_results: list[Answer] = Field(default_factory=list, max_length=1000)
 
@@ -120,8 +119,7 @@ async def _start(call: Call, workspace: Workspace, first: Round) -> tuple[_Progr
     settings, session = call.gateway.settings, workspace.session
     names = [*dict.fromkeys(tool.name for tool in first.tools)]
     script = tool_scripts.bash if first.lang == "bash" else tool_scripts.python
-    asked_s = first.timeout / 1000 if first.timeout else settings.limits.default.timeout_s
-    timeout_s = min(max(asked_s, settings.limits.floor.timeout_s), session.limits.timeout_s)
+    timeout_s = workspaces.timeout_s(call, workspace, first)
     with refusing_invalid():
         request = CommandRequest(
             command=script(first.code or "", names),

@@ -40,8 +40,7 @@ async def _run(call: Call, workspace: Workspace, program: Program) -> Result:
     script = await service.script(program.lang, program.code, program.args or [], session.limits)
     await workspaces.attach(call, workspace, program)
     before = await workspaces.listing(call, workspace)
-    # A runtime has a person's budget, so that it lasts, but a model's time for each call.
-    timeout_s = min(call.gateway.settings.limits.default.timeout_s, session.limits.timeout_s)
+    timeout_s = workspaces.timeout_s(call, workspace, program)
     request = CommandRequest(**dict(script), timeout_s=timeout_s, wait_s=MAX_WAIT_S)
     where = SessionChoice(session_id=session.id)
     execution: Execution = await service.commands.run(call.caller, where, request)

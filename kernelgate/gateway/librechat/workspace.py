@@ -13,6 +13,7 @@ from kernelgate.gateway.librechat.storage import Storage, StoredFile, digest, ne
 from kernelgate.gateway.operations import Call
 from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.files import FileQuery
+from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.sessions import Session, SessionQuery, SessionRequest
 
 MAX_FILES = 1000
@@ -29,11 +30,12 @@ class FileReference(BaseModel):
 
 
 class Placement(BaseModel):
-    """The fields of a request that say where it runs. Unknown ones are ignored."""
+    """The fields of a request that say where and how long it runs. Unknown ones are ignored."""
 
     files: list[FileReference] | None = Field(None, max_length=MAX_FILES)
     runtime_session_hint: str | None = Field(None, max_length=1000)
     user_id: str | None = Field(None, max_length=1000)
+    timeout: Amount | None = Field(None, description="In milliseconds.")
 
 
 class MadeFile(BaseModel):
@@ -87,6 +89,13 @@ async def choose(call: Call, request: Placement) -> Workspace:
 async def close(call: Call, workspace: Workspace) -> None:
     if not workspace.runtime_status:
         await call.gateway.part(Storage).end(call.caller, workspace.session.id)
+
+
+def timeout_s(call: Call, workspace: Workspace, request: Placement) -> float:
+    """A runtime has a person's limits, so that it lasts, but by default a model's time per call."""
+    limits = call.gateway.settings.limits
+    asked_s = request.timeout / 1000 if request.timeout else limits.default.timeout_s
+    return min(max(asked_s, limits.floor.timeout_s), workspace.session.limits.timeout_s)
 
 
 async def attach(call: Call, workspace: Workspace, request: Placement) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests import third_party
+from tests.harness import thorough
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -26,14 +27,18 @@ def variables(server, key):
     return {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_API_KEY": key.token}
 
 
-@pytest.mark.parametrize("name", ["cells", "files_and_commands", "contexts", "lifecycle"])
+@pytest.mark.parametrize(
+    "name", ["cells", "files_and_commands", "contexts", "lifecycle", thorough("repositories")]
+)
 async def test_the_python_sdk(name, variables):
     program = f"import runpy, sys; sys.path.append({str(PROGRAMS)!r}); runpy.run_module({name!r})"
     await third_party.run(program, **variables)
 
 
-async def test_the_javascript_sdk(variables):
-    await third_party.run_node((PROGRAMS / "everything.mjs").read_text(), **variables)
+@pytest.mark.parametrize("package", ["@e2b/code-interpreter", thorough("earlier-code-interpreter")])
+async def test_the_javascript_sdk(package, variables):
+    program = (PROGRAMS / "everything.mjs").read_text().replace("@e2b/code-interpreter", package)
+    await third_party.run_node(program, **variables)
 
 
 async def test_the_recipe_in_the_docs(variables):

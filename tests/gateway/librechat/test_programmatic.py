@@ -63,7 +63,7 @@ async def test_its_python_and_bash_programs_call_each_tool_once(chat_server, use
 
 def test_a_token_is_its_users_alone_and_an_output_that_is_too_large_raises(chat_server, user):
     files = user.upload({"name": b"Ada"})
-    code = "print(await ask(name=open('name').read()))\nawait ask()"
+    code = "print(await ask(name=open('name').read()))\nreturn await ask()"
     waiting = post(user, code=code, tools=TOOLS, files=files)
     assert waiting["tool_calls"][0]["input"] == {"name": "Ada"}
     with calls.User(chat_server, calls.token()) as other:
@@ -71,7 +71,8 @@ def test_a_token_is_its_users_alone_and_an_output_that_is_too_large_raises(chat_
     waiting = post(user, **results_for(waiting, "mine"))
     done = post(user, **results_for(waiting, "x" * 5_000_000))
     assert (done["status"], done["stdout"]) == ("completed", "mine\n")
-    assert "at most 4 MB" in done["stderr"]
+    assert "at most 4 MB" in done["stderr"] and "line 2" in done["stderr"]
+    assert post(user, **results_for(waiting, "again"))["status"] == "error"
 
 
 def test_a_cancel_stops_the_program_whether_it_comes_before_or_after(chat_server, user):

@@ -77,6 +77,7 @@ def test_a_model_is_told_of_every_bound_and_sees_no_secret(chat_server, user):
     assert user.run(long, "py", **hint)["stdout"] == "200000\n"
     assert "over the limit" in user.run("#" * (2**20 + 1), **hint)["stderr"]
     assert "mining-pool" in user.run("echo stratum+tcp://pool.example:1", **hint)["stderr"]
+    assert "Timeout" in user.run("sleep 20", timeout=1000, **hint)["stderr"]
     assert "error" in user.run("int main( {", "c", **hint)["stderr"]
     assert user.post("/exec", json={"lang": "py"}).status_code == 422
 
