@@ -311,3 +311,10 @@ class Call(Handler):
     def _reply(self, body: object) -> None:
         self.set_header("Content-Type", "application/json")
         self.finish(json.dumps(body))
+
+
+class SignedUrl(Call):
+    """The SDKs drop `/e2b` from these, and put no sandbox's id in them."""
+
+    async def _take_key(self) -> None:
+        raise Unsupported("`download_url` and `upload_url` do not work here. Use `files.read`")

@@ -18,7 +18,7 @@ from kernelgate.gateway.e2b import (
     processes,
     snapshots,
 )
-from kernelgate.gateway.e2b.handler import Call, Route, Unsupported
+from kernelgate.gateway.e2b.handler import Call, Route, SignedUrl, Unsupported
 from kernelgate.gateway.e2b.sandboxes import Sandboxes
 
 _FILES, _PROCESS = "/filesystem.Filesystem", "/process.Process"
@@ -69,13 +69,6 @@ ROUTES = [
 
 async def _unsupported(call: Call) -> None:
     raise Unsupported("kernelgate has none of E2B's template builds, volumes, secrets or logs")
-
-
-class SignedUrl(Call):
-    """The SDKs drop `/e2b` from these, and put no sandbox's id in them."""
-
-    async def prepare(self) -> None:
-        raise Unsupported("`download_url` and `upload_url` do not work here. Use `files.read`")
 
 
 @contextlib.asynccontextmanager
