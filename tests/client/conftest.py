@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from kernelgate.client import Client
+from tests import harness
 
 
 class Cable:
@@ -62,6 +63,14 @@ class Cable:
 def cable(server):
     with contextlib.closing(Cable(server.url)) as laid:
         yield laid
+
+
+@pytest.fixture(scope="module")
+def shared_id(server):
+    """A session for the tests of a module that leave it idle."""
+    with harness.Client(server.url, server.client.token) as client:
+        yield client.session().id
+        client.purge_made()
 
 
 @pytest.fixture

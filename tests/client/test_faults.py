@@ -9,25 +9,26 @@ from kernelgate.errors import Refusal
 
 
 @pytest.fixture
-def remote(cable, client, session):
+def remote(cable, client, shared_id):
     with Client(cable.url, client.token) as sdk:
-        yield sdk.attach(session.id)
+        yield sdk.attach(shared_id)
 
 
 def test_a_cell_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
-    remote.run("count = 0")
+    before = remote.run("count = 0").version
     cable.lose_reply_to = b"count += 1"
     assert remote.run("count += 1; count").result == "1"
     assert cable.sent.count(b"count += 1") == 2
-    assert len(remote.versions()) == 2
+    assert remote.versions()[-1].version == before + 1
 
 
+@pytest.mark.thorough
 def test_a_try_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
-    remote.run("count = 0")
+    before = remote.run("count = 0").version
     cable.lose_reply_to = b"count += 1"
     assert remote.try_code(["count += 1"]).kept == 0
     assert cable.sent.count(b"count += 1") == 2
-    assert (len(remote.versions()), remote.run("count").result) == (2, "1")
+    assert (remote.versions()[-1].version, remote.run("count").result) == (before + 1, "1")
 
 
 def test_an_option_that_is_off_is_not_sent_since_an_older_server_would_refuse_it(cable, client):

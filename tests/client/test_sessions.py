@@ -60,11 +60,12 @@ def test_listings_go_past_one_page(sdk):
         assert len(session.files()) == 1005
 
 
-def test_a_long_cell_is_polled_to_its_end(sdk, monkeypatch):
+def test_a_long_cell_is_polled_to_its_end(sdk, shared_id, monkeypatch):
     monkeypatch.setattr(cells, "WAIT_S", 0.1)
-    with sdk.session() as session:
+    with sdk.attach(shared_id) as session:
+        before = len(session.versions())
         assert session.run("import time; time.sleep(1); 'done'").result == "'done'"
-        assert len(session.versions()) == 1
+        assert len(session.versions()) == before + 1
 
 
 @pytest.mark.thorough
@@ -86,8 +87,8 @@ async def test_a_long_try_is_polled_to_its_end_and_a_block_ends_all_its_forks(
         assert [(await fork.info()).state for fork in forks] == ["ended", "ended"]
 
 
-def test_a_stream_shows_only_its_own_cell_while_it_runs(sdk):
-    with sdk.session() as session:
+def test_a_stream_shows_only_its_own_cell_while_it_runs(sdk, shared_id):
+    with sdk.attach(shared_id) as session:
         session.run("print('earlier')")
         stream = session.stream("print('began', flush=True); import time; time.sleep(600)")
         assert next(event.text for event in stream if event.text).startswith("began")
@@ -96,8 +97,8 @@ def test_a_stream_shows_only_its_own_cell_while_it_runs(sdk):
         assert (stream.execution.status, stream.execution.stdout) == ("interrupted", "began\n")
 
 
-def test_a_callers_key_gives_the_first_execution_again(sdk):
-    with sdk.session() as session:
+def test_a_callers_key_gives_the_first_execution_again(sdk, shared_id):
+    with sdk.attach(shared_id) as session:
         first = session.run("print('once')", idempotency_key="k")
         again = session.stream("print('once')", idempotency_key="k")
         assert "".join(event.text for event in again) == "once\n"
@@ -138,8 +139,8 @@ async def test_async_sessions_run_side_by_side(server, client):
         assert (await fork.info()).state == "ended"
 
 
-async def test_the_blocking_client_works_inside_a_running_loop_and_across_threads(sdk):
-    with sdk.session() as session, ThreadPoolExecutor(4) as pool:
+async def test_the_blocking_client_works_inside_a_running_loop_and_across_threads(sdk, shared_id):
+    with sdk.attach(shared_id) as session, ThreadPoolExecutor(4) as pool:
         assert [done.result for done in pool.map(session.run, "1234")] == [*"1234"]
 
 

@@ -20,7 +20,7 @@ with ThreadPoolExecutor(2) as pool:
         ("python", IN_THREADS),
         ("python", "await tools.echo.aio()"),
         ("javascript", "for (;;) try { await tools.echo() } catch {}"),
-        ("bash", "while :; do tools echo; done"),
+        thorough("bash", "while :; do tools echo; done"),
     ],
     ids=["blocking", "threads", "asyncio", "javascript", "bash"],
 )
@@ -103,7 +103,7 @@ def test_a_replay_uses_the_recorded_results_in_their_order_and_a_fork_has_them(c
 @pytest.mark.parametrize(
     ("language", "code", "show"),
     [
-        ("javascript", "var got = await tools.echo()", "console.log(got)"),
+        thorough("javascript", "var got = await tools.echo()", "console.log(got)"),
         thorough("bash", "got=$(tools echo | jq -r .)", "echo $got"),
     ],
 )

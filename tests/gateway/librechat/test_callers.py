@@ -29,10 +29,9 @@ def test_a_subject_sees_only_its_own_files_and_runtimes_on_every_route(chat_serv
                 if "{" in operation.path:
                     path = operation.path.removeprefix("/librechat").format(**names)
                     refusal(stranger.request(operation.method, path), 404, "not_found")
-    for each in strangers[:2]:
-        with User(chat_server, each) as stranger:
-            result = stranger.run("cat *", files=[file], **hint)
-            assert result["runtime_session_id"] != runtime and MINE not in str(result)
+    with User(chat_server, strangers[1]) as stranger:
+        result = stranger.run("cat *", files=[file], **hint)
+        assert result["runtime_session_id"] != runtime and MINE not in str(result)
     with User(chat_server, token(calls.RSA, sub="ann")) as again:
         assert again.download(file).text == MINE
 

@@ -18,7 +18,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize(
-    "lang", ["ts", "c", *(thorough(each) for each in ("js", "go", "cpp", "java"))]
+    "lang", ["c", *(thorough(each) for each in ("js", "ts", "go", "cpp", "java"))]
 )
 def test_a_whole_program_gets_its_arguments_and_leaves_only_its_own_files(user, lang):
     argument = "it's $(a) `b`\n*"
