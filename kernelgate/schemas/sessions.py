@@ -94,6 +94,9 @@ class Session(BaseModel):
     state_version: int = Field(
         0, description="The version whose variables the kernel has. 0 after a restart."
     )
+    restores: int = Field(
+        0, description="Grows with each rollback, also one to the version that it was already at."
+    )
     limits: Limits
     budget: BudgetState
     undo: UndoMode = "when_idle"

@@ -28,6 +28,7 @@ def session(
         state="ended" if record.end_reason else activity,
         end_reason=record.end_reason,
         version=record.version,
+        restores=record.restores,
         limits=record.limits,
         budget=BudgetState(
             **budget.caps.model_dump(),

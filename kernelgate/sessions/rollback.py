@@ -144,6 +144,7 @@ async def arrive(
             session_id,
             version=target.version,
             state_version=target.state,
+            restores=session.restores + 1,
             checkpoint_id=checkpoint.id if checkpoint else None,
             state_change=None,
             late_output=None,

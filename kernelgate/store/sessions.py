@@ -68,6 +68,8 @@ class SessionRecord:
     """Warnings for the next cell that ends."""
     environment: int
     """Counts the changes to its variables, and to the secrets that must not be shown from it."""
+    restores: int
+    """How often its kernel and files were replaced by a version's."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)

@@ -140,6 +140,7 @@ sessions = Table(
     Column("files_apart", Boolean, nullable=False, server_default=false()),
     Column("notices", JSON(none_as_null=True)),
     Column("environment", Integer, nullable=False, server_default="0"),
+    Column("restores", Integer, nullable=False, server_default="0"),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )

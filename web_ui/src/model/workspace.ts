@@ -262,7 +262,7 @@ export class Workspace {
       if (session.version && !this.history.byNumber.peek().has(session.version)) await this.history.load();
       if (read !== this.reads) return;
       const known = this.session.peek();
-      const moved = session.version !== known.version || session.state_version !== known.state_version;
+      const moved = (["version", "state_version", "restores"] as const).some((mark) => session[mark] !== known[mark]);
       this.session.value = session;
       if (moved) this.staleVariables.value = true;
       if (moved || withFiles) this.files.load().catch(() => {});

@@ -61,22 +61,19 @@ export class Widgets {
   start(): () => void {
     const { session, task, socket } = this.workspace;
     let before = { session: session.peek(), task: "", lost: false };
-    // Nothing shows that another client went back to the version that the session was at.
-    const onReturn = () => !document.hidden && session.peek().state === "idle" && this.doubt();
-    document.addEventListener("visibilitychange", onReturn);
-    const stop = effect(() => {
+    return effect(() => {
       const now = { session: session.value, task: task.value, lost: socket.state.value === "lost" };
       const { version } = now.session;
       const moved = version !== before.session.version && version !== this.head;
+      const restored = now.session.restores !== before.session.restores;
       const back = before.lost && !now.lost;
       untracked(() => {
         if (back) for (const msgId of this.outbox.senders.peek().keys()) this.outbox.handled(msgId);
         if (moved) this.head = version;
-        if (moved || back || (before.task && !now.task)) this.doubt();
+        if (moved || restored || back || (before.task && !now.task)) this.doubt();
       });
       before = now;
     });
-    return () => [stop(), document.removeEventListener("visibilitychange", onReturn)];
   }
 
   /** Gives what ends it. */
