@@ -40,7 +40,7 @@ def test_the_attempts_of_a_try_are_branches_from_one_version(notebook, session):
     session.run("x = 1")
     body = {"candidates": ["x / 0", "x = 2", "x = 3"]}
     assert session.client.finish(session.client.post(f"{session.path}/try", json=body).json())
-    expect(notebook.history.get_by_text("attempt", exact=True)).to_have_count(3)
+    expect(notebook.history.get_by_text("try", exact=True)).to_have_count(3)
     expect(notebook.history.locator("li[aria-current=true]")).to_contain_text("x = 2")
     expect(notebook.history.locator("li.aside")).to_contain_text(["x = 3", "x / 0"])
     lanes = [dot.get_attribute("cx") for dot in notebook.history.locator("circle").all()]

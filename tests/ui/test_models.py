@@ -34,6 +34,7 @@ def test_the_ask_box_shows_each_attempt_and_leaves_the_one_that_passed(notebook,
     expect(notebook.cells.filter(has_text="total = nothing")).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_a_person_watches_an_agents_cells_arrive_and_takes_over(profile, client):
     agent = conversation(client, "chat-7")
     notebook = profile.visit(f"/?token={client.token}")
@@ -82,7 +83,7 @@ def test_an_agents_try_and_atomic_cell_show_what_was_kept(profile, client):
     expect(notebook.cells.locator(".outputs")).to_contain_text(["slow\none", "two", "ZeroDivision"])
     expect(notebook.page.locator(".cell.undone")).to_contain_text(["found = 2", "found = 3"])
     expect(notebook.variable("found")).to_have_text("1")
-    expect(notebook.history.get_by_text("attempt", exact=True)).to_have_count(2)
+    expect(notebook.history.get_by_text("try", exact=True)).to_have_count(2)
     expect(notebook.cells.nth(1)).to_have_accessible_name("code cell, version 2")
     expect(notebook.cells.get_by_text("checked")).to_have_count(0)
 

@@ -1,7 +1,7 @@
 // Syntax for each language, for editors and for code that is only shown.
 
 import { goLanguage } from "@codemirror/lang-go";
-import { javascriptLanguage } from "@codemirror/lang-javascript";
+import { javascriptLanguage, typescriptLanguage } from "@codemirror/lang-javascript";
 import { markdown } from "@codemirror/lang-markdown";
 import { pythonLanguage } from "@codemirror/lang-python";
 import { indentUnit, type Language } from "@codemirror/language";
@@ -14,11 +14,13 @@ const MAX_HIGHLIGHTED = 20_000;
 const LANGUAGES = new Map<string, { syntax: Language; indent: string }>([
   ["python", { syntax: pythonLanguage, indent: "    " }],
   ["javascript", { syntax: javascriptLanguage, indent: "  " }],
+  ["typescript", { syntax: typescriptLanguage, indent: "  " }],
   ["go", { syntax: goLanguage, indent: "\t" }],
 ]);
 const ALIASES = new Map([
   ["py", "python"],
   ["js", "javascript"],
+  ["ts", "typescript"],
 ]);
 
 export const highlighter = tagHighlighter([

@@ -33,6 +33,13 @@ function AttemptView({ attempt, language }: { attempt: Attempt; language: string
   );
 }
 
+/** An ending that only repeats the last attempt's line is for screen readers. */
+function endingClass(ending?: { passed: boolean; message: string }): string {
+  if (!ending) return "state busy";
+  if (!ending.passed) return "failed";
+  return /^Attempt \d+ passed\.$/.test(ending.message) ? "hidden" : "passed";
+}
+
 function FixOffer({ workspace }: { workspace: Workspace }) {
   const offer = offerOf(workspace);
   if (!offer) return null;
@@ -100,7 +107,7 @@ export function AskBox({ workspace }: { workspace: Workspace }) {
               <AttemptView key={attempt.number} attempt={attempt} language={workspace.session.value.language} />
             ))}
           </ol>
-          <p role="status" class={refinement.ending ? (refinement.ending.passed ? "passed" : "failed") : "state busy"}>
+          <p role="status" class={endingClass(refinement.ending)}>
             {refinement.ending?.message ?? "The model is working"}
           </p>
           <FixOffer workspace={workspace} />

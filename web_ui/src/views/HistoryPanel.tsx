@@ -145,7 +145,7 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
                   )}
                   {version.kind === "attempt" && (
                     <span class="tag" title="One branch of a try. Each began in the state where the branches meet.">
-                      attempt
+                      try
                     </span>
                   )}
                   {number === head && <span class="tag">now</span>}

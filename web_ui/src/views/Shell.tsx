@@ -28,8 +28,15 @@ import { VariablesPanel } from "./VariablesPanel";
 const LANGUAGE_ICONS: Record<string, string> = {
   python: icons.mdiLanguagePython,
   javascript: icons.mdiLanguageJavascript,
+  typescript: icons.mdiLanguageTypescript,
   go: icons.mdiLanguageGo,
+  bash: icons.mdiBash,
 };
+
+/** The launcher has the languages above in their order, and then any others. */
+function rank(language: string): number {
+  return [...Object.keys(LANGUAGE_ICONS), language].indexOf(language);
+}
 
 function Title({ workspace }: { workspace: Workspace }) {
   const { notebook, saved, problem } = workspace.document;
@@ -70,7 +77,7 @@ function Launcher() {
       <p>Each has a sandbox of its own, and a history that you can go back in.</p>
       <div class="cards">
         {account.value?.languages
-          .toSorted((a, b) => b.name.localeCompare(a.name))
+          .toSorted((a, b) => rank(a.name) - rank(b.name))
           .map(({ name }) => (
             <button onClick={() => create(name)}>
               <Icon path={LANGUAGE_ICONS[name] ?? icons.mdiCodeBraces} />

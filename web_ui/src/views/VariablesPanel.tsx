@@ -10,7 +10,7 @@ export function VariablesPanel({ workspace }: { workspace: Workspace }) {
   const disabled = state === "ended" || workspace.busy.value || workspace.asking.running.value;
   const refresh = () => attempt("list the variables", () => workspace.listVariables());
   const absent = {
-    idle: "Not listed yet.",
+    idle: workspace.kernel.listing.value ? "Asking the kernel…" : "Not listed yet.",
     busy: "They are listed once the kernel is free.",
     hibernated: "The kernel is asleep. Running a cell or refreshing this list wakes it.",
     ended: "The session has ended. A fork brings its variables back.",
