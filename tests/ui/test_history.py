@@ -89,6 +89,7 @@ def test_a_restart_is_a_version_and_the_cell_after_it_began_in_an_empty_kernel(n
     expect(notebook.variable("old")).to_have_text("1")
 
 
+@pytest.mark.thorough
 def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(notebook, session):
     held = []
     notebook.page.route("**/files/a.txt", lambda route: held.append(route), times=1)

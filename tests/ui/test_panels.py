@@ -10,14 +10,16 @@ def test_a_server_started_in_the_terminal_shows_in_the_preview(notebook, session
 
     def enter(line):
         expect(panel.frame_locator("iframe").get_by_role("textbox")).to_be_focused()
-        page.keyboard.insert_text(line)
+        # xterm.js ignores inserted text while a key seems down, as one does that took the focus away.
+        page.keyboard.type(line)
         notebook.press("Enter")
 
     def rows():
         return re.findall(r"rows=(\d+)", screen.inner_text())
 
     notebook.button("Terminal").click()
-    enter("echo rows=$(stty size); sleep 600")
+    # The job itself prints, so that Ctrl+C cannot come before it has started.
+    enter("sh -c 'echo rows=$(stty size); exec sleep 600'")
     notebook.until(rows)
     notebook.press("Control+c", "Control+`")
     expect(notebook.cells.first).to_be_focused()

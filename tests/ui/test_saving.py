@@ -59,6 +59,7 @@ def test_two_tabs_share_edits_and_output_and_a_conflict_keeps_both_texts(profile
     assert sorted(notebooks.sources(session)) == ["6 * 7", "mine", "more", "yours"]
 
 
+@pytest.mark.thorough
 def test_text_that_never_reached_the_server_survives_closing_the_tab(profile, notebook, session):
     notebook.saved()
     profile.context.set_offline(True)

@@ -74,7 +74,7 @@ def test_the_last_prompt_does_not_come_back_while_the_cell_runs_on(notebook):
     expect(cell.get_by_label("city?")).to_be_hidden()
 
 
-def test_a_session_that_ends_during_an_ask_keeps_the_warning_and_shows_nothing_stale(
+def test_a_session_that_ends_during_an_ask_keeps_its_ending_in_view_and_shows_nothing_stale(
     profile, client, model
 ):
     model.will(fenced("kept = 2; 1 / 0"), fenced("kept = 3"))
@@ -83,7 +83,9 @@ def test_a_session_that_ends_during_an_ask_keeps_the_warning_and_shows_nothing_s
     expect(notebook.variable("kept")).to_have_text("1")
     box = ask(notebook, "Change it.")
     expect(notebook.alert).to_contain_text("This session has ended")
-    expect(box.get_by_role("status")).to_contain_text("not undone")
+    expect(box.get_by_role("status")).to_contain_text("its budget of iterations is spent")
+    expect(box).to_contain_text("Attempt 1 failed")
+    marked(notebook, "kept = 2; 1 / 0")
     expect(notebook.button("Ask")).to_be_hidden()
     expect(notebook.variables).to_contain_text("The session has ended")
     expect(notebook.status).not_to_contain_text("left")
@@ -95,6 +97,7 @@ def test_taking_over_drops_the_agents_queued_cells_and_a_stopped_agent_stays_sto
     agent = conversation(client, "chat-queue")
     notebook = profile.open(agent)
     running, queued = agent.start(WAIT), agent.submit(WAIT, wait_s=0).json()
+    expect(notebook.cells.locator(".outputs")).to_have_text("working")
     held = []
     notebook.page.route("**/fork", lambda route: held.append(route), times=1)
     notebook.button("Take over").click()
@@ -114,6 +117,7 @@ def test_taking_over_drops_the_agents_queued_cells_and_a_stopped_agent_stays_sto
     assert_stopped(client, "chat-queue")
 
 
+@pytest.mark.thorough
 def test_an_agent_that_is_stopped_after_its_budget_ended_stays_stopped(profile, client):
     agent = client.session(conversation_id="chat-late", budget={"iterations": 1})
     agent.run("1")
