@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import environment
+from tests.harness import environment, thorough
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {
@@ -19,7 +19,13 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        thorough(name) if "fork" in code or "try_code" in code else name
+        for name, code in EXAMPLES.items()
+    ],
+)
 def test_an_example_runs(server, client, tmp_path, name):
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", EXAMPLES[name]],

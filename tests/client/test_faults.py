@@ -31,6 +31,7 @@ def test_a_try_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
     assert (remote.versions()[-1].version, remote.run("count").result) == (before + 1, "1")
 
 
+@pytest.mark.thorough
 def test_an_option_that_is_off_is_not_sent_since_an_older_server_would_refuse_it(cable, client):
     with Client(cable.url, client.token) as sdk, sdk.session(undo=None) as session:
         session.run("1", atomic=False)

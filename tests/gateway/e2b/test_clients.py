@@ -41,5 +41,6 @@ async def test_the_javascript_sdk(package, variables):
     await third_party.run_node(program, **variables)
 
 
+@pytest.mark.thorough
 async def test_the_recipe_in_the_docs(variables):
     assert await third_party.run(third_party.recipe("e2b.md", "Undo"), **variables) == "[1, 2, 3]\n"
