@@ -12,7 +12,8 @@ import linecache
 import os
 import sys
 import traceback
-from types import CodeType, ModuleType
+from types import ModuleType
+from typing import Any
 
 from kernelgate_python.tools import Tool, ToolError
 
@@ -41,7 +42,7 @@ def main() -> None:
         sys.exit(1)
 
 
-def _compiled(code: str) -> CodeType:
+def _compiled(code: str) -> Any:
     """LibreChat tells a model that its code is wrapped in a function, so it may also `return`."""
     tree = ast.parse(code, _FILE)
     with contextlib.suppress(SyntaxError):

@@ -63,6 +63,7 @@ class Sandboxes:
 
     async def pause(self, sandbox: Sandbox, *, memory: bool, overdue: bool = False) -> None:
         """One that is `overdue` does not wait for its cells, and stays paused whatever fails."""
+        end_at = sandbox.end_at
 
         def mark(sandbox: Sandbox) -> None:
             nonlocal end_at
@@ -81,7 +82,6 @@ class Sandboxes:
                 await self._service.interrupt(caller, context.session_id)
             await self._service.hibernate(caller, context.session_id)
 
-        end_at = sandbox.end_at
         sandbox = await self.records.change(sandbox.id, mark)
         try:
             await self.for_each(sandbox, hibernate)

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from kernelgate.errors import Conflict, NotFound, SessionEnded, TooLarge
+from kernelgate.errors import Conflict, NeedsRestart, NotFound, SessionEnded, TooLarge
 from kernelgate.gateway.base import refusing_invalid
 from kernelgate.gateway.librechat import tool_scripts
 from kernelgate.gateway.librechat import workspace as workspaces
@@ -17,7 +17,6 @@ from kernelgate.gateway.librechat.programs import FOR_THE_MODEL
 from kernelgate.gateway.librechat.storage import digest, new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
 from kernelgate.gateway.operations import Call, Operations
-from kernelgate.kernels.processes import NeedsRestart
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import (
     MAX_WAIT_S,

@@ -10,8 +10,7 @@ import secrets
 import shlex
 from collections.abc import Collection
 
-from kernelgate.sandbox.staging import GUEST_ROOT
-
+_RUNNER = "/srv/kernelspecs/python/with_tools.py"
 _RESERVED_IN_BASH = frozenset(
     "if then else elif fi case esac for while until do done in function select time coproc "  # noqa: SIM905
     "declare typeset local readonly export unset".split()
@@ -23,8 +22,8 @@ _ADDED_TO_BASH = ': &\nwait "$!"\n'
 
 def python(code: str, tools: Collection[str]) -> str:
     functions = json.dumps(_used(code, tools, r"[-\s]", keyword.kwlist))
-    runner, end = f"{GUEST_ROOT}/kernelspecs/python/with_tools.py", f"END_{secrets.token_hex(8)}"
-    return f"python3 {runner} {shlex.quote(functions)} 3<<'{end}'\n{code}\n{end}"
+    end = f"END_{secrets.token_hex(8)}"
+    return f"python3 {_RUNNER} {shlex.quote(functions)} 3<<'{end}'\n{code}\n{end}"
 
 
 def bash(code: str, tools: Collection[str]) -> str:
