@@ -1,5 +1,5 @@
 # syntax=docker/dockerfile:1-labs
-# Build from the top of the checkout. docs/deploy.md has the commands.
+# Build from the top of the checkout. deploy/README.md has the commands.
 
 FROM debian:trixie-slim AS install
 # Debian keeps only the newest version of each package, so a pin would break the build.

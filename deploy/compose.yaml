@@ -1,4 +1,4 @@
-# A cluster on one machine. docs/deploy.md says how to make the `.env` file that it needs.
+# A cluster on one machine. deploy/README.md says how to make the `.env` file that it needs.
 name: kernelgate
 
 x-image: &image

@@ -1,4 +1,4 @@
-# docs/deploy.md says what the cluster needs first.
+# deploy/README.md says what the cluster needs first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kernelgate

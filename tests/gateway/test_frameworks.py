@@ -1,4 +1,4 @@
-"""The recipes of docs/frameworks.md, with the real packages and the server's default settings."""
+"""The recipes of docs/guides/agents.md, with the real packages and the server's default settings."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ async def results_seen_through(framework, server, client):
     with ScriptedModel() as model:
         model.will(*map(running, range(len(CELLS)), CELLS), completion(99, "stop", content="Done."))
         printed = await third_party.run(
-            third_party.recipe("frameworks.md", framework),
+            third_party.recipe("guides/agents.md", framework),
             KERNELGATE_URL=server.url,
             KERNELGATE_TOKEN=client.token,
             MODEL="scripted",

@@ -191,7 +191,7 @@ def test_no_two_sessions_share_random_numbers_or_keys(client, language, code):
 
 @pytest.mark.thorough
 def test_the_language_that_the_manual_adds_works(own_server, tmp_path):
-    page = (resources.PACKAGE.parent / "docs/languages.md").read_text()
+    page = (resources.PACKAGE.parent / "kernelspecs/README.md").read_text()
     files = re.findall(r"^`(calc/[\w.]+)`[^\n]*\n\n```\w+\n(.*?)```", page, re.M | re.S)
     assert len(files) == 3
     (tmp_path / "calc").mkdir()

@@ -36,7 +36,7 @@ def test_each_does_one_real_thing_under_a_licence_that_may_be_passed_on(session,
 def test_the_docs_and_the_models_instructions_list_them():
     listed = (LIBRARIES - OF_THE_KERNEL) | PROGRAMS
     assert listed <= words(catalog.instructions())
-    assert listed <= words((ROOT / "docs/libraries.md").read_text())
+    assert listed <= words((ROOT / "docs/reference/libraries.md").read_text())
     assert words(" ".join(ALTERNATIVES)) - {"or"} <= LIBRARIES
 
 

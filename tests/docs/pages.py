@@ -1,0 +1,15 @@
+"""The manual's pages, and the blocks of code in them."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+MANUAL = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.M | re.S)
