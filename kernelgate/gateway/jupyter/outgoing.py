@@ -13,6 +13,8 @@ _NOT_OFFERED = ("debugger", "kernel subshells")
 
 def shown(message: Message, kernel_id: str, client: str) -> Message | None:
     """A copy for this client, or None if it is not the client's to see."""
+    if _repeats_a_payload(message):
+        return None
     parent = message.parent_header
     sender, slash, session = str(parent.get("session")).partition("/")
     if message.channel == "service":
@@ -31,6 +33,12 @@ def shown(message: Message, kernel_id: str, client: str) -> Message | None:
             "content": _content(message),
         }
     )
+
+
+def _repeats_a_payload(message: Message) -> bool:
+    """A pager's text is in the reply too, from where JupyterLab and VS Code show it."""
+    metadata = message.content.get("metadata")
+    return isinstance(metadata, dict) and "kernelgate_pager" in metadata
 
 
 def status(state: str, request: Message | None = None) -> Message:

@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
-from IPython.core import page
 from traitlets import Type
 
 from kernelgate_python import exits, loops, modules, script_end
@@ -40,10 +39,11 @@ class ScriptShell(ShellWithExitCodes):
         self.stdio = Stdio()
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
-    def init_hooks(self) -> None:
-        """ipykernel puts a pager's text in the reply, where few clients look."""
-        super().init_hooks()
-        self.set_hook("show_in_pager", page.as_hook(page.display_page), 90)
+    def payloadpage_page(self, strg: Any, *args: Any, **options: Any) -> None:
+        """ipykernel puts a pager's text only in the reply, where none but Jupyter clients look."""
+        super().payloadpage_page(strg, *args, **options)
+        data = strg if isinstance(strg, dict) else {"text/plain": strg}
+        self.display_pub.publish(data, metadata={"kernelgate_pager": True})
 
     def init_environment(self) -> None:
         """ipykernel forces colour, which would spoil the output that code captures of a child."""

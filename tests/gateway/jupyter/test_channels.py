@@ -18,6 +18,13 @@ def open_gate(client, kernel_id):
     assert client.put(f"/v1/sessions/{kernel_id}/files/go", content=b"1").status_code == 201
 
 
+def test_a_pagers_text_comes_once_in_the_reply(client, kernel_id):
+    with Channels(client, kernel_id) as channels:
+        answer = channels.run("len?")
+    assert "number of items" in answer.reply["payload"][0]["data"]["text/plain"]
+    assert answer.all("display_data") == []
+
+
 def test_two_framings_share_a_kernel_and_a_buffer_arrives_byte_for_byte(client, kernel_id):
     with Channels(client, kernel_id, v1=True) as new, Channels(client, kernel_id) as old:
         assert (new.socket.subprotocol, old.socket.subprotocol) == (V1, None)
