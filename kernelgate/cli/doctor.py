@@ -128,6 +128,6 @@ async def _round_trip(settings: Settings, jail: Jail, language: Language) -> Non
         snapshot = Snapshot(saved, first.runtime, first.spec)
         second = await Kernel.restore(jail, jail.profiles.usual, language, limits, snapshot)
         undo.push_async_callback(second.stop)
-        reply = await second.ask(Message.execute_request("6 * 7"))
+        reply = await second.ask(Message.execute_request(language.traits.kernel.doctor_cell))
         if reply.content.get("status") != "ok":
-            raise SandboxError(f"it could not multiply: {reply.content}")
+            raise SandboxError(f"it could not run a cell: {reply.content}")

@@ -24,6 +24,8 @@ class KernelTraits(Strict):
     interruptible: bool = True
     warm_at_start: bool = True
     """If false, it is prepared at its first use, unless `pool.languages` names it."""
+    doctor_cell: str = "6 * 7"
+    """Any cell that ends `ok`, with which `doctor` tries the kernel."""
     warm_up: str | None = None
     """A file in the folder, run silently before a template is saved. It must define no name."""
     rehearsal: str | None = None

@@ -8,7 +8,7 @@ trap 'rm -rf "$caches"' EXIT
 
 sh ./build-cache.sh
 # With the same flags as there, the standard library is not compiled again.
-cp -r /opt/go-run/cache "$caches/build"
+cp -R /opt/go-run/cache "$caches/build"
 
 # go.mod pins its version and go.sum its hashes. Without cgo, it needs no C compiler.
 CGO_ENABLED=0 GOBIN=/usr/local/bin GOPATH="$caches/path" GOCACHE="$caches/build" GOTOOLCHAIN=local \
