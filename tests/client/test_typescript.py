@@ -19,7 +19,7 @@ export const output = (execution: Schemas["Execution"]): string => execution.std
 async def test_the_recipe_type_checks_and_runs(server, client, tmp_path):
     (tmp_path / "node_modules").symlink_to(third_party.NODE_MODULES)
     (tmp_path / "package.json").write_text('{"type": "module"}')
-    (tmp_path / "recipe.ts").write_text(third_party.recipe("sdk.md", "TypeScript", "ts"))
+    (tmp_path / "recipe.ts").write_text(third_party.recipe("reference/sdk.md", "TypeScript", "ts"))
     (tmp_path / "fields.ts").write_text(ONLY_WHAT_IS_REQUIRED)
     generate = f"{server.url}/openapi.json", "--output", "kernelgate.d.ts"
     await third_party.node(COMMANDS / "openapi-typescript", *generate, folder=tmp_path)

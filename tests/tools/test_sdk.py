@@ -7,7 +7,6 @@ import pytest
 
 from kernelgate.client import AsyncClient, Client
 from kernelgate.errors import InvalidField
-from tests import third_party
 
 
 @pytest.fixture(scope="module")
@@ -20,13 +19,6 @@ def sdk_session(server, shared):
 class Order:
     day: datetime.date
     total: float
-
-
-def test_the_example_in_the_docs(server, monkeypatch, capsys):
-    monkeypatch.setenv("KERNELGATE_URL", server.url)
-    monkeypatch.setenv("KERNELGATE_TOKEN", server.client.token)
-    exec(third_party.recipe("client-tools.md", "Cells that call your tools"), {})
-    assert capsys.readouterr().out == "'ada'\n"
 
 
 def test_functions_are_described_checked_and_run_once_and_their_failures_raise(sdk_session):

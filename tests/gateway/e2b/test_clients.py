@@ -43,4 +43,7 @@ async def test_the_javascript_sdk(package, variables):
 
 @pytest.mark.thorough
 async def test_the_recipe_in_the_docs(variables):
-    assert await third_party.run(third_party.recipe("e2b.md", "Undo"), **variables) == "[1, 2, 3]\n"
+    assert (
+        await third_party.run(third_party.recipe("guides/e2b.md", "Undo"), **variables)
+        == "[1, 2, 3]\n"
+    )
