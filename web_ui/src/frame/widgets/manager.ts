@@ -6,11 +6,19 @@ import * as controls from "@jupyter-widgets/controls";
 import { newId, type Bundle } from "../../model/notebook";
 import type { Host } from "../host";
 import type { Comm } from "../messages";
+import { problem } from "../problem";
 import type { Show } from "../show";
 import * as output from "./output";
 
+/** Jupyter's own view of a model that could not be made hides the cause behind a click. */
+class ErrorWidgetView extends base.DOMWidgetView {
+  override render(): void {
+    this.el.append(problem("This widget cannot be shown", this.model.get("error")));
+  }
+}
+
 const MODULES: Record<string, object> = {
-  "@jupyter-widgets/base": base,
+  "@jupyter-widgets/base": { ...base, ErrorWidgetView },
   "@jupyter-widgets/controls": controls,
   "@jupyter-widgets/output": output,
 };
