@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given, settings, strategies
@@ -20,7 +21,8 @@ async def test_neither_the_deadline_nor_a_cancellation_stops_the_work(cancelled)
         await gate.wait()
         return Reply()
 
-    gateway = Gateway(None, Settings(model_routes={"reply_s": 100 if cancelled else 0.01}), None)
+    service = AsyncMock(**{"secret_values.return_value": []})
+    gateway = Gateway(service, Settings(model_routes={"reply_s": 100 if cancelled else 0.01}), None)
     call = asyncio.create_task(tools[0].call(ToolContext(gateway, None, None, ""), Arguments()))
     await asyncio.sleep(0)
     (work,) = gateway.requests

@@ -20,7 +20,8 @@ def test_the_feedback_of_a_failed_cell_leads_back(chat):
 
 
 def test_an_atomic_cell_that_times_out_is_undone_and_the_history_says_so(client, chat):
-    assert chat.run(SETUP, atomic=True)["undone"] is False
+    # If the call had to be polled, its reply has `undone` only if that is true.
+    assert not chat.run(SETUP, atomic=True).get("undone")
     result = chat.run(DAMAGE + "import time; time.sleep(100)", atomic=True, timeout_s=1)
     assert (result["status"], result["undone"], result["artifacts"]) == ("timeout", True, [])
     assert "It was undone" in result["feedback"]
