@@ -41,10 +41,12 @@ def test_idle_sessions_make_room_and_the_largest_work_is_stopped(server, new_key
     eventually(lambda: fork.get()["state"] == "hibernated")
 
     cell = first.start(HOLD[2:])
-    request = {"code": TAKE.format(300) + HOLD, "limits": {"memory_mb": 400, "timeout_s": 30}}
+    # The run grows, and must already be the larger when the total passes the cap.
+    server.admin("keys", "policy", key.name, "--set=memory_mb=700")
+    request = {"code": TAKE.format(550) + HOLD, "limits": {"memory_mb": 700, "timeout_s": 30}}
     path = f"/v1/runs/{key.post('/v1/runs', json=request).json()['id']}"
     run = eventually(lambda: (now := key.get(path).json())["status"] not in UNFINISHED and now)
-    assert run["status"] == "out_of_memory" and "its 400 megabytes" in run["message"]
+    assert run["status"] == "out_of_memory" and "its 700 megabytes" in run["message"]
     assert key.get(f"/v1/executions/{cell['id']}").json()["status"] == "running"
 
     server.admin(
