@@ -17,6 +17,7 @@ def assert_nothing_is_left(server, cgroup, pids, scratch):
     assert str(server.data) not in Path("/proc/self/mountinfo").read_text()
 
 
+@pytest.mark.thorough
 def test_sigterm_lets_a_cell_finish_and_variables_survive_the_restart(own_server):
     server = own_server(token="", drain_s=8)
     key = server.client.token

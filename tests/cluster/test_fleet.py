@@ -69,6 +69,7 @@ def test_any_gateway_serves_a_sessions_calls_and_its_stream(fleet):
     assert calls.finish(other.client, run)["stdout"] == "began\n"
 
 
+@pytest.mark.thorough
 def test_a_keys_rate_and_quotas_hold_across_gateways(fleet):
     one, other = fleet.gateways
     hasty = one.new_key(requests_per_minute=2)

@@ -18,6 +18,7 @@ def cluster(tmp_path_factory):
     assert "Traceback" not in cluster.log, cluster.log
 
 
+@pytest.mark.thorough
 def test_an_embedded_installation_moves_into_a_cluster_whose_queue_is_bounded(own_server, cluster):
     embedded = own_server()
     alice = embedded.new_key()

@@ -152,6 +152,7 @@ def test_a_run_has_no_proxy(client):
     assert ran["stdout"] == "[]\n"
 
 
+@pytest.mark.thorough
 def test_a_request_made_while_a_session_falls_asleep_is_not_made_again(session, site):
     code = f"""
 import contextlib, itertools, threading, time, urllib.request

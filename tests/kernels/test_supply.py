@@ -70,6 +70,7 @@ def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
         pooled.client.purge_made()
 
 
+@pytest.mark.thorough
 def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     def claimed_and_refilled():
         for _ in range(4):
@@ -82,6 +83,7 @@ def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     eventually(claimed_and_refilled, 120)
 
 
+@pytest.mark.thorough
 def test_other_limits_get_a_template_when_they_are_asked_for_again(server, client):
     loaded = "import sys; 'pandas' in sys.modules"
     seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
@@ -90,6 +92,7 @@ def test_other_limits_get_a_template_when_they_are_asked_for_again(server, clien
     assert seen == ["False", "False", "True"]
 
 
+@pytest.mark.thorough
 def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server):
     server = own_server(pool__templates=True)
     runsc = server.data / "gvisor/current/runsc"

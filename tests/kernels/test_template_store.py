@@ -41,6 +41,7 @@ def change_record(**fields):
     return change
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "spoil",
     [

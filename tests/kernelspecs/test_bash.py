@@ -44,6 +44,7 @@ def said(session, code, **fields):
     return done["stdout"]
 
 
+@pytest.mark.thorough
 def test_a_cell_means_what_a_script_means(bash):
     for script in SCRIPTS:
         expected = bash.do("commands", command="cat > script; bash script", stdin=script)

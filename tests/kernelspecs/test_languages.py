@@ -143,6 +143,7 @@ def test_a_session_goes_on_after_a_crash_and_after_a_memory_hog(client, language
         assert session.value("kept") == "5"
 
 
+@pytest.mark.thorough
 def test_at_the_floor_forks_are_refused_and_a_flood_takes_no_memory(client, language, code):
     session = client.session(language=language, limits=FLOOR)
     session.value(code["keep"])

@@ -58,6 +58,7 @@ def test_all_that_a_script_prints_is_its_own_cells(node):
     assert node.run("URL()")["error"]["message"] == "URL is not a function"
 
 
+@pytest.mark.thorough
 def test_a_script_that_fails_fails_its_cell_and_work_that_goes_on_is_named(node):
     node.value("var kept = 5")
     for code, name, line, exit_code in [
@@ -85,6 +86,7 @@ def test_a_script_that_fails_fails_its_cell_and_work_that_goes_on_is_named(node)
     assert node.value("kept") == "5"
 
 
+@pytest.mark.thorough
 def test_a_module_is_loaded_anew_once_a_file_has_changed(node):
     files = {"a.cjs": "module.exports = require('./b.json')", "c.mjs": "export default N"}
     for number in ("1", "22"):

@@ -119,6 +119,7 @@ def test_what_is_no_package_name_is_refused_before_any_cell(client):
     assert session.versions() == []
 
 
+@pytest.mark.thorough
 def test_a_data_set_is_read_only_in_sessions_and_runs(client, session):
     path = "/srv/datasets/census/towns.csv"
     assert session.value(f"towns = open('{path}'); towns.readline()") == r"'town\n'"

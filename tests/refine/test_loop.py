@@ -199,6 +199,7 @@ def test_variables_that_a_restart_took_do_not_come_back(client, model, session):
     assert files(session) == ["mine.txt"]
 
 
+@pytest.mark.thorough
 def test_it_can_start_after_a_crash(client, model, session):
     session.value("items = []", checkpoint=True)
     assert session.run("import os; os._exit(1)")["status"] == "crashed"

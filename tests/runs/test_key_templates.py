@@ -1,5 +1,7 @@
 """A busy key's template. Its clones have one hash seed, so `hash` tells them from other runs."""
 
+import pytest
+
 from tests.harness import eventually
 from tests.runs import traces
 from tests.runs.calls import output, run
@@ -11,6 +13,7 @@ open("/tmp/a", "w")
 """
 
 
+@pytest.mark.thorough
 def test_a_busy_keys_runs_start_from_an_interpreter_that_no_other_key_has(own_server):
     server = own_server(
         borrow_templates=False,

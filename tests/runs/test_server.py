@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from tests.harness import eventually, receive_until
 from tests.runs.calls import WAITING, accepted, begin, finish, output, post, run
 
@@ -24,6 +26,7 @@ def test_a_run_in_flight_at_a_kill_is_lost_and_never_runs_again(own_server):
     assert server.sandboxes() == set()
 
 
+@pytest.mark.thorough
 def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     server = own_server(runs__concurrency=1, runs__unfinished_per_key=2, drain_s=100)
     short = begin(server.client, "import time; print('began'); time.sleep(2); print('ended')")
@@ -46,6 +49,7 @@ def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     assert "Traceback" not in server.log
 
 
+@pytest.mark.thorough
 def test_the_operator_sets_limits_retention_and_languages(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     recipes = {
@@ -87,6 +91,7 @@ def test_a_sandbox_that_dies_under_a_run_is_our_failure(server, client):
     assert (done["status"], done["exit_code"], done["stdout"]) == ("lost", None, "began\n")
 
 
+@pytest.mark.thorough
 def test_the_pool_serves_fresh_sandboxes_refills_and_gives_way(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(max_sandboxes=2, drain_s=0, **bounds)

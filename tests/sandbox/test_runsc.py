@@ -34,6 +34,7 @@ def sidecars_in_use(server):
     return seen
 
 
+@pytest.mark.thorough
 def test_an_upgrade_in_place_costs_no_session_its_variables(own_server, home, tmp_path):
     old = real_runsc().date
     install(tmp_path / "bin")

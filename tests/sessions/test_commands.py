@@ -172,6 +172,7 @@ def test_a_background_command_spends_the_budget(client):
     assert eventually(lambda: session.get()["end_reason"], 90) == "cpu"
 
 
+@pytest.mark.thorough
 def test_go_takes_the_standard_library_from_the_image(session):
     test = 'package m\nimport ("net/http"; "testing")\nfunc TestIt(t *testing.T) { t.Log(http.StatusOK) }'
     run(session, "go mod init m; cat >m_test.go", stdin=test)

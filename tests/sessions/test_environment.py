@@ -23,6 +23,7 @@ def change(session, **fields):
     return session.client.patch(session.path, json=fields)
 
 
+@pytest.mark.thorough
 def test_cells_commands_and_terminals_have_the_present_variables(server, client):
     show = "import os; print(*(os.getenv(name, '-') for name in 'ABS'), sep=',')"
     first, second = new_secret(), new_secret()

@@ -103,6 +103,7 @@ def test_an_upload_to_one_name_of_a_hard_link_leaves_the_other(client, session):
     assert session.value("open('a').read(), open('b').read()") == "('new', 'old')"
 
 
+@pytest.mark.thorough
 def test_storage_grows_by_about_what_changed(small_server):
     session = small_server.client.session()
     data = random.Random(1).randbytes(20 << 20)
@@ -175,6 +176,7 @@ def test_a_blob_that_is_not_whole_is_named_and_the_file_is_back_once_it_is(small
     client.delete(session.path, params={"purge": True})
 
 
+@pytest.mark.thorough
 def test_a_backup_with_a_blob_that_is_not_whole_is_refused(own_server, tmp_path):
     server = own_server()
     session = server.client.session()
@@ -201,6 +203,7 @@ def test_a_backup_with_a_blob_that_is_not_whole_is_refused(own_server, tmp_path)
     refusal(server.client.get(url(session, "data")), 503, "unavailable")
 
 
+@pytest.mark.thorough
 def test_newcomers_never_push_out_what_is_stored(small_server):
     client, session = small_server.client, small_server.client.session()
     client.put(url(session, "report.csv"), content="a,b")

@@ -84,6 +84,7 @@ def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
     assert "quota" in ran["state_change"]["cause"]
 
 
+@pytest.mark.thorough
 def test_memory_pressure_hibernates_the_least_recently_used(own_server):
     server = own_server(pool__templates=True, memory_mb=900)
     sessions = []

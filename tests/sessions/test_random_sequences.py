@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import Session, thorough
+from tests.harness import Session
 from tests.sessions.faults import damaged_files, failing_writes, write_lock
 
 ADD = """
@@ -135,7 +135,8 @@ class Sequence:
         model.hidden = None
 
 
-@pytest.mark.parametrize("seed", [1, thorough(2), thorough(3)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_random_sequences_agree_with_a_simple_model(own_server, seed):
     sequence = Sequence(own_server(pool__templates=True), seed)
     actions = [action for action, weight in ACTIONS.items() for _ in range(weight)]

@@ -53,6 +53,7 @@ def test_a_replay_is_busy_and_stops_like_a_cell(unhurried, stop):
             assert session.value("'later' in dir()") == str(stop == "interrupt")
 
 
+@pytest.mark.thorough
 def test_a_shutdown_stops_a_replay_and_keeps_the_state_from_before_it(own_server):
     server = own_server(checkpoints__after_idle_s=3600, checkpoints__after_work_s=3600, drain_s=0.1)
     session = server.client.session()

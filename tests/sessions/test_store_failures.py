@@ -43,6 +43,7 @@ def wrote_in_the_background(client):
     return session
 
 
+@pytest.mark.thorough
 def test_all_works_again_after_a_lock_that_outlasted_a_hibernation(server, client):
     session = wrote_in_the_background(client)
     with write_lock(server):
@@ -76,6 +77,7 @@ def test_an_upload_or_a_delete_that_cannot_be_stored_leaves_no_trace(server, cli
     assert client.get(f"{session.path}/files/old").text == "old"
 
 
+@pytest.mark.thorough
 def test_a_restart_while_a_cells_start_commits_keeps_it_from_the_kernel(server, client, session):
     """The trigger holds the transaction open for a few seconds."""
     slow = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5e6) SELECT max(i) FROM n"
@@ -92,6 +94,7 @@ def test_a_restart_while_a_cells_start_commits_keeps_it_from_the_kernel(server, 
     assert session.value("import os; os.listdir()") == "[]"
 
 
+@pytest.mark.thorough
 def test_the_sessions_of_a_removed_language_can_be_read_ended_and_purged(own_server, tmp_path):
     shutil.copytree(resources.folder("kernelspecs") / "python", tmp_path / "snake")
     traits = tmp_path / "snake/language.toml"

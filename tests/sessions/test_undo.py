@@ -56,6 +56,7 @@ def test_the_mode_has_a_default_can_be_changed_and_passes_to_forks(client):
     refusal(client.patch(session.path, json={"undo": "always"}), 422, "invalid_field")
 
 
+@pytest.mark.thorough
 def test_a_version_that_gets_no_checkpoint_says_why_and_so_does_the_feedback(own_server):
     server = own_server(checkpoints__session_mb=60, checkpoints__max_freeze_s=0.35)
     session = server.client.session(undo="every_cell", limits={"memory_mb": 1024})
@@ -102,6 +103,7 @@ def test_an_atomic_cell_keeps_its_work_if_it_ends_ok_and_any_upload_if_not(clien
     assert session.value(PROBE) == "([1], 1, 'old', ['a', 'b', 'upload'])"
 
 
+@pytest.mark.thorough
 def test_a_killed_server_leaves_nothing_of_an_atomic_cell_or_a_try(own_server):
     server = own_server()
     sessions = [server.client.session() for _ in range(2)]
@@ -203,6 +205,7 @@ def test_forks_that_do_not_all_fit_leave_none(server):
     client.purge_made()
 
 
+@pytest.mark.thorough
 def test_a_fork_takes_a_stopped_sessions_place_only_if_asked_to(client):
     name = uuid.uuid4().hex
     session = client.session(conversation_id=name)

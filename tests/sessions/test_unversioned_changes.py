@@ -52,6 +52,7 @@ def test_a_change_that_makes_no_version_is_saved(unhurried, how, then):
     )
 
 
+@pytest.mark.thorough
 def test_a_killed_server_names_the_loss_of_a_change_that_made_no_version(own_server):
     server = own_server(checkpoints__after_work_s=3600)
     unsaved, saved = server.client.session(), server.client.session()

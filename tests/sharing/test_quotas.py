@@ -155,6 +155,7 @@ def test_suspending_and_revoking_reach_sockets_cells_and_links(server, new_key):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("profile", ["default", thorough("shared")])
 def test_suspending_a_key_stops_its_running_program(server, new_key, profile):
     key = new_key(jail_profile=profile)

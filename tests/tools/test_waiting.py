@@ -56,6 +56,7 @@ def test_waiting_has_its_own_deadline_and_computing_meanwhile_still_counts(share
     assert (busy["status"], busy["error"]["name"]) == ("timeout", "Timeout")
 
 
+@pytest.mark.thorough
 def test_what_is_asked_of_the_session_meanwhile_takes_its_turn_after_the_cell(client):
     session = client.session(undo="every_cell")
     waiting = calls.start(session, "def again(n): return tools.double(n=n)\nx = again(1)")

@@ -121,6 +121,7 @@ def test_a_sleeping_kernel_stays_asleep_until_a_cell_runs(profile, session):
     expect(notebook.output("kept")).to_have_text("5")
 
 
+@pytest.mark.thorough
 def test_erasing_a_session_tells_its_other_tabs(profile, notebook, session):
     other = profile.open(session)
     notebook.choose("Erase the session")

@@ -71,6 +71,7 @@ def test_text_that_never_reached_the_server_survives_closing_the_tab(profile, no
     assert notebooks.sources(session) == ["draft"]
 
 
+@pytest.mark.thorough
 def test_a_cell_that_ends_while_no_tab_is_open_keeps_its_output(profile, notebook, session):
     expect(notebook.start(UNTIL_TOLD).locator(".outputs")).to_have_text("before")
     notebook.saved()

@@ -86,6 +86,7 @@ def test_a_tab_lets_go_when_another_key_signs_in_beside_it(profile, session, oth
     expect(notebook.button("Sign in")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_a_draft_keeps_its_outputs_and_attachments_and_outlasts_signing_out(profile, session):
     picture = markdown("![dot](attachment:dot)", attachments={"dot": {"image/png": PIXEL}})
     notebook = profile.open(notebooks.store(session, picture, code("1", shown("text/plain", "1"))))

@@ -74,6 +74,7 @@ def test_the_last_prompt_does_not_come_back_while_the_cell_runs_on(notebook):
     expect(cell.get_by_label("city?")).to_be_hidden()
 
 
+@pytest.mark.thorough
 def test_a_session_that_ends_during_an_ask_keeps_its_ending_in_view_and_shows_nothing_stale(
     profile, client, model
 ):

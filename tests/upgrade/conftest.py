@@ -1,10 +1,13 @@
+import re
+
 import pytest
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """CI runs the long sequences on SQLite. On PostgreSQL it checks the data, and wakes a fork."""
-    long = ("test_a_sleeping_session_wakes_whole", "test_a_program_on_the_released_sdk")
+    """CI upgrades SQLite's store, and wakes its Python session."""
     for item in items:
-        if item.name.startswith(long) and "postgresql" in item.name:
+        if item.path.parent.name == "upgrade" and re.search(
+            r"postgresql|-go|-javascript", item.name
+        ):
             item.add_marker(pytest.mark.thorough)

@@ -28,7 +28,8 @@ def variables(server, key):
 
 
 @pytest.mark.parametrize(
-    "name", ["cells", "files_and_commands", "contexts", "lifecycle", thorough("repositories")]
+    "name",
+    ["cells", *map(thorough, ["files_and_commands", "contexts", "lifecycle", "repositories"])],
 )
 async def test_the_python_sdk(name, variables):
     program = f"import runpy, sys; sys.path.append({str(PROGRAMS)!r}); runpy.run_module({name!r})"

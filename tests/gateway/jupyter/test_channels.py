@@ -132,6 +132,7 @@ def test_a_reconnect_replaces_a_stalled_socket_and_gets_what_that_never_read(cli
     stalled.shutdown()
 
 
+@pytest.mark.thorough
 def test_a_reconnect_outlasts_the_server_and_hears_of_a_crash(own_server):
     server = own_server(drain_s=0)
     kernel_id = start(server.client)

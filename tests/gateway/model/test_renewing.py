@@ -41,6 +41,7 @@ def test_a_spent_budget_names_the_step_that_keeps_every_languages_work(client, c
     assert "result:\n42" in continued["feedback"]
 
 
+@pytest.mark.thorough
 async def test_an_open_session_goes_on_by_its_id_alone(client):
     async with mcp_client(client) as mcp:
         first = (await run(mcp, SETUP)).structured_content["session_id"]
@@ -98,6 +99,7 @@ def test_a_stop_during_the_last_cell_holds_while_a_model_keeps_asking(client, ch
     assert "keep_state" not in chat.finished(running)["feedback"]
 
 
+@pytest.mark.thorough
 def test_a_language_that_was_stopped_is_named_as_lost(client, chat):
     chat.run(SETUP)
     client.delete(f"/v1/sessions/{chat.run('let n = 6', language='js')['session_id']}")

@@ -72,6 +72,7 @@ def test_a_standby_stands_still_until_a_rollback_claims_it(server):
     assert (server.sandboxes(), cached(server), standbys(server)) == (set(), set(), 0)
 
 
+@pytest.mark.thorough
 def test_a_rollback_outlasts_a_dead_standby_and_damaged_cached_files(server):
     session = server.client.session()
     standby = with_standby(server, session, "x = 'first'")
@@ -85,6 +86,7 @@ def test_a_rollback_outlasts_a_dead_standby_and_damaged_cached_files(server):
     assert session.value("x") == "'first'"
 
 
+@pytest.mark.thorough
 def test_a_fork_restores_from_the_files_that_its_source_has_cached(server):
     session = server.client.session()
     session.value("x = 'first'", checkpoint=True)
@@ -93,6 +95,7 @@ def test_a_fork_restores_from_the_files_that_its_source_has_cached(server):
     assert len(files) == 1 and cached(server) == files and fork.value("x") == "'first'"
 
 
+@pytest.mark.thorough
 def test_a_standby_gives_way_to_the_sessions_of_its_key(server):
     key = server.new_key(sandboxes=2)
     first = key.session()
