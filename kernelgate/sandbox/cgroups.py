@@ -108,6 +108,10 @@ class Cgroup(ABC):
     @abstractmethod
     def oom_kills(self) -> int: ...
 
+    @abstractmethod
+    def memory_refusals(self) -> int:
+        """How often a page was asked for at the limit."""
+
     def _path(self, name: str) -> Path:
         return self.paths[name.partition(".")[0]] / name
 
@@ -178,6 +182,11 @@ class CgroupV1(Cgroup):
     def oom_kills(self) -> int:
         return self._total("memory.oom_control", b"oom_kill")
 
+    def memory_refusals(self) -> int:
+        """Where swap is accounted, its limit is met first, and has a counter of its own."""
+        counters = self.paths["memory"].glob("memory*.failcnt")
+        return sum(int(counter.read_text()) for counter in counters)
+
 
 class CgroupV2(Cgroup):
     version = 2
@@ -217,3 +226,6 @@ class CgroupV2(Cgroup):
 
     def oom_kills(self) -> int:
         return self._total("memory.events", b"oom_kill")
+
+    def memory_refusals(self) -> int:
+        return self._total("memory.events", b"max")

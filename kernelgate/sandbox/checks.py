@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import mmap
 import os
 import time
 from collections.abc import AsyncIterator
@@ -147,10 +148,24 @@ async def _cpu(sandbox: Sandbox) -> Finding:
 
 async def _memory(sandbox: Sandbox) -> Finding:
     allocate = asyncio.ensure_future(_ask(sandbox, "hog", most_mb=2 * _MEMORY_MB))
-    while not allocate.done() and not sandbox.out_of_memory():
+    held = False
+    while not (allocate.done() or held or sandbox.out_of_memory()):
         await asyncio.wait([allocate], timeout=0.02)
+        held = not allocate.done() and _is_held_at_its_limit(sandbox)
     await sandbox.destroy()
     with contextlib.suppress(HostError):
         await allocate
     claim = f"taking {2 * _MEMORY_MB} MB where {_MEMORY_MB} are allowed is stopped"
-    return Finding("memory", sandbox.out_of_memory(), claim, _CGROUP_ADVICE)
+    return Finding("memory", held or sandbox.out_of_memory(), claim, _CGROUP_ADVICE)
+
+
+def _is_held_at_its_limit(sandbox: Sandbox) -> bool:
+    """Whether it was refused more pages than it asked for in all.
+
+    A sandbox that was the first to read runsc is charged for those pages. Linux can then drop and
+    read them again for minutes before it kills anything.
+    """
+    try:
+        return sandbox.cgroup.memory_refusals() > (2 * _MEMORY_MB << 20) // mmap.PAGESIZE
+    except OSError:
+        return False

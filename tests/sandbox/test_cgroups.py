@@ -1,4 +1,4 @@
-from kernelgate.sandbox.cgroups import CgroupV2
+from kernelgate.sandbox.cgroups import CgroupV1, CgroupV2
 
 
 def test_v2_figures_come_from_their_own_rows(tmp_path):
@@ -12,3 +12,10 @@ def test_v2_figures_come_from_their_own_rows(tmp_path):
         (tmp_path / name).write_text(text)
     cgroup = CgroupV2.at(tmp_path)
     assert (cgroup.cpu_seconds(), cgroup.memory_bytes(), cgroup.oom_kills()) == (2.5, 12288, 1)
+    assert cgroup.memory_refusals() == 31
+
+
+def test_v1_counts_refusals_at_the_limit_with_swap_too(tmp_path):
+    (tmp_path / "memory.failcnt").write_text("2\n")
+    (tmp_path / "memory.memsw.failcnt").write_text("1655020\n")
+    assert CgroupV1({"memory": tmp_path}).memory_refusals() == 1655022
