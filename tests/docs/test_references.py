@@ -11,7 +11,8 @@ from kernelgate.settings import Settings
 from tests.docs.pages import MANUAL, ROOT, blocks, text_of
 
 SETTINGS = "\n".join(blocks("docs/reference/settings.md", "toml"))
-BESIDE_THE_CODE = ["CONTRIBUTING.md", "SECURITY.md", "deploy/README.md", "kernelspecs/README.md"]
+BESIDE_THE_CODE = ["CONTRIBUTING.md", "SECURITY.md"]
+BESIDE_THE_CODE += [f"{folder}/README.md" for folder in ("benchmarks", "deploy", "kernelspecs")]
 
 
 def flat(table, prefix=""):
