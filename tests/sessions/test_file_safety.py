@@ -239,6 +239,7 @@ def test_sparse_and_unreadable_files_keep_their_last_stored_copy(client):
     assert ran["result"] == "{1048576}" and "'grows', 'shut' is back" in ran["warnings"][0]
 
 
+@pytest.mark.thorough
 def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_there_is_room(
     own_server,
 ):
