@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.docs.pages import text_of
+
 PYTHON = Path(sys.prefix, "clients/bin/python")
 NODE = Path(sys.prefix, "node/bin/node")
 NODE_MODULES = Path(sys.prefix, "npm_clients/node_modules")
-DOCS = Path(__file__).parent.parent / "docs"
 
 _TELEMETRY_OFF = {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
@@ -56,7 +57,7 @@ Socket.prototype.connect = function (...given) {
 
 def recipe(page, heading, language="python"):
     """The first block in that language under that heading of the docs."""
-    section = (DOCS / page).read_text().partition(f"# {heading}\n")[2]
+    section = text_of(f"docs/{page}").partition(f"# {heading}\n")[2]
     return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
 
 

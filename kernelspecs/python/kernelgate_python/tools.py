@@ -50,14 +50,14 @@ class Tool:
         """The same call, to be awaited. Several can be under way at once."""
         __tracebackhide__ = True
         loop = asyncio.get_running_loop()
-        request, reply = self._request(input, named, alone=False), bytearray()
+        request, reply = self._request(input, named, alone=False), b""
         async with _turns.setdefault(loop, asyncio.Semaphore(_AT_ONCE)):
             with contextlib.suppress(ConnectionError, FileNotFoundError):
                 # A stream reads only when the loop polls, so no result overtakes an earlier one.
                 reader, writer = await asyncio.open_unix_connection(_PATH)
                 with contextlib.closing(writer):
                     writer.write(request)
-                    reply += await reader.read()
+                    reply = await reader.read()
         return _result(reply)
 
     def _request(self, input: object, named: dict[str, Any], *, alone: bool) -> bytes:
@@ -131,7 +131,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _result(reply: bytearray) -> Any:
+def _result(reply: bytes | bytearray) -> Any:
     __tracebackhide__ = True
     try:
         result = json.loads(reply)
