@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgate.cli import backup, stores
@@ -13,6 +14,8 @@ from kernelgate.sandbox import privileges
 from kernelgate.sessions import recovery
 from kernelgate.settings import Settings
 from kernelgate.store import datadir, transfer
+from kernelgate.store.blobs import DirectoryBlobs
+from kernelgate.store.sqlite import Sqlite
 from kernelgate.store.store import Store
 
 
@@ -37,7 +40,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             stack.enter_context(datadir.exclusive(settings.data))
         if written := shared if settings.clustered else settings.data:
             stack.callback(_change_owner, settings, written)
-        source = stack.enter_context(contextlib.closing(Store.embedded(directory)))
+        source = stack.enter_context(_open_source(directory))
         target = stack.enter_context(stores.connect(settings))
         scratch = Path(tempfile.gettempdir())
         try:
@@ -54,6 +57,18 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             backup.copy_beside(directory, settings.data)
     backup.report(copied)
     return 0
+
+
+@contextlib.contextmanager
+def _open_source(directory: Path) -> Iterator[Store]:
+    """An older database is migrated in a copy, so that its own release can still open it."""
+    with contextlib.ExitStack() as stack:
+        db = stack.enter_context(contextlib.closing(Sqlite(directory)))
+        if db.needs_migration():
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+            db.copy_to(scratch)
+            db = stack.enter_context(contextlib.closing(Sqlite(scratch)))
+        yield Store(db, DirectoryBlobs(directory / "blobs"))
 
 
 async def _publish_runtimes(settings: Settings, target: Store, directory: Path) -> None:

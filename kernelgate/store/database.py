@@ -9,6 +9,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, Engine
 
@@ -64,16 +66,20 @@ class Database(ABC):
         return self._write(lambda db: change(db, *args, **options))
 
     def migrate(self) -> None:
-        def upgrade(db: Connection) -> None:
-            config = Config(attributes={"connection": db})
-            location = str(resources.folder("migrations")).replace("%", "%%")
-            config.set_main_option("script_location", location)
-            command.upgrade(config, "head")
-
         try:
-            self._alter(upgrade)
+            self._alter(lambda db: command.upgrade(_migrations(db), "head"))
         except CommandError as error:
             raise StorageError(f"{self.name} was written by a newer kernelgate") from error
+
+    def needs_migration(self) -> bool:
+        """Blocks. It is false for a database of a newer kernelgate, which `migrate` refuses."""
+
+        def is_older(db: Connection) -> bool:
+            _, *older = ScriptDirectory.from_config(_migrations(db)).walk_revisions()
+            present = MigrationContext.configure(db).get_current_revision()
+            return any(script.revision == present for script in older)
+
+        return self._read(is_older)
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -98,3 +104,10 @@ class Database(ABC):
 
     @abstractmethod
     def _write(self, work: Callable[[Connection], T]) -> T: ...
+
+
+def _migrations(db: Connection) -> Config:
+    config = Config(attributes={"connection": db})
+    location = str(resources.folder("migrations")).replace("%", "%%")
+    config.set_main_option("script_location", location)
+    return config

@@ -52,6 +52,14 @@ class Sqlite(Database):
         while self._idle:
             self._idle.pop().close()
 
+    def copy_to(self, directory: Path) -> None:
+        """Blocks."""
+        try:
+            with contextlib.closing(sqlite3.connect(self._path)) as db:
+                db.execute("VACUUM INTO ?", [str(directory / FILE_NAME)])
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot copy {self._path} to {directory}: {error}") from error
+
     def maintain(self) -> None:
         """Reserves space to give up when the disk is full, so that versions are still stored."""
         if not self._ballast.exists() and self._free_bytes() > 2 * _BALLAST_BYTES:

@@ -13,7 +13,15 @@ from websockets.exceptions import ConnectionClosed
 
 from kernelgate.store import tables
 from tests.cluster.fleet import Cluster
-from tests.harness import KERNELGATE, Client, Server, free_port, receive_until, refusal
+from tests.harness import (
+    KERNELGATE,
+    Client,
+    Server,
+    free_port,
+    kernelgate,
+    receive_until,
+    refusal,
+)
 from tests.release import Release
 from tests.runs import calls
 from tests.upgrade import documents
@@ -244,3 +252,12 @@ def test_the_released_openapi_documents_still_describe_the_server(stored):
     del schemas["ForkRequest"]["properties"]["replay"]
     found = "\n".join(documents.breaks(released, broken))
     assert "reply 200.state: the enum" in found and "request.replay: it is gone" in found
+
+
+def test_the_release_still_opens_its_data_after_a_restore_from_it(release, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    release.run("-m", "kernelgate", "keys", "create", "alice", "--data-dir", old)
+    restored = kernelgate("restore", old, "--data-dir", new)
+    assert restored.returncode == 0, restored.stderr
+    assert "alice" in kernelgate("keys", "list", "--data-dir", new).stdout
+    assert "alice" in release.run("-m", "kernelgate", "keys", "list", "--data-dir", old)
