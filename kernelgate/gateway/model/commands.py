@@ -186,8 +186,8 @@ async def list_commands(context: ToolContext, arguments: InSession) -> Running:
 
 @tools.add("POST", "/plugin/file", "writes")
 async def write_file(context: ToolContext, arguments: Writing) -> CellResult:
-    """Make or replace a text file in /mnt/data, and its folders. It uses no iteration, and
-    rollback can undo it.
+    """Make or replace a text file in /mnt/data, and its folders. It usually takes no iteration,
+    and rollback can undo it.
     """
     return await _change(context, arguments, "write", arguments.content)
 
@@ -195,7 +195,7 @@ async def write_file(context: ToolContext, arguments: Writing) -> CellResult:
 @tools.add("POST", "/plugin/file/edit", "writes")
 async def edit_file(context: ToolContext, arguments: Editing) -> CellResult:
     """Replace one exact passage of a file in /mnt/data, or learn why that is not possible. It
-    uses no iteration, and rollback can undo it.
+    usually takes no iteration, and rollback can undo it.
     """
     passages = json.dumps(
         {"old": arguments.old_text, "new": arguments.new_text}, ensure_ascii=False

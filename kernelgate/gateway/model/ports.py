@@ -22,7 +22,7 @@ class OpenedPort(Reply):
     url: str
 
 
-@tools.add("POST", "/plugin/ports", "writes")
+@tools.add("POST", "/plugin/ports", "shares")
 async def open_port(context: ToolContext, arguments: OpenPort) -> OpenedPort:
     """Get an expiring URL at which the user can reach a web server running in the sandbox."""
     session_id = await context.session_id(arguments.session_id, arguments.language)

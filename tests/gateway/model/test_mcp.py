@@ -60,6 +60,7 @@ async def test_a_client_of_either_era_uses_the_tools(server, client, transport, 
     assert {hint.destructive_hint for hint in hints.values() if hint.read_only_hint} == {False}
     assert hints["read_output"].read_only_hint and hints["execute_code"].read_only_hint is False
     assert hints["execute_code"].open_world_hint is False
+    assert hints["open_port"].open_world_hint and hints["open_port"].destructive_hint is False
 
     text, image = plotted.content
     assert json.loads(text.text) == plotted.structured_content and not plotted.is_error
