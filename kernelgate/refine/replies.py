@@ -131,10 +131,12 @@ def _fenced(text: str, language_names: Collection[str], cut_off: bool) -> str:
             opened = None
         elif opened:
             blocks[-1][1].append(line)
-    if opened and cut_off:
-        # Half a program may well run, and do half of something.
-        blocks.pop()
     named = [lines for tag, lines in blocks if tag in language_names]
     candidates = named or [lines for tag, lines in blocks if not tag]
-    codes = (textwrap.dedent("\n".join(lines)).strip("\n").rstrip() for lines in candidates[::-1])
-    return max(codes, key=len, default="")
+    longest = max(candidates[::-1], key=lambda lines: len(_joined(lines)), default=[])
+    # Half a program may well run, and do half of something. An example before it is no substitute.
+    return "" if opened and cut_off and longest is blocks[-1][1] else _joined(longest)
+
+
+def _joined(lines: list[str]) -> str:
+    return textwrap.dedent("\n".join(lines)).strip("\n").rstrip()

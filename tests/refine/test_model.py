@@ -134,6 +134,7 @@ def counted(content, reasoning_tokens):
             OnlyReasoning,
         ),
         (said("<think>So</think>```python\nlong = 'program", finish_reason="length"), NoCode),
+        (said("```python\nf(1)\n```\n```python\ndef f(n):", finish_reason="length"), NoCode),
         (said("", reasoning="Let me see"), NoCode),
     ],
 )
