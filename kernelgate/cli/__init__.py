@@ -1,1 +1,1 @@
-"""The `kernelgate` command: the only place that wires the parts together."""
+"""The `kernelgate` command: a module for each subcommand, and what they share."""

@@ -6,6 +6,7 @@ Progress goes to standard error, and the code that passed to standard output.
 import argparse
 import http.client
 import json
+import os
 import re
 import signal
 import sys
@@ -41,13 +42,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reasoning-effort", metavar="LEVEL", help="such as low, or high")
     parser.add_argument("--timeout", type=float, metavar="S", help="seconds, all together")
     parser.add_argument("--session", metavar="ID", help="work in this session, not a new one")
-    parser.add_argument("--url", metavar="URL", help="the server; by default the local one")
+    parser.add_argument("--url", metavar="URL", help="the server (KERNELGATE_URL, else the local)")
     parser.add_argument("--json", action="store_true", help="print the whole refinement")
 
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
     request = _request(arguments)
-    server = _Server(settings, arguments.url)
+    server = _Server(settings, arguments.url or os.environ.get("KERNELGATE_URL"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     state = server.call("/v1/refine", request.model_dump(exclude_none=True))
     try:
@@ -115,7 +116,7 @@ class _Server:
         local = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
         self._url = (url or local).rstrip("/")
         if not self._url.startswith(("http://", "https://")):
-            raise KernelgateError("--url must begin with http:// or https://")
+            raise KernelgateError("--url or KERNELGATE_URL must begin with http:// or https://")
         self._key = _key(settings, local=not url or bool(_LOOPBACK.match(url)))
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

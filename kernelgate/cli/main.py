@@ -26,7 +26,7 @@ COMMANDS = {
 }
 
 
-def run(words: list[str]) -> int:
+def parse(words: list[str]) -> argparse.Namespace:
     top = argparse.ArgumentParser(prog="kernelgate", description="Sandboxed Jupyter kernels.")
     top.add_argument("--version", action="version", version=f"kernelgate {__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
@@ -37,13 +37,17 @@ def run(words: list[str]) -> int:
             parser.add_argument("--data-dir", type=Path, metavar="D", help="where records are kept")
             command = importlib.import_module(f"kernelgate.cli.{name}")
             command.configure(parser)
+            parser.set_defaults(main=command.main)
     if words[:1] in (["keys"], ["sessions"]):
         # Otherwise argparse refuses a name that comes after an option.
-        arguments = commands.choices[words[0]].parse_intermixed_args(words[1:])
-    else:
-        arguments = top.parse_args(words)
+        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+    return top.parse_args(words)
+
+
+def run(words: list[str]) -> int:
+    arguments = parse(words)
     flags = {name: getattr(arguments, name, None) for name in ("host", "port", "data_dir")}
-    code: int = command.main(settings.load(arguments.config, **flags), arguments)
+    code: int = arguments.main(settings.load(arguments.config, **flags), arguments)
     return code
 
 

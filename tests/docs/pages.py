@@ -13,3 +13,8 @@ def text_of(page):
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.M | re.S)
+
+
+def block_with(page, words):
+    [found] = [block for block in blocks(page, "sh") if words in block]
+    return found

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 import tomllib
 
@@ -11,7 +10,7 @@ import pytest
 from kernelgate import settings
 from kernelgate.settings.access import Access
 from tests.docs.pages import MANUAL, blocks
-from tests.harness import environment
+from tests.docs.shell import printed_by, printed_by_bash
 
 # The tests of other projects' clients run the examples that import those.
 PROGRAMS = {
@@ -27,29 +26,17 @@ REQUESTS = {
 }
 
 
-def printed_by(server, client, folder, *command):
-    done = subprocess.run(
-        command,
-        env=environment(url=server.url, token=client.token),
-        cwd=folder,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize("page", PROGRAMS)
-def test_a_pages_python_runs_in_order(server, client, tmp_path, page):
+def test_a_pages_python_runs_in_order(server, tmp_path, page):
     command = (sys.executable, "-W", "error", "-c", PROGRAMS[page])
-    lines = printed_by(server, client, tmp_path, *command).splitlines()
+    lines = printed_by(server, tmp_path, *command).splitlines()
     promised = re.findall(r"^ *print\(.*  # (.*)$", PROGRAMS[page], re.M)
     assert lines and [line for line in lines if line in promised] == promised
 
 
 @pytest.mark.parametrize("name", REQUESTS)
-def test_a_request_gets_the_reply_in_its_comment(server, client, tmp_path, name):
-    reply = json.loads(printed_by(server, client, tmp_path, "bash", "-c", REQUESTS[name]))
+def test_a_request_gets_the_reply_in_its_comment(server, tmp_path, name):
+    reply = json.loads(printed_by_bash(server, tmp_path, REQUESTS[name]))
     promised = json.loads("{" + re.search(r"^# (.*)$", REQUESTS[name], re.M)[1] + "}")
     assert {field: reply[field] for field in promised} == promised
 

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from tests.docs.pages import block_with
+from tests.docs.shell import printed_by_bash
 from tests.harness import KERNELGATE, TOKEN, environment, eventually, kernelgate
 from tests.refine.scripted import fenced
 
@@ -18,6 +20,17 @@ def test_it_shows_progress_and_prints_the_code_that_passed(refining, model, tmp_
     done = kernelgate(*arguments, port=port, token=TOKEN)
     assert (done.returncode, done.stdout) == (0, "name = 'Zoë'\n"), done.stderr
     assert "NameError" in done.stderr and "Attempt 2 passed." in done.stderr
+
+
+def test_the_manuals_commands_give_the_code_that_passed(refining, model, tmp_path):
+    prime = "def is_prime(n): return n > 1 and all(n % d for d in range(2, n))"
+    mean = "def mean(values): return sum(values) / len(values)"
+    (tmp_path / "mean.py").write_text(mean)
+    (tmp_path / "check.py").write_text("assert mean([]) == 0")
+    model.will(fenced(prime), fenced(f"{mean} if values else 0"))
+    block = block_with("docs/reference/repair-loop.md", "kernelgate ask")
+    assert printed_by_bash(refining, tmp_path, block) == f"{prime}\n"
+    assert (tmp_path / "fixed.py").read_text() == f"{mean} if values else 0\n"
 
 
 def test_a_loop_that_fails_exits_with_1(refining, model):

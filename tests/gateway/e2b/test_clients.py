@@ -42,7 +42,6 @@ async def test_the_javascript_sdk(package, variables):
     await third_party.run_node(program, **variables)
 
 
-@pytest.mark.thorough
 async def test_the_recipe_in_the_docs(variables):
     assert (
         await third_party.run(third_party.recipe("guides/e2b.md", "Undo"), **variables)
