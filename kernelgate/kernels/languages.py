@@ -1,4 +1,4 @@
-"""Reads `kernelspecs/`. A language is a folder there, and no code elsewhere names one."""
+"""Reads `kernelspecs/`. A language is a folder there, and a new one needs no code elsewhere."""
 
 import math
 from collections.abc import Iterator

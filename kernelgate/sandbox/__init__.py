@@ -1,4 +1,4 @@
 """The runtime image, nsjail, runsc, cgroups and checks of the host.
 
-`jail.py` is the only place that starts a process for user code.
+Every process for user code is started through `Jail.start`.
 """
