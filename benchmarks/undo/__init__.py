@@ -13,9 +13,9 @@ PARTS = {
     "first": Rounds(most=9, seconds=14),
     "trivial": Rounds(most=5, seconds=14),
     "paced": Rounds(most=3, seconds=12),
-    "burst": Rounds(most=3, seconds=40),
-    "small": Rounds(most=5, seconds=30),
-    "large": Rounds(most=2, seconds=55),
+    "burst": Rounds(most=3, seconds=150),
+    "small": Rounds(most=5, seconds=120),
+    "large": Rounds(most=3, seconds=240),
 }
 _CELLS = {
     "first": cells.first,
