@@ -57,6 +57,8 @@ class Handler(web.RequestHandler):
     key_id: str | None = None
     route: str | None = None
     """For metrics, where the class serves several."""
+    body_unread = False
+    """True in a handler that streams its request's body, until all of that has come."""
 
     def __init__(
         self, application: web.Application, request: HTTPServerRequest, **options: Any
@@ -85,6 +87,12 @@ class Handler(web.RequestHandler):
 
     def compute_etag(self) -> None:
         return None
+
+    def finish(self, chunk: str | bytes | dict[str, Any] | None = None) -> asyncio.Future[None]:
+        if self.body_unread:
+            # Tornado closes the connection without saying so, and a client would use it again.
+            self.set_header("Connection", "close")
+        return super().finish(chunk)
 
     def check_host(self) -> None:
         """Keeps a web page from reaching a loopback server through a name that it controls."""

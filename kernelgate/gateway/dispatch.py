@@ -42,6 +42,7 @@ class Dispatcher(Handler):
     """Authenticates before it reads a body, and holds no more of one than it may need."""
 
     def initialize(self, operations: dict[str, Operation]) -> None:
+        self.body_unread = True
         self._operations = operations
         self._refusal: Refusal | None = None
         self._body = bytearray()
@@ -122,6 +123,7 @@ class Dispatcher(Handler):
                 self._chunks.put_nowait(b"")
 
     async def _answer(self, **_: str) -> None:
+        self.body_unread = False
         if self._refusal:
             raise self._refusal
         if self._uploading:

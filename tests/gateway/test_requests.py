@@ -74,6 +74,21 @@ def test_unknown_things_get_json_errors(client, session):
         )
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "status", "connection"),
+    [
+        ("PUT", "/v1/sessions/any/files/%ff", 400, "close"),
+        ("PROPFIND", "/v1/sessions", 405, "close"),
+        ("POST", "/e2b/sandboxes/%ff/pause", 400, "close"),
+        ("POST", "/v1/execute", 400, None),
+    ],
+)
+def test_an_answer_that_ends_its_connection_says_so(client, method, path, status, connection):
+    reply = client.request(method, path, content="x")
+    assert (reply.status_code, reply.headers.get("Connection")) == (status, connection)
+    assert client.get("/v1/sessions").status_code == 200
+
+
 def test_the_public_routes_need_no_key(server):
     with httpx.Client(base_url=server.url, trust_env=False) as anyone:
         assert anyone.get("/healthz").json()["status"] == "ok"

@@ -82,6 +82,7 @@ class Call(Handler):
     """On the routes that take a token."""
 
     def initialize(self, routes: dict[str, Route]) -> None:
+        self.body_unread = True
         self.hung_up = asyncio.Event()
         self._routes = routes
         self._route = routes.get(self.request.method or "") or next(iter(routes.values()))
@@ -221,6 +222,7 @@ class Call(Handler):
         self._reply(body)
 
     async def _answer(self, **_: str) -> None:
+        self.body_unread = False
         if self._work is None:
             raise self._refusal or HungUp()
         await self._pass_on(None)
