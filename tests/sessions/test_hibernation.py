@@ -76,7 +76,8 @@ def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
     server = own_server(pool__templates=True, checkpoints__session_mb=40)
     session = server.client.session()
     grow = "kept = []; on_file('grown', lambda: kept.append(os.urandom(60 << 20)))"
-    assert session.run(ON_FILE + grow, checkpoint=True)["warnings"] == []
+    [warning] = session.run(ON_FILE + grow, checkpoint=True)["warnings"]
+    assert warning.startswith("Work is pending")
     set_off(session, "grown")
     server.restart()
     ran = Session(server.client, session.id).run("pass")
