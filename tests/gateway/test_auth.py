@@ -42,13 +42,13 @@ def test_keys_are_stored_hashed_and_can_be_revoked(server):
     def keys(*words):
         return kernelgate("keys", *words, "--data-dir", server.data)
 
-    token = keys("create", "alice").stdout
+    token = keys("create", "hashed").stdout
     assert re.fullmatch(r"kg_[\w-]{43}\n", token)
-    assert "already" in keys("create", "alice").stderr
+    assert "already" in keys("create", "hashed").stderr
     assert not any(
         token.strip().encode() in path.read_bytes() for path in server.data.glob("*.db*")
     )
-    assert keys("revoke", "alice").returncode == 0
-    assert re.search(r"^alice\t.*\trevoked\t", keys("list").stdout, re.M)
+    assert keys("revoke", "hashed").returncode == 0
+    assert re.search(r"^hashed\t.*\trevoked\t", keys("list").stdout, re.M)
     headers = {"Authorization": f"Bearer {token.strip()}"}
     assert server.client.get("/v1/sessions", headers=headers).status_code == 401

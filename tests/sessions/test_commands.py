@@ -201,7 +201,10 @@ def test_a_killed_server_names_the_commands_that_it_lost(own_server):
     server = own_server()
     session = server.client.session(undo="off")
     beside = start(session, "echo up; sleep 600", background=True, idempotency_key="k")
-    running = start(session, "echo up; sleep 600", wait_s=0)
+    with session.stream() as socket:
+        running = send(session, "echo up; sleep 600", wait_s=0)
+        # A stream shows only what is stored, and a poll may be a moment ahead of that.
+        receive_until(socket, "stream")
     session.client = server.restart(signal.SIGKILL).client
     assert (read(session, running)["status"], read(session, running)["stdout"]) == ("lost", "up\n")
     again = send(session, "echo up; sleep 600", background=True, idempotency_key="k")

@@ -122,7 +122,7 @@ def test_taking_over_drops_the_agents_queued_cells_and_a_stopped_agent_stays_sto
 def test_an_agent_that_is_stopped_after_its_budget_ended_stays_stopped(profile, client):
     agent = client.session(conversation_id="chat-late", budget={"iterations": 1})
     agent.run("1")
-    notebook = profile.open(agent)
+    notebook = profile.visit(f"/?token={client.token}#{agent.id}")
     expect(notebook.alert).to_contain_text("all the cells that its budget allows")
     client.delete(agent.path)
     notebook.button("Continue in a fork").click()
