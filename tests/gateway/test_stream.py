@@ -16,7 +16,6 @@ def test_output_arrives_while_the_cell_is_running(client, session):
     assert done == client.finish(execution) and done["status"] == "interrupted"
 
 
-@pytest.mark.thorough
 def test_reconnecting_misses_and_repeats_nothing(session):
     session.submit("import time\nfor n in range(150): print(n, flush=True); time.sleep(0.01)")
     events = []

@@ -87,7 +87,6 @@ def test_a_memory_hog_is_stopped_and_the_next_cell_runs(client, hog):
     assert session.value("2 + 2") == "4"
 
 
-@pytest.mark.thorough
 def test_a_full_disk_is_enospc_and_is_not_taken_for_memory(client):
     session = client.session(limits={"memory_mb": 32})
     for path in ("/mnt/data/full", "/tmp/full"):
