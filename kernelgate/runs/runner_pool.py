@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import shutil
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -213,6 +214,9 @@ class RunnerPool:
                 await runner.hold(held.command(usual), held.env(usual), usual.memory_mb)
             # The runner sends nothing unasked, so no frame is under way.
             await sandbox.checkpoint(directory)
+        except BaseException:
+            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+            raise
         finally:
             await runner.stop()
         return Snapshot(directory, sandbox.runtime, sandbox.spec)

@@ -1,5 +1,7 @@
 """A busy key's template. Its clones have one hash seed, so `hash` tells them from other runs."""
 
+import sys
+
 import pytest
 
 from tests.harness import eventually
@@ -11,6 +13,21 @@ import os, random, time
 print(hash("a"), random.random(), os.urandom(8).hex(), os.path.exists("/tmp/a"), time.time())
 open("/tmp/a", "w")
 """
+WHERE_SAVING_FAILS = """
+import runpy
+from kernelgate.sandbox import tools
+find = tools.find_program
+tools.find_program = lambda name: find("false" if name == "nsenter" else name)
+runpy.run_module("kernelgate", run_name="__main__")
+"""
+
+
+def test_a_template_that_could_not_be_saved_leaves_no_files(own_server):
+    server = own_server(command=(sys.executable, "-c", WHERE_SAVING_FAILS))
+    assert output(server.client, "print(1)") == "1\n"
+    eventually(lambda: "no template for runs" in server.log)
+    assert not [*server.data.glob("run/" + "?" * 32)]
+    assert output(server.client, "print(2)") == "2\n"
 
 
 @pytest.mark.thorough
