@@ -134,7 +134,8 @@ def main() -> None:
     seconds = 60 * parser.parse_args().minutes
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
         command = ("unshare", "--mount", "sh", "-c", _SMALL_DISK, "sh", *KERNELGATE)
-        server = Server(directory, command, log_level="warning")
+        # A busy key's template must have expired by the time that leftovers are counted.
+        server = Server(directory, command, log_level="warning", runs__templates__lifetime_s=15)
         stack.callback(server.stop)
         soak = Soak(server.start())
         for job in (conversation, notebook, programs):
