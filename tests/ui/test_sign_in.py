@@ -83,7 +83,8 @@ def test_a_tab_lets_go_when_another_key_signs_in_beside_it(profile, session, oth
     expect(notebook.button("Python")).to_be_visible()
     assert_shows_nothing_private(notebook, session)
     second.button("Sign out").click()
-    expect(notebook.button("Sign in")).to_be_visible()
+    for tab in (notebook, second):
+        expect(tab.button("Sign in")).to_be_visible()
 
 
 @pytest.mark.thorough

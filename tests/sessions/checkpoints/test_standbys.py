@@ -109,14 +109,15 @@ def test_a_standby_gives_way_to_the_sessions_of_its_key(server):
 
 @pytest.mark.thorough
 def test_a_standby_gives_way_first_when_the_server_is_full(own_server):
-    server = own_server(max_sandboxes=3)
+    # A standby wants room for two, while the kernel that was left behind may still be stopping.
+    server = own_server(max_sandboxes=4)
     sessions = [server.client.session()]
     standby = with_standby(server, sessions[0], "x = 1")
-    for _ in range(2):
+    for _ in range(3):
         sessions.append(server.client.session())
         sessions[-1].value("1")
     assert standby not in server.sandboxes()
-    assert [session.get()["state"] for session in sessions] == ["idle"] * 3
+    assert [session.get()["state"] for session in sessions] == ["idle"] * 4
 
 
 @pytest.mark.thorough
