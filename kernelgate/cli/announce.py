@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
+from kernelgate.cli.address import local_url
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.ui.tickets import CODES
 
@@ -15,9 +16,7 @@ async def announce(
     """Output that is no terminal is probably a log, and gets only a key that was just made."""
     settings = gateway.settings
     address, port = sockets[0].getsockname()[:2]
-    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    scheme = "https" if settings.tls_cert else "http"
-    url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}"
+    url = local_url("https" if settings.tls_cert else "http", address, port)
     if not token:
         code, shown = "", "not known to this gateway"
         note = (

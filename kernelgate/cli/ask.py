@@ -18,6 +18,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kernelgate.cli.address import default_url
 from kernelgate.cli.run import read_source
 from kernelgate.errors import KernelgateError
 from kernelgate.feedback.text import plain
@@ -112,9 +113,7 @@ def _say(text: str, margin: str = "") -> None:
 
 class _Server:
     def __init__(self, settings: Settings, url: str | None) -> None:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-        local = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
-        self._url = (url or local).rstrip("/")
+        self._url = (url or default_url(settings)).rstrip("/")
         if not self._url.startswith(("http://", "https://")):
             raise KernelgateError("--url or KERNELGATE_URL must begin with http:// or https://")
         self._key = _key(settings, local=not url or bool(_LOOPBACK.match(url)))

@@ -18,6 +18,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
 from kernelgate import __version__
+from kernelgate.cli.address import default_url
 from kernelgate.errors import ConfigurationError
 from kernelgate.gateway.model import catalog
 from kernelgate.settings import Settings
@@ -128,8 +129,7 @@ class Bridge:
 
 def _server_url(settings: Settings, given: str | None) -> str:
     if given is None:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-        return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+        return default_url(settings)
     with contextlib.suppress(httpx2.InvalidURL):
         if (url := httpx2.URL(given)).scheme in ("http", "https") and url.host:
             return given.rstrip("/").removesuffix("/mcp")

@@ -1,6 +1,7 @@
 import json
 
 import httpx
+import pytest
 
 from tests.harness import TOKEN, Client, free_port, kernelgate, receive_until
 from tests.sharing.nginx import make_certificate, proxying
@@ -43,3 +44,11 @@ def test_a_certificate_that_cannot_be_used_stops_the_server(tmp_path):
     assert (
         served.returncode == 1 and "tls_cert" in served.stderr and "Traceback" not in served.stderr
     )
+
+
+@pytest.mark.parametrize("command", [("mcp",), ("ask", "add 1 and 1")])
+def test_a_command_asks_for_the_url_of_a_server_that_speaks_tls(command, tmp_path):
+    cert, key, _ = make_certificate(tmp_path)
+    ran = kernelgate(*command, tls_cert=cert, tls_key=key, port=free_port(), token=TOKEN)
+    assert ran.returncode != 0 and "Traceback" not in ran.stderr
+    assert "tls_cert is set, so give --url" in ran.stderr
