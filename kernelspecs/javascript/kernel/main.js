@@ -16,6 +16,7 @@ const process = require("node:process");
 const { MessageChannel, Worker } = require("node:worker_threads");
 
 const { abandonCell, execute, exitCell, stopWaiting } = require("./cell.js");
+const { sendOutputBeforeChildren } = require("./children.js");
 const { complete, inspectName } = require("./completion.js");
 const { dialect } = require("./dialect.js");
 const { createDisplay } = require("./display.js");
@@ -78,6 +79,7 @@ const wiring = {
 };
 const output = new PipeWriter(wiring.pipe);
 captureStreams(output);
+sendOutputBeforeChildren(output);
 
 const io = new Worker(path.join(__dirname, "io.js"), {
   workerData: wiring,

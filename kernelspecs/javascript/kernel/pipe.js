@@ -15,10 +15,13 @@ const FRAME_CHARS = 16_000;
 const HEADER = 4;
 const KINDS = /** @type {const} */ (["stdout", "stderr", "begin", "part", "end"]);
 
-// Two byte counters come before the data. They wrap at 32 bits, a multiple of the capacity.
+// Three byte counters come before the data. They wrap at 32 bits, a multiple of the capacity.
 const WRITTEN = 0;
 const READ = 1;
-const COUNTERS = 8;
+const SENT = 2;
+const COUNTERS = 12;
+
+const SEND_WAIT_MS = 1000;
 
 /** @typedef {"stdout" | "stderr"} StreamName */
 /** @typedef {{name: StreamName, text: string} | {type: string, content: object}} Output */
@@ -34,7 +37,7 @@ class PipeWriter {
 
   /** @param {SharedArrayBuffer} pipe */
   constructor(pipe) {
-    this.#counters = new Int32Array(pipe, 0, 2);
+    this.#counters = new Int32Array(pipe, 0, 3);
     this.#ring = Buffer.from(pipe, COUNTERS);
   }
 
@@ -55,6 +58,15 @@ class PipeWriter {
     this.#writeFrame("begin", "");
     this.writeText("part", json);
     this.#writeFrame("end", "");
+  }
+
+  /** Blocks until the reader has passed on all that was written, or has been silent for a second. */
+  waitUntilSent() {
+    for (;;) {
+      const sent = Atomics.load(this.#counters, SENT);
+      if (sent === Atomics.load(this.#counters, WRITTEN)) return;
+      if (Atomics.wait(this.#counters, SENT, sent, SEND_WAIT_MS) === "timed-out") return;
+    }
   }
 
   /** @param {(typeof KINDS)[number]} kind @param {string} text */
@@ -84,7 +96,7 @@ class PipeReader {
 
   /** @param {SharedArrayBuffer} pipe */
   constructor(pipe) {
-    this.#counters = new Int32Array(pipe, 0, 2);
+    this.#counters = new Int32Array(pipe, 0, 3);
     this.#ring = Buffer.from(pipe, COUNTERS);
   }
 
@@ -100,6 +112,14 @@ class PipeReader {
   /** Resolves when there may be something to read. */
   async readable() {
     await Atomics.waitAsync(this.#counters, WRITTEN, Atomics.load(this.#counters, READ)).value;
+  }
+
+  /** @param {Promise<void>} sent Resolves when all that has been read by now is passed on. */
+  async markSent(sent) {
+    const read = Atomics.load(this.#counters, READ);
+    await sent;
+    Atomics.store(this.#counters, SENT, read);
+    Atomics.notify(this.#counters, SENT);
   }
 
   /** @returns {Output[]} All that was written so far. */

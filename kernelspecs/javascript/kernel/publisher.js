@@ -44,7 +44,7 @@ class Publisher {
       if ("name" in output) this.#iopub.send("stream", output, this.parent);
       else this.#iopub.send(output.type, output.content, this.parent);
     }
-    return this.#iopub.sent;
+    return this.#pipe.markSent(this.#iopub.sent);
   }
 }
 

@@ -16,6 +16,7 @@ from traitlets.config import Config
 from kernelgate_python import (
     background,
     charts,
+    children,
     e2b_formats,
     figures,
     fonts,
@@ -52,6 +53,7 @@ class App(IPKernelApp):
         super().init_iopub(context)
         self._direct = Direct()
         streams.keep_in_order(self.iopub_thread, functools.partial(self._direct.send, "iopub"))
+        children.send_output_first()
 
     def init_kernel(self) -> None:
         super().init_kernel()

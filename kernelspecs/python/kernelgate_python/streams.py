@@ -38,10 +38,15 @@ class Stream(OutStream):
     """Whether whoever holds `_sending` has text in hand, which later text must not overtake."""
     _owing: ClassVar["Stream | None"] = None
     """The one whose flush was put off because it came right after another."""
+    _all: ClassVar[list["Stream"]] = []
 
     _held = False
     _unacknowledged = 0
     _flushed_at = 0.0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._all.append(self)
 
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
@@ -93,6 +98,15 @@ class Stream(OutStream):
         owing, Stream._owing = Stream._owing, None
         if owing and not cls._forked:
             owing._flush()
+
+    @classmethod
+    def send_held(cls) -> None:
+        """Returns once all text is with the relay, flushed or not."""
+        if not cls._forked:
+            with cls._sending:
+                for stream in cls._all:
+                    stream.flush()
+                cls.settle()
 
     def _flush(self) -> None:
         # Both the iopub thread's timer and `settle` come here, and their messages must not cross.
