@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks.report import percentile
 from kernelgate.sandbox.cgroups import CgroupV1, CgroupV2
 from tests.harness import KERNELGATE, Client, Server, eventually
-from tests.release import Release
+from tests.release import FIRST, Release
 from tests.runs import calls
 
 PROFILES = ("default", "shared")
@@ -163,7 +163,7 @@ def report() -> None:
     with tempfile.TemporaryDirectory() as directory:
         # The server gives up root, and must still be able to read its code.
         os.chmod(directory, 0o755)
-        release = Release(directory)
+        release = Release(directory, FIRST)
         for profile in PROFILES:
             with server(profile, release.command) as released:
                 rows = [*sustained(released, profile, _LOAD_S)]

@@ -1,6 +1,6 @@
-"""The released kernelgate, taken from this repository's history.
+"""A released kernelgate, taken from this repository's history.
 
-    release = Release(directory)
+    release = Release(directory, SECOND)
     server = Server(elsewhere, release.command).start()
 
 It runs on this environment's libraries, and on the tools and image that `kernelgate setup` made.
@@ -10,20 +10,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-COMMIT = "333e0720aa1866620758f6d958918ce1abcb9b51"
+FIRST, SECOND = "333e072", "4bd0408"
+COMMITS = {
+    FIRST: "333e0720aa1866620758f6d958918ce1abcb9b51",
+    SECOND: "4bd040832106107cc8f41c86426cf37aa413b43e",
+}
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 class Release:
-    def __init__(self, directory):
-        """Unpacks it beneath `directory`."""
-        self.tree = Path(directory, f"kernelgate-{COMMIT[:7]}").resolve()
+    def __init__(self, directory, name):
+        """Unpacks the release of that name beneath `directory`."""
+        self.name = name
+        self.tree = Path(directory, f"kernelgate-{name}").resolve()
         # The tests run as root, in a checkout that may be another user's.
         git = ("git", "-c", "safe.directory=*", "-C", CHECKOUT)
-        archive = subprocess.run([*git, "archive", COMMIT], capture_output=True)
+        archive = subprocess.run([*git, "archive", COMMITS[name]], capture_output=True)
         if archive.returncode:
             raise RuntimeError(
-                f"release {COMMIT[:7]} is not in the git history of {CHECKOUT}. In a shallow clone, "
+                f"release {name} is not in the git history of {CHECKOUT}. In a shallow clone, "
                 f"run `git fetch --unshallow`. Git said: {archive.stderr.decode().strip()}"
             )
         self.tree.mkdir(parents=True)

@@ -15,9 +15,9 @@ from kernelgate.sandbox.cgroups import CgroupV1, CgroupV2
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.settings import PoolSettings
 from tests.harness import Server, eventually
-from tests.release import COMMIT, Release
+from tests.release import FIRST, Release
 
-RELEASE = COMMIT[:7]
+RELEASE = FIRST
 _PAUSE_S = 0.15
 _WINDOW_S = 0.15
 """With the pause, it outlasts the 0.2 s after which an idle session begins a checkpoint."""
@@ -68,7 +68,7 @@ class Contenders:
                 return stack.enter_context(tempfile.TemporaryDirectory())
 
             ours = Server(directory(), **settings)
-            release = Server(directory(), Release(directory()).command, **settings)
+            release = Server(directory(), Release(directory(), RELEASE).command, **settings)
             for server in (ours, release):
                 stack.callback(server.stop)
                 server.launch(log_level="warning")

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.harness import KERNELGATE, Server, Session, kernelgate, refusal
-from tests.release import Release
+from tests.release import FIRST, Release
 from tests.sessions.test_files import listed, url
 
 MAP = """
@@ -272,7 +272,7 @@ def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_the
 @pytest.mark.thorough
 def test_a_session_that_wakes_on_the_released_relay_is_as_safe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old")
-    server = Server(folder, Release(folder).command, pool__templates=False).start()
+    server = Server(folder, Release(folder, FIRST).command, pool__templates=False).start()
     try:
         session = server.client.session()
         server.client.put(url(session, "a.bin"), content="1111")

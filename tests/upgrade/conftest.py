@@ -1,13 +1,26 @@
-import re
-
 import pytest
+
+from tests.release import FIRST
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "release(name): the test is only about that release")
+
+
+def applies(item, release, store, language):
+    marker = item.get_closest_marker("release")
+    is_its_release = marker is None or marker.args == (release,)
+    return is_its_release and (store == "sqlite" or language == "python")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """CI upgrades SQLite's store, and wakes its Python session."""
-    for item in items:
-        if item.path.parent.name == "upgrade" and re.search(
-            r"postgresql|-go|-javascript", item.name
-        ):
-            item.add_marker(pytest.mark.thorough)
+    """Of the first release, CI upgrades only SQLite's store and wakes only its Python session."""
+    for item in [item for item in items if item.path.parent.name == "upgrade"]:
+        if "stored" in item.fixturenames:
+            release, store = item.callspec.params["stored"]
+            language = item.callspec.params.get("language", "python")
+            if not applies(item, release, store, language):
+                items.remove(item)
+            elif release == FIRST and (store, language) != ("sqlite", "python"):
+                item.add_marker(pytest.mark.thorough)

@@ -1,4 +1,4 @@
-"""What a server of the release is given to store, and what it answered about it."""
+"""What a server of any release is given to store, and what it answered about it."""
 
 import random
 from types import SimpleNamespace
@@ -47,21 +47,21 @@ CODE = {
 }
 
 
-def fill(server, release):
-    """Stores some of everything."""
+def fill(server, release, languages):
+    """Stores some of everything that every release can, with a session in each language."""
 
     def admin(*words):
         stores = {name: value for name, value in server.settings.items() if name in STORES}
         words = ("-m", "kernelgate", *words, "--data-dir", server.data)
         return release.run(*words, env=environment(**stores)).strip()
 
-    stored = SimpleNamespace()
+    stored = SimpleNamespace(release=release)
     stored.key = admin("keys", "create", "alice", "--set=limits.memory_mb=400")
     stored.revoked_key = admin("keys", "create", "mallory")
     admin("keys", "revoke", "mallory")
     client = Client(server.url, stored.key)
 
-    stored.sessions = {language: worked_in(client, language) for language in CODE}
+    stored.sessions = {language: worked_in(client, language) for language in languages}
     python = stored.sessions["python"]
     stored.fork = python.session.fork(version=python.early)
     stored.fork.value("kept += 100")

@@ -1,6 +1,8 @@
-"""The release stores some of everything and stops. This checkout then starts on the same stores."""
+"""A release stores some of everything and stops. This checkout then starts on the same stores."""
 
 import copy
+import functools
+import hashlib
 import json
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from websockets.exceptions import ConnectionClosed
 
 from kernelgate.store import tables
 from tests.cluster.fleet import Cluster
+from tests.gateway.librechat.calls import User
 from tests.harness import (
     KERNELGATE,
     Client,
@@ -22,29 +25,37 @@ from tests.harness import (
     receive_until,
     refusal,
 )
-from tests.release import Release
+from tests.release import FIRST, SECOND, Release
 from tests.runs import calls
-from tests.upgrade import documents
+from tests.upgrade import documents, second_release
 from tests.upgrade.stored import CODE, UPLOAD, fetch, fill
 
 pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return Release(tmp_path_factory.mktemp("release"))
+def release_named(tmp_path_factory):
+    return functools.cache(functools.partial(Release, tmp_path_factory.mktemp("releases")))
 
 
-@pytest.fixture(scope="module", params=[Server, Cluster], ids=["sqlite", "postgresql"])
-def stored(request, release, tmp_path_factory):
+@pytest.fixture(
+    scope="module",
+    params=[(name, store) for name in (FIRST, SECOND) for store in ("sqlite", "postgresql")],
+    ids="-".join,
+)
+def stored(request, release_named, tmp_path_factory):
+    name, store = request.param
+    release, kind = release_named(name), Server if store == "sqlite" else Cluster
     # With Python prepared at the start, its checkpoints share pages with the release's template.
-    directory = tmp_path_factory.mktemp("upgraded")
-    server = request.param(directory, release.command, pool__languages=["python"])
+    server = kind(tmp_path_factory.mktemp("upgraded"), release.command, pool__languages=["python"])
     # Links and OAuth tokens name the server's address.
     server.words = ("serve", f"--port={free_port()}")
-    processes = [server.worker, server] if request.param is Cluster else [server]
+    processes = [server.worker, server] if kind is Cluster else [server]
     try:
-        stored = fill(server.start(), release)
+        # Both databases store every language alike, so one language is enough for PostgreSQL.
+        stored = fill(server.start(), release, CODE if kind is Server else ["python"])
+        if name != FIRST:
+            stored.more = second_release.fill(server)
         for process in processes:
             # A cluster's own `stop` would also take its database away.
             assert Server.stop(process) == 0, server.log
@@ -134,6 +145,9 @@ def test_a_conversation_goes_on_and_an_idempotency_key_still_runs_nothing(stored
     assert result["session_id"] == stored.notebook.id
     assert "'before and after'" in result["feedback"]
 
+
+@pytest.mark.release(FIRST)
+def test_the_languages_of_a_conversation_begin_to_share_their_files(stored):
     # Its languages each had files of their own, and both had an a.csv.
     read = "[open(name).read() for name in ('a.csv', 'a (javascript).csv', 'b.csv')]"
     assert stored.notebook.value(read) == "['1,2', '3', '3']"
@@ -149,6 +163,7 @@ def test_a_fork_wakes_with_its_own_state(stored):
     assert woken["result"] == stored.sessions["python"].drawn
 
 
+@pytest.mark.release(FIRST)
 def test_each_feature_that_an_old_guest_lacks_says_to_restart_and_harms_nothing(stored):
     client, session = stored.client, stored.fork
     for reply in (
@@ -224,10 +239,10 @@ def test_a_sleeping_session_wakes_whole_and_goes_on_working(stored, language):
     assert session.value("drawn") == before.drawn
 
     # A restart moves it to today's guest, which gets the files that the release stored.
-    for background in (False, True):
-        refusal(
-            session.post("commands", command="true", background=background), 409, "needs_restart"
-        )
+    if stored.release.name == FIRST:
+        for background in (False, True):
+            reply = session.post("commands", command="true", background=background)
+            refusal(reply, 409, "needs_restart")
     session.do("restart")
     assert session.do("commands", command="true", wait_s=40)["exit_code"] == 0
     session.value(code["begin"])
@@ -236,9 +251,81 @@ def test_a_sleeping_session_wakes_whole_and_goes_on_working(stored, language):
     session.do("hibernate")
 
 
-def test_a_program_on_the_released_sdk_works(stored, release):
+@pytest.mark.release(SECOND)
+def test_each_version_of_a_file_that_shares_chunks_with_another_is_whole(stored):
+    session, url = stored.more.chunked, f"{stored.more.chunked.path}/files/table.bin"
+    digest = "import hashlib; print(hashlib.sha256(open('table.bin', 'rb').read()).hexdigest())"
+    for version, content in reversed(stored.more.contents.items()):
+        session.do("rollback", version=version)
+        assert session.client.get(url).content == content
+        assert session.run(digest)["stdout"].strip() == hashlib.sha256(content).hexdigest()
+    session.do("hibernate")
+
+
+@pytest.mark.release(SECOND)
+def test_variables_and_secrets_are_still_set_and_secrets_still_hidden(stored):
+    session, (present, removed) = stored.more.busy, second_release.SECRETS
+    assert session.get()["env"] == {"REGION": "north"}
+    show = "print(os.environ['REGION'], os.environ['TOKEN'], os.environ['TOKEN'][::-1], removed)"
+    assert session.run(show)["stdout"] == f"north [redacted] {present[::-1]} [redacted]\n"
+    assert session.value("removed[::-1]") == repr(removed[::-1])
+
+    session.client.patch(session.path, json={"secrets": {"TOKEN": "a-new-one"}}).raise_for_status()
+    ran = session.do("commands", command="echo $TOKEN ${#TOKEN} $REGION", wait_s=40)
+    assert ran["stdout"] == "[redacted] 9 north\n"
+
+
+@pytest.mark.release(SECOND)
+def test_sessions_still_share_their_files(stored):
+    session, partner = stored.more.busy, stored.more.partner
+    assert partner.value("open('shared.txt').read()") == "'from the first'"
+    partner.value("open('shared.txt', 'w').write('from the second')")
+    assert session.value("open('shared.txt').read()") == "'from the second'"
+    partner.do("hibernate")
+
+
+@pytest.mark.release(SECOND)
+def test_a_background_command_goes_on_and_a_repeated_command_runs_nothing(stored):
+    more = stored.more
+    for request, first in ((second_release.WAITER, more.waiter), (second_release.NOTE, more.note)):
+        assert more.busy.post("commands", **request).json()["id"] == first["id"]
+    assert more.busy.value("open('log').read()") == "'noted with 10\\n'"
+    more.busy.value("open('go', 'w').close()")
+    ended = more.busy.get(f"/commands/{more.waiter['id']}", wait_s=40)
+    assert (ended["status"], ended["stdout"]) == ("ok", "before\nafter\n")
+
+
+@pytest.mark.release(SECOND)
+def test_e2b_sandboxes_and_snapshots_wake_with_their_variables_files_and_commands(stored):
+    server, more = stored.server, stored.more
+    control, sandbox_id = second_release.e2b_control(server), more.sandbox["sandboxID"]
+    described = control.get(f"/sandboxes/{sandbox_id}").json()
+    assert (described["state"], described["metadata"]) == ("paused", {"owner": "alice"})
+    control.post(f"/sandboxes/{sandbox_id}/connect", json={"timeout": 600}).raise_for_status()
+    copy = control.post("/v2/sandboxes", json={"templateID": "kept"}).raise_for_status().json()
+    # The first is reached with the token that the release gave out.
+    for sandbox in (more.sandbox, copy):
+        inside = second_release.e2b_inside(server, sandbox)
+        assert second_release.e2b_printed(inside, "print(n, os.environ['MODE'])") == "10 test\n"
+        assert inside.get("/files", params={"path": "a.txt"}).text == "written"
+        (process,) = inside.post("/process.Process/List", json={}).json()["processes"]
+        assert process["tag"] == "sleeper"
+        control.delete(f"/sandboxes/{sandbox['sandboxID']}").raise_for_status()
+
+
+@pytest.mark.release(SECOND)
+def test_librechat_still_has_its_uploads_and_what_its_programs_made(stored):
+    more = stored.more
+    with User(stored.server, stored.server.client.token) as user:
+        assert user.download(more.upload).content == UPLOAD
+        assert user.download(more.made).content == b"made\n"
+        ran = user.run("wc -c < in.bin; cat out.txt", files=[more.upload, more.made])
+        assert ran["stdout"] == f"{len(UPLOAD)}\nmade\n"
+
+
+def test_a_program_on_the_released_sdk_works(stored):
     program = Path(__file__).with_name("released_program.py")
-    assert release.run(program, stored.server.url, stored.key) == "done\n"
+    assert stored.release.run(program, stored.server.url, stored.key) == "done\n"
 
 
 def test_the_released_openapi_documents_still_describe_the_server(stored):
@@ -254,8 +341,8 @@ def test_the_released_openapi_documents_still_describe_the_server(stored):
     assert "reply 200.state: the enum" in found and "request.replay: it is gone" in found
 
 
-def test_the_release_still_opens_its_data_after_a_restore_from_it(release, tmp_path):
-    old, new = tmp_path / "old", tmp_path / "new"
+def test_the_release_still_opens_its_data_after_a_restore_from_it(release_named, tmp_path):
+    release, old, new = release_named(FIRST), tmp_path / "old", tmp_path / "new"
     release.run("-m", "kernelgate", "keys", "create", "alice", "--data-dir", old)
     restored = kernelgate("restore", old, "--data-dir", new)
     assert restored.returncode == 0, restored.stderr
