@@ -147,6 +147,8 @@ class Server:
         if "keys admin" in printed_key:
             printed_key = self.admin("keys", "admin").strip()
         self.client = Client(self.url, self.settings["token"] or printed_key)
+        if self.command is not KERNELGATE:
+            self.client.usual_undo = None
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -201,6 +203,8 @@ class Server:
 
 
 class Client(httpx.Client):
+    usual_undo = "when_idle"
+
     def __init__(self, url, token, **options):
         headers = {"Authorization": f"Bearer {token}"}
         super().__init__(base_url=url, headers=headers, timeout=150, trust_env=False, **options)
@@ -222,6 +226,9 @@ class Client(httpx.Client):
         return execution
 
     def session(self, **fields):
+        """Most tests need no checkpoint after each cell. `undo=None` gives the server's default."""
+        fields = {"undo": self.usual_undo, **fields}
+        fields = {name: value for name, value in fields.items() if value is not None}
         reply = self.post("/v1/sessions", json=fields)
         assert reply.status_code == 201, reply.text
         return Session(self, reply.json()["id"])

@@ -10,6 +10,7 @@ from kernelgate.accounts import memory
 from kernelgate.cli import stores
 from kernelgate.errors import ConfigurationError, NotFound
 from kernelgate.schemas.sessions import Caller, SessionQuery
+from kernelgate.sessions import stops
 from kernelgate.settings import Settings
 from kernelgate.store import budgets, executions, keys, purges, sessions
 from kernelgate.store.database import Database
@@ -82,6 +83,7 @@ def _end(db: Database, ids: list[str], purge: bool) -> None:
         for session in [sessions.get(db, session_id) for session_id in ids]:
             asked = "purge" if purge else session.end_requested or "end"
             sessions.change(db, session.id, end_requested=asked)
+            stops.stop_conversation(db, session.id, "operator", purge=purge)
 
     def waiting(db: Connection, session_id: str) -> bool:
         try:

@@ -15,7 +15,7 @@ from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import Execution, Version
 from kernelgate.schemas.runs import Case, CaseResult, Run
 from kernelgate.schemas.sessions import Session as SessionInfo
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 __all__ = [
     "AsyncClient",
@@ -24,7 +24,6 @@ __all__ = [
     "AsyncSession",
     "AsyncStream",
     "AsyncTerminal",
-    "Attempt",
     "Case",
     "CaseResult",
     "Client",
@@ -41,6 +40,7 @@ __all__ = [
     "Stream",
     "Terminal",
     "Try",
+    "TryAttempt",
     "Unreachable",
     "Version",
 ]

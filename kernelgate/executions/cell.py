@@ -164,7 +164,6 @@ class Cell(Runner):
         changed, removed, warnings = files or ([], [], [])
         ending = self._sum_up(warnings)
         ending.outcome.deleted_files = _outermost(removed)[:_MAX_DELETED]
-        ending.changed_files = bool(changed or removed)
         ending.no_checkpoint = None if ending.kernel_died else no_checkpoint
         ending.artifacts = await artifacts.collect(
             self._store, self.record.session_id, self.output, changed, ending.outcome

@@ -9,12 +9,12 @@ from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import Artifact, Execution, Outcome, StateChange, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.tools import ToolCall
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 from kernelgate.store.executions import ExecutionRecord
 
 
 class TryOutcome(Outcome):
-    attempts: list[Attempt] = Field(default_factory=list)
+    attempts: list[TryAttempt] = Field(default_factory=list)
     kept: int | None = None
 
 

@@ -13,7 +13,7 @@ from kernelgate.executions import responses
 from kernelgate.executions.artifacts import Artifacts
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
-from kernelgate.schemas.tries import Attempt
+from kernelgate.schemas.tries import TryAttempt
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
@@ -57,7 +57,6 @@ class Ending:
     """If so, it reports what the session has fallen back to instead."""
     artifacts: Artifacts = field(default_factory=Artifacts)
     refusal: Refusal | None = None
-    changed_files: bool = False
     files: Manifest | None = None
     """Those of an attempt or an undone cell, which never became the session's."""
     no_checkpoint: str | None = None
@@ -127,7 +126,7 @@ def finish(
     if outcome.error and ending.version:
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
-    shown = Attempt(**dict(view)) if execution.kind == "attempt" else view
+    shown = TryAttempt(**dict(view)) if execution.kind == "attempt" else view
     outcome.feedback = view.feedback = render(shown, settings.feedback_chars)
     values: dict[str, object] = {"status": ending.status, "outcome": outcome.model_dump_json()}
     if ending.refusal:
@@ -166,8 +165,8 @@ def _finish_version(
 
     if ending.no_checkpoint not in (None, versions.PENDING):
         outcome.warnings.append(f"No checkpoint was taken: {ending.no_checkpoint}.")
-    changed = outcome.variables or outcome.deleted_variables or ending.changed_files
-    if failed and changed and not aside and _is_restorable_as(db, session, base):
+    # A change in place, such as `a.sort()`, leaves no sign, so every failed cell counts as one.
+    if failed and not aside and _is_restorable_as(db, session, base):
         outcome.undo_version = session.version
 
 

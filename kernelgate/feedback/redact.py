@@ -16,7 +16,7 @@ from kernelgate.feedback.secret_values import MARK as MARK
 from kernelgate.feedback.secret_values import SecretValues, marked
 from kernelgate.feedback.text import CUT_NOTICE, Stripped, cut_notice, plain
 from kernelgate.schemas.executions import Execution
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 E = TypeVar("E", bound=Execution)
 
@@ -52,7 +52,7 @@ class Redactor:
             variable["shape"] = variable["shape"] and variable["shape"][:60]
         if isinstance(execution, Try):
             fields["attempts"] = [self.execution(attempt, limit) for attempt in execution.attempts]
-        elif isinstance(execution, Attempt) and execution.check:
+        elif isinstance(execution, TryAttempt) and execution.check:
             fields["check"] = self.execution(execution.check, limit)
         redacted = type(execution).model_validate(fields)
         redacted.feedback = render(redacted, limit, has_tools=has_tools)

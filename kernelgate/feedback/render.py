@@ -6,9 +6,10 @@ from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
 from kernelgate.feedback.tries import render_try
 from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import UNFINISHED, Execution
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 _CUT = " The output is cut."
+_MAY_HAVE_CHANGED = "It may have made changes before it failed"
 
 
 def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
@@ -55,16 +56,17 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
 def _state(execution: Execution) -> str:
     if execution.state_change:
         return parts.describe_change(execution.state_change)
-    ran = execution.version and execution.status not in ("ok", *UNFINISHED)
-    in_session = not (execution.undone or isinstance(execution, Attempt))
-    return "State kept." if ran and in_session and execution.kernel_state == "kept" else ""
+    stopped = execution.version and execution.status in ("timeout", "interrupted")
+    in_session = not (execution.undone or isinstance(execution, TryAttempt))
+    return "The kernel is still running." if stopped and in_session else ""
 
 
 def _undo(execution: Execution) -> str:
-    if isinstance(execution, Attempt):
+    if isinstance(execution, TryAttempt):
         return "It was an attempt: its changes are in the session only if it was kept."
     if execution.undone:
         return "It was undone: variables and files are as they were before this cell."
-    if (version := execution.undo_version) is None:
-        return ""
-    return f"It made changes before it failed: rollback to version {version} undoes this."
+    if (version := execution.undo_version) is not None:
+        return f"{_MAY_HAVE_CHANGED}: rollback to version {version} undoes this."
+    failed = execution.version and execution.status not in ("ok", *UNFINISHED)
+    return f"{_MAY_HAVE_CHANGED}." if failed else ""

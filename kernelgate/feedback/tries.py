@@ -3,7 +3,7 @@
 from kernelgate.feedback import advice, parts, tracebacks
 from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
 from kernelgate.schemas.executions import Execution
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 _CUT = " The output is cut."
 _UNKEPT_OUTPUT_CHARS = 300
@@ -51,7 +51,7 @@ def render_try(tried: Try, limit: int, *, has_tools: bool) -> str:
     return clip("\n".join(filter(None, lines)), limit)
 
 
-def _verdict(index: int, attempt: Attempt) -> str:
+def _verdict(index: int, attempt: TryAttempt) -> str:
     verdict: str = attempt.status
     if attempt.passed:
         verdict = "passed"
@@ -62,7 +62,7 @@ def _verdict(index: int, attempt: Attempt) -> str:
     return f"[{index}] {verdict}{f', exit code {code}' if code else ''}{version}."
 
 
-def _failure(attempt: Attempt) -> Execution | None:
+def _failure(attempt: TryAttempt) -> Execution | None:
     if attempt.passed:
         return None
     return attempt.check if attempt.status == "ok" else attempt
@@ -73,7 +73,7 @@ def _cause(failure: Execution) -> str:
     return "\n".join([clip(parts.headline(failure), 400), *map(plain, place)])
 
 
-def _output(attempt: Attempt) -> str:
+def _output(attempt: TryAttempt) -> str:
     checked = parts.bodies(attempt.check) if attempt.check else []
     return "\n".join([*parts.bodies(attempt), *(f"check's {body}" for body in checked)])
 

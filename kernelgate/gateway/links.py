@@ -11,7 +11,7 @@ from kernelgate.errors import Unauthorized
 from kernelgate.gateway.signing import Signer
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.sessions import Caller
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 E = TypeVar("E", bound=Execution)
 
@@ -38,7 +38,7 @@ class Links:
         if isinstance(execution, Try):
             attempts = [self.sign(attempt, caller, base_url) for attempt in execution.attempts]
             execution = execution.model_copy(update={"attempts": attempts})
-        elif isinstance(execution, Attempt) and execution.check:
+        elif isinstance(execution, TryAttempt) and execution.check:
             check = self.sign(execution.check, caller, base_url)
             execution = execution.model_copy(update={"check": check})
         if not execution.artifacts:

@@ -27,6 +27,9 @@ Status = Literal[
     "lost",
 ]
 """Those that are stored. A running execution is shown as `waiting` while it has `tool_calls`."""
+VersionKind = Literal["cell", "command", "attempt", "restart", "autosave"]
+WITHOUT_CODE = ("restart", "autosave")
+"""The kinds of version that the server makes by itself."""
 UNFINISHED = ("queued", "running", "waiting")
 RESTARTED = "it was restarted"
 """The `cause` of a state change that the user asked for. The notebook compares this text."""
@@ -109,7 +112,7 @@ class Outcome(BaseModel):
     deleted_files: list[str] = Field(default_factory=list, description="At most 20.")
     undone: bool = Field(False, description="It was atomic, and all that it changed is undone.")
     undo_version: int | None = Field(
-        None, description="If it failed after changing something: a rollback to this undoes that."
+        None, description="If it failed: a rollback to this undoes all that it changed."
     )
     truncated: bool = False
     kernel_state: Literal["kept", "restored", "lost"] = "kept"
@@ -149,7 +152,7 @@ class Version(BaseModel):
     snippet: str | None
     code: str
     status: Status
-    kind: Literal["cell", "command", "attempt", "restart"] = "cell"
+    kind: VersionKind = "cell"
     restorable: bool
     no_checkpoint: str | None = Field(None, description="Why it is not restorable.")
     execution_id: str

@@ -65,12 +65,16 @@ class RollbackRequest(Strict):
 class ForkRequest(Strict):
     version: int | None = Field(None, ge=0, lt=2**31, strict=True, description="Default: current.")
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
-    budget: BudgetRequest | None = Field(None, description="Without it, the source's is shared.")
+    budget: BudgetRequest | None = Field(
+        None,
+        description="By default a fork that continues the conversation draws on its budget, and "
+        "any other gets a full one of its source's size.",
+    )
     before: bool = Field(False, description="Take the state that the version's cell began in.")
     continue_conversation: bool | None = Field(
         None,
         description="Whether it takes the source's place in its conversation. "
-        "By default it does if the source has ended.",
+        "By default it does if the source has ended, and nothing has taken its place.",
     )
     interrupt: bool = Field(
         False, description="First stop the source's running cell, and drop those that are queued."
@@ -115,6 +119,11 @@ class Session(BaseModel):
     )
     differed: list[int] = Field(
         default_factory=list, description="Those of them whose output or files came out otherwise."
+    )
+    autosaved: int | None = Field(
+        None,
+        description="After a rollback or a restart: the version that it made of what had changed "
+        "outside cells, if anything had.",
     )
     kept_files: list[str] = Field(
         default_factory=list,

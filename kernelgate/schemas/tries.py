@@ -32,7 +32,7 @@ class TryRequest(Strict):
     idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
 
 
-class Attempt(Execution):
+class TryAttempt(Execution):
     passed: bool = False
     check: Execution | None = Field(None, description="Null if no check ran.")
 
@@ -40,7 +40,7 @@ class Attempt(Execution):
 class Try(Execution):
     """It is `ok` if an attempt passed, and its `version` is the one that was kept."""
 
-    attempts: list[Attempt] = Field(
+    attempts: list[TryAttempt] = Field(
         default_factory=list, description="One for each candidate, in order, once all have ended."
     )
     kept: int | None = Field(None, description="The index of the attempt that was kept.")

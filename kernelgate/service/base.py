@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from kernelgate.accounts import abuse
 from kernelgate.accounts.access import RateLimiter, StoredAccess
 from kernelgate.accounts.allowances import StoredAllowances
-from kernelgate.errors import Conflict, Refusal, Unavailable
+from kernelgate.errors import Refusal, Unavailable
 from kernelgate.kernels import wire
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs.script import as_command
@@ -113,8 +113,7 @@ class BaseService(ABC):
         result, refusal = await self._queue(order, Message.execute_request(""))
         if refusal:
             raise refusal
-        if not isinstance(result, Try):
-            raise Conflict("that idempotency_key was used for a cell")
+        assert isinstance(result, Try)
         return result
 
     async def delivered(self, caller: Caller, execution_id: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse
-from kernelgate.errors import Conflict, NeedsRestart, NotFound, Refusal
+from kernelgate.errors import NeedsRestart, NotFound, Refusal
 from kernelgate.executions.output import Output
 from kernelgate.feedback.render import render
 from kernelgate.feedback.text import cut_notice
@@ -84,10 +84,7 @@ class SessionCommands:
         execution, refusal = await self._queue(order, Message.execute_request(request.command))
         if refusal:
             raise refusal
-        record = await self._db.read(executions.get, execution.id)
-        if record.command is None:
-            raise Conflict("that idempotency_key was used for a cell")
-        return _in_foreground(execution, record)
+        return _in_foreground(execution, await self._db.read(executions.get, execution.id))
 
     async def get(
         self, caller: Caller, session_id: str, command_id: str, query: CommandQuery

@@ -15,6 +15,7 @@ from kernelgate.executions.responses import stored_execution
 from kernelgate.guest.frames import CHUNK
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import (
+    WITHOUT_CODE,
     Diff,
     DiffQuery,
     Outcome,
@@ -134,7 +135,7 @@ class StoredHistory:
 
         def cell(db: Connection, number: int) -> bytes | None:
             version = versions.get(db, session_id, number)
-            if version.kind == "restart":
+            if version.kind in WITHOUT_CODE:
                 return None
             outputs = events.outputs(db, version.execution_id)
             if version.is_command and (ran := executions.get(db, version.execution_id).invocation):

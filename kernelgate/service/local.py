@@ -36,6 +36,7 @@ from kernelgate.service.commands import SessionCommands
 from kernelgate.service.interface import Health
 from kernelgate.service.ports import LocalPorts
 from kernelgate.service.processes import LocalProcesses
+from kernelgate.sessions import stops
 from kernelgate.sessions.admission import Admitted, Order, admit, open_new, usual_undo
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.environment_change import EnvironmentChange
@@ -45,7 +46,6 @@ from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.registry import Registry
 from kernelgate.sessions.rollback import Rollback, find, kept_uploads
 from kernelgate.sessions.session import LiveSession
-from kernelgate.sessions.stops import stopped_by
 from kernelgate.sessions.tries import TryRunner
 from kernelgate.store import budgets, executions, keys, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -213,6 +213,8 @@ class LocalService(BaseService):
         self, caller: Caller, session_id: str, *, purge: bool, save: bool = True
     ) -> None:
         live = self.registry.get(*await self._db.read(_load, caller, session_id))
+        if not caller.is_model:
+            await self._db.write(stops.stop_conversation, session_id, "deleted", purge=purge)
         await live.end("deleted", purge=purge, save=save)
 
     async def interrupt(self, caller: Caller, session_id: str) -> Session:
@@ -227,8 +229,10 @@ class LocalService(BaseService):
     async def restart(self, caller: Caller, session_id: str) -> Session:
         live = await self._open(caller, session_id)
         async with self._starting(caller):
-            await live.restart()
-        return await self.session(caller, session_id)
+            autosaved = await live.restart()
+        session = await self.session(caller, session_id)
+        session.autosaved = autosaved
+        return session
 
     async def checkpoint(self, caller: Caller, session_id: str) -> Session:
         async def answer(problem: str | None) -> Session:
@@ -260,13 +264,8 @@ class LocalService(BaseService):
     async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
         self._refuse_if_draining()
         source = self.registry.get(*await self._db.read(_load, caller, session_id))
-        by_default = caller.in_notebook and request.continue_conversation is None
-        # The page cannot see a stop that came after the budget's end.
-        stopper = await self._db.read(stopped_by, session_id) if by_default else None
-        if stopper:
-            request = request.model_copy(update={"continue_conversation": False})
         made = await Forker(
-            self.context, self.registry, lambda: self._starting(caller), by_model=caller.is_model
+            self.context, self.registry, lambda: self._starting(caller), caller
         ).make(source, request)
         forks = [_after(done, await self.session(caller, id)) for id, done in made]
         if change := (await self._db.read(sessions.get, forks[0].id)).state_change:
@@ -321,6 +320,7 @@ class LocalService(BaseService):
     async def _open(self, caller: Caller, session_id: str) -> LiveSession:
         self._refuse_if_draining()
         record, budget = await self._db.read(_load, caller, session_id)
+        stops.refuse_stopped_model(caller, budget, record.id)
         live = self.registry.get(record, budget)
         # While the last iteration runs, its cell may still be given input.
         if reason := record.end_reason or (None if live.queue else budget.spent()):
@@ -353,7 +353,7 @@ def _load(db: Connection, caller: Caller, session_id: str) -> Loaded:
 def _after(rollback: Rollback | None, session: Session) -> Session:
     if rollback:
         session.replayed, session.differed = rollback.route.cells, rollback.differed
-        session.warnings = rollback.warnings
+        session.warnings, session.autosaved = rollback.warnings, rollback.autosaved
     return session
 
 

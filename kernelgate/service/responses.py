@@ -67,7 +67,7 @@ def version(record: VersionRecord, restorable: bool) -> Version:
         snippet=record.snippet,
         code=record.code,
         status=record.status,
-        kind=record.kind if record.kind in ("attempt", "restart") else usual,
+        kind=record.kind if record.kind in ("attempt", "restart", "autosave") else usual,
         restorable=restorable,
         no_checkpoint=None
         if restorable

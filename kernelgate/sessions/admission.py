@@ -12,13 +12,14 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
 from kernelgate.accounts.budgets import charge_hourly, ended
-from kernelgate.errors import InvalidField, TooLarge, TooManyRequests
+from kernelgate.errors import Conflict, InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
 from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
 from kernelgate.schemas.limits import Limits, LimitsRequest
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, UndoMode
 from kernelgate.schemas.tools import Toolset
+from kernelgate.sessions import stops
 from kernelgate.sessions.files import sharing
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
@@ -71,9 +72,12 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     elif order.resendable and session:
         first = executions.undelivered(db, session.id, request.code, order.command)
     if first:
+        _require_same_kind(first, order)
         session = sessions.get(db, first.session_id)
         return Admitted(session, budgets.get(db, session.budget_id), first, True)
 
+    if budget:
+        stops.refuse_stopped_model(caller, budget, session.id if session else None)
     policy = quotas.admit(db, caller.key_id, settings, session.id if session else None)
     allowed = settings.limits.under(policy.limits)
     if budget is None:
@@ -130,6 +134,17 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     return Admitted(session, budget, execution, False)
 
 
+def _require_same_kind(first: ExecutionRecord, order: Order) -> None:
+    """Refuses an idempotency key that a cell, a command or a try takes over from another kind."""
+
+    def kind(is_try: bool, command: object) -> str:
+        return "try" if is_try else "cell" if command is None else "command"
+
+    used_for = kind(first.kind == "try", first.command)
+    if used_for != kind(order.is_try, order.command):
+        raise Conflict(f"that idempotency_key was used for a {used_for}")
+
+
 def _toolset(request: ExecuteRequest, settings: Settings) -> dict[str, Any] | None:
     most_s = settings.tools.total_wait_s
     if request.tool_timeout_s and request.tool_timeout_s > most_s:
@@ -142,7 +157,9 @@ def _toolset(request: ExecuteRequest, settings: Settings) -> dict[str, Any] | No
 
 def usual_undo(caller: Caller, settings: Settings) -> UndoMode:
     modes = settings.checkpoints
-    return modes.model_and_notebook_undo if caller.is_model or caller.in_notebook else modes.undo
+    if caller.is_model or caller.in_notebook:
+        return modes.model_and_notebook_undo
+    return modes.undo or "every_cell"
 
 
 def open_new(

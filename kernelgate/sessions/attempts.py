@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from kernelgate.errors import NotFound
 from kernelgate.executions.responses import stored_execution
 from kernelgate.schemas.executions import Execution
-from kernelgate.schemas.tries import Attempt, TryRequest
+from kernelgate.schemas.tries import TryAttempt, TryRequest
 from kernelgate.store import executions
 from kernelgate.store.executions import ExecutionRecord
 
@@ -36,7 +36,7 @@ def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> Ex
     )
 
 
-def stored(db: Connection, of_try: ExecutionRecord) -> list[Attempt]:
+def stored(db: Connection, of_try: ExecutionRecord) -> list[TryAttempt]:
     """Empty if the try never began."""
 
     def find(role: Role, index: int) -> Execution | None:
@@ -50,7 +50,7 @@ def stored(db: Connection, of_try: ExecutionRecord) -> list[Attempt]:
             check = find("check", index)
             holds = check is not None and check.status == "ok" and check.result not in FALSE
             passed = attempt.status == "ok" and (request.check is None or holds)
-            attempts.append(Attempt(**dict(attempt), passed=passed, check=check))
+            attempts.append(TryAttempt(**dict(attempt), passed=passed, check=check))
     return attempts
 
 

@@ -29,15 +29,15 @@ class Forker:
         context: Context,
         registry: Registry,
         slot: Callable[[], AbstractAsyncContextManager[None]],
-        *,
-        by_model: bool,
+        caller: Caller,
     ) -> None:
         """`slot` is held around each start of a sandbox."""
         self._context = context
         self._db = context.store.db
         self._registry = registry
         self._slot = slot
-        self._by_model = by_model
+        self._by_model = caller.is_model
+        self._in_notebook = caller.in_notebook
         self._starts = asyncio.Semaphore(_AT_ONCE)
         self._made: list[LiveSession] = []
         self._ids: set[str] = set()
@@ -48,13 +48,24 @@ class Forker:
         self, source: LiveSession, request: ForksRequest
     ) -> list[tuple[str, Rollback | None]]:
         """Gives each one's id, and how it came to its version."""
+        if request.continue_conversation is None and not request.share_files_with:
+            async with source.forking:
+                if await self._db.read(
+                    stops.fork_continues, source.id, in_notebook=self._in_notebook
+                ):
+                    continuing = request.model_copy(update={"continue_conversation": True})
+                    return await self._make_all_or_none(source, continuing)
+        return await self._make_all_or_none(source, request)
+
+    async def _make_all_or_none(
+        self, source: LiveSession, request: ForksRequest
+    ) -> list[tuple[str, Rollback | None]]:
         budget = await self._db.read(
             lambda db: budgets.get(db, sessions.get(db, source.id).budget_id)
         )
         if member_id := request.share_files_with:
             if request.continue_conversation:
                 raise InvalidField("share_files_with", "cannot go with `continue_conversation`")
-            request = request.model_copy(update={"continue_conversation": False})
             owner = Caller(key_id=budget.key_id, user=budget.user or None)
             await self._db.read(sharing.check_joinable, owner, None, member_id, request.count)
         try:
@@ -67,7 +78,7 @@ class Forker:
         except Exception:
             for fork in self._made:
                 await fork.end("deleted", purge=True)
-            if request.budget is not None and request.continue_conversation is not False:
+            if request.budget is not None and request.continue_conversation:
                 await self._db.write(budgets.undo_renewal, budget)
             raise
         finally:
@@ -81,6 +92,8 @@ class Forker:
                 sharing.join(db, fork.id, member_id)
             elif sessions.get(db, fork.id).conversation_id:
                 sharing.take_place(db, fork.id, source_id, self._base)
+                if not self._by_model:
+                    budgets.set_stopped(db, sessions.get(db, fork.id).budget_id, None)
 
     async def _make(self, source: LiveSession, request: ForksRequest) -> Rollback | None:
         checkpoints, target, stored = self._context.checkpoints, None, False
@@ -133,7 +146,7 @@ class Forker:
             self._registry.being_made.add(fork_id)
 
         store, settings = self._context.store, self._context.settings
-        if request.continue_conversation is not False:
+        if request.continue_conversation:
             self._base = await self._db.read(recorded, source_id)
         made = await forking.create(
             store,
@@ -154,7 +167,7 @@ class Forker:
         async def start(fork: LiveSession) -> Rollback | None:
             async with self._starts:
                 if target:
-                    return await fork.roll_back(target, replay, self._slot())
+                    return await fork.roll_back(target, replay, self._slot(), autosave=False)
                 async with self._slot():
                     await fork.open()
             return None

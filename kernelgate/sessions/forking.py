@@ -118,11 +118,8 @@ def _begin(
     budget = budgets.get(db, source.budget_id)
     policy = quotas.admit(db, source.key_id, settings)
     limits = settings.limits.under(policy.limits).resolve(None, "", source.limits)
-    # By default, an ended session's fork is how its conversation goes on.
-    continues = request.continue_conversation
-    continues = source.end_reason is not None if continues is None else continues
-    conversation_id = source.conversation_id if continues else None
-    if request.budget is not None:
+    conversation_id = source.conversation_id if request.continue_conversation else None
+    if request.budget is not None or conversation_id is None:
         owner = Caller(key_id=source.key_id, user=source.user or None)
         caps = settings.budget.under(policy.budget).resolve(request.budget, "budget.", budget.caps)
         budget = budgets.start(db, owner, conversation_id, caps)
@@ -154,6 +151,7 @@ def _begin(
             fork.id,
             state_version=min(source.state_version, head),
             checkpoint_id=copy.begin(db, usable),
+            touched_version=source.touched_version,
             state_change=source.state_change and source.state_change.model_dump(),
         )
     else:

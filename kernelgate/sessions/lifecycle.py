@@ -14,7 +14,7 @@ from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.sessions import EndReason, UndoMode
-from kernelgate.sessions import transactions
+from kernelgate.sessions import autosave, transactions
 from kernelgate.sessions.checkpoints.saver import STOPPED
 from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
@@ -47,7 +47,7 @@ class Lifecycle:
         self._saver = parts.saver
         self._files = parts.files
         self._late_limit = OutputLimit(parts.journal, None)
-        self._recorded_dirty = False
+        self._recorded_dirty = self._recorded_touched = False
         self._traffic = self._process_calls = 0
         self._version: int | None = None
         """The one that the kernel was last brought to by running code."""
@@ -71,7 +71,7 @@ class Lifecycle:
     def on_process(self) -> None:
         self._process_calls += 1
         self.state.on_process()
-        self._record_dirty()
+        self._record_touched()
 
     async def wake(self, *, quiet: bool = False) -> Kernel:
         await self.record_death()
@@ -105,18 +105,18 @@ class Lifecycle:
         await self._files.mend()
         if effect == "version" and (kernel.processes.active or kernel.processes.changed):
             # What background commands have written is part of what the version begins with.
-            async with self._files.locked():
-                await self._files.collect(report=False)
+            await self.store_files()
         state.on_execute(effect)
         self.cell, process_calls = cell, self._process_calls
         self.renew_late_limit()
         try:
             if effect == "hidden":
-                self._record_dirty()
+                self._record_touched()
             await cell.run(kernel)
         finally:
             self.cell, self.undo = None, cell.undo or self.undo
             self._version = cell.version or self._version
+            self._recorded_touched &= not cell.version
             work_s = self._context.policy.work_s(cell.duration_s, cell.cpu_s)
             state.on_done(0 if asks else work_s)
             alone = process_calls == self._process_calls and not kernel.processes.active
@@ -202,6 +202,24 @@ class Lifecycle:
         await self.save(last=last)
         return await self._saver.stored()
 
+    async def store_files(self) -> None:
+        """Records what has been written in the sandbox since its files were last read."""
+        async with self._files.locked():
+            await self._files.collect(report=False)
+
+    async def autosave(self) -> int | None:
+        """Makes the present state a version if none holds it, and returns that version."""
+        await self.record_death()
+        await self.store_files()
+        await self._journal.flush()
+        if not await self._context.store.db.read(autosave.is_needed, self._id):
+            return None
+        if self.undo != "off":
+            await self.save_for("checkpoint")
+        version = await self._journal.commit(lambda db: autosave.record(db, self._id))
+        self._recorded_touched = False
+        return version
+
     async def save_to_branch(self) -> None:
         """Make sure that the store has the present state, for code that may be undone."""
         await self.wake()
@@ -238,6 +256,7 @@ class Lifecycle:
         problem = await self.save_for("shutdown", last=True) if save else "none was wanted"
         if problem and not force and self.kernel and self.kernel.alive:
             return problem
+        await self.store_files()
         await self.stop_kernel()
         await self._saver.all_stored()
         await self._context.checkpoints.forget(self._id)
@@ -269,7 +288,7 @@ class Lifecycle:
     def _take_over(self, *, restored: bool, unsaved: bool = False) -> None:
         assert self.kernel
         self.state.on_kernel(restored=restored, replayed=unsaved)
-        self._traffic = 0
+        self._traffic, self._recorded_touched = 0, False
         self._record_dirty()
         self.kernel.listen(self._on_message)
 
@@ -293,6 +312,13 @@ class Lifecycle:
     def _on_change(self) -> None:
         self.state.on_change()
         self._record_dirty()
+
+    def _record_touched(self) -> None:
+        """Notes input from outside a cell, so that the state is autosaved before it is left."""
+        self._record_dirty()
+        if not self._recorded_touched:
+            self._recorded_touched = True
+            self._journal.record(lambda db: autosave.mark_touched(db, self._id))
 
     def _record_dirty(self) -> None:
         """Keep a mark in the store of changes that made no version, in case the server dies."""

@@ -188,8 +188,7 @@ class SessionProcesses:
         if (kernel := self._life.kernel) is None or self._life.state.ended:
             return
         kernel.processes.changed, began = False, time.monotonic()
-        async with self._parts.files.locked():
-            await self._parts.files.collect(report=False)
+        await self._life.store_files()
         await self._parts.journal.try_flush()
         if kernel.processes.active:
             # A large folder takes long to read, and that time is the session's own.

@@ -37,6 +37,11 @@ class WorkQueue:
             not isinstance(work, Rollback) or not (work.hidden or work.over) for work in self._work
         )
 
+    @property
+    def runs_code(self) -> bool:
+        """Whether it holds a cell, a try or a replay. A plain rollback runs no code."""
+        return any(not (isinstance(work, Rollback) and work.hidden) for work in self._work)
+
     def add(self, work: Work) -> None:
         if self.closed:
             work.refuse(self.closed)

@@ -14,6 +14,7 @@ from kernelgate.executions.runner import Runner
 from kernelgate.executions.state import NOT_RUN, Stop
 from kernelgate.executions.tool_replay import RecordedTools
 from kernelgate.kernels.kernel import Kernel
+from kernelgate.schemas.executions import WITHOUT_CODE
 from kernelgate.schemas.messages import Message
 from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.sessions.files import notices
@@ -149,6 +150,7 @@ async def arrive(
             state_change=None,
             late_output=None,
             dirty=False,
+            touched_version=None,
         )
         if rebuilt:
             versions.change(db, session_id, target.state, rebuilt=True)
@@ -189,6 +191,7 @@ class Rollback:
         """`may_return` is whether the same version is likely to be wanted again."""
         self.route = Route(None, [])
         self.differed: list[int] = []
+        self.autosaved: int | None = None
         self.warnings: list[str] = []
         self.over = False
         self.finished = asyncio.Event()
@@ -267,7 +270,10 @@ class Rollback:
                 f"The checkpoint of version {state} was taken after its code ran again, "
                 "so values may differ from the first time."
             )
-        if state != version and versions.get(db, self._session_id, version).kind != "restart":
+        if (
+            state != version
+            and versions.get(db, self._session_id, version).kind not in WITHOUT_CODE
+        ):
             whose = f"those of version {state}" if state else "gone"
             found.append(f"The kernel had stopped at that point, so the variables are {whose}.")
         return found

@@ -51,9 +51,11 @@ class LiveSession:
         self.used_at = time.monotonic()
         self.journal, self.meter, self.files = parts.journal, parts.meter, parts.files
         self.queue = WorkQueue()
+        self.forking = asyncio.Lock()
+        """Held by a fork that may take its place by default, so that only one does."""
         self._context = context
         self._life = Lifecycle(parts, record)
-        self._commands = CommandLoop(context.tasks, lambda: bool(self.queue))
+        self._commands = CommandLoop(context.tasks, lambda: self.queue.runs_code)
         self.processes = SessionProcesses(
             parts, record.key_id, self._life, self._commands, self.queue
         )
@@ -124,21 +126,26 @@ class LiveSession:
         await self._parts.kernels.change_limits(change)
         self.note(await self._context.store.db.read(sessions.get, self.id))
 
-    async def restart(self) -> None:
-        async def restart() -> None:
+    async def restart(self) -> int | None:
+        """Returns the version that was autosaved first, if any."""
+
+        async def restart() -> int | None:
             session, _ = await self._context.store.db.read(budgets.require_open, self.id)
-            await self._life.record_death()
+            self._life.undo = session.undo
+            autosaved = await self._life.autosave()
             if session.undo != "off":
                 await self._life.save_for("restart")
             await self._parts.saver.all_stored()
             await self.journal.commit(lambda db: transactions.restart(db, self.id))
+            await self._life.store_files()
             await self._life.stop_kernel()
             await self._life.wake()
             self.used_at = time.monotonic()
+            return autosaved
 
         why = Stop("interrupted", "Interrupted", "The session was restarted.")
         self.queue.stop_all(why, Conflict("the session was restarted before its turn"))
-        await self._commands.run(restart)
+        return await self._commands.run(restart)
 
     async def with_checkpoint(self, then: Callable[[str | None], Awaitable[T]]) -> T:
         """Save the present state, and run `then` in it, with the reason if it was not saved."""
@@ -153,7 +160,12 @@ class LiveSession:
         return await self._commands.run_unless_busy(checkpoint)
 
     async def roll_back(
-        self, target: Target, replay: bool, slot: contextlib.AbstractAsyncContextManager[None]
+        self,
+        target: Target,
+        replay: bool,
+        slot: contextlib.AbstractAsyncContextManager[None],
+        *,
+        autosave: bool = True,
     ) -> Rollback:
         """`slot` is held while it starts a sandbox, and not while it waits for its turn."""
         rollback = Rollback(self._parts, target, replay)
@@ -162,6 +174,7 @@ class LiveSession:
             session, _ = await self._context.store.db.read(budgets.require_open, self.id)
             self._life.undo = session.undo
             await self._await_checkpoint(target)
+            rollback.autosaved = await self._life.autosave() if autosave else None
             async with slot:
                 await self._life.switch(rollback.run)
             if rollback.route.cells:
@@ -320,6 +333,7 @@ class LiveSession:
             await self._life.save_to_branch()
         else:
             await self._await_checkpoint(target)
+            await self._life.autosave()
         await self._life.switch(runner.run)
         self._life.undo = runner.undo
 

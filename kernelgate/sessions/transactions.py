@@ -14,8 +14,9 @@ from kernelgate.schemas.sessions import EndReason
 from kernelgate.sessions import stops
 from kernelgate.store import audit, budgets, checkpoints, executions, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
-from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.executions import ExecutionRecord, Kind
 from kernelgate.store.journal import NewEvent
+from kernelgate.store.sessions import SessionRecord
 
 _MAX_MISSING = 100
 
@@ -62,11 +63,27 @@ def fall_back_to(
 def restart(db: Connection, session_id: str) -> None:
     """Under `every_cell` it makes a version, so that the empty kernel can be returned to."""
     fall_back_to(db, session_id, None, RESTARTED)
-    session, now = sessions.get(db, session_id), time.time()
-    if session.undo != "every_cell" or session.version == 0:
-        return
-    version = session.last_version + 1
-    outcome = Outcome(feedback=f"ok (version {version}). The kernel was restarted.")
+    sessions.change(db, session_id, touched_version=None)
+    session = sessions.get(db, session_id)
+    if session.undo == "every_cell" and session.version:
+        base = versions.get(db, session_id, session.version).state
+        add_version_without_code(
+            db, session, "restart", "The kernel was restarted.", base=base, state_of=0
+        )
+
+
+def add_version_without_code(
+    db: Connection,
+    session: SessionRecord,
+    kind: Kind,
+    summary: str,
+    *,
+    base: int,
+    state_of: int | None,
+) -> int:
+    """Moves the session on to a new version that has its present files, and returns the number."""
+    session_id, version, now = session.id, session.last_version + 1, time.time()
+    outcome = Outcome(feedback=f"ok (version {version}). {summary}")
     execution = ExecutionRecord(
         id=str(uuid.uuid4()),
         session_id=session_id,
@@ -84,7 +101,7 @@ def restart(db: Connection, session_id: str) -> None:
         outcome=outcome.model_dump_json(),
         pieces=[],
         created_at=now,
-        kind="restart",
+        kind=kind,
     )
     executions.add(db, execution)
     versions.add(
@@ -92,14 +109,15 @@ def restart(db: Connection, session_id: str) -> None:
         session_id=session_id,
         version=version,
         parent=session.version,
-        base=versions.get(db, session_id, session.version).state,
-        state_of=0,
+        base=base,
+        state_of=state_of,
         execution_id=execution.id,
         manifest=session.manifest,
         uploads=session.uploads,
         created_at=now,
     )
     sessions.change(db, session_id, version=version, last_version=version)
+    return version
 
 
 def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason | None:

@@ -42,7 +42,8 @@ class PoolSettings(Strict):
 
 class CheckpointSettings(Strict):
     enabled: bool = True
-    undo: UndoMode = "when_idle"
+    undo: UndoMode | None = None
+    """If it is not set, `/v1` has `every_cell`, and see `other_apis_undo`."""
     model_and_notebook_undo: UndoMode = "every_cell"
     max_freeze_s: Amount = 4
     after_idle_s: Amount = 0.2
@@ -53,6 +54,11 @@ class CheckpointSettings(Strict):
     cache_mb: int = Field(4096, ge=0)
     standbys: int = Field(4, ge=0)
     standby_s: Amount = 120
+
+    @property
+    def other_apis_undo(self) -> UndoMode:
+        """The mode for Jupyter's, E2B's and LibreChat's clients, which have no call for undo."""
+        return self.undo or "when_idle"
 
 
 class Settings(Strict):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, or_, select, update
 
 from kernelgate.errors import NotFound
 from kernelgate.schemas.limits import Budget
@@ -29,6 +29,8 @@ class BudgetRecord:
     iterations_used: int
     cpu_s_used: float
     started_at: float
+    stopped: EndReason | None = None
+    """Who has stopped the conversation for models. A renewal lifts the stop."""
 
     @property
     def caps(self) -> Budget:
@@ -113,8 +115,14 @@ def start(
 
 
 def undo_renewal(db: Connection, before: BudgetRecord) -> None:
+    """A stop that came since the renewal stays."""
     renewed = budgets.c.id == before.id, budgets.c.started_at != before.started_at
-    db.execute(update(budgets).where(*renewed), asdict(before))
+    stopped = func.coalesce(budgets.c.stopped, before.stopped)
+    db.execute(update(budgets).where(*renewed).values(asdict(before) | {"stopped": stopped}))
+
+
+def set_stopped(db: Connection, budget_id: str, reason: EndReason | None) -> None:
+    db.execute(update(budgets).where(budgets.c.id == budget_id), {"stopped": reason})
 
 
 def set_caps(db: Connection, budget_id: str, caps: Budget) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import zstandard
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, update
 
 from kernelgate.errors import CheckpointError
 from kernelgate.store import holdings, sizes, tables
@@ -71,6 +71,12 @@ def add(db: Connection, checkpoint: CheckpointRecord, layout: Layout) -> None:
 def get(db: Connection, checkpoint_id: str | None) -> CheckpointRecord | None:
     row = db.execute(_RECORDS.where(checkpoints.c.id == checkpoint_id)).first()
     return CheckpointRecord(*row) if row else None
+
+
+def give_to_version(db: Connection, checkpoint_id: str, version: int) -> None:
+    """Makes a checkpoint that only let its session sleep into that version's own."""
+    chosen = update(checkpoints).where(checkpoints.c.id == checkpoint_id)
+    db.execute(chosen.values(version=version, of_version=True))
 
 
 def layout(db: Connection, checkpoint_id: str) -> Layout:

@@ -15,7 +15,7 @@ from kernelgate.store import sessions, sizes, tables
 from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions
 
-Kind = Literal["cell", "atomic", "restart", "try", "attempt", "check"]
+Kind = Literal["cell", "atomic", "restart", "autosave", "try", "attempt", "check"]
 """A try runs no code itself. Its attempts and their checks are executions of their own."""
 
 

@@ -70,6 +70,8 @@ class SessionRecord:
     """Counts the changes to its variables, and to the secrets that must not be shown from it."""
     restores: int
     """How often its kernel and files were replaced by a version's."""
+    touched_version: int | None
+    """The `state_version` at which the kernel last had input from outside a cell."""
 
     def visible_to(self, caller: Caller) -> bool:
         anothers = caller.is_model and self.user not in ("", caller.user)

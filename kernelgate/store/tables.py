@@ -102,6 +102,7 @@ budgets = Table(
     Column("iterations_used", Integer, nullable=False),
     Column("cpu_s_used", Double, nullable=False),
     Column("started_at", Double, nullable=False),
+    Column("stopped", String),
     UniqueConstraint("key_id", "user", "conversation_id"),
 )
 
@@ -141,6 +142,7 @@ sessions = Table(
     Column("notices", JSON(none_as_null=True)),
     Column("environment", Integer, nullable=False, server_default="0"),
     Column("restores", Integer, nullable=False, server_default="0"),
+    Column("touched_version", Integer),
     Index(None, "key_id", "created_at"),
     Index(None, "key_id", "ended_at"),
 )

@@ -33,11 +33,10 @@ def test_a_failed_cell_names_what_it_deleted_and_the_way_back(version):
         "Variables: x: int.",
         "Deleted variables: df.",
         "Deleted files: old.csv.",
-        "State kept.",
-        f"It made changes before it failed: rollback to version {version} undoes this.",
+        f"It may have made changes before it failed: rollback to version {version} undoes this.",
         "Iterations left: 7.",
     ]
-    assert "rollback" not in shown(error=ERROR, **CHANGES)
+    assert "\nIt may have made changes before it failed.\n" in shown(error=ERROR)
 
 
 def test_an_undone_cell_shows_none_of_its_changes():

@@ -96,3 +96,5 @@ def test_the_public_routes_need_no_key(server):
         document = anyone.get("/openapi.json").json()
     validate(document)
     assert {"200", "202"} < set(document["paths"]["/v1/execute"]["post"]["responses"])
+    # Pydantic puts the module into the names of two models that are named alike.
+    assert [name for name in document["components"]["schemas"] if "__" in name] == []

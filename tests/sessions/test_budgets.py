@@ -3,7 +3,7 @@ import uuid
 import pytest
 from websockets.exceptions import ConnectionClosedOK
 
-from tests.harness import eventually, receive_until
+from tests.harness import Session, eventually, receive_until
 
 
 def refusal(reply):
@@ -103,3 +103,13 @@ def test_patch_raises_time_memory_and_budget_and_keeps_state(client):
             422,
             f"limits.{next(iter(limits))}",
         )
+
+
+def test_a_fork_outside_the_conversation_has_a_budget_of_its_own(client):
+    base = client.session(budget={"iterations": 2}, conversation_id="forks-and-budgets")
+    base.value("x = 1")
+    for fork in base.do("forks", count=2)["sessions"]:
+        fork = Session(client, fork["id"])
+        assert [fork.run("x")["iterations_left"] for _ in range(2)] == [1, 0]
+    assert base.get()["budget"]["iterations_left"] == 1
+    assert base.fork(continue_conversation=True).get()["budget"]["iterations_left"] == 1

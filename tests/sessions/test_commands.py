@@ -51,6 +51,18 @@ def files(session):
     return [file["path"] for file in session.get("/files")["files"]]
 
 
+def test_an_idempotency_key_serves_one_kind_of_work(session):
+    kinds = {
+        "cell": lambda key: session.submit("1", idempotency_key=key, wait_s=30),
+        "command": lambda key: session.post("commands", command="true", idempotency_key=key),
+        "try": lambda key: session.post("try", candidates=["1"], idempotency_key=key),
+    }
+    for first, send_first in kinds.items():
+        assert send_first(first).is_success
+        for other in kinds.keys() - {first}:
+            assert first in refusal(kinds[other](first), 409, "conflict")["message"]
+
+
 def test_a_command_has_its_own_output_exit_code_and_surroundings(session):
     with session.stream() as stream:
         failed = run(session, "echo out; echo err >&2; mkdir d; echo 1 >d/f; exit 3")

@@ -39,7 +39,7 @@ def test_the_lowest_index_that_passes_is_kept_and_every_attempt_is_a_version(cli
         3,
         48,
     )
-    assert "State kept" not in tried["attempts"][0]["feedback"]
+    assert "may have made changes" not in tried["attempts"][0]["feedback"]
     assert client.get(f"{session.path}/try/{tried['id']}").json() == tried
     assert client.get(tried["attempts"][2]["artifacts"][1]["url"]).text == "3"
     assert client.get(f"{session.path}/files/f").text == "2"

@@ -123,13 +123,27 @@ def test_a_killed_server_leaves_nothing_of_an_atomic_cell_or_a_try(own_server):
         assert (ran["result"], ran["kernel_state"]) == ("([1], 1, 'old', ['a', 'b'])", "kept")
 
 
+def test_every_cell_can_be_undone_with_no_option_set(client):
+    for session in (client.session(undo=None), Session(client, client.execute("0")["session_id"])):
+        versions = [session.run(f"x = {number}")["version"] for number in range(3)]
+        session.do("rollback", version=versions[1])
+        assert session.value("x") == "1"
+    kernel = client.post("/api/kernels", json={}).json()["id"]
+    headers = {"X-API-Key": client.token}
+    sandbox = client.post("/e2b/sandboxes", json={"templateID": "base"}, headers=headers).json()
+    for session_id in (kernel, sandbox["sandboxID"]):
+        assert Session(client, session_id).get()["undo"] == "when_idle"
+
+
 def test_a_failed_cell_names_what_it_deleted_and_the_way_back(client):
     session = client.session(undo="every_cell")
     session.value(SET_UP)
-    assert session.run("1 / 0")["undo_version"] is None
+    in_place = session.run("x.append(0); 1 / 0")
+    assert "may have made changes" in in_place["feedback"] and "kept" not in in_place["feedback"]
+    session.do("rollback", version=in_place["undo_version"])
     ran = session.run(DAMAGE + "1 / 0")
     assert (ran["deleted_variables"], ran["deleted_files"]) == (["gone"], ["b"])
-    assert "ollback to version 2 undoes this" in ran["feedback"]
+    assert "ollback to version 1 undoes this" in ran["feedback"]
     session.do("rollback", version=ran["undo_version"])
     assert session.value(PROBE) == "([1], 1, 'old', ['a', 'b'])"
 

@@ -80,6 +80,7 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
         share_files_with=first.id,
         limits=LimitsRequest(**first.limits.model_dump()),
         env={**first.env},
+        undo=first.undo,
     )
     session = await call.service.create_session(call.caller, request)
     context = Context(

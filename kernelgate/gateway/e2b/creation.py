@@ -70,7 +70,12 @@ async def fork(call: Call) -> list[dict[str, Any]]:
 async def _create(call: Call, body: bodies.Create) -> Sandbox:
     service, caller, env = call.service, call.caller, body.env_vars or {}
     if body.template_id in snapshots.TEMPLATES:
-        request = SessionRequest(interactive=True, limits=body.limits, env={"HOME": HOME, **env})
+        request = SessionRequest(
+            interactive=True,
+            limits=body.limits,
+            env={"HOME": HOME, **env},
+            undo=call.gateway.settings.checkpoints.other_apis_undo,
+        )
         session = await service.create_session(caller, request)
         made = [
             Context(id=session.id, session_id=session.id, language=session.language, default=True)

@@ -11,7 +11,7 @@ from kernelgate.errors import NotFound, SessionEnded
 from kernelgate.gateway.jupyter.cursors import ClientCursors
 from kernelgate.gateway.jupyter.handler import JupyterHandler
 from kernelgate.schemas.limits import BudgetRequest, LimitsRequest
-from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest
+from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest, UndoMode
 from kernelgate.service.interface import KernelInfo, Service
 
 DEFAULT = "python3"
@@ -31,8 +31,9 @@ class KernelRequest(BaseModel):
 
 
 class Kernels:
-    def __init__(self, service: Service, cursors: ClientCursors) -> None:
+    def __init__(self, service: Service, cursors: ClientCursors, undo: UndoMode) -> None:
         self._service = service
+        self._undo = undo
         self._cursors = cursors
         self._specs: list[KernelInfo] = []
         self._started = datetime.now(UTC)
@@ -51,7 +52,11 @@ class Kernels:
     async def start(self, caller: Caller, request: KernelRequest) -> Session:
         language = (await self.spec(request.name or DEFAULT)).language
         wanted = SessionRequest(
-            language=language, limits=request.limits, budget=request.budget, interactive=True
+            language=language,
+            limits=request.limits,
+            budget=request.budget,
+            interactive=True,
+            undo=self._undo,
         )
         return await self._service.create_session(caller, wanted)
 

@@ -182,7 +182,11 @@ async def _runtime(call: Call, name: str) -> Workspace:
     query = SessionQuery(conversation_id=conversation_id, open=True)
     if found := (await service.sessions(caller, query)).sessions:
         return Workspace(session=found[-1], runtime_status="reused")
-    request = SessionRequest(conversation_id=conversation_id, interactive=True)
+    request = SessionRequest(
+        conversation_id=conversation_id,
+        interactive=True,
+        undo=call.gateway.settings.checkpoints.other_apis_undo,
+    )
     new = await service.create_session(caller, request)
     # Of simultaneous first calls, all take the oldest session.
     oldest = [new, *(await service.sessions(caller, query)).sessions][-1]

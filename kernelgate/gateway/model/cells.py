@@ -14,7 +14,7 @@ from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.packages import Packages, install_cell
 from kernelgate.schemas.executions import ExecuteRequest, Name, SessionChoice, Status
 from kernelgate.schemas.limits import Amount
-from kernelgate.schemas.tries import MAX_CANDIDATES, Attempt, Try, TryRequest
+from kernelgate.schemas.tries import MAX_CANDIDATES, Try, TryAttempt, TryRequest
 
 tools = Tools()
 
@@ -136,7 +136,7 @@ async def poll_execution(context: ToolContext, arguments: Poll) -> AnyResult:
     )
     if await context.service.history.is_attempt(context.caller, execution.id):
         # By its own id, it looks like a cell that ran in the session's kernel.
-        execution = Attempt(**dict(execution))
+        execution = TryAttempt(**dict(execution))
     return await result_of(context, execution)
 
 

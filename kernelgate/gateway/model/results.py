@@ -13,7 +13,7 @@ from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import Linked, Reply
 from kernelgate.schemas.executions import Artifact, Execution, Status
-from kernelgate.schemas.tries import Attempt, Try
+from kernelgate.schemas.tries import Try, TryAttempt
 
 _DISPLAYED = re.compile(r"(?:image|chart|display)-\d\d?\.\w+")
 
@@ -124,7 +124,7 @@ def _holder_of_files(execution: Execution) -> Execution | None:
     return None if execution.undone else execution
 
 
-def _verdict(attempt: Attempt) -> Verdict:
+def _verdict(attempt: TryAttempt) -> Verdict:
     return Verdict(
         passed=attempt.passed,
         status=attempt.stored_status,

@@ -1,7 +1,6 @@
 """The tools that show a session's history and go back in it."""
 
 import asyncio
-from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -9,7 +8,7 @@ from kernelgate.feedback.text import clip, plain, shorten
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import InSession, Reply, Tools
-from kernelgate.schemas.executions import Status, Version, VersionQuery
+from kernelgate.schemas.executions import Status, Version, VersionKind, VersionQuery
 from kernelgate.schemas.sessions import RollbackRequest, Session
 
 tools = Tools()
@@ -39,7 +38,7 @@ class Cell(BaseModel):
     version: int
     parent: int | None
     status: Status
-    kind: Literal["cell", "command", "attempt", "restart"]
+    kind: VersionKind
     undone: bool = Field(False, exclude_if=lambda undone: not undone)
     restorable: bool
     no_checkpoint: str | None = Field(
@@ -115,8 +114,11 @@ async def rollback(context: ToolContext, arguments: Rollback) -> RolledBack:
     session_id = await context.session_id(arguments.session_id, arguments.language)
     request = RollbackRequest(**arguments.model_dump(include={"version", "before", "replay"}))
     session = await context.service.rollback(context.caller, session_id, request)
+    lines = [_arrival(session, request), *session.warnings]
+    if session.autosaved:
+        lines.append(f"What had changed outside cells is kept as version {session.autosaved}.")
     return RolledBack(
-        feedback=state_feedback(context, session, [_arrival(session, request), *session.warnings]),
+        feedback=state_feedback(context, session, lines),
         session_id=session.id,
         version=session.version,
         replayed=session.replayed[-_REPLAYED:],

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.gateway.model.clients import gated, mcp_client, refusal, run
-from tests.harness import eventually
+from tests.harness import Session, eventually
 
 SETUP = "x = 41; open('a.txt', 'w').write('file')"
 STATE = "print(x + 1, open('a.txt').read())"
@@ -99,13 +99,44 @@ def test_a_stop_during_the_last_cell_holds_while_a_model_keeps_asking(client, ch
     assert "keep_state" not in chat.finished(running)["feedback"]
 
 
-@pytest.mark.thorough
-def test_a_language_that_was_stopped_is_named_as_lost(client, chat):
-    chat.run(SETUP)
-    client.delete(f"/v1/sessions/{chat.run('let n = 6', language='js')['session_id']}")
-    assert "javascript state was NOT carried over" in keep_state(chat).json()["feedback"]
+@pytest.mark.parametrize("purge", [False, True])
+def test_a_stop_covers_every_language_and_outlasts_an_erase(client, chat, purge):
+    python = chat.run(SETUP)["session_id"]
+    shell = chat.run("n=6", language="bash")["session_id"]
+    client.delete(f"/v1/sessions/{shell}", params={"purge": purge})
+    for where in ({}, {"language": "bash"}, {"language": "js"}, {"session_id": python}):
+        assert refused_for(chat.send("POST", "execute", code="1", **where)) == "deleted"
+    assert refused_for(chat.send("POST", "rollback", version=0, session_id=python)) == "deleted"
+    assert refused_for(keep_state(chat)) == "deleted"
+    assert client.execute(STATE, session_id=python)["stdout"] == "42 file\n"
+    Session(client, python).fork(continue_conversation=True)
     assert "42 file" in chat.run(STATE)["feedback"]
-    assert "ReferenceError" in chat.run("n", language="js")["feedback"]
+
+
+def test_only_the_first_fork_of_the_current_session_moves_the_conversation(client, chat):
+    spent = begin(client, chat, 1)
+    chat.run(SETUP)
+    eventually(lambda: spent.get()["end_reason"])
+    with ThreadPoolExecutor(2) as pool:
+        forks = [*pool.map(lambda _: spent.fork(budget={"iterations": 9}), range(2))]
+    (current,) = (fork for fork in forks if fork.get()["conversation_id"])
+    assert spent.fork(budget={}).get()["conversation_id"] is None
+    assert chat.run(STATE)["session_id"] == current.id
+
+    client.delete(current.path)
+    assert spent.fork(budget={}).get()["conversation_id"] is None
+    assert refused_for(chat.send("POST", "execute", code=STATE)) == "deleted"
+    revived = current.fork()
+    client.delete(spent.path, params={"purge": True})
+    assert chat.run(STATE)["session_id"] == revived.id
+
+
+def test_erasing_the_current_session_does_not_revive_the_one_before(client, chat):
+    left = begin(client, chat, 5)
+    left.value("old = 1")
+    client.delete(begin(client, chat, 5).path, params={"purge": True})
+    conversation = chat.headers["Openai-Conversation-Id"]
+    assert client.execute("old", conversation_id=conversation)["error"]["name"] == "NameError"
 
 
 def test_a_state_that_was_lost_is_not_said_to_be_kept(client, chat):

@@ -27,7 +27,7 @@ def test_an_atomic_cell_that_times_out_is_undone_and_the_history_says_so(client,
     result = chat.run(DAMAGE + "import time; time.sleep(100)", atomic=True, timeout_s=1)
     assert (result["status"], result["undone"], result["artifacts"]) == ("timeout", True, [])
     assert "It was undone" in result["feedback"]
-    assert not re.search(r"State kept|Made|Deleted|Variables|rollback", result["feedback"])
+    assert not re.search(r"may have made|Made|Deleted|Variables|rollback", result["feedback"])
     assert INTACT in chat.run(STATE)["feedback"]
     client.post(f"/v1/sessions/{result['session_id']}/restart")
     versions = chat.ask("GET", "history")["versions"]
@@ -74,7 +74,7 @@ def test_a_try_shows_every_verdict_and_only_the_kept_files(client, chat):
     assert "".join(chat.output(tried)).endswith("8998 8999\n")
     assert "wrong x" in chat.output({"execution_id": tried["attempts"][1]["check_execution_id"]})[0]
     other = chat.ask("GET", f"executions/{tried['attempts'][0]['execution_id']}")["feedback"]
-    assert "It was an attempt" in other and "State kept" not in other
+    assert "It was an attempt" in other and "may have made" not in other
     kinds = [version["kind"] for version in chat.ask("GET", "history")["versions"]]
     assert kinds == ["cell", "attempt", "attempt", "attempt"]
     assert [file["path"] for file in chat.ask("GET", "files")["files"]] == ["c.txt", "old.txt"]

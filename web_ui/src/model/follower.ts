@@ -130,7 +130,7 @@ export class Follower {
     const { seq } = event;
     let run = this.underWay.get(id);
     if (!run) {
-      if (version?.kind === "restart") return;
+      if (version?.kind === "restart" || version?.kind === "autosave") return;
       if (version && version.version <= this.notes.seen) return isIdle(event) ? this.advance(0, seq) : undefined;
       if (!version && event.type !== "execute_input") return;
       for (const earlier of this.underWay.values())

@@ -55,6 +55,12 @@ function Graph({ row, lanes, version }: { row: Row; lanes: number; version: Vers
   );
 }
 
+/** The kinds of version that the server makes by itself. */
+const WITHOUT_CODE: Partial<Record<Version["kind"], { title: string; meaning: string }>> = {
+  restart: { title: "Restart", meaning: "The kernel lost its variables, and files stayed" },
+  autosave: { title: "Autosave", meaning: "What had changed outside cells, as in a terminal or a widget" },
+};
+
 function checkpointOf({ restorable, no_checkpoint }: Version): string {
   if (restorable) return "has a checkpoint";
   return no_checkpoint ? `no checkpoint: ${no_checkpoint}` : "no checkpoint";
@@ -62,7 +68,7 @@ function checkpointOf({ restorable, no_checkpoint }: Version): string {
 
 function Details({ workspace, version }: { workspace: Workspace; version: Version }) {
   const others = workspace.history.versions.value
-    .filter((other) => other.version !== version.version && other.kind !== "restart")
+    .filter((other) => other.version !== version.version && !(other.kind in WITHOUT_CODE))
     .reverse();
   const earlier = others.find(
     (other) => other.version < version.version && other.snippet && other.snippet === version.snippet,
@@ -71,11 +77,12 @@ function Details({ workspace, version }: { workspace: Workspace; version: Versio
   const { editing } = workspace;
   // Checkpoints come and go without an event.
   useEffect(() => void workspace.history.load(version.version - 1, true).catch(() => {}), []);
-  if (version.kind === "restart")
+  const withoutCode = WITHOUT_CODE[version.kind];
+  if (withoutCode)
     return (
       <div class="details">
         <p>
-          The kernel lost its variables, and files stayed · {ago(version.created_at)} · {checkpointOf(version)}
+          {withoutCode.meaning} · {ago(version.created_at)} · {checkpointOf(version)}
         </p>
       </div>
     );
@@ -124,6 +131,7 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
         {versions.map((version, index) => {
           const number = version.version;
           const name = number ? `version ${number}` : "the start";
+          const title = WITHOUT_CODE[version.kind]?.title;
           return (
             <li key={number} class={number && !ancestry.has(number) ? "aside" : ""} aria-current={number === head}>
               <Graph row={rows[index] as Row} lanes={lanes} version={version} />
@@ -137,7 +145,7 @@ export function HistoryPanel({ workspace }: { workspace: Workspace }) {
                       onClick={() => setOpened(opened === number ? null : number)}
                     >
                       <b>{number}</b>
-                      {version.kind === "restart" ? <span>Restart</span> : <code>{firstLine(version)}</code>}
+                      {title ? <span>{title}</span> : <code>{firstLine(version)}</code>}
                       {version.status !== "ok" && <span class="hidden">{statusName(version.status)}</span>}
                     </button>
                   ) : (
