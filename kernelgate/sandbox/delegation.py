@@ -26,6 +26,7 @@ _BASE = "kernelgate"
 _LEAF = "server"
 _INIT = "init"
 _IN_SCOPE = "_KERNELGATE_IN_SCOPE"
+_FIRST_PROCESS_NAME = Path("/proc/1/comm")
 
 
 def locate(membership: str, mountinfo: str) -> Cgroup:
@@ -76,6 +77,15 @@ def acquire(uid: int, gid: int) -> Cgroup:
     return base
 
 
+def booted_with_systemd() -> bool:
+    """Whether systemd is the first process here. A container may see only its host's files."""
+    try:
+        return _FIRST_PROCESS_NAME.read_text().strip() == "systemd"
+    except OSError:
+        # /proc hides other users' processes.
+        return Path("/run/systemd/system").is_dir()
+
+
 def _enter_v2(path: Path) -> Cgroup:
     if path.parts[-2:] == (_BASE, _LEAF):
         return CgroupV2.at(path.parent)
@@ -88,7 +98,8 @@ def _enter_v2(path: Path) -> Cgroup:
     others = mine.pids() - {os.getpid()} if (path / "cgroup.type").exists() else set()
     # A privileged pod sees the node's whole tree, so only its first process marks its top.
     at_top = not (path.parent / "cgroup.procs").exists() or 1 in mine.pids()
-    if at_top and others and os.access(path, os.W_OK):
+    # On WSL2 a shell shares a cgroup with the first process too, but there that is systemd.
+    if at_top and others and os.access(path, os.W_OK) and not booted_with_systemd():
         # The top of a container, whose processes all stay under its limits.
         _move(others, mine.child(_INIT))
     elif others or not os.access(path, os.W_OK):
@@ -117,7 +128,7 @@ def _start_again_in_a_scope(path: Path) -> None:
     """A login shell's cgroup is shared and is systemd's, so ask systemd for one of our own."""
     systemd_run = shutil.which("systemd-run")
     problem = "no systemd is there to delegate another"
-    if systemd_run and Path("/run/systemd/system").is_dir() and _IN_SCOPE not in os.environ:
+    if systemd_run and booted_with_systemd() and _IN_SCOPE not in os.environ:
         scope = [systemd_run, *(["--user"] if os.geteuid() else []), "--scope", "--quiet"]
         scope += ["--collect", "--property=Delegate=yes", "--property=OOMPolicy=continue"]
         # Scopes take OOMPolicy from systemd 253 on. Without it one sandbox's OOM stops them all.

@@ -37,9 +37,11 @@ def test_a_host_without_the_controllers_is_refused():
 def acquire_in(tmp_path, monkeypatch):
     """Plain files stand in for a v2 tree. scripts/test-cgroup-v2 tries the real one."""
     monkeypatch.setattr(delegation.shutil, "which", lambda _: None)
+    monkeypatch.setattr(delegation, "_FIRST_PROCESS_NAME", tmp_path / "comm")
     (tmp_path / "cgroup.procs").touch()
 
-    def acquire(path, *others):
+    def acquire(path, *others, first_process="sh"):
+        (tmp_path / "comm").write_text(f"{first_process}\n")
         path.mkdir(exist_ok=True)
         (path / "cgroup.type").write_text("domain")
         (path / "cgroup.controllers").write_text("cpu memory pids")
@@ -62,3 +64,16 @@ def test_the_other_processes_of_a_login_session_are_not_moved(acquire_in, tmp_pa
     with pytest.raises(HostError, match="not ours alone"):
         acquire_in(tmp_path / "session.scope", os.getpid() + 1)
     assert not (tmp_path / "session.scope/init").exists()
+
+
+def test_a_shell_in_the_cgroup_of_systemd_asks_it_for_a_scope_and_does_not_move_it(
+    acquire_in, tmp_path, monkeypatch
+):
+    def execve(program, words, env):
+        raise SystemExit(words)
+
+    monkeypatch.setattr(delegation.shutil, "which", lambda _: "/bin/true")
+    monkeypatch.setattr(delegation.os, "execve", execve)
+    with pytest.raises(SystemExit, match="--scope"):
+        acquire_in(tmp_path / "init.scope", 1, first_process="systemd")
+    assert not [path for path in (tmp_path / "init.scope").iterdir() if path.is_dir()]
