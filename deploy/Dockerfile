@@ -17,7 +17,7 @@ FROM debian:trixie-slim AS program
 # hadolint ignore=DL3008
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      ca-certificates debian-archive-keyring gpg mmdebstrap mount passwd python3-venv \
+      apparmor ca-certificates debian-archive-keyring gpg mmdebstrap mount passwd python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid=10001 --user-group --no-create-home --no-log-init --shell=/usr/sbin/nologin \
       --home-dir=/var/lib/kernelgate/data kernelgate

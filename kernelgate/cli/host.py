@@ -9,6 +9,8 @@ from kernelgate.errors import HostError
 from kernelgate.kernels import languages
 from kernelgate.sandbox import delegation, privileges, tools
 from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.install.host import load_apparmor_profile, restricts_user_namespaces
+from kernelgate.sandbox.install.steps import say
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
 
@@ -51,5 +53,15 @@ def become_server(settings: Settings, *more: Path) -> None:
             for path in tools.runsc_paths(settings.model_copy(update={"runsc": runsc})):
                 needed += [path, path.with_name(tools.SIDECARS)]
     with contextlib.suppress(HostError):
-        needed.append(tools.find_nsjail(settings))
+        needed.append(nsjail := tools.find_nsjail(settings))
+        allow_user_namespaces(nsjail)
     become_owner(settings, *needed)
+
+
+def allow_user_namespaces(nsjail: Path) -> None:
+    """On a host, systemd loads the profile that `setup` wrote. In a container nothing else does."""
+    if os.geteuid() == 0 and restricts_user_namespaces() and not delegation.booted_with_systemd():
+        try:
+            load_apparmor_profile(nsjail)
+        except (HostError, OSError) as error:
+            say(f"The AppArmor profile that lets nsjail make user namespaces did not load: {error}")

@@ -3,17 +3,21 @@
 import os
 import pwd
 import re
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from kernelgate.sandbox import delegation
 from kernelgate.sandbox.images import Images
 from kernelgate.sandbox.install import changes
 from kernelgate.sandbox.install.changes import APPARMOR_PROFILE, DELEGATION, NO_LOGIN
-from kernelgate.sandbox.install.steps import run, say
+from kernelgate.sandbox.install.steps import install_packages, run, say
 from kernelgate.settings import Settings
 
 USERNS_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_INTERFACE = Path("/sys/kernel/security/apparmor")
+_WITH_SECURITYFS = 'mount -t securityfs securityfs /sys/kernel/security && exec "$@"'
 _SYSTEMD_THAT_DELEGATES_CPU = 252
 
 
@@ -60,18 +64,29 @@ def apparmor_profile(nsjail: Path) -> str:
 
 def ensure_user_namespaces(nsjail: Path) -> None:
     """Ubuntu 24.04 gives no capability in a new user namespace unless a profile allows it."""
-    reason = "so that nsjail may make user namespaces"
-    if restricts_user_namespaces() and _write(APPARMOR_PROFILE, apparmor_profile(nsjail), reason):
-        try:
-            run(["apparmor_parser", "--replace", APPARMOR_PROFILE])
-        except BaseException:
-            APPARMOR_PROFILE.unlink()
-            raise
+    if restricts_user_namespaces():
+        if not shutil.which("apparmor_parser"):
+            install_packages("apparmor")
+        _write(
+            APPARMOR_PROFILE, apparmor_profile(nsjail), "so that nsjail may make user namespaces"
+        )
+        load_apparmor_profile(nsjail)
+
+
+def load_apparmor_profile(nsjail: Path) -> None:
+    """Needs root. Linux keeps the profile until the machine is restarted."""
+    # A container has the interface only once it mounts it, which is done here for one command.
+    entering = ["unshare", "--mount", "sh", "-c", _WITH_SECURITYFS, "sh"]
+    with tempfile.NamedTemporaryFile("w") as profile:
+        profile.write(apparmor_profile(nsjail))
+        profile.flush()
+        command = ["apparmor_parser", "--replace", "--skip-cache", profile.name]
+        run(command if APPARMOR_INTERFACE.is_dir() else [*entering, *command])
 
 
 def ensure_delegation() -> None:
     """Older systemd keeps the cpu controller from users, who could then serve only with sudo."""
-    if delegation.own().version != 2 or not Path("/run/systemd/system").is_dir():
+    if delegation.own().version != 2 or not delegation.booted_with_systemd():
         return
     printed = subprocess.run(["systemctl", "--version"], capture_output=True, text=True).stdout
     version = re.match(r"systemd (\d+)", printed)
