@@ -53,4 +53,5 @@ async def checked_jail(
         if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
             lines = "".join(f"\n  {f.layer}: not true that {f.claim}. {f.advice}" for f in failed)
             raise HostError(f"not starting, because isolation does not hold:{lines}")
+        await choosing.require_restoring(settings, jail)
         yield jail

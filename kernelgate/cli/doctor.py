@@ -106,13 +106,16 @@ async def _try_everything(
             finding.claim if finding.holds else f"not true that {finding.claim}. {finding.advice}"
         )
         report.line(finding.holds, finding.layer, text)
+    if failure := await choosing.try_restoring(settings, jail):
+        report.line(False, "undo", failure)
+        return
+    claim = "starts, is saved, and answers when restored"
+    claim = claim if settings.checkpoints.enabled else "starts and answers"
     for language in languages:
         if language.kernelspec:
             try:
                 await _round_trip(settings, jail, language)
-                report.line(
-                    True, language.name, "its kernel starts, is saved, and answers when restored"
-                )
+                report.line(True, language.name, f"its kernel {claim}")
             except KernelgateError as error:
                 report.line(False, language.name, f"{error}\nRun `sudo kernelgate setup`")
 
@@ -121,13 +124,14 @@ async def _round_trip(settings: Settings, jail: Jail, language: Language) -> Non
     limits, saved = settings.limits.default, jail.scratch_path()
     async with contextlib.AsyncExitStack() as undo:
         undo.callback(shutil.rmtree, saved, ignore_errors=True)
-        first = await Kernel.boot(jail, jail.profiles.usual, language, limits)
-        undo.push_async_callback(first.stop)
-        async with first.silenced():
-            await first.checkpoint(saved)
-        snapshot = Snapshot(saved, first.runtime, first.spec)
-        second = await Kernel.restore(jail, jail.profiles.usual, language, limits, snapshot)
-        undo.push_async_callback(second.stop)
-        reply = await second.ask(Message.execute_request(language.traits.kernel.doctor_cell))
+        kernel = await Kernel.boot(jail, jail.profiles.usual, language, limits)
+        undo.push_async_callback(kernel.stop)
+        if settings.checkpoints.enabled:
+            async with kernel.silenced():
+                await kernel.checkpoint(saved)
+            snapshot = Snapshot(saved, kernel.runtime, kernel.spec)
+            kernel = await Kernel.restore(jail, jail.profiles.usual, language, limits, snapshot)
+            undo.push_async_callback(kernel.stop)
+        reply = await kernel.ask(Message.execute_request(language.traits.kernel.doctor_cell))
         if reply.content.get("status") != "ok":
             raise SandboxError(f"it could not run a cell: {reply.content}")

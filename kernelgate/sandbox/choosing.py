@@ -7,17 +7,17 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from kernelgate.errors import KernelgateError, SandboxError
-from kernelgate.sandbox import checks, tools
+from kernelgate.errors import HostError, KernelgateError, SandboxError
+from kernelgate.sandbox import checks, corruption, tools
 from kernelgate.sandbox.images import Images
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
-from kernelgate.sandbox.tools import Runsc
 from kernelgate.settings import Settings
 
 _SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
@@ -26,6 +26,14 @@ _DEADLINE_S = 120
 _FAILURE_HOLDS_S = 86400
 """The cause may have been the host's, and have passed."""
 _REMEMBERED = 32
+_NO_UNDO = (
+    "A sandbox cannot be saved and restored on this host, and undo and hibernation depend on that. "
+    "gVisor is known to fail at it on Arm CPUs with pointer authentication, and with pages larger "
+    "than 4 KiB. To run without both, set KERNELGATE_CHECKPOINTS__ENABLED=false."
+)
+
+Trial = Callable[[Settings, Jail], Awaitable[str | None]]
+"""Tries the jail's runsc, and gives what is wrong with it."""
 
 
 class Verdict(BaseModel):
@@ -46,11 +54,11 @@ async def choose_runsc(settings: Settings, jail: Jail, *, afresh: bool = False) 
     if previous and not any(map(jail.releases.current_is_copy_of, candidates)):
         # After an upgrade that does not work, what last ran is better than Debian's old one.
         ends_with_debians = candidates[-1].path == tools.own_runsc(settings.home)
-        if not previous.is_older_than(settings.oldest_runsc):
+        if not previous.objection(settings.oldest_runsc):
             candidates.insert(max(len(candidates) - ends_with_debians, 1), previous)
     for runsc in candidates[:-1]:
         jail.use(runsc)
-        problem = await _verdict(settings, jail, afresh=afresh)
+        problem = await _verdict(try_runsc, settings, jail, afresh=afresh)
         if problem is None:
             return passed_over
         passed_over.append(f"{runsc.path} ({runsc.version}): {problem}")
@@ -63,30 +71,57 @@ async def try_runsc(settings: Settings, jail: Jail) -> str | None:
     try:
         if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
             return "; ".join(f"not true that {finding.claim}" for finding in failed)
+    except KernelgateError as error:
+        return _with_notes(error)
+    return await try_restoring(settings, jail)
+
+
+async def try_restoring(settings: Settings, jail: Jail) -> str | None:
+    """Why the jail cannot save and restore a sandbox. None if it can, or does not need to."""
+    try:
         if settings.checkpoints.enabled:
             await _save_and_restore(jail)
     except KernelgateError as error:
-        return "\n".join((str(error), *getattr(error, "__notes__", ())))
+        return f"{_NO_UNDO} What failed: {_with_notes(error)}"
     return None
 
 
-async def _verdict(settings: Settings, jail: Jail, *, afresh: bool) -> str | None:
+async def require_restoring(settings: Settings, jail: Jail) -> None:
+    """A success is remembered until runsc, the image, a profile, the CPU or Linux changes."""
+    if problem := await _verdict(try_restoring, settings, jail, failure_holds_s=0):
+        raise HostError(f"not starting. {problem}")
+
+
+def _with_notes(error: KernelgateError) -> str:
+    return "\n".join((str(error), *getattr(error, "__notes__", ())))
+
+
+async def _verdict(
+    trial: Trial,
+    settings: Settings,
+    jail: Jail,
+    *,
+    afresh: bool = False,
+    failure_holds_s: float = _FAILURE_HOLDS_S,
+) -> str | None:
     path = Images(settings.home).pins / f".verdicts-{os.geteuid()}"
-    verdicts, name = _read(path), _circumstances(settings, jail.runsc, jail)
+    verdicts, name = _read(path), _circumstances(trial, settings, jail)
     known = None if afresh else verdicts.get(name)
-    if known and (known.problem is None or time.time() - known.at < _FAILURE_HOLDS_S):
+    if known and (known.problem is None or time.time() - known.at < failure_holds_s):
         return known.problem
-    problem = await try_runsc(settings, jail)
+    problem = await trial(settings, jail)
     verdicts.pop(name, None)
     verdicts[name] = Verdict(at=time.time(), problem=problem)
     _write(path, dict([*verdicts.items()][-_REMEMBERED:]))
     return problem
 
 
-def _circumstances(settings: Settings, runsc: Runsc, jail: Jail) -> str:
+def _circumstances(trial: Trial, settings: Settings, jail: Jail) -> str:
+    """A digest of all that the trial's outcome depends on."""
     profiles = [profile.confinement for profile in jail.profiles.distinct()]
-    host = str(jail.nsjail), jail.image.digest, os.uname().release, settings.checkpoints.enabled
-    return hashlib.sha256(repr((runsc.fingerprint(), profiles, host)).encode()).hexdigest()
+    programs = jail.runsc.build or jail.runsc.fingerprint(), str(jail.nsjail), jail.image.digest
+    host = jail.runtime.cpu, corruption.this_host().linux, settings.checkpoints.enabled
+    return hashlib.sha256(repr((trial.__name__, programs, profiles, host)).encode()).hexdigest()
 
 
 def _read(path: Path) -> dict[str, Verdict]:

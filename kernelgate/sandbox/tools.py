@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import HostError
+from kernelgate.sandbox import corruption
 from kernelgate.settings import Settings
 
 OLDEST_RUNSC = "20240729"
@@ -34,6 +35,19 @@ class Runsc:
     def is_older_than(self, date: int | str | None) -> bool:
         return bool(date and self.date and self.date < str(date))
 
+    def objection(self, oldest: int | None) -> str | None:
+        """Why it must not run sandboxes on this host, as words that follow its name."""
+        if self.is_older_than(OLDEST_RUNSC):
+            return f"is too old: the oldest that works is {OLDEST_RUNSC}"
+        if self.is_older_than(oldest):
+            return f"is no longer allowed, since `oldest_runsc` is {oldest}"
+        if bug := corruption.bug_of(self.date, corruption.this_host()):
+            return (
+                f"can silently corrupt memory on this host ({bug.hosts}), "
+                f"which needs gVisor {bug.fixed_in} or later"
+            )
+        return None
+
     def sidecars(self) -> list[Path]:
         return sorted(path for path in self.path.with_name(SIDECARS).glob("*") if path.is_file())
 
@@ -53,14 +67,15 @@ def own_nsjail(home: Path) -> Path:
 
 
 def runsc_paths(settings: Settings) -> list[Path]:
-    """The operator's alone, or else the release that `setup` was asked for, PATH's and Debian's."""
+    """The operator's alone, or else the release that `setup` downloaded, PATH's and Debian's."""
     found = _candidates("runsc", settings.runsc, own_runsc(settings.home))
-    asked_for = settings.home / "tools/gvisor/current/runsc"
-    first = [asked_for.resolve()] if asked_for.is_file() and not settings.runsc else []
+    downloaded = settings.home / "tools/gvisor/current/runsc"
+    first = [downloaded.resolve()] if downloaded.is_file() and not settings.runsc else []
     return [*dict.fromkeys(first + found)]
 
 
 def identify(path: Path, oldest: int | None = None) -> Runsc:
+    """Raises unless it is a runsc that may run sandboxes on this host."""
     try:
         ran = subprocess.run([path, "--version"], capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -70,9 +85,8 @@ def identify(path: Path, oldest: int | None = None) -> Runsc:
         said = ran.stderr.decode(errors="replace").strip()[-2000:]
         raise HostError(f"{path} is not runsc" + (f", or is broken ({said})" if said else ""))
     runsc = Runsc(path, version[1])
-    for date, why in ((OLDEST_RUNSC, "the oldest that works"), (oldest, "`oldest_runsc`")):
-        if runsc.is_older_than(date):
-            raise HostError(f"{path} is runsc {runsc.version}, and {why} is {date}")
+    if objection := runsc.objection(oldest):
+        raise HostError(f"{path} is runsc {runsc.version}, which {objection}")
     return runsc
 
 
@@ -85,7 +99,8 @@ def find_all_runsc(settings: Settings) -> tuple[list[Runsc], list[str]]:
         except HostError as error:
             problems += [] if found else [str(error)]
     if not found:
-        raise HostError(f"{'; '.join(problems) or 'runsc is not installed'}. {_SETUP}")
+        advice = "Change the setting `runsc`" if settings.runsc else _SETUP
+        raise HostError(f"{'; '.join(problems) or 'runsc is not installed'}. {advice}")
     return found, problems
 
 

@@ -11,7 +11,7 @@ from kernelgate import settings
 from kernelgate.sandbox import images, tools
 from kernelgate.sandbox.install.host import ensure_home
 
-NEWER = "20990101"
+DEBIANS, DEFAULT, NEWER = "20240729", "20260817", "20990101"
 
 
 @functools.cache
@@ -19,11 +19,12 @@ def real_runsc():
     return tools.find_runsc(settings.load())
 
 
-def install(folder, *, date=None, broken=False):
+def install(folder, *, date=None, broken=False, restores=True):
     """The real runsc, replaced as a package manager would.
 
     With another `date` it refuses the real one's checkpoints, as any other release does. A `broken`
-    one gives its version, and does not know a flag that every profile has.
+    one gives its version, and does not know a flag that every profile has. Without `restores`
+    it runs sandboxes, and fails to save and restore one.
     """
     runsc = real_runsc()
     program = runsc.path.read_bytes()
@@ -31,6 +32,8 @@ def install(folder, *, date=None, broken=False):
         program = program.replace(runsc.date.encode(), date.encode())
     if broken:
         program = program.replace(b"ignore-cgroups", b"ignore-cgroupz")
+    if not restores:
+        program = program.replace(b"image-path", b"image-patz")
     (folder / tools.SIDECARS).mkdir(parents=True, exist_ok=True)
     for sidecar in runsc.sidecars():
         shutil.copy(sidecar, folder / tools.SIDECARS)
@@ -38,6 +41,14 @@ def install(folder, *, date=None, broken=False):
     (folder / "new").write_bytes(program)
     (folder / "new").chmod(0o755)
     return (folder / "new").replace(folder / "runsc")
+
+
+def stand_in(path, date):
+    """A runsc that only gives its version."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\necho runsc version release-{date}.0\n")
+    path.chmod(0o755)
+    return path
 
 
 def bare_home(directory, monkeypatch):

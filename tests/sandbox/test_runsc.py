@@ -102,6 +102,17 @@ def test_a_runsc_that_fails_is_passed_over_unless_it_was_named(own_server, home,
     assert named.returncode == 1 and COMPLAINT in named.stderr
 
 
+def test_a_server_that_cannot_restore_starts_only_without_undo(own_server, home, tmp_path):
+    install(tools.own_runsc(home).parent, restores=False)
+    refused = kernelgate("serve", "--port=0", "--data-dir", tmp_path / "data")
+    assert refused.returncode == 1 and "cannot be saved and restored" in refused.stderr
+    assert "KERNELGATE_CHECKPOINTS__ENABLED=false" in refused.stderr
+
+    session = own_server(checkpoints__enabled=False).client.session()
+    assert session.value("6 * 7") == "42"
+    assert not session.versions()[0]["restorable"]
+
+
 @pytest.mark.thorough
 def test_after_an_upgrade_that_fails_the_server_goes_on_as_before(own_server, home, tmp_path):
     install(tmp_path / "bin")
