@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from redis import RedisError, ResponseError
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ReadOnlyError, RedisClusterException
 
 from kernelgate.accounts.access import LocalRateLimiter
 from kernelgate.errors import ConfigurationError, Unavailable
@@ -19,6 +23,16 @@ _GROUP = "workers"
 _LENGTH = 10_000
 _UNUSED_S = 3600
 _BLOCK_MS = 1000
+_LOG_AGAIN_S = 60
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 2}
+# A sender withdraws a call that nobody has taken after a second. An older entry may be one that was
+# already served, and that has come back with an old save or a promoted replica.
+_TAKE_SCRIPT = """
+local clock = redis.call('TIME')
+local age_ms = clock[1] * 1000 + clock[2] / 1000 - string.match(ARGV[1], '%d+')
+if age_ms > 2000 then return 0 end
+return redis.call('XDEL', KEYS[1], ARGV[1])
+"""
 _RATE_LIMIT_SCRIPT = """
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -46,30 +60,39 @@ def inbox(process_id: str) -> str:
 
 
 def queue(group: str | None) -> str:
-    """For sessions that no worker holds: of one runtime group, or of any."""
-    return f"kernelgate:queue:{group or 'any'}"
+    """For sessions that no worker holds: of one runtime group, or of any.
+
+    A worker reads two queues in one command, so the braces put them all in one Redis Cluster slot.
+    """
+    return f"kernelgate:{{queue}}:{group or 'any'}"
 
 
 class Bus:
+    """Works on a single Redis and on a Redis Cluster, and asks the server which it is."""
+
     def __init__(self, settings: Settings) -> None:
         assert settings.redis_url
-        url = settings.redis_url.get_secret_value()
+        self._url = settings.redis_url.get_secret_value()
         try:
-            pool: Any = BlockingConnectionPool.from_url(
-                url, max_connections=32, timeout=5, socket_timeout=5, socket_connect_timeout=2
+            self._pool: Any = BlockingConnectionPool.from_url(
+                self._url, max_connections=32, timeout=5, **_TIMEOUTS
             )
         except ValueError as error:
             raise ConfigurationError(f"setting redis_url: {error}") from error
-        self._redis: Any = Redis.from_pool(pool)
+        self._single: Any = Redis.from_pool(self._pool)
+        self._client: Any = None
+        """The one for the server's mode, once the server has been reached."""
         self._local_limiter = LocalRateLimiter()
         self._down = False
+        self._log_at = 0.0
 
     async def aclose(self) -> None:
-        await self._redis.aclose()
+        for client in {self._single, self._client or self._single}:
+            await client.aclose()
 
     async def add(self, stream: str, body: bytes | str) -> Entry:
-        with self._translating_errors():
-            steps = self._redis.pipeline(transaction=False)
+        async with self._connected() as redis:
+            steps = redis.pipeline(transaction=False)
             steps.xadd(stream, {"body": body}, maxlen=_LENGTH).expire(stream, _UNUSED_S)
             return Entry(stream, (await steps.execute())[0], b"")
 
@@ -79,23 +102,30 @@ class Bus:
             await self.add(stream, body)
 
     async def remove(self, entry: Entry) -> bool:
-        """True for only one caller, which so has the entry to itself."""
-        with self._translating_errors():
-            return bool(await self._redis.xdel(entry.stream, entry.id))
+        """True if no worker has taken the entry, and then none will."""
+        async with self._connected() as redis:
+            return bool(await redis.xdel(entry.stream, entry.id))
 
     async def take(
         self, consumer: str, streams: Sequence[str], block_ms: int = _BLOCK_MS
     ) -> list[Entry]:
         """Entries that no other worker gets. None is redelivered: senders retry."""
         try:
-            with self._translating_errors():
+            async with self._connected() as redis:
                 try:
                     named = dict.fromkeys(streams, ">")
-                    read = await self._redis.xreadgroup(_GROUP, consumer, named, 1, block_ms, True)
-                except ResponseError:
-                    await self._make_groups(streams)
+                    read = await redis.xreadgroup(_GROUP, consumer, named, 1, block_ms, True)
+                except ResponseError as error:
+                    # Redis unblocks a reader whose stream has expired.
+                    if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                        raise
+                    await _make_groups(redis, streams)
                     return []
-            return [entry for entry in _entries(read) if await self.remove(entry)]
+                return [
+                    entry
+                    for entry in _entries(read)
+                    if await redis.eval(_TAKE_SCRIPT, 1, entry.stream, entry.id)
+                ]
         except BusDown:
             await asyncio.sleep(0.25)
             return []
@@ -105,52 +135,70 @@ class Bus:
         last = b"0" if own else b"$"
         while True:
             try:
-                with self._translating_errors():
-                    entries = _entries(await self._redis.xread({stream: last}, 500, _BLOCK_MS))
+                async with self._connected() as redis:
+                    entries = _entries(await redis.xread({stream: last}, 500, _BLOCK_MS))
                     for entry in entries:
                         last = entry.id
                         yield entry
                     if own and entries:
-                        await self._redis.xdel(stream, *(entry.id for entry in entries))
+                        await redis.xdel(stream, *(entry.id for entry in entries))
             except BusDown:
                 await asyncio.sleep(0.25)
 
     async def forget(self, process_id: str, streams: Sequence[str] = ()) -> None:
-        with contextlib.suppress(BusDown), self._translating_errors():
-            await self._redis.delete(inbox(process_id))
-            for stream in streams:
-                with contextlib.suppress(ResponseError):
-                    await self._redis.xgroup_delconsumer(stream, _GROUP, process_id)
+        with contextlib.suppress(BusDown):
+            async with self._connected() as redis:
+                await redis.delete(inbox(process_id))
+                for stream in streams:
+                    with contextlib.suppress(ResponseError):
+                        await redis.xgroup_delconsumer(stream, _GROUP, process_id)
 
     async def wait_s(self, key_id: str, per_minute: int) -> float:
         """A `RateLimiter` for all gateways. While Redis is down, each keeps its own."""
         if not self._down:
-            with contextlib.suppress(BusDown), self._translating_errors():
-                return float(
-                    await self._redis.eval(
-                        _RATE_LIMIT_SCRIPT, 1, f"kernelgate:pace:{key_id}", per_minute
-                    )
-                )
+            with contextlib.suppress(BusDown):
+                async with self._connected() as redis:
+                    name = f"kernelgate:pace:{key_id}"
+                    return float(await redis.eval(_RATE_LIMIT_SCRIPT, 1, name, per_minute))
         return await self._local_limiter.wait_s(key_id, per_minute)
 
-    async def _make_groups(self, streams: Sequence[str]) -> None:
-        for stream in streams:
-            try:
-                await self._redis.xgroup_create(stream, _GROUP, id="0", mkstream=True)
-            except ResponseError as error:
-                if "BUSYGROUP" not in str(error):
-                    raise
-
-    @contextlib.contextmanager
-    def _translating_errors(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Any]:
+        """Gives the client. Any failure in the block is logged, and raised as `BusDown`."""
         try:
-            yield
-        except (RedisError, OSError) as error:
-            if not self._down:
-                log.error("cannot use Redis: %s", error)
+            yield self._client or await self._choose_client()
+        except (RedisError, RedisClusterException, OSError) as error:
             self._down = True
+            if time.monotonic() >= self._log_at:
+                self._log_at = time.monotonic() + _LOG_AGAIN_S
+                log.error("cannot use Redis: %s", error)
+            if isinstance(error, ReadOnlyError):
+                # After a failover, new connections reach the new primary.
+                await self._pool.disconnect(inuse_connections=False)
             raise BusDown("the server cannot reach its queue") from error
         self._down = False
+
+    async def _choose_client(self) -> Any:
+        is_cluster = False
+        # An account that may not ask is taken to be on a single Redis.
+        with contextlib.suppress(ResponseError):
+            is_cluster = (await self._single.info("cluster")).get("cluster_enabled")
+        if is_cluster and not self._client:
+            # A command is never sent again, since that could put a call in a queue twice.
+            self._client = RedisCluster.from_url(
+                self._url, max_connections=1024, retry=Retry(NoBackoff(), 0), **_TIMEOUTS
+            )
+        self._client = self._client or self._single
+        return self._client
+
+
+async def _make_groups(redis: Any, streams: Sequence[str]) -> None:
+    for stream in streams:
+        try:
+            await redis.xgroup_create(stream, _GROUP, id="0", mkstream=True)
+        except ResponseError as error:
+            if "BUSYGROUP" not in str(error):
+                raise
 
 
 def _entries(read: Any) -> list[Entry]:

@@ -1,5 +1,6 @@
 """Real PostgreSQL, Redis and SeaweedFS, on loopback. `scripts/test` installs them."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -72,13 +73,24 @@ class Postgres(Engine):
     user = "nobody" if os.geteuid() == 0 else None
 
     def command(self):
-        programs = max(Path("/usr/lib/postgresql").glob("*/bin/postgres")).parent
         data = self.directory / "data"
         if not data.exists():
-            options = ("--username=kernelgate", "--auth=trust", "--encoding=UTF8", "--no-sync")
-            command = [programs / "initdb", *options, data]
-            subprocess.run(command, user=self.user, cwd="/", check=True, capture_output=True)
-        return [programs / "postgres", "-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", data]
+            self.make_data("initdb", "--username=kernelgate", "--auth=trust", "--encoding=UTF8")
+        options = ("-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", data)
+        return [self.program("postgres"), *options]
+
+    def program(self, name):
+        return max(Path("/usr/lib/postgresql").glob("*/bin/postgres")).with_name(name)
+
+    def make_data(self, program, *options):
+        command = [self.program(program), *options, "--no-sync", "-D", self.directory / "data"]
+        subprocess.run(command, user=self.user, cwd="/", check=True, capture_output=True)
+
+    def replica(self):
+        """A server that follows this one, once it is launched."""
+        replica = Postgres()
+        replica.make_data("pg_basebackup", "-d", self.url(), "-R", "--checkpoint=fast")
+        return replica
 
     def url(self, database="postgres"):
         return f"postgresql://kernelgate@127.0.0.1:{self.port}/{database}"
@@ -107,6 +119,31 @@ class Redis(Engine):
     def probe(self):
         with self.client() as client:
             return client.ping()
+
+
+class RedisClusterNode(Redis):
+    def __init__(self):
+        super().__init__()
+        self.gossip_port = free_port()
+
+    def command(self):
+        return [*super().command(), "--cluster-enabled", "yes", "--cluster-port", self.gossip_port]
+
+    def cluster(self, *words):
+        with self.client() as client:
+            return client.execute_command("CLUSTER", *words)
+
+
+@contextlib.contextmanager
+def redis_cluster(shards):
+    with contextlib.ExitStack() as stack:
+        nodes = [stack.enter_context(contextlib.closing(RedisClusterNode())) for _ in range(shards)]
+        for number, node in enumerate(nodes):
+            first, after = (16384 * n // shards for n in (number, number + 1))
+            node.launch().ready().cluster("ADDSLOTSRANGE", first, after - 1)
+            node.cluster("MEET", "127.0.0.1", nodes[0].port, nodes[0].gossip_port)
+        eventually(lambda: all(b"cluster_state:ok" in node.cluster("INFO") for node in nodes))
+        yield nodes
 
 
 class Seaweed(Engine):
