@@ -43,6 +43,14 @@ class LeaseLost(StorageError):
     """The cluster has taken this worker for dead, so it may write nothing."""
 
 
+class CommitUnknown(StorageError):
+    """The database went out of reach during a commit, so the write may have been made."""
+
+
+class WrongState(KernelgateError):
+    """A write would have started a cell twice, or changed a cell or a run that has ended."""
+
+
 class Refusal(KernelgateError):
     status = 400
     code = "bad_request"

@@ -21,12 +21,20 @@ class Tasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
+        self._closed = False
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
         return task
+
+    async def close(self) -> None:
+        """Cancel all tasks, and also any that a timer or a callback starts later."""
+        self._closed = True
+        await self.cancel()
 
     async def cancel(self) -> None:
         while self._running:

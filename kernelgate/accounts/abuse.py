@@ -11,7 +11,7 @@ from kernelgate.errors import Screened
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings.sharing import AbuseSettings
 from kernelgate.store import audit, keys
-from kernelgate.store.database import Database
+from kernelgate.store.database import Database, after_commit
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ def flag(
 ) -> None:
     key = keys.get(db, key_id)
     audit.add(db, key_id, "flag", reason, session=session)
-    metrics.flags.labels(reason).inc()
-    log.warning("the key %r is flagged: %s", key.name, reason)
+    after_commit(db, metrics.flags.labels(reason).inc)
+    after_commit(db, lambda: log.warning("the key %r is flagged: %s", key.name, reason))
     if settings.suspend_s and key.name != keys.ADMIN and not key.suspended:
         keys.change(db, key_id, suspended_until=time.time() + settings.suspend_s)
         audit.add(db, key_id, "key", "suspended", seconds=settings.suspend_s)

@@ -2,9 +2,12 @@
 
 import asyncio
 
+from sqlalchemy import Connection
+
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.store import budgets
 from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.database import after_commit
 from kernelgate.store.journal import Journal
 
 _CHARGE_AT_S = 0.25
@@ -33,6 +36,14 @@ class CpuMeter:
         self._owed_s += used
         self.total_s += used
         return used
+
+    def set_budget_on_commit(self, db: Connection, budget: BudgetRecord) -> None:
+        """Call it in a transaction that changes the budget."""
+
+        def set_budget() -> None:
+            self.budget = budget
+
+        after_commit(db, set_budget)
 
     def take(self) -> float:
         """What is owed, for a caller who charges it in a transaction of its own."""

@@ -74,7 +74,7 @@ async def _embedded(
         await store.sweep()
         async with (
             daemon.checked_jail(settings, cgroup, languages) as jail,
-            local_service(settings, store, jail, languages) as service,
+            local_service(settings, jail, languages, store) as service,
         ):
             yield service, service.drain, admin_key(settings, store.db)
 

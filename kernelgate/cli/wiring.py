@@ -20,9 +20,9 @@ from kernelgate.tasks import Tasks
 @contextlib.asynccontextmanager
 async def local_service(
     settings: Settings,
-    store: Store,
     jail: Jail,
     languages: Languages,
+    store: Store,
     on_events: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[LocalService]:
     """Precondition: no other server is using the store, or the store has a worker's lease."""
@@ -41,7 +41,7 @@ async def local_service(
     await checkpoints.release_runtimes()
     async with contextlib.AsyncExitStack() as undo:
         undo.push_async_callback(jail.destroy_all)
-        undo.push_async_callback(tasks.cancel)
+        undo.push_async_callback(tasks.close)
         undo.push_async_callback(pool.close)
         await pool.open(languages)
         await runs.open()

@@ -48,7 +48,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
                         daemon.checked_jail(settings, cgroup, languages) as jail,
                         contextlib.aclosing(Bus(settings)) as bus,
                     ):
-                        service = functools.partial(local_service, settings, store, jail, languages)
+                        service = functools.partial(local_service, settings, jail, languages)
                         await Worker(settings, store, jail, bus).serve(service, stop, _announce)
                 except LeaseLost as error:
                     log.error("%s. It starts over", error)

@@ -37,19 +37,25 @@ _SESSION_BYTES = 256 << 20
 _GARBAGE_COLLECTION_S = 1800
 
 OpenService = Callable[
-    [Callable[[str], None]], contextlib.AbstractAsyncContextManager[LocalService]
+    [Store, Callable[[str], None]], contextlib.AbstractAsyncContextManager[LocalService]
 ]
-"""Takes whom to tell of a session's new events."""
+"""Takes the store to use, and whom to tell of a session's new events."""
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Serves under one lease. Once that is lost, its sandboxes are destroyed and it is done."""
+    """Serves under one lease. Once that is lost, its sandboxes are destroyed and it is done.
+
+    All its parts write through a store that is tied to this lease. So a timer or a thread that
+    outlives the worker can commit nothing, even when the process has started a new worker.
+    """
 
     def __init__(self, settings: Settings, store: Store, jail: Jail, bus: Bus) -> None:
-        assert isinstance(store.db, Postgres)
         self.id = uuid.uuid4().hex
+        self._unleased = store.db
+        store = store.under(WorkerLease(self.id))
+        assert isinstance(store.db, Postgres)
         self._settings = settings
         self._store = store
         self._db = store.db
@@ -69,9 +75,7 @@ class Worker:
     ) -> None:
         """Returns once it has drained, after `stop`. Raises `LeaseLost` if it must start over."""
         name, health = socket.gethostname(), self._health.model_dump_json()
-        self._db.fence = None
-        await self._db.write(workers.join, self.id, name, self._runtime, health)
-        self._db.fence, self._store.lease = self.id, WorkerLease(self.id)
+        await self._unleased.write(workers.join, self.id, name, self._runtime, health)
         renewing = asyncio.create_task(self._keep_lease())
         working = asyncio.create_task(self._work(open_service, stop, on_ready))
         await asyncio.wait((renewing, working), return_when="FIRST_COMPLETED")
@@ -88,7 +92,7 @@ class Worker:
         self, open_service: OpenService, stop: asyncio.Event, on_ready: Callable[[str], None]
     ) -> None:
         async with (
-            open_service(self._notifier.notify) as service,
+            open_service(self._store, self._notifier.notify) as service,
             contextlib.AsyncExitStack() as undo,
         ):
             undo.push_async_callback(self._tasks.cancel)
@@ -123,6 +127,8 @@ class Worker:
             try:
                 if not await asyncio.to_thread(self._db.write_apart, self._renew):
                     return
+            except LeaseLost:
+                return
             except StorageError as error:
                 log.error("cannot renew the lease: %s", error)
 
@@ -220,4 +226,7 @@ class Worker:
                 await self._store.delete_blobs(earlier & strays)
             except (StorageError, OSError) as error:
                 log.error("the upkeep of the blob store failed: %s", error)
-            await asyncio.sleep(_GARBAGE_COLLECTION_S)
+                # While the store fails, the writes that would register these blobs are waiting.
+                strays = set()
+            # A worker may stall for a whole lease between storing a blob and registering it.
+            await asyncio.sleep(_GARBAGE_COLLECTION_S + self._settings.cluster.lease_s)

@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection
-
 from kernelgate.executions import pages, responses
 from kernelgate.executions.output import Output
 from kernelgate.feedback.parts import LISTED, unlisted_warning
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
-from kernelgate.store import executions, holdings, packing, reused, sizes
+from kernelgate.store import packing, reused
 from kernelgate.store.contents import Piece
 from kernelgate.store.manifests import Entry
 from kernelgate.store.store import Store
@@ -30,12 +28,6 @@ class Artifacts:
 
     pieces: list[tuple[Piece, ...]] = field(default_factory=list)
     new_blobs: dict[str, int] = field(default_factory=dict)
-
-    def keep(self, db: Connection, session_id: str, execution_id: str) -> None:
-        if self.pieces:
-            executions.change(db, execution_id, pieces=self.pieces)
-            sizes.count(db, session_id, sizes.of_json(self.pieces) - sizes.of_json([]))
-        holdings.keep_files(db, session_id, self.new_blobs)
 
 
 async def collect(

@@ -1,7 +1,7 @@
 """The transactions that move an execution from one state to the next."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -20,6 +20,7 @@ from kernelgate.store import (
     budgets,
     checkpoints,
     executions,
+    holdings,
     manifests,
     sessions,
     versions,
@@ -28,6 +29,12 @@ from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
+
+UNSTORABLE = CellError(
+    name="Lost",
+    message="The server failed to store the outcome, and its log has the cause. The code may have "
+    "run in full, and it was not run again.",
+)
 
 
 class Begun(NamedTuple):
@@ -61,6 +68,11 @@ class Ending:
     """Those of an attempt or an undone cell, which never became the session's."""
     no_checkpoint: str | None = None
 
+    def as_unstorable(self) -> "Ending":
+        """What is stored in its place if the server fails to store it. The files stay."""
+        outcome = Outcome(error=UNSTORABLE, undone=self.outcome.undone)
+        return replace(self, status="lost", outcome=outcome, artifacts=Artifacts())
+
 
 def begin(
     db: Connection, execution: ExecutionRecord, snippet: str | None, place: Place | None = None
@@ -77,11 +89,12 @@ def begin(
     )
     budget = budgets.charge(db, session.budget_id, cells=int(execution.counted))
     if execution.hidden:
-        executions.change(db, execution.id, status="running")
+        executions.start(db, execution.id, None)
         return Begun(session, budget, None)
     version, parent, base, uploads = place or Place(
         session.last_version + 1, session.version, session.state_version, session.uploads
     )
+    executions.start(db, execution.id, version)
     versions.add(
         db,
         session_id=session.id,
@@ -96,7 +109,6 @@ def begin(
         start_uploads=None if in_try else session.uploads,
         created_at=time.time(),
     )
-    executions.change(db, execution.id, status="running", version=version)
     if not in_try:
         told = {"state_change": None, "late_output": None}
         sessions.change(db, session.id, last_version=version, state_version=version, **told)
@@ -132,8 +144,8 @@ def finish(
     if ending.refusal:
         # The client may send it again, and then it should run.
         values |= {"idempotency_key": None, "undelivered": False, "refusal": ending.refusal.dump()}
-    executions.change(db, execution.id, **values)
-    ending.artifacts.keep(db, session.id, execution.id)
+    executions.change(db, execution.id, pieces=ending.artifacts.pieces, **values)
+    holdings.keep_files(db, session.id, ending.artifacts.new_blobs)
     _audit(db, session, execution, view)
     abuse.note_ending(db, settings.abuse, session.key_id, ending.status)
     return view, budget

@@ -1,9 +1,10 @@
 """A run from its admission until its end is stored, and what it reports on the way."""
 
 import asyncio
+import contextlib
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import Refusal
+from kernelgate.errors import Refusal, StorageError
 from kernelgate.runs import record
 from kernelgate.runs.record import Submission
 from kernelgate.runs.transcript import Transcript
@@ -46,6 +47,8 @@ class ActiveRun:
         transcript.add_case(result)
         due_ms = transcript.cpu_ms - self.charged_ms
         if self.has_cpu_quota and due_ms >= _CHARGE_MS and transcript.cases_done < self._cases:
-            await db.write(record.charge, submission, due_ms)
-            self.charged_ms += due_ms
-            await db.read(quotas.may_run, submission.caller.key_id, submission.settings)
+            # While the store fails, the time stays due, and is charged with the run's end.
+            with contextlib.suppress(StorageError):
+                await db.write(record.charge, submission, due_ms)
+                self.charged_ms += due_ms
+                await db.read(quotas.may_run, submission.caller.key_id, submission.settings)

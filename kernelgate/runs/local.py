@@ -10,6 +10,7 @@ from functools import partial
 from kernelgate import metrics
 from kernelgate.accounts import quotas
 from kernelgate.errors import (
+    LeaseLost,
     Refusal,
     SandboxError,
     StorageError,
@@ -41,7 +42,9 @@ from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks, wait_briefly
 
 _SHUTTING_DOWN = "the server is shutting down"
+_FAILED = "The server failed; its log has the cause."
 _KEY_CHECK_S = 1
+_RETRY_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,7 @@ class LocalRuns:
         self._slots = asyncio.Semaphore(self._settings.runs.concurrency)
         self._key_slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
         self._draining = False
+        self._closed = asyncio.Event()
 
     async def open(self) -> None:
         self._runners.open(self._languages)
@@ -82,6 +86,7 @@ class LocalRuns:
 
     async def close(self) -> None:
         self._draining = True
+        self._closed.set()
         for active in self._active.values():
             if active.work:
                 active.work.cancel()
@@ -176,27 +181,46 @@ class LocalRuns:
             ending = _refused(active, Unavailable(_SHUTTING_DOWN))
         elif error := work.exception():
             log.error("a run failed", exc_info=error)
-            ending = Ending(status="lost", message="The server failed; its log has the cause.")
+            ending = Ending(status="lost", message=_FAILED)
         else:
             ending = work.result()
-        transcript = active.transcript
-        run = transcript.finish(ending)
-        metrics.ended("run", run.status, run.duration_ms)
+        # This is what a later read says of a run whose end is never stored.
+        shown = record.as_lost(run)
         try:
-            ran = active.refusal is None
-            await self._db.write(
-                record.finish,
-                active.submission,
-                run,
-                transcript.events,
-                ran=ran,
-                charged_ms=active.charged_ms,
-            )
+            shown = await self._store_end(active, run, ending)
         except StorageError as error:
             log.error("the end of a run was not stored: %s", error)
         finally:
+            metrics.ended("run", shown.status, shown.duration_ms)
             del self._active[run.id]
-            transcript.announce(run)
+            active.transcript.announce(shown)
+
+    async def _store_end(self, active: ActiveRun, admitted: Run, ending: Ending | None) -> Run:
+        """Gives the run as it was stored. Until then, clients see it as unfinished."""
+        try:
+            return await self._write_end(
+                active, active.transcript.finish(ending), active.transcript.events
+            )
+        except StorageError:
+            raise
+        except Exception:
+            log.exception("the outcome of a run cannot be stored")
+            return await self._write_end(active, record.as_lost(admitted, _FAILED), None)
+
+    async def _write_end(self, active: ActiveRun, run: Run, events: list[RunEvent] | None) -> Run:
+        """Tries again for as long as the store fails, until the server stops or its lease ends."""
+        ran, charged_ms = active.refusal is None, active.charged_ms
+        while True:
+            try:
+                await self._db.write(
+                    record.finish, active.submission, run, events, ran=ran, charged_ms=charged_ms
+                )
+                return run
+            except StorageError as error:
+                if isinstance(error, LeaseLost) or self._closed.is_set():
+                    raise
+                log.error("the end of a run waits for the store: %s", error)
+            await wait_briefly(self._closed, _RETRY_S)
 
     async def _supervise(
         self, active: ActiveRun, work: asyncio.Task[Ending | None]
@@ -225,6 +249,11 @@ class LocalRuns:
             if active.began:
                 return Ending(status="interrupted", message=f"The run was stopped: {refusal}.")
             return _refused(active, refusal)
+        except StorageError as error:
+            log.error("a run failed: %s", error)
+            if active.began:
+                return Ending(status="lost", message=_FAILED)
+            return _refused(active, Unavailable("the server cannot use its storage"))
         except SandboxError as error:
             log.error("%s", error)
             if active.transcript.cases_done:

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from kernelgate.accounts import abuse, quotas
-from kernelgate.errors import NotFound
+from kernelgate.errors import NotFound, WrongState
 from kernelgate.runs.transcript import ended
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.records import Record
@@ -21,6 +21,7 @@ _EVENT_LIST = TypeAdapter(list[RunEvent])
 _LOST_SEQ = 2**31 - 1
 """Above whatever a client may have seen of the events that went with the server."""
 _LONGEST_RUN_S = 86400
+_SERVER_STOPPED = "The server stopped during this run, so its outcome is unknown."
 
 
 class Submission(NamedTuple):
@@ -76,6 +77,9 @@ def finish(
 
     The idempotency key of a run that never began may be used again.
     """
+    stored = records.get(db, _RUN, run.id)
+    if stored and Run.model_validate_json(stored.value).status not in UNFINISHED:
+        raise WrongState(f"the run {run.id} has already ended")
     key_id, figures = (
         submission.caller.key_id,
         {"duration_ms": run.duration_ms, "cpu_ms": run.cpu_ms},
@@ -112,8 +116,7 @@ def load_finished(db: Connection, caller: Caller, run_id: str) -> Run:
     return run
 
 
-def as_lost(run: Run) -> Run:
-    message = "The server stopped during this run, so its outcome is unknown."
+def as_lost(run: Run, message: str = _SERVER_STOPPED) -> Run:
     return ended(run, Ending(status="lost", message=message))
 
 

@@ -118,7 +118,7 @@ class BaseService(ABC):
 
     async def delivered(self, caller: Caller, execution_id: str) -> None:
         await self._db.read(executions.get, execution_id, caller)
-        await self._db.write(executions.change, execution_id, undelivered=False)
+        await self._db.write(executions.mark_delivered, execution_id)
 
     async def submit(
         self, caller: Caller, session_id: str, request: Message, cell: CellRequest | None = None

@@ -154,7 +154,7 @@ async def arrive(
         )
         if rebuilt:
             versions.change(db, session_id, target.state, rebuilt=True)
-        parts.saver.disown()
+        parts.saver.disown(db)
         return session.state_version, _kept(db, session_id, target) if session.file_group else []
 
     session_id, db = parts.session_id, parts.context.store.db

@@ -228,7 +228,7 @@ class LiveSession:
 
     def note(self, record: SessionRecord) -> None:
         """Is given its record by every request, which has read that anyway."""
-        if record.file_group or record.environment:
+        if record.file_group or record.environment or record.notices:
             self._life.changed_from_outside = True
 
     def catch_up_soon(self, record: SessionRecord) -> None:

@@ -123,10 +123,12 @@ class TryRunner:
             return None
         self.begun, began = True, time.monotonic()
         try:
-            start = await self._parts.journal.commit(self._begin)
+            start, self._candidates = await self._parts.journal.commit(self._begin)
         except Exception:
-            self.begun, self._candidates = False, []
+            self.begun = False
             raise
+        if self._target is None:
+            self._outcome.state_change = start.session.state_change
         self.undo = start.session.undo
         self._cells += (candidate.cell for candidate in self._candidates)
         if self._stop:
@@ -146,46 +148,48 @@ class TryRunner:
             stored.set_result(None)
             return stored
 
-        def finish(db: Connection) -> Execution:
+        def finish(db: Connection, ending: Ending) -> Execution:
             self._context.store.lease.finish_cell(db, self.record.id)
-            ending = self._ending(db)
-            view, self._parts.meter.budget = transactions.finish(
-                db, self.record, ending, 0, self._context.settings
-            )
+            view, budget = transactions.finish(db, self.record, ending, 0, self._context.settings)
+            self._parts.meter.set_budget_on_commit(db, budget)
             return view
 
         def on_stored(result: asyncio.Future[Execution | None]) -> None:
             self._result = result.result()
 
-        stored = self._parts.journal.record(finish, self._announce)
+        unstorable = Ending("lost", None, TryOutcome(error=transactions.UNSTORABLE))
+        stored = self._parts.journal.record(
+            lambda db: finish(db, self._ending(db)),
+            self._announce,
+            instead=lambda db: finish(db, unstorable),
+        )
         stored.add_done_callback(on_stored)
         return stored
 
-    def _begin(self, db: Connection) -> _Start:
+    def _begin(self, db: Connection) -> tuple[_Start, list[_Candidate]]:
         """Charges the one iteration, and numbers the attempts' versions in order."""
         context, session_id, target = self._context, self.record.session_id, self._target
         begun = transactions.begin(db, self.record, None)
-        session, self._parts.meter.budget = begun.session, begun.budget
-        present = recorded(db, session_id)
+        self._parts.meter.set_budget_on_commit(db, begun.budget)
+        session, present = begun.session, recorded(db, session_id)
         if target is None:
             target = Target(session.version, session.state_version)
             checkpoint, files = checkpoints.get(db, session.checkpoint_id), present
-            self._outcome.state_change = session.state_change
             sessions.change(db, session_id, state_change=None)
         else:
             checkpoint = rollback.plan(db, context.checkpoints, session_id, target, None).checkpoint
             files = rollback.files_of(db, session_id, target)
-        self._candidates = []
+        candidates = []
         for index, code in enumerate(self._request.candidates):
             number = session.last_version + 1 + index
             cell = self._cell(
                 "attempt", index, code, Place(number, target.version, target.state, session.uploads)
             )
             executions.add(db, cell.record)
-            self._candidates.append(_Candidate(index, cell))
+            candidates.append(_Candidate(index, cell))
         sessions.change(db, session_id, last_version=number)
         policy = quotas.may_run(db, session.key_id, context.settings)
-        return _Start(session, checkpoint, files, present, policy.sandboxes)
+        return _Start(session, checkpoint, files, present, policy.sandboxes), candidates
 
     def _cell(self, role: Role, index: int, code: str, place: Place | None = None) -> Cell:
         parts, record = self._parts, attempts.new_record(self.record, role, index, code)
@@ -326,7 +330,7 @@ class TryRunner:
         return switch
 
     def _ending(self, db: Connection) -> Ending:
-        outcome = self._outcome
+        outcome = self._outcome.model_copy()
         outcome.attempts = attempts.stored(db, self.record)
         ran = [*outcome.attempts, *(a.check for a in outcome.attempts if a.check)]
         outcome.cpu_ms = sum(execution.cpu_ms for execution in ran)

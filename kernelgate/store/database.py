@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -21,6 +21,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 READERS = 4
+_AFTER_COMMIT = "kernelgate.after_commit"
+
+
+def after_commit(db: Connection, effect: Callable[[], None]) -> None:
+    """Have a write transaction change something in memory, if and only if it commits.
+
+    A transaction function may be rolled back or run again, so it must not do that itself. The
+    effect runs in the writer's thread, before the next write begins.
+    """
+    db.info[_AFTER_COMMIT].append(effect)
 
 
 class Database(ABC):
@@ -42,9 +52,18 @@ class Database(ABC):
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """Writes commit one at a time, in the order of these calls. `change` may be run again."""
+        """Writes commit one at a time, in the order of these calls. `change` may be run again.
+
+        If this raises anything but `CommitUnknown` or a cancellation, nothing was written.
+        """
+        return await self.submit(change, *args, **options)
+
+    def submit(
+        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Queue a write, for a caller who must learn its outcome even after a cancellation."""
         work = functools.partial(self.write_now, change, *args, **options)
-        return await asyncio.get_running_loop().run_in_executor(self._writer, work)
+        return asyncio.get_running_loop().run_in_executor(self._writer, work)
 
     async def write_batch(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
@@ -63,7 +82,19 @@ class Database(ABC):
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """Blocks."""
-        return self._write(lambda db: change(db, *args, **options))
+
+        def work(db: Connection) -> tuple[T, list[Callable[[], None]]]:
+            info = db.info
+            effects = info[_AFTER_COMMIT] = []
+            try:
+                return change(db, *args, **options), effects
+            finally:
+                info.pop(_AFTER_COMMIT, None)
+
+        result, effects = self._write(work)
+        for effect in effects:
+            effect()
+        return result
 
     def migrate(self) -> None:
         try:
@@ -80,6 +111,10 @@ class Database(ABC):
             return any(script.revision == present for script in older)
 
         return self._read(is_older)
+
+    def fenced(self, worker_id: str) -> Self:
+        """A handle whose writes raise `LeaseLost` once that worker has been taken for dead."""
+        raise NotImplementedError(f"{self.name} cannot serve a cluster")
 
     def close(self) -> None:
         self._writer.shutdown()

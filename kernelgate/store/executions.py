@@ -1,12 +1,15 @@
-"""Execution rows. Once one has its outcome, it never changes."""
+"""Execution rows. One starts at most once, and once it has its outcome, it never changes.
+
+Only the mark that its outcome has reached the client is set afterwards.
+"""
 
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, or_, select, update
 
-from kernelgate.errors import NotFound
+from kernelgate.errors import NotFound, WrongState
 from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import UNFINISHED, Status
 from kernelgate.schemas.sessions import Caller
@@ -68,8 +71,14 @@ class ExecutionRecord:
 _INSERT = Prepared(insert(executions))
 _GET = Prepared(select(executions).where(executions.c.id == bindparam("execution")))
 _UPDATE = update(executions).where(executions.c.id == bindparam("execution"))
-_CHANGE = Prepared(_UPDATE)
-_FINISH = Prepared(_UPDATE.returning(executions.c.session_id))
+_IS_QUEUED = executions.c.status == "queued"
+_START = Prepared(_UPDATE.where(_IS_QUEUED))
+_CHANGE = Prepared(
+    _UPDATE.where(or_(_IS_QUEUED, executions.c.status == "running")).returning(
+        executions.c.session_id
+    )
+)
+_MARK_DELIVERED = Prepared(_UPDATE)
 _UNFINISHED = select(executions).where(executions.c.status.in_(UNFINISHED))
 _NEWEST = Prepared(
     select(executions)
@@ -101,14 +110,24 @@ def get(db: Connection, execution_id: str, caller: Caller | None = None) -> Exec
     return found
 
 
+def start(db: Connection, execution_id: str, version: int | None) -> None:
+    """Refuses one that is not queued, so that nobody can run it a second time."""
+    if not _START.run(db, {"execution": execution_id, "status": "running", "version": version}):
+        raise WrongState(f"the execution {execution_id} is already {get(db, execution_id).status}")
+
+
 def change(db: Connection, execution_id: str, /, **values: Any) -> None:
-    """Precondition: an outcome and its pieces are given once, and together."""
-    row = {"execution": execution_id, **values}
-    if not values.get("outcome"):
-        _CHANGE.run(db, row)
-    elif session_id := _FINISH.scalar(db, row):
+    """Refuses one that has finished. An outcome and its pieces are given together."""
+    session_id = _CHANGE.scalar(db, {"execution": execution_id, **values})
+    if session_id is None:
+        raise WrongState(f"the execution {execution_id} is already {get(db, execution_id).status}")
+    if outcome := values.get("outcome"):
         pieces = sizes.of_json(values.get("pieces", [])) - sizes.of_json([])
-        sizes.count(db, session_id, sizes.of_value(values["outcome"]) + pieces)
+        sizes.count(db, session_id, sizes.of_value(outcome) + pieces)
+
+
+def mark_delivered(db: Connection, execution_id: str) -> None:
+    _MARK_DELIVERED.run(db, {"execution": execution_id, "undelivered": False})
 
 
 def repeated(

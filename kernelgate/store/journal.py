@@ -6,16 +6,16 @@ a position and catches up from the store, so a slow one costs no memory and stal
 
 import asyncio
 import collections
-import contextlib
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import NotFound, StorageError
+from kernelgate.errors import LeaseLost, NotFound, StorageError
 from kernelgate.schemas.messages import Event, Message
-from kernelgate.store import events, sessions
+from kernelgate.store import events, file_groups, sessions
 from kernelgate.store.database import Database
 from kernelgate.tasks import Tasks
 
@@ -30,21 +30,32 @@ _START_BATCH_S = 0.05
 _RETRY_S = 1
 _STREAM_CHARS = 64 << 10
 """Even escaped, this stays under the 1 MiB that many websocket clients allow a message."""
-
+_WRITE_FAILED = (
+    "The server failed to store a change to this session, so its files, output or history may "
+    "lack something. The server's log has the cause."
+)
 
 log = logging.getLogger(__name__)
 
 
-class _Write(NamedTuple):
+@dataclass
+class _Write:
     events: list[NewEvent]
     change: Callable[[Connection], Any]
     announce: Callable[[Any], Sequence[NewEvent]] | None
+    instead: Callable[[Connection], Any] | None
     stored: asyncio.Future[Any]
+    faults: int = 0
+    """How often it has failed for another reason than a failure of the store."""
+    attempt: asyncio.Future[Any] | None = None
+    """Its transaction. If the task that waits for this is cancelled, the next one takes over."""
 
 
 class Journal:
-    """What has happened is `record`ed, and waits here for as long as the store fails. What may
-    only happen once it is stored is `commit`ted, which fails unless all before it is stored too.
+    """Makes each of a session's writes exactly once, or else names the failure.
+
+    What has happened is `record`ed, and waits here for as long as the store fails. What may only
+    happen once it is stored is `commit`ted, which fails unless all before it is stored too.
     """
 
     def __init__(
@@ -79,13 +90,18 @@ class Journal:
         self,
         change: Callable[[Connection], T],
         announce: Callable[[T], Sequence[NewEvent]] | None = None,
+        *,
+        instead: Callable[[Connection], T] | None = None,
     ) -> asyncio.Future[T | None]:
         """Gives the result to come, which is None if the session was purged first.
 
         The events so far, `change` and the events that announce it are one transaction.
+
+        If `change` keeps raising an unexpected exception, `instead` is made in its place, and must
+        tell the client so. Without one, the result is None and the next cell gets a warning.
         """
         stored: asyncio.Future[T | None] = asyncio.Future()
-        self._backlog.append(_Write(self._pending, change, announce, stored))
+        self._backlog.append(_Write(self._pending, change, announce, instead, stored))
         self._pending = []
         self._schedule(_BATCH_S)
         return stored
@@ -95,10 +111,14 @@ class Journal:
         change: Callable[[Connection], T],
         announce: Callable[[T], Sequence[NewEvent]] | None = None,
     ) -> T:
-        """If this raises, `change` was not made and never will be."""
+        """If this raises an error, `change` was not made and never will be, or the lease is over.
+
+        A cancellation does not stop a transaction that has been handed to the database.
+        """
         async with self._writing:
             await self._catch_up()
-            result: T = await self._write([], change, announce)
+            result: T
+            result, _ = await asyncio.shield(self._submit([], change, announce))
         return result
 
     async def flush(self) -> None:
@@ -115,48 +135,88 @@ class Journal:
 
     async def _catch_up(self) -> None:
         if self._pending:
-            # Looking the session up drops the events of one that was purged.
-            self.record(lambda db: sessions.get(db, self._session_id))
+            self.record(self._require_session)
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        while self._backlog:
-            batch, change, announce, stored = self._backlog[0]
-            result = None
-            try:
-                with contextlib.suppress(NotFound):
-                    result = await self._write(batch, change, announce)
-            except StorageError:
-                self._schedule(_RETRY_S)
-                raise
-            except Exception:
-                log.exception("session %s: a write failed", self._session_id)
-            self._backlog.popleft()
-            stored.set_result(result)
+        try:
+            while self._backlog:
+                await self._store_first()
+        except LeaseLost:
+            # A lease never comes back, and the cluster has settled what was under way.
+            raise
+        except BaseException:
+            self._schedule(_RETRY_S)
+            raise
 
-    async def _write(
+    async def _store_first(self) -> None:
+        write, result = self._backlog[0], None
+        write.attempt = write.attempt or self._submit(write.events, write.change, write.announce)
+        try:
+            result, _ = await asyncio.shield(write.attempt)
+        except StorageError:
+            write.attempt = None
+            raise
+        except Exception as error:
+            purged = isinstance(error, NotFound) and not await self._db.read(
+                sessions.find, self._session_id
+            )
+            if not purged:
+                log.exception("session %s: a write failed", self._session_id)
+                if substitutes := self._substitutes(write):
+                    self._backlog.popleft()
+                    self._backlog.extendleft(reversed(substitutes))
+                    return
+        self._backlog.popleft()
+        if not write.stored.cancelled():
+            write.stored.set_result(result)
+
+    def _substitutes(self, failed: _Write) -> list[_Write]:
+        """What to store in place of a write that was rolled back for an unexpected exception.
+
+        First its events and its change are tried apart, so that neither is lost for the other's
+        fault. Whichever fails again is replaced by word of the failure.
+        """
+        again = replace(failed, events=[], faults=failed.faults + 1, attempt=None)
+        if failed.faults == 0:
+            alone = _Write(failed.events, self._require_session, None, None, asyncio.Future(), 1)
+            return [alone, again] if failed.events else [again]
+        if failed.faults == 1 and failed.instead:
+            return [replace(again, change=failed.instead)]
+        if failed.change != self._warn_of_failure:
+            return [replace(again, change=self._warn_of_failure, announce=None)]
+        return []
+
+    def _require_session(self, db: Connection) -> None:
+        """Raises `NotFound` if the session was purged, which drops the events of the write."""
+        sessions.get(db, self._session_id)
+
+    def _warn_of_failure(self, db: Connection) -> None:
+        file_groups.notify(db, self._session_id, [_WRITE_FAILED])
+
+    def _submit(
         self,
         batch: list[NewEvent],
         change: Callable[[Connection], Any],
         announce: Callable[[Any], Sequence[NewEvent]] | None,
-    ) -> Any:
+    ) -> asyncio.Future[tuple[Any, list[Event]]]:
         def write(db: Connection) -> tuple[Any, list[Event]]:
             result = change(db)
             more = announce(result) if announce else ()
             return result, events.append(db, self._session_id, [*batch, *more])
 
-        result, stored = await self._db.write(write)
-        if stored:
-            self._publish(stored)
-        return result
+        attempt = self._db.submit(write)
+        attempt.add_done_callback(self._publish)
+        return attempt
 
-    def _publish(self, stored: list[Event]) -> None:
+    def _publish(self, attempt: asyncio.Future[tuple[Any, list[Event]]]) -> None:
         """Wake the readers. Those who are waiting get the batch, which saves them a query."""
-        self._published += 1
-        self._on_events(self._session_id)
-        for reader in self._waiting:
-            if not reader.done():
-                reader.set_result((self._published, stored))
+        if not attempt.exception() and (stored := attempt.result()[1]):
+            self._published += 1
+            for reader in self._waiting:
+                if not reader.done():
+                    reader.set_result((self._published, stored))
+            self._on_events(self._session_id)
 
     async def read(self, after: int) -> AsyncGenerator[Event, None]:
         seen = -1

@@ -27,6 +27,8 @@ class Lease:
 
 
 class WorkerLease(Lease):
+    worker_id: str
+
     def __init__(self, worker_id: str) -> None:
         self.worker_id = worker_id
 

@@ -1,9 +1,10 @@
 """A cluster's database. Serializable transactions give what SQLite's single writer does."""
 
+import copy
 import random
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -60,9 +61,15 @@ class Postgres(Database):
         event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
         self._reading = engine.execution_options(isolation_level="REPEATABLE READ")
         self._writing = engine.execution_options(isolation_level="SERIALIZABLE")
-        self.fence: str | None = None
-        """The worker whose lease every write needs."""
+        self._worker_id: str | None = None
+        """The worker whose lease every write through this handle needs."""
         super().__init__(engine, f"PostgreSQL at {parsed.host or 'its socket'}")
+
+    def fenced(self, worker_id: str) -> Self:
+        """It shares this handle's connections and threads, and needs no closing."""
+        fenced = copy.copy(self)
+        fenced._worker_id = worker_id
+        return fenced
 
     def write_apart(self, work: Callable[[Connection], T]) -> T:
         """Blocks. For one statement that must not wait behind this process's other writes."""
@@ -98,8 +105,8 @@ class Postgres(Database):
                 return in_doubt[-1][1]
             in_doubt.clear()
             with self._writing.begin() as db:
-                xid, leased = db.execute(_OPENING, {"id": self.fence}).one()
-                if self.fence and not leased:
+                xid, leased = db.execute(_OPENING, {"id": self._worker_id}).one()
+                if self._worker_id and not leased:
                     raise LeaseLost("this worker has lost its lease")
                 in_doubt.append((xid, work(db)))
             return in_doubt[-1][1]

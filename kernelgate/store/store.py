@@ -1,6 +1,7 @@
 """The database and the blobs of one installation."""
 
 import asyncio
+import copy
 import logging
 import re
 from collections.abc import AsyncIterator, Iterable
@@ -12,7 +13,7 @@ from kernelgate.store import contents, holdings
 from kernelgate.store.blobs import Blobs, DirectoryBlobs
 from kernelgate.store.contents import Piece
 from kernelgate.store.database import Database
-from kernelgate.store.lease import Lease
+from kernelgate.store.lease import Lease, WorkerLease
 from kernelgate.store.sqlite import Sqlite
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,15 @@ class Store:
     @classmethod
     def embedded(cls, directory: Path) -> Self:
         return cls(Sqlite(directory), DirectoryBlobs(directory / "blobs"))
+
+    def under(self, lease: WorkerLease) -> Self:
+        """The same stores, for all that a worker does under one lease.
+
+        Its writes commit only while that lease lasts, whichever lease the process holds later.
+        """
+        leased = copy.copy(self)
+        leased.db, leased.lease = self.db.fenced(lease.worker_id), lease
+        return leased
 
     def close(self) -> None:
         self.db.close()

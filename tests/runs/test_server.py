@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import eventually, receive_until
 from tests.runs.calls import WAITING, accepted, begin, finish, output, post, run
+from tests.sessions.faults import failing_writes
 
 
 def test_a_run_in_flight_at_a_kill_is_lost_and_never_runs_again(own_server):
@@ -24,6 +25,26 @@ def test_a_run_in_flight_at_a_kill_is_lost_and_never_runs_again(own_server):
     with client.socket(f"/v1/runs/{running['id']}/stream?after=2") as socket:
         assert receive_until(socket, "execution_done")[0]["content"] == again
     assert server.sandboxes() == set()
+
+
+def test_a_run_ends_only_once_its_end_is_stored(own_server):
+    server = own_server(drain_s=0)
+    client = server.client
+    # Of a run's writes, only the last is audited as `ok`.
+    with failing_writes(server, "audit", when="NEW.outcome = 'ok'"):
+        waiting = accepted(post(client, "print('done')", wait_s=0))
+        eventually(lambda: "failing" in server.log, 90)
+        assert client.get(f"/v1/runs/{waiting['id']}").json()["status"] == "running"
+    done = finish(client, waiting)
+    assert (done["status"], done["stdout"]) == ("ok", "done\n")
+    assert client.get(f"/v1/runs/{done['id']}").json() == done
+
+    with failing_writes(server, "audit", when="NEW.outcome = 'ok'"):
+        failures = server.log.count("failing")
+        post(client, "print('never stored')", wait_s=0)
+        eventually(lambda: server.log.count("failing") > failures, 90)
+        assert server.stop() == 0
+    assert "Traceback" not in server.log, server.log
 
 
 @pytest.mark.thorough

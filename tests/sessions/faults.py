@@ -29,13 +29,13 @@ def is_locked(server):
 
 
 @contextlib.contextmanager
-def failing_writes(server, *tables):
+def failing_writes(server, *tables, when="true"):
     """Like a lock that outlasts the server's patience, without the wait."""
     triggers = {f"fail_{t}_{verb}": (verb, t) for t in tables for verb in ("INSERT", "UPDATE")}
     with database(server) as db:
         for name, (verb, table) in triggers.items():
             db.execute(
-                f"CREATE TRIGGER {name} BEFORE {verb} ON {table} BEGIN SELECT RAISE(ABORT, 'failing'); END"
+                f"CREATE TRIGGER {name} BEFORE {verb} ON {table} WHEN {when} BEGIN SELECT RAISE(ABORT, 'failing'); END"
             )
         try:
             yield

@@ -17,6 +17,7 @@ from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.files.workspace import Workspace
 from kernelgate.store import manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.database import after_commit
 from kernelgate.store.journal import Journal
 
 Storing = asyncio.Future[str | None]
@@ -66,11 +67,15 @@ class Saver:
         failures, self._failures = self._failures, {}
         return [f"No checkpoint of version {v} was stored: {why}." for v, why in failures.items()]
 
-    def disown(self) -> None:
-        """Call it in the transaction that moves the session to another kernel. The session then
-        never wakes from a checkpoint of the old one that is stored late.
+    def disown(self, db: Connection) -> None:
+        """Call it in the transaction that moves the session to another kernel. If that commits,
+        the session never wakes from a checkpoint of the old one that is stored late.
         """
-        self._own = None
+
+        def forget_kernel() -> None:
+            self._own = None
+
+        after_commit(db, forget_kernel)
 
     @contextlib.asynccontextmanager
     async def frozen(self, kernel: Kernel, version: int | None) -> AsyncIterator[Storing]:
