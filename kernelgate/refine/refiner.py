@@ -22,6 +22,7 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.leases import POLL_S, RefinementLeases
 from kernelgate.refine.loop import Dependencies, Job, Loop
 from kernelgate.refine.model import Model
+from kernelgate.refine.stopping import Stop
 from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
@@ -53,7 +54,11 @@ class _ActiveRefinement:
 
 
 class Refiner:
-    """An unfinished refinement that is running neither here nor elsewhere was lost."""
+    """An unfinished refinement that is running neither here nor elsewhere was lost.
+
+    Each write replaces only the state that its writer last saw. So a gateway that stalled until
+    its refinement was declared lost cannot bring that back, and a finished one never changes.
+    """
 
     def __init__(self, service: Service, settings: Settings) -> None:
         redactor = Redactor(settings.secret_values())
@@ -95,11 +100,13 @@ class Refiner:
             await asyncio.sleep(POLL_S)
         # Looked up first: a refinement that ends during the query has left the table after it.
         active = self._active.get(id)
-        state = await self._load(caller, id)
+        stored = await self._load_json(caller, id)
+        state = Refinement.model_validate_json(stored)
         active = active or self._active.get(id)
         if state.stop_reason is None and active is None:
             state.close("lost", f"{_SERVER_STOPPED} If its last attempt passed, that may be kept.")
-            await self._store(caller, state)
+            if not await self._service.records.swap(self._record(caller, state), stored):
+                return await self.get(caller, id, wait_s)
         elif state.stop_reason is None and active and wait_s:
             await wait_briefly(active.finished, min(wait_s, MAX_WAIT_S))
             return await self.get(caller, id)
@@ -144,10 +151,13 @@ class Refiner:
         await self._dependencies.model.close()
 
     async def _load(self, caller: Caller, id: str) -> Refinement:
+        return Refinement.model_validate_json(await self._load_json(caller, id))
+
+    async def _load_json(self, caller: Caller, id: str) -> str:
         record = await self._service.records.get(_KIND, id)
         if record is None or record.key_id != caller.key_id:
             raise NotFound("there is no such refinement")
-        return Refinement.model_validate_json(record.value)
+        return record.value
 
     async def _launch(self, id: str, caller: Caller, request: RefineRequest) -> None:
         settings = self._settings
@@ -180,15 +190,22 @@ class Refiner:
                 created_at=datetime.now(UTC),
             )
 
+            records, stored = self._service.records, self._record(caller, state)
+
             async def publish() -> None:
-                await self._store(caller, state)
+                nonlocal stored
+                record = self._record(caller, state)
+                if not await records.swap(record, stored.value):
+                    raise Stop("lost", "It was declared lost, or erased, while it ran.")
+                stored = record
                 active.announce()
 
             async def run_to_end(loop: Loop) -> None:
                 renewing = self._tasks.start(self._leases.renew(id, lambda: _cancel(loop)))
                 try:
                     await loop.run()
-                    await self._store(caller, state)
+                    with contextlib.suppress(Stop):
+                        await publish()
                 finally:
                     renewing.cancel()
                     self._finish(id)
@@ -196,9 +213,10 @@ class Refiner:
             active.loop = Loop(
                 self._dependencies, Job(caller, request, names, *bounds), state, publish
             )
-            await publish()
-            self._tasks.start(run_to_end(active.loop))
-            undo.pop_all()
+            # If this gateway's lease ran out meanwhile, another may have started the refinement.
+            if (await records.put(stored, replace=False)).value == stored.value:
+                self._tasks.start(run_to_end(active.loop))
+                undo.pop_all()
 
     def _finish(self, id: str) -> None:
         active = self._active.pop(id)
@@ -224,9 +242,9 @@ class Refiner:
             raise InvalidField("language", f"this session runs {session.language}")
         return session, names
 
-    async def _store(self, caller: Caller, state: Refinement) -> None:
+    def _record(self, caller: Caller, state: Refinement) -> Record:
         running_s = 0 if state.stop_reason else 2 * self._settings.timeout_s
-        record = Record(
+        return Record(
             kind=_KIND,
             name=state.id,
             value=state.model_dump_json(),
@@ -234,7 +252,6 @@ class Refiner:
             session_id=state.session_id,
             expires_at=time.time() + running_s + self._settings.retention_s,
         )
-        await self._service.records.put(record)
 
 
 def _cancel(loop: Loop) -> None:

@@ -84,9 +84,10 @@ class Cluster(Server):
 class Fleet(contextlib.ExitStack):
     """Two gateways and two workers on S3. Cells can call a witness, which forgets nothing."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, **settings):
         super().__init__()
         self.directory = directory
+        self.settings = settings
 
     def start(self):
         self.postgres, self.redis, self.s3 = engines = Postgres(), Redis(), Seaweed()
@@ -99,7 +100,7 @@ class Fleet(contextlib.ExitStack):
         hosts = json.dumps([self.witness.authority])
         access = f"[network]\nhosts = {hosts}\nprivate_ranges = ['{sites.ADDRESS}']\n"
         (profile / "access.toml").write_text(access)
-        self.settings = {
+        self.settings |= {
             "database_url": self.postgres.ready().new_database(),
             "redis_url": self.redis.ready().url(),
             "blob_url": self.s3.ready().url(),

@@ -1,19 +1,19 @@
 """Two gateways and two workers, and what befalls them."""
 
 import contextlib
+import os
+import random
 import signal
-import threading
-import uuid
-from collections import Counter
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from kernelgate.store.s3 import S3Blobs
 from tests.cluster.fleet import Fleet, paused
+from tests.cluster.load import ROOMY, Load
+from tests.gateway.model.clients import gated
 from tests.harness import (
-    UNFINISHED,
     Client,
     Session,
     eventually,
@@ -23,15 +23,15 @@ from tests.harness import (
     refusal,
     thorough,
 )
+from tests.refine import scripted
 from tests.runs import calls
 
 STALL = "print('began', flush=True); __import__('time').sleep(100)"
-ROOMY = {"budget": {"iterations": 1000}, "limits": {"timeout_s": 120}}
 
 
 @pytest.fixture(scope="module")
-def standing(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+def standing(tmp_path_factory, endpoint):
+    with Fleet(tmp_path_factory.mktemp("fleet"), model__url=endpoint.url) as fleet:
         yield fleet.start()
         for member in (*fleet.workers, *fleet.gateways):
             member.stop()
@@ -116,55 +116,50 @@ def test_a_started_cell_is_lost_with_its_worker_and_the_rest_goes_on_elsewhere(f
     assert fleet.heard() == ["started", "waiting"]
 
 
-class Load:
-    """A patient client: it repeats a call under one idempotency key until a gateway answers."""
-
-    def __init__(self, fleet):
-        self.fleet, self.done, self.stopping = fleet, [], threading.Event()
-
-    def persist(self, method, path, **options):
-        def attempt():
-            for gateway in self.fleet.gateways:
-                with (
-                    Client(gateway.url, gateway.client.token) as client,
-                    contextlib.suppress(httpx.TransportError),
-                ):
-                    reply = client.request(method, path, timeout=4, **options)
-                    if reply.status_code != 503:
-                        return calls.accepted(reply)
-
-        return eventually(attempt, 120)
-
-    def send(self, route, readback, **fields):
-        for _ in range(300):
-            word = uuid.uuid4().hex
-            # A run has no network, so it cannot reach the witness.
-            code = self.fleet.telling(word) if "session_id" in fields else f"print('{word}')"
-            body = {"code": code, "idempotency_key": word, "wait_s": 2}
-            now = self.persist("POST", route, json=body | fields)
-            while now["status"] in UNFINISHED:
-                now = self.persist("GET", f"{readback}/{now['id']}", params={"wait_s": 2})
-            self.done.append((word, now))
-            if self.stopping.wait(0.1):
-                return
-
-    def goes_on(self):
-        goal = len(self.done) + 6
-        eventually(lambda: len(self.done) >= goal, 120)
+def test_a_repair_loop_that_was_declared_lost_stays_lost_and_runs_nothing(fleet, model):
+    one, other = fleet.gateways
+    session, gate = one.client.session(), model.gate()
+    model.will(gate, scripted.fenced(fleet.telling("attempt")))
+    path = f"/v1/refine/{scripted.start(one.client, session_id=session.id)['id']}"
+    eventually(lambda: model.requests)
+    with paused(one):
+        # This stands in for the wait until the gateway's lease has run out.
+        fleet.query("UPDATE records SET expires_at = 0 WHERE kind = 'refinement-alive'")
+        lost = eventually(lambda: (now := other.client.get(path).json())["stop_reason"] and now, 90)
+    gate.set()
+    # The session takes another loop only once the first has ended.
+    following = {"task": "Add.", "code": "1 + 1", "session_id": session.id}
+    eventually(lambda: one.client.post("/v1/refine", json=following).status_code != 409)
+    assert lost["stop_reason"] == "lost" and one.client.get(path).json() == lost
+    assert fleet.heard() == []
 
 
-def kill(members):
-    return lambda fleet, load: getattr(fleet, members)[0].stop(signal.SIGKILL)
+def test_an_mcp_call_that_is_cancelled_at_another_gateway_does_not_run_again_when_resent(fleet):
+    def post(gateway, **message):
+        accept = {"Accept": "application/json, text/event-stream"}
+        return gateway.client.post("/mcp", json={"jsonrpc": "2.0", **message}, headers=accept)
+
+    one, other = fleet.gateways
+    session = one.client.session()
+    arguments = {"code": gated(fleet.telling("ran")), "session_id": session.id}
+    call = {"method": "tools/call", "params": {"name": "execute_code", "arguments": arguments}}
+    with ThreadPoolExecutor() as pool:
+        ignored = pool.submit(post, one, id=1, **call)
+        eventually(fleet.heard, 90)
+        post(other, method="notifications/cancelled", params={"requestId": 1}).raise_for_status()
+        other.client.put(f"{session.path}/files/gate").raise_for_status()
+        ignored.result().raise_for_status()
+    assert post(other, id=2, **call).json()["result"]["structuredContent"]["version"] == 1
+    assert fleet.heard() == ["ran"]
 
 
-def pause(members):
-    def fault(fleet, load):
-        with paused(getattr(fleet, members)[0]):
-            if members == "workers":
-                eventually(lambda: len(fleet.roll()) == 1)
-            load.goes_on()
+def kill_a_gateway(fleet, load):
+    fleet.gateways[0].stop(signal.SIGKILL)
 
-    return fault
+
+def pause_a_gateway(fleet, load):
+    with paused(fleet.gateways[0]):
+        load.goes_on()
 
 
 def restart_redis_from_an_old_save(fleet, load):
@@ -176,10 +171,8 @@ def restart_redis_from_an_old_save(fleet, load):
 
 
 FAULTS = [
-    pytest.param(kill("gateways"), id="gateway killed"),
-    thorough(pause("gateways"), id="gateway paused"),
-    pytest.param(kill("workers"), id="worker killed"),
-    thorough(pause("workers"), id="worker paused"),
+    pytest.param(kill_a_gateway, id="gateway killed"),
+    thorough(pause_a_gateway, id="gateway paused"),
     pytest.param(restart_redis_from_an_old_save, id="redis restarted"),
     thorough(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
     pytest.param(lambda fleet, load: fleet.postgres.restart(), id="postgres crashed"),
@@ -188,35 +181,36 @@ FAULTS = [
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_under_load_no_version_is_lost_and_nothing_runs_twice(fleet, fault):
-    client, load = fleet.gateways[1].client, Load(fleet)
-    sessions = [client.session(**ROOMY) for _ in range(2)]
-    with ThreadPoolExecutor() as pool:
-        senders = [
-            pool.submit(load.send, "/v1/execute", "/v1/executions", session_id=session.id)
-            for session in sessions
-        ]
-        senders.append(
-            pool.submit(load.send, "/v1/runs", "/v1/runs", language="python", limits=calls.PATIENT)
-        )
-        try:
-            load.goes_on()
-            fault(fleet, load)
-            load.goes_on()
-        finally:
-            load.stopping.set()
-    for sender in senders:
-        sender.result()
+    with Load(fleet).running() as load:
+        fault(fleet, load)
+    load.check(most_lost=load.senders)
 
-    heard = Counter(fleet.heard())
-    assert max(heard.values()) == 1
-    statuses = Counter(now["status"] for _, now in load.done)
-    assert set(statuses) <= {"ok", "lost"} and statuses["lost"] <= len(senders), load.done
-    for word, now in load.done:
-        assert now["status"] == "lost" or word in (heard if "session_id" in now else now["stdout"])
-    for session in sessions:
-        told = [now for _, now in load.done if now.get("session_id") == session.id]
-        stored = [(v["version"], v["execution_id"], v["status"]) for v in session.versions()]
-        assert stored == [(now["version"], now["id"], now["status"]) for now in told]
+
+def test_workers_that_are_stopped_resumed_and_killed_change_no_result_and_repeat_no_cell(fleet):
+    def stop_briefly(worker):
+        with paused(worker):
+            time.sleep(chance.uniform(0.1, 1))
+
+    def stop_until_replaced(worker):
+        with paused(worker):
+            eventually(lambda: (worker.worker_id(),) not in fleet.roll())
+            load.goes_on()
+
+    def kill(worker):
+        worker.stop(signal.SIGKILL)
+
+    chance = random.Random(int(os.environ.get("FAULT_SEED", "1")))
+    faults = [stop_briefly, stop_until_replaced, stop_until_replaced, kill]
+    chance.shuffle(faults)
+    # With several senders, cells are waiting in a worker's memory when it is stopped.
+    with Load(fleet, copies=3).running() as load:
+        for fault in faults:
+            victim = fleet.holder(chance.choice(load.sessions))
+            time.sleep(chance.uniform(0, 0.3))
+            fault(victim)
+            fleet.heal()
+            load.goes_on()
+    load.check(most_lost=len(faults) * load.senders)
 
 
 def test_nothing_is_left_once_the_sessions_are_purged(fleet):

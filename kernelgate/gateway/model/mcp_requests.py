@@ -1,12 +1,19 @@
 """One MCP request over HTTP, and whether its reply can still be delivered."""
 
+import hashlib
+import json
+import time
 from dataclasses import dataclass, field
 
 from tornado.httputil import HTTPHeaders
 
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model.mcp_options import McpOptions
+from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
+
+_CANCELLATION = "mcp-cancellation"
+_KEPT_BEYOND_REPLY_S = 60
 
 
 @dataclass(eq=False)
@@ -17,23 +24,37 @@ class McpRequest:
     headers: HTTPHeaders
     options: McpOptions
     request_id: str | int | None = None
-    abandoned: bool = False
-    """Its client hung up or cancelled it, and so may send it again."""
+    received_at: float = field(default_factory=time.time)
     finished: tuple[Caller, str] | None = None
     """The execution whose outcome the reply holds, and who may see it."""
 
-
-@dataclass
-class McpRequests:
-    open: set[McpRequest] = field(default_factory=set)
-
-    def cancel(self, notice: McpRequest, request_id: object) -> None:
+    async def cancel_other(self, request_id: object) -> None:
         """Before 2026-07-28 a client cancels by a notification and may leave the request open.
 
-        Only the request's id and the credentials link the two. If clients that share both collide,
-        the worst result is that the next cell with the very same code is taken for a resend.
+        The notification may reach another gateway than the request did, so it goes into the store.
         """
-        for request in self.open:
-            same_id = request.request_id is not None and request.request_id == request_id
-            if same_id and request.headers["Authorization"] == notice.headers["Authorization"]:
-                request.abandoned = True
+        kept_s = self.gateway.settings.model_routes.reply_s + _KEPT_BEYOND_REPLY_S
+        cancellation = Record(
+            kind=_CANCELLATION,
+            name=self._name_of(request_id),
+            value=str(self.received_at),
+            key_id=self.key.key_id,
+            expires_at=self.received_at + kept_s,
+        )
+        await self.gateway.service.records.put(cancellation)
+
+    async def is_cancelled(self) -> bool:
+        """Whether its client has given up on the reply, and so may send the request again."""
+        found = await self.gateway.service.records.get(
+            _CANCELLATION, self._name_of(self.request_id)
+        )
+        return found is not None and float(found.value) >= self.received_at
+
+    def _name_of(self, request_id: object) -> str:
+        """Only a request's id and the credentials link it to its cancellation.
+
+        If clients that share both collide, the worst result is that the next cell with the very
+        same code is taken for a resend.
+        """
+        linked_by = json.dumps([self.headers["Authorization"], request_id])
+        return hashlib.sha256(linked_by.encode()).hexdigest()

@@ -10,7 +10,7 @@ from kernelgate.errors import Forbidden, Refusal, Unauthorized
 from kernelgate.gateway.base import Handler
 from kernelgate.gateway.model import asgi, origins
 from kernelgate.gateway.model.mcp_options import McpOptions
-from kernelgate.gateway.model.mcp_requests import McpRequest, McpRequests
+from kernelgate.gateway.model.mcp_requests import McpRequest
 from kernelgate.gateway.model.oauth.grants import Grants
 from kernelgate.schemas.sessions import Caller
 
@@ -52,13 +52,9 @@ class McpHandler(Handler):
         from kernelgate.gateway.model.mcp_server import application
 
         mcp_request = McpRequest(self.gateway, key, self.base_url, self.request.headers, options)
-        mcp_requests = self.gateway.part(McpRequests)
-        mcp_requests.cancel(mcp_request, self._cancelled_id())
-        mcp_requests.open.add(mcp_request)
-        try:
-            response = await asgi.call(application, self.request, mcp_request=mcp_request)
-        finally:
-            mcp_requests.open.discard(mcp_request)
+        if isinstance(cancelled_id := self._cancelled_id(), str | int):
+            await mcp_request.cancel_other(cancelled_id)
+        response = await asgi.call(application, self.request, mcp_request=mcp_request)
         await self._send(response, mcp_request)
 
     get = delete = post
@@ -95,7 +91,7 @@ class McpHandler(Handler):
         """
         response.start(self)
         body = response.body
-        if mcp_request.finished and not (mcp_request.abandoned or self._hung_up):
+        if mcp_request.finished and not (self._hung_up or await mcp_request.is_cancelled()):
             self.set_header("Content-Length", len(body))
             self.write(body[:-1])
             body = body[-1:]

@@ -8,7 +8,6 @@ from tornado import routing, web
 from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model import context, description, files, plugin
-from kernelgate.gateway.model.mcp_requests import McpRequests
 from kernelgate.gateway.model.mcp_route import McpHandler
 from kernelgate.gateway.model.oauth import routes as oauth
 from kernelgate.gateway.model.oauth.documents import ClientDocuments
@@ -23,7 +22,6 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     parts = (
         context.redactor(settings),
         Transcripts(),
-        McpRequests(),
         Grants(service, settings.model_routes),
         ClientDocuments(settings.model_routes),
         Signer(await service.access.secret("oauth")),
