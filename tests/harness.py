@@ -23,7 +23,7 @@ import pytest
 from websockets.sync.client import connect
 
 KERNELGATE = (sys.executable, "-m", "kernelgate")
-TOKEN = "a-key-for-tests"
+TOKEN = "a-key-for-tests-7q2xk9vbm4wz"
 STORES = ("database_url", "redis_url", "blob_url")
 UNFINISHED = ("queued", "running")
 

@@ -1,5 +1,6 @@
 """What `serve` prints once it is ready."""
 
+import shlex
 import socket
 import sys
 from collections.abc import Sequence
@@ -10,22 +11,25 @@ from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.ui.tickets import CODES
 
 
-async def announce(
-    gateway: Gateway, sockets: Sequence[socket.socket], token: str, *, is_new: bool = False
-) -> None:
-    """Output that is no terminal is probably a log, and gets only a key that was just made."""
+async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: str) -> None:
+    """Output that is no terminal is probably a log, and gets nothing that lets its reader in."""
     settings = gateway.settings
     address, port = sockets[0].getsockname()[:2]
     url = local_url("https" if settings.tls_cert else "http", address, port)
+    code, shown = "", "the value of KERNELGATE_TOKEN"
     if not token:
-        code, shown = "", "not known to this gateway"
+        shown = "not known to this gateway"
         note = (
-            "The cluster's admin key is KERNELGATE_TOKEN or admin.key where it was first started. "
-            "Sign in with that, or with a key from `kernelgate keys create NAME`."
+            "The cluster's admin key is the newest KERNELGATE_TOKEN, or admin.key where it was "
+            "first started. Sign in with that, or with a key from `kernelgate keys create NAME`."
         )
-    elif settings.token or not (is_new or sys.stdout.isatty()):
+    elif not sys.stdout.isatty():
+        command = [sys.executable, "-m", "kernelgate", "keys", "admin", "--data-dir"]
+        if not settings.token:
+            shown = f"run `sudo {shlex.join([*command, str(settings.data)])}`"
+        note = "The key and a URL that signs in are printed only to a terminal."
+    elif settings.token:
         code = await CODES.issue(gateway.service, token)
-        shown = "the value of KERNELGATE_TOKEN" if settings.token else "see `kernelgate keys admin`"
         note = "That URL signs a browser in to the notebook for the next hour."
     else:
         code, shown, note = token, token, "That URL signs a browser in to the notebook."

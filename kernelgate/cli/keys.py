@@ -1,4 +1,4 @@
-"""`kernelgate keys`, and the admin key. They work while a server is running."""
+"""`kernelgate keys`. It works while a server is running."""
 
 import argparse
 import time
@@ -11,18 +11,16 @@ from sqlalchemy import Connection
 from kernelgate.accounts import memory
 from kernelgate.accounts.access import TRUST_KEY_S
 from kernelgate.accounts.quotas import policy_of
-from kernelgate.cli import stores
-from kernelgate.errors import ConfigurationError, HostError
+from kernelgate.cli import admin_key, host, stores
+from kernelgate.errors import ConfigurationError
 from kernelgate.sandbox import profile
 from kernelgate.schemas.policies import Policy
 from kernelgate.settings import Settings, describe, read_toml
 from kernelgate.settings.sharing import overlaid
 from kernelgate.store import audit, sessions, usage
 from kernelgate.store import keys as stored
-from kernelgate.store.database import Database
 from kernelgate.store.keys import KeyRecord
 
-ADMIN_FILE = "admin.key"
 _FOREVER = 2.0**40
 
 
@@ -46,7 +44,9 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
     if action == "admin":
         if name or arguments.set or arguments.policy:
             raise ConfigurationError("`keys admin` takes no name and no policy")
-        print(_known_admin_key(settings))
+        settings = host.with_absolute_paths(settings)
+        with stores.administer(settings) as store:
+            print(admin_key.known(settings, store.db))
         return 0
     if action != "list" and not (name.isprintable() and name.strip() and len(name) <= 100):
         raise ConfigurationError("a key's name is 1 to 100 printable characters")
@@ -127,45 +127,3 @@ def _listing(db: Connection, settings: Settings) -> str:
         )
         lines.append("\t".join(fields) + "\n")
     return "".join(lines)
-
-
-def _known_admin_key(settings: Settings) -> str:
-    """Checked against the store, since KERNELGATE_TOKEN may have replaced the one in the file."""
-    path = settings.data / ADMIN_FILE
-    with stores.administer(settings) as store:
-        try:
-            kept = path.read_text().strip() if path.exists() else ""
-        except OSError as error:
-            raise HostError(f"cannot read {path}: {error.strerror}. Try sudo") from error
-        given = settings.token.get_secret_value().strip() if settings.token else ""
-        for token in filter(None, (given, kept)):
-            key_id = store.db.read_now(stored.identify, token)
-            if key_id and store.db.read_now(stored.get, key_id).name == stored.ADMIN:
-                return token
-    raise ConfigurationError(
-        f"{path} does not hold the admin key. It is the server's KERNELGATE_TOKEN or, "
-        "in a cluster, in the data directory of the gateway that started first"
-    )
-
-
-def admin_key(settings: Settings, db: Database) -> str | None:
-    """The operator's, or else one that is made at the first start and kept in a private file.
-
-    In a cluster, only the gateway that made it has that file.
-    """
-    path = settings.data / ADMIN_FILE
-    given = settings.token.get_secret_value().strip() if settings.token else ""
-    kept = path.read_text().strip() if path.exists() else ""
-    token = given or kept or stored.new_token()
-
-    def install(db: Connection) -> bool:
-        has_one = any(key.name == stored.ADMIN for key in stored.listing(db))
-        if given or not (settings.clustered and has_one):
-            stored.set_admin(db, token)
-        return stored.identify(db, token) is not None
-
-    if not db.write_now(install):
-        return None
-    if not (given or kept):
-        path.write_text(f"{token}\n")
-    return token

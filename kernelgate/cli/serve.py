@@ -12,9 +12,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from tornado.netutil import bind_sockets
 
-from kernelgate.cli import daemon, host, stores
+from kernelgate.cli import admin_key, daemon, host, stores
 from kernelgate.cli.announce import announce
-from kernelgate.cli.keys import ADMIN_FILE, admin_key
 from kernelgate.cli.wiring import local_service
 from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
@@ -39,6 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(settings: Settings, _: argparse.Namespace) -> int:
     settings = host.with_absolute_paths(settings)
+    if token := settings.metrics_token:
+        admin_key.refuse_if_guessable(settings, token.get_secret_value(), "metrics_token")
     languages = Languages(settings)
     cgroup = None if settings.clustered else host.acquire_cgroup(settings)
     # While we are still root, who alone may be able to read the key.
@@ -52,11 +53,10 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         opening = _clustered(settings, languages)
 
     async def serve(stop: asyncio.Event) -> None:
-        had_key = (settings.data / ADMIN_FILE).exists()
         async with opening as (service, drain, token):
             sockets = _bind(settings)
             async with serving(service, settings, sockets, tls) as gateway:
-                await announce(gateway, sockets, token or "", is_new=not had_key)
+                await announce(gateway, sockets, token or "")
                 await stop.wait()
                 log.info("draining")
                 await drain()
@@ -76,7 +76,7 @@ async def _embedded(
             daemon.checked_jail(settings, cgroup, languages) as jail,
             local_service(settings, jail, languages, store) as service,
         ):
-            yield service, service.drain, admin_key(settings, store.db)
+            yield service, service.drain, admin_key.install(settings, store.db)
 
 
 @contextlib.asynccontextmanager
@@ -90,7 +90,7 @@ async def _clustered(settings: Settings, languages: Languages) -> AsyncIterator[
             contextlib.aclosing(Bus(settings)) as bus,
             ClusterService.open(settings, store, languages, bus) as service,
         ):
-            yield service, service.drain, admin_key(settings, store.db)
+            yield service, service.drain, admin_key.install(settings, store.db)
 
 
 def _with_existing_user(settings: Settings) -> Settings:

@@ -15,6 +15,13 @@ _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def split_authority(text: str) -> tuple[str, int | None]:
     """`host[:port]`, with the host in its one canonical spelling. Raises `ValueError`."""
     found = _AUTHORITY.fullmatch(text.lower()) if text.isascii() else None

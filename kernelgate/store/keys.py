@@ -14,6 +14,8 @@ from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import keys
 
 ADMIN = "admin"
+_REPLACED = "replaced-admin:"
+"""With a digest, this names a row among the secrets whose presence is all that counts."""
 
 
 class KeyRecord(NamedTuple):
@@ -48,10 +50,23 @@ def create(db: Connection, name: str, token: str) -> KeyRecord:
 
 def set_admin(db: Connection, token: str) -> None:
     """A new admin token keeps the key's id, and so its sessions."""
-    if not db.execute(
-        update(keys).where(keys.c.name == ADMIN), {"digest": _digest(token)}
-    ).rowcount:
+    admin = keys.c.name == ADMIN
+    if replaced := db.scalar(select(keys.c.digest).where(admin)):
+        secret(db, _REPLACED + replaced)
+        db.execute(update(keys).where(admin), {"digest": _digest(token)})
+    else:
         create(db, ADMIN, token)
+
+
+def is_admin(db: Connection, token: str) -> bool:
+    name: str | None = db.scalar(select(keys.c.name).where(keys.c.digest == _digest(token)))
+    return name == ADMIN
+
+
+def was_replaced(db: Connection, token: str) -> bool:
+    """Whether it was the admin's token once, and is not now."""
+    noted = select(tables.secrets.c.name).where(tables.secrets.c.name == _REPLACED + _digest(token))
+    return db.scalar(noted) is not None and not is_admin(db, token)
 
 
 def get(db: Connection, key_id: str) -> KeyRecord:

@@ -1,6 +1,7 @@
 """Record rows."""
 
 import time
+from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, or_, select
 
@@ -71,6 +72,10 @@ def take(db: Connection, kind: str, name: str) -> Record | None:
     record = get(db, kind, name)
     db.execute(delete(records).where(_named(kind, name)))
     return record
+
+
+def drop(db: Connection, key_id: str, kinds: Collection[str]) -> None:
+    db.execute(delete(records).where(records.c.key_id == key_id, records.c.kind.in_(kinds)))
 
 
 def page(db: Connection, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:

@@ -33,7 +33,6 @@ def test_sigterm_lets_a_cell_finish_and_variables_survive_the_restart(own_server
     assert_nothing_is_left(server, *left)
 
     assert server.start().client.token == key
-    assert server.log.count(key) == 2, "only the first start prints it, alone and in its URL"
     finishing, endless = (Session(server.client, s.id) for s in (finishing, endless))
     assert [s.versions()[0]["status"] for s in (finishing, endless)] == ["ok", "interrupted"]
     ran = finishing.run("x * 2")

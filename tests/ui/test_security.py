@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
+from tests.cli.terminals import printed_code
 from tests.harness import refusal
 from tests.ui import notebooks
 from tests.ui.notebooks import code, markdown, shown
@@ -41,7 +42,7 @@ def other_site():
 
 
 def test_the_printed_url_signs_in_and_signing_out_ends_the_cookie(profile, server, browser):
-    link = re.search(r"URL: \S+(/\?token=\S+)", server.log)[1]
+    link = f"/?token={printed_code(server)}"
     assert server.client.token not in link
     notebook = profile.visit(link)
     expect(notebook.button("Python")).to_be_visible()

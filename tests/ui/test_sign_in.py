@@ -14,12 +14,11 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from kernelgate.gateway.ui.tickets import derive
+from tests.cli.terminals import printed_code
 from tests.harness import refusal
 from tests.ui import notebooks
 from tests.ui.notebooks import PIXEL, code, markdown, shown
 
-STARTED = time.time()
-"""Before the server, since tests are collected first."""
 PRIVATE = "private_name = 'private value'; open('private.txt', 'w').close(); print('private')"
 
 
@@ -160,12 +159,8 @@ def test_an_expired_cookie_ends_its_sockets_and_costs_no_edit(profile, server, n
 
 
 def test_the_printed_link_works_for_an_hour(profile, server):
-    ticket = re.search(r"URL: \S+/\?token=(\S+)", server.log)[1]
-    end = move_end(server, ticket, time.time() - 1)
-    try:
-        assert STARTED <= end - 3600 <= time.time()
-        notebook = profile.visit(f"/?token={ticket}")
-        expect(notebook.alert).to_contain_text("That link has expired")
-        assert profile.context.cookies() == []
-    finally:
-        move_end(server, ticket, end)
+    issued_after, ticket = time.time(), printed_code(server)
+    assert issued_after <= move_end(server, ticket, time.time() - 1) - 3600 <= time.time()
+    notebook = profile.visit(f"/?token={ticket}")
+    expect(notebook.alert).to_contain_text("That link has expired")
+    assert profile.context.cookies() == []

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -13,6 +13,7 @@ from kernelgate.service.interface import Service
 from kernelgate.settings.model_routes import ModelRouteSettings
 
 Kind = Literal["code", "access", "refresh"]
+RECORD_KINDS = tuple(f"oauth-{kind}" for kind in get_args(Kind))
 
 _CODE_S = 300
 _REMEMBER_SPENT_S = 86400
