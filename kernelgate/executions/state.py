@@ -21,6 +21,7 @@ _FATAL: dict[str, tuple[Status, str]] = {
     "exited": ("crashed", "KernelCrashed"),
     "garbled": ("crashed", "KernelCrashed"),
     "out_of_memory": ("out_of_memory", "OutOfMemory"),
+    "evicted": ("out_of_memory", "ServerOutOfMemory"),
 }
 
 

@@ -120,7 +120,9 @@ def _for_failure(execution: Execution, account: str, *, has_tools: bool) -> list
     if error.name == "CommandFailed":
         account = execution.stderr
     account = account[:_READ_CHARS] + account[-_READ_CHARS:]
-    if execution.status in _BY_STATUS:
+    if error.name == "ServerOutOfMemory":
+        steps.append("A higher limit would not help. Use less memory, or fewer sessions at once.")
+    elif execution.status in _BY_STATUS:
         steps.append(_BY_STATUS[execution.status])
     elif execution.state_change and _UNDEFINED.search(account):
         steps.append("The name may have gone with the state. Define it again.")

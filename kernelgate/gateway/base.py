@@ -20,6 +20,7 @@ from tornado.httputil import HTTPServerRequest
 
 from kernelgate import errors, logs
 from kernelgate.errors import Forbidden, InvalidField, Refusal, Unauthorized
+from kernelgate.fairness import current_key
 from kernelgate.gateway.large_bodies import LargeBodies
 from kernelgate.gateway.links import Links
 from kernelgate.schemas.sessions import Caller
@@ -120,6 +121,7 @@ class Handler(web.RequestHandler):
     async def admit(self, caller: Caller) -> Caller:
         """For every request, however it proved its key."""
         self.key_id = caller.key_id
+        current_key.set(caller.key_id)
         await self.gateway.service.access.admit(caller)
         return caller
 

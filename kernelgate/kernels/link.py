@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Death:
-    kind: Literal["exited", "out_of_memory", "garbled", "vanished", "stopped"]
+    kind: Literal["exited", "out_of_memory", "evicted", "garbled", "vanished", "stopped"]
     detail: str
 
 
@@ -154,6 +154,8 @@ class Link:
             return
         if death.kind != "stopped" and self.sandbox.out_of_memory():
             death = Death("out_of_memory", self.sandbox.over_quota or _OUT_OF_MEMORY.detail)
+            if self.sandbox.evicted:
+                death = Death("evicted", self.sandbox.evicted)
         self.death = death
         self.died.set()
         for answer in self._requests.values():

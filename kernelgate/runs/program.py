@@ -103,6 +103,8 @@ class Program:
             if usage.stopped:
                 message = f"The compiler {_reached(usage, limits)}."
                 await sink("compile_output", f"{message}\n".encode())
+                if usage.stopped == "interrupted":
+                    return Ending(status="interrupted", message=message)
                 return Ending(status="compile_error", message=message)
             if usage.code:
                 return Ending(status="compile_error", message="The program did not compile.")
@@ -170,8 +172,8 @@ def _ending(usage: Usage, limits: Limits) -> Outcome:
 
 
 def _reached(usage: Usage, limits: Limits) -> str:
-    if usage.over_quota:
-        return f"was stopped: {usage.over_quota}"
+    if usage.cause:
+        return f"was stopped: {usage.cause}"
     if usage.stopped == "timeout":
         return f"reached its time limit of {limits.timeout_s:g} s"
     return f"went over its memory limit of {limits.memory_mb} MB"

@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 import signal
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
@@ -49,10 +48,14 @@ class Exit(NamedTuple):
     disk_bytes: int
 
 
+Stopped = Literal["timeout", "out_of_memory", "interrupted", "crashed", "lost"]
+
+
 @dataclass
 class Usage:
-    stopped: Literal["timeout", "out_of_memory", "crashed", "lost"] | None = None
-    over_quota: str | None = None
+    stopped: Stopped | None = None
+    cause: str | None = None
+    """Why it was stopped, if the reason was none of its own limits."""
     code: int = 0
     seconds: float = 0
     cpu_seconds: float = 0
@@ -175,15 +178,15 @@ class Runner:
         last = stdin is not None
         fields = {"argv": argv, "env": env, "processes": limits.processes, "last": last}
         order = json.dumps({**fields, "stack_mb": stack_mb}).encode()
-        began, cpu_before = time.monotonic(), sandbox.cpu_seconds()
+        began, cpu_before = sandbox.clock(), sandbox.cpu_seconds()
         feeding = asyncio.create_task(self._launch(order, stdin or b"", limits.timeout_s))
         try:
             await self._watch(feeding, began, began + limits.timeout_s)
             usage = Usage(
                 stopped=self._stop_reason(),
-                over_quota=sandbox.over_quota,
+                cause=sandbox.evicted or sandbox.over_quota,
                 code=self._code(),
-                seconds=time.monotonic() - began,
+                seconds=sandbox.clock() - began,
                 cpu_seconds=sandbox.cpu_seconds() - cpu_before,
                 peak_bytes=link.peak_bytes - held,
             )
@@ -224,8 +227,8 @@ class Runner:
                 raise
 
     async def _watch(self, feeding: asyncio.Task[None], began: float, deadline: float) -> None:
-        least, most = _SAMPLE_S
-        while self.alive and not self._exit and (now := time.monotonic()) < deadline:
+        (least, most), clock = _SAMPLE_S, self.link.sandbox.clock
+        while self.alive and not self._exit and (now := clock()) < deadline:
             await wait_briefly(self._exited, min(least + (now - began) / 20, most, deadline - now))
             self._sample_memory()
             if feeding.done():
@@ -239,10 +242,11 @@ class Runner:
         if sandbox.over_quota or used > sandbox.allotment.memory_mb << 20:
             link.check_memory()
 
-    def _stop_reason(self) -> Literal["timeout", "out_of_memory", "crashed", "lost"] | None:
+    def _stop_reason(self) -> Stopped | None:
         link, sandbox = self.link, self.link.sandbox
         if sandbox.out_of_memory() or (link.death and link.death.kind == "out_of_memory"):
-            return "out_of_memory"
+            # A judge reads only the status, and must not blame the program for the server's lack.
+            return "interrupted" if sandbox.evicted else "out_of_memory"
         if self._exit:
             # It may have ended before the link could stop it for the same reason.
             files = min(self._exit.disk_bytes, 2 * sandbox.spec.disk_mb << 20)

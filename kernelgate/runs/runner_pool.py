@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kernelgate.errors import KernelgateError, SandboxError
+from kernelgate.fairness import current_key
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.pool import Pool
@@ -96,6 +97,7 @@ class RunnerPool:
         """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
         began, profile = time.monotonic(), self._jail.profiles.get(name)
         group, limits = self._groups[profile.confinement], program.limits
+        current_key.set(key_id)
         if profile.shares_runs and (profile.shares_cases or not for_cases):
             spec = self._shared_spec(limits)
             kind = profile.confinement, spec
@@ -173,7 +175,7 @@ class RunnerPool:
         self, group: _PoolGroup, spec: Spec, *, background: bool = False
     ) -> SharedRunner:
         """Never from a template, whose hash seed and address layout all keys would then share."""
-        async with self._capacity.place(_SIZE):
+        async with self._capacity.place(_SIZE, background=background):
             return await SharedRunner.start(
                 self._jail, spec, profile=group.profile, background=background
             )
@@ -228,7 +230,7 @@ class RunnerPool:
     async def _start(
         self, group: _PoolGroup, spec: Spec, template: Snapshot | None, *, background: bool = False
     ) -> Runner:
-        async with self._capacity.place(_SIZE):
+        async with self._capacity.place(_SIZE, background=background):
             if template and spec == self._usual:
                 try:
                     return await Runner.start(

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -69,6 +70,12 @@ class Cgroup(ABC):
                     self.kill()
                     time.sleep(0.005)
 
+    def set_oom_score(self, score: int) -> None:
+        """Linux kills the processes with the highest score first. Their children inherit it."""
+        for pid in self.pids():
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
+
     def limit_tasks(self, tasks: int) -> None:
         self._write("pids.max", tasks)
 
@@ -108,6 +115,13 @@ class Cgroup(ABC):
     @abstractmethod
     def oom_kills(self) -> int: ...
 
+    def watch_own_limit(self) -> None:  # noqa: B027
+        """Call this before any process joins, if `ran_out_at_own_limit` will be asked."""
+
+    @abstractmethod
+    def ran_out_at_own_limit(self) -> bool:
+        """Tell whether its own memory limit made Linux kill, and not a limit further out."""
+
     @abstractmethod
     def memory_refusals(self) -> int:
         """How often a page was asked for at the limit."""
@@ -131,8 +145,25 @@ class Cgroup(ABC):
         return sum(int(words[words.index(row) + 1]) for row in rows)
 
 
+class _OomCounter:
+    """Counts how often a v1 cgroup, or one around it, runs out of memory. No file has that."""
+
+    def __init__(self, directory: Path) -> None:
+        self._count = 0
+        self._events = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        weakref.finalize(self, os.close, self._events)
+        with open(directory / "memory.oom_control", "rb") as control:
+            (directory / "cgroup.event_control").write_text(f"{self._events} {control.fileno()}")
+
+    def read(self) -> int:
+        with contextlib.suppress(BlockingIOError):
+            self._count += os.eventfd_read(self._events)
+        return self._count
+
+
 class CgroupV1(Cgroup):
     version = 1
+    _oom_counters: tuple[_OomCounter, _OomCounter] | None = None
 
     def allow_children(self) -> None:
         # Old kernels let this be off, and then a parent's limit does not bind its children.
@@ -182,6 +213,20 @@ class CgroupV1(Cgroup):
     def oom_kills(self) -> int:
         return self._total("memory.oom_control", b"oom_kill")
 
+    def watch_own_limit(self) -> None:
+        directory = self.paths["memory"]
+        self._oom_counters = _OomCounter(directory.parent), _OomCounter(directory)
+
+    def ran_out_at_own_limit(self) -> bool:
+        assert self._oom_counters
+        outer, own = self._oom_counters
+        # Linux tells a parent before its children, so the parent's count is read last.
+        return own.read() > outer.read()
+
+    def remove(self) -> None:
+        super().remove()
+        self._oom_counters = None
+
     def memory_refusals(self) -> int:
         """Where swap is accounted, its limit is met first, and has a counter of its own."""
         counters = self.paths["memory"].glob("memory*.failcnt")
@@ -226,6 +271,9 @@ class CgroupV2(Cgroup):
 
     def oom_kills(self) -> int:
         return self._total("memory.events", b"oom_kill")
+
+    def ran_out_at_own_limit(self) -> bool:
+        return self._total("memory.events", b"oom") > 0
 
     def memory_refusals(self) -> int:
         return self._total("memory.events", b"max")

@@ -11,6 +11,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,9 @@ _SHARE_OF_HOST_MEMORY = 0.75
 _SIDECAR_MOUNT = f"""
 mount {{ prefix_src_env: "JAIL_SIDECARS" dst: "/{tools.SIDECARS}" is_bind: true nosuid: true }}
 """
+
+started_here: ContextVar[list[Sandbox]] = ContextVar("started_here")
+"""Set this to a list, and `Jail.start` adds the sandboxes that the running task starts to it."""
 
 log = logging.getLogger(__name__)
 
@@ -175,6 +179,7 @@ class Jail:
             on_destroyed=self.sandboxes.discard,
         )
         self.sandboxes.add(sandbox)
+        started_here.get([]).append(sandbox)
         try:
             prepared = asyncio.ensure_future(asyncio.to_thread(self._prepare, sandbox, allotment))
             try:
@@ -206,6 +211,7 @@ class Jail:
             config = sharing.supervised(config, command, dict(spec.env))
         (sandbox.directory / "bundle/config.json").write_text(json.dumps(config))
         sandbox.cgroup.create()
+        sandbox.cgroup.watch_own_limit()
         # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.
         sandbox.cgroup.limit_tasks(4 * spec.processes + 8 * (os.cpu_count() or 1) + 128)
         sandbox.allot(allotment)

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import stat
+import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -82,6 +83,10 @@ class Sandbox:
     """Whom its memory counts against. One that waits in a pool has none."""
     over_quota: str | None = None
     """Set this to the reason, and it is stopped as out of memory at its next check."""
+    evicted: str | None = None
+    """Why it was stopped, if that was for lack of memory on the server and not for its limit."""
+    saving = False
+    """Whether runsc is writing a checkpoint of it."""
 
     def __init__(
         self,
@@ -111,7 +116,8 @@ class Sandbox:
         self._cpus = 0.0
         self._weight = 1.0
         self._out_of_memory = False
-        self._frozen = False
+        self._frozen_at: float | None = None
+        self._frozen_s = 0.0
 
     async def spawn(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         # A session of its own keeps the terminal's Ctrl-C for the server, which then drains.
@@ -143,15 +149,34 @@ class Sandbox:
 
         On cgroup v1, a thread that makes none computes on with 1% of a CPU.
         """
-        self._frozen = True
-        os.kill(find_sentry(self.cgroup), signal.SIGSTOP)
-        self.cgroup.freeze()
+        if not self.frozen:
+            self._frozen_at = time.monotonic()
+            os.kill(find_sentry(self.cgroup), signal.SIGSTOP)
+            self.cgroup.freeze()
 
     def thaw(self) -> None:
-        if self._frozen:
-            self._frozen = False
+        if self._frozen_at is not None:
+            self._frozen_s += time.monotonic() - self._frozen_at
+            self._frozen_at = None
             self.cgroup.thaw(self._cpus)
             os.kill(find_sentry(self.cgroup), signal.SIGCONT)
+
+    @property
+    def frozen(self) -> bool:
+        return self._frozen_at is not None
+
+    def clock(self) -> float:
+        """Give a monotonic time that stands still while the sandbox is frozen, for time limits."""
+        return (self._frozen_at or time.monotonic()) - self._frozen_s
+
+    @property
+    def ending(self) -> bool:
+        return self._destroying is not None
+
+    def evict(self, reason: str) -> None:
+        """Stop it at once, because the server needs its memory. Its user is told the reason."""
+        self.evicted = reason
+        self._begin_destroying()
 
     @property
     def log(self) -> str:
@@ -170,11 +195,13 @@ class Sandbox:
             return 0
 
     def out_of_memory(self) -> bool:
-        """Whether Linux killed any part of it, which can leave the rest hanging."""
-        if self.over_quota:
+        """Whether it was stopped for memory. Linux may kill a part and leave the rest hanging."""
+        if self.over_quota or self.evicted or self._out_of_memory:
             return True
         with contextlib.suppress(OSError):
             self._out_of_memory = self.cgroup.oom_kills() > 0
+            if self._out_of_memory and not self.cgroup.ran_out_at_own_limit():
+                self.evicted = "the server ran out of memory"
         return self._out_of_memory
 
     async def checkpoint(self, destination: Path) -> None:
@@ -184,6 +211,8 @@ class Sandbox:
         the server itself never speaks to gVisor.
         """
         try:
+            self.saving = True
+            self.thaw()
             # The guest stands still meanwhile, so its limit would only draw out the wait.
             self.cgroup.limit_cpus(max(self._cpus, _SAVING_CPUS))
             saver = await asyncio.create_subprocess_exec(
@@ -208,6 +237,7 @@ class Sandbox:
             log.error("runsc checkpoint failed: %r", error)
             raise CheckpointError("gVisor could not save it") from error
         finally:
+            self.saving = False
             await self._limit_cpus_again()
         if saver.returncode != 0:
             log.error("runsc checkpoint failed: %r", printed[:_LOG_BYTES])
@@ -243,12 +273,15 @@ class Sandbox:
 
     async def destroy(self) -> None:
         """Safe to call again, and goes on to the end if its caller is cancelled."""
+        await asyncio.shield(self._begin_destroying())
+
+    def _begin_destroying(self) -> asyncio.Task[None]:
         self._destroying = self._destroying or asyncio.create_task(self._destroy())
-        await asyncio.shield(self._destroying)
+        return self._destroying
 
     async def _destroy(self) -> None:
         # It takes CPU time to end a process and free its memory.
-        if self._frozen:
+        if self.frozen:
             with contextlib.suppress(OSError):
                 self.cgroup.thaw(self._cpus)
         if process := self._process:

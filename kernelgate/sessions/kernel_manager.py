@@ -13,6 +13,7 @@ from kernelgate.accounts.meter import CpuMeter
 from kernelgate.egress.connection import Stream
 from kernelgate.egress.proxy import Client
 from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
+from kernelgate.fairness import current_key
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions import transactions
@@ -86,6 +87,7 @@ class KernelManager:
     ) -> AsyncIterator[Started]:
         """A kernel in that checkpoint's state, or a fresh one. It stops if the block fails."""
         context, limits = self._context, session.limits
+        current_key.set(session.key_id)
         language = context.languages.with_kernel(session.language)
         if checkpoint is None:
             kernel, present = await context.pool.fresh(language, limits, session.jail_profile), {}
@@ -93,6 +95,7 @@ class KernelManager:
             present = await self._db.read(manifests.get, session.id, checkpoint.manifest)
             profile = context.jail.profiles.get(session.jail_profile)
             kernel = await context.checkpoints.restore(checkpoint, profile, language, limits)
+        kernel.count_against(session.key_id, session.id)
         kernel.serve_tunnels(self._let_out)
         try:
             async with kernel.starting():
@@ -114,6 +117,7 @@ class KernelManager:
             self._meter.read(old.kernel)
         # What it cost to start the kernel is not the user's.
         kernel.take_cpu()
+        self._meter.read(kernel)
         kernel.serve_tunnels(self._let_out)
         self._directory = directory
         self._restored_at = time.monotonic() if started.restored else None
@@ -171,7 +175,7 @@ class KernelManager:
         if directory:
             directory.kernel.listen(None)
             death = directory.kernel.poll()
-            if death and death.kind != "stopped" and self._restored_at:
+            if death and death.kind not in ("stopped", "evicted") and self._restored_at:
                 lived_s = time.monotonic() - self._restored_at
                 self._watch_s = lived_s + 1 if lived_s < _EARLY_DEATH_S else 0
         return directory
@@ -185,6 +189,8 @@ class KernelManager:
             directory = await self._files.lay_out(started.kernel, started.present, wanted)
             # Only a death that no cell can have caused shows that the checkpoint is to blame.
             if checkpoint and self._watch_s and await started.kernel.dies_within(self._watch_s):
+                if (death := started.kernel.death) and death.kind == "evicted":
+                    raise Unavailable(death.detail)
                 await self._context.checkpoints.discard(checkpoint)
                 raise CheckpointError("its kernel dies each time that it is restored")
             self._watch_s = 0

@@ -8,6 +8,7 @@ import weakref
 from kernelgate.accounts.enforcer import QuotaEnforcer
 from kernelgate.errors import NotFound, StorageError
 from kernelgate.executions.cell import Cell
+from kernelgate.kernels.memory_guard import MemoryGuard
 from kernelgate.sessions import purging
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.session import LiveSession
@@ -37,7 +38,7 @@ class Registry:
         """Forks whose kernels have yet to start. A worker must not let go of them."""
         self.cells = weakref.WeakValueDictionary[str, Cell | TryRunner]()
         self._shutting_down = False
-        context.capacity.evictors.append(self._hibernate_least_recent)
+        context.capacity.find_session = self.find
 
     def get(self, record: SessionRecord, budget: BudgetRecord) -> LiveSession:
         live = self._live.get(record.id) or LiveSession(self._context, record, budget)
@@ -66,13 +67,11 @@ class Registry:
         """Runs until it is cancelled."""
         context, inspection_at, housekeeping_at = self._context, 0.0, 0.0
         housekeeping_s = min(_HOUSEKEEPING_S, context.settings.retention.sessions_s)
-        evicting: asyncio.Task[None] | None = None
         expiring: asyncio.Task[None] | None = None
+        context.tasks.start(MemoryGuard(context.jail, context.capacity, context.tasks).run())
         while True:
             try:
                 await self._round()
-                if evicting is None or evicting.done():
-                    evicting = context.tasks.start(context.capacity.evict_while_full())
                 if time.monotonic() >= inspection_at:
                     inspection_at = time.monotonic() + _INSPECTION_S
                     await self.enforcer.inspect(list(self._holding))
@@ -123,10 +122,3 @@ class Registry:
             pass
         finally:
             self._ending.discard(record.id)
-
-    async def _hibernate_least_recent(self) -> bool:
-        idle = self.idle()
-        if not idle:
-            return False
-        await asyncio.shield(min(idle, key=lambda live: live.used_at).hibernate_soon(force=True))
-        return True

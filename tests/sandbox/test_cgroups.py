@@ -13,6 +13,9 @@ def test_v2_figures_come_from_their_own_rows(tmp_path):
     cgroup = CgroupV2.at(tmp_path)
     assert (cgroup.cpu_seconds(), cgroup.memory_bytes(), cgroup.oom_kills()) == (2.5, 12288, 1)
     assert cgroup.memory_refusals() == 31
+    assert cgroup.ran_out_at_own_limit()
+    (tmp_path / "memory.events").write_text("max 31\noom 0\noom_kill 1\n")
+    assert not cgroup.ran_out_at_own_limit()
 
 
 def test_v1_counts_refusals_at_the_limit_with_swap_too(tmp_path):
