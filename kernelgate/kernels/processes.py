@@ -98,12 +98,16 @@ class KernelProcesses:
             raise InputFull("the command is not reading its input")
         return next(iter(reply.processes), None)
 
-    async def usage(self) -> Usage:
-        """Of all of them and the kernel. Only the disk's figure is the guest's word."""
-        sandbox, disk_bytes = self._link.sandbox, 0
+    async def sample_cpus(self) -> float:
+        """Watch for a moment how many CPUs the sandbox keeps busy. The guest is not involved."""
+        sandbox = self._link.sandbox
         began, cpu_s = time.monotonic(), sandbox.cpu_seconds()
         await asyncio.sleep(_CPU_SAMPLE_S)
-        cpus = max(sandbox.cpu_seconds() - cpu_s, 0) / (time.monotonic() - began)
+        return max(sandbox.cpu_seconds() - cpu_s, 0) / (time.monotonic() - began)
+
+    async def usage(self, cpus: float) -> Usage:
+        """Add memory and disk to a sample of the CPUs. Only the disk's figure is the guest's."""
+        sandbox, disk_bytes = self._link.sandbox, 0
         with contextlib.suppress(ValueError):
             disk_bytes = int(await self._link.request("disk", deadline_s=_RELAY_DEADLINE_S))
         disk_bytes = min(max(disk_bytes, 0), 2 * sandbox.spec.disk_mb << 20)

@@ -156,8 +156,10 @@ class SessionProcesses:
         return reply
 
     async def usage(self) -> Usage:
+        # The sample takes a while, and cells must not wait for the workspace's lock meanwhile.
+        cpus = await sampled.processes.sample_cpus() if (sampled := self._life.kernel) else 0
         async with self._kernel(wake=False) as kernel:
-            return await kernel.processes.usage()
+            return await kernel.processes.usage(cpus)
 
     def poll(self, kernel: Kernel) -> None:
         """Read the files now and then, and less often the longer that nobody touches a command.
