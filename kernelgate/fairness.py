@@ -5,7 +5,7 @@ import collections
 import contextlib
 import math
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -32,6 +32,16 @@ def fair_share(amounts: Iterable[float], capacity: float) -> float:
             return share
         capacity -= amount
     return math.inf
+
+
+def first_to_evict(
+    oldest_first: Sequence[T], key_of: Callable[[T], str], size_of: Callable[[T], int] = lambda _: 1
+) -> T:
+    """Choose from the entries of a cache that keys share: the oldest of the key that has most."""
+    held = collections.Counter[str]()
+    for entry in oldest_first:
+        held[key_of(entry)] += size_of(entry)
+    return max(oldest_first, key=lambda entry: held[key_of(entry)])
 
 
 @dataclass(eq=False)

@@ -5,7 +5,14 @@ import threading
 
 import pytest
 
-from kernelgate.fairness import OVERDRAFT, FairQueue, FairThreads, current_key, fair_share
+from kernelgate.fairness import (
+    OVERDRAFT,
+    FairQueue,
+    FairThreads,
+    current_key,
+    fair_share,
+    first_to_evict,
+)
 
 
 class Recorded:
@@ -31,6 +38,12 @@ class Recorded:
 )
 def test_what_modest_keys_leave_is_divided_among_the_rest(amounts, share):
     assert fair_share(amounts, 10) == share
+
+
+def test_a_cache_gives_up_the_oldest_entry_of_the_key_that_has_most():
+    entries = [("a", 5), ("b", 1), ("b", 2), ("c", 5)]
+    assert first_to_evict(entries, lambda entry: entry[0]) == ("b", 1)
+    assert first_to_evict(entries, lambda entry: entry[0], lambda entry: entry[1]) == ("a", 5)
 
 
 def test_a_key_fills_the_queue_alone_and_a_newcomer_gets_its_share_at_once():

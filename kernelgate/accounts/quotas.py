@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import Connection
 
-from kernelgate.accounts import memory
+from kernelgate.accounts import disk, memory
 from kernelgate.errors import OverQuota, Suspended, Unauthorized
 from kernelgate.schemas.policies import Policy
 from kernelgate.settings import Settings
@@ -49,6 +49,8 @@ def admit(db: Connection, key_id: str, settings: Settings, session_id: str | Non
     """For new work, which also needs room for its output. It may be for a session that exists."""
     policy = may_run(db, key_id, settings)
     admit_bytes(db, key_id, policy, 1)
+    if disk.room_for_key(db, key_id, settings) <= 0:
+        raise disk.refusal()
     if policy.memory_mb:
         _admit_memory(db, key_id, settings, policy.memory_mb, session_id)
     return policy

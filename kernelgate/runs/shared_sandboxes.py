@@ -5,6 +5,7 @@ import logging
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from kernelgate.fairness import first_to_evict
 from kernelgate.runs.shared_runner import SharedRunner
 from kernelgate.settings.runs import SharedSettings
 from kernelgate.tasks import Tasks
@@ -62,12 +63,12 @@ class SharedSandboxes:
         idle.expiry = loop.call_later(self._settings.idle_s, self._evict, idle)
         idle.renewal.add_done_callback(lambda _: self._evict_unless_renewed(idle))
         if len(self._idle) > self._settings.max_idle:
-            self._evict(self._idle[0])
+            self._evict(first_to_evict(self._idle, lambda idle: idle.key_id))
 
     async def shrink(self) -> bool:
         if not self._idle:
             return False
-        idle = self._idle[0]
+        idle = first_to_evict(self._idle, lambda idle: idle.key_id)
         self._evict(idle)
         await idle.runner.stop()
         return True

@@ -1,12 +1,25 @@
 """What a key has used."""
 
 import time
+from collections import Counter
+from functools import partial
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.store.prepared import Prepared
-from kernelgate.store.tables import blobs, executions, orders, records, sessions, usage
+from kernelgate.store.tables import blobs, executions, keys, orders, records, sessions, usage
 
 DAY_S = 86400
 
@@ -14,17 +27,19 @@ _KEY = bindparam("key", type_=usage.c.key_id.type)
 _TODAY = usage.c.key_id == _KEY, usage.c.day == bindparam("today")
 _CPU = Prepared(select(usage.c.cpu_s).where(*_TODAY))
 _CHARGE = Prepared(update(usage).where(*_TODAY).values(cpu_s=usage.c.cpu_s + bindparam("seconds")))
+_SIZES = blobs.c.size, sessions.c.row_bytes, records.c.size, orders.c.size
 _STORED = Prepared(
     select(
         *(
             select(func.sum(size)).where(size.table.c.key_id == _KEY).scalar_subquery()
-            for size in (blobs.c.size, sessions.c.row_bytes, records.c.size, orders.c.size)
+            for size in _SIZES
         )
     )
 )
 _OPEN = Prepared(
     select(func.count()).where(sessions.c.key_id == _KEY, sessions.c.ended_at.is_(None))
 )
+_VALID_KEYS = Prepared(select(func.count()).where(keys.c.revoked_at.is_(None)))
 _BUSY = Prepared(
     select(executions.c.session_id, executions.c.key_id)
     .distinct()
@@ -44,6 +59,24 @@ def cpu_s_today(db: Connection, key_id: str) -> float:
 
 def stored_bytes(db: Connection, key_id: str) -> int:
     return int(sum(size or 0 for size in _STORED.all(db, {"key": key_id})[0]))
+
+
+def stored_bytes_by_key(db: Connection) -> Counter[str]:
+    return sum(map(partial(_sum_by_key, db), _SIZES), Counter())
+
+
+def checkpoint_bytes_by_key(db: Connection) -> Counter[str]:
+    return _sum_by_key(db, blobs.c.size, blobs.c.kind == "pages")
+
+
+def _sum_by_key(db: Connection, size: Column[int], *only: ColumnElement[bool]) -> Counter[str]:
+    key_id = size.table.c.key_id
+    query = select(key_id, func.sum(size)).where(key_id.is_not(None), *only).group_by(key_id)
+    return Counter({key: int(total or 0) for key, total in db.execute(query)})
+
+
+def valid_keys(db: Connection) -> int:
+    return _VALID_KEYS.scalar(db, {}) or 0
 
 
 def open_sessions(db: Connection, key_id: str) -> int:

@@ -4,6 +4,7 @@ import asyncio
 
 from cachetools import LRUCache
 
+from kernelgate.fairness import FairQueue
 from kernelgate.feedback import displays
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import plain
@@ -22,13 +23,13 @@ class Transcripts:
 
     def __init__(self) -> None:
         self._recent = LRUCache[str, str](_KEPT)
-        self._room = asyncio.Semaphore(2)
+        self._room = FairQueue(2)
 
     async def of(self, context: ToolContext, execution: Execution) -> str:
         """Precondition: the service gave `execution` to this context's caller."""
         text = self._recent.get(execution.id)
         if text is None:
-            async with self._room:
+            async with self._room.hold(context.caller.key_id):
                 sections = await _collect(context, execution)
                 text = await asyncio.to_thread(_joined, sections, context.redactor)
         if execution.status not in UNFINISHED:

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import shutil
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelgate.fairness import first_to_evict
 from kernelgate.sandbox.jail import Jail
 from kernelgate.settings import CheckpointSettings
 from kernelgate.store.pages import Layout
@@ -121,9 +122,13 @@ class CheckpointCache:
             wanted + _LEAST_FREE_BYTES - self._free_bytes(),
         )
         for entry in self._unread():
-            if excess > 0 or time.monotonic() - entry.used_at > _UNUSED_S:
+            if time.monotonic() - entry.used_at > _UNUSED_S:
                 excess -= entry.size
                 self._drop(entry)
+        while excess > 0 and (unread := self._unread()):
+            entry = first_to_evict(unread, lambda each: each.content.key_id, lambda each: each.size)
+            excess -= entry.size
+            self._drop(entry)
 
     def remove_soon(self, directory: Path, after: asyncio.Task[object] | None = None) -> None:
         """Freeing the pages takes time that no session need wait for."""
@@ -156,7 +161,7 @@ class CheckpointCache:
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._jail.scratch).free
 
-    def _unread(self) -> Iterable[_Entry]:
+    def _unread(self) -> list[_Entry]:
         """The least recently used first."""
         unread = (entry for entry in self._entries.values() if not entry.readers)
         return sorted(unread, key=lambda entry: entry.used_at)

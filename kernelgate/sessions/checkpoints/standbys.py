@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelgate.errors import KernelgateError
+from kernelgate.fairness import first_to_evict
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.sessions.checkpoints.cache import Content
@@ -127,17 +128,22 @@ class Standbys:
             log.warning("no standby: %s", error)
 
     async def _evict_one(self) -> bool:
-        standby = next(iter(self._standbys.values()), None)
-        if standby:
-            await asyncio.wait([self._drop(standby)])
-        return standby is not None
+        if not self._standbys:
+            return False
+        await asyncio.wait([self._drop_one()])
+        return True
+
+    def _drop_one(self) -> asyncio.Task[None]:
+        standbys = [*self._standbys.values()]
+        return self._drop(first_to_evict(standbys, lambda standby: standby.match.content.key_id))
 
     def _trim(self) -> None:
         for key_id, room in self._rooms.items():
             self._keep_newest(
                 room, (s for s in self._standbys.values() if s.match.content.key_id == key_id)
             )
-        self._keep_newest(self._settings.standbys, self._standbys.values())
+        while len(self._standbys) > self._settings.standbys:
+            self._drop_one()
 
     def _keep_newest(self, count: int, among: Iterable[_Standby]) -> None:
         for standby in [*among][::-1][max(count, 0) :]:

@@ -1,9 +1,10 @@
 """Holds checkpoints to the session's, the key's and the server's quota."""
 
 import collections
+import functools
 import heapq
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ import cachetools
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import CheckpointError
+from kernelgate.errors import CheckpointError, NotFound
+from kernelgate.fairness import fair_share
 from kernelgate.sessions.checkpoints.spread import thinning_order
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, keys, sessions, versions
+from kernelgate.store import checkpoints, keys, sessions, usage, versions
 from kernelgate.store.checkpoints import CheckpointRecord, Scope, Stub
 
 _UNMEASURED_SHARE = 1 / 64
@@ -22,6 +24,7 @@ _UNMEASURED_SHARE = 1 / 64
 _UNMEASURED_S = 10
 _STALE_S = 600
 """A session's bytes count once more for each time this long that it has been unused."""
+_PROTECTED_S = 86400
 
 
 class _Quota(NamedTuple):
@@ -36,6 +39,34 @@ class _Quota(NamedTuple):
 @dataclass
 class _Allowance:
     size: float
+
+
+class _Shares:
+    """Divides the server's quota among the keys. The other quotas each concern one key only."""
+
+    def __init__(self, db: Connection, quota: _Quota) -> None:
+        self._db = db
+        self._held = usage.checkpoint_bytes_by_key(db) if quota.scope == Scope() else None
+        # Templates belong to no key, and take their part of the quota first.
+        self._share = 0.0
+        if self._held is not None:
+            templates = checkpoints.stored_bytes(db, quota.scope) - self._held.total()
+            self._share = fair_share(self._held.values(), quota.mb * 2**20 - templates)
+
+    def spare_of(self, session_id: str) -> float | None:
+        """Give how far the session's key is under its share, or None if it is not."""
+        if self._held is None:
+            return None
+        spare = self._share - self._held[sessions.get(self._db, session_id).key_id]
+        return spare if spare >= 0 else None
+
+    def protects(self, session_id: str) -> bool:
+        """A key within its share loses nothing of a session that it still uses."""
+        try:
+            unused_s = time.time() - sessions.get(self._db, session_id).active_at
+        except NotFound:
+            return False
+        return unused_s < _PROTECTED_S and self.spare_of(session_id) is not None
 
 
 class Thinner:
@@ -62,8 +93,13 @@ class Thinner:
             self._allowances[quota] = _Allowance(room * _UNMEASURED_SHARE)
             if room >= 0:
                 continue
-            victims = added <= quota.mb * 2**20 and _Plan(db, quota.scope, new.id).free(-room)
-            if not victims:
+            shares = _Shares(db, quota)
+            plan = _Plan(db, quota.scope, new.id, shares.protects)
+            victims, enough = plan.free(-room)
+            if not enough and (spare := shares.spare_of(new.session_id)) is not None:
+                # Other keys' sleeping sessions fill the quota. That must not cost this key its own.
+                self._allowances[quota] = _Allowance(spare * _UNMEASURED_SHARE)
+            elif not enough or added > quota.mb * 2**20:
                 raise CheckpointError(f"it does not fit {quota}")
             for victim in victims:
                 orphans += checkpoints.drop(db, victim.id)
@@ -85,7 +121,10 @@ class Thinner:
 class _Plan:
     """Finds what to delete without deleting, since a pack goes only with its last holder."""
 
-    def __init__(self, db: Connection, scope: Scope, new_id: str) -> None:
+    def __init__(
+        self, db: Connection, scope: Scope, new_id: str, is_protected: Callable[[str], bool]
+    ) -> None:
+        self._is_protected = functools.cache(is_protected)
         self._db = db
         self._scope = scope
         self._new_id = new_id
@@ -93,8 +132,8 @@ class _Plan:
         self._freed = collections.Counter[str]()
         """In bytes, by the session that made them."""
 
-    def free(self, size: float) -> list[Stub]:
-        """The checkpoints to delete, or none if all of them would not free that much."""
+    def free(self, size: float) -> tuple[list[Stub], bool]:
+        """Give the checkpoints to delete, and whether they free that much."""
         chosen: dict[Stub, dict[str, int]] = {}
         freed = 0
         for victim in self._candidates():
@@ -111,8 +150,8 @@ class _Plan:
                     self._freed[made_by] += pack_size
                     freed += pack_size
             if freed >= size:
-                return self._without_needless(chosen, freed - size)
-        return []
+                break
+        return self._without_needless(chosen, max(freed - size, 0)), freed >= size
 
     def _without_needless(self, chosen: dict[Stub, dict[str, int]], spare: float) -> list[Stub]:
         """Many small checkpoints need not go if it then takes a large one anyway."""
@@ -131,7 +170,8 @@ class _Plan:
             yield from self._of_session(self._scope.session_id)
         else:
             yield from self._of_the_largest()
-            yield from checkpoints.last_of_ended(self._db, self._scope)
+            ended = checkpoints.last_of_ended(self._db, self._scope)
+            yield from (stub for stub in ended if not self._is_protected(stub.session_id))
 
     def _of_the_largest(self) -> Iterator[Stub]:
         """Each comes from the session that then takes up most, so that one pays for its own."""
@@ -146,7 +186,7 @@ class _Plan:
         exhausted: set[str] = set()
         while queue:
             rank, session_id = heapq.heappop(queue)
-            if session_id in exhausted:
+            if session_id in exhausted or self._is_protected(session_id):
                 continue
             order = orders.setdefault(session_id, self._of_session(session_id))
             if victim := next(order, None):

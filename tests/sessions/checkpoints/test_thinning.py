@@ -1,3 +1,4 @@
+import copy
 import time
 import uuid
 
@@ -6,7 +7,7 @@ import pytest
 from kernelgate.errors import CheckpointError
 from kernelgate.sessions.checkpoints.thinning import Thinner
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, holdings, sessions, versions
+from kernelgate.store import budgets, checkpoints, holdings, sessions, versions
 from kernelgate.store.pages import Layout, Pack
 from tests.store import histories
 from tests.store.conftest import database, postgres_server, store  # noqa: F401
@@ -18,6 +19,19 @@ class History:
     def __init__(self, db, thinner, **policy):
         self.db, self.thinner = db, thinner
         self.id = db.write_now(histories.new_session, **policy).id
+
+    def sibling(self):
+        """Another session of the same key."""
+
+        def create(db):
+            first = sessions.get(db, self.id)
+            return sessions.create(
+                db, budgets.get(db, first.budget_id), None, "python", first.limits
+            )
+
+        other = copy.copy(self)
+        other.id = self.db.write_now(create).id
+        return other
 
     def save(self, *sizes_mb, sharing=()):
         """One cell for each size. Gives the last one's own pack."""
@@ -86,7 +100,8 @@ def test_a_busy_session_pays_for_its_own_checkpoints(histories_under):
 
 
 def test_packs_that_a_fork_holds_cost_no_third_session(histories_under):
-    quiet, source, fork = histories_under(3, total_mb=20)
+    quiet, source = histories_under(2, total_mb=20)
+    fork = source.sibling()
     quiet.save(1, 1, 1)
     fork.save(1, sharing=[source.save(12)])
     fork.save(1)
@@ -102,3 +117,28 @@ def test_only_an_ended_session_loses_what_it_wakes_from(histories_under):
     sleeper.db.write_now(sessions.change, sleeper.id, ended_at=time.time())
     busy.save(6)
     assert (sleeper.kept, busy.kept) == ([], [1])
+
+
+def test_a_key_with_many_small_sessions_pays_before_a_key_with_one_larger(histories_under):
+    quiet, greedy = histories_under(2, total_mb=20)
+    quiet.save(2, 2, 2, 2)
+    for _ in range(10):
+        greedy.sibling().save(1, 1, 1)
+    assert quiet.kept == [1, 2, 3, 4]
+    day_before = time.time() - 90_000
+    quiet.db.write_now(sessions.change, quiet.id, active_at=day_before)
+    greedy.save(4)
+    assert len(quiet.kept) < 4
+
+
+def test_a_key_whose_sleeping_sessions_fill_the_quota_keeps_no_other_key_from_saving(
+    histories_under,
+):
+    quiet, greedy = histories_under(2, total_mb=12)
+    sleepers = [greedy.sibling() for _ in range(4)]
+    for sleeper in sleepers:
+        sleeper.save(3)
+    quiet.save(2, 2)
+    assert (quiet.kept, [sleeper.kept for sleeper in sleepers]) == ([1, 2], [[1]] * 4)
+    with pytest.raises(CheckpointError, match="server's"):
+        greedy.save(1)
