@@ -6,7 +6,7 @@ No short trial reveals these bugs reliably, so they are recognized by version.
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ Version = tuple[int, ...]
 
 
 class Host(NamedTuple):
-    cpu_features: frozenset[str]
+    cpu_features: Collection[str]
     linux: str
     """The kernel's release, as `uname -r` prints it."""
 
@@ -51,7 +51,7 @@ BUGS = (
 @functools.cache
 def this_host() -> Host:
     found = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.M)
-    return Host(frozenset(found[1].split() if found else ()), os.uname().release)
+    return Host(found[1].split() if found else (), os.uname().release)
 
 
 def bug_of(release: str | None, host: Host) -> Bug | None:

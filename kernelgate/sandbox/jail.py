@@ -7,7 +7,6 @@ import itertools
 import json
 import logging
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from kernelgate.errors import CheckpointError, HostError, SandboxError
 from kernelgate.guest.frames import PROTOCOL
-from kernelgate.sandbox import delegation, images, releases, sharing, staging, tools
+from kernelgate.sandbox import corruption, delegation, images, releases, sharing, staging, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.profile import Profile, Profiles
 from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, SharedSpec, Spec
@@ -61,6 +60,7 @@ class Jail:
         self.memory_bytes = (settings.memory_mb or 0) << 20 or _default_memory(cgroup)
         self.sandboxes: set[Sandbox] = set()
         self.releases = releases.Releases(directory / releases.FOLDER)
+        self._warned_of: set[tools.Runsc] = set()
         self._settings = settings
         self._directory = directory
         self._images = images.Images(settings.home)
@@ -119,8 +119,17 @@ class Jail:
         """Let go of the images, guests and runsc that neither we nor these runtimes use."""
         if self.runsc.build:
             self._adopt({r.runsc for r in runtimes if self._runsc_for(r) is None})
-        needed = {runsc.build for runsc in map(self._kept_runsc, runtimes) if runsc}
-        for unused in self.releases.prune(needed):
+        needed = {runsc for runsc in map(self._kept_runsc, runtimes) if runsc}
+        for runsc in needed - self._warned_of:
+            if objection := runsc.objection(self._settings.oldest_runsc):
+                self._warned_of.add(runsc)
+                log.warning(
+                    "some sessions slept on runsc %s, which %s. They keep their history and "
+                    "files, and lose their variables when they wake, unless you first stop the "
+                    "server and remove that cause",
+                    *(runsc.version, objection),
+                )
+        for unused in self.releases.prune({runsc.build for runsc in needed}):
             log.info("deleting %s, which no checkpoint needs", unused)
         runtimes = [self.runtime, *runtimes]
         self._images.pin(self._directory, {runtime.image for runtime in runtimes})
@@ -137,8 +146,8 @@ class Jail:
             raise CheckpointError("it was made with another jail profile")
         if (runsc := self._runsc_for(runtime)) is None:
             raise CheckpointError("it was made with another runsc")
-        if runsc.is_older_than(self._settings.oldest_runsc):
-            raise CheckpointError("it was made with a runsc that is no longer allowed")
+        if objection := runsc.objection(self._settings.oldest_runsc):
+            raise CheckpointError(f"it was made with a runsc that {objection}")
         for field, name in {"cpu": "CPU", "protocol": "relay"}.items():
             if getattr(runtime, field) != getattr(self.runtime, field):
                 raise CheckpointError(f"it was made with another {name}")
@@ -287,8 +296,8 @@ def _runsc(profile: Profile) -> list[str]:
 
 
 def _cpu_features() -> str:
-    found = re.search(r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.M)
-    return hashlib.sha256(str(sorted(found[1].split() if found else [])).encode()).hexdigest()[:16]
+    features = sorted(corruption.this_host().cpu_features)
+    return hashlib.sha256(str(features).encode()).hexdigest()[:16]
 
 
 def _default_memory(cgroup: Cgroup) -> int:
