@@ -26,6 +26,7 @@ from kernelgate.gateway.links import Links
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
+from kernelgate.settings.access import is_loopback
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -96,17 +97,15 @@ class Handler(web.RequestHandler):
         return super().finish(chunk)
 
     def check_host(self) -> None:
-        """Keeps a web page from reaching a loopback server through a name that it controls."""
-        settings = self.gateway.settings
-        allowed = [name.lower() for name in settings.allowed_hosts]
-        if allowed or _is_loopback(settings.host):
-            allowed += [
-                *_LOOPBACK_NAMES,
-                settings.host,
-                urlsplit(settings.public_url or "").hostname or "",
-            ]
-            if self.request.host_name not in allowed:
-                raise Forbidden("this Host is not served. The operator can add it to allowed_hosts")
+        """Keeps a web page from reaching the server through a name that the page controls."""
+        settings, name = self.gateway.settings, self.request.host_name
+        public = urlsplit(settings.public_url or "").hostname
+        allowed = [each.lower() for each in settings.allowed_hosts]
+        if not (allowed or is_loopback(settings.host)) and (public is None or _is_address(name)):
+            # It may be reached at any of the machine's addresses, and perhaps by no known name.
+            return
+        if name not in (*allowed, *_LOOPBACK_NAMES, settings.host, public):
+            raise Forbidden("this Host is not served. The operator can add it to allowed_hosts")
 
     async def authenticate(self, *, in_query: bool = False) -> Caller:
         scheme, _, token = self.request.headers.get("Authorization", "").strip().partition(" ")
@@ -194,8 +193,9 @@ def refusing_invalid() -> Iterator[None]:
         raise InvalidField(name, "there is no such field" if unknown else first["msg"]) from None
 
 
-def _is_loopback(host: str) -> bool:
+def _is_address(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        ipaddress.ip_address(host.strip("[]"))
     except ValueError:
-        return host == "localhost"
+        return False
+    return True

@@ -1,9 +1,13 @@
 import re
+from types import SimpleNamespace
 
 import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from kernelgate.errors import Forbidden
+from kernelgate.gateway.base import Handler
+from kernelgate.settings import Settings
 from tests.harness import kernelgate
 
 
@@ -36,6 +40,36 @@ def test_the_key_goes_in_the_header_under_either_scheme(server, client):
 def test_a_foreign_host_name_is_refused(client):
     assert client.get("/v1/sessions", headers={"Host": "rebound.example"}).status_code == 403
     assert client.get("/v1/sessions", headers={"Host": "localhost:1"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("settings", "served", "refused"),
+    [
+        ({}, ["any.example", "192.0.2.1"], []),
+        (
+            {"public_url": "https://gate.example/base"},
+            ["gate.example", "localhost", "192.0.2.1", "[2001:db8::1]"],
+            ["rebound.example", "gate.example.rebound.example", "kernelgate"],
+        ),
+        (
+            {"public_url": "https://gate.example", "allowed_hosts": ["Kernelgate"]},
+            ["gate.example", "kernelgate"],
+            ["rebound.example", "192.0.2.1"],
+        ),
+    ],
+)
+def test_off_loopback_a_host_name_is_checked_against_the_public_url(settings, served, refused):
+    def check(name):
+        gateway = SimpleNamespace(settings=Settings(host="0.0.0.0", **settings))
+        Handler.check_host(
+            SimpleNamespace(gateway=gateway, request=SimpleNamespace(host_name=name))
+        )
+
+    for name in served:
+        check(name)
+    for name in refused:
+        with pytest.raises(Forbidden, match="allowed_hosts"):
+            check(name)
 
 
 def test_keys_are_stored_hashed_and_can_be_revoked(server):
