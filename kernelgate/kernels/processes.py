@@ -6,12 +6,15 @@ import json
 import time
 from typing import Any, Literal
 
+from cachetools import LRUCache
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from kernelgate.errors import Conflict, NeedsRestart, SandboxError, TooManyRequests
+from kernelgate.feedback.secret_values import SecretValues
 from kernelgate.guest.background import KEPT_BYTES
 from kernelgate.guest.commands import MAX_ENDED, MAX_RUNNING
 from kernelgate.guest.frames import Frame
+from kernelgate.kernels import process_masking as masking
 from kernelgate.kernels.link import Death, Link
 from kernelgate.schemas.commands import (
     Invocation,
@@ -58,6 +61,8 @@ class KernelProcesses:
         self._link = link
         self._counts: tuple[object, object] = (0, 0)
         self._supported = False
+        self._typed = LRUCache[str, bytes](MAX_RUNNING)
+        """The last keys that each terminal was sent."""
 
     async def require(self) -> None:
         """Refuses a sandbox whose relay is older than commands."""
@@ -83,11 +88,22 @@ class KernelProcesses:
         return reply.processes[0]
 
     async def read(
-        self, process_id: str, offset: int | None, *, awaited: bool
+        self, process_id: str, offset: int | None, secrets: SecretValues, *, awaited: bool
     ) -> ProcessOutput | None:
         """None if there is no such process. If `awaited`, `news` tells of its next output."""
-        order = {"id": process_id, "offset": offset, "awaited": awaited}
-        return (await self._ask("read_process", order)).output
+        found = await self._read(process_id, offset, awaited=awaited)
+        if not (secrets and found and found.chunks):
+            return found
+        start, typed = found.offset, self._typed.get(process_id, b"")
+        while found := await self._read_with_context(process_id, start, secrets):
+            shown = await asyncio.to_thread(masking.masked, secrets, found, start, typed)
+            if shown.chunks or not awaited:
+                return shown
+            # All of it is withheld, so the relay must tell of what comes after that.
+            later = await self._read(process_id, found.next_offset, awaited=True)
+            if not (later and later.chunks):
+                return shown
+        return None
 
     async def control(self, process_id: str, control: ProcessControl) -> Process | None:
         order = {**control.model_dump(exclude={"input"}), "id": process_id}
@@ -96,7 +112,11 @@ class KernelProcesses:
             raise Conflict("the command's input is closed")
         if reply.refused == "full":
             raise InputFull("the command is not reading its input")
-        return next(iter(reply.processes), None)
+        process = next(iter(reply.processes), None)
+        if process and process.terminal and control.input:
+            typed = self._typed.get(process_id, b"") + control.input
+            self._typed[process_id] = typed[-masking.ECHO_BYTES :]
+        return process
 
     async def sample_cpus(self) -> float:
         """Watch for a moment how many CPUs the sandbox keeps busy. The guest is not involved."""
@@ -121,6 +141,21 @@ class KernelProcesses:
         self._counts = counts
         news, self.news = self.news, asyncio.Event()
         news.set()
+
+    async def _read(
+        self, process_id: str, offset: int | None, *, awaited: bool = False
+    ) -> ProcessOutput | None:
+        order = {"id": process_id, "offset": offset, "awaited": awaited}
+        return (await self._ask("read_process", order)).output
+
+    async def _read_with_context(
+        self, process_id: str, offset: int, secrets: SecretValues
+    ) -> ProcessOutput | None:
+        """With enough of the earlier output to find a secret that began before `offset`."""
+        found = await self._read(process_id, max(offset - masking.context_bytes(secrets), 0))
+        if found and not masking.has_context(secrets, found, offset):
+            return await self._read(process_id, 0)
+        return found
 
     async def _ask(self, kind: str, order: dict[str, Any], *more: bytes) -> _Reply:
         parts = [json.dumps(order).encode(), *more]

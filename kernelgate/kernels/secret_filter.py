@@ -1,14 +1,14 @@
 """Takes a session's secrets out of what its kernel sends, before anything is stored or shown."""
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
 from kernelgate.feedback.secret_values import MARK, MIN_FRAGMENT_CHARS, SecretValues, marked
-from kernelgate.schemas.commands import Chunk, ProcessOutput
 from kernelgate.schemas.messages import Message
 
 _PROTOCOL = frozenset(("status", "execution_state", "comm_id", "target_name", "transient"))
+_BETWEEN_WRITES = ("display_data", "update_display_data", "comm_open", "comm_msg", "comm_close")
+"""A progress bar sends these while a secret may be half printed, so they release nothing."""
 _BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
@@ -45,7 +45,7 @@ class SecretFilter:
                 yield message.model_copy(update={"content": {"name": name, "text": text}})
             return
         # The reply has a channel of its own, and may overtake the cell's last output.
-        if message.channel != "shell":
+        if message.channel != "shell" and message.type not in _BETWEEN_WRITES:
             yield from self._flush(secrets)
         hidden = {
             "content": {key: _field(secrets, key, value) for key, value in message.content.items()},
@@ -61,38 +61,6 @@ class SecretFilter:
                 header = {**message.header, "msg_id": f"{message.id}-end"}
                 content = {"name": name, "text": text}
                 yield message.model_copy(update={"header": header, "content": content})
-
-
-def masked(secrets: SecretValues, output: ProcessOutput, offset: int) -> ProcessOutput:
-    """A background command's output from `offset` on. What comes before it only helps the search.
-
-    Readers count bytes, so each mark is as long as the secret that it hides.
-    """
-    streams = {
-        name: io.BytesIO(
-            _mask(secrets, b"".join(c.data for c in output.chunks if c.stream == name))
-        )
-        for name in {chunk.stream for chunk in output.chunks}
-    }
-    chunks, position = [], output.offset
-    for chunk in output.chunks:
-        if data := streams[chunk.stream].read(len(chunk.data))[max(offset - position, 0) :]:
-            chunks.append(Chunk(stream=chunk.stream, data=data))
-        position += len(chunk.data)
-    return output.model_copy(update={"offset": max(offset, output.offset), "chunks": chunks})
-
-
-def _mask(secrets: SecretValues, data: bytes) -> bytes:
-    text = data.decode(errors="surrogateescape")
-    unfinished = len(text) - secrets.begun(text, MIN_FRAGMENT_CHARS), len(text)
-    parts, done = [], 0
-    for start, end in sorted([*secrets.spans(text), unfinished]):
-        if end > done:
-            start = max(start, done)
-            size = len(text[start:end].encode(errors="surrogateescape"))
-            parts += [text[done:start], (MARK if size >= len(MARK) else "").ljust(size, "*")]
-            done = end
-    return "".join(parts).encode(errors="surrogateescape")
 
 
 def _field(secrets: SecretValues, name: str, value: Any) -> Any:

@@ -17,7 +17,6 @@ from kernelgate.errors import Conflict, NeedsRestart, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.processes import InputFull, too_many
-from kernelgate.kernels.secret_filter import masked
 from kernelgate.schemas.commands import (
     Process,
     ProcessControl,
@@ -92,15 +91,10 @@ class SessionProcesses:
                 processes, last = kernel.processes, time.monotonic() >= deadline
                 news = processes.news
                 offset = query.offset if any_output or last else None
-                found = await processes.read(process_id, offset, awaited=any_output and not last)
+                awaited, secrets = any_output and not last, kernel.secrets
+                found = await processes.read(process_id, offset, secrets, awaited=awaited)
                 if found and offset is None and found.process.status != "running":
-                    found = await processes.read(process_id, query.offset, awaited=False)
-                if found and found.chunks and (secrets := kernel.secrets):
-                    # A secret may have begun before the offset. A character has up to four bytes.
-                    start = found.offset
-                    earlier = max(start - 4 * secrets.reach, 0)
-                    found = await processes.read(process_id, earlier, awaited=False)
-                    found = found and await asyncio.to_thread(masked, secrets, found, start)
+                    found = await processes.read(process_id, query.offset, secrets, awaited=False)
             if found is None:
                 return None
             ended = found.process.status != "running"

@@ -43,3 +43,14 @@ def test_a_secret_that_is_a_word_of_the_protocol_breaks_no_message():
     reply = Message.make("shell", "execute_reply", {"status": "error", "evalue": "an error"})
     (shown,) = SecretFilter().apply(SECRETS, reply)
     assert shown.content == {"status": "error", "evalue": f"an {MARK}"}
+
+
+def test_a_display_between_two_pieces_of_a_secret_releases_neither():
+    hiding = SecretFilter()
+    messages = [
+        Message.make("iopub", "stream", {"name": "stdout", "text": SECRET[:7]}),
+        Message.make("iopub", "display_data", {"data": {}}),
+        Message.make("iopub", "stream", {"name": "stdout", "text": SECRET[7:] + "\n"}),
+    ]
+    shown = [each for message in messages for each in hiding.apply(SECRETS, message)]
+    assert [each.content.get("text") for each in shown] == [None, f"{MARK}\n"]

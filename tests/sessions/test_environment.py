@@ -133,6 +133,34 @@ def test_a_secret_is_in_no_reply_event_version_log_or_table(server):
     client.purge_made()
 
 
+def test_a_secret_that_is_printed_in_pieces_beside_the_cells_shows_none_of_them(client):
+    secret = new_secret()
+    session = client.session(secrets={"TOKEN": secret})
+    script = 'printf "is %s" "${TOKEN:0:7}"; until [ -e go ]; do sleep 0.05; done'
+    script += '; echo "${TOKEN:7}!"'
+    started = session.post("commands", command=script, background=True).json()
+    path = f"/commands/{started['id']}"
+    first = eventually(lambda: (now := client.get(session.path + path).json())["stdout"] and now)
+    assert first["stdout"] == "is "
+
+    def shown_until(text):
+        shown = b""
+        while text not in shown:
+            shown += terminal.recv(60)
+        return shown
+
+    with client.socket(f"{session.path}/terminal") as terminal:
+        terminal.send(f"PS1=; {script}; echo done\n".encode())
+        assert shown_until(b"\ris ").endswith(b"is ")
+        session.value("open('go', 'w').close()")
+        assert shown_until(b"done\r\n").startswith(f"{MARK:*<37}!".encode())
+        # What a person types is echoed, although a secret begins that way.
+        terminal.send(secret[:1].encode())
+        shown_until(secret[:1].encode())
+    rest = session.get(path, offset=first["next_offset"], wait_s=60)
+    assert rest["stdout"] == f"{MARK:*<37}!\n"
+
+
 async def test_a_model_sees_no_secret_by_any_tool_or_through_another_language(client):
     secret, late, chat = new_secret(), new_secret(), Chat(client)
     conversation = chat.headers["Openai-Conversation-Id"]
