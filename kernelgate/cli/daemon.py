@@ -6,11 +6,12 @@ import logging
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kernelgate import logs
+from kernelgate.cli import allocator
 from kernelgate.errors import HostError
+from kernelgate.fairness import FairThreads
 from kernelgate.feedback.redact import Redactor
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox import checks, choosing
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> int:
     """`work` gets an event that SIGTERM and Ctrl-C set."""
+    allocator.configure()
     redact = Redactor(settings.secret_values()).text
     logs.configure(settings.log_level, settings.log_format, redact)
     # A thread that hashes a checkpoint would otherwise keep the event loop waiting 5 ms a time.
@@ -32,10 +34,12 @@ def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, 
 
     async def main() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        loop.set_default_executor(FairThreads(_THREADS, "blocking"))
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stop.set)
+        trimming = asyncio.create_task(allocator.trim_regularly())
         await work(stop)
+        trimming.cancel()
 
     asyncio.run(main())
     return 0
