@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from kernelgate import logs
 from kernelgate.cluster.bus import Bus, BusDown, inbox
 from kernelgate.errors import InternalError, Moved, Refusal, StorageError, Unavailable
+from kernelgate.fairness import current_key
 from kernelgate.tasks import wait_briefly
 
 P = ParamSpec("P")
@@ -136,6 +137,8 @@ async def _invoke(api: object, call: Call) -> Answer:
         method = getattr(type(api), call.duty)
         adapters = _adapters(method)
         named = {name: adapters[name].validate_json(text) for name, text in call.arguments.items()}
+        if caller := named.get("caller"):
+            current_key.set(caller.key_id)
         result = adapters["return"].dump_json(await method(api, **named))
         return Answer(id=call.id, result=result.decode())
     except Refusal as refusal:

@@ -144,26 +144,30 @@ class Worker:
                 await asyncio.sleep(0.3)
             if self._has_room():
                 await self._serve_next(shared_streams(self._runtime), 250 if has_memory else 1)
+            elif self._service.context.capacity.owes_room(None, _SESSION_BYTES):
+                # A notice of new cells does not name their key, so `_find_cells` decides on those.
+                await self._serve_next(shared_streams(self._runtime), 1, notices=False)
 
     def _has_room(self) -> bool:
         service = self._service
         spare = service.registry.idle() or any(self._health.warm.values())
         return bool(spare or service.context.capacity.has_room(_SESSION_BYTES))
 
-    async def _serve_next(self, names: list[str], block_ms: int) -> None:
+    async def _serve_next(self, names: list[str], block_ms: int, *, notices: bool = True) -> None:
         for entry in await self._bus.take(self.id, names, block_ms):
             call = calls.Call.model_validate_json(entry.body)
-            self._tasks.start(calls.serve(self._bus, self._api, call))
+            if notices or call.reply_to:
+                self._tasks.start(calls.serve(self._bus, self._api, call))
 
     async def _take_runs(self) -> None:
         runs = self._service.runs
         while not self._service.draining:
             self._run_ended.clear()
-            if not runs.has_room():
-                await wait_briefly(self._run_ended, 1)
-            elif ticket := await self._next_run():
+            if ticket := await self._next_run():
                 task = runs.take(ticket.submission(self._settings), ticket.run, ticket.request)
                 task.add_done_callback(lambda _, id=ticket.run.id: self._on_run_finished(id))  # type: ignore[misc]
+            elif runs.full:
+                await wait_briefly(self._run_ended, 1)
             else:
                 await self._bus.take(self.id, [streams.RUNS])
 
@@ -180,8 +184,8 @@ class Worker:
             return RunTicket.model_validate_json(order.request)
 
         with contextlib.suppress(StorageError):
-            for run_id in await self._db.read(orders.next_runs):
-                if self._service.runs.has_room() and (
+            for run_id, key_id in await self._db.read(orders.next_runs):
+                if self._service.runs.has_room(key_id) and (
                     ticket := await self._db.write(claim, run_id)
                 ):
                     return ticket
@@ -204,9 +208,16 @@ class Worker:
             with contextlib.suppress(Refusal):
                 if self._service.registry.dormant(session_id):
                     wanted = await self._db.read(self._membership.required_group, session_id)
-                    if wanted not in (None, runtime_group(self._runtime)) or not self._has_room():
+                    if wanted not in (None, runtime_group(self._runtime)):
+                        continue
+                    if not (self._has_room() or await self._owes_room(session_id)):
                         continue
                 await self._api.pick_up(session_id)
+
+    async def _owes_room(self, session_id: str) -> bool:
+        """A full worker still takes a session whose key has less than its share here."""
+        key_id = (await self._db.read(sessions.get, session_id)).key_id
+        return self._service.context.capacity.owes_room(key_id, _SESSION_BYTES)
 
     async def _end_overdue(self) -> None:
         for record in await self._db.read(sessions.overdue, None):

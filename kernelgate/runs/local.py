@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import weakref
 from collections.abc import AsyncGenerator
 from functools import partial
 
@@ -16,6 +15,7 @@ from kernelgate.errors import (
     StorageError,
     Unavailable,
 )
+from kernelgate.fairness import FairQueue, current_key
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
@@ -67,8 +67,7 @@ class LocalRuns:
         self._toolchains = Toolchains(languages)
         self._runners = RunnerPool(settings, jail, capacity, self._toolchains)
         self._active: dict[str, ActiveRun] = {}
-        self._slots = asyncio.Semaphore(self._settings.runs.concurrency)
-        self._key_slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+        self._slots = FairQueue(settings.runs.concurrency)
         self._draining = False
         self._closed = asyncio.Event()
 
@@ -99,8 +98,13 @@ class LocalRuns:
     def queued(self) -> int:
         return sum(not active.began for active in self._active.values())
 
-    def has_room(self) -> bool:
-        return not self._draining and len(self._active) < self._settings.runs.concurrency
+    @property
+    def full(self) -> bool:
+        return len(self._active) >= self._settings.runs.concurrency
+
+    def has_room(self, key_id: str) -> bool:
+        """Say whether a run of this key would begin at once, as it may even on a full server."""
+        return not self._draining and self._slots.would_admit(key_id)
 
     def take(self, submission: Submission, run: Run, request: RunRequest) -> asyncio.Task[None]:
         """Carry out a run that a cluster's gateway has admitted."""
@@ -239,11 +243,9 @@ class LocalRuns:
         return None
 
     async def _work(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
-        key_id, settings = active.submission.caller.key_id, self._settings.runs
-        # Only a few of a key's runs wait for the shared slots, so a long queue delays no other key.
-        key_slots = self._key_slots.setdefault(key_id, asyncio.Semaphore(settings.concurrency))
+        current_key.set(key_id := active.submission.caller.key_id)
         try:
-            async with key_slots, self._slots:
+            async with self._slots.hold(key_id):
                 return await self._carry_out(active, run, request)
         except Refusal as refusal:
             if active.began:

@@ -15,6 +15,7 @@ from kernelgate.accounts import budgets
 from kernelgate.errors import Conflict, NotFound, Refusal, StorageError
 from kernelgate.executions.cell import Cell, as_refusal
 from kernelgate.executions.state import Stop
+from kernelgate.fairness import current_key
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.executions import CellRequest, Status
 from kernelgate.schemas.limits import Limits
@@ -252,6 +253,7 @@ class LiveSession:
 
     async def _execute(self, work: Cell | TryRunner) -> None:
         life, afterwards = self._life, None
+        current_key.set(self.key_id)
         try:
             if work.take_turn():
                 with self._context.policy.cell_running():

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Engine
 
 from kernelgate import resources
 from kernelgate.errors import StorageError
+from kernelgate.fairness import FairQueue, FairThreads, current_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,8 +41,8 @@ class Database(ABC):
         self.name = name
         self._engine = engine
         self._writer = ThreadPoolExecutor(1, "database-writer")
-        self._readers = ThreadPoolExecutor(READERS, "database-reader")
-        self._batching = asyncio.Lock()
+        self._readers = FairThreads(READERS, "database-reader")
+        self._batching = FairQueue(1)
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
@@ -68,8 +69,8 @@ class Database(ABC):
     async def write_batch(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """One step of a long job. However many jobs there are, a write waits behind one step."""
-        async with self._batching:
+        """One step of a long job. However many jobs there are, a write waits behind two steps."""
+        async with self._batching.hold(current_key.get()):
             return await self.write(change, *args, **options)
 
     def read_now(

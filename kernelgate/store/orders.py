@@ -80,10 +80,10 @@ def taken_by(db: Connection, worker_id: str) -> list[OrderRecord]:
     return [OrderRecord(*row) for row in db.execute(query)]
 
 
-def next_runs(db: Connection) -> list[str]:
-    """Each key's oldest free run, first of those keys that have the fewest under way."""
+def next_runs(db: Connection) -> list[tuple[str, str]]:
+    """Give each key's oldest free run with its key. Keys with the fewest under way lead."""
     free = func.min(orders.c.number).filter(orders.c.worker_id.is_(None))
     heads = select(free.label("number"), func.count(orders.c.worker_id).label("taken"))
     of_keys = heads.where(_RUNS).group_by(orders.c.key_id).subquery()
-    query = select(orders.c.id).join(of_keys, of_keys.c.number == orders.c.number)
-    return list(db.scalars(query.order_by(of_keys.c.taken, orders.c.number).limit(8)))
+    query = select(orders.c.id, orders.c.key_id).join(of_keys, of_keys.c.number == orders.c.number)
+    return list(db.execute(query.order_by(of_keys.c.taken, orders.c.number).limit(8)).tuples())

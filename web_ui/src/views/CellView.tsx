@@ -64,6 +64,9 @@ function Footer({ workspace, cell, ran }: Props & { ran: Ran }) {
   const version = workspace.history.byNumber.value.get(ran.version);
   const failed = ran.status !== "ok";
   const open = !workspace.ended.value;
+  const serverWasFull = cell.outputs?.some(
+    (each) => each.output_type === "error" && each.ename === "ServerOutOfMemory",
+  );
   return (
     <>
       {Array.isArray(ran.warnings) && ran.warnings.map((warning) => <p class="warning">{String(warning)}</p>)}
@@ -72,7 +75,7 @@ function Footer({ workspace, cell, ran }: Props & { ran: Ran }) {
         {(ran.duration_ms ?? 0) >= 1000 && <span>{duration(Number(ran.duration_ms) / 1000)}</span>}
         {lost && <span title={LOSSES[lost].title}>{LOSSES[lost].label}</span>}
         {version && version.code !== cell.source && <span>edited since it ran</span>}
-        {open && ran.status === "out_of_memory" && (
+        {open && ran.status === "out_of_memory" && !serverWasFull && (
           <button onClick={() => doubleMemory(workspace)}>Double the memory</button>
         )}
         {open && ran.status === "error" && account.value?.has_model && (
