@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
 import math
 import threading
@@ -9,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -140,6 +141,7 @@ class FairThreads(ThreadPoolExecutor):
     def __init__(self, threads: int, name: str) -> None:
         super().__init__(OVERDRAFT * threads, name)
         self._queue = FairQueue(threads)
+        self._unfinished: set[Future[Any]] = set()
 
     def submit(self, call: Callable[P, T], /, *args: P.args, **options: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
@@ -153,12 +155,14 @@ class FairThreads(ThreadPoolExecutor):
             finally:
                 self._queue.leave(ticket)
 
-        def start(ticket: Ticket) -> None:
-            try:
-                ThreadPoolExecutor.submit(self, run, ticket)
-            except RuntimeError:
-                # The pool was shut down while this call waited. It is still owed its result.
-                run(ticket)
-
-        self._queue.enter(current_key.get(), 1, start)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        start = super().submit
+        self._queue.enter(current_key.get(), 1, lambda ticket: start(run, ticket))
         return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """The pool itself does not know of the calls that are still in the queue."""
+        if wait:
+            concurrent.futures.wait(self._unfinished.copy())
+        super().shutdown(wait, cancel_futures=cancel_futures)

@@ -215,11 +215,14 @@ class CgroupV1(Cgroup):
 
     def watch_own_limit(self) -> None:
         directory = self.paths["memory"]
-        self._oom_counters = _OomCounter(directory.parent), _OomCounter(directory)
+        # A real-time kernel has no such events. A kill then counts as one at the own limit.
+        with contextlib.suppress(OSError):
+            self._oom_counters = _OomCounter(directory.parent), _OomCounter(directory)
 
     def ran_out_at_own_limit(self) -> bool:
-        assert self._oom_counters
-        outer, own = self._oom_counters
+        if (counters := self._oom_counters) is None:
+            return True
+        outer, own = counters
         # Linux tells a parent before its children, so the parent's count is read last.
         return own.read() > outer.read()
 

@@ -124,6 +124,20 @@ def test_idle_sessions_and_forks_hibernate_for_a_growing_cell_and_nothing_is_los
     assert_untouched(quiet, 2)
 
 
+def test_a_standby_goes_before_any_session_does(small, keys):
+    def standbys():
+        return small.client.get("/healthz").json()["warm"].get("standbys")
+
+    session = keys[1].session(undo="every_cell")
+    session.value(TAKE.format(150))
+    session.value("1")
+    session.do("rollback", version=1)
+    eventually(standbys)
+    session.value("y = b'y' * (680 << 20)")
+    eventually(lambda: not standbys())
+    assert session.value("len(x) + len(y) >> 20") == "830"
+
+
 def test_a_modest_key_grows_into_memory_that_a_greedy_cell_holds(keys):
     quiet = keys[0].session(undo="off")
     cell = keys[1].session(undo="off").start(f"{TAKE.format(750)}; {WAIT.format(600)}")

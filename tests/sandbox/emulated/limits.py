@@ -3,7 +3,10 @@
 Usage: limits.py DATA_DIRECTORY SERVER_PID
 """
 
+import itertools
 import json
+import os
+import signal
 import sys
 import time
 import urllib.request
@@ -97,7 +100,7 @@ def checks():
     yield "the session wakes with its variables", ran["result"] == "1", ran
 
     ran = run("hoard = b'x' * (600 << 20)")
-    yield "a memory hog is stopped", ran["status"] == "out_of_memory", ran
+    yield "a memory hog is stopped by its own limit", error_of(ran) == "OutOfMemory", ran
     ran = run("kept")
     yield "the server and the session go on", ran["result"] == "1", ran
 
@@ -116,5 +119,40 @@ def checks():
     yield "background work spends the CPU budget", reason == "cpu", reason
 
 
-results = [check(*found) for found in checks()]
+def error_of(execution):
+    return (execution["error"] or {}).get("name")
+
+
+def checks_under_pressure():
+    """The server has 500 MB, which is less than a session's limit."""
+    idle, growing = (call("POST", "/v1/sessions", undo="off")["id"] for _ in range(2))
+
+    def run(session, code):
+        return finished("/v1/execute", code=code, session_id=session, timeout_s=600)
+
+    run(idle, "x = b'x' * (100 << 20)")
+    ran = run(growing, "x = b'x' * (310 << 20)")
+    state = call("GET", f"/v1/sessions/{idle}")["state"]
+    holds = (ran["status"], state) == ("ok", "hibernated")
+    yield "an idle session hibernates for a cell that grows", holds, (ran, state)
+    ran = run(growing, "y = b'y' * (400 << 20)")
+    yield "the server stops a cell that outgrows it", "ran short" in ran["feedback"], ran
+
+    code = "import time; print(flush=True); time.sleep(2); y = b'y' * (700 << 20)"
+    run(growing, "1")
+    ran = call("POST", "/v1/execute", code=code, session_id=growing, timeout_s=600, wait_s=1)
+    events = Path(json.loads((DATA / "cgroup.json").read_text())["memory"], "memory.events")
+    kills = events.read_text().partition("oom_kill")[2]
+    os.kill(int(PROCESS.name), signal.SIGSTOP)
+    for _ in range(120):
+        if events.read_text().partition("oom_kill")[2] == kills:
+            time.sleep(0.5)
+    os.kill(int(PROCESS.name), signal.SIGCONT)
+    ran = call("GET", f"/v1/executions/{ran['id']}?wait_s=30")
+    yield "a kill by Linux names the server's memory", error_of(ran) == "ServerOutOfMemory", ran
+    ran = run(idle, "len(x) >> 20")
+    yield "the idle session has its variables", ran["result"] == "100", ran
+
+
+results = [check(*found) for found in itertools.chain(checks(), checks_under_pressure())]
 sys.exit(not all(results))

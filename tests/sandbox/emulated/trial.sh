@@ -6,7 +6,7 @@ HERE=$(dirname "$(realpath "$0")")
 export PATH=/opt/kernelgate/bin:$PATH
 # Templates and pools would take most of the time, and touch no cgroup file that sessions do not.
 SETTINGS=(KERNELGATE_TOKEN=a-key-for-tests 'KERNELGATE_POOL__LANGUAGES=[]' KERNELGATE_POOL__MAX=0)
-SETTINGS+=(KERNELGATE_LOG_LEVEL=warning)
+SETTINGS+=(KERNELGATE_LOG_LEVEL=warning KERNELGATE_MEMORY_MB=500)
 
 in_a_login_shell() {
   echo "as $(id -un), in $(cat /proc/self/cgroup)"
