@@ -7,7 +7,8 @@ from kernelgate.feedback.missing import ALTERNATIVES
 from kernelgate.gateway.model import catalog
 
 ROOT = Path(__file__).parents[2]
-OF_THE_KERNEL = {"e2b-charts", "ipykernel", "ipywidgets", "jupyter_client", "vl-convert-python"}
+OF_THE_KERNEL = {"e2b-charts", "ipykernel", "ipywidgets", "jupyter_client"}
+OF_OTHER_LIBRARIES = {"uharfbuzz", "vl-convert-python"}
 LIBRARIES = {*(ROOT / "kernelspecs/python/image/requirements.in").read_text().split()}
 PROGRAMS = {"curl", "git", "jq", "make", "patch", "rg", "sqlite3", "tsc", "zip"}
 OFFICE = "application/vnd.openxmlformats-officedocument"
@@ -34,7 +35,7 @@ def test_each_does_one_real_thing_under_a_licence_that_may_be_passed_on(session,
 
 
 def test_the_docs_and_the_models_instructions_list_them():
-    listed = (LIBRARIES - OF_THE_KERNEL) | PROGRAMS
+    listed = (LIBRARIES - OF_THE_KERNEL - OF_OTHER_LIBRARIES) | PROGRAMS
     assert listed <= words(catalog.instructions())
     assert listed <= words((ROOT / "docs/reference/libraries.md").read_text())
     assert words(" ".join(ALTERNATIVES)) - {"or"} <= LIBRARIES

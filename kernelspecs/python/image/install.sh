@@ -5,8 +5,27 @@ set -eu
 python3 -m venv /opt/python
 /opt/python/bin/pip install --quiet --no-cache-dir --no-compile --only-binary :all: \
     --requirement requirements.txt
+cp rlbidi.py /opt/python/lib/python3.13/site-packages
 # The libraries' own tests are half of their source, and no session imports them.
 /opt/python/bin/python3 -m compileall -qq -j 0 -x /tests/ /opt/python/lib || true
 
+# Symbola's emoji have empty names, so matplotlib would leave them out of a PDF. Format 3 has no
+# names, and matplotlib then makes its own.
+/opt/python/bin/python3 - /usr/share/fonts/truetype/ancient-scripts/Symbola_hint.ttf <<'END'
+import sys
+from fontTools.ttLib import TTFont
+font = TTFont(sys.argv[1])
+font["post"].formatType = 3.0
+font.save(sys.argv[1])
+END
+
 # Without this list, each new kernel would spend seconds reading fonts before its first plot.
 MPLCONFIGDIR=/opt/python/share/matplotlib /opt/python/bin/python3 -c 'import matplotlib.font_manager'
+
+cp sitecustomize.py /etc/python3.13
+/opt/python/bin/python3 -m py_compile /usr/lib/python3.13/sitecustomize.py
+
+gcc -O2 -shared -fPIC -o /usr/local/lib/openssl-getrandom.so getrandom.c
+# The wheel of cryptography has an OpenSSL of its own, which reads the first of these files.
+install -D -m 644 getrandom.cnf /opt/pyca/cryptography/openssl/openssl.cnf
+cat getrandom.cnf >>/etc/ssl/openssl.cnf

@@ -12,7 +12,14 @@ _SCRIPTS = (
     "Arabic Bengali Devanagari Ethiopic Gujarati Gurmukhi Hebrew Kannada Khmer Malayalam Myanmar"
     " Oriya Sinhala Tamil Telugu Thai"
 )
-_FALLBACKS = ("DejaVu Sans", "WenQuanYi Micro Hei", *(f"Noto Sans {s}" for s in _SCRIPTS.split()))
+_FALLBACKS = (
+    "DejaVu Sans",
+    "WenQuanYi Micro Hei",
+    *(f"Noto Sans {script}" for script in _SCRIPTS.split()),
+    # matplotlib cannot draw colour fonts. These have emoji in outline, and the second the newest.
+    "Symbola",
+    "Unifont Upper",
+)
 
 
 def install() -> None:

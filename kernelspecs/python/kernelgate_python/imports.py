@@ -1,15 +1,21 @@
-"""Adjusts a library once the user's code has imported it, so that no kernel imports it early."""
+"""Adjusts a library once the user's code has imported it, so that no kernel imports it early.
+
+Every Python process of a sandbox loads this module, so it does without `typing`, which is slow.
+"""
 
 import sys
-from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
-from typing import Any
 
-_adjustments: dict[str, Callable[[Any], None]] = {}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from types import ModuleType
+    from typing import Any
+
+_adjustments: "dict[str, Callable[[Any], None]]" = {}
 
 
-def after_import(name: str, adjust: Callable[[Any], None]) -> None:
+def after_import(name: str, adjust: "Callable[[Any], None]") -> None:
     if not _adjustments:
         sys.meta_path.insert(0, _Finder())
     _adjustments[name] = adjust
@@ -19,7 +25,7 @@ def after_import(name: str, adjust: Callable[[Any], None]) -> None:
 
 class _Finder:
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in _adjustments else None
         # A module of the user's own that has a library's name has another loader.
@@ -29,6 +35,6 @@ class _Finder:
 
 
 class _Loader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         super().exec_module(module)
         _adjustments[self.name](module)

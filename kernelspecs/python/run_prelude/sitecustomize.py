@@ -43,18 +43,17 @@ def _spare_child() -> None:
 
 
 class _Fonts:
-    """Gives matplotlib a session's fonts, but only in a program that imports it."""
+    """Has libraries draw text as they do in a session, but only in a program that imports them."""
 
-    installed = False
+    def __init__(self) -> None:
+        self._parts = {"matplotlib": "fonts", "reportlab": "right_to_left"}
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "matplotlib" and not self.installed:
-            self.installed = True
+        if part := self._parts.pop(name, None):
             sys.path.append(os.path.dirname(_FOLDER))
-            from kernelgate_python import fonts
-
+            package = __import__(f"kernelgate_python.{part}")
             sys.path.pop()
-            fonts.install()
+            getattr(package, part).install()
 
 
 def _wait_for_a_program() -> None:
