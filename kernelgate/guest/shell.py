@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from kernelgate.guest import process_groups
 from kernelgate.guest.connections import Watch
 from kernelgate.guest.interrupts import TAG_LIMIT, process_ids
 from kernelgate.guest.process import WORK_DIR
@@ -32,7 +33,11 @@ _tags = itertools.count(1 << 52)
 
 
 class Shell:
-    """`bash -c`, in a session of its own. Nothing here ever waits."""
+    """`bash -c`, in a process group of its own. Nothing here ever waits.
+
+    A terminal's shell leads a session. Any other must not lead its group, since `setsid` would then
+    fork and end at once, without its program's output and exit code.
+    """
 
     def __init__(self, watch: Watch, on_output: Callable[[str, bytes], None]) -> None:
         self.pid: int | None = None
@@ -41,6 +46,8 @@ class Shell:
         self._watch = watch
         self._on_output = on_output
         self._tag = next(_tags)
+        self._session = os.getsid(0)
+        self._group: int | None = None
         self._outputs: dict[int, str] = {}
         self._input: int | None = None
         self._terminal: int | None = None
@@ -74,10 +81,12 @@ class Shell:
             env = {**env, "PWD": directory}
             if size := order.get("terminal"):
                 argv = ["/usr/bin/setsid", "--ctty", *argv]
-                self._spawn(argv, env, [self._open_terminal(size)] * 3, setsid=False)
+                self._spawn(argv, env, [self._open_terminal(size)] * 3)
+                self._session = self._group = self.pid or 0
             else:
                 self._open_pipes(theirs, bool(order.get("stdin") or order.get("keep_stdin")))
-                self._spawn(argv, env, theirs, setsid=True)
+                with process_groups.new() as self._group:
+                    self._spawn(argv, env, theirs, setpgroup=self._group)
         except OSError as error:
             self.close()
             self.exit_code = _NOT_STARTED
@@ -139,7 +148,7 @@ class Shell:
         """As a terminal does, which spares a process that has a session of its own."""
         for pid in self._processes():
             with contextlib.suppress(OSError):
-                if os.getsid(pid) == self.pid:
+                if os.getsid(pid) == self._session:
                     os.kill(pid, number)
 
     def stop(self, number: int) -> None:
@@ -204,25 +213,25 @@ class Shell:
             os.set_blocking(read_end, False)
 
     def _spawn(
-        self, argv: list[str], env: Mapping[str, str], stdio: list[int], *, setsid: bool
+        self, argv: list[str], env: Mapping[str, str], stdio: list[int], **options: Any
     ) -> None:
         actions = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(stdio)]
         usual = resource.getrlimit(TAG_LIMIT)
         resource.setrlimit(TAG_LIMIT, (self._tag, usual[1]))
         try:
             self.pid = os.posix_spawn(
-                argv[0], argv, env, file_actions=actions, setsid=setsid, setsigdef=_DEFAULT_SIGNALS
+                argv[0], argv, env, file_actions=actions, setsigdef=_DEFAULT_SIGNALS, **options
             )
         finally:
             resource.setrlimit(TAG_LIMIT, usual)
 
     def _processes(self) -> list[int]:
-        """The tag finds those that left its session, and the session those that lost the tag."""
-        found = []
+        """The tag finds those that left its group, and the group those that lost the tag."""
+        found, group_of = [], os.getsid if self._session == self._group else os.getpgid
         for pid in sorted(process_ids()):
             with contextlib.suppress(OSError):
                 tagged = resource.prlimit(pid, TAG_LIMIT)[0] == self._tag
-                if tagged or (self.exit_code is None and os.getsid(pid) == self.pid):
+                if tagged or (self.exit_code is None and group_of(pid) == self._group):
                     found.append(pid)
         return found
 
