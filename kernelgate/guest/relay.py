@@ -63,6 +63,7 @@ class Relay:
             self._poller.register(source, select.POLLIN)
         self._cell: dict[str, Any] = {}
         self._paused = False
+        self._notices_restores = start.fields.get("notice_restores")
         self._interrupter = Interrupter(self._child.pid)
         self._await_kernel()
         self._interrupter.find_kernel_processes()
@@ -166,18 +167,22 @@ class Relay:
         if request.kind in commands.REQUESTS:
             return self._commands.answer(request)
         if request.kind == "resume" and fields.get("restored"):
-            self._commands.on_restored()
+            self._on_restored()
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":
             self._workdir.write(fields["entry"], fields["offset"], request.parts[0])
         elif request.kind == "remove":
             self._workdir.remove(fields["path"])
-        elif request.kind == "resume" and fields.get("restored"):
-            self._ports.reset()
-            if self._tunnel:
-                self._tunnel.reset()
         return None
+
+    def _on_restored(self) -> None:
+        self._commands.on_restored()
+        self._ports.reset()
+        if self._tunnel:
+            self._tunnel.reset()
+        if self._notices_restores:
+            self._adapter.from_host(RawMessage.make("shell", "kernelgate_restored_request", {}, {}))
 
     def _to_kernel(self, message: RawMessage) -> None:
         try:

@@ -36,6 +36,8 @@ from kernelgate.tasks import wait_briefly
 
 _START_DEADLINE_S = 90
 _RELAY_DEADLINE_S = 60
+_RESEED_DEADLINE_S = 10
+"""A kernel that is busy with background work may never answer."""
 _STARTING_CPUS = 2
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
@@ -118,6 +120,7 @@ class Kernel:
                 env=way_out | env,
                 tunnel=bool(way_out),
                 cpus=math.ceil(limits.cpus),
+                notice_restores=language.traits.kernel.notice_restores,
             )
         kernel.listen(None)
         return kernel
@@ -306,11 +309,19 @@ class Kernel:
 
     async def refresh(self) -> None:
         """Make this clone of a template differ from the others."""
-        seed = {"seed": secrets.token_hex(32)}
-        reply = await self.ask(Message.make("shell", "kernelgate_refresh_request", seed))
+        reply = await self.ask(_refresh_request(new_seed(), clone=True))
         if reply.content.get("status") != "ok":
             raise SandboxError(f"the kernel could not reseed itself: {reply.content}")
         self.listen(None)
+
+    async def reseed(self, seed: str) -> bool:
+        """Seed the language's global generators. Gives whether the kernel confirmed it."""
+        traits = self.language.traits.kernel
+        if traits.reseed or traits.refresh:
+            with contextlib.suppress(SandboxError):
+                reply = await self.ask(_refresh_request(seed, clone=False), _RESEED_DEADLINE_S)
+                return reply.content.get("status") == "ok"
+        return False
 
     def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Its code runs on, but nothing passes in or out: no message, and no network traffic."""
@@ -361,6 +372,14 @@ class Kernel:
         elif self._early_bytes < _MAX_EARLY_BYTES:
             self._early.append(received)
             self._early_bytes += received.size + 1000
+
+
+def new_seed() -> str:
+    return secrets.token_hex(32)
+
+
+def _refresh_request(seed: str, *, clone: bool) -> Message:
+    return Message.make("shell", "kernelgate_refresh_request", {"seed": seed, "clone": clone})
 
 
 def _ending(code: object) -> str:

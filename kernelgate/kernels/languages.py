@@ -33,7 +33,13 @@ class KernelTraits(Strict):
     rehearsal_cell: str | None = None
     """Runs as an ordinary cell just before `rehearsal`, which must remove every trace of it."""
     refresh: bool = False
-    """Whether the kernel answers `kernelgate_refresh_request`, without which it has no template."""
+    """Whether sessions may be clones of a template. It implies `reseed`."""
+    reseed: bool = False
+    """Whether the kernel answers `kernelgate_refresh_request`, which reseeds its generators."""
+    notice_restores: bool = False
+    """Whether the kernel is sent `kernelgate_restored_request` when a saved sandbox resumes."""
+    shows_all_values: bool = False
+    """Whether a cell without a result never ends in a value, as a Python cell with None does."""
     environment: bool = False
     """Whether the kernel answers `kernelgate_environment_request`, which sets its variables."""
     install: str | None = None

@@ -11,4 +11,5 @@ module.exports = [
     languageOptions: { sourceType: "commonjs", globals: { ...globals.commonjs, __dirname: "readonly" } },
     rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error", strict: "error" },
   },
+  { files: ["**/*.mjs"], languageOptions: { sourceType: "module" } },
 ];

@@ -3,35 +3,6 @@ import pytest
 from tests.gateway.jupyter.wire import Channels
 from tests.kernelspecs.test_stops import expect_sleeps, interrupt, upload_scripts
 
-# Each gives as a cell what it gives as `bash script`.
-SCRIPTS = [
-    "echo out; echo err >&2; exit 3",
-    "#!/bin/bash\nfalse\necho $?",
-    "cat <<END\n$((6 * 7)) é\nEND",
-    "f() { for n in 1 2; do echo $n; exit 4; done; }\nf\necho never",
-    "(exit 5); echo $?; x=$(echo a; exit 6); echo $? $x",
-    "set -euo pipefail\nif false; then :; fi\nfalse || echo or\nfalse | true\necho never",
-    "set -e\nf() { false; echo never; }\nf",
-    "set -e\nf() { false; echo goes on; }\nf && echo and",
-    "set -e\nx=$(false; echo sub)\necho $x\n(false; echo never)\necho never",
-    "trap 'echo bye $?' EXIT\necho hi\nexit 7",
-    "trap 'echo bye; exit 8' EXIT\necho hi",
-    "trap 'echo failed at $LINENO' ERR\nfalse\ntrue",
-    "read -r line || echo no input; cat",
-    "exec >/dev/null\necho hidden\necho seen >&2",
-    "exec 3>three; echo a >&3; exec 3>&-; cat three",
-    "exec echo last\necho never",
-    'main() { echo "main $#"; }\nif [[ ${BASH_SOURCE[0]} == "$0" ]]; then main "$@"; fi',
-    'cd "$(dirname "${BASH_SOURCE[0]}")" && pwd',
-    "sleep 0.1 && echo late & wait $!; echo $?",
-    "yes | head -1; echo ${PIPESTATUS[@]}",
-    "echo a > /dev/stdout; echo b > /dev/stderr; echo c | tee /dev/stderr",
-    "echo 'exit 9' > lib.sh; . ./lib.sh; echo never",
-    "while getopts a name -a; do echo $name; done",
-    'IFS=,; words=(a b); echo "${words[*]}"',
-    "printf 'no newline'",
-]
-
 
 @pytest.fixture
 def bash(client):
@@ -44,15 +15,7 @@ def said(session, code, **fields):
     return done["stdout"]
 
 
-@pytest.mark.thorough
-def test_a_cell_means_what_a_script_means(bash):
-    for script in SCRIPTS:
-        expected = bash.do("commands", command="cat > script; bash script", stdin=script)
-        done = bash.run(script)
-        for field in ("stdout", "stderr", "exit_code", "status"):
-            assert done[field] == expected[field], (script, done["feedback"])
-        if script.startswith(("set", "IFS")):
-            said(bash, "set +euo pipefail; unset IFS")
+def test_output_through_a_process_substitution_is_the_cells(bash):
     assert said(bash, "exec > >(tr a-z A-Z)\necho loud") == "LOUD\n"
 
 

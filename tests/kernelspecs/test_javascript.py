@@ -85,11 +85,13 @@ def test_an_interrupt_keeps_variables_wherever_the_cell_is_stuck(node):
         assert node.value("await new Promise(setImmediate); kept") == "5"
 
 
-def test_a_stray_error_is_reported_and_the_kernel_lives(node):
-    rejected = node.run("Promise.reject(new Error('boom')); 1")
-    assert (rejected["result"], "boom" in rejected["stderr"]) == ("1", True)
-    late = node.run("await new Promise((r) => setTimeout(() => { setTimeout(r); throw 'late' }))")
-    assert (late["status"], "late" in late["stderr"]) == ("ok", True)
+def test_a_stray_error_fails_its_cell_and_the_kernel_lives(node):
+    for code in [
+        "Promise.reject(new Error('boom')); 1",
+        "await new Promise(() => setTimeout(() => { throw 'boom' }))",
+    ]:
+        done = node.run(code)
+        assert (done["error"]["message"], done["kernel_state"]) == ("boom", "kept"), code
 
 
 def test_output_displays_and_prompts_come_in_order(node):

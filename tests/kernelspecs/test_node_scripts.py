@@ -86,9 +86,9 @@ def test_a_script_that_fails_fails_its_cell_and_work_that_goes_on_is_named(node)
     assert node.value("kept") == "5"
 
 
-@pytest.mark.thorough
 def test_a_module_is_loaded_anew_once_a_file_has_changed(node):
-    files = {"a.cjs": "module.exports = require('./b.json')", "c.mjs": "export default N"}
+    files = {"a.cjs": "module.exports = require('./b.json')", "d.mjs": "export default N"}
+    node.client.put(f"{node.path}/files/c.mjs", content="export { default } from './d.mjs'")
     for number in ("1", "22"):
         for name, text in (files | {"b.json": '{"n": N}'}).items():
             content = text.replace("N", number)
@@ -96,3 +96,14 @@ def test_a_module_is_loaded_anew_once_a_file_has_changed(node):
         code = "import c from './c.mjs'; var a = require('./a.cjs'); [a.n, c]"
         assert node.value(code) == f"[ {number}, {number} ]"
         assert node.value("a === require('./a.cjs')") == "true"
+
+
+def test_an_earlier_cells_work_neither_ends_a_cell_early_nor_fails_it(node):
+    node.value("require('net').createServer().listen(0); var tick = setInterval(() => {}, 1e6)")
+    hashes = "require('crypto').pbkdf2('a', 'b', 3e5, 8, 'sha256', () => console.log('done'))"
+    assert node.run(hashes)["stdout"] == "done\n"
+    replaces = "setTimeout(() => console.log('done'), 100); clearInterval(tick)"
+    assert node.run(replaces)["stdout"] == "done\n"
+    node.value("const bell = new EventTarget(); bell.addEventListener('ring', () => earlier)")
+    later = node.run("process.nextTick(bell.dispatchEvent.bind(bell), new Event('ring'))")
+    assert (later["status"], later["stderr"][:23]) == ("ok", "Uncaught ReferenceError")

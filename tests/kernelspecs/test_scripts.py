@@ -131,6 +131,7 @@ def test_an_import_sees_edits_to_the_working_directory(session):
     assert session.value("low.N") == "2"
     reload = "write('low.py', 'N = 3'); import importlib; importlib.reload(low).N"
     assert session.value(reload) == "3"
+    assert session.value("write('low.py', 'N = 5'); importlib.import_module('low').N") == "5"
     session.value("import pytest; write('test_n.py', 'import low\\ndef test(): assert low.N == 4')")
     assert session.value("int(pytest.main(['-q']))") == "1"
     assert session.value("write('low.py', 'N = 4'); int(pytest.main(['-q']))") == "0"
@@ -151,6 +152,11 @@ def test_what_would_have_ended_with_a_script_is_named_and_harms_nothing(session)
     assert printed(session, "go.set(); t.join()") == "late\n"
     unclosed = "import csv; f = open('a', 'w'); f.write('12'); w = csv.writer(open('b', 'w')); w.writerow('1')"
     assert {a["name"]: a["size"] for a in session.run(unclosed)["artifacts"]} == {"a": 2, "b": 3}
+    nested = "logs = [open('c', 'a')]; logs[0].write('123')"
+    assert [artifact["size"] for artifact in session.run(nested)["artifacts"]] == [3]
+    serves = "import atexit, subprocess; job = subprocess.Popen(['sleep', '900']); atexit.register(job.kill)"
+    assert "`atexit` handlers did not run" in warned(serves)
+    assert session.value("job.poll()") is None
     assert "now /tmp" in warned("open('beside.py', 'w'); os.chdir('/tmp')")
     assert warned("import beside") == ""
     assert "was deleted" in warned("with tempfile.TemporaryDirectory() as d: os.chdir(d)")

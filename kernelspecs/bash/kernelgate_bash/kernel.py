@@ -77,6 +77,9 @@ class Kernel:
                 return {"status": "ok", "variables": self._variables.listed()}
             case "kernelgate_environment_request":
                 return self._set_environment(request.content)
+            case "kernelgate_refresh_request":
+                self._shell.ask(f"RANDOM={int(request.content['seed'][:8], 16)}")
+                return {"status": "ok"}
         return self._answer_at_once(request)
 
     def _answer_at_once(self, request: RawMessage) -> Content:

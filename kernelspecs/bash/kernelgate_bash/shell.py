@@ -94,7 +94,7 @@ class Shell:
         return report.decode(errors="replace")
 
     def run(self, name: str, code: str, *, watch_exec: bool) -> Ending:
-        self._load(_ENTER + code + "\n")
+        self._load(_ENTER + code.removesuffix("\n") + "\n")
         os.makedirs(_CELLS, exist_ok=True)
         link = f"{_CELLS}/{name}"
         os.symlink(_path(self._script), link)

@@ -7,6 +7,7 @@ const { setImmediate: nextTurn } = require("node:timers/promises");
 const { isPromise } = require("node:util").types;
 const { runInThisContext } = require("node:vm");
 
+const { Check } = require("./checks.js");
 const { toBundle } = require("./display.js");
 const { describeError, describeSyntaxError } = require("./errors.js");
 const { HOOKS, makeAssignable } = require("./globals.js");
@@ -27,9 +28,12 @@ const { markDeclared, watchVariables } = require("./variables.js");
  * @property {boolean} silent
  * @property {Record<string, string>} expressions
  * @property {Work} work
+ * @property {Check} [check] If it is a try's check.
  * @property {Function[]} exitListeners Those from before it.
  * @property {Promise<unknown>[]} entries What the calls of its `main` and the like returned.
  * @property {() => void} [onReturn]
+ * @property {() => void} [onUncaught]
+ * @property {Failure} [uncaught] What one of its callbacks threw.
  * @property {boolean} [isWaiting] Whether its own code is over.
  * @property {unknown} [result]
  * @property {{error: unknown, line: number}} [blamed] For errors whose stack does not name the cell.
@@ -45,6 +49,8 @@ let lastId = 0;
 let findChanges = null;
 /** @type {unknown} */
 let received;
+/** @type {WeakSet<Function>} */
+const ownListeners = new WeakSet();
 
 const session = new Session();
 session.connect();
@@ -73,6 +79,16 @@ const hooks = {
       (result) => (current?.id === id ? result : never()),
       (error) => (current?.id === id ? Promise.reject(hooks.blame(id, line, error)) : never()),
     );
+  },
+
+  /** Imports run on the first line, so that is where a stack has them. @param {number} id @param {number} line @param {Promise<unknown>} loading */
+  waitForImport(id, line, loading) {
+    const name = current?.source.name;
+    const relocated = loading.catch((error) => {
+      if (typeof error?.stack === "string") error.stack = error.stack.replace(`${name}:1:`, `${name}:${line}:`);
+      throw error;
+    });
+    return hooks.wait(id, line, relocated);
   },
 
   /** @param {number} id @param {number} line @param {unknown} error */
@@ -143,6 +159,9 @@ function evaluate(expression) {
   return new Promise((resolve, reject) => {
     const params = { expression, replMode: true, awaitPromise: true };
     session.post("Runtime.evaluate", params, (error, /** @type {any} */ response) => {
+      // The inspector would keep the value of the script's last statement alive for ever.
+      const objectId = response?.exceptionDetails ? undefined : response?.result?.objectId;
+      if (objectId) session.post("Runtime.releaseObject", { objectId });
       if (!error) resolve(response.exceptionDetails);
       // A cell that awaits what nothing can resolve, or was terminated, ends by an interrupt.
       else if (!/collected|terminated/.test(error.message)) reject(error);
@@ -169,9 +188,9 @@ function evaluateUserExpression(expression) {
 
 /**
  * @param {{code: string, silent: boolean, number: number | null, expressions: Record<string, string>,
- *   tools?: import("./tools.js").Definition[]}} request
+ *   tools?: import("./tools.js").Definition[], isCheck?: boolean}} request
  */
-async function execute({ code, silent, number, expressions, tools }) {
+async function execute({ code, silent, number, expressions, tools, isCheck }) {
   if (typeof code !== "string") throw new TypeError("code must be a string");
   const id = ++lastId;
   const source = { name: number === null ? `cell-unnumbered-${id}` : `cell-${number}`, code };
@@ -191,18 +210,59 @@ async function execute({ code, silent, number, expressions, tools }) {
   beginScript(source);
   giveTools(tools);
   /** @type {Cell} */
-  const cell = { id, source, silent, expressions, work: new Work(), exitListeners: process.listeners("exit"), entries: [] };
+  const cell = { id, source, silent, expressions, work: new Work(source.name), exitListeners: process.listeners("exit"), entries: [] };
+  if (isCheck) cell.check = new Check(rewritten.final, rewritten.source);
   current = cell;
 
   const failure = await run(cell, rewritten.script);
-  // Rejections that the cell left unhandled are reported in this turn, as part of its output.
+  // Rejections that the cell left unhandled are reported in this turn.
   await nextTurn();
   if (!failure && !silent) {
     cell.isWaiting = true;
-    await cell.work.finish(() => current !== cell);
+    await cell.work.finish(() => current !== cell || cell.uncaught !== undefined);
   }
   // A cell that was interrupted or has exited is answered by what ended it.
-  return current === cell ? conclude(cell, failure) : new Promise(() => {});
+  if (current !== cell) return new Promise(() => {});
+  if (cell.uncaught) cell.work.cancel();
+  // A listener's job is often to stop what the cell has started.
+  const listens = process.listeners("exit").some((each) => ownListeners.has(each));
+  if (listens && !cell.work.goesOn()) runExitListeners(cell, failure || cell.uncaught ? 1 : Number(process.exitCode ?? 0));
+  return conclude(cell, failure ?? cell.uncaught);
+}
+
+/**
+ * An error that nothing catches ends a script, so one from the running cell's callbacks fails it.
+ * @param {unknown} error
+ * @returns {boolean} False if it may come from an earlier cell's work, which must not fail this one.
+ */
+function failCell(error) {
+  const cell = current;
+  if (!cell || cell.uncaught) return false;
+  const isOwn = cell.work.isAlone || describeError(error, cell.source).line !== null;
+  if (!isOwn) return false;
+  cell.uncaught = { error, line: null };
+  cell.onUncaught?.();
+  return true;
+}
+
+/** Notes the `exit` listeners that cells add themselves. A library's wait for `process.exit`. */
+function watchExitListeners() {
+  process.on("newListener", (event, listener) => {
+    const caller = event === "exit" && USERS_FRAME.exec(String(new Error().stack));
+    if (caller && caller[1] === "cell-") ownListeners.add(listener);
+  });
+}
+
+/** @param {Cell} cell @param {number} code @param {(listener: Function) => boolean} isDue */
+function runExitListeners(cell, code, isDue = (listener) => ownListeners.has(listener)) {
+  for (const listener of process.listeners("exit").filter((each) => !cell.exitListeners.includes(each) && isDue(each))) {
+    process.off("exit", listener);
+    try {
+      listener(code);
+    } catch (error) {
+      cell.uncaught ??= { error, line: null };
+    }
+  }
 }
 
 /** @param {Cell} cell @param {string} script @returns {Promise<Failure | undefined>} */
@@ -211,9 +271,11 @@ async function run(cell, script) {
   const failure = (error, line) => ({ error, line: cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : line });
   /** @type {Promise<undefined>} */
   const returned = new Promise((resolve) => (cell.onReturn = () => resolve(undefined)));
-  const thrown = await Promise.race([evaluate(`${script}\n//# sourceURL=${cell.source.name}`), returned]);
+  /** @type {Promise<undefined>} */
+  const failed = new Promise((resolve) => (cell.onUncaught = () => resolve(undefined)));
+  const thrown = await Promise.race([evaluate(`${script}\n//# sourceURL=${cell.source.name}`), returned, failed]);
   if (thrown) return failure(thrown.exception && dereference(thrown.exception), uncompiledLine(thrown));
-  return Promise.all(cell.entries).then(
+  return Promise.race([Promise.all(cell.entries), failed]).then(
     () => undefined,
     (error) => failure(error, null),
   );
@@ -237,7 +299,7 @@ function conclude(cell, failure) {
   try {
     const expressions = Object.entries(cell.expressions).map(([key, text]) => [key, evaluateUserExpression(text)]);
     const data = cell.silent || cell.result === undefined ? null : toBundle(cell.result);
-    return { status: "ok", data, expressions: Object.fromEntries(expressions), ...common };
+    return { status: "ok", data, expressions: Object.fromEntries(expressions), check: cell.check?.verdict(cell.result), ...common };
   } catch (error) {
     return { ...describeError(error), ...common };
   }
@@ -253,12 +315,9 @@ function exitCell(code) {
   process.exitCode = code ?? process.exitCode ?? 0;
   const cell = current;
   if (!cell) return null;
-  for (const listener of process.listeners("exit").filter((each) => !cell.exitListeners.includes(each))) {
-    process.off("exit", listener);
-    listener(Number(process.exitCode));
-  }
+  runExitListeners(cell, Number(process.exitCode), () => true);
   cell.work.cancel();
-  return conclude(cell);
+  return conclude(cell, cell.uncaught);
 }
 
 /** Stops the running cell from getting past its present `await`. @returns What it has changed. */
@@ -268,4 +327,4 @@ function abandonCell() {
   return findChanges?.() ?? {};
 }
 
-module.exports = { abandonCell, execute, exitCell, stopWaiting };
+module.exports = { abandonCell, execute, exitCell, failCell, stopWaiting, watchExitListeners };

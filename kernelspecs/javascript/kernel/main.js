@@ -15,7 +15,8 @@ const path = require("node:path");
 const process = require("node:process");
 const { MessageChannel, Worker } = require("node:worker_threads");
 
-const { abandonCell, execute, exitCell, stopWaiting } = require("./cell.js");
+const { abandonCell, execute, exitCell, failCell, stopWaiting, watchExitListeners } = require("./cell.js");
+const { watchConsoleAssertions } = require("./checks.js");
 const { sendOutputBeforeChildren } = require("./children.js");
 const { complete, inspectName } = require("./completion.js");
 const { dialect } = require("./dialect.js");
@@ -29,6 +30,7 @@ const { watchEventLoop } = require("./pending.js");
 const { PipeWriter, createPipe } = require("./pipe.js");
 const { createPrompt } = require("./prompt.js");
 const { proxyFetch } = require("./proxy.js");
+const { installRandom, reseed } = require("./random.js");
 const { installScriptGlobals } = require("./script.js");
 const { captureStreams } = require("./streams.js");
 const { isComplete } = require("./syntax.js");
@@ -43,6 +45,7 @@ const handlers = {
   inspect: inspectName,
   isComplete: (/** @type {{code: string}} */ { code }) => isComplete(code, dialect.compile),
   listVariables,
+  reseed,
   setEnvironment,
 };
 
@@ -141,12 +144,16 @@ internals.reallyExit = (/** @type {number} */ code) => {
   reallyExit.call(process, code);
 };
 
-/** @param {string} heading @param {unknown} error */
-function report(heading, error) {
-  output.writeText("stderr", `${heading} ${describeError(error).traceback.join("\n")}\n`);
+/** @param {string} event @param {string} heading */
+function reportUncaught(event, heading) {
+  process.on(event, (error) => {
+    // A script that has a listener of its own goes on, and prints nothing.
+    if (process.listenerCount(event) > 1 || failCell(error)) return;
+    output.writeText("stderr", `${heading} ${describeError(error).traceback.join("\n")}\n`);
+  });
 }
-process.on("uncaughtException", (error) => report("Uncaught", error));
-process.on("unhandledRejection", (error) => report("Unhandled rejection:", error));
+reportUncaught("uncaughtException", "Uncaught");
+reportUncaught("unhandledRejection", "Unhandled rejection:");
 
 // Interrupts come as messages. Clients also send SIGINT, for one just before a shutdown.
 process.on("SIGINT", () => {});
@@ -155,6 +162,9 @@ const prompt = createPrompt(prompts.port1, wiring.promptBell);
 defineGlobals({ display: createDisplay(output), prompt, input: prompt, install });
 proxyFetch();
 installModuleGlobals();
+installRandom();
 installScriptGlobals();
+watchConsoleAssertions();
 watchEventLoop(io);
+watchExitListeners();
 markBuiltins();

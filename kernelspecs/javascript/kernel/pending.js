@@ -34,6 +34,12 @@ let keeper;
 let onDrained = () => {};
 /** @type {Map<NodeJS.Timeout, number>} The timers that were set since the cell began, and when each is due. */
 let noted = new Map();
+/** @type {NodeJS.Timeout[]} Those from before it that were still set. */
+let earlier = [];
+/** @type {string | null} The cell's name in stacks, while there are earlier timers to tell its own from. */
+let frame = null;
+/** @type {WeakSet<NodeJS.Timeout>} The timers that were set with that frame in the stack. */
+let own = new WeakSet();
 
 /** @param {any} timer */
 const isSet = (timer) => !timer._destroyed;
@@ -46,6 +52,7 @@ function noting(set) {
       const timer = set(...args);
       if (noted.size >= MAX_NOTED_TIMERS) forgetSome();
       noted.set(timer, performance.now() + timer._idleTimeout);
+      if (frame && new Error().stack?.includes(frame)) own.add(timer);
       return timer;
     },
   };
@@ -105,32 +112,62 @@ function drains() {
   });
 }
 
+/**
+ * Lets the loop run out although servers and earlier cells keep it busy.
+ * @returns {Promise<boolean>} Whether no work is left that is in no count, as far as can be told.
+ */
+async function drainsAlone() {
+  const handles = /** @type {any} */ (process)._getActiveHandles();
+  const aside = [...handles, ...earlier, ...noted.keys()].filter((each) => each.unref && each.hasRef?.() !== false);
+  for (const each of aside) each.unref();
+  try {
+    return count().size > 0 || (await drains());
+  } finally {
+    for (const each of aside) each.ref();
+  }
+}
+
 /** The work of one cell. Make it just before the cell runs. */
 class Work {
   #before = count();
+  /** Whether no earlier cell had left any work. */
+  isAlone = this.#before.size === 0;
   /** @type {(string | null)[] | null} The kinds that were pending when it last looked, if any work was. */
   #left = null;
 
-  constructor() {
-    noted = new Map();
+  /** @param {string} name The cell's name in stacks. */
+  constructor(name) {
+    earlier = [...earlier, ...noted.keys()].filter(isSet).slice(-MAX_NOTED_TIMERS);
+    [noted, own, frame] = [new Map(), new WeakSet(), this.#before.has(TIMER) ? `${name}:` : null];
+  }
+
+  /** @returns {Map<string | null, number>} How much of each kind is the cell's. */
+  #excess() {
+    const excess = new Map([...count()].map(([kind, n]) => [kind, n - (this.#before.get(kind) ?? 0)]));
+    // An earlier timer that has fired would otherwise hide one of the cell's.
+    const ownTimers = [...noted.keys()].filter((timer) => own.has(timer) && isSet(timer) && timer.hasRef());
+    if (ownTimers.length > (excess.get(TIMER) ?? 0)) excess.set(TIMER, ownTimers.length);
+    return excess;
   }
 
   /** @param {() => boolean} giveUp */
   async finish(giveUp) {
     const deadline = performance.now() + PATIENCE_MS;
     for (;;) {
-      const counts = count();
-      const excess = (/** @type {string} */ kind) => (counts.get(kind) ?? 0) - (this.#before.get(kind) ?? 0);
-      const left = [...counts.keys()].filter((kind) => kind !== null && excess(kind) > 0);
-      // The loop will not run out while earlier cells keep it busy.
-      if (left.length === 0 && counts.size > 0) break;
+      const excess = this.#excess();
+      const left = [...excess].filter(([kind, n]) => kind !== null && n > 0).map(([kind]) => kind);
       this.#left = left.filter((kind) => kind !== OTHER);
       const distant = [...noted].filter(([timer, due]) => due > deadline && isSet(timer) && timer.hasRef());
-      const isHopeless = left.length === 1 && left[0] === TIMER && distant.length >= excess(TIMER);
+      const isHopeless = left.length === 1 && left[0] === TIMER && distant.length >= Number(excess.get(TIMER));
       if (isHopeless || performance.now() >= deadline || giveUp()) return;
-      if (await drains()) break;
+      if (await (left.length === 0 && excess.size > 0 ? drainsAlone() : drains())) break;
     }
     this.#left = null;
+  }
+
+  /** Whether anything that the cell started, a server too, would keep a script from ending. */
+  goesOn() {
+    return this.#left !== null || [...this.#excess().values()].some((n) => n > 0);
   }
 
   /** @returns {string[]} */

@@ -1,14 +1,18 @@
 "use strict";
 // A script that is run again sees its modules as they are now. Node would keep them as they were.
 
-const { statSync } = require("node:fs");
-const { Module } = require("node:module");
+const { readFileSync, statSync } = require("node:fs");
+const { Module, register } = require("node:module");
+const path = require("node:path");
+const { pathToFileURL } = require("node:url");
 
 const MAX_WATCHED = 1000;
+const RELATIVE_IMPORT = /\b(?:from|import)\s*\(?\s*["'](\.{0,2}\/[^"'?#]+)["']/g;
 
 /** @type {Map<string, string>} The user's files that have been loaded, each with its stamp at that time. */
 const loaded = new Map();
 let generation = 0;
+let hasHook = false;
 
 /** @param {string} file */
 function stampOf(file) {
@@ -45,9 +49,28 @@ function forgetChangedModules() {
   generation += 1;
 }
 
+/** Node does not tell which files a module imports. @param {string} file @returns {boolean} Whether there are any. */
+function watchImportsOf(file) {
+  let text = "";
+  try {
+    text = readFileSync(file, "utf8");
+  } catch {
+    // The import itself reports that.
+  }
+  const files = [...text.matchAll(RELATIVE_IMPORT)].map(([, name]) => path.resolve(path.dirname(file), name));
+  for (const each of files) if (!loaded.has(each) && watch(each)) watchImportsOf(each);
+  return files.length > 0;
+}
+
 /** `import` forgets nothing, but takes a new query for a new module. @param {string} file @returns {string} */
 function queryFor(file) {
-  return watch(file) && generation > 0 ? `?v=${generation}` : "";
+  if (!watch(file)) return "";
+  // The hook costs a thread, so it waits until it is needed.
+  if (watchImportsOf(file) && generation > 0 && !hasHook) {
+    register(pathToFileURL(path.join(__dirname, "reloading-hook.mjs")));
+    hasHook = true;
+  }
+  return generation > 0 ? `?v=${generation}` : "";
 }
 
 module.exports = { forgetChangedModules, queryFor, watchRequire };

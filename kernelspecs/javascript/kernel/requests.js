@@ -22,6 +22,7 @@ const FORWARDED = new Map([
   ["inspect_request", "inspect"],
   ["is_complete_request", "isComplete"],
   ["kernelgate_environment_request", "setEnvironment"],
+  ["kernelgate_refresh_request", "reseed"],
   ["kernelgate_variables_request", "listVariables"],
 ]);
 
@@ -133,6 +134,7 @@ class Requests {
       number: counted ? this.#executionCount : null,
       expressions: expressions ?? {},
       tools: request.content.tools,
+      isCheck: request.content.check,
     });
     this.running = null;
     const changes = { variables, deleted_variables: deleted, exit_code: exitCode, warnings, only_waited: onlyWaited };
@@ -144,7 +146,7 @@ class Requests {
     }
     if (outcome.data) this.#iopub.send("execute_result", { ...count, data: outcome.data, metadata: {} }, request);
     await this.#iopub.sent;
-    return { status, ...count, payload: [], user_expressions: outcome.expressions, ...changes };
+    return { status, ...count, payload: [], user_expressions: outcome.expressions, check: outcome.check, ...changes };
   }
 }
 

@@ -4,12 +4,14 @@
  *
  * - Top-level `const`, `let` and `class` become `var`. REPL mode only lets a name be declared
  *   again with the same keyword, and a cell that is revised often changes it.
- * - Imports go through modules.js, as a script from the inspector has no module loader.
+ * - Imports go through modules.js, as a script from the inspector has no module loader. As in a
+ *   module, they come first, and make the code strict.
  * - A top-level `await` goes through a hook that never resumes an interrupted cell.
  * - A top-level `return` ends the cell, and the call of a script's entry point is awaited.
  * - The last expression is handed to a hook, which spares a trip through the inspector.
  */
 
+const { constantGuards } = require("./constants.js");
 const { dialect } = require("./dialect.js");
 const { HOOKS } = require("./globals.js");
 const { renameShadows } = require("./shadows.js");
@@ -48,18 +50,16 @@ class Rewriter {
   #id;
   /** @type {{start: number, end: number, text: string}[]} Applied in this order where they tie. */
   #edits = [];
-  /** @type {Set<string>} */
-  #constants = new Set();
-  /** @type {string[]} Every name bound in any scope, once for each binding. */
-  #bindings = [];
-  /** @type {import("acorn").Identifier[]} */
-  #assigned = [];
+  /** The statements that take the place of the cell's imports, ahead of its first line's code. */
+  #imports = "";
   /** @type {Set<string> | null} The names that are known to be values, if others may be types. */
   #values = null;
   /** @type {Set<Node>} The calls that start the program. */
   #entries = new Set();
   /** @type {Set<string>} The globals that the cell declares. */
   declared = new Set();
+  /** @type {Node | undefined} The expression whose value is the cell's result. */
+  final;
 
   /** @param {string} source @param {number} id */
   constructor(source, id) {
@@ -78,7 +78,7 @@ class Rewriter {
       if (node === last && node.type === "ExpressionStatement") this.#result(node);
       else this.#statement(node);
     }
-    this.#protectConstants();
+    for (const { start, text } of constantGuards(program)) this.#insert(start, text);
 
     let script = "";
     let at = 0;
@@ -87,7 +87,10 @@ class Rewriter {
       script += this.#source.slice(at, start) + text + lineBreaks;
       at = end;
     }
-    return script + this.#source.slice(at);
+    script += this.#source.slice(at);
+    if (!this.#imports) return script;
+    const isStrict = !dialect.hasTypes || program.body.some((node) => "directive" in node && node.directive === "use strict");
+    return `${isStrict ? '"use strict";' : ""}${this.#imports}${script.replace(/^#!/, "//")}`;
   }
 
   /** @param {Node[]} statements @param {Node | undefined} last Its call, if it is one, is the result. */
@@ -126,10 +129,7 @@ class Rewriter {
   #variables(node) {
     this.#replace(node.start, node.start + node.kind.length, "var");
     for (const declarator of node.declarations) {
-      for (const name of namesIn(declarator.id)) {
-        this.declared.add(name);
-        if (node.kind === "const") this.#constants.add(name);
-      }
+      for (const name of namesIn(declarator.id)) this.declared.add(name);
       this.#visit(declarator, true);
       if (node.kind === "let" && !declarator.init) this.#insert(declarator.end, " = void 0");
     }
@@ -149,7 +149,8 @@ class Rewriter {
     for (const name of locals) this.declared.add(name);
     const mayBeTypes = exported.filter((_, index) => this.#values && !this.#values.has(locals[index]));
     const load = `${HOOKS}.importNames(...${JSON.stringify([node.source.value, attributes, exported, mayBeTypes])})`;
-    this.#replace(node.start, node.end, `var [${locals}] = await ${this.#hook("wait", node)}${load});`);
+    this.#imports += `var [${locals}] = await ${this.#hook("waitForImport", node)}${load});`;
+    this.#replace(node.start, node.end, ";");
   }
 
   /**
@@ -173,6 +174,7 @@ class Rewriter {
 
   /** @param {import("acorn").ExpressionStatement} node */
   #result(node) {
+    this.final = node.expression;
     // Scripts tend to end in `main()`, and the cell should last as long as that call does.
     const isCall = node.expression.type === "CallExpression";
     this.#wrap(node, node.start, isCall ? `await ${this.#hook("callResult", node)}` : this.#hook("result", node));
@@ -180,7 +182,6 @@ class Rewriter {
 
   /** @param {Node} node @param {boolean} topLevel Whether the node is outside all functions. */
   #visit(node, topLevel) {
-    this.#noteNames(node);
     if (this.#entries.has(node)) {
       return this.#wrap(node, node.start, this.#hook("entry", node));
     } else if (topLevel && node.type === "ReturnStatement") {
@@ -204,27 +205,6 @@ class Rewriter {
       return this.#insert(node.body.end, "}");
     }
     for (const child of childrenOf(node)) this.#visit(child, topLevel && !("params" in node));
-  }
-
-  /** @param {Node} node */
-  #noteNames(node) {
-    const patterns = [
-      "id" in node ? node.id : null,
-      "param" in node ? node.param : null,
-      ...("params" in node ? node.params : []),
-    ];
-    this.#bindings.push(...patterns.flatMap(namesIn));
-    if (node.type === "AssignmentExpression" && node.left.type === "Identifier") this.#assigned.push(node.left);
-    if (node.type === "UpdateExpression" && node.argument.type === "Identifier") this.#assigned.push(node.argument);
-  }
-
-  /** Keeps assignment to a `const` an error in its own cell, where nothing can be shadowing it. */
-  #protectConstants() {
-    for (const { name, start } of this.#assigned) {
-      if (this.#constants.has(name) && this.#bindings.indexOf(name) === this.#bindings.lastIndexOf(name)) {
-        this.#insert(start, `${HOOKS}.constants.`);
-      }
-    }
   }
 
   /** @param {string} name @param {Node} node @returns {string} A call, up to its last argument. */
@@ -260,7 +240,7 @@ class Rewriter {
 function rewrite(code, id) {
   const { source, program } = renameShadows(parse(dialect.compile(code)));
   const rewriter = new Rewriter(source, id);
-  return { script: rewriter.rewrite(program), declared: rewriter.declared };
+  return { script: rewriter.rewrite(program), declared: rewriter.declared, final: rewriter.final, source };
 }
 
 module.exports = { rewrite };

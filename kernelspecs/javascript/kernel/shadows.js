@@ -6,7 +6,7 @@
  */
 
 const { HOOKS, defineGlobals } = require("./globals.js");
-const { childrenOf, namesIn, parse } = require("./syntax.js");
+const { childrenOf, namesDeclaredBy, parse, withoutExport } = require("./syntax.js");
 
 /** @typedef {import("./syntax.js").Node} Node */
 
@@ -30,18 +30,6 @@ function asWritten(text) {
 /** @param {{name?: unknown}} value A function or a class. */
 function restoreName(value) {
   if (typeof value?.name === "string") Reflect.defineProperty(value, "name", { value: asWritten(value.name) });
-}
-
-/** @param {Node} node @returns {Node} */
-function withoutExport(node) {
-  return ("declaration" in node && node.declaration) || node;
-}
-
-/** @param {Node} node A statement at the top level. @returns {string[]} */
-function namesDeclaredBy(node) {
-  if (node.type === "VariableDeclaration") return node.declarations.flatMap(({ id }) => namesIn(id));
-  if (node.type === "ImportDeclaration") return node.specifiers.map(({ local }) => local.name);
-  return node.type === "FunctionDeclaration" || node.type === "ClassDeclaration" ? namesIn(node.id) : [];
 }
 
 /** @param {Node} node @param {Map<number, string>} insertions What to insert, by position. */

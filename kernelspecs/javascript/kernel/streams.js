@@ -3,6 +3,7 @@
 
 const { Buffer } = require("node:buffer");
 const console = require("node:console");
+const fs = require("node:fs");
 const process = require("node:process");
 const { Writable } = require("node:stream");
 const { StringDecoder } = require("node:string_decoder");
@@ -57,6 +58,24 @@ function captureStreams(output) {
   }
   // The stock methods also hand their arguments to the inspector, which keeps them alive.
   Object.assign(console, new console.Console({ stdout, stderr, ignoreErrors: false, colorMode: false }));
+
+  // A write to the descriptor itself would overtake the text that waits in the pipe.
+  const streams = new Map([stdout, stderr].map((stream) => [stream.fd, stream]));
+  for (const name of /** @type {const} */ (["writeSync", "writeFileSync"])) {
+    const write = new Proxy(fs[name], {
+      apply(original, self, args) {
+        const [stream, data] = [streams.get(args[0]), args[1]];
+        if (!stream) return Reflect.apply(original, self, args);
+        if (args.length === 2 && (typeof data === "string" || data instanceof Uint8Array)) {
+          stream.write(data);
+          return Buffer.byteLength(data);
+        }
+        output.waitUntilSent();
+        return Reflect.apply(original, self, args);
+      },
+    });
+    Object.assign(fs, { [name]: write });
+  }
 }
 
 module.exports = { captureStreams };

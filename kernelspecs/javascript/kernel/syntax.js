@@ -57,6 +57,19 @@ function namesIn(pattern) {
   }
 }
 
+/** @param {Node} node @returns {Node} */
+function withoutExport(node) {
+  return ("declaration" in node && node.declaration) || node;
+}
+
+/** @param {Node} node A statement. @returns {string[]} The names that it declares in its block. */
+function namesDeclaredBy(node) {
+  if (node.type === "VariableDeclaration") return node.declarations.flatMap(({ id }) => namesIn(id));
+  if (node.type === "SwitchCase") return node.consequent.flatMap(namesDeclaredBy);
+  if (node.type === "ImportDeclaration") return node.specifiers.map(({ local }) => local.name);
+  return node.type === "FunctionDeclaration" || node.type === "ClassDeclaration" ? namesIn(node.id) : [];
+}
+
 /** @param {string} code @param {(code: string) => string} compile */
 function isComplete(code, compile) {
   try {
@@ -69,4 +82,4 @@ function isComplete(code, compile) {
   }
 }
 
-module.exports = { OPTIONS, childrenOf, isComplete, namesIn, parse };
+module.exports = { OPTIONS, childrenOf, isComplete, namesDeclaredBy, namesIn, parse, withoutExport };

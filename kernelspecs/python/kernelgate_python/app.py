@@ -24,6 +24,8 @@ from kernelgate_python import (
     main_script,
     modules,
     packages,
+    right_to_left,
+    startup,  # noqa: F401
     streams,
     widgets,
 )
@@ -91,6 +93,7 @@ class App(IPKernelApp):
 def main() -> None:
     del sys.path[0]
     fonts.install()
+    right_to_left.install()
     background.install()
     # IPython gives this advice after each `SystemExit`, and it does not hold here.
     warnings.filterwarnings("ignore", "To exit: use", UserWarning)

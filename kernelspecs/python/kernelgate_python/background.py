@@ -22,6 +22,19 @@ def begin_cell() -> None:
     _earlier_threads = {each.native_id for each in threading.enumerate() if each is not main}
 
 
+def left_work_running() -> bool:
+    """Whether a thread or a process that the running cell started is still there."""
+    threads = {each.native_id for each in threading.enumerate()}
+    if threads - _earlier_threads - {threading.main_thread().native_id}:
+        return True
+    tag = resource.getrlimit(resource.RLIMIT_RSS)
+    for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - {os.getpid()}:
+        with contextlib.suppress(OSError):
+            if resource.prlimit(pid, resource.RLIMIT_RSS) == tag:
+                return True
+    return False
+
+
 def install() -> None:
     forking = threading.local()
 

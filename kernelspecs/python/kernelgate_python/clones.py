@@ -49,15 +49,7 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def refresh() -> None:
-    """Reseed every generator and key that the template's modules made when they were imported."""
-    if random := sys.modules.get("random"):
-        random.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["_name_sequence"] = None
+def make_own_key() -> None:
+    """multiprocessing makes its key when it is imported, which was in the template."""
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
-    if ssl := sys.modules.get("ssl"):
-        ssl.RAND_add(os.urandom(64), 64)

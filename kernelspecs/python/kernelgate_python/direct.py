@@ -13,6 +13,8 @@ from typing import Any
 import zmq
 from tornado.ioloop import IOLoop
 
+from kernelgate_python import generators
+
 # User code must not find the relay's package in place of one that it installs.
 sys.path.append("/srv")
 from kernelgate.guest import shortcut
@@ -22,6 +24,7 @@ for _name in [name for name in sys.modules if name.partition(".")[0] == "kernelg
     del sys.modules[_name]
 
 _DELIMITER = b"<IDS|MSG>"
+_RESTORED = b'"msg_type": "kernelgate_restored_request"'
 
 
 class Direct:
@@ -51,7 +54,11 @@ class Direct:
     def on_recv(self, handle: Callable[[list[zmq.Frame]], object], **_: object) -> None:
         def read(*_: object) -> None:
             with contextlib.suppress(BlockingIOError):
-                if not self._forked and (message := self._reader.read()):
+                message = None if self._forked else self._reader.read()
+                if message and _RESTORED in message[1][0]:
+                    # It needs no reply, and ipykernel's handling would hold up the next cell.
+                    generators.reseed_secret_generators()
+                elif message:
                     # The first part is whom an input prompt is sent to.
                     parts = b"relay", _DELIMITER, b"", *message[1]
                     handling = handle([zmq.Frame(part, copy=True) for part in parts])

@@ -6,6 +6,8 @@ from typing import Any
 from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.utils.text import LSString, SList
 
+from kernelgate_python import shell_cells
+
 _SCRIPT_MAGICS = ("bash", "sh", "script", "python", "python3", "perl")
 _TOLERANT = "--no-raise-error"
 
@@ -35,16 +37,18 @@ class ShellWithExitCodes(ZMQInteractiveShell):
         return SList(printed.splitlines()) if split else LSString(printed)
 
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
-        if magic_name not in _SCRIPT_MAGICS or "--bg" in line.split():
+        if magic_name not in _SCRIPT_MAGICS or not cell:
             return super().run_cell_magic(magic_name, line, cell)
         try:
-            super().run_cell_magic(magic_name, line.replace(_TOLERANT, ""), cell)
+            with shell_cells.as_a_file(self, magic_name, line.replace(_TOLERANT, ""), cell) as call:
+                super().run_cell_magic(*call)
         except subprocess.CalledProcessError as error:
             self._note(error.returncode)
             if _TOLERANT not in line:
-                raise
+                raise subprocess.CalledProcessError(error.returncode, cell.encode()) from None
         else:
-            self._note(0)
+            if "--bg" not in line.split():
+                self._note(0)
         return None
 
     def _expanded(self, command: str, depth: int) -> str:

@@ -11,15 +11,19 @@ from types import FrameType
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelbase import Kernel as BaseKernel
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets import Instance, Type, default, observe
 
 from kernelgate_python import (
     background,
+    cell_text,
     charts,
+    checks,
     clones,
     exits,
     figures,
+    generators,
     log_setup,
     loops,
     main_script,
@@ -30,8 +34,11 @@ from kernelgate_python import (
 from kernelgate_python.activity import Activity
 from kernelgate_python.environment import Environment
 from kernelgate_python.leftovers import Leftovers
+from kernelgate_python.results import Results
 from kernelgate_python.script_shell import ScriptShell
 from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
+
+_UNATTENDED_REQUESTS = ("kernelgate_environment_request", "kernelgate_refresh_request")
 
 
 class Shell(ScriptShell):
@@ -61,6 +68,7 @@ class Shell(ScriptShell):
         if self.mentions_exit:
             exits.call_bare_names(node)
         if self.statements is None and isinstance(node, ast.Module):
+            cell_text.drop_stray_strings(node.body)
             self.statements = list(node.body)
         return node
 
@@ -91,8 +99,7 @@ class Kernel(IPythonKernel):
     _supports_kernel_subshells = False
     msg_types = [  # noqa: RUF012
         *IPythonKernel.msg_types,
-        "kernelgate_environment_request",
-        "kernelgate_refresh_request",
+        *_UNATTENDED_REQUESTS,
         "kernelgate_variables_request",
         "kernelgate_widgets_request",
     ]
@@ -104,6 +111,7 @@ class Kernel(IPythonKernel):
         self._environment = Environment()
         self.activity: Activity | None = None
         assert isinstance(self.shell, Shell)
+        self._results = Results(self.shell)
         self._stdio = self.shell.stdio
         self._leftovers = Leftovers(self._stdio)
 
@@ -113,7 +121,10 @@ class Kernel(IPythonKernel):
         shell = self.shell
         assert isinstance(shell, Shell)
         shell.statements = shell.exit_code = None
-        shell.statements_begun = 0
+        shell.statements_begun, shell.only_waited = 0, False
+        shell.exit_handlers.waiting.clear()
+        if not silent:
+            self._results.begin_cell(str(code))
         shell.mentions_exit = any(name in str(code) for name in exits.NAMES)
         background.begin_cell()
         main_script.begin_cell(shell, str(code))
@@ -121,17 +132,19 @@ class Kernel(IPythonKernel):
             loops.install()
         activity = self.activity = self.activity or Activity()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
-        with tools.given(self.get_parent("shell"), shell.user_ns):
+        request = self.get_parent("shell")
+        with tools.given(request, shell.user_ns):
             reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
+        values, shell.values = shell.values, []
+        if request["content"].get("check") and reply["status"] == "ok":
+            reply["check"] = checks.verdict(shell.statements or [], values, shell.user_ns)
         self._stdio.mend()
         for part in (charts, figures, log_setup):
             part.end_cell()
         finished: list[ast.stmt] = shell.statements or []
         if reply["status"] == "error":
             lines = self._failing_lines()
-            # IPython drops a cell's leading blank lines before it compiles the rest.
-            blank = code[: len(code) - len(code.lstrip())].count("\n")
-            reply["line"] = lines[-1] + blank if lines else None
+            reply["line"] = lines[-1] if lines else None
             finished = [s for s in finished if lines and (s.end_lineno or 0) < lines[0]]
         if shell.exit_code is not None:
             reply["exit_code"] = shell.exit_code
@@ -143,9 +156,20 @@ class Kernel(IPythonKernel):
             reply["deleted_variables"] = deleted(before, shell.user_ns)
         if self.eventloop is None and activity.is_quiet():
             reply["quiet"] = True
-        if not silent and (warnings := self._leftovers.warnings(quiet="quiet" in reply)):
-            reply["warnings"] = warnings
+        if shell.only_waited:
+            reply["only_waited"] = True
+        if not silent:
+            reply["warnings"] = self._leftovers.warnings(
+                quiet="quiet" in reply, exit_handlers=len(shell.exit_handlers.waiting)
+            )
         return reply
+
+    def set_parent(self, ident: Any, parent: Any, channel: str = "shell") -> None:
+        """What threads print must not be addressed to a request whose output nobody reads."""
+        if parent["header"]["msg_type"] in _UNATTENDED_REQUESTS:
+            BaseKernel.set_parent(self, ident, parent, channel)
+        else:
+            super().set_parent(ident, parent, channel)
 
     def post_handler_hook(self) -> None:
         """ipykernel flushes the streams next, and would never say `idle` if that failed."""
@@ -158,7 +182,9 @@ class Kernel(IPythonKernel):
         self.session.send(stream, "kernelgate_environment_reply", {"status": "ok"}, parent, ident)
 
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
-        clones.refresh()
+        generators.reseed_global_generators(int(parent["content"]["seed"], 16))
+        if parent["content"].get("clone"):
+            clones.make_own_key()
         assert self.session is not None
         self.session.send(stream, "kernelgate_refresh_reply", {"status": "ok"}, parent, ident)
 

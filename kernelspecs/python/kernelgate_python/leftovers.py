@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from typing import Any
 
 from kernelgate_python.modules import WORKING_DIRECTORY
 from kernelgate_python.stdio import Stdio
@@ -18,27 +19,29 @@ class Leftovers:
         self._workers: set[int] = set()
         self._had_alarm = False
 
-    def warnings(self, *, quiet: bool) -> list[str]:
+    def warnings(self, *, quiet: bool, exit_handlers: int) -> list[str]:
         found = [
             f"sys.{name} is still replaced, so later cells' prints may not show. "
             f"`sys.{name} = sys.__{name}__` ends that."
             for name in self._stdio.newly_redirected()
         ]
+        if exit_handlers:
+            found.append("Its `atexit` handlers did not run, since work that it started goes on.")
         try:
             found += self._moved()
-            workers = set() if quiet else _workers()
+            running = set() if quiet else {*map(hash, workers())}
             has_alarm = not quiet and signal.getitimer(signal.ITIMER_REAL)[0] > 0
         except Exception:
             # Code may have patched any of these calls, and its cell must still get a reply.
             return found
-        if count := len(workers - self._workers):
+        if count := len(running - self._workers):
             found.append(
                 f"Work is pending in {count} of its threads or processes. What they print comes "
                 "with a later cell; `join` waits for them."
             )
         if has_alarm and not self._had_alarm:
             found.append("An alarm is still set, and may hit a later cell: `signal.alarm(0)`.")
-        self._workers, self._had_alarm = workers, has_alarm
+        self._workers, self._had_alarm = running, has_alarm
         return found
 
     def _moved(self) -> list[str]:
@@ -59,16 +62,14 @@ class Leftovers:
         ]
 
 
-def _workers() -> set[int]:
+def workers() -> list[Any]:
     """Those that a script would wait for as it ends. An executor's own only wait for work."""
-    workers: list[object] = [t for t in threading.enumerate() if t is not threading.main_thread()]
+    found: list[Any] = [t for t in threading.enumerate() if t is not threading.main_thread()]
     if process := sys.modules.get("multiprocessing.process"):
-        workers += process.active_children()
-    return {
-        hash(worker)
-        for worker in workers
-        if not getattr(worker, "daemon", True) and not _serves_an_executor(worker)
-    }
+        managers = filter(_serves_an_executor, found)
+        pooled = [p for each in managers for p in list(getattr(each, "processes", {}).values())]
+        found += [child for child in process.active_children() if child not in pooled]
+    return [each for each in found if not each.daemon and not _serves_an_executor(each)]
 
 
 def _serves_an_executor(worker: object) -> bool:

@@ -1,14 +1,16 @@
 """Stands in for the file that a script has and a cell lacks.
 
-It serves `sys.argv`, `__file__`, `pytest.main([__file__])`, and the children of multiprocessing's
-`spawn` and `forkserver`, which import the main script to find its functions.
+It serves `sys.argv`, `__file__`, `inspect.getsource`, `pytest.main([__file__])`, and the children
+of multiprocessing's `spawn` and `forkserver`, which import the main script to find its functions.
 """
 
 import ast
 import contextlib
 import functools
 import hashlib
+import re
 import sys
+from linecache import getlines
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDe
 
 def install() -> None:
     sys.argv = [PATH]
+    after_import("inspect", _adjust_inspect)
     after_import("multiprocessing", _adjust_start_method)
     after_import("multiprocessing.spawn", _adjust_spawn)
     after_import("pytest", _adjust_pytest)
@@ -33,6 +36,34 @@ def begin_cell(shell: InteractiveShell, code: str) -> None:
     """Libraries take a `__file__` to mean that there is such a file, so it is set only on need."""
     if "__file__" in code:
         shell.user_ns.setdefault("__file__", PATH)
+
+
+def has_main_guard(statements: list[ast.stmt]) -> bool:
+    """Such a cell was written as a whole program."""
+    return any(isinstance(s, ast.If) and "__name__" in ast.unparse(s.test) for s in statements)
+
+
+def _adjust_inspect(inspect: Any) -> None:
+    """It looks for a class in its module's file, and each cell has a file of its own."""
+    find = inspect.getfile
+
+    @functools.wraps(find)
+    def getfile(object: Any) -> Any:
+        is_own = isinstance(object, type) and object.__module__ == "__main__"
+        return (is_own and _cell_of(object)) or find(object)
+
+    inspect.getfile = getfile
+
+
+def _cell_of(kind: type) -> str | None:
+    """A method knows its cell. Otherwise it is the latest that has such a class on that line."""
+    cells = list(InteractiveShell.instance().compile._filename_map)
+    codes = (getattr(each, "__code__", None) for each in vars(kind).values())
+    own = [c.co_filename for c in codes if c and c.co_qualname.startswith(f"{kind.__qualname__}.")]
+    start = re.compile(rf"(\s*@(?s:.*?))?\s*class {re.escape(kind.__name__)}\b")
+    line = vars(kind).get("__firstlineno__", 1)
+    candidates = (*(name for name in own if name in cells), *reversed(cells))
+    return next((n for n in candidates if start.match("".join(getlines(n)[line - 1 :]))), None)
 
 
 def _adjust_start_method(multiprocessing: Any) -> None:
@@ -84,7 +115,7 @@ def _write_script(*, for_pytest: bool = False) -> str:
             earlier += filter(_only_defines, ast.parse(source).body)
     if for_pytest:
         earlier = [s for s in earlier if not getattr(s, "name", "").lower().startswith("test")]
-    guarded = any(isinstance(s, ast.If) and "__name__" in ast.unparse(s.test) for s in cell)
+    guarded = has_main_guard(cell)
     own = [ast.unparse(s) for s in cell if guarded or _only_defines(s)]
     futures = [ast.unparse(s) for s in (*earlier, *cell) if _is_future_import(s)]
     lines = list(futures)

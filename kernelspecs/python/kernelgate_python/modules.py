@@ -104,10 +104,14 @@ def _is_edited(source: _Source) -> bool:
 def _imported_by(tree: ast.AST) -> set[str]:
     names: list[str] = []
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.append(node.module)
+        match node:
+            case ast.Import(names=aliases):
+                names += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=str(name), level=0):
+                names.append(name)
+            case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
+                if ast.unparse(function).endswith(("import_module", "__import__")):
+                    names.append(name)
     return {*map(_package, names)}
 
 

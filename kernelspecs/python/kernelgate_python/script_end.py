@@ -1,41 +1,115 @@
 """What the end of a script does, and the end of a cell must do too."""
 
-import _csv
+import atexit
 import contextlib
+import ctypes
+import fcntl
+import functools
 import gc
 import io
 import os
 import stat
 import sys
+import time
 import traceback
-from collections.abc import Iterable
-from types import BuiltinMethodType
+import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-_WRITERS = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, _csv.Writer}
+from kernelgate_python import leftovers
+
+_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_PATIENCE_S = 5
+"""A program may have started a server for later cells, so the wait for its threads ends."""
+_flush_c_streams = functools.partial(ctypes.CDLL(None).fflush, None)
 
 
-def flush_files(values: Iterable[Any]) -> None:
-    """So that a file which was never closed is stored whole. A pipe is left, since it may block."""
-    for value in list(values):
-        kind = type(value)
-        # Hashing a class of the user's could run its metaclass's code.
-        if type(kind) is type and kind in _WRITERS:
-            with contextlib.suppress(Exception):
-                _flush(value)
+class OpenFiles:
+    """Flushes the files that code has left open, so that they are stored whole.
+
+    Finding Python's file objects takes a pass over every object, so that is done only when the
+    process has a newly opened file. Precondition: made before any of the user's code has run.
+    """
+
+    def __init__(self) -> None:
+        self._kernels_own = set(os.listdir("/proc/self/fd"))
+        self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._foreign: dict[int, int] = {}
+        """The inodes, by descriptor, of the open files that have no such object, as SQLite's."""
+
+    def flush(self) -> None:
+        # Code may have patched any of these calls, and its cell must still get a reply.
+        with contextlib.suppress(Exception):
+            opened = self._written_files()
+            if self._without_writer(opened).items() - self._foreign.items():
+                self._writers.update(e for e in gc.get_objects() if issubclass(type(e), _WRITERS))
+                self._foreign = self._without_writer(opened)
+            for writer in list(self._writers):
+                if _descriptor(writer) in opened:
+                    with contextlib.suppress(OSError):
+                        writer.flush()
+            _flush_c_streams()
+
+    def _written_files(self) -> dict[int, int]:
+        """Pipes are left out, since a flush may block on one."""
+        found = {}
+        for number in map(int, set(os.listdir("/proc/self/fd")) - self._kernels_own):
+            with contextlib.suppress(OSError):
+                status = os.fstat(number)
+                is_file = stat.S_ISREG(status.st_mode)
+                if is_file and fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                    found[number] = status.st_ino
+        return found
+
+    def _without_writer(self, opened: dict[int, int]) -> dict[int, int]:
+        known = {*map(_descriptor, list(self._writers))} if opened else set()
+        return {number: inode for number, inode in opened.items() if number not in known}
 
 
-def _flush(file: Any) -> None:
-    if type(file) is _csv.Writer:
-        methods = (each for each in gc.get_referents(file) if type(each) is BuiltinMethodType)
-        flush_files(method.__self__ for method in methods)
-        return
-    raw = getattr(file, "buffer", file).raw
-    if type(raw) is io.FileIO and raw.writable() and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
-        file.flush()
+def _descriptor(writer: Any) -> int | None:
+    try:
+        return int(writer.fileno())
+    except (AttributeError, OSError, ValueError):
+        return None
 
 
-def end_forked_child(error: BaseException | None, values: Iterable[Any]) -> NoReturn:
+class ExitHandlers:
+    """Holds what cells give to `atexit`, since the kernel itself never exits."""
+
+    def __init__(self) -> None:
+        self.waiting: list[functools.partial[object]] = []
+        register, unregister = atexit.register, atexit.unregister
+
+        def register_for_cell(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
+            if sys._getframe(1).f_globals.get("__name__") != "__main__":
+                return register(function, *args, **kwargs)
+            self.waiting.append(functools.partial(function, *args, **kwargs))
+            return function
+
+        def unregister_for_cell(function: Callable[..., object], /) -> None:
+            self.waiting = [each for each in self.waiting if each.func != function]
+            unregister(function)
+
+        vars(atexit).update(register=register_for_cell, unregister=unregister_for_cell)
+
+    def run(self) -> None:
+        while self.waiting:
+            try:
+                self.waiting.pop()()
+            except (Exception, SystemExit):
+                traceback.print_exc()
+
+
+def wait_for_workers(earlier: list[Any]) -> None:
+    """Join the threads and processes that a script would wait for."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while running := [each for each in leftovers.workers() if each not in earlier]:
+        if time.monotonic() >= deadline:
+            break
+        running[0].join(deadline - time.monotonic())
+
+
+def end_forked_child(error: BaseException | None, files: OpenFiles) -> NoReturn:
     """It would otherwise go on as a second kernel, and its parent would wait for ever."""
     code: object = error.code if isinstance(error, SystemExit) else int(error is not None)
     try:
@@ -43,7 +117,7 @@ def end_forked_child(error: BaseException | None, values: Iterable[Any]) -> NoRe
             traceback.print_exception(error)
         elif not isinstance(code, int | None):
             print(code, file=sys.stderr)
-        flush_files(values)
+        files.flush()
         sys.stdout.flush()
     finally:
         os._exit(code & 255 if isinstance(code, int) else int(code is not None))

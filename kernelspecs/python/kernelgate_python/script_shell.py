@@ -3,12 +3,22 @@
 import ast
 import os
 import sys
+import warnings
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
-from traitlets import Type
+from traitlets import Type, default
 
-from kernelgate_python import exits, loops, modules, script_end
+from kernelgate_python import (
+    background,
+    cell_text,
+    exits,
+    leftovers,
+    loops,
+    main_script,
+    modules,
+    script_end,
+)
 from kernelgate_python.exit_codes import ShellWithExitCodes
 from kernelgate_python.stdio import Stdio
 
@@ -18,8 +28,12 @@ class _DisplayHook(ZMQShellDisplayHook):
         """It flushes the standard streams, which the cell may have closed."""
         shell: Any = self.shell
         shell.stdio.mend_streams()
+        shell.values = [result]
         if not shell.forked:
             super().__call__(result)
+
+    def log_output(self, format_dict: Any) -> None:
+        """IPython would keep every form of each result in memory. The server keeps the record."""
 
 
 class ScriptShell(ShellWithExitCodes):
@@ -33,10 +47,21 @@ class ScriptShell(ShellWithExitCodes):
     """The cell's last statement, while it runs."""
     _exited_well = False
     forked = False
+    values: list[object]
+    """Holds the value of the running cell's final expression, once there is one."""
+    only_waited = False
+    """Whether an interrupt came when the running cell was only waiting for its threads."""
+
+    @default("input_transformer_manager")
+    def _default_transformer(self) -> cell_text.Transformer:
+        return cell_text.Transformer()
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.stdio = Stdio()
+        self.exit_handlers = script_end.ExitHandlers()
+        self._files = script_end.OpenFiles()
+        self.values = []
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
     def payloadpage_page(self, strg: Any, *args: Any, **options: Any) -> None:
@@ -56,22 +81,56 @@ class ScriptShell(ShellWithExitCodes):
         super().init_user_ns()
         for names in (self.user_ns, self.user_ns_hidden):
             names.pop("open", None)
+        self.user_ns["__doc__"] = None
+
+    def transform_cell(self, raw_cell: str) -> str:
+        if cell_text.may_be_automagic(raw_cell) or self.input_transformers_post:
+            return str(super().transform_cell(raw_cell))
+        return raw_cell if raw_cell.endswith("\n") else f"{raw_cell}\n"
+
+    def should_run_async(self, *args: Any, **options: Any) -> bool:
+        """It compiles the cell, which would repeat the warnings that running it gives."""
+        with warnings.catch_warnings(action="ignore"):
+            return bool(super().should_run_async(*args, **options))
 
     def run_cell(self, *args: Any, **options: Any) -> Any:
         with loops.blocking_cell():
             return super().run_cell(*args, **options)
 
-    async def run_ast_nodes(self, *args: Any, **options: Any) -> Any:
+    async def run_ast_nodes(self, nodelist: Any, cell_name: str, *rest: Any, **options: Any) -> Any:
         was_forked = self.forked
+        try:
+            cell_text.check_syntax(nodelist, cell_name, self.compile.flags)
+        except SyntaxError as error:
+            options["result"].error_before_exec = error
+            self.showsyntaxerror()
+            return True
         if not self.in_statement:
             self.stdio.let_input_follow_stdin()
+        is_cell = not self.in_statement
+        is_program = is_cell and main_script.has_main_guard(nodelist)
+        earlier = leftovers.workers() if is_program else None
         try:
-            return await super().run_ast_nodes(*args, **options)
+            failed = await super().run_ast_nodes(nodelist, cell_name, *rest, **options)
+            if is_cell and not isinstance(options["result"].error_in_exec, KeyboardInterrupt):
+                self._end_script(earlier)
+            return failed
         finally:
             self.stdio.mend_streams()
             if self.forked and not was_forked:
-                script_end.end_forked_child(None, self.user_ns.values())
-            script_end.flush_files(self.user_ns.values())
+                script_end.end_forked_child(None, self._files)
+            self._files.flush()
+
+    def _end_script(self, earlier_workers: list[Any] | None) -> None:
+        """Only a whole program waits for its workers. Another cell starts them for later cells."""
+        try:
+            if earlier_workers is not None:
+                script_end.wait_for_workers(earlier_workers)
+            # A handler's job is often to stop what the cell has started.
+            if self.exit_handlers.waiting and not background.left_work_running():
+                self.exit_handlers.run()
+        except KeyboardInterrupt:
+            self.only_waited = True
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
         """IPython calls it for each statement at the top level."""
@@ -95,7 +154,7 @@ class ScriptShell(ShellWithExitCodes):
     def showtraceback(self, *args: Any, **options: Any) -> None:
         self.stdio.mend_streams()
         if self.forked:
-            script_end.end_forked_child(sys.exception(), self.user_ns.values())
+            script_end.end_forked_child(sys.exception(), self._files)
         self._exited_well = self._final is not None and exits.ends_a_program_well(
             self._final, sys.exception()
         )

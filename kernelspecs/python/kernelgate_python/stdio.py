@@ -6,8 +6,14 @@ import os
 import sys
 from typing import Any
 
+from IPython.core import error
+
 _NAMES = ("stdout", "stderr")
 _input = builtins.input
+
+
+class StdinNotImplementedError(error.StdinNotImplementedError, EOFError):
+    """No client can answer, which a script that reads until `EOFError` takes for the end."""
 
 
 class Stdio:
@@ -42,7 +48,11 @@ class Stdio:
         @functools.wraps(_input)
         def input(prompt: object = "") -> str:
             is_replaced = sys.stdin is not self._stdin and sys.stdin is not sys.__stdin__
-            return _input(prompt) if is_replaced else ask_client(prompt)
+            try:
+                return _input(prompt) if is_replaced else ask_client(prompt)
+            except error.StdinNotImplementedError as refusal:
+                print(prompt, end="")
+                raise StdinNotImplementedError(*refusal.args) from None
 
         builtins.input = input
 

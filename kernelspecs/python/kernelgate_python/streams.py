@@ -4,21 +4,32 @@ Under gVisor, system calls and thread switches are what costs. ipykernel's strea
 each write and waits for another thread at each flush; this one does neither.
 """
 
+import contextlib
 import io
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from fcntl import ioctl
 from functools import cached_property
+from termios import FIONREAD
+from time import sleep
 from typing import Any, BinaryIO, ClassVar
 
 from ipykernel.iostream import IOPubThread, OutStream
 
 _PIECE = 256 << 10
 _FLUSH_GAP_S = 0.02
+_FLUSH_BURST = 20
+"""This many flushes in a row are carried out at once. After that, one in each gap is."""
+_DRAIN_PAUSE_S, _DRAIN_PAUSES = 0.0002, 50
 
 
 class _Descriptor(io.FileIO):
+    def write(self, data: Any) -> int:
+        Stream.send_held()
+        return super().write(data)
+
     def close(self) -> None:
         """A wrapper that a script puts around `sys.stdout.buffer` closes it when it is dropped."""
 
@@ -42,11 +53,16 @@ class Stream(OutStream):
 
     _held = False
     _unacknowledged = 0
-    _flushed_at = 0.0
+    _flushes_paid_at = 0.0
+    """When the flushes so far would all have been carried out, at one in each gap."""
+    _line = ""
+    """In a forked child, the start of a line that is not written yet."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._all.append(self)
+        self._pipe = os.dup(self.fileno())
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_line", ""))
 
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
@@ -70,7 +86,10 @@ class Stream(OutStream):
             raise TypeError(f"write() argument must be str, not {type(string).__name__}")
         if self._forked:
             # A forked child has no iopub thread, but the relay reads its descriptors.
-            self.buffer.write(string.encode(errors="replace"))
+            # Whole lines are written, since those of several workers would otherwise be mixed.
+            self._line += string
+            if "\n" in string or len(self._line) > _PIECE:
+                self.flush()
             return len(string)
         if Stream._owing is not self:
             Stream.settle()
@@ -85,11 +104,15 @@ class Stream(OutStream):
         return len(string)
 
     def flush(self) -> None:
-        if self._held and not self._forked:
+        if self._forked:
+            line, self._line = self._line, ""
+            if line:
+                self.buffer.write(line.encode(errors="replace"))
+        elif self._held:
             if Stream._owing is not self:
                 Stream.settle()
             Stream._owing = self
-            if time.monotonic() - self._flushed_at > _FLUSH_GAP_S:
+            if self._flushes_paid_at - time.monotonic() < _FLUSH_BURST * _FLUSH_GAP_S:
                 Stream.settle()
 
     @classmethod
@@ -111,12 +134,25 @@ class Stream(OutStream):
     def _flush(self) -> None:
         # Both the iopub thread's timer and `settle` come here, and their messages must not cross.
         with self._sending:
-            self._held, self._flushed_at = False, time.monotonic()
+            if self._held:
+                now = time.monotonic()
+                paid_at = min(max(self._flushes_paid_at, now), now + _FLUSH_BURST * _FLUSH_GAP_S)
+                self._flushes_paid_at = paid_at + _FLUSH_GAP_S
+                self._wait_for_relay()
+            self._held = False
             flushing, Stream._flushing = Stream._flushing, True
             try:
                 super()._flush()
             finally:
                 Stream._flushing = flushing
+
+    def _wait_for_relay(self) -> None:
+        """Text must not overtake what a child process or a C library has written before it."""
+        with contextlib.suppress(OSError):
+            for _ in range(_DRAIN_PAUSES):
+                if not any(ioctl(self._pipe, FIONREAD, bytes(4))):
+                    break
+                sleep(_DRAIN_PAUSE_S)
 
     def _is_master_process(self) -> bool:
         return not self._forked

@@ -26,6 +26,10 @@ _SHAPED = {
     "pandas": ("DataFrame", "Series", "Index"),
     "scipy.sparse": [f"{f}_{k}" for f in ("coo", "csc", "csr") for k in ("array", "matrix")],
 }
+_CHANGES_IN_PLACE = {
+    *("add", "append", "appendleft", "clear", "discard", "extend", "fill", "fit", "insert", "pop"),
+    *("popleft", "remove", "reverse", "rotate", "setdefault", "sort", "update"),
+}
 _TYPE_NAME = vars(type)["__name__"]
 
 Shape = int | tuple[int, ...] | None
@@ -161,7 +165,7 @@ def _loaded(name: str) -> dict[str, Any]:
 
 
 def written_by(statements: list[ast.stmt]) -> Iterator[str]:
-    """Names as in `a[0] = 1`, `a.b += 1` and `a.f(inplace=True)`, unless under a condition."""
+    """Names as in `a[0] = 1`, `a.sort()` and `a.f(inplace=True)`, unless under a condition."""
     for statement in statements:
         match statement:
             case ast.Assign(targets=targets) | ast.Delete(targets=targets):
@@ -169,7 +173,8 @@ def written_by(statements: list[ast.stmt]) -> Iterator[str]:
             case ast.AugAssign(target=target) | ast.AnnAssign(target=target, value=ast.expr()):
                 yield from _roots([target])
             case ast.Expr(value=ast.Call(func=ast.Attribute() as method, keywords=keywords)):
-                if any(k.arg == "inplace" and getattr(k.value, "value", 0) for k in keywords):
+                in_place = (k.arg == "inplace" and getattr(k.value, "value", 0) for k in keywords)
+                if method.attr in _CHANGES_IN_PLACE or any(in_place):
                     yield from _roots([method])
             case ast.For(body=body) | ast.While(body=body) | ast.With(body=body):
                 yield from written_by(body)
