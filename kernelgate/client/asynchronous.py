@@ -255,10 +255,11 @@ class AsyncSession:
         before: bool = False,
         continue_conversation: bool | None = None,
         share_files_with: str | None = None,
+        reseed: bool | None = None,
     ) -> Opening["AsyncSession"]:
         """An independent session from that version, by default the current one."""
         body = _fork_body(version, replay, budget, before, continue_conversation, share_files_with)
-        return _create(self._transport, f"{self._path}/fork", body)
+        return _create(self._transport, f"{self._path}/fork", {**body, "reseed": reseed})
 
     def forks(
         self,
@@ -270,10 +271,12 @@ class AsyncSession:
         before: bool = False,
         continue_conversation: bool | None = None,
         share_files_with: str | None = None,
+        reseed: bool | None = None,
     ) -> Opening[AsyncForks]:
-        """That many forks of one version: all of them, or none."""
+        """That many forks of one version, or none. Unless `reseed` is false, each is reseeded."""
         body = {
             "count": count,
+            "reseed": reseed,
             **_fork_body(version, replay, budget, before, continue_conversation, share_files_with),
         }
 

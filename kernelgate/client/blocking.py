@@ -300,6 +300,7 @@ class Session:
         before: bool = False,
         continue_conversation: bool | None = None,
         share_files_with: str | None = None,
+        reseed: bool | None = None,
     ) -> "Session":
         """An independent session from that version, by default the current one."""
         opening = self._twin.fork(
@@ -309,6 +310,7 @@ class Session:
             before=before,
             continue_conversation=continue_conversation,
             share_files_with=share_files_with,
+            reseed=reseed,
         )
         return Session(self._loop, self._wait(opening))
 
@@ -322,8 +324,9 @@ class Session:
         before: bool = False,
         continue_conversation: bool | None = None,
         share_files_with: str | None = None,
+        reseed: bool | None = None,
     ) -> Forks:
-        """That many forks of one version: all of them, or none."""
+        """That many forks of one version, or none. Unless `reseed` is false, each is reseeded."""
         opening = self._twin.forks(
             count,
             version,
@@ -332,6 +335,7 @@ class Session:
             before=before,
             continue_conversation=continue_conversation,
             share_files_with=share_files_with,
+            reseed=reseed,
         )
         return Forks(Session(self._loop, each) for each in self._wait(opening))
 

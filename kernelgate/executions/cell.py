@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from kernelgate import metrics
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import InternalError, Moved, Refusal, StorageError, Unavailable
-from kernelgate.executions import artifacts, responses, transactions
+from kernelgate.executions import artifacts, checks, responses, transactions
 from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit, is_for_clients
@@ -53,6 +53,8 @@ class Cell(Runner):
     ) -> None:
         """`late` gathers what is printed between cells. A cell that makes a version takes it."""
         grace_s = settings.interrupt_grace_s
+        if record.kind == "check":
+            request = checks.as_check(request)
         self.tools: ClientTools | None = None
         if toolset := record.toolset:
             self.tools = ClientTools(toolset, settings.tools, journal, record.id, request)
@@ -176,6 +178,9 @@ class Cell(Runner):
         outcome.can_install = missing.can_install(
             outcome, self._kernel.mirrors if self._kernel else ()
         )
+        if self.record.kind == "check" and status == "ok" and self._kernel and self.state.reply:
+            traits = self._kernel.language.traits.kernel
+            outcome.verdict = checks.judge(self.record.code, self.state.reply, outcome, traits)
         self.ending = Ending(status, self.version, outcome, self._state_change, died)
         return self.ending
 

@@ -25,6 +25,8 @@ def status(execution: Execution) -> str:
 
 
 def headline(execution: Execution) -> str:
+    if execution.verdict:
+        return _cleaned(execution.verdict.reason or "")
     return _cleaned(tracebacks.headline(execution.error)) if execution.error else ""
 
 

@@ -91,6 +91,11 @@ class StateChange(BaseModel):
     missing_versions: list[int] = Field(description="Later versions that are not in the state.")
 
 
+class CheckVerdict(BaseModel):
+    passed: bool
+    reason: str | None = Field(None, description="Why it did not pass.")
+
+
 class Outcome(BaseModel):
     """What an execution has produced so far."""
 
@@ -101,6 +106,9 @@ class Outcome(BaseModel):
     error: CellError | None = None
     exit_code: int | None = Field(
         None, description="Of its shell commands: the last that failed, or 0. Null if it ran none."
+    )
+    verdict: CheckVerdict | None = Field(
+        None, description="Only for a try's check that ended `ok`."
     )
     can_install: bool | None = Field(
         None, description="If a module was missing: whether this server has a mirror for it."

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from kernelgate.schemas.executions import Name, Status, Wait
 from kernelgate.schemas.limits import Amount, Count, Strict
+from kernelgate.schemas.tries import CHECK_RULE
 
 DEFAULT_ITERATIONS = 5
 
@@ -38,7 +39,7 @@ class RefineRequest(Strict):
     task: str = Field(max_length=32_000, pattern=r"\S", description="What the code should do.")
     language: Name | None = Field(None, description="Python, unless the session has another.")
     code: str | None = Field(None, description="The first attempt, in place of the model's.")
-    check: str | None = Field(None, description="Code that must then neither fail nor give false.")
+    check: str | None = Field(None, description=f"Code that runs afterwards. {CHECK_RULE}")
     max_iterations: Count | None = Field(None, description=f"{DEFAULT_ITERATIONS} attempts.")
     max_tokens: Count | None = Field(None, description="Prompts and replies, all together.")
     timeout_s: Amount | None = Field(None, description="For the whole loop.")

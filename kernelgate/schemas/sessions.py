@@ -62,6 +62,12 @@ class RollbackRequest(Strict):
     before: bool = Field(False, description="Go to the state that the version's cell began in.")
 
 
+_RESEED = (
+    "Give the language's global generators, such as `random` and `Math.random`, new seeds. "
+    "Generators of secrets are always fresh."
+)
+
+
 class ForkRequest(Strict):
     version: int | None = Field(None, ge=0, lt=2**31, strict=True, description="Default: current.")
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
@@ -82,9 +88,11 @@ class ForkRequest(Strict):
     share_files_with: Name | None = Field(
         None, description="A session whose files the fork shares, in place of a copy of its own."
     )
+    reseed: bool = Field(False, description=_RESEED)
 
 
 class ForksRequest(ForkRequest):
+    reseed: bool = Field(True, description=_RESEED)
     count: int = Field(ge=1, le=MAX_FORKS, strict=True)
 
 

@@ -8,6 +8,7 @@ from kernelgate.schemas.executions import Execution, Name, Wait
 from kernelgate.schemas.limits import Amount, Strict
 
 MAX_CANDIDATES = 8
+CHECK_RULE = "It must not raise, and must end in a true value, an assertion or a statement."
 CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
 
 
@@ -17,8 +18,7 @@ class TryRequest(Strict):
     )
     check: str | None = Field(
         None,
-        description="Runs after a candidate that ends `ok`, and must neither fail nor give false. "
-        "It leaves no trace.",
+        description=f"Runs after a candidate that ends `ok`, and leaves no trace. {CHECK_RULE}",
     )
     version: int | None = Field(
         None, ge=0, lt=2**31, strict=True, description="Where they start. Default: the present."

@@ -44,6 +44,7 @@ from kernelgate.sessions.files import sharing
 from kernelgate.sessions.forker import Forker
 from kernelgate.sessions.kernel_manager import Started
 from kernelgate.sessions.registry import Registry
+from kernelgate.sessions.reseeding import reseed
 from kernelgate.sessions.rollback import Rollback, find, kept_uploads
 from kernelgate.sessions.session import LiveSession
 from kernelgate.sessions.tries import TryRunner
@@ -268,6 +269,9 @@ class LocalService(BaseService):
             self.context, self.registry, lambda: self._starting(caller), caller
         ).make(source, request)
         forks = [_after(done, await self.session(caller, id)) for id, done in made]
+        for fork in forks if request.reseed else ():
+            live = self.registry.get(*await self._db.read(_load, caller, fork.id))
+            fork.warnings = [*fork.warnings, *await reseed(self._db, live)]
         if change := (await self._db.read(sessions.get, forks[0].id)).state_change:
             for fork in forks:
                 fork.warnings = [*fork.warnings, describe_change(change)]

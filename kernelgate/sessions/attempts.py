@@ -9,6 +9,7 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from kernelgate.errors import NotFound
+from kernelgate.executions import checks
 from kernelgate.executions.responses import stored_execution
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.tries import TryAttempt, TryRequest
@@ -16,9 +17,6 @@ from kernelgate.store import executions
 from kernelgate.store.executions import ExecutionRecord
 
 Role = Literal["attempt", "check"]
-
-FALSE = ("False", "false", "np.False_")
-"""A check that gives one of these fails."""
 
 
 def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
@@ -48,8 +46,7 @@ def stored(db: Connection, of_try: ExecutionRecord) -> list[TryAttempt]:
     for index in range(len(request.candidates)):
         if attempt := find("attempt", index):
             check = find("check", index)
-            holds = check is not None and check.status == "ok" and check.result not in FALSE
-            passed = attempt.status == "ok" and (request.check is None or holds)
+            passed = attempt.status == "ok" and (request.check is None or checks.passed(check))
             attempts.append(TryAttempt(**dict(attempt), passed=passed, check=check))
     return attempts
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
 from kernelgate.errors import CheckpointError, Moved, NotRestorable, Refusal, Unavailable
-from kernelgate.executions import responses, transactions
+from kernelgate.executions import checks, responses, transactions
 from kernelgate.executions.cell import Cell, as_refusal
 from kernelgate.executions.output import Output
 from kernelgate.executions.responses import TryOutcome
@@ -295,7 +295,7 @@ class TryRunner:
         if self._stop:
             check.stop(self._stop)
         await self._run_cell(check, directory.kernel, None)
-        candidate.passed = check.succeeded and check.output.summary().result not in attempts.FALSE
+        candidate.passed = checks.passed(check.ending.outcome if check.ending else None)
         if not (candidate.passed and storing and await storing):
             candidate.running = None
             await directory.kernel.stop()

@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import zstandard
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    delete,
+    false,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from kernelgate.errors import CheckpointError
 from kernelgate.store import holdings, sizes, tables
@@ -28,6 +37,8 @@ class CheckpointRecord:
     created_at: float
     environment: int | None = None
     """The session's count that its kernel's variables are of. None if it cannot take any."""
+    seed: str | None = None
+    """A kernel that is restored from it gives its global generators this seed."""
 
 
 class Stub(NamedTuple):
@@ -77,6 +88,13 @@ def give_to_version(db: Connection, checkpoint_id: str, version: int) -> None:
     """Makes a checkpoint that only let its session sleep into that version's own."""
     chosen = update(checkpoints).where(checkpoints.c.id == checkpoint_id)
     db.execute(chosen.values(version=version, of_version=True))
+
+
+def set_seed(db: Connection, session_id: str, seed: str) -> None:
+    """Sets it on the checkpoints of the session's present state."""
+    state = select(sessions.c.state_version).where(sessions.c.id == session_id).scalar_subquery()
+    chosen = checkpoints.c.session_id == session_id, checkpoints.c.version == state
+    db.execute(update(checkpoints).where(*chosen), {"seed": seed})
 
 
 def layout(db: Connection, checkpoint_id: str) -> Layout:

@@ -280,6 +280,7 @@ checkpoints = Table(
     Column("created_at", Double, nullable=False, index=True),
     Column("layout", LargeBinary, nullable=False),
     Column("environment", Integer),
+    Column("seed", String),
     Index(None, "session_id", "of_version", "version"),
 )
 

@@ -139,7 +139,8 @@ class Sandboxes:
     ) -> list[list[Context]]:
         """Forks of all the contexts, each set with files and a budget of its own. All or none."""
         first, *others = contexts
-        request = ForksRequest(count=count, budget=BudgetRequest())
+        # E2B's own forks are exact copies of a machine, with its generators.
+        request = ForksRequest(count=count, budget=BudgetRequest(), reseed=False)
         forks = await self._service.forks(caller, first.session_id, request)
         copies = [[first.model_copy(update={"session_id": fork.id})] for fork in forks.sessions]
         try:

@@ -14,7 +14,7 @@ from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.packages import Packages, install_cell
 from kernelgate.schemas.executions import ExecuteRequest, Name, SessionChoice, Status
 from kernelgate.schemas.limits import Amount
-from kernelgate.schemas.tries import MAX_CANDIDATES, Try, TryAttempt, TryRequest
+from kernelgate.schemas.tries import CHECK_RULE, MAX_CANDIDATES, Try, TryAttempt, TryRequest
 
 tools = Tools()
 
@@ -42,8 +42,7 @@ class Candidates(Arguments):
     )
     check: str | None = Field(
         None,
-        description="Code, such as assertions, that runs after each candidate. A candidate "
-        "passes if neither raises an error and the check's value is not false.",
+        description=f"Code that runs after each candidate, and decides if it passes. {CHECK_RULE}",
     )
     keep: Literal["first_ok", "none"] = Field(
         "first_ok", description="`none` only compares them, and leaves the session as it is."

@@ -126,6 +126,15 @@ class CheckpointStore:
     async def restore(
         self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
     ) -> Kernel:
+        kernel = await self._restore(checkpoint, profile, language, limits)
+        if checkpoint.seed:
+            async with kernel.starting():
+                await kernel.reseed(checkpoint.seed)
+        return kernel
+
+    async def _restore(
+        self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
+    ) -> Kernel:
         self._jail.check(Runtime.model_validate_json(checkpoint.runtime), profile)
         content, layout = await self._describe(checkpoint)
         match = Match(content, profile.confinement, language.name)
