@@ -30,6 +30,10 @@ class CheckpointError(KernelgateError):
 class StorageError(KernelgateError):
     """The database or the blob store failed."""
 
+    def refusal(self) -> "Unavailable":
+        """What a client is told. The error's own message is only for the log."""
+        return Unavailable("the server cannot use its storage")
+
 
 class UnreadableBlob(StorageError):
     """Stored bytes are missing, cut short, altered or out of reach. A client may see `problem`."""
@@ -45,6 +49,9 @@ class LeaseLost(StorageError):
 
 class CommitUnknown(StorageError):
     """The database went out of reach during a commit, so the write may have been made."""
+
+    def refusal(self) -> "Unavailable":
+        return Unavailable("the server lost its database. The call may have taken effect")
 
 
 class WrongState(KernelgateError):

@@ -145,7 +145,7 @@ async def _invoke(api: object, call: Call) -> Answer:
         return Answer(id=call.id, refusal=refusal.dump())
     except StorageError as error:
         log.error("%s failed: %s", call.duty, error)
-        return Answer(id=call.id, refusal=Unavailable("the server cannot use its storage").dump())
+        return Answer(id=call.id, refusal=error.refusal().dump())
     except Exception:
         log.exception("%s failed", call.duty)
         failure = InternalError("a worker failed; its log has the cause")

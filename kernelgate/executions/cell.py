@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from kernelgate import metrics
 from kernelgate.accounts.meter import CpuMeter
-from kernelgate.errors import InternalError, Moved, Refusal, StorageError, Unavailable
+from kernelgate.errors import InternalError, Moved, Refusal, StorageError
 from kernelgate.executions import artifacts, checks, responses, transactions
 from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
@@ -200,11 +200,10 @@ class Cell(Runner):
         ending.refusal, self.ended_at = refusal, time.time()
         self._limit.release_tails(self.state.request.header)
 
-        def finish(db: Connection) -> Execution:
+        def finish(db: Connection, ending: Ending) -> Execution:
             self._store.lease.finish_cell(db, self.record.id)
-            view, self._meter.budget = transactions.finish(
-                db, self.record, ending, cpu_s, self._settings
-            )
+            view, budget = transactions.finish(db, self.record, ending, cpu_s, self._settings)
+            self._meter.set_budget_on_commit(db, budget)
             return view
 
         def on_stored(result: asyncio.Future[Execution | None]) -> None:
@@ -212,7 +211,11 @@ class Cell(Runner):
             self._result = result.result()
             metrics.ended("cell", ending.status, ending.outcome.duration_ms)
 
-        stored = self._journal.record(finish, self._last_events)
+        stored = self._journal.record(
+            lambda db: finish(db, ending),
+            self._last_events,
+            instead=lambda db: finish(db, ending.as_unstorable()),
+        )
         stored.add_done_callback(on_stored)
         return stored
 
@@ -248,7 +251,7 @@ def as_refusal(error: Exception, execution: ExecutionRecord) -> Refusal:
         return error
     if isinstance(error, StorageError):
         log.error("execution %s failed: %s", execution.id, error)
-        return Unavailable("the server cannot use its storage")
+        return error.refusal()
     log.error("execution %s failed", execution.id, exc_info=error)
     return InternalError("the server failed")
 

@@ -135,7 +135,7 @@ def finish(
         outcome.warnings.append(f"The session ends: {END_REASONS[reason]}.")
     if outcome.undone and outcome.tool_calls_made:
         outcome.warnings.append("What its tool calls did outside the session is not undone.")
-    if outcome.error and ending.version:
+    if outcome.error and ending.version and ending.status != "lost":
         outcome.error = _in_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
     shown = TryAttempt(**dict(view)) if execution.kind == "attempt" else view

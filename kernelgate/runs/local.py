@@ -255,7 +255,7 @@ class LocalRuns:
             log.error("a run failed: %s", error)
             if active.began:
                 return Ending(status="lost", message=_FAILED)
-            return _refused(active, Unavailable("the server cannot use its storage"))
+            return _refused(active, error.refusal())
         except SandboxError as error:
             log.error("%s", error)
             if active.transcript.cases_done:

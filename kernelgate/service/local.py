@@ -200,7 +200,7 @@ class LocalService(BaseService):
                 variables.check_kernel(db, record, live.kernel)
                 variables.store(db, settings, session_id)
             budgets.set_caps(db, budget.id, caps)
-            live.meter.budget = budgets.get(db, budget.id)
+            live.meter.set_budget_on_commit(db, budgets.get(db, budget.id))
             return limits
 
         live = await self._open(caller, session_id)

@@ -81,6 +81,16 @@ workers = Table(
     Column("renewed_at", Double, nullable=False),
 )
 
+# PostgreSQL's writers note their latest write here. It has no index on a column that changes, so
+# that these updates conflict with no other transaction.
+commits = Table(
+    "commits",
+    metadata,
+    Column("writer", String, primary_key=True),
+    Column("token", String, nullable=False),
+    Column("at", Double, nullable=False),
+)
+
 secrets = Table(
     "secrets",
     metadata,

@@ -14,7 +14,7 @@ from kernelgate.store.store import Store
 
 _ROWS = 200
 _MOMENTS = 5
-_OF_THE_MOMENT = (tables.workers, tables.orders)
+_OF_THE_MOMENT = (tables.workers, tables.orders, tables.commits)
 
 
 class Copied(NamedTuple):

@@ -6,11 +6,13 @@ from sqlalchemy import (
     Connection,
     Double,
     cast,
+    column,
     delete,
     extract,
     func,
     insert,
     select,
+    table,
     update,
 )
 
@@ -18,6 +20,12 @@ from kernelgate.store.tables import orders, sessions, workers
 
 _NOW = cast(extract("epoch", func.clock_timestamp()), Double)
 _UP_SINCE = cast(extract("epoch", func.pg_postmaster_start_time()), Double)
+_CONNECTED_SINCE = (
+    select(cast(extract("epoch", column("backend_start")), Double))
+    .select_from(table("pg_stat_activity"))
+    .where(column("pid") == func.pg_backend_pid())
+    .scalar_subquery()
+)
 
 
 class WorkerRecord(NamedTuple):
@@ -50,8 +58,13 @@ def listing(db: Connection) -> list[WorkerRecord]:
 
 
 def remove(db: Connection, id: str, silent_s: float) -> bool:
-    """Only if it has been silent for so long. Waits for its transactions to end."""
-    silent = workers.c.id == id, silent_s <= _SILENT_S
+    """Only if it has been silent for so long. Waits for its transactions to end.
+
+    Only the time since this connection was made counts. Before that, the database may have been
+    failing over, and then no worker could renew its lease.
+    """
+    since = func.greatest(workers.c.renewed_at, _CONNECTED_SINCE)
+    silent = workers.c.id == id, silent_s <= _NOW - since
     return bool(db.execute(delete(workers).where(*silent)).rowcount)
 
 

@@ -68,6 +68,21 @@ def test_a_cell_whose_end_cannot_be_stored_finishes_once_it_can(server, client, 
     assert_everything_works(session)
 
 
+def test_a_cell_whose_outcome_the_server_fails_to_store_says_so_and_keeps_its_files(own_server):
+    server = own_server()
+    session = server.client.session()
+    first = session.run("runs = 0")
+    # Storing an error reads the outcome before it, which then raises an unexpected exception.
+    with database(server) as db:
+        db.execute("UPDATE executions SET outcome = 'damaged' WHERE id = ?", [first["id"]])
+    code = "runs += 1; open('made', 'w').write('text'); 1 / 0"
+    lost = session.run(code, idempotency_key="once")
+    assert lost["status"] == "lost" and "failed to store the outcome" in lost["feedback"]
+    assert session.run(code, idempotency_key="once") == lost
+    assert server.client.get(f"{session.path}/files/made").text == "text"
+    assert session.value("runs") == "1"
+
+
 def test_an_upload_or_a_delete_that_cannot_be_stored_leaves_no_trace(server, client, session):
     session.value("import os; open('old', 'w').write('old')")
     with failing_writes(server, "manifests"):

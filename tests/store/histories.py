@@ -118,6 +118,6 @@ def upload(db, store, session_id, path, data=b"data"):
 
 def row_counts(db):
     """Of the tables that are not empty, besides those that outlast a purge."""
-    purged = set(tables.metadata.sorted_tables) - {tables.keys, tables.audit}
+    purged = set(tables.metadata.sorted_tables) - {tables.keys, tables.audit, tables.commits}
     counts = {table.name: db.scalar(select(func.count()).select_from(table)) for table in purged}
     return {name: count for name, count in counts.items() if count}

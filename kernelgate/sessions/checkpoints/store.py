@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from kernelgate import metrics
-from kernelgate.errors import CheckpointError, NotFound, SandboxError, StorageError
+from kernelgate.errors import CheckpointError, CommitUnknown, NotFound, SandboxError, StorageError
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.languages import Language
@@ -238,6 +238,9 @@ class CheckpointStore:
         layout, new = await asyncio.to_thread(pages.pack, blobs, directory, base, self._checked)
         try:
             key_id, orphans = await db.write(self._commit, checkpoint, layout, new, is_current)
+        except CommitUnknown:
+            # The record may refer to the new blobs. If it does not, a sweep deletes them.
+            raise
         except Exception:
             await self._store.delete_blobs(pack.blob for pack in new)
             raise
