@@ -87,6 +87,13 @@ class Handler(web.RequestHandler):
         self.set_header("Referrer-Policy", "no-referrer")
         self.set_header("Cache-Control", "no-store")
 
+    def decode_argument(self, value: bytes, name: str | None = None) -> str:
+        """Tornado's own error would name no field, and is no `Refusal`."""
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise Refusal(f"{name or 'the path'}: is not UTF-8", field=name or "path") from None
+
     def compute_etag(self) -> None:
         return None
 
