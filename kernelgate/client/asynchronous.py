@@ -19,7 +19,7 @@ from kernelgate.client.transport import Transport
 from kernelgate.errors import InvalidField, KernelgateError, NotFound
 from kernelgate.schemas import sessions
 from kernelgate.schemas.executions import Artifact, Execution, Version, VersionPage
-from kernelgate.schemas.files import File, FilePage, check_path
+from kernelgate.schemas.files import File, FilePage, check_relative
 from kernelgate.schemas.ports import Port
 from kernelgate.schemas.runs import Run
 from kernelgate.schemas.sessions import Session as SessionInfo
@@ -334,7 +334,7 @@ class AsyncSession:
     def _file_route(self, path: str) -> str:
         """Checked here too: an HTTP client resolves `..`, and would reach another route."""
         try:
-            return f"{self._path}/files/{quote(check_path(path))}"
+            return f"{self._path}/files/{quote(check_relative(path))}"
         except ValueError as error:
             raise InvalidField("path", str(error)) from None
 

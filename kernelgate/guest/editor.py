@@ -62,6 +62,14 @@ def _read(path: str) -> bytes:
 
 def _store(path: str, content: bytes) -> None:
     """A full disk leaves the old content. The file keeps its mode, and a link stays a link."""
+    if os.path.exists(path) and os.stat(path).st_nlink > 1:
+        # Replacing it would part it from its other names, so the room is reserved beforehand.
+        with open(path, "r+b") as file:
+            if content:
+                os.posix_fallocate(file.fileno(), 0, len(content))
+            file.write(content)
+            file.truncate()
+        return
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".{os.urandom(8).hex()}.draft")
@@ -79,6 +87,7 @@ def _store(path: str, content: bytes) -> None:
 def main() -> None:
     action, name = sys.argv[1:]
     path, given = os.path.realpath(name), sys.stdin.buffer.read()
+    name = os.fsencode(name).decode(errors="backslashreplace")
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             raise Refused("it is a folder" if os.path.isdir(path) else "it is not a regular file")

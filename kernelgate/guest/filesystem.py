@@ -10,9 +10,11 @@ import stat
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from kernelgate.guest import write_ahead
 from kernelgate.guest.connections import Watch
 from kernelgate.guest.frames import Frame
-from kernelgate.guest.watches import Watches, entry, text
+from kernelgate.guest.names import escape, unescape
+from kernelgate.guest.watches import Watches, entry
 
 MAX_LISTED = 20_000
 _MAX_LISTED_CHARS = 1 << 20
@@ -35,23 +37,21 @@ class Filesystem:
             return {"errno": errno.ELOOP, "problem": "Its folders are nested too deeply"}
 
     def _perform(self, call: dict[str, Any], data: bytes) -> dict[str, Any]:
-        path = call["path"]
+        path = unescape(call["path"])
         match call["action"]:
             case "resolve":
                 there = [entry(path)] if os.path.exists(path) else []
-                return {"resolved": text(os.path.realpath(path)), "entries": there}
+                return {"resolved": escape(os.path.realpath(path)), "entries": there}
             case "list":
                 return {"entries": _listed(path, call["depth"])}
             case "read":
                 return _read(path, call["offset"])
             case "write":
                 _write(path, call["offset"], data)
-            case "chmod":
-                os.chmod(path, call["mode"])
             case "make_directory":
                 _make_directory(path)
             case "move":
-                path = _move(path, call["destination"])
+                path = _move(path, unescape(call["destination"]))
             case "remove":
                 _remove(path)
                 return {}
@@ -108,7 +108,11 @@ def _read(path: str, offset: int) -> dict[str, Any]:
         # A file in /proc gives less than it has.
         while more := os.pread(descriptor, _CHUNK_BYTES - len(data), offset + len(data)):
             data += more
-    return {"entries": [entry(path)], "data": binascii.b2a_base64(data, newline=False).decode()}
+    described = entry(path)
+    with write_ahead.log_of(os.path.realpath(path)) as log:
+        if log and described["size"]:
+            data, described["size"] = log.apply(data, offset, _CHUNK_BYTES), log.database_size
+    return {"entries": [described], "data": binascii.b2a_base64(data, newline=False).decode()}
 
 
 def _write(path: str, offset: int, data: bytes) -> None:

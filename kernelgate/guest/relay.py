@@ -1,12 +1,13 @@
 """Process 1 of a session's sandbox: starts the kernel and carries its messages over stdio.
 
 The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
-an `id` and get one `reply`. The relay sends `message`, `data` (file bytes during a scan),
+an `id` and get one `reply`. The relay sends `message`, `data` (the bytes and listing of a scan),
 `reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames. Shell
 commands have frames of their own, which `commands` describes, and so have `tool_calls`.
 They send `port` frames once the relay has answered `has_ports`, which a released one lacks.
 """
 
+import contextlib
 import json
 import os
 import select
@@ -19,7 +20,7 @@ from kernelgate.guest import adapter, commands, shortcut, tool_calls
 from kernelgate.guest.cell_variables import CellVariables
 from kernelgate.guest.filesystem import Filesystem
 from kernelgate.guest.fit import fit
-from kernelgate.guest.frames import Frame
+from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.interrupts import Interrupter
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.ports import Ports
@@ -155,12 +156,10 @@ class Relay:
         fields = request.fields
         if request.kind == "scan":
             again = set(json.loads(request.parts[0])) if request.parts else set()
-            return self._workdir.scan(
-                fields["max_bytes"], again, lambda d: self._host.send("data", [d])
-            )
+            self._scan(fields["max_bytes"], again)
         if request.kind == "filesystem":
             return self._filesystem.answer(request)
-        if request.kind == "has_ports":
+        if request.kind in ("has_ports", "has_file_kinds"):
             return True
         if request.kind == "open_tools":
             return self._tools.open()
@@ -172,6 +171,8 @@ class Relay:
             return self._workdir.used_bytes()
         if request.kind == "write":
             self._workdir.write(fields["entry"], fields["offset"], request.parts[0])
+        elif request.kind == "link":
+            self._workdir.link(fields["path"], fields["same_as"])
         elif request.kind == "remove":
             self._workdir.remove(fields["path"])
         return None
@@ -183,6 +184,16 @@ class Relay:
             self._tunnel.reset()
         if self._notices_restores:
             self._adapter.from_host(RawMessage.make("shell", "kernelgate_restored_request", {}, {}))
+
+    def _scan(self, max_bytes: int, again: set[str], *, final: bool = False) -> None:
+        """The listing follows the files' bytes, in as many frames as it needs."""
+
+        def send(data: bytes, listing: bool = False) -> None:
+            self._host.send("data", [data], listing=listing, final=final)
+
+        listing = json.dumps(self._workdir.scan(max_bytes, again, send)).encode()
+        for start in range(0, len(listing), CHUNK):
+            send(listing[start : start + CHUNK], listing=True)
 
     def _to_kernel(self, message: RawMessage) -> None:
         try:
@@ -223,6 +234,9 @@ class Relay:
         while (ready := dict(poller.poll(20))) or self._sockets.pending:
             self._forward(self._sockets.receive(ready))
         self._forward_output(final=True)
+        with contextlib.suppress(OSError):
+            # The files go with the sandbox, and the host has not seen what the kernel wrote last.
+            self._scan(self._workdir.capacity(), set(), final=True)
         self._host.send("exited", code=code)
         os._exit(0)
 

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kernelgate.guest.connections import Watch
+from kernelgate.guest.names import escape, unescape
 
 MAX_WATCHES = 32
 MAX_FOLDERS = 10_000
@@ -32,20 +33,15 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.inotify_add_watch.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_uint32]
 
 
-def text(path: str) -> str:
-    """The host takes only Unicode."""
-    return os.fsencode(path).decode(errors="replace")
-
-
 def entry(path: str) -> dict[str, Any]:
     status = own = os.lstat(path)
     link = {}
     if stat.S_ISLNK(own.st_mode):
-        link["target"] = text(os.path.realpath(path))
+        link["target"] = escape(os.path.realpath(path))
         with contextlib.suppress(OSError):
             status = os.stat(path)
     return {
-        "path": text(path),
+        "path": escape(path),
         "mode": status.st_mode,
         "size": status.st_size,
         "inode": status.st_ino,
@@ -60,7 +56,7 @@ class _FolderWatch:
     def __init__(self, call: dict[str, Any]) -> None:
         self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self.failure: OSError | None = None
-        self._root: str = call["path"]
+        self._root = unescape(call["path"])
         self._recursive = call["depth"] > 1
         self._with_entries = call["with_entries"]
         self._forget_s = call["forget_s"]
@@ -131,7 +127,7 @@ class _FolderWatch:
                 del self._folders[moved]
 
     def _note(self, name: str, kind: str) -> None:
-        change: dict[str, Any] = {"name": text(name), "kind": kind}
+        change: dict[str, Any] = {"name": escape(name), "kind": kind}
         if self._changes and change.items() <= self._changes[-1].items():
             self._changes.pop()
         else:

@@ -1,5 +1,6 @@
 """The working directory as the host sees it: what changed, and writes from outside."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -7,8 +8,10 @@ import stat
 from collections.abc import Callable, Collection
 from typing import Any
 
+from kernelgate.guest.blocks import BLOCK, Hashes, hash_blocks
 from kernelgate.guest.mappings import Mappings
-from kernelgate.guest.scan import Known, Scan, hash_blocks
+from kernelgate.guest.permissions import CHANGE, Permissions
+from kernelgate.guest.scan import Known, Scan, Signature
 
 ROOT = "/mnt/data"
 
@@ -19,7 +22,7 @@ class Workdir:
         self._known: dict[str, Known] = {}
         self._left_out: Collection[str] = ()
         self._mappings = Mappings(root)
-        self._written: list[int] = []
+        self._written: Hashes = []
         """The block hashes of the file that the host is writing."""
 
     def used_bytes(self) -> int:
@@ -27,90 +30,147 @@ class Workdir:
         both = (os.statvfs(self._root), os.statvfs("/tmp"))
         return sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in both)
 
+    def capacity(self) -> int:
+        disk = os.statvfs(self._root)
+        return disk.f_blocks * disk.f_frsize
+
     def scan(
         self, max_bytes: int, again: Collection[str], send: Callable[[bytes], None]
     ) -> dict[str, Any]:
         """List what changed since the last scan, passing the changed bytes to `send` in order."""
-        scan = Scan(self._root, self._known, self._mappings, send, again)
-        changes = scan.run(max_bytes, self._left_out)
+        scan = Scan(self._root, self._known, self._mappings, send, again, max_bytes)
+        changes = scan.run(self._left_out)
         self._left_out = scan.left_out
         return changes
 
     def write(self, entry: dict[str, Any], offset: int, data: bytes) -> None:
-        """Make `entry`, or one `CHUNK` of it, replacing whatever of another type is in its way.
+        """Make `entry`, or one part of a file, replacing whatever of another type is in its way.
 
-        `EFBIG` means that the file would not fit, and that nothing was touched.
+        A file's first part is at 0, and its last reaches its size. What lies between two parts is
+        a hole. `EFBIG` means that the file would not fit, and that nothing was touched.
         """
         path = entry["path"]
         full = os.path.join(self._root, path)
-        if offset == 0:
-            self._check_room(full, entry["size"])
-            self._make_parents(path)
-            self._clear(full, unless=_REUSABLE.get(entry["type"]))
-            self._written = []
-        if entry["type"] == "directory":
-            os.makedirs(full, exist_ok=True)
-        elif entry["type"] == "link":
-            os.symlink(entry["target"], full)
-        else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (0 if offset else os.O_TRUNC)
-            descriptor = os.open(full, flags, 0o600)
-            with open(descriptor, "wb") as file:
-                file.seek(offset)
-                file.write(data)
-            self._written += hash_blocks(data)
-            if offset + len(data) < entry["size"]:
+        with Permissions() as permissions:
+            if offset == 0 and entry["data_size"]:
+                self._check_room(path, entry["data_size"], permissions)
+            self._enter(path, permissions, make=True)
+            if offset == 0:
+                _clear(full, unless=lambda status: _is_reusable(status, entry))
+                self._written = []
+            if entry["type"] == "directory":
+                os.makedirs(full, exist_ok=True)
+            elif entry["type"] == "link":
+                os.symlink(entry["target"], full)
+            elif entry["type"] == "fifo":
+                os.mkfifo(full)
+            elif not self._write_part(full, entry["size"], offset, data):
                 return
-            self._mappings.watch(full, os.lstat(full).st_ino)
-            os.chmod(full, entry["mode"])
-            os.utime(full, (entry["modified"], entry["modified"]))
-        self._known[path] = Known.of(os.lstat(full), self._written)
+            if entry["type"] != "link":
+                os.chmod(full, entry["mode"])
+            os.utime(full, ns=(entry["modified_ns"],) * 2, follow_symlinks=False)
+            signature = Signature.of(os.lstat(full))
+        self._known[path] = Known(signature, self._written, entry["link_group"])
+
+    def link(self, path: str, same_as: str) -> None:
+        """Make `path` another name of the file `same_as`."""
+        full, source = os.path.join(self._root, path), os.path.join(self._root, same_as)
+        with Permissions() as permissions:
+            if not (self._enter(same_as, permissions) and (known := self._known.get(same_as))):
+                raise OSError(errno.ENOENT, "the file is gone")
+            before = os.lstat(source)
+            self._enter(path, permissions, make=True)
+            _clear(full, unless=lambda status: os.path.samestat(status, before))
+            if not os.path.lexists(full):
+                os.link(source, full, follow_symlinks=False)
+            # A change that the host has not been told of must still show in the next scan.
+            if Signature.of(before) == known.signature:
+                known = known._replace(signature=Signature.of(os.lstat(source)))
+        self._known[path] = self._known[same_as] = known
 
     def remove(self, path: str) -> None:
-        full = os.path.join(self._root, path)
-        if os.path.realpath(os.path.dirname(full)) == os.path.dirname(full):
-            self._clear(full)
+        with Permissions() as permissions:
+            if self._enter(path, permissions):
+                _clear(os.path.join(self._root, path))
         forgotten = self._known.pop(path, None)
-        if forgotten and stat.S_ISDIR(forgotten.mode):
+        if forgotten and stat.S_ISDIR(forgotten.signature.mode):
             self._known = {p: k for p, k in self._known.items() if not p.startswith(f"{path}/")}
 
-    def _check_room(self, full: str, size: int) -> None:
+    def _write_part(self, full: str, size: int, offset: int, data: bytes) -> bool:
+        """Gives whether the file is now whole."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        if offset == 0:
+            flags |= os.O_TRUNC
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(full, 0o600)
+        whole = offset + len(data) >= size
+        with open(os.open(full, flags, 0o600), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+            if whole and offset and not data:
+                file.truncate(size)
+        if offset % BLOCK == 0 or not data:
+            self._written += [None] * (len(range(0, offset, BLOCK)) - len(self._written))
+            self._written += hash_blocks(data)
+        if whole:
+            self._mappings.watch(full, os.lstat(full).st_ino)
+        return whole
+
+    def _check_room(self, path: str, size: int, permissions: Permissions) -> None:
         disk = os.statvfs(self._root)
-        free = disk.f_bavail * disk.f_frsize
-        if size > free and size > free + (os.lstat(full).st_size if os.path.lexists(full) else 0):
+        if (lacking := size - disk.f_bavail * disk.f_frsize) <= 0:
+            return
+        replaced = self._enter(path, permissions) and _status(os.path.join(self._root, path))
+        if not replaced or replaced.st_size < lacking:
             raise OSError(errno.EFBIG, "the file does not fit")
 
-    def _make_parents(self, path: str) -> None:
+    def _enter(self, path: str, permissions: Permissions, *, make: bool = False) -> bool:
+        """Get the permission to change `path`. Gives whether all of its parents are folders.
+
+        With `make`, those that are not become folders. No link is followed.
+        """
+        permissions.grant(self._root, os.lstat(self._root), CHANGE)
         names = path.split("/")
         for depth in range(1, len(names)):
             parent = "/".join(names[:depth])
             full = os.path.join(self._root, parent)
-            self._clear(full, unless=_is_folder)
-            os.makedirs(full, exist_ok=True)
-            self._known[parent] = Known.of(os.lstat(full), [])
-
-    @staticmethod
-    def _clear(full: str, unless: Callable[[os.stat_result], bool] | None = None) -> None:
-        try:
-            status = os.lstat(full)
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        if unless and unless(status):
-            return
-        if _is_folder(status):
-            shutil.rmtree(full)
-        else:
-            os.unlink(full)
+            if (status := _status(full)) and stat.S_ISDIR(status.st_mode):
+                permissions.grant(full, status, CHANGE)
+            elif make:
+                _clear(full)
+                os.mkdir(full)
+            else:
+                return False
+            if make:
+                # A scan looks for known entries only in known folders. It will report this one.
+                self._known.setdefault(parent, Known(Signature(stat.S_IFDIR), []))
+        return True
 
 
-def _is_folder(status: os.stat_result) -> bool:
-    return stat.S_ISDIR(status.st_mode)
+def _status(full: str) -> os.stat_result | None:
+    try:
+        return os.lstat(full)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
-def _is_overwritable(status: os.stat_result) -> bool:
-    """Writing to a file that has other names would change those too."""
-    mode = status.st_mode
-    return stat.S_ISREG(mode) and bool(mode & stat.S_IWUSR) and status.st_nlink == 1
+def _is_reusable(status: os.stat_result, entry: dict[str, Any]) -> bool:
+    """Writing to a file that has other names changes those too, which the host must ask for."""
+    if entry["type"] == "file":
+        return stat.S_ISREG(status.st_mode) and (status.st_nlink == 1 or entry["in_place"])
+    return entry["type"] == "directory" and stat.S_ISDIR(status.st_mode)
 
 
-_REUSABLE = {"directory": _is_folder, "file": _is_overwritable}
+def _clear(full: str, unless: Callable[[os.stat_result], bool] | None = None) -> None:
+    """Remove it with all that is in it, whatever their modes."""
+    if not (status := _status(full)) or (unless and unless(status)):
+        return
+    if not stat.S_ISDIR(status.st_mode):
+        os.unlink(full)
+        return
+    os.chmod(full, CHANGE)
+    for _, folders, _, descriptor in os.fwalk(full):
+        for name in folders:
+            if stat.S_ISDIR(os.lstat(name, dir_fd=descriptor).st_mode):
+                os.chmod(name, CHANGE, dir_fd=descriptor)
+    shutil.rmtree(full)

@@ -4,19 +4,27 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-MAX_PATH_BYTES = 512
+MAX_PATH_BYTES = 4085
+MAX_DEPTH = 256
 _MAX_NAME_BYTES = 255
 
 
-def check_path(path: str) -> str:
+def check_relative(path: str) -> str:
     """Accept only a relative path that stays inside, judged by component."""
-    for name in path.split("/"):
-        if name in ("", ".", "..") or "\0" in name:
-            raise ValueError("must be a relative path with no empty, `.` or `..` part")
-        if len(name.encode()) > _MAX_NAME_BYTES:
+    if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+        raise ValueError("must be a relative path with no empty, `.` or `..` part")
+    return path
+
+
+def check_path(path: str) -> str:
+    """Accept only a relative path that a sandbox's disk can have."""
+    raw = check_relative(path).encode(errors="surrogateescape")
+    if len(raw) > _MAX_NAME_BYTES:
+        names = raw.split(b"/")
+        if max(map(len, names)) > _MAX_NAME_BYTES:
             raise ValueError(f"has a name longer than {_MAX_NAME_BYTES} bytes")
-    if len(path.encode()) > MAX_PATH_BYTES:
-        raise ValueError(f"is longer than {MAX_PATH_BYTES} bytes")
+        if len(raw) > MAX_PATH_BYTES or len(names) > MAX_DEPTH:
+            raise ValueError(f"is longer than {MAX_PATH_BYTES} bytes or {MAX_DEPTH} names")
     return path
 
 

@@ -8,8 +8,8 @@ from kernelgate.schemas.commands import Text
 
 CHUNK_BYTES = 1 << 20
 
-Path = Annotated[Text, Field(max_length=4096)]
-"""Absolute."""
+Path = Annotated[Text, Field(max_length=4 * 4096)]
+"""Absolute, and with bytes that are not UTF-8 escaped."""
 
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -23,7 +23,6 @@ class FileCall(BaseModel):
         "list",
         "read",
         "write",
-        "chmod",
         "make_directory",
         "move",
         "remove",
@@ -37,7 +36,6 @@ class FileCall(BaseModel):
     """Of a list. A watch with more than 1 covers all that is below."""
     offset: int = Field(0, ge=0, lt=2**62)
     data: bytes = Field(b"", max_length=CHUNK_BYTES)
-    mode: int = Field(0, ge=0, le=0o7777)
     watch_id: str = Field("", max_length=64)
     with_entries: bool = False
     """A watch's changes come with their entries."""
@@ -47,7 +45,7 @@ class FileCall(BaseModel):
 
     @property
     def changes_files(self) -> bool:
-        return self.action in ("write", "chmod", "make_directory", "move", "remove")
+        return self.action in ("write", "make_directory", "move", "remove")
 
 
 class FileEntry(BaseModel):

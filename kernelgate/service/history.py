@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import difflib
+import itertools
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
@@ -38,6 +39,7 @@ from kernelgate.store import (
     events,
     executions,
     keys,
+    lookup,
     manifests,
     sessions,
     tool_calls,
@@ -182,16 +184,23 @@ class StoredHistory:
         return Download(artifact.name, artifact.mime_type, artifact.size, chunks)
 
     async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
-        manifest = await self._db.read(_manifest, caller, session_id)
-        stored = (path for path, e in manifest.items() if e.type == "file" and e.stored)
-        paths = sorted(path for path in stored if path > query.after)
-        page = [responses.file(manifest[path]) for path in paths[: query.limit]]
-        return FilePage(files=page, next=page[-1].path if len(paths) > query.limit else None)
+        def read(db: Connection) -> FilePage:
+            manifest = _manifest(db, caller, session_id)
+            paths = sorted(path for path in manifest if path > query.after)
+            entries = (lookup.readable(manifest, path) for path in paths)
+            stored = (entry for entry in entries if entry and entry.type == "file" and entry.stored)
+            page = [*map(responses.file, itertools.islice(stored, query.limit))]
+            return FilePage(files=page, next=page[-1].path if next(stored, None) else None)
+
+        return await self._db.read(read)
 
     async def download(self, caller: Caller, session_id: str, path: str) -> Download:
-        entry = (await self._db.read(_manifest, caller, session_id)).get(path)
+        manifest = await self._db.read(_manifest, caller, session_id)
+        entry = lookup.readable(manifest, path)
         if entry is None or entry.type != "file":
             kind = f"; it is a {entry.type}" if entry else ""
+            if path in manifest and not entry:
+                kind = "; it is a link to nothing that is stored"
             raise NotFound(f"there is no file {path!r}{kind}")
         if not entry.stored:
             raise Conflict(f"{path!r} has not been stored: there was no room for it")
@@ -208,7 +217,7 @@ class StoredHistory:
 
         if sum(piece.size for piece in pieces) > CHUNK:
             with _explained(name):
-                await self._store.check(pieces)
+                await self._store.check(piece for piece in pieces if not piece.is_hole)
         return chunks()
 
 

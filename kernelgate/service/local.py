@@ -16,7 +16,7 @@ from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels import wire
 from kernelgate.runs.local import LocalRuns
 from kernelgate.schemas.executions import MAX_WAIT_S, CellRequest, Execution, ToolResults
-from kernelgate.schemas.files import File, check_path
+from kernelgate.schemas.files import File
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.policies import Policy
@@ -280,14 +280,12 @@ class LocalService(BaseService):
     async def upload(
         self, caller: Caller, session_id: str, path: str, chunks: AsyncIterator[bytes]
     ) -> File:
-        _check_path(path)
         live = await self._open(caller, session_id)
         return responses.file(await live.files.upload(path, chunks))
 
     async def copy_file(
         self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
     ) -> File:
-        _check_path(path)
         live = await self._open(caller, session_id)
         await self._db.read(sessions.get, source_id, caller)
         return responses.file(await live.files.copy(path, source_id, source_path))
@@ -359,13 +357,6 @@ def _after(rollback: Rollback | None, session: Session) -> Session:
         session.replayed, session.differed = rollback.route.cells, rollback.differed
         session.warnings, session.autosaved = rollback.warnings, rollback.autosaved
     return session
-
-
-def _check_path(path: str) -> None:
-    try:
-        check_path(path)
-    except ValueError as error:
-        raise InvalidField("path", str(error)) from error
 
 
 def _check_changeable(old: Limits, new: Limits) -> None:

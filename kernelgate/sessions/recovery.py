@@ -73,7 +73,7 @@ def abandon(
     view, _ = finish(db, execution, ending, 0, settings)
     if view.undone:
         after = file_groups.files_of(db, sessions.get(db, before.id))
-        file_groups.pass_on(db, before, after)
+        file_groups.pass_on(db, before, after, undo=True)
     unanswered = request and execution.kind != "try"
     messages = (
         closing_messages(ExecutionState(request, 0, 0), view) if request and unanswered else []

@@ -19,6 +19,8 @@ from kernelgate.store.blobs import Blobs, matches_name
 ROW = struct.Struct(">I16s")
 MISSING = "is missing"
 _COPY_BYTES = 8 << 20
+_NO_BLOB = "hole"
+_ZEROS = bytes(CHUNK)
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,15 @@ class Piece(NamedTuple):
     rows: int = 0
     """0 for a piece that was stored before there were chunks, of which only the size is checked."""
     digest: str = ""
+
+    @classmethod
+    def hole(cls, size: int) -> "Piece":
+        """A stretch of a sparse file that reads as zeros, and is in no blob."""
+        return cls(_NO_BLOB, 0, size)
+
+    @property
+    def is_hole(self) -> bool:
+        return self.blob == _NO_BLOB
 
 
 class Chunk(NamedTuple):
@@ -61,7 +72,10 @@ def read(blobs: Blobs, piece: Piece) -> Iterator[bytes]:
         yield from (data for _, data in read_chunks(blobs, piece))
         return
     for start in range(0, piece.size, CHUNK):
-        yield _get(blobs, piece.blob, piece.offset + start, min(CHUNK, piece.size - start))
+        size = min(CHUNK, piece.size - start)
+        yield (
+            _ZEROS[:size] if piece.is_hole else _get(blobs, piece.blob, piece.offset + start, size)
+        )
 
 
 def read_blob(blobs: Blobs, name: str, size: int) -> Iterator[bytes]:

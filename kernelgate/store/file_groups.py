@@ -1,17 +1,27 @@
 """Sessions that share one set of files. Each keeps its own record of them.
 
 The transaction that changes one member's record changes the others' too, so this needs no word
-between workers. To those others a change is an upload, which is why their rollbacks keep it.
+between workers. To those others a change is an upload, which is why their rollbacks keep it,
+until the session that made it takes it back. `upload_log` describes how.
 """
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import Connection, select
 
-from kernelgate.store import batches, environments, holdings, manifests, sessions, tables
-from kernelgate.store.manifests import Entry, Manifest
+from kernelgate.store import (
+    batches,
+    environments,
+    holdings,
+    manifests,
+    sessions,
+    tables,
+    upload_log,
+)
+from kernelgate.store.entries import Entry, Manifest, Upload, as_stored, fingerprint
 from kernelgate.store.sessions import SessionRecord
+from kernelgate.store.versions import Files
 
 Changes = Mapping[str, Entry | None]
 """By path. None is a deletion."""
@@ -47,33 +57,84 @@ def leave(db: Connection, session_id: str) -> str:
     return group
 
 
-def record(db: Connection, session: SessionRecord, manifest: Manifest) -> None:
+def record(
+    db: Connection, session: SessionRecord, manifest: Manifest, *, undo: bool = False
+) -> None:
     """Makes these the session's files, and passes on what that changes."""
-    pass_on(db, session, manifest)
+    pass_on(db, session, manifest, undo=undo)
     sessions.change(db, session.id, manifest=manifests.add(db, session.id, manifest))
 
 
-def pass_on(db: Connection, session: SessionRecord, manifest: Manifest) -> None:
-    """Gives the others the changes from the session's files, as that record has them, to these."""
+def pass_on(
+    db: Connection, session: SessionRecord, manifest: Manifest, *, undo: bool = False
+) -> None:
+    """Gives the others the changes from the session's files, as that record has them, to these.
+
+    With `undo`, the changes take back the session's earlier writes, and are no new ones.
+    """
     if members := open_members(db, session):
         changed = changes(files_of(db, session), manifest)
         for member in members:
-            deliver(db, member, changed)
+            deliver(db, member, changed, undo=undo)
 
 
-def deliver(db: Connection, session: SessionRecord, changed: Changes) -> None:
+def take_back_overwritten(db: Connection, session: SessionRecord, own: Files) -> list[str]:
+    """After a rollback to the files `own`, undo the session's later writes that others replaced.
+
+    No file changes, but when those others roll back in turn, the writes do not reappear. Gives the
+    paths that differ from `own` because of what other sessions wrote since.
+    """
+    base = manifests.get(db, session.id, own.manifest)
+    later = manifests.uploads_after(db, session.id, own.uploads)
+    writes, undone = upload_log.standing(base, later), []
+    for write, beneath in upload_log.overwritten(base, writes):
+        undone.append(_shared(write.path, shareable(beneath), write.replaced, undo=True))
+        # The next rollback must not undo it again.
+        updated = later[write.number].model_copy(update={"replaced": fingerprint(beneath)})
+        manifests.drop_upload(db, session.id, write.number)
+        manifests.add_upload(db, session.id, write.number, updated)
+    latest = {write.path: write for write in writes}
+    shared = [write for write in latest.values() if write.shared]
+    # A folder that the session made stays only for the sake of the others' files in it.
+    files = files_of(db, sessions.get(db, session.id))
+    for folder in sorted({parent for write in shared for parent in manifests.parents(write.path)}):
+        if folder in files and folder not in base and folder not in latest:
+            undone.append(_shared(folder, None, fingerprint(files[folder]), undo=True))
+    for member in open_members(db, session) if undone else ():
+        _add_uploads(db, member, undone)
+    theirs = {w.path: w.entry for w in shared if w.number != upload_log.BEFORE_ALL}
+    return manifests.differing(
+        _without_folders({path: base.get(path) for path in theirs}), _without_folders(theirs)
+    )
+
+
+def deliver(
+    db: Connection, session: SessionRecord, changed: Changes, *, undo: bool = False
+) -> None:
     """Precondition: `session` is as the store has it now, and someone holds the blobs."""
     if not changed:
         return
-    manifests.add_shared(db, session.id, session.uploads + 1, changed)
-    hold(db, session.id, filter(None, changed.values()))
-    manifest = manifests.applied(files_of(db, session), changed.items())
-    sessions.change(
-        db,
-        session.id,
-        manifest=manifests.add(db, session.id, manifest),
-        uploads=session.uploads + len(changed),
-    )
+    files = files_of(db, session)
+    shared = [_shared(p, e, fingerprint(files.get(p)), undo=undo) for p, e in changed.items()]
+    _add_uploads(db, session, shared)
+    manifest = manifests.applied(files, changed.items())
+    sessions.change(db, session.id, manifest=manifests.add(db, session.id, manifest))
+
+
+def _shared(path: str, entry: Entry | None, replaced: str | None, *, undo: bool) -> Upload:
+    fields = dict(entry) if entry else {"path": path, "type": "file", "modified_ns": 0}
+    more = {"shared": True, "deleted": entry is None, "replaced": replaced, "undo": undo}
+    return Upload.model_validate(fields | more)
+
+
+def _add_uploads(db: Connection, session: SessionRecord, shared: Sequence[Upload]) -> None:
+    manifests.add_shared(db, session.id, session.uploads + 1, shared)
+    hold(db, session.id, shared)
+    sessions.change(db, session.id, uploads=session.uploads + len(shared))
+
+
+def _without_folders(entries: Changes) -> Manifest:
+    return {path: e for path, e in entries.items() if e and e.type != "directory"}
 
 
 def notify(db: Connection, session_id: str, notices: Iterable[str]) -> None:
@@ -90,25 +151,28 @@ def take_notices(db: Connection, session_id: str) -> list[str]:
 
 
 def changes(old: Manifest, new: Manifest) -> dict[str, Entry | None]:
-    """What another session can be told of the way from `old` to `new`."""
+    """What another session can be told of the way from `old` to `new`.
+
+    A folder's time is left out: each sandbox moves it as the folder's entries come and go.
+    """
     paths = (path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
     found = {}
     for path in sorted(paths):
         before, after = shareable(old.get(path)), shareable(new.get(path))
         both_folders = before and after and before.type == after.type == "directory"
-        if before != after and not both_folders:
+        if fingerprint(before) != fingerprint(after) if both_folders else before != after:
             found[path] = after
     return found
 
 
 def shareable(entry: Entry | None) -> Entry | None:
     """Its stored copy, if there is one."""
-    return manifests.as_stored(entry) if entry and entry.stored else None
+    return as_stored(entry) if entry and entry.stored else None
 
 
 def hold(db: Connection, session_id: str, entries: Iterable[Entry]) -> None:
     """Keeps their bytes for as long as the session. Precondition: someone holds them now."""
-    names = sorted({piece.blob for entry in entries for piece in entry.pieces})
+    names = sorted({name for entry in entries for name in entry.blobs})
     holding = tables.holdings.c
     for start in range(0, len(names), batches.MAX_ROWS):
         some = names[start : start + batches.MAX_ROWS]

@@ -27,7 +27,7 @@ from kernelgate.store import batches, events, manifests, sessions, sizes, tables
 from kernelgate.store.batches import Batch
 from kernelgate.store.contents import pieces_of_artifact
 from kernelgate.store.database import Database
-from kernelgate.store.manifests import Entry
+from kernelgate.store.entries import Entry, Upload
 from kernelgate.store.sessions import SessionRecord
 
 _NEW_CHARS = 18
@@ -185,7 +185,7 @@ class HistoryCopy:
         chosen = (upload.session_id == self._source.id) & upload.number.in_(numbers)
         found = db.execute(select(upload.entry, sizes.UPLOAD).where(chosen)).all()
         self._insert(db, tables.uploads, chosen)
-        self._blobs |= _blobs_of(Entry.model_validate_json(entry) for entry, _ in found)
+        self._blobs |= _blobs_of(Upload.model_validate_json(entry) for entry, _ in found)
         return sum(size for _, size in found)
 
     def _list_manifests(self, db: Connection, numbers: list[int]) -> Batch:
@@ -227,7 +227,7 @@ def _renamed(prefix: str, old_id: ColumnElement[str]) -> ColumnElement[str]:
 
 
 def _blobs_of(entries: Iterable[Entry]) -> set[str]:
-    return {piece.blob for entry in entries for piece in entry.pieces}
+    return {name for entry in entries for name in entry.blobs}
 
 
 def _slices(items: list[Any], length: int) -> list[list[Any]]:

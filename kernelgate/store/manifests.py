@@ -1,82 +1,36 @@
 """A manifest lists a working directory, and says where each file's bytes are stored."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
 
 import zstandard
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
-from kernelgate.schemas.files import MAX_PATH_BYTES, check_path
-from kernelgate.store import sizes
-from kernelgate.store.contents import Piece
+from kernelgate.guest.names import escape
+from kernelgate.store import sizes, upload_log
+from kernelgate.store.entries import FOLDER_MODE, Upload, as_stored, read_released_form
+from kernelgate.store.entries import Entry as Entry
+from kernelgate.store.entries import Manifest as Manifest
 from kernelgate.store.tables import manifests, uploads
 
 EMPTY = 0
 """The number of every session's empty manifest, which has no row."""
 _ALWAYS_WHOLE = 32
-
-
-class Description(BaseModel, frozen=True):
-    path: Annotated[str, AfterValidator(check_path)]
-    type: Literal["file", "directory", "link"]
-    size: int = Field(0, ge=0)
-    mode: int = Field(0o644, ge=0, le=0o777)
-    modified: float = Field(allow_inf_nan=False)
-    target: str | None = Field(None, max_length=MAX_PATH_BYTES)
-
-
-class Entry(Description, frozen=True):
-    """The last copy that was stored, and how the sandbox's copy stands to it."""
-
-    piece: Piece | None = None
-    """All of a file that was stored before there were chunks."""
-    chunked: tuple[Piece, ...] = ()
-    digest: str | None = None
-    """Of the whole file."""
-    newer: float | None = None
-    """When the sandbox's copy was found to have changes that could not be stored."""
-    missing: bool = False
-    """Whether the stored copy could not be put into the sandbox."""
-
-    @property
-    def pieces(self) -> tuple[Piece, ...]:
-        return (self.piece,) if self.piece else self.chunked
-
-    @property
-    def stored(self) -> bool:
-        """False for a file of which no copy has been stored."""
-        return bool(self.pieces) or self.size == 0
-
-    @property
-    def left_out(self) -> bool:
-        """Whether the sandbox has something here that the store lacks."""
-        return self.newer is not None or not self.stored
-
-
-class Upload(Entry, frozen=True):
-    """A change from outside the session's code, which its rollbacks keep."""
-
-    shared: bool = False
-    """It came from a session that shares the files."""
-    deleted: bool = False
-
-    @property
-    def change(self) -> tuple[str, Entry | None]:
-        fields = {name: getattr(self, name) for name in Entry.model_fields}
-        return self.path, None if self.deleted else Entry.model_construct(**fields)
-
-
-Manifest = dict[str, Entry]
 _ENTRIES = TypeAdapter(list[Entry])
+_OfAnyRelease = Annotated[Entry, BeforeValidator(read_released_form)]
+_ENTRIES_OF_ANY_RELEASE = TypeAdapter(list[_OfAnyRelease])
+"""Slower than `_ENTRIES`, so only for rows that need it."""
 
 
 class _Delta(BaseModel):
     """A row that says only how its manifest differs from an earlier one, which is listed whole."""
 
     base: int
-    changed: list[Entry]
-    removed: list[str]
+    changed: list[_OfAnyRelease]
+    deleted: list[str] = []
+    removed: list[str] = []
+    """What releases up to 4bd0408 wrote in place of `deleted`, without escaping the paths."""
 
 
 def add(db: Connection, session_id: str, manifest: Manifest) -> int:
@@ -97,7 +51,7 @@ def get(db: Connection, session_id: str, number: int) -> Manifest:
     if not isinstance(row, _Delta):
         return row
     manifest = get(db, session_id, row.base)
-    for path in row.removed:
+    for path in (*row.deleted, *map(escape, row.removed)):
         del manifest[path]
     return manifest | {entry.path: entry for entry in row.changed}
 
@@ -115,17 +69,18 @@ def _delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _D
     (number,) = bases(db, session_id, [last]) or [last]
     base = get(db, session_id, number)
     changed = [entry for path, entry in manifest.items() if base.get(path) != entry]
-    removed = [path for path in base if path not in manifest]
-    if (len(changed) + len(removed)) * (last - number + 2) > len(manifest):
+    deleted = [path for path in base if path not in manifest]
+    if (len(changed) + len(deleted)) * (last - number + 2) > len(manifest):
         return None
-    return _Delta(base=number, changed=changed, removed=removed)
+    return _Delta(base=number, changed=changed, deleted=deleted)
 
 
 def _row(db: Connection, session_id: str, number: int) -> Manifest | _Delta:
     data = _read(db, session_id, number)
     if data.startswith(b"{"):
         return _Delta.model_validate_json(data)
-    return {entry.path: entry for entry in _ENTRIES.validate_json(data)}
+    reader = _ENTRIES_OF_ANY_RELEASE if b'"modified":' in data else _ENTRIES
+    return {entry.path: entry for entry in reader.validate_json(data)}
 
 
 def _read(db: Connection, session_id: str, number: int) -> bytes:
@@ -142,14 +97,11 @@ def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> No
     sizes.count(db, session_id, sizes.of_row(entry.path, text))
 
 
-def add_shared(
-    db: Connection, session_id: str, first: int, changes: Mapping[str, Entry | None]
-) -> None:
+def add_shared(db: Connection, session_id: str, first: int, shared: Sequence[Upload]) -> None:
     """Uploads that are numbered from `first`."""
     rows, size = [], 0
-    for number, (path, entry) in enumerate(changes.items(), first):
-        fields = dict(entry) if entry else {"path": path, "type": "file", "modified": 0}
-        upload = Upload.model_validate({**fields, "shared": True, "deleted": entry is None})
+    for number, upload in enumerate(shared, first):
+        path = upload.path
         text = upload.model_dump_json(exclude_defaults=True)
         rows.append({"session_id": session_id, "number": number, "path": path, "entry": text})
         size += sizes.of_row(path, text)
@@ -170,13 +122,6 @@ def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Upl
     return {row.number: Upload.model_validate_json(row.entry) for row in db.execute(query)}
 
 
-def as_stored(entry: Entry) -> Entry:
-    """Without what it says of some sandbox's copy."""
-    if entry.newer is None and not entry.missing:
-        return entry
-    return entry.model_copy(update={"newer": None, "missing": False})
-
-
 def parents(path: str) -> list[str]:
     names = path.split("/")
     return ["/".join(names[:depth]) for depth in range(1, len(names))]
@@ -188,14 +133,26 @@ def without(manifest: Manifest, path: str) -> Manifest:
 
 def including(manifest: Manifest, entry: Entry) -> Manifest:
     """With `entry` and its folders in it, in place of whatever was in their way."""
-    return applied(manifest, [(entry.path, entry)])
+    result = applied(manifest, [(entry.path, entry)])
+    if entry.path not in manifest:
+        touch_parent(result, entry.path, entry.modified_ns)
+    return result
+
+
+def touch_parent(manifest: Manifest, path: str, modified_ns: int) -> None:
+    """Change the time of the folder in which `path` was made or deleted, in place."""
+    if folder := manifest.get(_parent(path)):
+        manifest[folder.path] = folder.model_copy(update={"modified_ns": modified_ns})
 
 
 def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> Manifest:
-    """After each change in turn. None deletes a path, but a folder only if nothing stays in it."""
-    result, emptied = dict(manifest), set[str]()
+    """After each change in turn. None deletes a path, but a folder only if nothing stays in it.
+
+    A change to one name of a hard-linked file is a change to all of them.
+    """
+    result, emptied, linked = dict(manifest), set[str](), dict[str, Entry]()
     for path, entry in changes:
-        was_folder = path in result and result[path].type == "directory"
+        was_folder = _is_folder(result, path)
         if entry is None and was_folder:
             emptied.add(path)
         elif entry is None:
@@ -203,22 +160,48 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
         else:
             if was_folder and entry.type != "directory":
                 result = without(result, path)
-            for parent in parents(path):
-                if parent not in result or result[parent].type != "directory":
-                    result[parent] = Entry(path=parent, type="directory", modified=entry.modified)
+            folder = path
+            while (folder := _parent(folder)) and not _is_folder(result, folder):
+                result[folder] = Entry(
+                    path=folder, type="directory", mode=FOLDER_MODE, modified_ns=entry.modified_ns
+                )
             result[path] = entry
             emptied.discard(path)
+            if entry.link_group and entry.stored:
+                linked[entry.link_group] = as_stored(entry)
     if emptied:
-        for path in emptied - {p for kept in result.keys() - emptied for p in parents(kept)}:
+        for folder in {_parent(path) for path in result.keys() - emptied}:
+            while folder in emptied:
+                emptied.remove(folder)
+                folder = _parent(folder)
+        for path in emptied:
             result.pop(path, None)
+    if linked:
+        for path, entry in result.items():
+            if (latest := linked.get(entry.link_group or "")) and entry.stored:
+                own = {"path": path, "newer": entry.newer, "missing": entry.missing}
+                result[path] = latest.model_copy(update=own)
     return result
+
+
+def text_chars(manifest: Manifest) -> int:
+    """The length of all of its paths and link targets together."""
+    return sum(len(path) + len(entry.target or "") for path, entry in manifest.items())
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _is_folder(manifest: Manifest, path: str) -> bool:
+    return path in manifest and manifest[path].type == "directory"
 
 
 def differing(a: Manifest, b: Manifest) -> list[str]:
     """The paths at which two directories differ. Time stamps do not count."""
 
     def alike(one: Entry | None, other: Entry | None) -> bool:
-        if not (one and other and one.type == other.type):
+        if not (one and other and (one.type, one.mode) == (other.type, other.mode)):
             return False
         # Files that were stored before there were digests can only be told apart by size.
         digests = {one.digest, other.digest} - {None}
@@ -245,5 +228,10 @@ def with_uploads(
 ) -> Manifest:
     """That manifest, with the uploads that came `after` that one, up to the `last`."""
     later = uploads_after(db, session_id, after).items()
-    changes = (upload.change for count, upload in later if last is None or count <= last)
-    return applied(get(db, session_id, number), changes)
+    wanted = {count: upload for count, upload in later if last is None or count <= last}
+    return after_uploads(get(db, session_id, number), wanted)
+
+
+def after_uploads(manifest: Manifest, later: Mapping[int, Upload]) -> Manifest:
+    writes = upload_log.standing(manifest, later)
+    return applied(manifest, ((write.path, write.entry) for write in writes))

@@ -24,7 +24,8 @@ _NEW = ""
 
 
 class Packed(NamedTuple):
-    runs: list[list[Chunk]]
+    runs: list[list[Chunk] | Piece]
+    """A piece among them is a hole."""
     digest: str
     cost: int
     """The bytes that the file adds to the pack."""
@@ -57,16 +58,25 @@ class Packer:
                         self._by_digest.setdefault(chunk.digest, chunk)
                         self._by_offset[chunk.blob, chunk.offset] = chunk
 
-    def add(self, content: Iterable[bytes], room: int) -> Packed:
-        """If the file would cost more than `room`, or if this raises, the pack stays as it was."""
+    def add(self, content: Iterable[bytes | Piece], room: int) -> Packed:
+        """Add a file, given as its bytes and its holes.
+
+        If it would cost more than `room`, or if this raises, the pack stays as it was.
+        """
         rows, data_bytes = len(self._rows), self._data_bytes
-        runs: list[list[Chunk]] = []
+        runs: list[list[Chunk] | Piece] = []
+        run: list[Chunk] = []
         whole, cost, fits = xxh3_128(), 0, False
         try:
             for data in _cut(content):
+                if isinstance(data, Piece):
+                    whole.update(b"\0hole of %d\0" % data.size)
+                    runs.append(data)
+                    run = []
+                    continue
                 whole.update(data)
                 digest = xxh3_128_digest(data)
-                last = runs[-1][-1] if runs else None
+                last = run[-1] if run else None
                 chunk = self._find(digest, last)
                 if chunk is None:
                     cost += len(data) + ROW.size
@@ -74,9 +84,9 @@ class Packer:
                         continue
                     chunk = self._append(data, digest)
                 if last and (chunk.blob, chunk.offset) == (last.blob, last.offset + last.size):
-                    runs[-1].append(chunk)
+                    run.append(chunk)
                 else:
-                    runs.append([chunk])
+                    runs.append(run := [chunk])
             fits = cost <= max(room, 0)
         finally:
             if not fits:
@@ -97,7 +107,7 @@ class Packer:
 
     def pieces(self, packed: Packed) -> tuple[Piece, ...]:
         """Precondition: the file fitted, and `finish` has been called."""
-        pieces = (contents.piece_of(run) for run in packed.runs)
+        pieces = (run if isinstance(run, Piece) else contents.piece_of(run) for run in packed.runs)
         return tuple(
             piece._replace(blob=self._name, table=self._data_bytes + piece.table)
             if piece.blob == _NEW
@@ -147,11 +157,17 @@ def put_whole(
     return pieces, {name: len(data)}
 
 
-def _cut(content: Iterable[bytes]) -> Iterator[memoryview]:
+def _cut(content: Iterable[bytes | Piece]) -> Iterator[memoryview | Piece]:
     cutter = FastCDC(_CHUNK_BYTES)
     pending: list[bytes | memoryview] = []
     size = 0
     for data in content:
+        if isinstance(data, Piece):
+            if size:
+                yield from (chunk.data for chunk in cutter.cut_buf(b"".join(pending)))
+            yield data
+            pending, size = [], 0
+            continue
         pending.append(data)
         size += len(data)
         if size >= _CUT_BYTES:

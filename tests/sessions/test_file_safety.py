@@ -97,12 +97,6 @@ def test_a_trivial_cell_reads_no_file(session):
     assert len({session.value(read_at) for _ in range(3)}) == 1
 
 
-def test_an_upload_to_one_name_of_a_hard_link_leaves_the_other(client, session):
-    session.run("import os; open('a', 'w').write('old'); os.link('a', 'b')")
-    client.put(url(session, "a"), content="new")
-    assert session.value("open('a').read(), open('b').read()") == "('new', 'old')"
-
-
 @pytest.mark.thorough
 def test_storage_grows_by_about_what_changed(small_server):
     session = small_server.client.session()
@@ -222,21 +216,18 @@ def test_newcomers_never_push_out_what_is_stored(small_server):
 
 
 @pytest.mark.thorough
-def test_sparse_and_unreadable_files_keep_their_last_stored_copy(client):
+def test_files_that_are_too_sparse_keep_their_last_stored_copy(client):
     session = client.session(limits={"disk_mb": 4})
-    for name in ("grows", "shut", "z/kept"):
-        client.put(url(session, name), content=bytes(1 << 20))
+    client.put(url(session, "grows"), content=bytes(1 << 20))
     ran = session.run(
-        "import os; open('a', 'w').truncate(3 << 20); os.truncate('grows', 1 << 40)\n"
-        "os.chmod('shut', 0); os.chmod('z', 0)"
+        "import os; os.truncate('grows', 1 << 40); spread = open('spread', 'wb', 0)\n"
+        "for n in range(100): spread.seek(n << 16); spread.write(b'x')"
     )
-    assert ["'a', 'grows'" in ran["warnings"][0], "'shut', 'z/'" in ran["warnings"][1]] == [
-        True
-    ] * 2
-    assert listed(session) == dict.fromkeys(("grows", "shut", "z/kept"), 1 << 20)
+    assert "'grows', 'spread' are only in the sandbox" in ran["warnings"][0]
+    assert listed(session) == {"grows": 1 << 20}
     session.do("restart")
-    ran = session.run("{len(open(name).read()) for name in ('grows', 'shut', 'z/kept')}")
-    assert ran["result"] == "{1048576}" and "'grows', 'shut' is back" in ran["warnings"][0]
+    ran = session.run("len(open('grows').read())")
+    assert ran["result"] == "1048576" and "'grows' is back" in ran["warnings"][0]
 
 
 @pytest.mark.thorough

@@ -110,11 +110,11 @@ def test_no_link_leads_out_of_the_working_directory(client, session):
     for name in ("file", "folder/.kernel/connection.json", "pipe"):
         assert client.get(url(session, name)).status_code == 404
     assert client.put(url(session, "folder/new"), content="x").status_code == 409
-    client.put(url(session, "file"), content="mine")
+    assert client.put(url(session, "file"), content="mine").status_code == 409
     session.do("restart")
     assert (
         session.value("import os; os.path.islink('file'), os.readlink('folder')")
-        == "(False, '/tmp')"
+        == "(True, '/tmp')"
     )
 
 

@@ -107,7 +107,7 @@ def upload(db, store, session_id, path, data=b"data"):
     """Gives its blob."""
     session, blob = sessions.get(db, session_id), store.blobs.put(data)
     piece = Piece(blob, 0, len(data))
-    entry = Entry(path=path, type="file", size=len(data), modified=0, piece=piece)
+    entry = Entry(path=path, type="file", size=len(data), modified_ns=0, piece=piece)
     holdings.keep_files(db, session_id, {blob: len(data)})
     manifests.add_upload(db, session_id, session.uploads + 1, entry)
     manifest = manifests.including(manifests.get(db, session_id, session.manifest), entry)

@@ -35,7 +35,7 @@ def fill(db, store, session):
     added, id = {}, session.id
     path = os.urandom(100).hex()
     links = {
-        str(n): Entry(path=str(n), type="link", modified=0, target=os.urandom(250).hex())
+        str(n): Entry(path=str(n), type="link", modified_ns=0, target=os.urandom(250).hex())
         for n in range(100)
     }
     record = Record(kind="a", name="b", value=TEXT, key_id=session.key_id, session_id=id)
@@ -76,7 +76,7 @@ def test_what_is_removed_gives_back_exactly_what_it_took(store):
         orders.remove(db, "a run")
         documents.replace(db, session.id, TEXT.encode(), 1)
         documents.replace(db, session.id, b"{}", 2)
-        manifests.add_upload(db, session.id, 1, Entry(path="é/é", type="file", modified=0))
+        manifests.add_upload(db, session.id, 1, Entry(path="é/é", type="file", modified_ns=0))
         manifests.forget_uploads(db, session.id, "é")
         checkpoints.drop(db, histories.add_checkpoint(db, session.id))
         return usage.stored_bytes(db, session.key_id) - before

@@ -67,8 +67,6 @@ async def _write(call: Call, given: str, chunks: AsyncIterator[bytes]) -> dict[s
             await call.service.upload(call.caller, call.sandbox.id, inside, chunks)
         except (TooLarge, OverQuota) as refusal:
             raise paths.NoSpace(str(refusal)) from refusal
-        if there.entries and (mode := stat.S_IMODE(there.entries[0].mode)) != 0o644:
-            await paths.ask(call, FileCall(action="chmod", path=path, mode=mode))
     else:
         offset = 0
         async for data in _in_chunks(chunks):

@@ -11,9 +11,10 @@ from kernelgate.errors import Conflict, InvalidField
 from kernelgate.feedback.text import plain, shorten
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.files import in_workdir, session_for
+from kernelgate.gateway.model.files import MAX_PATH_CHARS, in_workdir, session_for
 from kernelgate.gateway.model.results import CellResult, result_of
 from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.guest.names import unescape
 from kernelgate.schemas.commands import (
     MAX_STDIN_BYTES,
     Command,
@@ -24,7 +25,7 @@ from kernelgate.schemas.commands import (
     Text,
 )
 from kernelgate.schemas.executions import Artifact, Name, SessionChoice, Status
-from kernelgate.schemas.files import check_path
+from kernelgate.schemas.files import check_relative
 from kernelgate.schemas.limits import Amount
 
 tools = Tools()
@@ -38,8 +39,8 @@ _LISTED_CHARS = 200
 
 Path = Annotated[
     str,
-    Field(min_length=1, max_length=600, description="Within /mnt/data."),
-    AfterValidator(lambda path: check_path(in_workdir(path))),
+    Field(min_length=1, max_length=MAX_PATH_CHARS, description="Within /mnt/data."),
+    AfterValidator(lambda path: check_relative(in_workdir(path))),
 ]
 
 
@@ -210,7 +211,7 @@ async def _change(
 ) -> CellResult:
     """As a command and not an upload, so that it takes its turn and a rollback undoes it."""
     request = CommandRequest(
-        command=f"{_EDITOR} {action} {shlex.quote(arguments.path)}",
+        command=f"{_EDITOR} {action} {_shell_word(arguments.path)}",
         stdin=stdin,
         wait_s=max(context.wait_s, _EDIT_WAIT_S),
     )
@@ -222,6 +223,13 @@ async def _change(
         await context.service.delivered(context.caller, done.id)
         raise NotEdited(plain(done.stderr).strip().removesuffix("."), session_id=done.session_id)
     return await result_of(context, done)
+
+
+def _shell_word(path: str) -> str:
+    """A command is text, so a name that is not UTF-8 is spelled out byte by byte."""
+    if (name := unescape(path)) == path:
+        return shlex.quote(path)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in name.encode(errors="surrogateescape")) + "'"
 
 
 async def _where(context: ToolContext, arguments: InSession) -> SessionChoice:

@@ -35,6 +35,7 @@ operations = Operations()
 ATTACHMENTS = "files"
 """The argument that a chat's host fills in with the user's attachments."""
 PLUGIN_ATTACHMENTS = "openaiFileIdRefs"
+MAX_PATH_CHARS = 4096
 
 _WORKDIR = "/mnt/data/"
 _READ_BYTES = 1 << 20
@@ -48,7 +49,7 @@ class Listing(InSession):
 
 
 class Reading(InSession):
-    path: str = Field(min_length=1, max_length=600, description="Within /mnt/data.")
+    path: str = Field(min_length=1, max_length=MAX_PATH_CHARS, description="Within /mnt/data.")
     offset: Offset = 0
 
 

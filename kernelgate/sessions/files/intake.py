@@ -15,7 +15,8 @@ from kernelgate.sessions.files.room import Room, disk_full
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import contents
 from kernelgate.store.blobs import Blobs
-from kernelgate.store.manifests import Description, Entry
+from kernelgate.store.contents import Piece
+from kernelgate.store.entries import Description, Entry
 from kernelgate.store.packing import Packed, Packer
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def store(
             except UnreadableBlob:
                 intake.incomplete.append(change.path)
             except OSError:
-                intake.refused[change.path] = change.size, disk_full()
+                intake.refused[change.path] = change.data_size, disk_full()
             else:
                 intake.digests[change.path] = file.digest
                 if file.fits:
@@ -74,7 +75,7 @@ def store(
             intake.new_blobs = packer.finish()
         except OSError as error:
             log.error("files could not be stored: %s", error)
-            intake.refused |= {c.path: (c.size, disk_full()) for c, file in packed if file.cost}
+            intake.refused |= {c.path: (c.data_size, disk_full()) for c, f in packed if f.cost}
             packed = [(change, file) for change, file in packed if not file.cost]
         for change, file in packed:
             pieces = packer.pieces(file)
@@ -83,13 +84,16 @@ def store(
 
 
 def is_as_stored(blobs: Blobs, spool: Spool, arrival: Arrival) -> bool:
-    """True also if the disk had no room for the bytes, since nothing then says otherwise."""
+    """True also if the disk had no room for the bytes, since nothing then says otherwise.
+
+    Precondition: the file was sent whole.
+    """
     last = arrival.last
     if last is None or last.size != arrival.change.size:
         return False
     try:
         stored = last.digest or _digest(_stored(blobs, last))
-        return stored == _digest(_content(blobs, spool, arrival))
+        return stored == _digest(spool.read(arrival.offset, last.size))
     except UnreadableBlob:
         return False
     except OSError:
@@ -107,14 +111,18 @@ def _stored(blobs: Blobs, entry: Entry) -> Iterator[bytes]:
     return (data for piece in entry.pieces for data in contents.read(blobs, piece))
 
 
-def _content(blobs: Blobs, spool: Spool, arrival: Arrival) -> Iterator[bytes]:
-    """The whole file: what was sent, and between that, what its last copy has."""
+def _content(blobs: Blobs, spool: Spool, arrival: Arrival) -> Iterator[bytes | Piece]:
+    """The whole file: what was sent, and between that, its holes and what its last copy has."""
     change, offset, done = arrival.change, arrival.offset, 0
     last = _stored(blobs, arrival.last) if arrival.last else iter(())
     data, data_start = b"", 0
-    for start, end in change.unchanged:
+    holes = set(change.holes)
+    for start, end in sorted((*change.unchanged, *holes)):
         yield from spool.read(offset, start - done)
         offset, done = offset + start - done, start
+        if (start, end) in holes and start < end:
+            yield Piece.hole(end - start)
+            done = end
         while done < end:
             if done >= data_start + len(data):
                 data_start, data = data_start + len(data), next(last, b"")

@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import itertools
 import logging
 
 from kernelgate.errors import UnreadableBlob
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.link import GuestError
-from kernelgate.store.manifests import Description, Entry, Manifest, as_stored
+from kernelgate.store.entries import Entry, Manifest, as_stored
 from kernelgate.store.store import Store
 
 _NO_ROOM = "this session's disk has no room"
@@ -15,14 +16,19 @@ _NO_ROOM = "this session's disk has no room"
 log = logging.getLogger(__name__)
 
 
-def placeholder(entry: Entry) -> Description:
+def placeholder(entry: Entry) -> Entry:
     """A link to nowhere stands in for a file that could not be written.
 
     Code can then neither read a part of the file, nor append to nothing and so replace it.
     """
     content = "-".join(f"{piece.blob}-{piece.offset}" for piece in entry.pieces[:1])
     target = f"/unavailable/{entry.digest or content}"
-    return Description(path=entry.path, type="link", modified=entry.modified, target=target)
+    return Entry(path=entry.path, type="link", modified_ns=entry.modified_ns, target=target)
+
+
+def linked_names(manifest: Manifest) -> dict[str | None, str]:
+    """For each group of hard links, one name that the directory has."""
+    return {e.link_group: path for path, e in manifest.items() if e.link_group and not e.missing}
 
 
 class Writer:
@@ -45,24 +51,42 @@ class Writer:
                 with contextlib.suppress(GuestError):
                     await self._files.remove(path)
 
-        def growth(path: str) -> int:
-            return wanted[path].size - (present[path].size if path in present else 0)
-
-        result = {}
-        # Files are overwritten in place, so that open ones stay open. Those that shrink go first.
-        for path in sorted(wanted, key=growth):
-            entry, had = wanted[path], present.get(path)
+        result: Manifest = {}
+        files, folders = list[Entry](), list[Entry]()
+        for path, entry in wanted.items():
+            had = present.get(path)
             if had and had in (entry, as_stored(entry)) and not had.missing:
                 result[path] = had
             elif entry.stored:
-                result[path] = await self.put(entry)
+                (folders if entry.type == "directory" else files).append(entry)
+
+        def growth(entry: Entry) -> int:
+            return entry.data_size - (present[entry.path].data_size if entry.path in present else 0)
+
+        first_names = linked_names(result) if files else {}
+        # Files are overwritten in place, so that open ones stay open. Those that shrink go first.
+        for entry in sorted(files, key=growth):
+            path, group = entry.path, entry.link_group
+            in_place = bool(group and path in present and present[path].link_group == group)
+            result[path] = await self.put(entry, first_names.get(group), in_place=in_place)
+            if group and not result[path].missing:
+                first_names.setdefault(group, path)
+        # A folder's time moves when something is made in it, so it is set last, from the inside.
+        for entry in sorted(folders, key=lambda folder: folder.path, reverse=True):
+            result[entry.path] = await self.put(entry)
         return result
 
-    async def put(self, entry: Entry) -> Entry:
-        """Write the file or else its placeholder. The entry that it gives says which."""
+    async def put(
+        self, entry: Entry, same_as: str | None = None, *, in_place: bool = False
+    ) -> Entry:
+        """Write the file or else its placeholder. The entry that it gives says which.
+
+        `same_as` is another name of the file, which the directory has already.
+        """
         entry = as_stored(entry)
         try:
-            await self.write(entry)
+            if not (same_as and await self._link(entry.path, same_as)):
+                await self.write(entry, in_place=in_place)
         except (GuestError, UnreadableBlob) as error:
             self._note(entry, error)
             if self.problems[entry.path] != _NO_ROOM:
@@ -73,7 +97,7 @@ class Writer:
         self.problems.pop(entry.path, None)
         return entry
 
-    async def retry(self, entry: Entry) -> Entry:
+    async def retry(self, entry: Entry, same_as: str | None) -> Entry:
         """Like `put`, but the placeholder stays until the whole file is known to be readable."""
         try:
             if self.problems.get(entry.path) != _NO_ROOM:
@@ -81,15 +105,37 @@ class Writer:
         except UnreadableBlob as error:
             self._note(entry, error)
             return entry
-        return await self.put(entry)
+        return await self.put(entry, same_as)
 
-    async def write(self, entry: Entry) -> None:
+    async def write(self, entry: Entry, *, in_place: bool = False) -> None:
+        skip_holes = entry.data_size < entry.size and await self._files.has_file_kinds()
+        if not entry.size or (skip_holes and entry.pieces[0].is_hole):
+            await self._files.write(entry, 0, b"", in_place=in_place)
         offset = 0
-        if not entry.size:
-            await self._files.write(entry, 0, b"")
-        async for data in self._store.read(entry.pieces):
-            await self._files.write(entry, offset, data)
-            offset += len(data)
+        for skipped, pieces in itertools.groupby(entry.pieces, lambda p: skip_holes and p.is_hole):
+            if skipped:
+                offset += sum(piece.size for piece in pieces)
+                if offset == entry.size:
+                    await self._files.write(entry, offset, b"")
+                continue
+            async for data in self._store.read(list(pieces)):
+                await self._files.write(entry, offset, data, in_place=in_place)
+                offset += len(data)
+
+    async def update_other_names(self, entry: Entry, manifest: Manifest) -> None:
+        """After a write in place, the relay must not take them for what they were before it."""
+        for other in manifest.values() if entry.link_group else ():
+            is_twin = other.link_group == entry.link_group and other.path != entry.path
+            if is_twin and not other.missing:
+                await self.put(other, entry.path)
+
+    async def _link(self, path: str, same_as: str) -> bool:
+        """False if the relay is too old for that, or a running program has removed the file."""
+        try:
+            await self._files.link(path, same_as)
+        except GuestError:
+            return False
+        return True
 
     def _note(self, entry: Entry, error: GuestError | UnreadableBlob) -> None:
         self.problems[entry.path] = (

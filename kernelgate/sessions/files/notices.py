@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Collection, Mapping
 
-from kernelgate.guest.scan import MAX_ENTRIES, MAX_PATH_BYTES
+from kernelgate.guest.scan import MAX_DEPTH, MAX_ENTRIES, MAX_HOLE_BYTES, MAX_PATH_BYTES
 from kernelgate.kernels.files import Changes, Reason
 
 _NAMED = 5
@@ -11,10 +11,19 @@ _NAME_CHARS = 100
 
 REASONS: dict[Reason, str] = {
     "count": f"there are over {MAX_ENTRIES:,} files and folders",
-    "size": "sparse files and hard links count in full, and add up to more than the disk",
-    "name": f"a path must be UTF-8 of at most {MAX_PATH_BYTES} bytes",
-    "unreadable": "there is no permission to read them",
+    "size": (
+        f"sparse files have over {MAX_HOLE_BYTES >> 30} GB of holes, or their data is spread over "
+        "more than the disk holds"
+    ),
+    "name": f"a path may have at most {MAX_PATH_BYTES:,} bytes and {MAX_DEPTH} names",
+    "unreadable": "they cannot be read",
 }
+_OLD_RELAY_REASONS: dict[Reason, str] = REASONS | {
+    "size": "sparse files and hard links count in full, and add up to more than the disk",
+    "name": "a path must be UTF-8 of at most 512 bytes",
+}
+TOO_MUCH_TEXT = "there are too many long paths"
+KILLED = "The sandbox was killed, so any changes that this cell made to files are lost."
 _UNDONE = "A restart brings back the last stored copy, if there is one."
 
 
@@ -32,9 +41,10 @@ def skipped(changes: Changes) -> list[str]:
     if changes.reasons is None:
         return [
             f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
-            "unreadable, or sparse, or their path is too long or not UTF-8."
+            "unreadable, sparse or hard links, or their path is over 512 bytes or not UTF-8."
         ]
-    groups = _grouped({path: REASONS[reason] for path, reason in changes.reasons.items()})
+    texts = _OLD_RELAY_REASONS if changes.databases is None else REASONS
+    groups = _grouped({path: texts[reason] for path, reason in changes.reasons.items()})
     unnamed = changes.skipped - len(changes.reasons)
     largest = max(groups.values(), key=len, default=None)
     return [
@@ -42,6 +52,14 @@ def skipped(changes: Changes) -> list[str]:
         f"{reason}. {_UNDONE}"
         for reason, paths in groups.items()
     ]
+
+
+def without_log(paths: Collection[str]) -> list[str]:
+    message = (
+        f"A download of {_names(paths)} lacks the rows that are still in its write-ahead log, "
+        "since there was no room to store it with them. Close the database to move them."
+    )
+    return [message] if paths else []
 
 
 def missing(problems: Mapping[str, str]) -> list[str]:

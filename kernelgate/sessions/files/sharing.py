@@ -9,11 +9,11 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import ended
 from kernelgate.errors import Conflict, InvalidField
-from kernelgate.schemas.files import check_path
 from kernelgate.schemas.sessions import MAX_SHARING, Caller
 from kernelgate.sessions.files import notices
 from kernelgate.sessions.files.merging import alike
 from kernelgate.store import budgets, environments, file_groups, sessions, tables
+from kernelgate.store.entries import check_escaped_path
 from kernelgate.store.file_groups import changes, deliver, files_of
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
@@ -142,7 +142,7 @@ def _unite(db: Connection, present: Sequence[SessionRecord]) -> None:
     for (session, files), path in itertools.product(own, sorted(differing)):
         if (entry := files.get(path)) and entry.type != "directory":
             copies.append(name := _name_of_copy(path, session.language, everything))
-            everything[name] = entry.model_copy(update={"path": name})
+            everything[name] = entry.model_copy(update={"path": name, "link_group": None})
     members = {m.id: m for each in present for m in (each, *file_groups.open_members(db, each))}
     for member in members.values():
         has = files_of(db, member)
@@ -155,7 +155,7 @@ def _unite(db: Connection, present: Sequence[SessionRecord]) -> None:
 def _name_of_copy(path: str, language: str, taken: Container[str]) -> str:
     stem, extension = posixpath.splitext(path)
     try:
-        check_path(f"{stem} ({language} 99999){extension}")
+        check_escaped_path(f"{stem} ({language} 99999){extension}")
     except ValueError:
         stem, extension = hashlib.sha256(path.encode()).hexdigest()[:16], ""
     labels = itertools.chain([language], (f"{language} {n}" for n in itertools.count(2)))

@@ -19,10 +19,11 @@ class Spool:
         self.kept = 0
         """How many of them, from the start, can be read back."""
         self._path = path
+        self._closed = False
         self._file: BinaryIO | None = None
 
     async def write(self, data: bytes) -> None:
-        if self.kept == self.size:
+        if self.kept == self.size and not self._closed:
             await asyncio.to_thread(self._write, data)
         self.size += len(data)
 
@@ -44,6 +45,7 @@ class Spool:
             yield os.pread(self._file.fileno(), min(CHUNK, end - start), start)
 
     def close(self) -> None:
+        self._closed = True
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()

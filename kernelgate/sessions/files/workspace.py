@@ -14,19 +14,20 @@ from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import Conflict, NotFound, Refusal, SandboxError, TooLarge, UnreadableBlob
+from kernelgate.guest.names import unescape
 from kernelgate.guest.scan import MAX_ENTRIES
 from kernelgate.kernels.files import Change
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.files import intake, merging, sharing
-from kernelgate.sessions.files.directory import Directory, FileChanges
+from kernelgate.sessions.files import destinations, intake, merging, notices, sharing
+from kernelgate.sessions.files.directory import MAX_TEXT_CHARS, Directory, FileChanges
 from kernelgate.sessions.files.intake import Arrival
 from kernelgate.sessions.files.room import RoomGauge, under_quotas
 from kernelgate.sessions.files.spool import Spool
-from kernelgate.store import file_groups, holdings, manifests, sessions
+from kernelgate.store import file_groups, holdings, lookup, manifests, sessions
+from kernelgate.store.entries import Entry, Manifest, Upload
 from kernelgate.store.journal import Journal
-from kernelgate.store.manifests import Entry, Manifest, Upload
 from kernelgate.store.pages import PAGE
 from kernelgate.store.sessions import SessionRecord
 
@@ -98,16 +99,19 @@ class Workspace:
 
     async def collect(self, *, report: bool) -> FileChanges:
         """Record what the code changed. Needs `locked`. Warnings wait for a call that reports."""
-        directory = self._directory
-        if not (directory and directory.kernel.alive):
+        if not (directory := self._directory):
             return FileChanges([], [], [])
         changes = await directory.collect(report=report)
+        if report and not (directory.kernel.alive or directory.has_final_scan):
+            changes.warnings.append(notices.KILLED)
         if directory.manifest is not self._recorded:
             base, self._recorded = self._recorded or {}, directory.manifest
             self._journal.record(functools.partial(self._merge, base, directory.manifest))
         return changes
 
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
+        """Write the file as a program would: through links, and keeping its mode."""
+        path = destinations.checked(path)
         session, _ = await self._db.read(require_open, self._session_id)
         disk_mb = session.limits.disk_mb
         with contextlib.closing(Spool(self._context.jail.scratch_path())) as spool:
@@ -120,19 +124,20 @@ class Workspace:
 
     async def copy(self, path: str, source_id: str, source_path: str) -> Entry:
         """An upload of another session's file, whose stored bytes the two then share."""
+        path = destinations.checked(path)
         session, _ = await self._db.read(require_open, self._session_id)
-        found = (await self._db.read(recorded, source_id)).get(source_path)
+        found = lookup.readable(await self._db.read(recorded, source_id), source_path)
         if not (stored := file_groups.shareable(found)) or stored.type != "file":
             raise NotFound(f"there is no file {source_path!r}")
-        if stored.size > session.limits.disk_mb << 20:
+        if stored.data_size > session.limits.disk_mb << 20:
             raise _no_room(path, session.limits.disk_mb)
-        entry = stored.model_copy(update={"path": path})
+        entry = stored.model_copy(update={"path": path, "link_group": None, "database": None})
         return await self._add(entry, {}, session.limits.disk_mb, source_id)
 
     async def _add(
-        self, entry: Entry, new_blobs: Mapping[str, int], disk_mb: int, source_id: str | None = None
+        self, given: Entry, new_blobs: Mapping[str, int], disk_mb: int, source_id: str | None = None
     ) -> Entry:
-        path, no_room = entry.path, _no_room(entry.path, disk_mb)
+        path, no_room = given.path, _no_room(given.path, disk_mb)
 
         def add(db: Connection) -> int:
             if source_id:
@@ -152,10 +157,12 @@ class Workspace:
         async with self._lock:
             try:
                 before = await self._current()
-                _check_way_is_clear(before, path)
+                entry = await destinations.place(given, before, self._directory)
                 after = manifests.including(before, entry)
                 if len(after) > max(len(before), MAX_ENTRIES):
                     raise TooLarge(f"the session already has {MAX_ENTRIES:,} files and folders")
+                if manifests.text_chars(after) > max(manifests.text_chars(before), MAX_TEXT_CHARS):
+                    raise TooLarge(f"{path!r} cannot be stored: {notices.TOO_MUCH_TEXT}")
                 if _disk_bytes(after, disk_mb) > max(_disk_bytes(before, disk_mb), disk_mb << 20):
                     raise no_room
                 number = await self._journal.commit(add)
@@ -170,17 +177,23 @@ class Workspace:
                 if error.errno in (errno.ENOSPC, errno.EFBIG):
                     raise no_room from error
                 raise Conflict(f"{path!r} cannot be written: {error}") from error
-        return entry
+        return entry.model_copy(update={"path": path})
 
-    async def delete(self, path: str) -> None:
+    async def delete(self, given: str) -> None:
+        """Like `rm -r`, it removes a link at the end of the path, and not what that leads to."""
         async with self._lock:
             before = await self._current()
+            path = lookup.resolve_parent(before, given) or ""
             if path not in before:
-                raise NotFound(f"there is no file {path!r}")
+                raise NotFound(f"there is no file {given!r}")
             gone = {p: before[p] for p in sorted(before.keys() - manifests.without(before, path))}
 
+            def without(files: Manifest) -> Manifest:
+                manifests.touch_parent(left := manifests.without(files, path), path, time.time_ns())
+                return left
+
             def remove(db: Connection) -> dict[int, Upload]:
-                self._edit(db, before, lambda files: manifests.without(files, path))
+                self._edit(db, before, without)
                 return manifests.forget_uploads(db, self._session_id, path)
 
             def put_back(db: Connection) -> None:
@@ -198,7 +211,7 @@ class Workspace:
                     raise Conflict(f"{path!r} cannot be deleted: {error}") from error
                 except SandboxError:
                     pass
-                directory.replace(manifests.without(directory.manifest, path))
+                directory.replace(without(directory.manifest))
                 self._recorded = directory.manifest
 
     async def _current(self) -> Manifest:
@@ -220,8 +233,10 @@ class Workspace:
 
     async def _store(self, path: str, spool: Spool) -> tuple[Entry, dict[str, int]]:
         """Gives the upload's entry, and the blobs that nothing holds yet."""
-        change = Change(path=path, type="file", size=spool.size, modified=time.time())
-        arrivals = [Arrival(change, 0, (await self._current()).get(path))]
+        change = Change(
+            path=unescape(path), type="file", size=spool.size, modified_ns=time.time_ns()
+        )
+        arrivals = [Arrival(change, 0, lookup.readable(await self._current(), path))]
         room = await self._db.read(under_quotas, self._context.settings, self._session_id)
         taken = await asyncio.to_thread(intake.store, self._context, spool, arrivals, (), room)
         if taken.refused:
@@ -233,7 +248,8 @@ class Workspace:
         if directory := self._directory:
             after = manifests.including(directory.manifest, entry)
             try:
-                await directory.writer.write(entry)
+                await directory.writer.write(entry, in_place=True)
+                await directory.writer.update_other_names(entry, after)
             except GuestError:
                 raise
             except SandboxError:
@@ -259,9 +275,8 @@ class Workspace:
         replaced = directory.manifest.get(upload.path)
         with contextlib.suppress(SandboxError):
             if touched and replaced and replaced.stored:
-                directory.replace(
-                    directory.manifest | {upload.path: await directory.writer.put(replaced)}
-                )
+                restored = await directory.writer.put(replaced, in_place=True)
+                directory.replace(directory.manifest | {upload.path: restored})
             elif touched:
                 await directory.kernel.files.remove(upload.path)
                 directory.replace(manifests.without(directory.manifest, upload.path))
@@ -308,13 +323,6 @@ def _no_room(path: str, disk_mb: int) -> TooLarge:
 
 def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:
     """A session with a larger disk may have shared files that this one has no room for."""
-    sizes = (entry.size for entry in manifest.values() if not entry.missing)
+    files = {e.link_group or f"/{path}": e for path, e in manifest.items() if not e.missing}
+    sizes = (entry.data_size for entry in files.values())
     return sum(-(-size // PAGE) * PAGE for size in sizes if size <= disk_mb << 20)
-
-
-def _check_way_is_clear(manifest: Manifest, path: str) -> None:
-    if path in manifest and manifest[path].type == "directory":
-        raise Conflict(f"{path!r} is a folder")
-    for parent in manifests.parents(path):
-        if parent in manifest and manifest[parent].type != "directory":
-            raise Conflict(f"{parent!r} is not a folder")

@@ -1,0 +1,55 @@
+"""Decides where an upload lands, and what it keeps of the file that it overwrites."""
+
+import contextlib
+import stat
+
+from kernelgate.errors import Conflict, InvalidField, SandboxError
+from kernelgate.guest.names import escape, unescape
+from kernelgate.guest.workdir import ROOT
+from kernelgate.schemas.filesystem import FileCall
+from kernelgate.sessions.files.directory import Directory
+from kernelgate.store import lookup, manifests
+from kernelgate.store.entries import Entry, Manifest, check_escaped_path
+
+_KINDS = {"directory": "a folder", "fifo": "a FIFO"}
+
+
+def checked(path: str) -> str:
+    """The path as a listing would spell it, if a disk can have it."""
+    try:
+        return check_escaped_path(escape(unescape(path)))
+    except ValueError as error:
+        raise InvalidField("path", str(error)) from None
+
+
+async def place(upload: Entry, files: Manifest, directory: Directory | None) -> Entry:
+    """The upload at the end of any links, with the mode and the hard links of the file there."""
+    live = await _ask_sandbox(upload.path, files, directory)
+    path, mode = live or (lookup.resolve(files, upload.path), None)
+    if not path:
+        raise Conflict(f"a link in {upload.path!r} leads out of {ROOT}, or nowhere")
+    there = files.get(path := checked(path))
+    if there and there.type in _KINDS:
+        raise Conflict(f"{upload.path!r} is {_KINDS[there.type]}")
+    for parent in manifests.parents(path):
+        if parent in files and files[parent].type != "directory":
+            raise Conflict(f"{parent!r} is not a folder")
+    kept: dict[str, object] = {"path": path}
+    if there and there.type == "file":
+        kept |= {"mode": there.mode, "link_group": there.link_group}
+    return upload.model_copy(update=kept if mode is None else kept | {"mode": mode})
+
+
+async def _ask_sandbox(
+    path: str, files: Manifest, directory: Directory | None
+) -> tuple[str | None, int] | None:
+    """The real path and the mode of a file that is there, which a running program may just have
+    made or changed. None if there is none, or if the sandbox lacks another session's changes.
+    """
+    if not (directory and directory.kernel.alive and directory.manifest is files):
+        return None
+    with contextlib.suppress(SandboxError, ValueError):
+        reply = await directory.kernel.files.call(FileCall(action="resolve", path=f"{ROOT}/{path}"))
+        if reply and reply.entries and stat.S_ISREG(mode := reply.entries[0].mode):
+            return lookup.within(reply.resolved), stat.S_IMODE(mode)
+    return None
