@@ -1,5 +1,7 @@
 """The routes that take, give, describe and delete files."""
 
+import hashlib
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import Literal
 
@@ -40,6 +42,8 @@ class Described(BaseModel):
     """Older releases of LibreChat take both ids from it."""
     size: int
     last_modified: datetime = Field(serialization_alias="lastModified")
+    etag: str | None
+    """The MD5 of an upload's bytes."""
     metadata: dict[str, str]
 
 
@@ -114,23 +118,35 @@ async def _receive(
         if (name := part.filename) is None:
             read_only |= part.name == "read_only" and await _says_true(form)
             continue
+        md5 = hashlib.md5(usedforsecurity=False)
         try:
             if any(file.name == name for file in files.values()):
                 raise Conflict(f"the form has two files named {name!r}")
-            stored = await call.service.upload(call.caller, session_id, name, form.content())
+            content = _observed(form.content(), md5.update)
+            stored = await call.service.upload(call.caller, session_id, name, content)
         except _ONE_FILES_FAULT as refusal:
             if not in_part or refusal.details.get("field") == "body":
                 raise
             first_refusal = first_refusal or refusal
             results.append(UploadedFile(status="error", filename=name, error=str(refusal)))
         else:
-            files[file_id := new_id()] = StoredFile(name=name, size=stored.size)
+            files[file_id := new_id()] = StoredFile(
+                name=stored.path, size=stored.size, md5=md5.hexdigest()
+            )
             results.append(UploadedFile(status="success", filename=name, file_id=file_id))
     if not files:
         raise first_refusal or InvalidField("file", "the form has none")
     for file in files.values():
         file.read_only = read_only
     return results, files
+
+
+async def _observed(
+    chunks: AsyncIterator[bytes], observe: Callable[[bytes], None]
+) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        observe(chunk)
+        yield chunk
 
 
 async def _says_true(form: Form) -> bool:
@@ -148,5 +164,6 @@ def _described(storage_id: str, batch: Batch, file_id: str) -> Described:
         name=f"{storage_id}/{file_id}",
         size=file.size,
         last_modified=batch.stored_at,
+        etag=file.md5,
         metadata={"original-filename": file.name},
     )

@@ -1,20 +1,33 @@
 """`/exec`: one whole program, as a command in a session."""
 
+import contextlib
+import posixpath
+import re
+
 from pydantic import Field
 
-from kernelgate.errors import InvalidField, Screened, SessionEnded, TooLarge
+from kernelgate.errors import InvalidField, Refusal, Screened, SessionEnded, TooLarge
 from kernelgate.gateway.librechat import workspace as workspaces
 from kernelgate.gateway.librechat.storage import new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
 from kernelgate.gateway.operations import Call, Operations
+from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, Execution, Name, SessionChoice
+from kernelgate.schemas.filesystem import FileCall
 from kernelgate.schemas.runs import MAX_ARGS, Argument
 
 operations = Operations()
 
 FOR_THE_MODEL = (InvalidField, Screened, SessionEnded, TooLarge)
 """LibreChat replaces the text of any refusal, so those that a model can act on go in stderr."""
+
+_READ_FILE = re.compile(r"cat '((?:[^'\0]|'\\''){1,4096})'")
+"""How LibreChat's `read_file` and `edit_file` get a file's text."""
+_NOT_EXACT = (
+    "This file is too long, is not UTF-8 or holds a secret, so the text below is not exactly the "
+    "file's, and must not be written back. To change the file, use a command such as sed.\n"
+)
 
 
 class Program(Placement):
@@ -46,4 +59,20 @@ async def _run(call: Call, workspace: Workspace, program: Program) -> Result:
     execution: Execution = await service.commands.run(call.caller, where, request)
     while execution.status in UNFINISHED:
         execution = await service.execution(call.caller, execution.id, MAX_WAIT_S)
-    return await workspaces.conclude(call, workspace, before, execution)
+    result = await workspaces.conclude(call, workspace, before, execution)
+    read = _READ_FILE.fullmatch(program.code) if program.lang == "bash" else None
+    if read and result.stdout:
+        path = posixpath.join(ROOT, read[1].replace("'\\''", "'"))
+        if result.stdout.encode() != await _first_bytes(call, session.id, path):
+            # `edit_file` writes all of stdout back, unless that is empty and stderr is not.
+            result.stdout, result.stderr = "", _NOT_EXACT + result.stdout + result.stderr
+    return result
+
+
+async def _first_bytes(call: Call, session_id: str, path: str) -> bytes | None:
+    """The file's first megabyte, which is more than stdout can hold."""
+    with contextlib.suppress(Refusal):
+        asked = FileCall(action="read", path=path)
+        if reply := await call.service.processes.call_files(call.caller, session_id, asked):
+            return reply.data
+    return None

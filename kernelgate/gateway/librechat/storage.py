@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from kernelgate.errors import KernelgateError, NotFound
+from kernelgate.gateway.librechat import folders
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller, Session, SessionRequest
 from kernelgate.service.interface import Download, Service
@@ -36,6 +37,8 @@ class StoredFile(BaseModel):
     read_only: bool = False
     artifact: int | None = None
     """Its index in the execution, if that ran in a runtime, where the file itself may change."""
+    md5: str | None = None
+    """Of an upload. LibreChat compares it with its own, and then does not upload the file again."""
 
 
 class Batch(BaseModel):
@@ -55,6 +58,10 @@ def new_id() -> str:
 
 def digest(caller: Caller, *names: str) -> str:
     return hashlib.sha256(repr((caller.key_id, caller.user, *names)).encode()).hexdigest()[:40]
+
+
+async def _no_bytes() -> AsyncIterator[bytes]:
+    yield b""
 
 
 class Storage:
@@ -112,6 +119,8 @@ class Storage:
 
     async def download(self, caller: Caller, batch: Batch, file: StoredFile) -> Download:
         history = self._service.history
+        if folders.is_marker(file.name, file.size):
+            return Download(file.name, "application/octet-stream", 0, _no_bytes())
         if batch.execution_id and file.artifact is not None:
             return await history.artifact(caller, batch.execution_id, file.artifact)
         return await history.download(caller, batch.session_id, file.name)
@@ -119,7 +128,7 @@ class Storage:
     async def copy(
         self, caller: Caller, batch: Batch, file: StoredFile, session_id: str, path: str
     ) -> None:
-        if batch.execution_id:
+        if batch.execution_id or folders.is_marker(file.name, file.size):
             chunks = (await self.download(caller, batch, file)).chunks
             await self._service.upload(caller, session_id, path, chunks)
         else:

@@ -8,15 +8,19 @@ from pydantic import BaseModel, Field
 from kernelgate.errors import Conflict, InvalidField, NotFound, TooLarge
 from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import CUT_NOTICE
+from kernelgate.gateway.librechat import folders
 from kernelgate.gateway.librechat.callers import KEY_HOLDER
+from kernelgate.gateway.librechat.origins import Origins
 from kernelgate.gateway.librechat.storage import Storage, StoredFile, digest, new_id
 from kernelgate.gateway.operations import Call
 from kernelgate.schemas.executions import Execution, Name
-from kernelgate.schemas.files import FileQuery
+from kernelgate.schemas.files import File, FileQuery
 from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.sessions import Session, SessionQuery, SessionRequest
 
 MAX_FILES = 1000
+_MAX_HIDDEN = 50
+"""Of the hidden files and empty folders that one call returns."""
 _NAMED = 20
 """Of the files that were left out. LibreChat ignores a longer list."""
 
@@ -74,6 +78,8 @@ class Workspace(BaseModel):
     """None if the session is for this call alone."""
     attached: dict[str, bool] = Field(default_factory=dict)
     """The paths of the request's files, and whether each is read-only."""
+    attached_folders: list[str] = Field(default_factory=list)
+    """Those that the request's `.dirkeep` files stand for."""
     notices: list[str] = Field(default_factory=list)
     """What the model must be told, after stderr."""
 
@@ -100,54 +106,86 @@ def timeout_s(call: Call, workspace: Workspace, request: Placement) -> float:
 
 async def attach(call: Call, workspace: Workspace, request: Placement) -> None:
     """A file that cannot be had is named and left out, since later calls would bring it too."""
-    storage, session_id = call.gateway.part(Storage), workspace.session.id
+    present = await listing(call, workspace) if workspace.runtime_status and request.files else {}
     problems = []
     for path, reference in {each.name: each for each in request.files or ()}.items():
-        storage_id = reference.storage_session_id or reference.session_id or ""
         try:
-            batch, file = await storage.find(call.caller, storage_id, reference.id)
-            # What a runtime made, it has: as that is now, perhaps after a rollback.
-            if batch.session_id != session_id:
-                await storage.copy(call.caller, batch, file, session_id, path)
+            await _attach_file(call, workspace, reference, is_present=path in present)
         except NotFound:
             problems.append(f"{path[-200:]!r} was not attached: it has expired or was deleted.")
         except (Conflict, InvalidField, TooLarge) as refusal:
             problems.append(f"{path[-200:]!r} was not attached: {str(refusal)[-300:]}.")
-        else:
-            workspace.attached[path] = file.read_only
     workspace.notices += problems[:_NAMED]
     if len(problems) > _NAMED:
         workspace.notices.append(f"{len(problems) - _NAMED} more files were not attached.")
 
 
+async def _attach_file(
+    call: Call, workspace: Workspace, reference: FileReference, *, is_present: bool
+) -> None:
+    storage, session_id, path = call.gateway.part(Storage), workspace.session.id, reference.name
+    storage_id = reference.storage_session_id or reference.session_id or ""
+    batch, file = await storage.find(call.caller, storage_id, reference.id)
+    if folders.is_marker(path, file.size):
+        await folders.make(call, session_id, path)
+        workspace.attached_folders.append(path.rpartition("/")[0])
+        return
+    if not workspace.runtime_status:
+        await storage.copy(call.caller, batch, file, session_id, path)
+    else:
+        origins = Origins(call, session_id)
+        holds = await origins.holds(path, reference.id, file)
+        # A runtime keeps a file of its own making as that is now, even if a rollback removed it.
+        is_own = batch.session_id == session_id and file.name == path
+        if not (holds is not False if is_own else holds and is_present):
+            await storage.copy(call.caller, batch, file, session_id, path)
+            await origins.note_copied(path, reference.id, file)
+    workspace.attached[path] = file.read_only
+
+
 async def listing(call: Call, workspace: Workspace) -> dict[str, float]:
     """When each of the session's files was last changed."""
+    return {file.path: file.modified_at.timestamp() for file in await _files(call, workspace)}
+
+
+async def _files(call: Call, workspace: Workspace) -> list[File]:
     query = FileQuery(limit=10_000)
-    page = await call.service.history.files(call.caller, workspace.session.id, query)
-    return {file.path: file.modified_at.timestamp() for file in page.files}
+    return (await call.service.history.files(call.caller, workspace.session.id, query)).files
 
 
 async def conclude(
     call: Call, workspace: Workspace, before: dict[str, float], execution: Execution
 ) -> Result:
     """`before` is the `listing` from when the execution, which has now ended, began."""
-    after, runtime = await listing(call, workspace), workspace.runtime_status is not None
-    made = {
-        new_id(): StoredFile(name=each.name, size=each.size, artifact=index if runtime else None)
+    after = {file.path: file for file in await _files(call, workspace)}
+    runtime = workspace.runtime_status is not None
+    returned = [
+        StoredFile(name=each.name, size=each.size, artifact=index if runtime else None)
         for index, each in enumerate(execution.artifacts)
         if each.name in after and not workspace.attached.get(each.name)
-    }
+    ]
+    listed = {each.name for each in execution.artifacts}
+    unlisted = [
+        file
+        for path, file in after.items()
+        if file.modified_at.timestamp() != before.get(path)
+        and not (path in listed or workspace.attached.get(path))
+    ]
+    gone = [path for path, fixed in workspace.attached.items() if not (fixed or path in after)]
+    if not runtime:
+        # The session ends with this call, so whatever is not returned is lost.
+        found = await folders.find(call, workspace.session.id)
+        returned += _also_returned(workspace, unlisted, found or {})
+        known = workspace.attached_folders if found is not None else []
+        gone += [folders.marker_of(folder) for folder in known if folder not in (found or {})]
+    made = {new_id(): file for file in returned}
     storage_id = await call.gateway.part(Storage).add(
         call.caller, workspace.session.id, made, execution.id if runtime else None
     )
-    listed = {each.name for each in execution.artifacts}
-    skipped = [
-        path
-        for path, changed_at in after.items()
-        if changed_at != before.get(path)
-        and not (path in listed or workspace.attached.get(path) or _is_hidden(path))
-    ]
-    gone = [path for path, fixed in workspace.attached.items() if not (fixed or path in after)]
+    for file_id, file in made.items() if runtime else ():
+        await Origins(call, workspace.session.id).note_returned(file.name, file_id)
+    kept = {file.name for file in returned}
+    skipped = [file.path for file in unlisted if not (file.path in kept or _is_hidden(file.path))]
 
     redactor = call.gateway.part(Redactor)
     stderr = _with_lines(execution.stderr, [*_ending(execution), *workspace.notices])
@@ -175,6 +213,34 @@ async def conclude(
             skipped_count=len(skipped),
         )
     return result
+
+
+def _also_returned(
+    workspace: Workspace, unlisted: list[File], found: dict[str, bool]
+) -> list[StoredFile]:
+    """What the next call needs besides the artifacts: changes to attached files, hidden files and
+    empty folders. The model is told of the hidden folders, which are too large to carry.
+    """
+    edited, hidden, lost = [], [], set()
+    for file in unlisted:
+        folder = file.path.rpartition("/")[0]
+        if file.path in workspace.attached:
+            edited.append(StoredFile(name=file.path, size=file.size))
+        elif _is_hidden(folder):
+            lost.add(_hidden_start(folder))
+        elif _is_hidden(file.path):
+            hidden.append(StoredFile(name=file.path, size=file.size))
+    hidden += [
+        StoredFile(name=folders.marker_of(folder), size=0)
+        for folder, is_empty in found.items()
+        if is_empty and not (_is_hidden(folder) or folder in workspace.attached_folders)
+    ]
+    lost = {path for path in lost if not path.endswith("__pycache__")}
+    if names := sorted({*lost, *(file.name for file in hidden[_MAX_HIDDEN:])}):
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        shown = ", ".join(repr(name[-200:]) for name in names[:_NAMED])
+        workspace.notices.append(f"Not kept for the next call: {shown}{more}.")
+    return edited + hidden[:_MAX_HIDDEN]
 
 
 async def _runtime(call: Call, name: str) -> Workspace:
@@ -218,3 +284,10 @@ def _with_lines(text: str, lines: list[str]) -> str:
 
 def _is_hidden(path: str) -> bool:
     return any(name.startswith((".", "__pycache__")) for name in path.split("/"))
+
+
+def _hidden_start(path: str) -> str:
+    """The path up to and with its first hidden name."""
+    while _is_hidden(parent := path.rpartition("/")[0]):
+        path = parent
+    return path

@@ -1,3 +1,4 @@
+import hashlib
 import os
 from datetime import UTC, datetime, timedelta
 
@@ -19,6 +20,7 @@ def test_an_upload_is_stored_once_however_many_calls_use_it_and_goes_when_delete
         storage_id = large["storage_session_id"]
         described = user.get(f"/sessions/{storage_id}/objects/{large['id']}").json()
         assert datetime.now(UTC) - datetime.fromisoformat(described["lastModified"]) < timedelta(1)
+        assert (described["etag"], described["size"]) == (hashlib.md5(content).hexdigest(), 3 << 20)
 
         *calls, upload = (each["id"] for each in key.get("/v1/sessions").json()["sessions"])
         assert user.delete(f"/files/{ids(large)}").status_code == 204

@@ -58,13 +58,52 @@ def test_a_runtime_keeps_files_and_its_calls_are_versions_that_roll_back(chat_se
 
     session = Session(chat_server.owner, changed["runtime_session_id"])
     assert "echo changed >a; rm b" in session.versions()[2]["code"]
-    session.do("rollback", version=2)
+    session.do("rollback", version=2, replay=True)
     assert user.run("cat a b", files=changed["files"], **hint)["stdout"] == "a\nb\n"
 
     chat_server.owner.delete(session.path)
     renewed = user.run("cat *", files=changed["files"], **hint)
     assert (renewed["runtime_status"], renewed["stdout"]) == ("new", "changed\n")
     assert "was reset" in renewed["stderr"]
+
+
+def test_a_file_is_read_exactly_or_in_a_way_that_stops_an_edit(chat_server, user):
+    exact = "it's\r\n\x1b[1m[redacted] é"
+    files = {"it's": exact.encode(), "secret": f"a {chat_server.secret}".encode()}
+    files |= {"long": b"line\n" * 20_000, "latin": b"caf\xe9"}
+    call = {"files": user.upload(files), "runtime_session_hint": "edits"}
+    assert user.run("cat '/mnt/data/it'\\''s'", **call)["stdout"] == exact
+    for name, shown in (("secret", "a [redacted]"), ("long", "line\n"), ("latin", "caf")):
+        result = user.run(f"cat '{name}'", **call)
+        assert result["stdout"] == "" and "must not be written back" in result["stderr"]
+        assert shown in result["stderr"] and chat_server.secret not in result["stderr"]
+
+
+def test_a_runtime_keeps_its_edits_to_attached_files_until_another_file_is_attached(user):
+    def run(code, files):
+        return user.run(code, files=files, runtime_session_hint="attached")
+
+    originals = {".env": b"a", "data": b"a"}
+    files = user.upload(originals)
+    [edited] = run("printf b | tee -a .env data", files)["files"]
+    assert run("cat .env data", files)["stdout"] == "abab"
+    assert run("cat .env data", [user.upload(originals)[0], edited])["stdout"] == "abab"
+    assert run("cat .env data", user.upload({".env": b"c", "data": b"d"}))["stdout"] == "cd"
+    assert run("cat .env data; rm .env", [files[0], edited])["stdout"] == "aab"
+    assert run("cat .env", files[:1])["stdout"] == "a"
+
+
+def test_empty_folders_hidden_files_and_modes_go_from_call_to_call(user):
+    files = user.upload({".config/a": b"1"})
+    script = "mkdir -p out/empty gone .git; touch .git/HEAD; echo 2 >> .config/a; echo ls > .run"
+    first = user.run(f"{script}; chmod +x .run", files=files)
+    returned = {file["name"]: file for file in first["files"]}
+    assert sorted(returned) == [".config/a", ".run", "gone/.dirkeep", "out/empty/.dirkeep"]
+    assert first["stderr"] == "Not kept for the next call: '.git'.\n"
+    assert user.download(returned["gone/.dirkeep"]).content == b""
+    second = user.run("rmdir gone; ./.run; find out; cat .config/a", files=first["files"])
+    assert (second["stdout"], second["stderr"]) == ("out\nout\nout/empty\n12\n", "")
+    assert (second["files"], second["deleted_files"]) == ([], ["gone/.dirkeep"])
 
 
 def test_a_model_is_told_of_every_bound_and_sees_no_secret(chat_server, user):

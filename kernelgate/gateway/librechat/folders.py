@@ -1,0 +1,50 @@
+"""Empty folders, which LibreChat carries from call to call as empty files named `.dirkeep`."""
+
+import contextlib
+import errno
+import posixpath
+import stat
+
+from kernelgate.errors import Conflict, InvalidField, Refusal
+from kernelgate.gateway.operations import Call
+from kernelgate.guest.workdir import ROOT
+from kernelgate.schemas.files import MAX_DEPTH, check_relative
+from kernelgate.schemas.filesystem import FileCall
+
+_MARKER = "/.dirkeep"
+
+
+def marker_of(folder: str) -> str:
+    return folder + _MARKER
+
+
+def is_marker(path: str, size: int) -> bool:
+    return path.endswith(_MARKER) and not size
+
+
+async def make(call: Call, session_id: str, marker: str) -> None:
+    """Make the marker's folder. The marker itself stays out, so the folder is empty."""
+    try:
+        path = f"{ROOT}/{posixpath.dirname(check_relative(marker))}"
+    except ValueError as error:
+        raise InvalidField("path", str(error)) from None
+    asked = FileCall(action="make_directory", path=path)
+    reply = await call.service.processes.call_files(call.caller, session_id, asked)
+    if reply and reply.errno not in (None, errno.EEXIST):
+        raise Conflict(reply.problem)
+
+
+async def find(call: Call, session_id: str) -> dict[str, bool] | None:
+    """Each folder, and whether it is empty. None if the sandbox has stopped or has too many."""
+    asked = FileCall(action="list", path=ROOT, depth=MAX_DEPTH, wake=False)
+    reply = None
+    with contextlib.suppress(Refusal):
+        reply = await call.service.processes.call_files(call.caller, session_id, asked)
+    if reply is None or reply.errno:
+        return None
+    filled = {posixpath.dirname(entry.path) for entry in reply.entries}
+    return {
+        entry.path.removeprefix(f"{ROOT}/"): entry.path not in filled
+        for entry in reply.entries
+        if stat.S_ISDIR(entry.mode) and entry.target is None
+    }
