@@ -1,9 +1,10 @@
 """Screens code before it runs, and flags keys whose use looks like abuse. Neither is a boundary."""
 
+import asyncio
 import logging
-import re
 import time
 
+import regex
 from sqlalchemy import Connection
 
 from kernelgate import metrics
@@ -13,17 +14,29 @@ from kernelgate.settings.sharing import AbuseSettings
 from kernelgate.store import audit, keys
 from kernelgate.store.database import Database, after_commit
 
+_SEARCH_S = 0.25
+
 log = logging.getLogger(__name__)
 
 
 async def screen(db: Database, settings: AbuseSettings, caller: Caller, code: str) -> None:
+    if name := await asyncio.to_thread(find_signature, settings, code):
+        details = {"signature": name, "user": caller.user, "code_sha256": audit.digest(code)}
+        await db.write(audit.add, caller.key_id, "screen", "refused", **details)
+        raise Screened(
+            f"the code did not run: it matches this server's signature {name!r}", signature=name
+        )
+
+
+def find_signature(settings: AbuseSettings, code: str) -> str | None:
+    """Blocks, but lets other threads run. A pattern that takes too long counts as not matching."""
     for name, pattern in settings.signatures.items():
-        if pattern and re.search(pattern, code):
-            details = {"signature": name, "user": caller.user, "code_sha256": audit.digest(code)}
-            await db.write(audit.add, caller.key_id, "screen", "refused", **details)
-            raise Screened(
-                f"the code did not run: it matches this server's signature {name!r}", signature=name
-            )
+        try:
+            if pattern and regex.search(pattern, code, timeout=_SEARCH_S, concurrent=True):
+                return name
+        except TimeoutError:
+            log.warning("the signature %r was skipped, since it took over %g s", name, _SEARCH_S)
+    return None
 
 
 def note_ending(db: Connection, settings: AbuseSettings, key_id: str, status: str) -> None:

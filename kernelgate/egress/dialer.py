@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 
 from kernelgate.egress.addresses import Address, Range, destination, is_listed, is_public
 from kernelgate.egress.connection import Refused
+from kernelgate.fairness import FairThreads
 
 _RESOLVE_S = 15
 _CONNECT_S = 10
 _ADDRESSES_TRIED = 4
 
 # Threads of their own, so that slow name servers cannot hold up the store.
-_resolvers = ThreadPoolExecutor(16, "resolver")
+_resolvers = FairThreads(16, "resolver")
 
 
 async def resolve(host: str, listed: Sequence[Range]) -> list[Address]:

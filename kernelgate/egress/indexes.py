@@ -4,19 +4,23 @@ The new page is built from known fields alone, and its links lead back to the ho
 that a mirror puts in its own links, such as credentials or signatures, enters a sandbox.
 """
 
+import codecs
 import html
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from html.parser import HTMLParser
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 
+import msgspec
+
+from kernelgate.egress.blocks import Blocks
 from kernelgate.egress.environment import ORIGIN
 from kernelgate.settings.contents import Registry
 
 FILES = "/-/"
 """Between a package's name and one of its files', in a sandbox's URLs."""
+MAX_PAGE_BYTES = 64 << 20
 
 _HASH = re.compile(r"(md5|sha\d+)=[0-9a-fA-F]+")
 _METADATA_MARKS = ("data-core-metadata", "data-dist-info-metadata")
@@ -27,12 +31,35 @@ _VERSION_FIELDS = (
     *("acceptDependencies", "bundleDependencies", "bundledDependencies"),
     *("hasInstallScript", "_hasShrinkwrap", "scripts"),
 )
+_MAX_WRITTEN_BYTES = 2 * MAX_PAGE_BYTES
+_MAX_TAG_CHARS = 256 << 10
 
 
-class Index(NamedTuple):
-    page: bytes
-    files: dict[str, str]
-    """The mirror's own URL for each file's name."""
+class Index:
+    """The page that a sandbox gets, and the mirror's own URL for each file that it names."""
+
+    def __init__(self) -> None:
+        self.page = Blocks(_MAX_WRITTEN_BYTES)
+        self._links = Blocks(_MAX_WRITTEN_BYTES)
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.page.memory_bytes + self._links.memory_bytes + 1000
+
+    def add_link(self, file: str, url: str) -> None:
+        self._links.add(_line_start(file) + msgspec.json.encode(url))
+
+    def link(self, file: str) -> str | None:
+        """Blocks, since it searches all of the links."""
+        start = _line_start(file)
+        for block in self._links:
+            if rest := block.partition(start)[2]:
+                return msgspec.json.decode(rest.partition(b"\n")[0], type=str)
+        return None
+
+
+def _line_start(file: str) -> bytes:
+    return f"\n{quote(file)} ".encode()
 
 
 class Format(NamedTuple):
@@ -43,8 +70,12 @@ class Format(NamedTuple):
     """Of a package's page, beneath the mirror's URL."""
     accept: str
     media_type: str
-    read: Callable[[str, str, bytes], Index]
-    """Takes the package's name, its page's URL and the page. Raises `ValueError`."""
+    read: Callable[[str, str, Blocks, Index], Iterator[None]]
+    """Fills the index from the package's name, its page's URL and the page.
+
+    It yields between small steps. It raises `ValueError` if the page cannot be read, and
+    `OverflowError` if the index grows too large.
+    """
 
 
 class _Links(HTMLParser):
@@ -65,42 +96,80 @@ def _file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
-def _read_pip(name: str, url: str, page: bytes) -> Index:
-    links, files, lines = _Links(url), {}, ["<!DOCTYPE html>"]
-    links.feed(page.decode(errors="replace"))
-    for link in links.found:
-        source, fragment = urldefrag(urljoin(links.base, link["href"]))
-        if not (file := _file_name(source)):
-            continue
-        files[file] = source
-        if any(mark in link for mark in _METADATA_MARKS):
-            path, mark, query = source.partition("?")
-            files[f"{file}.metadata"] = f"{path}.metadata{mark}{query}"
-        digest = f"#{fragment}" if _HASH.fullmatch(fragment) else ""
-        fields = {"href": f"/pip/{name}{FILES}{quote(file, safe='')}{digest}"}
-        fields |= {field: link[field] for field in _LINK_FIELDS if field in link}
-        written = " ".join(f'{field}="{html.escape(value)}"' for field, value in fields.items())
-        lines.append(f"<a {written}>{html.escape(file)}</a>")
-    return Index("\n".join(lines).encode(), files)
+def _read_pip(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]:
+    links = _Links(url)
+    index.page.add(b"<!DOCTYPE html>")
+    for text in codecs.iterdecode(page, "utf-8", "replace"):
+        links.feed(text)
+        if len(links.rawdata) > _MAX_TAG_CHARS:
+            raise ValueError("a tag does not end")
+        for link in links.found:
+            _add_pip_link(name, links.base, link, index)
+        links.found.clear()
+        yield
 
 
-def _read_npm(name: str, url: str, page: bytes) -> Index:
-    files, versions = {}, {}
+def _add_pip_link(name: str, base: str, link: dict[str, str], index: Index) -> None:
+    source, fragment = urldefrag(urljoin(base, link["href"]))
+    if not (file := _file_name(source)):
+        return
+    index.add_link(file, source)
+    if any(mark in link for mark in _METADATA_MARKS):
+        path, mark, query = source.partition("?")
+        index.add_link(f"{file}.metadata", f"{path}.metadata{mark}{query}")
+    digest = f"#{fragment}" if _HASH.fullmatch(fragment) else ""
+    fields = {"href": f"/pip/{name}{FILES}{quote(file, safe='')}{digest}"}
+    fields |= {field: link[field] for field in _LINK_FIELDS if field in link}
+    written = " ".join(f'{field}="{html.escape(value)}"' for field, value in fields.items())
+    index.page.add(f"\n<a {written}>{html.escape(file)}</a>".encode())
+
+
+class _NpmDocument(msgspec.Struct):
+    """`Raw` values stay slices of the page. As objects they would take ten times the memory."""
+
+    versions: dict[str, msgspec.Raw] = {}
+    dist_tags: msgspec.Raw = msgspec.field(name="dist-tags", default=msgspec.Raw(b"{}"))
+
+
+def _members(json_object: msgspec.Raw) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(json_object, type=dict[str, msgspec.Raw])
+
+
+def _read_npm(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]:
+    encode, whole, separator = msgspec.json.encode, bytearray(), b""
+    for block in page:
+        whole += block
     try:
-        document = json.loads(page)
-        for number, version in document.get("versions", {}).items():
-            given = version.get("dist", {})
-            if "tarball" in given:
-                file = f"{name.rpartition('/')[2]}-{number}.tgz"
-                files[file] = urljoin(url, given["tarball"])
-                dist = {field: given[field] for field in ("shasum", "integrity") if field in given}
-                dist["tarball"] = f"{ORIGIN}/npm/{name}{FILES}{quote(file, safe='')}"
-                kept = {field: version[field] for field in _VERSION_FIELDS if field in version}
-                versions[number] = {**kept, "dist": dist}
-        shown = {"name": name, "dist-tags": document.get("dist-tags", {}), "versions": versions}
-    except (AttributeError, TypeError, RecursionError) as error:
+        document = msgspec.json.decode(whole, type=_NpmDocument)
+        index.page.add(
+            b'{"name":%b,"dist-tags":%b,"versions":{' % (encode(name), document.dist_tags)
+        )
+        for number, version in document.versions.items():
+            if shown := _npm_version(name, url, number, _members(version), index):
+                index.page.add(b"%b%b:%b" % (separator, encode(number), encode(shown)))
+                separator = b","
+            yield
+    except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError("it is no package document") from error
-    return Index(json.dumps(shown, separators=(",", ":")).encode(), files)
+    index.page.add(b"}}")
+
+
+def _npm_version(
+    name: str, url: str, number: str, version: dict[str, msgspec.Raw], index: Index
+) -> dict[str, object] | None:
+    """Give what a sandbox sees of one version, or None if it has no file."""
+    given = _members(version["dist"]) if "dist" in version else {}
+    if "tarball" not in given:
+        return None
+    file = f"{name.rpartition('/')[2]}-{number}.tgz"
+    index.add_link(file, urljoin(url, msgspec.json.decode(given["tarball"], type=str)))
+    dist = _select(given, ("shasum", "integrity"))
+    dist["tarball"] = f"{ORIGIN}/npm/{name}{FILES}{quote(file, safe='')}"
+    return _select(version, _VERSION_FIELDS) | {"dist": dist}
+
+
+def _select(members: dict[str, msgspec.Raw], fields: Iterable[str]) -> dict[str, object]:
+    return {field: members[field] for field in fields if field in members}
 
 
 FORMATS: dict[Registry, Format] = {

@@ -6,21 +6,27 @@ own reaches a mirror.
 
 import asyncio
 import fnmatch
+import time
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 import h11
 from cachetools import TTLCache
 
+from kernelgate.egress.blocks import BLOCK_BYTES, Blocks
 from kernelgate.egress.connection import Connection, Refused
-from kernelgate.egress.indexes import FILES, FORMATS, Index
+from kernelgate.egress.indexes import FILES, FORMATS, MAX_PAGE_BYTES, Format, Index
 from kernelgate.egress.upstream import Upstream
+from kernelgate.fairness import FairQueue, FairThreads, current_key
 from kernelgate.settings.contents import PackageSettings, Registry
 
-_MAX_PAGE_BYTES = 64 << 20
 _CACHE_BYTES = 64 << 20
 _FRESH_S = 60
 _PAGES_AT_ONCE = 8
-_CHUNK = 256 << 10
+_TURN_S = 0.02
+
+# Parsing holds the interpreter's lock, so more threads would only slow the event loop.
+_parser = FairThreads(1, "index-parser")
 
 
 class Mirrors:
@@ -31,8 +37,11 @@ class Mirrors:
             for registry in settings.mirrored
             if (url := settings.mirror(registry).url)
         }
-        self._cache = TTLCache[tuple[Registry, str], Index](_CACHE_BYTES, _FRESH_S, getsizeof=_size)
-        self._fetching = asyncio.Semaphore(_PAGES_AT_ONCE)
+        self._cache = TTLCache[tuple[Registry, str], Index](
+            _CACHE_BYTES, _FRESH_S, getsizeof=lambda index: index.memory_bytes
+        )
+        self._pages = FairQueue(_PAGES_AT_ONCE)
+        """A request has a place here for as long as it keeps a page in memory."""
 
     async def serve(self, connection: Connection, request: h11.Request) -> None:
         path = unquote(request.target.decode("ascii", "replace").partition("?")[0])
@@ -48,17 +57,28 @@ class Mirrors:
         connection.target = f"{registry}:{name}"
         if not self._allows(registry, name):
             raise Refused(403, f"{name} is not among this server's allowed packages")
-        index = await self._index(connection, registry, name)
         if not file:
-            length = f"Content-Length: {len(index.page)}"
-            await connection.begin_answer([f"Content-Type: {form.media_type}", length])
-            for offset in range(0, len(index.page), _CHUNK):
-                await connection.write(index.page[offset : offset + _CHUNK])
-        elif link := index.files.get(file):
+            await self._send_page(connection, registry, name)
+        elif link := await self._find_link(connection, registry, name, file):
             connection.target += f"/{ascii(file)[1:-1][:255]}"
             await _download(connection, self._upstreams[registry], link)
         else:
             raise Refused(404, f"{name} has no such file")
+
+    async def _send_page(self, connection: Connection, registry: Registry, name: str) -> None:
+        async with self._pages.hold(current_key.get()):
+            page = (await self._index(connection, registry, name)).page
+            media_type = f"Content-Type: {FORMATS[registry].media_type}"
+            await connection.begin_answer([media_type, f"Content-Length: {page.size}"])
+            for block in page:
+                await connection.write(block)
+
+    async def _find_link(
+        self, connection: Connection, registry: Registry, name: str, file: str
+    ) -> str | None:
+        async with self._pages.hold(current_key.get()):
+            index = await self._index(connection, registry, name)
+            return await asyncio.to_thread(index.link, file)
 
     def _allows(self, registry: Registry, name: str) -> bool:
         patterns, canonical = self._settings.mirror(registry).allow, FORMATS[registry].canonical
@@ -67,29 +87,53 @@ class Mirrors:
     async def _index(self, connection: Connection, registry: Registry, name: str) -> Index:
         """Kept for a moment, since the request for one of its files comes next."""
         if (index := self._cache.get((registry, name))) is None:
-            async with self._fetching:
-                index = await self._fetch(connection, registry, name)
-            if _size(index) <= _CACHE_BYTES:
+            try:
+                url, page = await self._fetch(connection, registry, name)
+                index = await self._rewrite(FORMATS[registry], name, url, page)
+            except OverflowError:
+                raise Refused(502, f"its page is over {MAX_PAGE_BYTES >> 20} MB") from None
+            if index.memory_bytes <= _CACHE_BYTES:
                 self._cache[registry, name] = index
+                asyncio.get_running_loop().call_later(_FRESH_S + 1, self._cache.expire)
         return index
 
-    async def _fetch(self, connection: Connection, registry: Registry, name: str) -> Index:
-        form, upstream, page = FORMATS[registry], self._upstreams[registry], bytearray()
+    async def _fetch(
+        self, connection: Connection, registry: Registry, name: str
+    ) -> tuple[str, Blocks]:
+        """Give the page's URL after any redirects, and the page."""
+        form, upstream, page = FORMATS[registry], self._upstreams[registry], Blocks(MAX_PAGE_BYTES)
         headers = {"Accept": form.accept, "Accept-Encoding": "gzip"}
-        async with upstream.get(upstream.base + form.path(name), headers) as response:
-            async for chunk in response.aiter_bytes():
-                page += chunk
-                connection.charge(len(chunk))
-                if len(page) > _MAX_PAGE_BYTES:
-                    raise Refused(502, f"its page is over {_MAX_PAGE_BYTES >> 20} MB")
+        timeout_s = self._settings.page_timeout_s
         try:
-            return await asyncio.to_thread(form.read, name, str(response.url), bytes(page))
+            async with (
+                asyncio.timeout(timeout_s),
+                upstream.get(upstream.base + form.path(name), headers) as response,
+            ):
+                async for chunk in response.aiter_bytes(BLOCK_BYTES):
+                    page.add(chunk)
+                    connection.charge(len(chunk))
+                    # One packet can inflate to many chunks, which must not hold the event loop.
+                    await asyncio.sleep(0)
+        except TimeoutError:
+            raise Refused(504, f"the mirror did not send the page in {timeout_s:g} s") from None
+        return str(response.url), page
+
+    async def _rewrite(self, form: Format, name: str, url: str, page: Blocks) -> Index:
+        """Take turns with other pages, so that a small one never waits for a large one's end."""
+        index = Index()
+        steps = form.read(name, url, page, index)
+        try:
+            while await asyncio.wrap_future(_parser.submit(_advance, steps)):
+                pass
         except ValueError:
             raise Refused(502, f"the mirror's page for {name} cannot be read") from None
+        return index
 
 
-def _size(index: Index) -> int:
-    return len(index.page) + sum(len(a) + len(b) + 200 for a, b in index.files.items()) + 1000
+def _advance(steps: Iterator[None]) -> bool:
+    """Take steps for one turn, and say whether any may be left."""
+    until = time.monotonic() + _TURN_S
+    return any(time.monotonic() > until for _ in steps)
 
 
 async def _download(connection: Connection, upstream: Upstream, link: str) -> None:

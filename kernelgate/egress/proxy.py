@@ -10,6 +10,7 @@ import h11
 from kernelgate.egress import forwarding
 from kernelgate.egress.connection import Connection, Refused, Stream, Usage
 from kernelgate.egress.mirrors import Mirrors
+from kernelgate.fairness import current_key
 from kernelgate.settings.access import Access
 from kernelgate.settings.contents import PackageSettings
 
@@ -31,6 +32,7 @@ class EgressProxy:
 
     async def serve(self, stream: Stream, client: Client) -> bool:
         """Says whether the sandbox got a whole answer, which may be a refusal."""
+        current_key.set(client.key_id)
         usage, began = self._usage[client.key_id], time.monotonic()
         connection = Connection(stream, client.access.network, usage)
         outcome, reason = "dropped", "the sandbox hung up"

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from kernelgate.schemas.limits import Strict
+from kernelgate.schemas.limits import Amount, Strict
 from kernelgate.settings.access import HostPattern
 
 Registry = Literal["pip", "npm"]
@@ -48,6 +48,8 @@ class PackageSettings(Strict):
     npm: MirrorSettings = MirrorSettings()
     file_hosts: list[HostPattern] = Field(default_factory=list)
     """Where a mirror may keep its files, besides on itself and on public HTTPS hosts."""
+    page_timeout_s: Amount = 30
+    """How long a mirror may take to send the list of a package's files."""
     bake: BakeSettings = BakeSettings()
 
     def mirror(self, registry: Registry) -> MirrorSettings:

@@ -1,15 +1,20 @@
 """Settings for a server that is shared with people whom the operator does not trust."""
 
-import re
 from typing import Any
 
+import regex
 from pydantic import Field, field_validator
 
 from kernelgate.schemas.limits import Amount, Count, Strict
 from kernelgate.schemas.policies import Policy
 
 USUAL_POLICY = Policy(
-    requests_per_minute=1200, sessions=1000, sandboxes=16, daily_cpu_s=14_400, storage_mb=10_240
+    requests_per_minute=1200,
+    sessions=1000,
+    sandboxes=16,
+    daily_cpu_s=14_400,
+    storage_mb=10_240,
+    daily_model_tokens=5_000_000,
 )
 
 
@@ -31,8 +36,8 @@ class AbuseSettings(Strict):
     def _compile(cls, signatures: dict[str, str]) -> dict[str, str]:
         for name, pattern in signatures.items():
             try:
-                re.compile(pattern)
-            except re.error as error:
+                regex.compile(pattern)
+            except regex.error as error:
                 raise ValueError(f"{name} is no regular expression: {error}") from error
         return signatures
 

@@ -52,6 +52,8 @@ class _Handler(sites.Quiet):
             self.answer(b"", 401)
         elif page is None:
             self.answer(f"nothing here for {self.headers['Authorization']}".encode(), 404)
+        elif callable(page):
+            page(self)
         elif isinstance(page, str):
             self.answer(b"", 302, Location=page)
         else:

@@ -1,7 +1,12 @@
 """What a sandbox can and cannot get from a mirror, whatever it asks."""
 
+import asyncio
+import contextlib
+import hashlib
 import json
 import re
+import threading
+import tracemalloc
 
 import pytest
 
@@ -9,6 +14,7 @@ from kernelgate import settings
 from kernelgate.errors import ConfigurationError
 from tests.egress import sites
 from tests.egress.client import Asker
+from tests.harness import eventually
 from tests.packages import mirror as mirrors
 
 WHEEL = "kg_leaf-1.0-py3-none-any.whl"
@@ -89,6 +95,94 @@ async def test_a_mirror_that_fails_is_explained(mirror):
     assert b"redirects more than" in (await asker(mirror).get("/npm/loop")).body
     stranger = asker(mirror, npm={"url": f"{mirror.site.url}/registry"})
     assert b"refused the server with 401" in (await stranger.get("/npm/odd")).body
+
+
+@pytest.fixture
+def drip():
+    """A page that never ends, and sends a little often enough never to be idle."""
+    over = threading.Event()
+
+    def send(handler):
+        with contextlib.suppress(OSError):
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+            while not over.wait(0.05):
+                handler.wfile.write(b" ")
+
+    yield send
+    over.set()
+
+
+async def test_pages_that_hang_hold_up_only_the_key_that_asked_for_them(mirror, drip):
+    client = asker(mirror, page_timeout_s=600)
+    mirror.site.pages |= {f"/registry/hangs-{number}": drip for number in range(20)}
+    hanging = [asyncio.create_task(client.get(f"/npm/hangs-{n}", key="greedy")) for n in range(20)]
+    await asyncio.to_thread(eventually, lambda: len(mirror.site.requests) == 8)
+    assert (await client.get("/pip/kg-leaf/", key="quiet")).status == 200
+    assert (await client.get(f"/pip/kg-leaf/-/{WHEEL}", key="quiet")).status == 200
+    assert len(mirror.site.requests) == 10 and not any(task.done() for task in hanging)
+    for task in hanging:
+        task.cancel()
+    await asyncio.wait(hanging)
+
+
+async def test_a_page_has_a_deadline(mirror, drip):
+    mirror.site.pages["/registry/hangs"] = drip
+    reply = await asker(mirror, page_timeout_s=0.3).get("/npm/hangs")
+    assert reply.status == 504 and b"did not send the page in 0.3 s" in reply.body
+
+
+def large_pip_page(count):
+    link = '<a href="/files/kg-{0}.whl#sha256={1}" data-requires-python="&gt;=3.9">é</a>'
+    digests = (hashlib.sha256(b"%d" % number).hexdigest() for number in range(count))
+    return "".join(link.format(*each) for each in enumerate(digests)).encode()
+
+
+def large_npm_page(count):
+    needs = {f"d{number}": f"^{number}" for number in range(40)}
+    versions = {
+        str(number): {"dependencies": needs, "dist": {"tarball": f"/files/kg-{number}.whl"}}
+        for number in range(count)
+    }
+    return json.dumps({"dist-tags": {"latest": "0"}, "versions": versions}).encode()
+
+
+@pytest.mark.parametrize(
+    ("path", "target", "make", "last"),
+    [
+        ("/simple/kg-big/", "/pip/kg-big/", large_pip_page, "kg-4999.whl"),
+        ("/registry/big", "/npm/big/", large_npm_page, "big-4999.tgz"),
+    ],
+    ids=["pip", "npm"],
+)
+async def test_a_large_page_arrives_whole_in_little_memory(mirror, path, target, make, last):
+    client, page = asker(mirror), make(5000)
+    mirror.site.pages |= {path: page, "/files/kg-4999.whl": b"the last file"}
+    await client.get("/pip/kg-leaf/")
+    await client.get("/npm/@kg%2fleaf")
+    tracemalloc.start()
+    try:
+        assert (await client.get(f"{target}-/{last}")).body == b"the last file"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * len(page) + (1 << 20)
+    body = (await client.get(target)).body
+    listed = json.loads(body)["versions"] if "npm" in target else re.findall(rb"<a .*</a>", body)
+    assert len(listed) == 5000
+
+
+@pytest.mark.parametrize(
+    ("path", "target", "page"),
+    [
+        ("/simple/kg-odd/", "/pip/kg-odd/", b'<a href="' + b"x" * (1 << 20)),
+        ("/registry/odd", "/npm/odd", b'{"versions": {"1": {"bin": ' + b"[" * 100_000),
+        ("/registry/odd", "/npm/odd", b'{"versions": {"1": {"dist": {"tarball": 5}}}}'),
+    ],
+    ids=["endless tag", "deep nesting", "wrong type"],
+)
+async def test_a_malformed_page_is_refused(mirror, path, target, page):
+    mirror.site.pages[path] = page
+    assert b"cannot be read" in (await asker(mirror).get(target)).body
 
 
 @pytest.mark.parametrize("url", ["me:hunter2@host/simple", "https://me:hunter2/x@host/"])

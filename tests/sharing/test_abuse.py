@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.accounts.abuse import find_signature
 from kernelgate.settings.sharing import AbuseSettings
 from tests.harness import eventually, refusal
 
@@ -13,7 +14,7 @@ MINERS = [
 
 
 def matches(code):
-    return any(re.search(pattern, code) for pattern in AbuseSettings().signatures.values())
+    return find_signature(AbuseSettings(), code) is not None
 
 
 @pytest.mark.parametrize("code", MINERS)
@@ -27,6 +28,12 @@ def test_the_default_signatures_pass_ordinary_code():
     assert len(library) > 100
     assert [path for path in library if matches(path.read_text())] == []
     assert not matches(talk)
+
+
+def test_a_signature_that_backtracks_without_end_is_skipped_and_the_next_is_tried(caplog):
+    settings = AbuseSettings(signatures={"slow": r"^(a|a)+\1$", "plain": "!"})
+    assert find_signature(settings, "a" * 100 + "!") == "plain"
+    assert "'slow' was skipped" in caplog.text
 
 
 def test_screened_code_runs_through_no_door_and_is_audited(server, new_key):
