@@ -42,7 +42,7 @@ class Runner:
 
     @property
     def duration_s(self) -> float:
-        return self.state.duration_s(time.monotonic())
+        return self.state.duration_s(self._now())
 
     def take_turn(self) -> bool:
         """Gives False if it was stopped or refused while it waited."""
@@ -66,20 +66,20 @@ class Runner:
         self._kernel = kernel
         meter.read(kernel)
         with kernel.attended():
-            self._perform(state.on_begun(time.monotonic()))
+            self._perform(state.on_begun(self._now()))
             while not await wait_briefly(self._over, _TICK_S):
                 self._tick(meter.read(kernel))
         self.cpu_s += meter.read(kernel)
 
     def _tick(self, cpu_s: float) -> None:
-        state, tools, now = self.state, self._tools, time.monotonic()
+        state, tools = self.state, self._tools
         self.cpu_s += cpu_s
         self._meter.charge()
         self._check_kernel()
-        if tools and (why := tools.tick(now, cpu_s, stopping=state.stop is not None)):
+        if tools and (why := tools.tick(time.monotonic(), cpu_s, stopping=state.stop is not None)):
             self.stop(why)
         excused_s = tools.excused_s if tools else 0
-        self._perform(state.on_tick(now, cpu_spent=self._meter.spent, excused_s=excused_s))
+        self._perform(state.on_tick(self._now(), cpu_spent=self._meter.spent, excused_s=excused_s))
 
     def claims(self, message: Message) -> bool:
         """What the kernel prints beside a command is not that command's output."""
@@ -93,7 +93,7 @@ class Runner:
         shared = message.channel == "iopub" and message.type not in ("error", "execute_result")
         if mine or (shared and not self.command):
             self.output.add(message)
-        self._perform(self.state.on_message(message, time.monotonic()))
+        self._perform(self.state.on_message(message, self._now()))
 
     def answer(self, reply: Message) -> bool:
         """Pass on an `input_reply`. Gives False if the code is not waiting for one."""
@@ -103,7 +103,7 @@ class Runner:
         return prompt is not None
 
     def stop(self, why: Stop) -> None:
-        self._perform(self.state.on_stop(why, time.monotonic()))
+        self._perform(self.state.on_stop(why, self._now()))
 
     def refuse(self, refusal: Refusal) -> None:
         """Has no effect on one that has begun."""
@@ -114,7 +114,7 @@ class Runner:
         if self._kernel and self.state.in_kernel:
             self._kernel.kill(Death("stopped", "the server failed while it ran a cell"))
             self._check_kernel()
-        self._perform(self.state.on_failure(refusal, time.monotonic()))
+        self._perform(self.state.on_failure(refusal, self._now()))
 
     def summary(self) -> tuple[Status, Outcome]:
         """Precondition: it is over."""
@@ -137,9 +137,13 @@ class Runner:
     def _stored(self) -> None:
         self.state.on_stored()
 
+    def _now(self) -> float:
+        """A pause that the server imposes on the kernel counts toward no limit of the cell."""
+        return self._kernel.clock() if self._kernel else time.monotonic()
+
     def _check_kernel(self) -> None:
         if self._kernel and (death := self._kernel.poll()):
-            self._perform(self.state.on_death(death, time.monotonic()))
+            self._perform(self.state.on_death(death, self._now()))
 
     def _perform(self, action: Action | None) -> None:
         if action is Action.STORE:

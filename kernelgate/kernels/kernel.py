@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from kernelgate.egress import environment
 from kernelgate.egress.connection import Stream
-from kernelgate.errors import SandboxError
+from kernelgate.errors import SandboxError, Unavailable
 from kernelgate.feedback.secret_values import NO_SECRETS
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
@@ -188,6 +188,9 @@ class Kernel:
             yield
         except BaseException as error:
             await self.stop()
+            if isinstance(error, SandboxError) and self._sandbox.evicted:
+                # Neither its checkpoint nor its template is at fault, so neither may be given up.
+                raise Unavailable(self._sandbox.evicted) from error
             if isinstance(error, SandboxError):
                 said = "".join(
                     str(received.message.content.get("text", "")) for received in self._early
@@ -235,6 +238,9 @@ class Kernel:
 
     def kill(self, death: Death) -> None:
         self._link.die(death)
+
+    def clock(self) -> float:
+        return self._sandbox.clock()
 
     def take_cpu(self) -> float:
         return self._link.take_cpu()

@@ -1,5 +1,11 @@
 """Keys without a policy share a small server's memory and its places for sandboxes."""
 
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
 import pytest
 
 from tests.cluster.fleet import Cluster, paused
@@ -124,6 +130,38 @@ def test_idle_sessions_and_forks_hibernate_for_a_growing_cell_and_nothing_is_los
     assert_untouched(quiet, 2)
 
 
+def test_a_cell_that_waits_for_a_slow_hibernation_is_not_charged_the_time(small, keys):
+    before, idle = small.sandboxes(), quiet_session(keys[1])
+    slow = small.sandbox_pids(small.sandboxes() - before)
+    growing = keys[1].session(undo="off")
+    others = small.sandbox_pids() - slow
+    try:
+        send(signal.SIGSTOP, slow)
+        began, cell = time.monotonic(), growing.submit(TAKE.format(750)).json()
+        eventually(lambda: any(map(is_held, others)))
+        time.sleep(1)
+    finally:
+        send(signal.SIGCONT, slow)
+    ran = keys[1].finish(cell)
+    assert ran["status"] == "ok" and ran["duration_ms"] / 1000 < time.monotonic() - began - 1
+    assert_untouched(idle, 1)
+
+
+def send(number, pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def is_held(pid):
+    """Whether it is gVisor's kernel, and is stopped."""
+    with contextlib.suppress(OSError):
+        process = Path(f"/proc/{pid}")
+        is_kernel = (process / "cmdline").read_bytes().startswith(b"runsc-sandbox")
+        return is_kernel and "T (stopped)" in (process / "status").read_text()
+    return False
+
+
 def test_a_standby_goes_before_any_session_does(small, keys):
     def standbys():
         return small.client.get("/healthz").json()["warm"].get("standbys")
@@ -190,11 +228,9 @@ def test_linux_kills_the_greedy_key_if_the_server_is_too_slow_to_choose(small, k
 
 
 def score(pid):
-    try:
-        with open(f"/proc/{pid}/oom_score_adj") as file:
-            return int(file.read())
-    except OSError:
-        return None
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+    return None
 
 
 def test_a_cell_over_its_own_limit_is_still_told_so(keys):

@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 
 from kernelgate import metrics
 from kernelgate.errors import CheckpointError, CommitUnknown, NotFound, SandboxError, StorageError
+from kernelgate.fairness import FairQueue, current_key
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.languages import Language
@@ -49,28 +50,31 @@ class CheckpointStore:
         self._capacity = capacity
         self._tasks = tasks
         self._slot_count = os.cpu_count() or 1
-        self._freezes = asyncio.Semaphore(self._slot_count)
-        self._packings = asyncio.Semaphore(max(self._slot_count // 2, 2))
+        self._freezes = FairQueue(self._slot_count)
+        self._packings = FairQueue(max(self._slot_count // 2, 2))
         self._backlog = Backlog(settings.checkpoints.backlog_mb << 20)
         self._checked = pages.CheckedPacks()
         self._thinner = Thinner(settings)
         self._cache = CheckpointCache(settings.checkpoints, jail, tasks)
         self.standbys = Standbys(settings.checkpoints, capacity, tasks)
         self._hints: dict[str, asyncio.Task[None]] = {}
-        self._saves: set[asyncio.Task[Any]] = set()
+        self._saves: dict[asyncio.Task[Any], str | None] = {}
+        """The saves that are under way, each with its key."""
         self._last_save = weakref.WeakKeyDictionary[Kernel, asyncio.Task[str | None]]()
         self._reserved = 0
         self.compatible = functools.cache(self._compatible)
 
     @property
     def busy(self) -> bool:
-        """Whether one more save would have to wait."""
-        return len(self._saves) >= self._slot_count
+        """Whether one more save of the `current_key` would have to wait."""
+        key_id = current_key.get()
+        has_turn = key_id not in self._saves.values() and self._freezes.would_admit(key_id)
+        return len(self._saves) >= self._slot_count and not has_turn
 
     def expect(self, save: asyncio.Task[Any]) -> None:
         """Counts it from now, before it asks for room, so that two never count on one slot."""
-        self._saves.add(save)
-        save.add_done_callback(self._saves.discard)
+        self._saves[save] = current_key.get()
+        save.add_done_callback(self._saves.pop)
 
     def obstacle(self, kernel: Kernel) -> str | None:
         """Why a checkpoint after each cell cannot be had, as far as is known without trying."""
@@ -93,18 +97,18 @@ class CheckpointStore:
 
         If `is_current` holds in the transaction that stores it, its session will wake from it.
         """
-        earlier = self._last_save.get(kernel)
+        earlier, key_id = self._last_save.get(kernel), current_key.get()
         written = asyncio.Event()
 
         async def save() -> str | None:
             try:
                 async with self._room_for(record) as directory:
-                    async with self._freezes:
+                    async with self._freezes.hold(key_id):
                         await kernel.checkpoint(directory)
                     written.set()
                     if earlier:
                         await asyncio.wait([earlier])
-                    async with self._packings:
+                    async with self._packings.hold(key_id):
                         kernel.pages = await self._keep(record, directory, kernel.pages, is_current)
             except (CheckpointError, StorageError, NotFound) as error:
                 return self.explain(record.session_id, error)
