@@ -6,11 +6,13 @@ import zlib
 from collections.abc import AsyncIterator
 
 from kernelgate.errors import Conflict, InvalidField, OverQuota, Refusal, TooLarge
-from kernelgate.gateway.e2b import multipart, paths
+from kernelgate.gateway.e2b import paths
 from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.multipart import Form
 from kernelgate.schemas.filesystem import CHUNK_BYTES, FileCall
 
 _LONGEST_UNSIZED = 64 << 20
+_MAX_PARTS = 10_000
 _GZIP = 16 + zlib.MAX_WBITS
 
 
@@ -48,10 +50,11 @@ async def write(call: Call) -> list[dict[str, str]]:
         raise InvalidField("Content-Encoding", "must be gzip")
     if not (kind := headers.get("Content-Type", "")).startswith("multipart/"):
         return [await _write(call, path, chunks)]
-    return [
-        await _write(call, path or name, content)
-        async for name, content in multipart.files(kind, chunks)
-    ]
+    form, written = Form(kind, chunks, _MAX_PARTS), []
+    while part := await form.next_part():
+        name = (part.filename or "").replace("%22", '"')
+        written.append(await _write(call, path or name, form.content()))
+    return written
 
 
 async def _write(call: Call, given: str, chunks: AsyncIterator[bytes]) -> dict[str, str]:

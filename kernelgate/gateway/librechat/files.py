@@ -8,13 +8,15 @@ from typing import Literal
 from pydantic import BaseModel, Field, RootModel
 
 from kernelgate.errors import Conflict, InvalidField, Refusal, TooLarge
-from kernelgate.gateway.librechat.form import Form
 from kernelgate.gateway.librechat.storage import Batch, Storage, StoredFile, new_id
+from kernelgate.gateway.multipart import Form
 from kernelgate.gateway.operations import Call, Operations, Upload
 from kernelgate.service.interface import Download
 
 operations = Operations()
 
+_MAX_PARTS = 1000
+_MAX_FORM_BYTES = 256 << 20
 _ONE_FILES_FAULT = (Conflict, InvalidField, TooLarge)
 
 
@@ -90,7 +92,7 @@ async def delete_file(call: Call, storage_id: str, file_id: str) -> None:
 
 async def _store(call: Call, upload: Upload, *, in_part: bool) -> Uploaded:
     storage = call.gateway.part(Storage)
-    form = Form(call.headers.get("Content-Type", ""), upload)
+    form = Form(call.headers.get("Content-Type", ""), upload, _MAX_PARTS, _MAX_FORM_BYTES)
     session, storage_id = await storage.begin(call.caller), None
     try:
         results, files = await _receive(call, form, session.id, in_part=in_part)

@@ -88,7 +88,7 @@ def test_bad_requests_are_refused_with_their_cause_and_change_nothing(server, ow
         "over the limit": client.post("/execute", content=bytes(20 << 20)),
         "ASCII letters": client.post("/execute", json={"code": "1", "env_vars": {"a b": ""}}),
         "NUL": client.get("/files?path=a%00"),
-        "within a part": client.post("/files", headers=multipart, content=part),
+        "before its last boundary": client.post("/files", headers=multipart, content=part),
         "gzip": client.post("/files?path=f", headers={"Content-Encoding": "gzip"}, content="plain"),
         "within a message": client.post(start, content=enveloped({})[:-1]),
         "process": client.post(start, content=enveloped({})),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kernelgate.errors import Refusal
-from kernelgate.gateway.librechat.form import MAX_PARTS, Form
+from kernelgate.gateway.multipart import Form
 from tests.gateway.librechat.calls import User, ids
 from tests.harness import eventually, refusal
 
@@ -56,7 +56,7 @@ async def read(body, size):
         for start in range(0, len(body), size):
             yield body[start : start + size]
 
-    form, found = Form("multipart/form-data; boundary=b", chunks()), []
+    form, found = Form("multipart/form-data; boundary=b", chunks(), max_parts=10), []
     while each := await form.next_part():
         content = b"".join([data async for data in form.content()]) if each.filename else None
         found.append((each.name, each.filename, content))
@@ -76,8 +76,8 @@ async def test_a_form_reads_alike_however_it_is_cut(size):
     [
         (part("file", b"half", "a"), "ends before"),
         (b"no boundary here", "malformed|ends before"),
-        (part("a", padding="a" * 9000), "headers are over|malformed"),
-        (part("a") * (MAX_PARTS + 1), "parts"),
+        (part("a", padding="a" * 17_000), "headers are over|malformed"),
+        (part("a") * 11, "parts"),
     ],
     ids=["cut off", "no form", "long header", "many parts"],
 )

@@ -1,6 +1,7 @@
 """Reads a multipart form as it arrives, without holding its files."""
 
 import collections
+import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -9,9 +10,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from kernelgate.errors import Refusal, TooLarge
 
-MAX_PARTS = 1000
-MAX_BYTES = 256 << 20
-_MAX_HEADER_BYTES = 8192
+_MAX_HEADER_BYTES = 16 << 10
+_MAX_BOUNDARY_BYTES = 200
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,27 @@ class Part:
 class Form:
     """Call `next_part`, and read as much of `content` as you need."""
 
-    def __init__(self, content_type: str, body: AsyncIterator[bytes]) -> None:
+    def __init__(
+        self,
+        content_type: str,
+        body: AsyncIterator[bytes],
+        max_parts: int,
+        max_bytes: float = math.inf,
+    ) -> None:
         kind, options = parse_options_header(content_type)
-        if kind != b"multipart/form-data" or not 0 < len(options.get(b"boundary", b"")) <= 70:
+        boundary = options.get(b"boundary", b"")
+        if kind != b"multipart/form-data" or not 0 < len(boundary) <= _MAX_BOUNDARY_BYTES:
             raise Refusal("the body must be multipart/form-data, with a boundary")
         self._body = body
+        self._max_parts = max_parts
+        self._max_bytes = max_bytes
         self._bytes = self._parts = 0
         self._headers = bytearray()
         self._whole = False
         self._parsed = collections.deque[Part | bytes | None]()
         """A part, its content in pieces, and None at its end."""
         self._parser = MultipartParser(
-            options[b"boundary"],
+            boundary,
             {
                 "on_header_begin": lambda: self._add_to_headers(b"\n"),
                 "on_header_field": lambda data, start, end: self._add_to_headers(data[start:end]),
@@ -62,8 +71,8 @@ class Form:
             if (chunk := await anext(self._body, None)) is None:
                 raise Refusal("the form ends before its last boundary")
             self._bytes += len(chunk)
-            if self._bytes > MAX_BYTES:
-                raise TooLarge(f"body: over the limit of {MAX_BYTES} bytes", field="body")
+            if self._bytes > self._max_bytes:
+                raise TooLarge(f"body: over the limit of {self._max_bytes} bytes", field="body")
             try:
                 self._parser.write(chunk)
             except FormParserError as error:
@@ -77,8 +86,8 @@ class Form:
 
     def _begin_part(self) -> None:
         self._parts += 1
-        if self._parts > MAX_PARTS:
-            raise TooLarge(f"the form has over {MAX_PARTS} parts", field="body")
+        if self._parts > self._max_parts:
+            raise TooLarge(f"the form has over {self._max_parts} parts", field="body")
         lines, name = bytes(self._headers).split(b"\n"), b"content-disposition"
         self._headers.clear()
         found = (line[len(name) :] for line in lines if line.lower().startswith(name))
