@@ -7,6 +7,7 @@ import pytest
 
 from kernelgate.accounts import disk, quotas
 from kernelgate.errors import OverQuota
+from kernelgate.sessions.files import room
 from kernelgate.settings import Settings
 from kernelgate.store import holdings
 from tests.store import histories
@@ -28,3 +29,5 @@ def test_the_reserve_is_refused_only_to_a_key_that_holds_more_than_its_share(sto
     assert db.read_now(disk.room_for_key, quiet.key_id, settings) > GB
     space.free = 5 * GB
     assert db.read_now(disk.room_for_key, greedy.key_id, settings) == 3 * GB
+    roomy = Settings(files_mb=100_000, policy={"storage_mb": None})
+    assert db.read_now(room.under_quotas, roomy, greedy.id).size == 3 * GB

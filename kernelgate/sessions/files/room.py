@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from kernelgate.accounts import quotas
+from kernelgate.accounts import disk, quotas
 from kernelgate.errors import NotFound, OverQuota, Refusal, StorageError, TooLarge, Unavailable
 from kernelgate.sessions.context import Context
 from kernelgate.settings import Settings
@@ -36,14 +36,15 @@ def free_disk(context: Context) -> int:
 def under_quotas(db: Connection, settings: Settings, session_id: str) -> Room:
     message = f"the session's {settings.files_mb} MB for the history of its files are used up"
     used = holdings.stored_bytes(db, "files", session_id)
-    room = Room((settings.files_mb << 20) - used, TooLarge(message))
+    rooms = [Room((settings.files_mb << 20) - used, TooLarge(message))]
     key = keys.get(db, sessions.get(db, session_id).key_id)
     if storage_mb := quotas.policy_of(key, settings).storage_mb:
         size = (storage_mb << 20) - usage.stored_bytes(db, key.id)
-        if size < room.size:
-            message = f"the key's {storage_mb} MB of storage are used up. Purge a session"
-            return Room(size, OverQuota(message, "storage_mb", 60))
-    return room
+        message = f"the key's {storage_mb} MB of storage are used up. Purge a session"
+        rooms.append(Room(size, OverQuota(message, "storage_mb", 60)))
+    if (share := disk.room_for_key(db, key.id, settings)) < rooms[0].size:
+        rooms.append(Room(int(share), disk.refusal()))
+    return min(rooms, key=lambda room: room.size)
 
 
 class RoomGauge:
