@@ -178,7 +178,7 @@ def as_refusal(error: BaseException | None, status: int = 500) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, errors.StorageError):
-        return errors.Unavailable("the server cannot use its storage")
+        return error.refusal()
     if status >= 500:
         return errors.InternalError("the server failed; its log has the cause")
     kind = errors.MethodNotAllowed if status == 405 else Refusal
