@@ -11,7 +11,7 @@ def large():
 def fails(array): 1 / 0
 """
 REPEATED = {
-    "python": "import numpy as np; grid = np.ones((5000, 5000)); grid[:2, :2]",
+    "python": "import numpy as np; n, _, _ = 1, 2, 3; grid = np.ones((5000, 5000)); grid[:2, :2]",
     "javascript": "var grid; if (true) grid = new Float64Array(25e6).fill(1)",
 }
 

@@ -1,8 +1,8 @@
 """Keeps the kernel from holding on to large objects that the user's code has let go.
 
 IPython remembers each result as `_`, `_3` and `Out[3]`, and the last exception with the variables
-of all its frames. A large result and an exception last only until a cell begins that does not
-mention them.
+of all its frames. The latest large result and the exception last only until a cell begins that
+does not mention them.
 """
 
 import gc
@@ -44,14 +44,13 @@ class Results:
             shell.InteractiveTB.tb = None
             for name in ("last_exc", "last_type", "last_value", "last_traceback"):
                 vars(sys).pop(name, None)
-        if not _READS_A_RESULT.search(code):
-            self._forget_large_results()
+        self._forget_large_results(spare_latest=bool(_READS_A_RESULT.search(code)))
 
-    def _forget_large_results(self) -> None:
+    def _forget_large_results(self, *, spare_latest: bool) -> None:
         results = self._shell.history_manager.output_hist
         for number in list(results)[:-_MAX_RESULTS]:
             self._forget(number)
-        for number in results.keys() - self._settled:
+        for number in {*list(results)[: -1 if spare_latest else None]} - self._settled:
             if not _is_small(results[number]):
                 self._forget(number)
             elif not self._is_a_variable(results[number]):

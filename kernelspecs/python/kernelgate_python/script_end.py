@@ -32,7 +32,9 @@ class OpenFiles:
     """
 
     def __init__(self) -> None:
-        self._kernels_own = set(os.listdir("/proc/self/fd"))
+        # The listing also has the descriptor by which it is read, which is closed by now.
+        listed = os.listdir("/proc/self/fd")
+        self._kernels_own = {each for each in listed if os.path.lexists(f"/proc/self/fd/{each}")}
         self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._foreign: dict[int, int] = {}
         """The inodes, by descriptor, of the open files that have no such object, as SQLite's."""

@@ -60,7 +60,7 @@ class ScriptShell(ShellWithExitCodes):
         super().__init__(**options)
         self.stdio = Stdio()
         self.exit_handlers = script_end.ExitHandlers()
-        self._files = script_end.OpenFiles()
+        self._files: script_end.OpenFiles | None = None
         self.values = []
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
@@ -99,6 +99,7 @@ class ScriptShell(ShellWithExitCodes):
 
     async def run_ast_nodes(self, nodelist: Any, cell_name: str, *rest: Any, **options: Any) -> Any:
         was_forked = self.forked
+        files = self._files = self._files or script_end.OpenFiles()
         try:
             cell_text.check_syntax(nodelist, cell_name, self.compile.flags)
         except SyntaxError as error:
@@ -118,8 +119,8 @@ class ScriptShell(ShellWithExitCodes):
         finally:
             self.stdio.mend_streams()
             if self.forked and not was_forked:
-                script_end.end_forked_child(None, self._files)
-            self._files.flush()
+                script_end.end_forked_child(None, files)
+            files.flush()
 
     def _end_script(self, earlier_workers: list[Any] | None) -> None:
         """Only a whole program waits for its workers. Another cell starts them for later cells."""
@@ -153,7 +154,7 @@ class ScriptShell(ShellWithExitCodes):
 
     def showtraceback(self, *args: Any, **options: Any) -> None:
         self.stdio.mend_streams()
-        if self.forked:
+        if self.forked and self._files:
             script_end.end_forked_child(sys.exception(), self._files)
         self._exited_well = self._final is not None and exits.ends_a_program_well(
             self._final, sys.exception()
