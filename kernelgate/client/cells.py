@@ -36,7 +36,7 @@ class CellOptions(TypedDict, total=False):
 
 class TryOptions(TypedDict, total=False):
     check: str | None
-    """Runs after a candidate that ends `ok`, and must neither fail nor give false."""
+    """Runs after a candidate that ends `ok`, and must end in a true value or an assertion."""
     version: int | None
     """Where the candidates start. By default, the present state."""
     keep: Literal["first_ok", "none"]

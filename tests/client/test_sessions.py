@@ -87,6 +87,19 @@ async def test_a_long_try_is_polled_to_its_end_and_a_block_ends_all_its_forks(
         assert [(await fork.info()).state for fork in forks] == ["ended", "ended"]
 
 
+def test_forks_are_reseeded_and_a_fork_is_not_unless_they_say_otherwise(sdk):
+    def draw(forked):
+        with forked as made:
+            return (made[0] if isinstance(made, list) else made).run("random.random()").result
+
+    with sdk.session() as session:
+        session.run("import random")
+        drawn = [draw(session.fork()), draw(session.fork(reseed=True))]
+        drawn += [draw(session.forks(1)), draw(session.forks(1, reseed=False))]
+        own = session.run("random.random()").result
+        assert [value == own for value in drawn] == [True, False, False, True]
+
+
 def test_a_stream_shows_only_its_own_cell_while_it_runs(sdk, shared_id):
     with sdk.attach(shared_id) as session:
         session.run("print('earlier')")
