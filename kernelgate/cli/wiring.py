@@ -9,6 +9,7 @@ from kernelgate.kernels.languages import Languages
 from kernelgate.runs.local import LocalRuns
 from kernelgate.sandbox.jail import Jail
 from kernelgate.service.local import LocalService
+from kernelgate.sessions import passed_env
 from kernelgate.sessions.checkpoints.policy import CheckpointPolicy
 from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.sessions.context import Context
@@ -39,6 +40,7 @@ async def local_service(
         runs,
     )
     await checkpoints.release_runtimes()
+    await passed_env.seal_older_commands(store, settings)
     async with contextlib.AsyncExitStack() as undo:
         undo.push_async_callback(jail.destroy_all)
         undo.push_async_callback(tasks.close)

@@ -48,6 +48,8 @@ class SessionOptions(TypedDict, total=False):
     """Like `env`, but stored encrypted, never returned, and redacted from output."""
     share_files_with: str | None
     """The id of a session whose files it shares."""
+    inherit_variables: bool
+    """Whether it also begins with a copy of that session's `env` and `secrets`."""
 
 
 class SessionFilters(TypedDict, total=False):

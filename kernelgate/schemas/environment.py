@@ -17,9 +17,25 @@ MAX_SECRET_BYTES = 8 << 10
 MAX_SECRETS_EVER = 512
 MAX_SECRET_BYTES_EVER = 256 << 10
 """As they are stored. Every value that a session or its siblings have had stays redacted."""
+MAX_PASSED_SECRET_BYTES = 128 << 10
+"""As they are stored. Of the credentials passed to commands and cells, the newest stay redacted."""
 
+_CREDENTIAL_NAME = re.compile(
+    r"(^|_)((API|ACCESS|SECRET|PRIVATE|AUTH)_?KEY|TOKEN|SECRET|CREDENTIAL)$|PASS(WORD|WD|PHRASE)$",
+    re.IGNORECASE,
+)
+_MIN_CREDENTIAL_CHARS = 6
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _RESERVED = "KERNELGATE_"
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable that nobody could mark as secret is redacted anyway, for its name.
+
+    Redacting a plain word would spoil other output, so `SORT_KEY` and `TOKEN=none` do not count.
+    """
+    fits = len(value.strip()) >= _MIN_CREDENTIAL_CHARS and len(value.encode()) <= MAX_SECRET_BYTES
+    return fits and _CREDENTIAL_NAME.search(name) is not None
 
 
 def check(env: Mapping[str, str | None], secrets: Mapping[str, str | None]) -> None:

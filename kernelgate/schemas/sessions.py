@@ -54,6 +54,9 @@ class SessionRequest(SessionChange):
     share_files_with: Name | None = Field(
         None, description="A session whose files this one shares, as a conversation's languages do."
     )
+    inherit_variables: bool = Field(
+        False, description="Begin with a copy of the `env` and `secrets` of `share_files_with`."
+    )
 
 
 class RollbackRequest(Strict):

@@ -31,6 +31,7 @@ from kernelgate.schemas.tries import Try, TryRequest
 from kernelgate.service import responses, secrets
 from kernelgate.service.history import StoredHistory
 from kernelgate.service.interface import KernelInfo
+from kernelgate.sessions import passed_env
 from kernelgate.sessions.admission import Order, check_code_size
 from kernelgate.settings import Settings
 from kernelgate.store import (
@@ -152,6 +153,11 @@ class BaseService(ABC):
         self._refuse_if_draining()
         check_code_size(order.request.code)
         await abuse.screen(self._db, self._settings.abuse, order.caller, order.request.code)
+        command = order.command
+        if env := command.get("env") if command else passed_env.take_from(message):
+            sealed = await passed_env.seal(self._store, self._settings, order.caller.key_id, env)
+            command = command and command | {"env": sealed.digests}
+            order = order._replace(env=sealed, command=command)
         return await self._queue(order, message)
 
     @abstractmethod

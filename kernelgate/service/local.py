@@ -48,7 +48,7 @@ from kernelgate.sessions.reseeding import reseed
 from kernelgate.sessions.rollback import Rollback, find, kept_uploads
 from kernelgate.sessions.session import LiveSession
 from kernelgate.sessions.tries import TryRunner
-from kernelgate.store import budgets, executions, keys, sessions
+from kernelgate.store import budgets, environments, executions, keys, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.tasks import wait_briefly
@@ -71,7 +71,7 @@ class LocalService(BaseService):
             context.settings, context.store, context.languages, compatible, LocalRateLimiter()
         )
         self.runs = runs
-        self.processes = LocalProcesses(self._settings, self._db, self._open)
+        self.processes = LocalProcesses(self._settings, self._store, self._open)
         self.commands = SessionCommands(
             self._settings, self._db, self.processes, self._screened, self.execution
         )
@@ -142,6 +142,8 @@ class LocalService(BaseService):
             quotas.admit_session(db, caller.key_id, policy)
             if member_id := request.share_files_with:
                 sharing.check_joinable(db, caller, request.conversation_id, member_id)
+            elif request.inherit_variables:
+                raise InvalidField("inherit_variables", "needs `share_files_with`")
             return policy
 
         policy = await self._db.read(allow)
@@ -167,6 +169,8 @@ class LocalService(BaseService):
                 request.undo or usual_undo(caller, settings),
                 request.share_files_with,
             )
+            if request.inherit_variables and request.share_files_with:
+                environments.copy(db, request.share_files_with, session.id)
             if variables:
                 variables.store(db, settings, session.id)
             self.context.store.lease.hold(db, session.id)

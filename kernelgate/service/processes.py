@@ -23,16 +23,19 @@ from kernelgate.schemas.commands import (
     ProcessRequest,
     Usage,
 )
+from kernelgate.schemas.environment import is_credential
 from kernelgate.schemas.filesystem import FileCall, FileReply
+from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
+from kernelgate.sessions import passed_env
 from kernelgate.sessions.admission import check_code_size
 from kernelgate.sessions.processes import Asleep
 from kernelgate.sessions.session import LiveSession
 from kernelgate.settings import Settings
-from kernelgate.store import audit, budgets, records
+from kernelgate.store import audit, budgets, records, sessions
 from kernelgate.store.budgets import BudgetRecord
-from kernelgate.store.database import Database
+from kernelgate.store.store import Store
 
 _KIND = "process"
 _STOP_WAIT_S = 10
@@ -43,11 +46,12 @@ class LocalProcesses:
     def __init__(
         self,
         settings: Settings,
-        db: Database,
+        store: Store,
         open_session: Callable[[Caller, str], Awaitable[LiveSession]],
     ) -> None:
         self._settings = settings
-        self._db = db
+        self._store = store
+        self._db = store.db
         self._open = open_session
 
     async def start(self, caller: Caller, session_id: str, request: ProcessRequest) -> Process:
@@ -85,6 +89,8 @@ class LocalProcesses:
             status="lost",
         )
         repeated = await self._db.read(records.get, _KIND, name)
+        if not repeated:
+            await self._redact_credentials(live, request.env or {})
         if not repeated and (started := await live.processes.start(process_id, request, begin)):
             return started
         found = await live.processes.read(process_id, ProcessQuery(offset=2**61))
@@ -133,6 +139,17 @@ class LocalProcesses:
         for cell in (await self._open(caller, session_id)).queue.cells:
             if cell.record.id == execution_id:
                 cell.stop(INTERRUPTED)
+
+    async def _redact_credentials(self, live: LiveSession, env: dict[str, str]) -> None:
+        def add(db: Connection) -> Limits:
+            session, _ = require_open(db, live.id)
+            sealed.redact_in(db, session)
+            return session.limits
+
+        if credentials := {name: env[name] for name in env if is_credential(name, env[name])}:
+            key_id = (await self._db.read(sessions.get, live.id)).key_id
+            sealed = await passed_env.seal(self._store, self._settings, key_id, credentials)
+            await live.change(add)
 
     async def _lost(self, session_id: str, process_id: str) -> Process:
         if record := await self._db.read(records.get, _KIND, f"{session_id}:{process_id}"):

@@ -21,6 +21,7 @@ from kernelgate.schemas.sessions import Caller, UndoMode
 from kernelgate.schemas.tools import Toolset
 from kernelgate.sessions import stops
 from kernelgate.sessions.files import sharing
+from kernelgate.sessions.passed_env import SealedEnv
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
@@ -50,6 +51,7 @@ class Order(NamedTuple):
     """Its code is then a `TryRequest` as JSON."""
     command: dict[str, Any] | None = None
     """As in its record, if its code is a shell command."""
+    env: SealedEnv | None = None
 
 
 def check_code_size(code: str, field: str = "code") -> None:
@@ -128,9 +130,13 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         created_at=time.time(),
         kind="try" if order.is_try else "atomic" if request.atomic and not order.hidden else "cell",
         command=order.command,
+        env=order.env.token if order.env else None,
         tools=_toolset(request, settings),
     )
     executions.add(db, execution)
+    if order.env:
+        order.env.redact_in(db, session)
+        session = sessions.get(db, session.id)
     return Admitted(session, budget, execution, False)
 
 

@@ -14,7 +14,7 @@ from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.sessions import EndReason, UndoMode
-from kernelgate.sessions import autosave, transactions
+from kernelgate.sessions import autosave, passed_env, transactions
 from kernelgate.sessions.checkpoints.saver import STOPPED
 from kernelgate.sessions.files.directory import Directory
 from kernelgate.sessions.kernel_manager import Started
@@ -100,6 +100,7 @@ class Lifecycle:
             # The only way to stop this cell will be to kill the kernel.
             await self.save()
             kernel = await self.wake()
+        await passed_env.give(self._context.store, self._context.settings, cell.record, cell)
         if self.changed_from_outside:
             await self.catch_up(await self._context.store.db.read(sessions.get, self._id))
         await self._files.mend()

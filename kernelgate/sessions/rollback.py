@@ -16,6 +16,7 @@ from kernelgate.executions.tool_replay import RecordedTools
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.executions import WITHOUT_CODE
 from kernelgate.schemas.messages import Message
+from kernelgate.sessions import passed_env
 from kernelgate.sessions.checkpoints.store import CheckpointStore
 from kernelgate.sessions.files import notices
 from kernelgate.sessions.files.directory import Directory
@@ -312,6 +313,8 @@ class Rollback:
             timeout_s = record.timeout_s
         meter = self._parts.meter
         runner = self._runner = Runner(request, timeout_s, grace_s, meter, first.invocation, tools)
+        context = self._parts.context
+        await passed_env.give(context.store, context.settings, first, runner)
         if self._stop:
             runner.stop(self._stop)
         if runner.take_turn():

@@ -4,15 +4,24 @@ A session counts the changes to either in `environment`, and each variable has t
 it last changed. A kernel that knows its own count can so be given just what is new.
 """
 
+import base64
+import itertools
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from kernelgate.errors import Conflict
-from kernelgate.schemas.environment import MAX_SECRET_BYTES_EVER, MAX_SECRETS_EVER
+from kernelgate.schemas.environment import (
+    MAX_PASSED_SECRET_BYTES,
+    MAX_SECRET_BYTES_EVER,
+    MAX_SECRETS_EVER,
+)
 from kernelgate.store import sizes
 from kernelgate.store.tables import secret_values, sessions, variables
+
+_PASSED = "passed-"
+"""This begins the id of a value that was passed to one command or cell, and is in no variable."""
 
 
 class Variable(NamedTuple):
@@ -62,8 +71,23 @@ def add_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]) -> No
         next_revision(db, session_id)
 
 
+def add_passed_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]) -> None:
+    """Older ones make room, since a program may pass a new credential to each of its commands."""
+    new = {_PASSED + id: token for id, token in tokens.items()}
+    had = tokens_of(db, [session_id])
+    older = [id for id in had if id.startswith(_PASSED) and id not in new]
+    # A Fernet token begins with the time at which it was made.
+    older.sort(key=lambda id: base64.urlsafe_b64decode(had[id][:12]), reverse=True)
+    room = MAX_PASSED_SECRET_BYTES - sum(map(len, new.values()))
+    totals = itertools.accumulate(len(had[id]) for id in older)
+    if surplus := [id for id, total in zip(older, totals, strict=True) if total > room]:
+        drop_tokens(db, session_id, surplus)
+    add_tokens(db, session_id, new)
+
+
 def check_room(db: Connection, session_id: str) -> None:
-    tokens = tokens_of(db, [session_id]).values()
+    had = tokens_of(db, [session_id])
+    tokens = [token for id, token in had.items() if not id.startswith(_PASSED)]
     if len(tokens) > MAX_SECRETS_EVER or sum(map(len, tokens)) > MAX_SECRET_BYTES_EVER:
         raise Conflict(
             f"a session and those that share its files can have {MAX_SECRETS_EVER} secret values "

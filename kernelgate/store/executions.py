@@ -51,11 +51,14 @@ class ExecutionRecord:
     """Why it was refused at its turn, for the gateway that is waiting for it."""
     kind: Kind = "cell"
     command: dict[str, Any] | None = None
-    """If its code is a shell command: the other fields of its `Invocation`."""
+    """If its code is a shell command: the other fields of its `Invocation`. The values in `env`
+    are only digests."""
     tools: dict[str, Any] | None = None
     """A `Toolset`, if its code may call any."""
     waiting: bool = False
     """While it is running: whether it wants the result of a tool call."""
+    env: str | None = None
+    """The variables that were passed to it alone, encrypted."""
 
     @property
     def toolset(self) -> Toolset | None:
@@ -63,9 +66,12 @@ class ExecutionRecord:
 
     @property
     def invocation(self) -> Invocation | None:
+        """Its `env` has the names with empty values."""
         if self.command is None:
             return None
-        return Invocation.model_construct(command=self.code, **self.command)
+        invocation = Invocation.model_construct(command=self.code, **self.command)
+        invocation.env = dict.fromkeys(invocation.env or (), "")
+        return invocation
 
 
 _INSERT = Prepared(insert(executions))
@@ -99,7 +105,16 @@ def add(db: Connection, execution: ExecutionRecord) -> None:
     size = sizes.of_row(execution.outcome or "") + sizes.ROW_BYTES
     size += sizes.of_json(execution.code) + sizes.of_json(execution.pieces)
     size += sum(sizes.of_json(v) for v in (execution.command, execution.tools) if v is not None)
-    sizes.count(db, execution.session_id, size)
+    sizes.count(db, execution.session_id, size + len(execution.env or ""))
+
+
+def replace_env(db: Connection, execution_id: str, digests: dict[str, str], token: str) -> None:
+    """For a command that an earlier release stored with its variables in the clear."""
+    found = get(db, execution_id)
+    command = (found.command or {}) | {"env": digests}
+    db.execute(update(executions).filter_by(id=execution_id).values(command=command, env=token))
+    growth = sizes.of_json(command) - sizes.of_json(found.command) + len(token)
+    sizes.count(db, found.session_id, growth)
 
 
 def get(db: Connection, execution_id: str, caller: Caller | None = None) -> ExecutionRecord:

@@ -71,7 +71,10 @@ def _stored(*columns: ColumnElement[Any]) -> ColumnElement[int]:
 
 _cell, _checkpoint = tables.executions.c, tables.checkpoints.c
 
-EXECUTION = _stored(_cell.code, _cell.outcome, _cell.pieces, _cell.command, _cell.tools) + ROW_BYTES
+EXECUTION = (
+    _stored(_cell.code, _cell.outcome, _cell.pieces, _cell.command, _cell.tools, _cell.env)
+    + ROW_BYTES
+)
 """With its version's row."""
 EVENT = _stored(tables.events.c.message)
 MANIFEST = _stored(tables.manifests.c.entries)

@@ -181,6 +181,7 @@ executions = Table(
     Column("command", JSON(none_as_null=True)),
     Column("tools", JSON(none_as_null=True)),
     Column("waiting", Boolean, nullable=False, server_default=false()),
+    Column("env", Text),
     UniqueConstraint("session_id", "idempotency_key"),
     Index(None, "key_id", "idempotency_key"),
     Index(None, "status", "session_id"),

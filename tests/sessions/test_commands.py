@@ -146,6 +146,8 @@ def test_a_command_is_a_version_that_is_undone_replayed_and_exported(client):
     notebook = nbformat.reads(client.get(f"{session.path}/notebook").text, 4)
     nbformat.validate(notebook)
     run(session, "rm -rf d")
+    assert "NAME: parameter not set" in session.run(notebook.cells[0].source)["stderr"]
+    client.patch(session.path, json={"env": {"NAME": "f"}})
     assert session.run(notebook.cells[0].source)["status"] == "ok"
     assert client.get(f"{session.path}/files/d/f").text == "it's kept"
 

@@ -10,8 +10,7 @@ from tests.gateway.librechat.calls import User
 from tests.upgrade.stored import UPLOAD
 
 SECRETS = "tok-8f31c2-present", "tok-77aa01-removed"
-COMMAND_KEY, CELL_KEY = "pw-9931-cm", "pw-4410-cl"
-"""Values that were passed in the `env` of one command, and of one cell through E2B."""
+COMMAND_KEY = "pw-9931-cm"
 WAITER = {
     "command": "echo before; until [ -e go ]; do sleep 0.1; done; echo after",
     "background": True,
@@ -55,6 +54,9 @@ def _secrets_shared_files_and_commands(more, client):
     session.value("import os; removed = os.environ['OLD']")
     client.patch(session.path, json={"secrets": {"OLD": None}}).raise_for_status()
     more.note = session.do("commands", **NOTE)
+    more.replayed = client.session(undo="off")
+    more.replayed.do("commands", **NOTE)
+    more.replayed.do("commands", command="rm log", wait_s=40)
     more.waiter = session.post("commands", **WAITER).raise_for_status().json()
     more.partner = client.session(share_files_with=session.id)
     session.value("open('shared.txt', 'w').write('from the first')")
@@ -66,7 +68,7 @@ def _e2b_sandbox(more, server):
     more.sandbox = control.post("/v2/sandboxes", json=wanted).raise_for_status().json()
     inside, path = e2b_inside(server, more.sandbox), f"/sandboxes/{more.sandbox['sandboxID']}"
     count = "import os; n = len(os.environ['API_KEY']); print(n)"
-    assert e2b_printed(inside, count, env_vars={"API_KEY": CELL_KEY}) == "10\n"
+    assert e2b_printed(inside, count, env_vars={"API_KEY": "pw-4410-cl"}) == "10\n"
     inside.post("/files", params={"path": "a.txt"}, content="written").raise_for_status()
     sleeper = {"process": {"cmd": "sleep", "args": ["9000"]}, "tag": "sleeper"}
     with inside.stream("POST", "/process.Process/Start", content=enveloped(sleeper)) as events:

@@ -95,13 +95,16 @@ def as_known(now, before):
     return now.partition("?owner=")[0] if isinstance(now, str) else now
 
 
-def test_the_migrations_lead_to_the_declared_schema(stored):
-    server = stored.server
+def database(server):
     if url := server.settings.get("database_url"):
         url = url.replace("postgresql:", "postgresql+psycopg:")
     else:
         url = f"sqlite:///{server.data / 'kernelgate.db'}"
-    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as db:
+    return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect()
+
+
+def test_the_migrations_lead_to_the_declared_schema(stored):
+    with database(stored.server) as db:
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
 
 
@@ -293,6 +296,18 @@ def test_a_background_command_goes_on_and_a_repeated_command_runs_nothing(stored
     more.busy.value("open('go', 'w').close()")
     ended = more.busy.get(f"/commands/{more.waiter['id']}", wait_s=40)
     assert (ended["status"], ended["stdout"]) == ("ok", "before\nafter\n")
+
+
+@pytest.mark.release(SECOND)
+def test_the_env_of_a_stored_command_is_encrypted_and_still_replayed(stored):
+    session, key = stored.more.replayed, second_release.COMMAND_KEY
+    with database(stored.server) as db:
+        assert key not in str(db.execute(tables.executions.select()).all())
+    exported = json.dumps(session.get("/notebook"))
+    assert "${API_KEY?}" in exported and key not in exported
+    assert session.do("rollback", version=1, replay=True)["replayed"] == [1]
+    assert session.value("open('log').read()") == "'noted with 10\\n'"
+    session.do("hibernate")
 
 
 @pytest.mark.release(SECOND)

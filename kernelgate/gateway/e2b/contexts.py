@@ -79,7 +79,7 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
         interactive=True,
         share_files_with=first.id,
         limits=LimitsRequest(**first.limits.model_dump()),
-        env={**first.env},
+        inherit_variables=True,
         undo=first.undo,
     )
     session = await call.service.create_session(call.caller, request)

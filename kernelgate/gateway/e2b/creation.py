@@ -8,6 +8,7 @@ from kernelgate.gateway.e2b import bodies, contexts, network, snapshots, views
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME, Context, Gone, Sandbox
 from kernelgate.gateway.e2b.sandboxes import USUAL_TIMEOUT_S, end_of
+from kernelgate.schemas.environment import Variables, is_credential
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import MAX_FORKS, SessionChange, SessionRequest
 
@@ -68,12 +69,16 @@ async def fork(call: Call) -> list[dict[str, Any]]:
 
 
 async def _create(call: Call, body: bodies.Create) -> Sandbox:
-    service, caller, env = call.service, call.caller, body.env_vars or {}
+    service, caller, given = call.service, call.caller, body.env_vars or {}
+    # E2B has one field for both.
+    secrets: Variables = {name: given[name] for name in given if is_credential(name, given[name])}
+    env: Variables = {name: given[name] for name in given if name not in secrets}
     if body.template_id in snapshots.TEMPLATES:
         request = SessionRequest(
             interactive=True,
             limits=body.limits,
             env={"HOME": HOME, **env},
+            secrets=secrets or None,
             undo=call.gateway.settings.checkpoints.other_apis_undo,
         )
         session = await service.create_session(caller, request)
@@ -83,7 +88,7 @@ async def _create(call: Call, body: bodies.Create) -> Sandbox:
     elif snapshot := await snapshots.find(call, body.template_id):
         [made] = await call.sandboxes.copy(caller, snapshot.contexts, 1)
         try:
-            change = SessionChange(limits=body.limits, env={**env})
+            change = SessionChange(limits=body.limits, env=env, secrets=secrets or None)
             for context in made:
                 await service.change_session(caller, context.session_id, change)
         except Refusal:

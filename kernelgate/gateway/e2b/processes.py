@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from kernelgate.errors import GatewayTimeout, InvalidField, NotFound, Refusal, StorageError
+from kernelgate.feedback.secret_values import MARK
 from kernelgate.gateway.e2b import connect, paths
 from kernelgate.gateway.e2b.connect import Proto
 from kernelgate.gateway.e2b.handler import CHECK_S, Call
@@ -22,6 +23,7 @@ from kernelgate.schemas.commands import (
     ProcessRequest,
     Size,
 )
+from kernelgate.schemas.environment import is_credential
 
 Reply = dict[str, Any]
 
@@ -47,6 +49,11 @@ class Start(Proto):
     pty: Pty | None = None
     tag: str | None = Field(None, max_length=256)
     stdin: bool = True
+
+
+class _Label(Proto):
+    config: Config
+    tag: str | None = None
 
 
 class Selector(Proto):
@@ -222,9 +229,11 @@ def _label(body: Start) -> str:
 
 def _shown(process: Process) -> Reply:
     """Another API may have started it, and the sandbox can say anything."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(shown := json.loads(process.label or ""), dict):
-            return shown
+    with contextlib.suppress(ValueError):
+        shown = _Label.model_validate_json(process.label or "")
+        envs = shown.config.envs
+        envs.update((name, MARK) for name in [*envs] if is_credential(name, envs[name]))
+        return {"config": shown.config.model_dump(exclude_none=True), "tag": shown.tag}
     return {"config": {"cmd": "/bin/bash", "args": ["-c", process.command]}}
 
 
