@@ -1,5 +1,6 @@
 """Every sandbox here is real. `scripts/test` installs what they need, and nothing is skipped."""
 
+import os
 import signal
 
 import pytest
@@ -12,6 +13,8 @@ from tests.refine.scripted import ScriptedModel  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# No `setup` in a test may contact gVisor's own site. Nothing can listen on port 0.
+os.environ["KERNELGATE_GVISOR_URL"] = "http://127.0.0.1:0"
 
 
 def pytest_addoption(parser):

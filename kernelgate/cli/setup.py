@@ -13,10 +13,10 @@ from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.kernels import languages
 from kernelgate.sandbox import images
 from kernelgate.sandbox.install import binaries, changes, gvisor, host
-from kernelgate.sandbox.install.image import ensure_image
+from kernelgate.sandbox.install.image import ensure_image, is_up_to_date
 from kernelgate.sandbox.install.steps import say
-from kernelgate.sandbox.tools import Runsc
-from kernelgate.settings import Settings
+from kernelgate.sandbox.tools import Runsc, find_nsjail
+from kernelgate.settings import Settings, load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,18 +26,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gvisor",
         metavar="RELEASE",
-        help="download and use `latest`, or a release such as 20260817; `none` goes back",
+        help=f"download and use `latest` or that release, and not {gvisor.DEFAULT}; "
+        "`keep` downloads nothing this time, and `none` goes back to the host's or Debian's",
     )
-    parser.add_argument(
-        "--gvisor-url", default=gvisor.MAKERS, metavar="URL", help="a mirror of gVisor's releases"
-    )
+    parser.add_argument("--gvisor-url", metavar="URL", help="a mirror of gVisor's releases")
 
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
     if os.geteuid() != 0:
         raise HostError("setup needs root. Run `sudo kernelgate setup`")
+    given = arguments.config or os.environ.get("KERNELGATE_CONFIG")
+    config = Path(given).absolute() if given else _earlier_config(settings)
+    if config and not given:
+        settings = load(config)
     release = arguments.gvisor
-    if release not in (None, "none"):
+    if release not in (None, "keep", "none"):
         release = gvisor.release_name(release)
         if settings.runsc:
             raise ConfigurationError("--gvisor would have no effect, since `runsc` is set")
@@ -48,39 +51,82 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
     host.ensure_home(settings.home)
     with open(settings.home / changes.LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with changes.recording(settings.home, first or changes.read(settings) or changes.Changes()):
-            _set_up(settings, arguments, release)
+        record = first or changes.read(settings) or changes.Changes()
+        # A pipe or /dev/null cannot be read again.
+        record.config = config if config and config.is_file() else None
+        with changes.recording(settings.home, record):
+            _prepare_host(settings)
+            image = _ensure_image(settings, rebuild=arguments.rebuild, may_unbake=bool(given))
+            # After the image, which it takes to try one.
+            runsc = _ensure_runsc(
+                settings, config, release, arguments.gvisor_url or settings.gvisor_url
+            )
+            try:
+                ensure_bundle(settings.home, image.root)
+            except HostError as error:
+                say(f"The browser notebook was not built, and all else works without it: {error}")
+    say(f"runsc   {runsc.path} ({runsc.version})")
+    say(f"nsjail  {find_nsjail(settings)}\nimage   {image.root}")
     say(
         "Ready. `kernelgate doctor` proves the isolation, and `kernelgate serve` starts the server."
     )
     return 0
 
 
-def _set_up(settings: Settings, arguments: argparse.Namespace, release: str | None) -> None:
-    def prove(runsc: Runsc) -> str | None:
-        return prove_runsc(runsc, arguments.config)
+def _earlier_config(settings: Settings) -> Path | None:
+    """Without it, `setup` would undo what it names: baked packages, languages and tools."""
+    record = changes.read(settings)
+    if record is None or record.config is None:
+        return None
+    if not record.config.is_file():
+        raise ConfigurationError(
+            f"the last `setup` was given {record.config}, which is gone. "
+            "Give `--config FILE`, or `--config /dev/null` for the default settings"
+        )
+    say(f"Reading the settings in {record.config}, as the last `setup` did.")
+    return record.config
 
+
+def _prepare_host(settings: Settings) -> None:
     host.ensure_user(settings)
-    nsjail = binaries.ensure_nsjail(settings)
-    host.ensure_user_namespaces(nsjail)
+    host.ensure_user_namespaces(binaries.ensure_nsjail(settings))
     host.ensure_delegation()
+
+
+def _ensure_image(settings: Settings, *, rebuild: bool, may_unbake: bool) -> images.Image:
+    """Baked packages go only when the operator gives a settings file that lacks them."""
     if settings.image:
-        image = images.chosen(settings)
-    else:
-        if arguments.rebuild:
-            images.Images(settings.home).forget_recipes()
-        image = ensure_image(settings, languages.folders(settings))
-    # After the image, which it takes to try one.
+        return images.chosen(settings)
+    store, folders = images.Images(settings.home), languages.folders(settings)
+    current = store.current()
+    if current and current.baked.wanted and not (settings.packages.bake.wanted or may_unbake):
+        names = ", ".join((*current.baked.apt, *current.baked.pip, *current.baked.npm))
+        removing = "To remove them, give `--config` a file without them, such as /dev/null"
+        # They are not baked again from the record alone, since it does not name their mirrors,
+        # and a public registry may have a stranger's package under the same name.
+        if rebuild or not is_up_to_date(store, current, folders):
+            raise ConfigurationError(
+                f"the image must be built again, and these settings lack what was baked into it "
+                f"({names}). Give `--config` the file that names them. {removing}"
+            )
+        say(f"  keeping what was baked into the image ({names}). {removing}")
+        return current
+    if rebuild:
+        store.forget_recipes()
+    return ensure_image(settings, folders)
+
+
+def _ensure_runsc(
+    settings: Settings, config: Path | None, release: str | None, mirror: str
+) -> Runsc:
+    def prove(runsc: Runsc) -> str | None:
+        return prove_runsc(runsc, config)
+
     if release == "none":
         binaries.forget_release(settings)
-    elif release:
-        binaries.install_release(settings, release, arguments.gvisor_url, prove)
-    runsc = binaries.ensure_runsc(settings, prove)
-    try:
-        ensure_bundle(settings.home, image.root)
-    except HostError as error:
-        say(f"The browser notebook was not built, and all else works without it: {error}")
-    say(f"runsc   {runsc.path} ({runsc.version})\nnsjail  {nsjail}\nimage   {image.root}")
+    elif release and release != "keep":
+        binaries.install_release(settings, release, mirror, prove)
+    return binaries.ensure_runsc(settings, prove, None if release else mirror)
 
 
 def prove_runsc(runsc: Runsc, config: Path | None) -> str | None:

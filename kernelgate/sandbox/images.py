@@ -29,6 +29,11 @@ class Image:
     digest: str
     root: Path
 
+    @property
+    def baked(self) -> BakeSettings:
+        record = self.root / BAKED
+        return BakeSettings.model_validate_json(record.read_text() if record.exists() else "{}")
+
 
 class Images:
     def __init__(self, home: Path) -> None:
@@ -127,8 +132,7 @@ def chosen(settings: Settings) -> Image:
 
 
 def _check_baked(image: Image, bake: BakeSettings) -> None:
-    record = image.root / BAKED
-    if bake.wanted and not (record.exists() and record.read_text() == bake.model_dump_json()):
+    if bake.wanted and bake != image.baked:
         raise HostError(
             "the runtime image lacks what `packages.bake` names. "
             "Run `sudo kernelgate setup` with the same settings"

@@ -97,6 +97,7 @@ class Settings(Strict):
     kernelspecs: Path | None = None
     jail_profile: str = "default"
     debian_mirror: str | None = None
+    gvisor_url: str = "https://storage.googleapis.com/gvisor/releases"
     jail_profiles: Path | None = None
     datasets: dict[str, Path] = Field(default_factory=dict)
     packages: PackageSettings = PackageSettings()

@@ -51,7 +51,7 @@ def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monk
     command = tmp_path / "venv/bin/kernelgate"
 
     before = images.chosen(settings.load())
-    printed = run(command, "setup", cwd=tmp_path).stderr
+    printed = run(command, "setup", "--gvisor=keep", cwd=tmp_path).stderr
     assert "Ready" in printed and "installing" not in printed
     assert images.chosen(settings.load()) == before
 

@@ -23,6 +23,9 @@ _NSJAIL_HASHES = (
 _EARLIER_RELEASES = 2
 """A server copies the one that it uses, so these only serve one that has yet to start."""
 
+_DECLINED = "declined"
+"""This file among the releases records `--gvisor none`."""
+
 Prover = Callable[[tools.Runsc], str | None]
 """Gives why that runsc does not work in the jail."""
 
@@ -38,19 +41,47 @@ def install_release(settings: Settings, name: str, mirror: str, prove: Prover) -
         if problem := prove(runsc):
             raise HostError(f"gVisor {runsc.version} was not installed:\n{problem}")
         installed.make_current(installed.add(runsc))
+    (installed.directory / _DECLINED).unlink(missing_ok=True)
     _prune(installed)
 
 
 def forget_release(settings: Settings) -> None:
-    link = releases.installed(settings.home).directory / "current"
-    if link.is_symlink():
-        say(f"  deleting the link {link}")
-        link.unlink()
+    """Stop using the downloaded release, and download none until one is asked for."""
+    directory = releases.installed(settings.home).directory
+    say(f"  recording in {directory} that no release of gVisor is to be downloaded or used")
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / _DECLINED).touch()
+    (directory / "current").unlink(missing_ok=True)
 
 
-def ensure_runsc(settings: Settings, prove: Prover) -> tools.Runsc:
+def ensure_runsc(settings: Settings, prove: Prover, mirror: str | None) -> tools.Runsc:
+    """Gives the runsc that a server will prefer. With no `mirror`, gVisor's own is not fetched."""
     if settings.runsc:
         return tools.find_runsc(settings)
+    present = _first_that_works(settings, prove)
+    if mirror and _needs_default(settings, present):
+        try:
+            install_release(settings, gvisor.DEFAULT, mirror, prove)
+            return tools.find_runsc(settings)
+        except HostError as error:
+            say(f"  going on without it, and the next `setup` tries again: {error}")
+    return present or _install_debians(settings)
+
+
+def _needs_default(settings: Settings, present: tools.Runsc | None) -> bool:
+    """A release that the operator chose stays, however old it is."""
+    installed = releases.installed(settings.home)
+    declined = (installed.directory / _DECLINED).exists()
+    if declined or tools.Runsc(Path(), gvisor.DEFAULT).objection(settings.oldest_runsc):
+        return False
+    if present is None:
+        return True
+    downloaded = installed.current()
+    is_chosen = downloaded is not None and downloaded.path == present.path
+    return not is_chosen and present.is_older_than(gvisor.DEFAULT.partition(".")[0])
+
+
+def _first_that_works(settings: Settings, prove: Prover) -> tools.Runsc | None:
     installed, own = releases.installed(settings.home), tools.own_runsc(settings.home)
     for path in tools.runsc_paths(settings):
         try:
@@ -67,8 +98,16 @@ def ensure_runsc(settings: Settings, prove: Prover) -> tools.Runsc:
         installed.add(runsc)
         _prune(installed)
         return runsc
-    if tools.Runsc(own, tools.OLDEST_RUNSC).is_older_than(settings.oldest_runsc):
-        raise HostError("no runsc here is as new as `oldest_runsc`. Add `--gvisor latest`")
+    return None
+
+
+def _install_debians(settings: Settings) -> tools.Runsc:
+    own = tools.own_runsc(settings.home)
+    if objection := tools.Runsc(own, tools.OLDEST_RUNSC).objection(settings.oldest_runsc):
+        raise HostError(
+            f"there is no runsc to use, and Debian's {objection}. Run `setup --gvisor latest`, "
+            "with `--gvisor-url` if you need a mirror, or put a newer runsc on PATH"
+        )
     say(f"  installing runsc from Debian {debian.SUITE} as {own}")
     own.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=own.parent) as scratch:

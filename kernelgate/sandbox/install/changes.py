@@ -27,6 +27,8 @@ class Changes(BaseModel):
     packages: set[str] = set()
     packages_known: bool = True
     """The first release kept no record."""
+    config: Path | None = None
+    """The settings file that `setup` was last given. It reads that again when it is given none."""
 
 
 def read(settings: Settings) -> Changes | None:

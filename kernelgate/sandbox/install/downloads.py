@@ -1,35 +1,50 @@
 """Fetches a file over HTTP, through the proxy that the environment names."""
 
+import asyncio
+import contextlib
 from pathlib import Path
+from typing import BinaryIO
 
 import httpx
 
 from kernelgate.errors import HostError
 
-_TIMEOUT_S = 60
+USUAL_PATIENCE_S = 60
 
 
 class Absent(HostError):
     """The server answered that it has no such file."""
 
 
-def download(url: str, destination: Path, most_mb: int) -> Path:
+def download(
+    url: str, destination: Path, most_mb: int, patience_s: float = USUAL_PATIENCE_S
+) -> Path:
+    """`patience_s` bounds the wait for an answer, over all addresses, and each pause after it."""
     try:
         shown = httpx.URL(url).copy_with(userinfo=b"")
     except httpx.InvalidURL as error:
         raise HostError(f"cannot download from that address: {error}") from error
     try:
-        with (
-            httpx.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_S) as reply,
-            destination.open("wb") as file,
-        ):
-            if not reply.is_success:
-                kind = Absent if reply.status_code == 404 else HostError
-                raise kind(f"cannot download {shown}: {reply.status_code} {reply.reason_phrase}")
-            for piece in reply.iter_bytes():
-                if file.tell() + len(piece) > most_mb << 20:
-                    raise HostError(f"cannot download {shown}: it is over {most_mb} MB")
-                file.write(piece)
+        with destination.open("wb") as file:
+            asyncio.run(_copy(url, file, most_mb, patience_s))
+    except HostError as error:
+        raise type(error)(f"cannot download {shown}: {error}") from None
+    except (TimeoutError, httpx.TimeoutException) as error:
+        raise HostError(f"cannot download {shown}: no answer for {patience_s:g} s") from error
     except (httpx.HTTPError, OSError) as error:
         raise HostError(f"cannot download {shown}: {error}") from error
     return destination
+
+
+async def _copy(url: str, file: BinaryIO, most_mb: int, patience_s: float) -> None:
+    async with httpx.AsyncClient(follow_redirects=True, timeout=patience_s) as client:
+        async with asyncio.timeout(patience_s):
+            reply = await client.send(client.build_request("GET", url), stream=True)
+        async with contextlib.aclosing(reply):
+            if not reply.is_success:
+                kind = Absent if reply.status_code == 404 else HostError
+                raise kind(f"{reply.status_code} {reply.reason_phrase}")
+            async for piece in reply.aiter_bytes():
+                if file.tell() + len(piece) > most_mb << 20:
+                    raise HostError(f"it is over {most_mb} MB")
+                file.write(piece)

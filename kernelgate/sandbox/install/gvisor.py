@@ -11,7 +11,16 @@ from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.sandbox import tools
 from kernelgate.sandbox.install.downloads import Absent, download
 
-MAKERS = "https://storage.googleapis.com/gvisor/releases"
+DEFAULT = "20260817.0"
+DEFAULT_SHA512 = {
+    "x86_64": "84936438d583ec976800f464e75a83e1515f0890b451b9b4db219c4472b54ca9"
+    "b106a6772ee683f1e64cce2128871d7637b14d800591f8451b8137f6c39fb2ef",
+    "aarch64": "6394fd161a4af0dc9a2c29f75c3016d05275a55744f124e12023fa7666a9f161"
+    "c68d6ce3803ad49205c6a7b5bee0ad2ccf48edff340db344fdafec678c788aa4",
+}
+"""Digests of the default release's `runsc`, which needs no sidecars. A mirror cannot alter it."""
+_DEFAULT_PATIENCE_S = 8
+"""Every `setup` on a host without the internet may wait this long."""
 _ARCHIVE = "gvisor.tar.bz2"
 _MOST_MB = 2048
 _WANTED = re.compile(rf"(?:\./)?(runsc|{tools.SIDECARS}/\w[\w.-]*)")
@@ -22,7 +31,7 @@ def release_name(text: str) -> str:
     name = text.removeprefix("release-")
     if not re.fullmatch(r"latest|20[0-9]{6}(\.[0-9]{1,3})?", name):
         raise ConfigurationError(
-            f"--gvisor {text!r}: give `latest`, a release such as 20260817 or 20260817.0, or `none`"
+            f"--gvisor {text!r}: give `latest`, a release such as 20260817, `keep` or `none`"
         )
     if name < tools.OLDEST_RUNSC:
         raise ConfigurationError(f"--gvisor {name}: the oldest that works is {tools.OLDEST_RUNSC}")
@@ -31,27 +40,48 @@ def release_name(text: str) -> str:
 
 def fetch(name: str, mirror: str, folder: Path) -> tools.Runsc:
     """Unpack runsc, and the programs that it needs beside it, in `folder`."""
-    place = f"{mirror.rstrip('/')}/release/{name}/{platform.machine()}"
-    try:
-        _unpack(_verified(place, _ARCHIVE, folder), folder)
-    except Absent as absent:
-        # Before July 2026 a release was this one file.
-        try:
-            _verified(place, "runsc", folder).chmod(0o755)
-        except Absent:
-            raise HostError(f"there is no gVisor release {name} ({absent})") from None
+    if name in (DEFAULT, DEFAULT.removesuffix(".0")):
+        _fetch_default(mirror, folder)
+    else:
+        _fetch_other(name, mirror, folder)
     runsc = tools.identify(folder / "runsc")
     if name not in ("latest", runsc.date) and name not in runsc.version:
         raise HostError(f"what was downloaded as gVisor {name} says that it is {runsc.version}")
     return runsc
 
 
-def _verified(place: str, name: str, folder: Path) -> Path:
-    checksum = download(f"{place}/{name}.sha512", folder / "checksum", 1).read_bytes().split()[:1]
-    path = download(f"{place}/{name}", folder / name, _MOST_MB)
+def _fetch_default(mirror: str, folder: Path) -> None:
+    if (digest := DEFAULT_SHA512.get(platform.machine())) is None:
+        raise HostError(f"gVisor has no release for {platform.machine()}")
+    url = f"{_place(DEFAULT, mirror)}/runsc"
+    _verify(download(url, folder / "runsc", _MOST_MB, _DEFAULT_PATIENCE_S), digest).chmod(0o755)
+
+
+def _fetch_other(name: str, mirror: str, folder: Path) -> None:
+    place = _place(name, mirror)
+    try:
+        _unpack(_with_published_checksum(place, _ARCHIVE, folder), folder)
+    except Absent as absent:
+        # Before July 2026 a release was this one file.
+        try:
+            _with_published_checksum(place, "runsc", folder).chmod(0o755)
+        except Absent:
+            raise HostError(f"there is no gVisor release {name} ({absent})") from None
+
+
+def _place(name: str, mirror: str) -> str:
+    return f"{mirror.rstrip('/')}/release/{name}/{platform.machine()}"
+
+
+def _with_published_checksum(place: str, name: str, folder: Path) -> Path:
+    checksum = download(f"{place}/{name}.sha512", folder / "checksum", 1).read_text("latin-1")
+    return _verify(download(f"{place}/{name}", folder / name, _MOST_MB), checksum[:128])
+
+
+def _verify(path: Path, sha512: str) -> Path:
     with path.open("rb") as file:
-        if [hashlib.file_digest(file, "sha512").hexdigest().encode()] != checksum:
-            raise HostError(f"{name} does not match its SHA-512 checksum, and was not installed")
+        if hashlib.file_digest(file, "sha512").hexdigest() != sha512:
+            raise HostError(f"{path.name} does not match its SHA-512, and was not installed")
     return path
 
 

@@ -49,7 +49,7 @@ _ENTER = 'mount -t proc proc "$1/proc" && exec chroot "$1" env --chdir="$2" sh .
 
 def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
     images = Images(settings.home)
-    recipes = [folder / "image" for folder in kernelspecs if (folder / "image").is_dir()]
+    recipes = _recipes(kernelspecs)
     recipe = _recipe_digest(recipes)
     for unfinished in images.directory.glob(".*"):
         shutil.rmtree(unfinished)
@@ -69,9 +69,24 @@ def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
     return image
 
 
+def is_up_to_date(images: Images, baked: Image, kernelspecs: Sequence[Path]) -> bool:
+    """Whether `baked` was made from the base image that these kernelspecs call for."""
+    base = images.built_from(_recipe_digest(_recipes(kernelspecs)))
+    found = base and images.built_from(_baked_digest(base, baking.script(baked.baked)))
+    return found == baked
+
+
+def _recipes(kernelspecs: Sequence[Path]) -> list[Path]:
+    return [folder / "image" for folder in kernelspecs if (folder / "image").is_dir()]
+
+
+def _baked_digest(base: Image, script: str) -> str:
+    return hashlib.sha256(f"{base.digest}\n{script}".encode()).hexdigest()
+
+
 def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
     script = baking.script(settings.packages.bake)
-    recipe = hashlib.sha256(f"{base.digest}\n{script}".encode()).hexdigest()
+    recipe = _baked_digest(base, script)
     if image := images.built_from(recipe):
         return image
     say("  baking `packages.bake` into a copy of the runtime image")

@@ -85,7 +85,7 @@ case ${1:-all} in
   all)
     echo "Linux $(uname -r), $(systemctl --version | sed -n 1p)"
     [ "$(stat --file-system --format=%T /sys/fs/cgroup)" = cgroup2fs ]
-    kernelgate setup
+    kernelgate setup --gvisor keep
     ways=$(grep -oP 'WAYS=\K\S+' /proc/cmdline)
     for way in ${ways//,/ }; do
       echo "Trying: $way"
