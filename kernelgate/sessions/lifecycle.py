@@ -171,6 +171,7 @@ class Lifecycle:
         if not (self.kernel and (death := self.kernel.death)):
             return False
         self.state.on_death()
+        await self.store_files()
         await self.stop_kernel()
         return await self._record_loss(death.detail)
 

@@ -27,6 +27,7 @@ from kernelgate.store import executions, file_groups, manifests, sessions, tool_
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.manifests import Manifest
+from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import Files, VersionRecord
 
 _MAX_NAMED = 20
@@ -138,9 +139,9 @@ async def arrive(
     def move(db: Connection) -> tuple[int, list[str]]:
         session = sessions.get(db, session_id)
         # Other sessions may have changed the files while they were laid out.
-        meanwhile = manifests.uploads_after(db, session_id, uploads).values()
-        manifest = manifests.applied(directory.manifest, (each.change for each in meanwhile))
-        file_groups.record(db, session, manifest)
+        meanwhile = manifests.uploads_after(db, session_id, uploads)
+        manifest = manifests.after_uploads(directory.manifest, meanwhile)
+        kept = _record_files(db, session, target, manifest)
         sessions.change(
             db,
             session_id,
@@ -156,7 +157,7 @@ async def arrive(
         if rebuilt:
             versions.change(db, session_id, target.state, rebuilt=True)
         parts.saver.disown(db)
-        return session.state_version, _kept(db, session_id, target) if session.file_group else []
+        return session.state_version, kept
 
     session_id, db = parts.session_id, parts.context.store.db
     async with parts.files.locked():
@@ -170,17 +171,16 @@ async def arrive(
     return Switch(target.state, started.restored, unsaved, left, left_version, notices.kept(kept))
 
 
-def _kept(db: Connection, session_id: str, target: Target) -> list[str]:
-    """The files that are not as the version left them, because of other sessions."""
-    number, uploads = _own_files(db, session_id, target)
-    own = manifests.get(db, session_id, number)
-    later = manifests.uploads_after(db, session_id, uploads).values()
-    last = {upload.path: upload for upload in later if upload.type != "directory"}
-    theirs = dict(upload.change for upload in last.values() if upload.shared)
-    return manifests.differing(
-        {path: own[path] for path in theirs if path in own},
-        {path: entry for path, entry in theirs.items() if entry},
-    )
+def _record_files(
+    db: Connection, session: SessionRecord, target: Target, manifest: Manifest
+) -> list[str]:
+    """Gives the files that are not as the version left them, because of other sessions."""
+    if not session.file_group:
+        file_groups.record(db, session, manifest)
+        return []
+    earlier = versions.lineage(db, session.id, session.version, "parent", after=target.version - 1)
+    file_groups.record(db, session, manifest, undo=target.version in (0, *earlier))
+    return file_groups.take_back_overwritten(db, session, _own_files(db, session.id, target))
 
 
 class Rollback:

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.gateway.model.clients import Chat
-from tests.harness import Session, refusal
+from tests.harness import Session, eventually, refusal
 from tests.sessions import disks
 from tests.sessions.test_file_safety import content, made
 from tests.sessions.test_files import listed, url
@@ -219,6 +219,18 @@ def test_the_files_of_a_cell_that_crashes_are_kept_and_those_of_a_killed_one_are
     ran = session.run("open('result', 'w').write('lost'); hog = b'x' * (2 << 30)")
     assert ran["status"] == "out_of_memory" and "The sandbox was killed" in ran["feedback"]
     assert content(session, "result") == b"r"
+
+
+def test_the_files_of_a_kernel_that_exits_between_cells_are_kept(client, session):
+    session.run(
+        "import os, threading, time\ndef work():\n"
+        "    while not os.path.exists('go'): time.sleep(0.02)\n"
+        "    open('late', 'w').write('late'); os._exit(1)\n"
+        "threading.Thread(target=work).start()"
+    )
+    client.put(url(session, "go"), content="")
+    eventually(lambda: "late" in listed(session))
+    assert session.value("open('late').read()") == "'late'"
 
 
 def test_a_models_tools_write_through_links_and_reach_any_name(client):

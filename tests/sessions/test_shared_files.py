@@ -112,6 +112,21 @@ def test_an_undo_takes_back_only_the_sessions_own_changes(client):
     assert listed(other) == ["both", "gate", "half", "meanwhile", "theirs"]
 
 
+@pytest.mark.parametrize("first", ["creator", "appender"])
+def test_a_file_is_gone_once_all_who_wrote_it_have_rolled_back(client, session, first):
+    made = session.run("import os; os.mkdir('d')\n" + write("d/f", "1"))["version"]
+    bash = client.session(language="bash", share_files_with=session.id)
+    appended = bash.run("echo 2 >> d/f")["version"]
+    steps = [(session, made), (bash, appended)]
+    (one, version), (other, others) = steps if first == "creator" else steps[::-1]
+    one.do("rollback", version=version, before=True)
+    assert stored(session, "d/f") == ("12\n" if first == "creator" else "1")
+    assert other.do("rollback", version=others, before=True)["warnings"] == []
+    assert session.value("import os; os.listdir()") == "[]" and bash.run("ls")["stdout"] == ""
+    bash.do("rollback", version=appended)
+    assert stored(session, "d/f") == "12\n"
+
+
 def test_of_two_writes_at_once_the_later_stays_and_both_sessions_are_told(client, session):
     put(session, "old", b"0")
     other = client.session(share_files_with=session.id)

@@ -33,6 +33,16 @@ def files_are_written_and_read(sandbox):
     same([entry.name for entry in files.list("notes")], ["a b.txt", "b"])
     assert "/home/user/notes/b" in [entry.path for entry in files.list(".", depth=2)]
 
+    sandbox.run_code(
+        "import os, sqlite3; os.mkdir('odd'); db = sqlite3.connect(b'odd/\\xff')\n"
+        "db.executescript(\"pragma journal_mode=wal; create table t as select 'a' || 'bc'\")"
+    )
+    same(files.list("odd")[0].name, r"\xff")
+    assert b"abc" in files.read(r"odd/\xff", format="bytes")
+    sandbox.run_code("db.close()")
+    files.write(r"odd/\xff", "replaced")
+    same(sandbox.run_code(r"open(b'odd/\xff').read()").text, "replaced")
+
     assert files.make_dir("new/deep") and not files.make_dir("new/deep")
     same(files.rename("/tmp/x/large", "new/moved/large").size, len(large))
     stored = f"/sessions/{sandbox.sandbox_id}/files/new/moved/large"
