@@ -20,6 +20,7 @@ from tests.harness import (
     KERNELGATE,
     Client,
     Server,
+    Session,
     free_port,
     kernelgate,
     receive_until,
@@ -164,6 +165,19 @@ def test_a_fork_wakes_with_its_own_state(stored):
     woken = stored.fork.run("print(kept, open('note.txt').read()); drawn")
     assert (woken["stdout"], woken["kernel_state"]) == ("101 one\n", "kept")
     assert woken["result"] == stored.sessions["python"].drawn
+
+
+def test_an_old_kernel_passes_no_false_check_and_its_forks_are_reseeded(stored):
+    client = stored.client
+    session = stored.fork.fork()
+    candidates = ["value = None", "value = 0", "value = True"]
+    tried = client.finish(session.do("try", candidates=candidates, check="value", keep="none"))
+    assert [attempt["passed"] for attempt in tried["attempts"]] == [False, False, True]
+    session.value("import random")
+    forks = [Session(client, each["id"]) for each in session.do("forks", count=2)["sessions"]]
+    assert len({each.value("random.random()") for each in (session, *forks)}) == 3
+    for each in (session, *forks):
+        client.delete(each.path, params={"purge": True})
 
 
 @pytest.mark.release(FIRST)
