@@ -302,6 +302,28 @@ def test_sessions_still_share_their_files(stored):
 
 
 @pytest.mark.release(SECOND)
+def test_an_old_relay_gets_copies_of_the_kinds_of_file_that_it_cannot_make(stored):
+    old = stored.more.busy
+    new = old.client.session(share_files_with=old.id)
+    new.value(
+        r"import os; os.mkdir('kinds', 0o700); open(b'kinds/\xff', 'w').write('x'); "
+        r"os.link(b'kinds/\xff', 'kinds/hard'); os.truncate('kinds/hard', 200_000); "
+        "os.mkfifo('kinds/pipe')"
+    )
+    ran = old.run(
+        r"{open(n, 'rb').read() for n in (b'kinds/\xff', 'kinds/hard')} == {b'x' + bytes(199_999)}"
+    )
+    assert ran["result"] == "True" and "'kinds/pipe' could not be put" in ran["warnings"][0]
+    kinds = "import stat; [stat.filemode(os.stat(n).st_mode) for n in ('kinds', 'kinds/pipe')]"
+    assert (
+        new.value(f"{kinds}, os.stat('kinds/hard').st_nlink") == "(['drwx------', 'prw-r--r--'], 2)"
+    )
+    assert old.client.delete(f"{new.path}/files/kinds").is_success
+    old.client.delete(new.path, params={"purge": True})
+    assert old.run("import os; assert not os.path.exists('kinds')")["warnings"] == []
+
+
+@pytest.mark.release(SECOND)
 def test_a_background_command_goes_on_and_a_repeated_command_runs_nothing(stored):
     more = stored.more
     for request, first in ((second_release.WAITER, more.waiter), (second_release.NOTE, more.note)):
