@@ -60,6 +60,8 @@ def fill(server, release, languages):
     stored.revoked_key = admin("keys", "create", "mallory")
     admin("keys", "revoke", "mallory")
     client = Client(server.url, stored.key)
+    # The first release has no such field.
+    client.usual_undo = None
 
     stored.sessions = {language: worked_in(client, language) for language in languages}
     python = stored.sessions["python"]
