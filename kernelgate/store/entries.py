@@ -3,6 +3,7 @@
 Paths and link targets are text, as `guest.names` escapes them.
 """
 
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
@@ -34,7 +35,7 @@ class Description(BaseModel, frozen=True):
 
     @property
     def modified(self) -> float:
-        return self.modified_ns / 1e9
+        return self.modified_ns / 10**9
 
 
 def read_released_form(data: Any) -> Any:
@@ -45,7 +46,7 @@ def read_released_form(data: Any) -> Any:
     """
     if not (isinstance(data, dict) and isinstance(data.get("modified"), int | float)):
         return data
-    modified_ns = min(max(data["modified"] * 1e9, _TIMES_NS[0]), _TIMES_NS[-1])
+    modified_ns = min(max(Fraction(data["modified"]) * 10**9, _TIMES_NS[0]), _TIMES_NS[-1])
     data = with_escaped_names(data) | {"modified_ns": round(modified_ns)}
     if data.get("type") == "directory" and isinstance(mode := data.get("mode"), int | None):
         data["mode"] = FOLDER_MODE if mode is None else mode | 0o700

@@ -8,7 +8,7 @@ import zstandard
 from sqlalchemy import insert
 
 from kernelgate.store import file_groups, manifests, sessions, tables
-from kernelgate.store.entries import Entry
+from kernelgate.store.entries import Entry, read_released_form
 from kernelgate.store.versions import Files
 from tests.store import histories
 
@@ -94,3 +94,10 @@ async def test_a_released_manifest_opens_with_its_names_times_and_usable_folders
         "locked": (0o700, 1_500_000_000, None),
         r"\x5cxff": (0o644, 2**63 - 1, r"\x5cxfe"),
     }
+
+
+def test_a_released_time_reads_exactly_as_it_did():
+    chance = random.Random(1)
+    for seconds in (chance.uniform(1e9, 2e9) for _ in range(100)):
+        released = {"path": "a", "type": "file", "modified": seconds}
+        assert Entry(**read_released_form(released)).modified == seconds
