@@ -46,8 +46,9 @@ def read_released_form(data: Any) -> Any:
     """
     if not (isinstance(data, dict) and isinstance(data.get("modified"), int | float)):
         return data
-    modified_ns = min(max(Fraction(data["modified"]) * 10**9, _TIMES_NS[0]), _TIMES_NS[-1])
-    data = with_escaped_names(data) | {"modified_ns": round(modified_ns)}
+    modified_ns = round(Fraction(data["modified"]) * 10**9)
+    modified_ns = min(max(modified_ns, _TIMES_NS[0]), _TIMES_NS[-1])
+    data = with_escaped_names(data) | {"modified_ns": modified_ns}
     if data.get("type") == "directory" and isinstance(mode := data.get("mode"), int | None):
         data["mode"] = FOLDER_MODE if mode is None else mode | 0o700
     return data
