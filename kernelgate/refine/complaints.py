@@ -16,6 +16,7 @@ _PROMPT = re.compile(
 _REPLY = re.compile(rf"supports at most {_NUMBER} completion tokens")
 _PROMPT_TOO_LONG = re.compile(
     r"exceeds the available context size|context_length_exceeded|than the maximum model length"
+    r"|prompt is longer than the context length"
 )
 _BROKEN_CALL = re.compile(
     r"(?:pars(?:e|ing) tool call|tool call pars|unexpected end of JSON input|XML syntax error)",

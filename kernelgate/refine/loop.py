@@ -9,7 +9,7 @@ from kernelgate.errors import NotFound, NotRestorable, OverQuota, Refusal, Sessi
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine import session_state
 from kernelgate.refine.model import BrokenToolCall, Model, PromptTooLong
-from kernelgate.refine.prompts import CHARS_PER_TOKEN, Transcript, estimated_tokens
+from kernelgate.refine.prompts import CHARS_PER_TOKEN, Messages, Transcript, estimated_tokens
 from kernelgate.refine.replies import NoCode, OnlyReasoning, Reply
 from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.refine.trials import Trials
@@ -22,6 +22,8 @@ from kernelgate.settings import Settings
 
 _SHORTEST_REPLY_TOKENS = 32
 _BROKEN_CALL = "The tool call was cut off or malformed. Send shorter code, in one fenced block."
+_SHORTEST_CUT_PROMPT_TOKENS = 1000
+"""Ollama cuts a prompt to at least half of its context, whose smallest default was 2,048 tokens."""
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,7 @@ class Loop:
         self._has_asked = False
         self._offers_tool = True
         self._last_problem: NoCode | None = None
+        self._task_tokens: int | None = None
 
     async def run(self) -> None:
         """Leaves the state closed, whatever happens."""
@@ -157,12 +160,39 @@ class Loop:
         self._transcript.redactor = await asyncio.to_thread(
             dependencies.redactor.including, secrets
         )
-        messages = self._transcript.messages()
+        most = dependencies.settings.model.reply_tokens
+        reply = await self._call_model(self._transcript.messages(), most, tools=self._offers_tool)
+        await self._require_whole_task(reply.tokens_read_by_ollama or 0)
+        return reply
+
+    async def _require_whole_task(self, tokens_read: int) -> None:
+        """Raise if the model read fewer tokens than the task has, which ends the prompt.
+
+        Only the endpoint can count them, so a task that may be that long is once sent alone.
+        """
+        alone = self._transcript.task_alone()
+        most_tokens = sum(len(message["content"].encode()) for message in alone)
+        if not _SHORTEST_CUT_PROMPT_TOKENS <= tokens_read <= most_tokens:
+            return
+        if self._task_tokens is None:
+            counted = await self._call_model(alone, 1, tools=False)
+            self._task_tokens = counted.tokens_read_by_ollama or 0
+        if tokens_read <= self._task_tokens:
+            raise PromptTooLong(
+                "model_error",
+                f"Ollama cut the prompt to {tokens_read} tokens, so the model did not get the "
+                "whole task. Shorten the task and the check, or have the operator raise "
+                "OLLAMA_CONTEXT_LENGTH.",
+            )
+
+    async def _call_model(self, messages: Messages, reply_tokens: int, *, tools: bool) -> Reply:
+        """Call it within the loop's and the key's allowances of tokens, and charge both."""
+        dependencies, state, job = self._dependencies, self._state, self._job
         prompt = estimated_tokens(messages)
         room = job.max_tokens - state.tokens - prompt
         if room < _SHORTEST_REPLY_TOKENS:
             raise Stop("tokens", f"Too few of the {job.max_tokens} tokens are left for a call.")
-        most = min(room, dependencies.settings.model.reply_tokens)
+        most = min(room, reply_tokens)
         allowances = dependencies.service.allowances
         try:
             least = prompt + min(most, _SHORTEST_REPLY_TOKENS)
@@ -170,10 +200,7 @@ class Loop:
         except OverQuota as refusal:
             raise Stop("tokens", _sentence(refusal)) from None
         call = dependencies.model.complete(
-            messages,
-            reserved - prompt,
-            tools=self._offers_tool,
-            effort=job.request.reasoning_effort,
+            messages, reserved - prompt, tools=tools, effort=job.request.reasoning_effort
         )
         # A call that was abandoned, or whose reply was lost, may have used all that it could.
         used = reserved

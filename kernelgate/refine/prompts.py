@@ -13,6 +13,7 @@ CHARS_PER_TOKEN = 3
 
 _REMEMBERED = 3
 _QUOTED_CHARS = 1000
+_REPEATED_TASK_CHARS = 1000
 
 Messages = list[dict[str, str]]
 
@@ -25,6 +26,8 @@ class Transcript:
     """The task and the latest attempts.
 
     An attempt is retold as a fenced block even if it came as a tool call: every server takes that.
+    The last message always ends with the task. A server that shortens a prompt without saying so,
+    as Ollama does, drops the first messages, and then the start of what is left.
     """
 
     def __init__(
@@ -47,10 +50,21 @@ class Transcript:
             f"You write {self._language} code. It runs as one notebook cell, in a sandbox with no "
             "network and no keyboard input. Reply with the whole program in one fenced block."
         )
-        task = f"{self.session_state}\n\nThe task:\n" if self.session_state else ""
-        said = [("system", system), ("user", task + self._task)]
+        state = f"{self.session_state}\n\nThe task:\n" if self.session_state else ""
+        is_said_once = self._turns and len(self._task) > _REPEATED_TASK_CHARS
+        task = "My last message ends with the task." if is_said_once else self._task
+        said = [("system", system), ("user", state + task)]
         for reply, feedback in self._turns:
             said += [("assistant", reply), ("user", feedback)]
+        if self._turns:
+            said[-1] = ("user", f"{said[-1][1]}\n\nThe task, in {self._language}:\n{self._task}")
+        return self._redacted(said)
+
+    def task_alone(self) -> Messages:
+        """A prompt to count the task's tokens. With no system message, a template adds its own."""
+        return self._redacted([("system", "."), ("user", self._task)])
+
+    def _redacted(self, said: list[tuple[str, str]]) -> Messages:
         return [{"role": role, "content": self.redactor.text(text)} for role, text in said]
 
     def shrink(self) -> bool:

@@ -51,6 +51,7 @@ class _CompletionDetails(BaseModel):
 
 class _Usage(BaseModel):
     total_tokens: int | None = Field(None, ge=0)
+    prompt_tokens: int | None = None
     completion_tokens: int | None = None
     completion_tokens_details: _CompletionDetails | None = None
 
@@ -64,6 +65,13 @@ class Reply(BaseModel):
 
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage | None = None
+    system_fingerprint: Any = None
+
+    @property
+    def tokens_read_by_ollama(self) -> int | None:
+        """How much of the prompt the model got, if the endpoint is Ollama, which may cut it."""
+        is_ollama = self.system_fingerprint == "fp_ollama"
+        return self.usage.prompt_tokens if is_ollama and self.usage else None
 
     @property
     def text(self) -> str:

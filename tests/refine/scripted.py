@@ -28,7 +28,10 @@ def refused(status, message="no"):
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    """A step is a status and a body, or an event to wait for before the next step."""
+    """A step is a status and a body, or an event to wait for before the next step.
+
+    It may also be a function, which makes the status and the body from the request.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -65,7 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         steps, request = self.server.steps, self.rfile.read(int(self.headers["Content-Length"]))
         gate = steps.pop(0) if steps and isinstance(steps[0], threading.Event) else None
-        status, body = steps.pop(0) if steps else refused(404, "the script has ended")
+        step = steps.pop(0) if steps else refused(404, "the script has ended")
+        status, body = step(json.loads(request)) if callable(step) else step
         self.server.requests.append({**json.loads(request), "key": self.headers["Authorization"]})
         if gate:
             gate.wait(200)
