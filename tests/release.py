@@ -6,9 +6,17 @@
 It runs on this environment's libraries, and on the tools and image that `kernelgate setup` made.
 """
 
+import fcntl
+import hashlib
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+from kernelgate.sandbox import images
+from kernelgate.settings import Settings
 
 FIRST, SECOND = "333e072", "4bd0408"
 COMMITS = {
@@ -33,6 +41,7 @@ class Release:
             )
         self.tree.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", self.tree], input=archive.stdout, check=True)
+        add_gophernotes(self.tree / "kernelspecs/go")
         # -P keeps the working directory, which may be the checkout, off the module path.
         self.python = ("env", f"PYTHONPATH={self.tree}", sys.executable, "-P")
         self.command = (*self.python, "-m", "kernelgate")
@@ -46,3 +55,34 @@ class Release:
         ran = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
         assert ran.returncode == 0, ran.stdout + ran.stderr
         return ran.stdout
+
+
+def add_gophernotes(kernelspec):
+    """Both releases had this Go kernel in their image. Here it goes in their kernelspec's folder."""
+    pinned = hashlib.sha256((kernelspec / "image/go.sum").read_bytes()).hexdigest()[:12]
+    kept = Path(tempfile.gettempdir(), f"kernelgate-gophernotes-{os.geteuid()}-{pinned}")
+    kept.mkdir(exist_ok=True)
+    with open(kept / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (kept / "gophernotes").exists():
+            build_gophernotes(kernelspec / "image", kept)
+    shutil.copy(kept / "gophernotes", kernelspec)
+    spec = kernelspec / "kernel.json"
+    spec.write_text(spec.read_text().replace('"gophernotes"', '"{resource_dir}/gophernotes"'))
+
+
+def build_gophernotes(module, target):
+    """Builds it as the releases did, with the image's Go and its compiled standard library."""
+    root = images.chosen(Settings()).root
+    with tempfile.TemporaryDirectory() as caches:
+        shutil.copytree(root / "opt/go-run/cache", f"{caches}/build", copy_function=os.symlink)
+        env = {"CGO_ENABLED": "0", "GOTOOLCHAIN": "local", "GOROOT": str(root / "usr/lib/go")}
+        env |= {"GOBIN": str(target), "GOPATH": f"{caches}/path", "GOCACHE": f"{caches}/build"}
+        flags = ("-modcacherw", "-trimpath", "-gcflags=all=-dwarf=false")
+        command = [
+            root / "usr/lib/go/bin/go",
+            "install",
+            *flags,
+            "github.com/gopherdata/gophernotes",
+        ]
+        subprocess.run(command, cwd=module, env=os.environ | env, check=True)

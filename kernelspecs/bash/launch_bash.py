@@ -5,6 +5,6 @@ import sys
 folder = os.path.dirname(__file__)
 sys.path += [folder, os.path.dirname(os.path.dirname(folder))]
 
-from kernelgate_bash.kernel import main  # noqa: E402
+from kernelgate_bash.kernel import BashKernel  # noqa: E402
 
-main()
+BashKernel(sys.argv[1]).serve()

@@ -6,8 +6,6 @@ cache=/opt/go-run
 mkdir -p "$1"
 cd "$1"
 cat >cell.go
-# Collecting often keeps the tools within the kernel's overhead.
-export GOMEMLIMIT=64MiB
 "$cache/tools/compile" -p main -complete -dwarf=false -trimpath "$1" \
     -importcfg "$cache/importcfg" -o main.a cell.go
 "$cache/tools/link" -s -w -importcfg "$cache/importcfg" -o main main.a

@@ -29,10 +29,20 @@ async function draw() {
   ].join(" ")
 }
 """
+GO = """
+import ("crypto/ed25519"; "crypto/rand"; "fmt"; "hash/maphash"; "os")
+func draw() {
+    key, _, _ := ed25519.GenerateKey(nil)
+    folder, _ := os.MkdirTemp("", "")
+    os.Remove(folder)
+    fmt.Printf("%s %x %v %s\\n", rand.Text(), key, maphash.MakeSeed(), folder)
+}
+"""
 SECRETS = {
     "python": (PYTHON, "print(draw(), *lite.execute('select hex(randomblob(8))').fetchone())"),
     "javascript": (NODE, "console.log(await draw())"),
     "bash": ("true", "echo $SRANDOM$SRANDOM $(mktemp -u)"),
+    "go": (GO, "draw()"),
 }
 GLOBAL = {
     "python": (
@@ -41,6 +51,10 @@ GLOBAL = {
     ),
     "javascript": ("const draw = Math.random", "console.log(draw(), Math.random())"),
     "bash": ("RANDOM=1", "echo $RANDOM$RANDOM$RANDOM"),
+    "go": (
+        'import ("fmt"; "math/rand"; v2 "math/rand/v2"); rand.Seed(1)',
+        "fmt.Println(rand.Int63(), v2.Int64())",
+    ),
 }
 SERVERS = {
     "serve.py": f"{PYTHON}\nwhile True: input(); print(draw(), flush=True)",
@@ -72,7 +86,8 @@ def test_no_copy_of_a_state_repeats_a_secret(client, language):
     draws = [words(session.fork(), draw)]
     tried = client.finish(session.do("try", candidates=[draw, draw], keep="none"))
     draws += [attempt["stdout"].split() for attempt in tried["attempts"]]
-    undone = session.run(f"{draw}\nno_such_name", atomic=True)
+    fails = "panic(1)" if language == "go" else "no_such_name"
+    undone = session.run(f"{draw}\n{fails}", atomic=True)
     draws += [undone["stdout"].split(), words(session, draw)]
     # The second rollback gets the standby that the first one prepares.
     for _ in range(2):

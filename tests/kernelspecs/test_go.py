@@ -1,6 +1,8 @@
-import json
+"""What is particular to Go sessions. test_go_corpus.py compares cells with a compiled program."""
 
 import pytest
+
+from tests.gateway.jupyter.wire import Channels
 
 
 @pytest.fixture
@@ -19,57 +21,140 @@ def program(body, imports="fmt"):
     return f"package main\nimport ({names})\nfunc main() {{\n{body}\n}}\n"
 
 
-@pytest.mark.thorough
 def test_output_reaches_its_own_cell_with_no_byte_count(go):
-    go.value('import "fmt"')
-    said = go.run('fmt.Println("go")')
-    assert (said["stdout"], said["stderr"], said["result"]) == ("go\n", "", None)
-    assert go.run('import "log"; log.Print("seen")')["stderr"].endswith("seen\n")
-    go.value('import ("bufio"; "os"); later := bufio.NewWriter(os.Stdout)')
-    assert go.run('later.WriteString("kept"); later.Flush()')["stdout"] == "kept"
-    assert go.run("%cd /usr\n$pwd | tr a-z A-Z")["stdout"] == "/USR\n"
-    assert go.run('Display(display.Markdown("*a*"))')["displays"] == ["*a*"]
+    said = go.run(
+        'import ("bufio"; "fmt"; "log"; "os")\nlater := bufio.NewWriter(os.Stdout)\nlog.Print("seen")\nfmt.Println("go")'
+    )
+    assert (said["stdout"], said["stderr"][-5:], said["result"]) == ("go\n", "seen\n", None)
+    said = go.run(
+        '%cd /usr\n$pwd | tr a-z A-Z\nDisplay(display.Markdown("*a*"))\nlater.WriteString("kept"); later.Flush()'
+    )
+    assert (said["stdout"], said["displays"], said["result"]) == ("/USR\nkept", ["*a*"], None)
+    assert go.run(program("fmt.Print(os.Getwd())", "fmt os"))["stdout"] == "/usr<nil>"
 
 
-@pytest.mark.thorough
-def test_marking_lines_changes_no_meaning(go):
+def test_a_cell_mixes_declarations_statements_and_a_result(go):
+    unused = "for i, v := range []int{1} { if w := v; true { var u int } }\nswitch t := any(n).(type) { case int: }"
     for code, result in [
-        ("", None),
-        ('import ("io"; "os"); f, _ := os.Open("/dev/null"); io.ReadAll(f)', "[] <nil>"),
         ("// only a comment", None),
-        ("var total = twice(4)\nfunc twice(n int) int { return 2 * n }\ntotal", "8"),
-        ('import "strings"\nstrings.\n  ToUpper("é") +\n  `\n{`', "É\n{"),
-        ("n := 0\nfunc() {\n  n++\n}()\nn", "1"),
-        ('if m := map[string]int{"a": 2}; m["a"] == 1 {\n n = 1\n} else {\n n = 2\n}\nn', "2"),
-        ("outer:\nfor _, v := range []int{\n 1,\n 2,\n} {\n n += v\n continue outer\n}\nn", "5"),
-        ("switch n {\ncase 5:\n n++\n fallthrough\ndefault:\n n++\n}\nn", "7"),
-        ("type R struct{ W int }\nfunc (r R) Wide() int { return r.W }\nR{\n 3,\n}.Wide()", "3"),
-        ("func main() { n = 9 }", None),
-        ("package main\nfunc nine() int { return n }\nnine()", "9"),
+        ('import ("io"; . "strings"); io.ReadAll(NewReader(""))', "[] <nil>"),
+        ('ToUpper("é") +\n  `\n{`', "É\n{"),
+        (f"n := 0\nfunc() {{\n  n++\n}}()\nn\n{unused}\n(n + 1)", "2"),
+        ("func main() { n *= m }\nfunc init() { m++ }\nvar m = 8", None),
+        ("package main\nmax, io := 1, 2\nfunc total() int { return n + max + io }\ntotal()", "12"),
     ]:
         assert go.value(code) == result, code
 
 
-@pytest.mark.thorough
-def test_errors_have_a_name_and_a_line(go):
-    go.value("func old(n int) int { return 1 / n }")
+def test_errors_have_a_name_and_a_line_and_one_of_compiling_changes_nothing(go):
+    go.value('import "log"\nkept := 5\nfunc old(n int) int { return 1 / n }')
     for code, expected in [
-        ("a := 1\nb := nope", ("CompileError", 2)),
+        ('kept := "other"\nfresh := 1\nfunc old() {}\nnope', ("CompileError", 4)),
+        ("fresh", ("CompileError", 1)),
         ("\n\na := (1 +", ("CompileError", 3)),
+        ("\n}\nfunc f() {", ("CompileError", 2)),
         ('import (\n"fmt"\n"example.com/nope"\n)', ("CompileError", 3)),
-        ('\npanic("no")', ("Panic", 2)),
+        ('import _ "embed"\n//go:embed a.txt\nvar text string', ("CompileError", 2)),
+        ("\n1 << 70", ("CompileError", 2)),
         ("xs := []int{1}\nfor i := 0; i < 2; i++ {\n  println(xs[i])\n}", ("Panic", 3)),
-        ("a := 1\n\nvar b = old(0)", ("Panic", 3)),
-        ("func main() {\n  println()\n  old(0)\n}", ("Panic", 3)),
+        ("a := 1\n\nvar kept = []int{old(0)}", ("Panic", 3)),
     ]:
         assert failure(go.run(code)) == expected, code
+    deep = go.run("func main() {\n  println()\n  old(0)\n}")
+    assert failure(deep) == ("Panic", 3)
+    assert "then at line 3 of an earlier cell, in old" in deep["feedback"]
+    exited = go.run('kept++\ndefer func() { kept = 0 }()\nlog.Fatal("bye")')
+    assert (failure(exited), exited["kernel_state"]) == (("ExitError", 3), "kept")
+    assert go.value("kept + a") == "7"
 
 
-def test_a_cell_that_does_not_compile_changes_no_variable(go):
-    go.value("kept := 5")
-    assert failure(go.run('kept := "other"\nfresh := 1\nnope')) == ("CompileError", 3)
+def test_what_ends_a_go_program_from_outside_its_main_goroutine_is_undone(go):
+    go.value('import "time"; kept := 5; time.Sleep(700 * time.Millisecond)')
+    for code, said in [
+        ("<-make(chan int)", "deadlock!"),
+        ('go panic("lost"); select {}', "panic: lost"),
+    ]:
+        ended = go.run(f"kept++; {code}")
+        assert (ended["status"], ended["kernel_state"]) == ("crashed", "restored")
+        assert said in ended["stderr"]
     assert go.value("kept") == "5"
-    assert failure(go.run("fresh")) == ("CompileError", 1)
+
+
+def test_earlier_code_sees_what_is_declared_again(go):
+    shape = "type Box struct{ w int }\nfunc (b Box) String() string { return fmt.Sprint(%s) }\n"
+    go.value(
+        f"""import "fmt"
+        const (unit = 1; twice = 2 * unit)
+        rate := 10
+        func scale(n int) int {{ return n * rate * twice }}
+        {shape % "scale(b.w)"}
+        boxed, later := any(Box{{1}}), func() int {{ return scale(1) + rate }}
+        before := &rate"""
+    )
+    for code, expected in [
+        ("rate := rate * 2", "40 60 10"),
+        ("const unit = 2", "80 100 10"),
+        ("func scale(n int) int { return -n }", "-1 19 10"),
+        (shape % "'w', b.w", "119 1 19 10"),
+    ]:
+        assert (
+            go.value(f"{code}\nfmt.Sprintln(boxed.(Box), later(), *before)") == f"{expected}\n"
+        ), code
+    go.value("func user() int { return scale(2) }")
+    refused = go.run("func scale(s string) string { return s }\nuser()")
+    assert failure(refused) == ("CompileError", 2)
+    assert "user, from an earlier cell, does not compile" in refused["error"]["message"]
+
+
+def test_a_variable_keeps_its_type_when_the_name_gets_another_layout(go):
+    go.value(
+        'import "fmt"\ntype P struct{ x int }\nfunc (p P) String() string { return "old" }\np := P{1}'
+    )
+    ran = go.run(
+        'type P struct{ s string }\nq := p\nfmt.Printf("%T %v %d %T %v %v", p, q, p.x, P{}, P{"s"}, any(p) == any(P{}))'
+    )
+    assert ran["stdout"] == "main.P old 1 main.P {s} false"
+    assert [text.rpartition(" ")[2] for text in ran["warnings"]] == ["p.", "P.String."]
+    assert "P (as declared earlier)" in go.run("p = P{}")["error"]["message"]
+
+
+def test_a_method_is_refused_while_a_value_would_go_without_it(go):
+    declared, method = "type T struct{ n int }\n", 'func (T) String() string { return "new" }\n'
+    go.value(
+        f'import "fmt"\n{declared}plain, unrelated := T{{1}}, any(2)\nheld := map[int][]any{{1: {{&plain}}}}'
+    )
+    refused = go.run(f'{method}fmt.Print("ran")')
+    assert (failure(refused), refused["stdout"]) == (("CompileError", None), "")
+    assert "but `held` would" in refused["error"]["message"]
+    go.value("held = nil; show := func() { fmt.Print(T{}) }")
+    assert "but `show` would" in go.run(method)["error"]["message"]
+    go.value("show = nil; go func() { fmt.Print(<-make(chan T)) }()")
+    assert "but a running goroutine would" in go.run(method)["error"]["message"]
+    assert go.value(f"{declared}{method}fmt.Sprint(T{{}}, plain)") == "new {1}"
+
+
+def test_a_variable_of_an_unexported_type_is_named_as_not_kept(go):
+    go.value("order := 1")
+    ran = go.run(
+        'import "encoding/binary"\norder, n := binary.BigEndian, 2\norder.Uint16([]byte{1, 0})'
+    )
+    assert ran["result"] == "256"
+    assert "`order` has the type binary.bigEndian" in ran["warnings"][0]
+    assert failure(go.run("order")) == ("CompileError", 1)
+    assert go.value("var order binary.ByteOrder = binary.BigEndian\nn") == "2"
+
+
+def test_a_variable_that_is_declared_again_frees_its_memory(go):
+    go.value('import "runtime"; a, b := make([]byte, 50<<20), make([]byte, 50<<20)')
+    code = 'a, b := []byte{}, ""\nvar stats runtime.MemStats\nruntime.GC(); runtime.ReadMemStats(&stats)\nstats.HeapAlloc >> 20'
+    assert int(go.value(code)) < 40
+
+
+def test_a_check_does_not_pass_by_printing_true(client, go):
+    go.value('import "fmt"')
+    with Channels(client, go.id) as channels:
+        for code in ("fmt.Println(true)", '"true"'):
+            assert not channels.run(code, check=True).reply["check"]["passed"], code
 
 
 def test_a_reply_lists_the_variables_that_the_cell_set(go):
@@ -83,28 +168,11 @@ def test_a_reply_lists_the_variables_that_the_cell_set(go):
     assert len(go.run("\n".join(f"v{n} := 0" for n in range(30)))["variables"]) == 20
 
 
-def test_a_cell_warns_that_fmt_misses_its_methods_and_a_program_has_them(go):
-    temp = 'type Temp int\nfunc (t Temp) String() string { return "warm" }\n'
-    for code, printed, warns in [
-        (f'import "fmt"\n{temp}fmt.Println(Temp(21))', "21\n", True),
-        ("today := Temp(21)", "", False),
-        ("fmt.Println(today)", "21\n", True),
-        ("fmt.Println(1)", "1\n", False),
-        ('type E struct{}\nfunc (E) Error() string { return "e" }\nvar e error = E{}', "", True),
-        ("fmt.Println(e)", "{}\n", True),
-        (program("fmt.Println(Temp(21))") + temp, "warm\n", False),
-    ]:  # fmt: skip
-        done = go.run(code)
-        assert (done["stdout"], bool(done["warnings"])) == (printed, warns), done["feedback"]
-        assert ("write a whole program" in done["feedback"]) == warns
-
-
-def test_whole_programs_are_compiled_even_at_the_floor(client):
+def test_cells_and_whole_programs_are_compiled_even_at_the_floor(client):
     go = client.session(language="go", limits={"memory_mb": 32, "processes": 4, "disk_mb": 1})
     go.value("kept := 5")
     modern = program('for i := range 2 { fmt.Println(slices.Max([]int{i, 7}), "é") }', "fmt slices")
-    for _ in range(2):
-        assert go.run(modern)["stdout"] == "7 é\n7 é\n"
+    assert go.run(modern)["stdout"] == "7 é\n7 é\n"
     assert go.value(program("os.Exit(0)", "os")) is None
     exited = go.run(program('fmt.Print("bye"); os.Exit(3)', "fmt os"))
     assert failure(exited) == ("ExitError", None)
@@ -115,41 +183,44 @@ def test_whole_programs_are_compiled_even_at_the_floor(client):
         ("fmt.Println()\n<-make(chan int)", ("FatalError", 5)),
     ]:
         assert failure(go.run(program(body))) == expected, body
-    assert go.value("kept") == "5"
+    assert go.value('import "net/http"; http.StatusText(195 + kept)') == "OK"
 
 
-def test_every_request_is_answered_and_none_crashes_the_kernel(run_inside):
-    asked = [
-        ("shell", "execute_request", {"code": "total := 6 * 7; total"}, "ok"),
-        ("control", "kernel_info_request", {}, "ok"),
-        ("shell", "complete_request", {"code": '"😀"; tot', "cursor_pos": 8}, "ok"),
-        ("shell", "inspect_request", {"code": "total", "cursor_pos": 2}, "ok"),
-        ("shell", "execute_request", {"code": "\npanic(1)"}, "error"),
-        ("shell", "complete_request", {"code": "_k", "cursor_pos": 99}, "ok"),
-        ("shell", "execute_request", {"code": '"\ud800\x00', "silent": "no"}, "error"),
-        ("shell", "execute_request", {"code": "{" * 5000, "silent": True}, "error"),
-        ("shell", "execute_request", [], "error"),
-        ("shell", "complete_request", {}, "error"),
-        ("shell", "is_complete_request", {"code": "func f() {"}, "incomplete"),
-        ("shell", "is_complete_request", {"code": '"{" // ('}, "complete"),
-        ("shell", "history_request", {}, "ok"),
-        ("shell", "comm_info_request", {}, "ok"),
-        ("shell", "comm_open", {}, None),
-        ("shell", "unheard_of_request", {}, "error"),
-        ("shell", "kernelgate_refresh_request", {}, "error"),
-        ("control", "interrupt_request", {}, "error"),
-        ("control", "shutdown_request", {}, "ok"),
-        ("shell", "execute_request", {"code": "total"}, "ok"),
-    ]
-    requests = json.dumps([each[:3] for each in asked])
-    heard = run_inside("go_requests.py", {"requests.json": requests})
-    replies = {n: content for n, channel, _, content in heard if channel == asked[n][0]}
-    assert [replies.get(n, {}).get("status") for n in range(len(asked))] == [a[3] for a in asked]
-    assert list(replies).index(1) < list(replies).index(0), "control waited for the cell"
-    assert (replies[2]["matches"], replies[2]["cursor_start"]) == (["total"], 5)
-    assert replies[3]["data"] == {"text/plain": "total int"}
-    assert replies[5]["matches"] == []
-    published = {kind: content for _, channel, kind, content in heard if channel == "iopub"}
-    assert published["execute_result"]["data"] == {"text/plain": "42"}
-    assert published["execute_result"]["execution_count"] == 3
-    assert [c["line"] for n, _, _, c in heard if n == 4 and "ename" in c] == [2, 2]
+def test_an_editor_gets_completions_types_and_variables(client, go):
+    go.value(
+        'import "strings"\ntype P struct{ name string }\nfunc (*P) Next() {}\ntotal, p, xs := 42, P{}, []int{1}'
+    )
+    with Channels(client, go.id) as channels:
+        for code, start, matches in [
+            ('"😀"; tot', 5, ["total"]),
+            ("strings.ToL", 8, ["ToLower", "ToLowerSpecial"]),
+            ("p.", 2, ["Next", "name"]),
+            ("nope.", 5, []),
+            ("1..", 3, []),
+            ("kg", 0, []),
+        ]:
+            reply = channels.ask("complete_request", {"code": code, "cursor_pos": len(code)}).reply
+            assert (reply["cursor_start"], reply["matches"]) == (start, matches), code
+        inspected = channels.ask("inspect_request", {"code": "total", "cursor_pos": 2}).reply
+        assert inspected["data"] == {"text/plain": "total int"}
+        for code, status in [("func f() {", "incomplete"), ('"{" // (', "complete")]:
+            assert channels.ask("is_complete_request", {"code": code}).reply["status"] == status
+        listed = channels.ask("kernelgate_variables_request").reply["variables"]
+        assert {each["name"]: each["value"] for each in listed} == {
+            "total": "42",
+            "p": None,
+            "xs": "[1]",
+        }
+    for code in (
+        '"\x00',
+        "{" * 5000,
+        "func",
+        "type (",
+        "import 1",
+        "package",
+        "var",
+        "func () f() {}",
+        "func f()",
+    ):
+        assert failure(go.run(code))[0] == "CompileError", code
+    assert go.value("total") == "42"

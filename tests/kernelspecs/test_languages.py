@@ -14,7 +14,7 @@ CODE = {
         "change": "kept = 6",
         "spin": 'println("go"); for {}',
         "wait": 'import "fmt"; fmt.Println("waiting"); for {}',
-        "exit": 'import "os"; os.Exit(3)',
+        "exit": 'import "syscall"; syscall.Exit(3)',
         "hog": """
             var all [][]byte
             import "bytes"

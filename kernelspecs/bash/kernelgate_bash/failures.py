@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from kernelgate.guest.kernel import failure
 from kernelgate_bash.shell import Ending
 
 _MAX_FRAMES = 20
@@ -29,16 +30,6 @@ class _Frame(NamedTuple):
         return (
             f"    at {place}" if self.function == "source" else f"    at {self.function} ({place})"
         )
-
-
-def failure(name: str, message: str, line: int | None = None, *frames: str) -> dict[str, Any]:
-    return {
-        "status": "error",
-        "ename": name,
-        "evalue": message,
-        "traceback": [f"{name}: {message}", *frames],
-        "line": line,
-    }
 
 
 def of_cell(name: str, code: str, ending: Ending) -> dict[str, Any]:

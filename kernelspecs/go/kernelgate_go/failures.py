@@ -1,52 +1,57 @@
-"""gophernotes calls every failure ERROR. These give it a name and a line of the cell."""
+"""Gives each way in which a Go cell can fail a name and a line."""
 
 import re
-from typing import Any
+import signal
 
-_INTERPRETER_POSITION = re.compile(r"repl\.go:(\d+):\d+: ")
+from kernelgate.guest.kernel import Content, failure
+
 _COMPILER_MESSAGE = re.compile(r"^(?:\./)?cell\.go:(\d+)(?::\d+)?: (.*)", re.MULTILINE)
 _CRASH = re.compile(r"(panic|fatal error): (.*)\n(?=(?:.*\n){0,40}?goroutine \d+ )")
 _FRAME = re.compile(r"^\t(?:\./)?cell\.go:(\d+)", re.MULTILINE)
-_AS_A_PROGRAM = "A cell with `package main` and `func main` goes to the Go compiler instead."
+_MAX_NAMED = 5
 
 
-def failure(name: str, message: str, line: int | None = None, detail: str = "") -> dict[str, Any]:
-    return {
-        "status": "error",
-        "ename": name,
-        "evalue": message,
-        "traceback": [f"{name}: {message}", *detail.splitlines()],
-        "line": line or None,
-    }
+def not_compiled(problems: list[Content]) -> Content:
+    first, *others = problems
+    details = [f"line {each['line']}: {each['message']}" for each in others]
+    return failure("CompileError", first["message"], first["line"], *details)
 
 
-def missing_package(path: str, line: int) -> dict[str, Any]:
-    message = f'The interpreter has no package "{path}". {_AS_A_PROGRAM}'
-    return failure("CompileError", f"{message} That has the whole standard library.", line)
+def methods_in_use(types: list[str], holders: list[str]) -> Content:
+    named = ", ".join(types[:_MAX_NAMED])
+    return failure(
+        "CompileError",
+        f"this cell changes the methods of {named}, but {', '.join(holders[:_MAX_NAMED])} would go"
+        " on with the old ones, through an interface or a closure. Declare the type again in one"
+        " cell with all its methods, and then make those values again",
+    )
 
 
-def not_compiled(said: str, code: str) -> dict[str, Any]:
-    position = _INTERPRETER_POSITION.match(said)
-    # The rewritten cell has one more line in front, and may have one behind.
-    line = min(int(position[1]) - 1, code.rstrip().count("\n") + 1) if position else None
-    message = _INTERPRETER_POSITION.sub("", said)
-    hint = f"If this is valid Go, it is a gap in the interpreter. {_AS_A_PROGRAM}"
-    return failure("CompileError", message, line, hint)
+def of_cell(name: str, outcome: Content) -> Content:
+    """The error of a cell that panicked or exited, and otherwise nothing."""
+    frames = outcome.get("frames", [])
+    line = next((frame["line"] for frame in frames if frame["file"] == name), None)
+    # Feedback can read frames as V8 writes them.
+    trace = ["    at {function} ({file}:{line})".format_map(frame) for frame in frames]
+    if "panic" in outcome:
+        return failure("Panic", outcome["panic"], line, *trace)
+    if code := outcome["exit_code"]:
+        return failure("ExitError", f"exit status {code}", line, *trace)
+    return {}
 
 
-def panicked(said: str, line: int) -> dict[str, Any]:
-    """A position in the message is that of the last thing compiled, and not of the panic."""
-    return failure("Panic", _INTERPRETER_POSITION.sub("", said), line)
+def of_build(printed: str) -> Content:
+    if first := _COMPILER_MESSAGE.search(printed):
+        return failure("CompileError", first[2], int(first[1]), *printed.splitlines())
+    return failure("CompileError", printed.strip() or "the compiler was killed")
 
 
-def of_program(said: str) -> dict[str, Any]:
-    ending, _, printed = said.partition("\n")
-    if ending.startswith("build: "):
-        if first := _COMPILER_MESSAGE.search(printed):
-            return failure("CompileError", first[2], int(first[1]), printed)
-        return failure("CompileError", printed.strip() or ending)
-    if ending == "exit status 2" and (crash := _CRASH.search(printed)):
+def of_program(code: int, printed: str) -> Content:
+    """The error of a whole program that failed, and otherwise nothing."""
+    if code == 2 and (crash := _CRASH.search(printed)):
         frame = _FRAME.search(printed, crash.end())
         name = "Panic" if crash[1] == "panic" else "FatalError"
         return failure(name, crash[2], int(frame[1]) if frame else None)
-    return failure("ExitError", ending)
+    if code < 0:
+        return failure("ExitError", f"signal: {signal.strsignal(-code)}".lower())
+    return failure("ExitError", f"exit status {code}") if code else {}
