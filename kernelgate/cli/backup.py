@@ -1,4 +1,4 @@
-"""`kernelgate backup`. What it writes is a data directory."""
+"""`kernelgate backup`: copies all that is stored into a new data directory."""
 
 import argparse
 import contextlib
@@ -36,6 +36,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
 
 
 def copy_beside(source: Path, destination: Path) -> None:
+    """Copies what a data directory holds besides the stores: guests, runsc and the admin key."""
     try:
         if (source / "guest").is_dir():
             shutil.copytree(source / "guest", destination / "guest", dirs_exist_ok=True)
@@ -47,7 +48,7 @@ def copy_beside(source: Path, destination: Path) -> None:
         raise HostError(f"cannot copy from {source}: {error}") from error
 
 
-def report(copied: transfer.Copied) -> None:
+def report(copied: transfer.CopyReport) -> None:
     print(f"Copied {copied.sessions} sessions and {copied.blobs} blobs.")
     if copied.damaged:
         print(f"The copy is not whole.\n{transfer.describe(copied.damaged)}", file=sys.stderr)

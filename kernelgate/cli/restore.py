@@ -1,4 +1,4 @@
-"""`kernelgate restore`: a backup or a data directory, into empty stores of either kind."""
+"""`kernelgate restore`: copies a backup or a data directory into empty stores of either kind."""
 
 import argparse
 import asyncio
@@ -45,7 +45,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
         scratch = Path(tempfile.gettempdir())
         try:
             copied = transfer.copy(source, target, scratch, accept_damage=arguments.accept_damage)
-        except transfer.Damaged as error:
+        except transfer.DamagedBlobs as error:
             raise StorageError(
                 f"{directory} is damaged, so nothing was restored.\n{error}\n"
                 "Put those blobs back from another copy, or restore the rest with --accept-damage"
@@ -61,7 +61,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _open_source(directory: Path) -> Iterator[Store]:
-    """An older database is migrated in a copy, so that its own release can still open it."""
+    """Opens a backup. An older database is migrated in a copy, so its release can still open it."""
     with contextlib.ExitStack() as stack:
         db = stack.enter_context(contextlib.closing(Sqlite(directory)))
         if db.needs_migration():

@@ -1,5 +1,5 @@
-"""The record: SQL tables under Alembic, and blobs.
+"""Persistent storage: SQL tables, which Alembic migrates, and blobs.
 
-A query is a plain function of a `Connection`. Callers compose them into one transaction and hand
+A query is a plain function of a `Connection`. Callers compose queries into one transaction and pass
 that to `Database.read` or `Database.write`, which run it off the event loop.
 """

@@ -1,4 +1,4 @@
-"""A key's use of the repair loop's model, and the profiles that its sessions are under."""
+"""Queries for a key's daily use of the repair loop's model, and for its sessions' jail profiles."""
 
 import time
 
@@ -18,13 +18,13 @@ def tokens_today(db: Connection, key_id: str) -> int:
 
 
 def add_tokens(db: Connection, key_id: str, count: int) -> None:
-    """A negative count gives tokens back. The sum expires at midnight UTC."""
+    """Adds to the key's model tokens for today (UTC). A negative count is a refund."""
     total = max(tokens_today(db, key_id) + count, 0)
     midnight = (time.time() // DAY_S + 1) * DAY_S
     records.put(db, Record(kind=_TOKENS, name=key_id, value=str(total), expires_at=midnight))
 
 
 def open_profiles(db: Connection, key_id: str) -> set[str | None]:
-    """None stands for the server's own profile."""
+    """Returns the jail profiles of the key's open sessions, with None for the server's default."""
     mine = sessions.c.key_id == key_id, sessions.c.ended_at.is_(None)
     return set(db.scalars(select(sessions.c.jail_profile).distinct().where(*mine)))

@@ -15,7 +15,9 @@ _INSERT = Prepared(insert(audit))
 _PAGE = 1000
 
 
-class Entry(NamedTuple):
+class AuditRecord(NamedTuple):
+    """One row of the audit log, with the key's name in place of its id."""
+
     number: int
     at: float
     key: str | None
@@ -34,13 +36,13 @@ def digest(code: str) -> str:
     return hashlib.sha256(code.encode(errors="replace")).hexdigest()
 
 
-def page(db: Connection, after: int, key_id: str | None, since: float) -> list[Entry]:
+def page(db: Connection, after: int, key_id: str | None, since: float) -> list[AuditRecord]:
     c = audit.c
     query = select(c.number, c.at, keys.c.name, c.action, c.outcome, c.details)
     query = query.outerjoin(keys).where(c.number > after, c.at >= since)
     if key_id:
         query = query.where(c.key_id == key_id)
-    return [Entry(*row) for row in db.execute(query.order_by(c.number).limit(_PAGE))]
+    return [AuditRecord(*row) for row in db.execute(query.order_by(c.number).limit(_PAGE))]
 
 
 def count(db: Connection, key_id: str, outcomes: Collection[str], since: float) -> int:
@@ -49,11 +51,12 @@ def count(db: Connection, key_id: str, outcomes: Collection[str], since: float) 
 
 
 def last(db: Connection, key_id: str, outcome: str) -> float:
+    """Returns the time of the key's latest row with this outcome, or 0 if there is none."""
     mine = audit.c.key_id == key_id, audit.c.outcome == outcome
     return db.scalar(select(func.max(audit.c.at)).where(*mine)) or 0
 
 
 def expire(db: Connection, before: float) -> bool:
-    """Deletes one batch. True if there may be more."""
+    """Deletes one batch of old rows, and returns whether there may be more."""
     old = select(audit.c.number).where(audit.c.at < before).limit(batches.MAX_ROWS)
     return db.execute(delete(audit).where(audit.c.number.in_(old))).rowcount == batches.MAX_ROWS

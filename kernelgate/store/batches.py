@@ -10,7 +10,7 @@ from kernelgate.store.database import Database
 
 MAX_ROWS = 500
 MAX_BYTES = 1 << 20
-"""A row that is larger than this makes a batch by itself."""
+"""A row that is larger than this is a batch by itself."""
 
 Batch = list[Row[*tuple[Any, ...]]]
 
@@ -18,12 +18,16 @@ Batch = list[Row[*tuple[Any, ...]]]
 def listing(
     key: ColumnElement[Any], size: ColumnElement[int], rows: ColumnElement[int] | None = None
 ) -> Select[*tuple[Any, ...]]:
-    """`rows` is how many rows go with each key, if that is more than one."""
+    """Returns a query for what `split` needs of each row: its key, its size and a row count.
+
+    `rows` is how many rows, in any table, are copied or deleted with each key. The default is one.
+    """
     rows = literal(1) if rows is None else rows
     return select(key.label("key"), size.label("size"), rows.label("rows"))
 
 
 def checkpoints_of(session_id: str) -> Select[*tuple[Any, ...]]:
+    """Returns a `listing` of a session's checkpoints, which counts their holdings as rows too."""
     checkpoint = tables.checkpoints.c
     packs = select(func.count()).where(tables.holdings.c.holder == checkpoint.id).scalar_subquery()
     found = listing(checkpoint.id, sizes.CHECKPOINT, packs + 1)
@@ -31,7 +35,7 @@ def checkpoints_of(session_id: str) -> Select[*tuple[Any, ...]]:
 
 
 async def read(database: Database, query: Select[*tuple[Any, ...]]) -> AsyncIterator[Batch]:
-    """All the rows of a `listing`, in the order of its key. No read is long either."""
+    """Yields all rows of a `listing` in batches, ordered by key. It reads a page at a time."""
     key = query.selected_columns.key
     rest = query = query.order_by(key).limit(MAX_ROWS)
     while page := await database.read(fetch, rest):
@@ -43,7 +47,7 @@ async def read(database: Database, query: Select[*tuple[Any, ...]]) -> AsyncIter
 
 
 async def drain(database: Database, query: Select[*tuple[Any, ...]]) -> AsyncIterator[Batch]:
-    """The rows of a `listing` in any order, for a caller who deletes each batch."""
+    """Yields the rows of a `listing` in batches, which the caller must delete as they come."""
     while page := await database.read(fetch, query.limit(MAX_ROWS)):
         for batch in split(page):
             yield batch
@@ -56,6 +60,7 @@ def fetch(db: Connection, query: Select[*tuple[Any, ...]]) -> Batch:
 
 
 def split(page: Iterable[Row[*tuple[Any, ...]]]) -> Iterator[Batch]:
+    """Yields the rows in batches that stay within `MAX_ROWS` and `MAX_BYTES`."""
     batch: Batch = []
     size = rows = 0
     for row in page:

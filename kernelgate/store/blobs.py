@@ -1,7 +1,7 @@
-"""Immutable bytes under a name of their own. Every call here blocks.
+"""Blobs: immutable bytes, each under a unique name. Every call here blocks.
 
-A name is 12 random hex digits, a `d`, and 19 digits of the bytes' digest. Older names are UUIDs,
-which have a `4` in that place.
+A name is 12 random hex digits, a `d`, and 19 digits of the content's digest. Older releases used
+UUIDs as names, which have a `4` in place of the `d`.
 """
 
 import errno
@@ -19,13 +19,13 @@ RESERVE_BYTES = 64 << 20
 
 
 class Blobs(Protocol):
-    """Only what an object store offers too. Failures are `OSError`."""
+    """A place to keep blobs, with only the calls that S3 has too. Failures raise `OSError`."""
 
     def put(self, data: bytes) -> str:
-        """Store durably and give the new name."""
+        """Stores the data durably, and returns the new blob's name."""
 
     def put_file(self, path: Path, name: str | None = None) -> str:
-        """Like `put`. The file may be gone afterwards. Only a copy of a blob gives a `name`."""
+        """Stores a file as `put` does, and may move it away. `name` is for copying a blob."""
 
     def get(self, name: str, offset: int = 0, size: int = -1) -> bytes: ...
 
@@ -42,7 +42,7 @@ def new_name(content: bytes | Path) -> str:
 
 
 def matches_name(name: str, digest: xxh3_128) -> bool:
-    """Whether these are the bytes that the name was made for. True for an older name."""
+    """Returns whether the digest is the one in the name. A UUID has none, and always matches."""
     return name[12] != "d" or digest.hexdigest().startswith(name[13:])
 
 
@@ -58,7 +58,10 @@ def require_room(directory: Path, size: int) -> None:
 
 
 class DirectoryBlobs:
-    """A blob is written under its final name: nothing refers to it until `put` has returned."""
+    """Keeps each blob as a file in a local directory.
+
+    A blob is written under its final name, since nothing refers to it until `put` has returned.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -69,13 +72,13 @@ class DirectoryBlobs:
         path = self._new_path(new_name(data))
         try:
             path.write_bytes(data)
-            return self._settle(path)
+            return self._make_durable(path)
         except OSError:
             path.unlink(missing_ok=True)
             raise
 
     def put_file(self, path: Path, name: str | None = None) -> str:
-        return self._settle(Path(shutil.move(path, self._new_path(name or new_name(path)))))
+        return self._make_durable(Path(shutil.move(path, self._new_path(name or new_name(path)))))
 
     def get(self, name: str, offset: int = 0, size: int = -1) -> bytes:
         with open(self._path(name), "rb") as file:
@@ -98,7 +101,7 @@ class DirectoryBlobs:
             _sync(self._root)
         return path
 
-    def _settle(self, path: Path) -> str:
+    def _make_durable(self, path: Path) -> str:
         _sync(path)
         _sync(path.parent)
         return path.name

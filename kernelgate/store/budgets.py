@@ -1,4 +1,4 @@
-"""Budgets. A conversation has one row for ever, so it cannot get a fresh one by accident."""
+"""Budget rows. A conversation keeps one row for ever, so it cannot get a new one by accident."""
 
 import time
 import uuid
@@ -18,6 +18,8 @@ from kernelgate.store.tables import budgets
 
 @dataclass(frozen=True)
 class BudgetRecord:
+    """The caps of a conversation or of a lone session, and how much of them is used."""
+
     id: str
     key_id: str
     user: str
@@ -30,7 +32,7 @@ class BudgetRecord:
     cpu_s_used: float
     started_at: float
     stopped: EndReason | None = None
-    """Who has stopped the conversation for models. A renewal lifts the stop."""
+    """Why the conversation is stopped for models, or None. Renewing the budget clears it."""
 
     @property
     def caps(self) -> Budget:
@@ -49,6 +51,7 @@ class BudgetRecord:
         return self.started_at + self.lifetime_s
 
     def spent(self) -> EndReason | None:
+        """Returns which cap has been reached, or None."""
         if self.cpu_s_left == 0:
             return "cpu"
         if time.time() >= self.expires_at:
@@ -57,7 +60,7 @@ class BudgetRecord:
 
 
 def is_spent() -> ColumnElement[bool]:
-    """`BudgetRecord.spent` as SQL."""
+    """Returns the SQL condition that corresponds to `BudgetRecord.spent`."""
     return or_(
         budgets.c.cpu_s_used >= budgets.c.cpu_s,
         budgets.c.started_at + budgets.c.lifetime_s <= time.time(),
@@ -97,7 +100,7 @@ def of_conversation(db: Connection, caller: Caller, conversation_id: str) -> Bud
 def start(
     db: Connection, caller: Caller, conversation_id: str | None, caps: Budget
 ) -> BudgetRecord:
-    """A full budget. If the conversation has one, it is renewed for all who share it."""
+    """Creates an unused budget, or renews the conversation's for all sessions that share it."""
     existing = of_conversation(db, caller, conversation_id) if conversation_id else None
     budget = BudgetRecord(
         id=existing.id if existing else uuid.uuid4().hex,
@@ -115,7 +118,7 @@ def start(
 
 
 def undo_renewal(db: Connection, before: BudgetRecord) -> None:
-    """A stop that came since the renewal stays."""
+    """Puts back a budget as it was before `start` renewed it, but keeps a stop made since."""
     renewed = budgets.c.id == before.id, budgets.c.started_at != before.started_at
     stopped = func.coalesce(budgets.c.stopped, before.stopped)
     db.execute(update(budgets).where(*renewed).values(asdict(before) | {"stopped": stopped}))
@@ -130,13 +133,14 @@ def set_caps(db: Connection, budget_id: str, caps: Budget) -> None:
 
 
 def charge(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
-    """The CPU time also counts against the key's day."""
+    """Adds to what the budget has used, and adds the CPU time to the key's daily total too."""
     budget = draw_on(db, budget_id, cells=cells, cpu_s=cpu_s)
     usage.charge(db, budget.key_id, cpu_s)
     return budget
 
 
 def draw_on(db: Connection, budget_id: str, *, cells: int = 0, cpu_s: float = 0) -> BudgetRecord:
+    """Adds to what the budget has used, without charging the key's daily total."""
     if not cells and not cpu_s:
         return get(db, budget_id)
     values = {"budget": budget_id, "cells": cells, "seconds": cpu_s}

@@ -1,4 +1,4 @@
-"""Checkpoint rows. Each holds every pack that it needs, so none depends on another."""
+"""Checkpoint rows. A checkpoint holds every pack that it needs, so none depends on another."""
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields
@@ -25,24 +25,29 @@ from kernelgate.store.tables import blobs, checkpoints, sessions, versions
 
 @dataclass(frozen=True)
 class CheckpointRecord:
+    """A stored checkpoint, without the layout that says where its pages are."""
+
     id: str
     session_id: str
     version: int
     of_version: bool
-    """True of a version's first checkpoint. A later one only lets the session sleep."""
+    """Whether this is the version's own checkpoint. Any other only lets its session sleep."""
     manifest: int
     runtime: str
     spec: str
     memory_bytes: int
     created_at: float
     environment: int | None = None
-    """The session's count that its kernel's variables are of. None if it cannot take any."""
+    """The revision of the session's environment variables that the kernel last received.
+
+    It is None for a kernel that cannot receive any.
+    """
     seed: str | None = None
-    """A kernel that is restored from it gives its global generators this seed."""
+    """The seed for the global random generators of a kernel that is restored from here."""
 
 
 class Stub(NamedTuple):
-    """As much of a checkpoint as thinning needs."""
+    """The fields of a checkpoint that thinning needs."""
 
     id: str
     session_id: str
@@ -51,14 +56,14 @@ class Stub(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """Whose packs count against a quota. With neither field, everyone's."""
+    """Selects the packs that count against a quota: a session's, a key's, or by default all."""
 
     session_id: str | None = None
     key_id: str | None = None
 
 
 _TEMPLATE = "template:"
-"""Begins the name of a holder that is a template."""
+"""The prefix of a holder's name if the holder is a template."""
 _NO_TEMPLATES = ~blobs.c.made_by.startswith(_TEMPLATE)
 _HOLDING = tables.holdings.c
 _STUBS = select(*(checkpoints.c[name] for name in Stub._fields))
@@ -85,13 +90,13 @@ def get(db: Connection, checkpoint_id: str | None) -> CheckpointRecord | None:
 
 
 def give_to_version(db: Connection, checkpoint_id: str, version: int) -> None:
-    """Makes a checkpoint that only let its session sleep into that version's own."""
+    """Turns a checkpoint that only let its session sleep into the given version's own."""
     chosen = update(checkpoints).where(checkpoints.c.id == checkpoint_id)
     db.execute(chosen.values(version=version, of_version=True))
 
 
 def set_seed(db: Connection, session_id: str, seed: str) -> None:
-    """Sets it on the checkpoints of the session's present state."""
+    """Sets the seed on the checkpoints of the session's current state."""
     state = select(sessions.c.state_version).where(sessions.c.id == session_id).scalar_subquery()
     chosen = checkpoints.c.session_id == session_id, checkpoints.c.version == state
     db.execute(update(checkpoints).where(*chosen), {"seed": seed})
@@ -114,7 +119,7 @@ def key_of(db: Connection, checkpoint_id: str) -> str:
 
 
 def still_stored(db: Connection, base: Layout) -> Layout:
-    """The packs of `base` that a new checkpoint can share."""
+    """Returns the packs of `base` that still exist, and that a new checkpoint can share."""
     names = [pack.blob for pack in base.packs]
     found = set(db.scalars(select(blobs.c.name).where(blobs.c.name.in_(names))))
     return Layout(packs=[pack for pack in base.packs if pack.blob in found], files={})
@@ -126,7 +131,7 @@ def of_session(db: Connection, session_id: str) -> list[CheckpointRecord]:
 
 
 def only_for_sleep(db: Connection, session_id: str) -> list[CheckpointRecord]:
-    """Those that are no version's own."""
+    """Returns the session's checkpoints that belong to no version."""
     query = _RECORDS.where(checkpoints.c.session_id == session_id)
     query = query.where(checkpoints.c.of_version == false())
     return [CheckpointRecord(*row) for row in db.execute(query)]
@@ -138,9 +143,9 @@ def restorable(
     compatible: Callable[[str], bool],
     among: Collection[int] | None = None,
 ) -> dict[int, CheckpointRecord]:
-    """Each version's own checkpoint, where it has one whose runtime is compatible.
+    """Returns, by version, the versions' own checkpoints whose runtime is compatible.
 
-    Without `among`, the versions to look at, this reads all of the session's checkpoints.
+    `among` names the versions to look at. Without it, all of the session's checkpoints are read.
     """
     query = _RECORDS.where(checkpoints.c.session_id == session_id, checkpoints.c.of_version)
     if among is not None:
@@ -158,7 +163,7 @@ def runtimes(db: Connection, session_id: str | None = None) -> list[str]:
 
 
 def drop(db: Connection, checkpoint_id: str) -> list[str]:
-    """Gives the blobs to delete."""
+    """Deletes a checkpoint, and returns the blobs that the caller must delete after the commit."""
     removal = delete(checkpoints).where(checkpoints.c.id == checkpoint_id)
     if row := db.execute(removal.returning(checkpoints.c.session_id, sizes.CHECKPOINT)).first():
         sizes.count(db, row.session_id, -row[1])
@@ -166,20 +171,20 @@ def drop(db: Connection, checkpoint_id: str) -> list[str]:
 
 
 def stubs(db: Connection, session_id: str) -> tuple[list[Stub], str | None]:
-    """A session's checkpoints, and the id of the one that it wakes from."""
+    """Returns a session's checkpoints, and the id of the one that it wakes from."""
     rows = db.execute(_STUBS.where(checkpoints.c.session_id == session_id))
     found = [Stub(*row) for row in rows]
     return found, db.scalar(select(sessions.c.checkpoint_id).where(sessions.c.id == session_id))
 
 
 def base_of(db: Connection, session_id: str, version: int) -> int:
-    """The version whose state this one ran on, or 0."""
+    """Returns the version whose state the given version ran on, or 0."""
     chosen = versions.c.session_id == session_id, versions.c.version == version
     return db.scalar(select(versions.c.base).where(*chosen)) or 0
 
 
 def last_of_ended(db: Connection, scope: Scope) -> list[Stub]:
-    """What ended sessions would wake from, oldest first."""
+    """Returns the checkpoints that ended sessions would wake from, oldest first."""
     query = _STUBS.join(sessions, sessions.c.checkpoint_id == checkpoints.c.id)
     query = query.where(sessions.c.ended_at.is_not(None)).order_by(checkpoints.c.created_at)
     if scope.key_id:
@@ -192,7 +197,10 @@ def stored_bytes(db: Connection, scope: Scope) -> int:
 
 
 def bytes_by_session(db: Connection, scope: Scope) -> dict[str, tuple[int, float]]:
-    """The size of the packs that each has made, and when it was last used: 0 if it is purged."""
+    """Returns, for each session, the size of the packs that it made and when it was last used.
+
+    The time is 0 for a session that has been purged.
+    """
     made = select(blobs.c.made_by, func.sum(blobs.c.size).label("size"))
     sums = made.where(_packs_in(scope), _NO_TEMPLATES).group_by(blobs.c.made_by).subquery()
     query = select(sums, sessions.c.active_at).outerjoin_from(
@@ -202,7 +210,7 @@ def bytes_by_session(db: Connection, scope: Scope) -> dict[str, tuple[int, float
 
 
 def bytes_shared_from(db: Connection, session_id: str) -> dict[str, int]:
-    """How much each other session holds of the packs that this one has made."""
+    """Returns how many bytes of this session's packs each other session holds."""
     held = (
         select(checkpoints.c.session_id, blobs.c.name, blobs.c.size)
         .join_from(blobs, tables.holdings)
@@ -216,8 +224,10 @@ def bytes_shared_from(db: Connection, session_id: str) -> dict[str, int]:
 
 
 def packs_of(db: Connection, checkpoint_id: str, scope: Scope) -> list[tuple[str, int, str]]:
-    """The name, size and maker of each of its packs in the scope, except for a template's."""
-    # Filtered here, so that the database starts from the holder and not from all of the scope.
+    """Returns the name, size and maker of the checkpoint's packs in the scope, except those of
+    templates.
+    """
+    # The scope is applied in Python, so that the database starts from the holder's few rows.
     query = select(blobs).where(
         blobs.c.name.in_(select(_HOLDING.blob).where(_HOLDING.holder == checkpoint_id))
     )

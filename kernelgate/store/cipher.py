@@ -1,4 +1,4 @@
-"""Encrypts sessions' secrets. The keys are the operator's, or else among the blobs."""
+"""Encrypts sessions' secrets, with keys that the operator configures or one kept as a blob."""
 
 import asyncio
 import base64
@@ -19,21 +19,27 @@ _HOLDER = "secrets-key"
 
 
 class Sealed(NamedTuple):
+    """An encrypted value."""
+
     id: str
-    """Alike for one value under one key and for one account."""
+    """A keyed hash of the value and its account, by which equal values are recognised."""
     token: str
 
 
 class Cipher:
+    """Encrypts with the first of its keys, and decrypts with any of them."""
+
     def __init__(self, keys: list[bytes]) -> None:
-        """The first encrypts, and any decrypts."""
         self._keys = keys
         derived = (hmac.digest(key, b"encryption", "sha256") for key in keys)
         self._fernets = [Fernet(base64.urlsafe_b64encode(key)) for key in derived]
 
     @classmethod
     async def load(cls, store: Store, configured: list[SecretStr], *, create: bool = False) -> Self:
-        """With `create`, a key is made if there is none. Two servers may each make one."""
+        """Loads the configured and the stored keys. With `create`, it makes one if there is none.
+
+        Two servers may each make a key at the same time, and both keys are kept.
+        """
         keys = [key.get_secret_value().encode() for key in configured]
         try:
             for name in sorted(await store.db.read(holdings.held_by, _HOLDER)):
@@ -51,7 +57,7 @@ class Cipher:
         return Sealed(name.hex()[:32], self._fernets[0].encrypt(value.encode()).decode())
 
     def open(self, token: str) -> str | None:
-        """None if its key is lost."""
+        """Returns the decrypted value, or None if its key is lost."""
         try:
             return MultiFernet(self._fernets).decrypt(token).decode() if self._keys else None
         except InvalidToken:
@@ -59,7 +65,7 @@ class Cipher:
 
 
 def _read_key(store: Store, name: str) -> list[bytes]:
-    """None of it, if it is missing or damaged."""
+    """Returns the key in a list, which is empty if the blob is missing or damaged."""
     try:
         key = store.blobs.get(name)
     except FileNotFoundError:

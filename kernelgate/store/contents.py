@@ -1,8 +1,9 @@
-"""How a file's bytes lie in blobs, and reading them back checked. Every call here blocks.
+"""How a file's bytes are laid out in blobs, and how they are read back. Every call here blocks.
 
-A pack is one blob: chunks end to end, then a table with each chunk's size and XXH3 digest. A file
-is a list of pieces. A piece is a run of chunks in one pack, and carries the digest of their rows,
-so a file that shares most of its chunks with its last copy takes only a few pieces to describe.
+A pack is one blob: chunks end to end, then a table with a row for each chunk's size and XXH3
+digest. A file is a list of pieces. A piece is a sequence of adjacent chunks in one pack, and
+carries the digest of their rows. So a file that shares most of its chunks with its last copy takes
+only a few pieces to describe, and every byte that is read can be checked.
 """
 
 import logging
@@ -26,18 +27,20 @@ log = logging.getLogger(__name__)
 
 
 class Piece(NamedTuple):
+    """A part of a file that lies in one stretch of a blob, or a hole."""
+
     blob: str
     offset: int
     size: int
     table: int = 0
-    """Where in the blob its first row is."""
+    """The offset in the blob of the first chunk's row."""
     rows: int = 0
-    """0 for a piece that was stored before there were chunks, of which only the size is checked."""
+    """The number of chunks. It is 0 for an old piece without any, where only size is checked."""
     digest: str = ""
 
     @classmethod
     def hole(cls, size: int) -> "Piece":
-        """A stretch of a sparse file that reads as zeros, and is in no blob."""
+        """Returns a stretch of a sparse file that reads as zeros, and is in no blob."""
         return cls(_NO_BLOB, 0, size)
 
     @property
@@ -45,20 +48,22 @@ class Piece(NamedTuple):
         return self.blob == _NO_BLOB
 
 
-class Chunk(NamedTuple):
+class StoredChunk(NamedTuple):
+    """The place of one chunk in a pack, and its digest."""
+
     blob: str
     offset: int
     size: int
     row: int
-    """Where in the blob its row is."""
+    """The offset in the blob of the chunk's row."""
     digest: bytes
 
 
-def piece_of(run: Sequence[Chunk]) -> Piece:
-    """Precondition: the chunks follow one another in one pack."""
-    rows = b"".join(ROW.pack(chunk.size, chunk.digest) for chunk in run)
-    first, size = run[0], sum(chunk.size for chunk in run)
-    return Piece(first.blob, first.offset, size, first.row, len(run), xxh3_64_hexdigest(rows))
+def piece_of(chunks: Sequence[StoredChunk]) -> Piece:
+    """Returns the piece that these chunks form. They must follow one another in one pack."""
+    rows = b"".join(ROW.pack(chunk.size, chunk.digest) for chunk in chunks)
+    first, size = chunks[0], sum(chunk.size for chunk in chunks)
+    return Piece(first.blob, first.offset, size, first.row, len(chunks), xxh3_64_hexdigest(rows))
 
 
 def pieces_of_artifact(stored: Sequence[Any]) -> list[Piece]:
@@ -79,7 +84,7 @@ def read(blobs: Blobs, piece: Piece) -> Iterator[bytes]:
 
 
 def read_blob(blobs: Blobs, name: str, size: int) -> Iterator[bytes]:
-    """A whole blob of any kind. That it was altered is known only after its last byte."""
+    """Yields a whole blob of any kind. If it is damaged, this raises only after the last byte."""
     digest = xxh3_128()
     for start in range(0, size, _COPY_BYTES):
         data = _get(blobs, name, start, min(_COPY_BYTES, size - start))
@@ -89,7 +94,7 @@ def read_blob(blobs: Blobs, name: str, size: int) -> Iterator[bytes]:
         raise UnreadableBlob(name, "is damaged")
 
 
-def read_chunks(blobs: Blobs, piece: Piece) -> Iterator[tuple[Chunk, bytes]]:
+def read_chunks(blobs: Blobs, piece: Piece) -> Iterator[tuple[StoredChunk, bytes]]:
     rows = _get(blobs, piece.blob, piece.table, piece.rows * ROW.size)
     if xxh3_64_hexdigest(rows) != piece.digest:
         raise UnreadableBlob(piece.blob, "is damaged")
@@ -102,7 +107,7 @@ def read_chunks(blobs: Blobs, piece: Piece) -> Iterator[tuple[Chunk, bytes]]:
         data = window[offset - window_start : offset - window_start + size]
         if xxh3_128_digest(data) != digest:
             raise UnreadableBlob(piece.blob, "is damaged")
-        yield Chunk(piece.blob, offset, size, piece.table + number * ROW.size, digest), data
+        yield StoredChunk(piece.blob, offset, size, piece.table + number * ROW.size, digest), data
         offset += size
 
 

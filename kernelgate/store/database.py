@@ -26,16 +26,19 @@ _AFTER_COMMIT = "kernelgate.after_commit"
 
 
 def after_commit(db: Connection, effect: Callable[[], None]) -> None:
-    """Have a write transaction change something in memory, if and only if it commits.
+    """Has a write transaction call `effect` if and only if it commits.
 
-    A transaction function may be rolled back or run again, so it must not do that itself. The
-    effect runs in the writer's thread, before the next write begins.
+    A transaction function may be rolled back or run again, so it must not change anything in memory
+    itself. The effect runs in the writer's thread, before the next write begins.
     """
     db.info[_AFTER_COMMIT].append(effect)
 
 
 class Database(ABC):
-    """A read sees one moment. Writes behave as if each ran alone, and are durable on return."""
+    """Runs transactions, each of which is a function of a `Connection`.
+
+    A read sees one snapshot. Writes behave as if each ran alone, and are durable on return.
+    """
 
     def __init__(self, engine: Engine, name: str) -> None:
         self.name = name
@@ -53,36 +56,40 @@ class Database(ABC):
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """Writes commit one at a time, in the order of these calls. `change` may be run again.
+        """Commits a transaction. Writes commit one at a time, in the order of these calls.
 
-        If this raises anything but `CommitUnknown` or a cancellation, nothing was written.
+        `change` may be run again. If this raises anything but `CommitUnknown` or a cancellation,
+        nothing was written.
         """
         return await self.submit(change, *args, **options)
 
     def submit(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> asyncio.Future[T]:
-        """Queue a write, for a caller who must learn its outcome even after a cancellation."""
+        """Queues a write, for a caller who must learn its outcome even after a cancellation."""
         work = functools.partial(self.write_now, change, *args, **options)
         return asyncio.get_running_loop().run_in_executor(self._writer, work)
 
     async def write_batch(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """One step of a long job. However many jobs there are, a write waits behind two steps."""
+        """Commits one step of a long job.
+
+        Steps take turns, so an ordinary write waits behind two at most, however many jobs run.
+        """
         async with self._batching.hold(current_key.get()):
             return await self.write(change, *args, **options)
 
     def read_now(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """Blocks."""
+        """Reads in the calling thread, and blocks."""
         return self._read(lambda db: query(db, *args, **options))
 
     def write_now(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """Blocks."""
+        """Writes in the calling thread, and blocks."""
 
         def work(db: Connection) -> tuple[T, list[Callable[[], None]]]:
             info = db.info
@@ -104,7 +111,10 @@ class Database(ABC):
             raise StorageError(f"{self.name} was written by a newer kernelgate") from error
 
     def needs_migration(self) -> bool:
-        """Blocks. It is false for a database of a newer kernelgate, which `migrate` refuses."""
+        """Returns whether an older release wrote the database. It blocks.
+
+        A newer release's database needs none, and `migrate` refuses it.
+        """
 
         def is_older(db: Connection) -> bool:
             _, *older = ScriptDirectory.from_config(_migrations(db)).walk_revisions()
@@ -114,7 +124,7 @@ class Database(ABC):
         return self._read(is_older)
 
     def fenced(self, worker_id: str) -> Self:
-        """A handle whose writes raise `LeaseLost` once that worker has been taken for dead."""
+        """Returns a handle whose writes raise `LeaseLost` once that worker is declared dead."""
         raise NotImplementedError(f"{self.name} cannot serve a cluster")
 
     def close(self) -> None:
@@ -123,16 +133,17 @@ class Database(ABC):
         self._engine.dispose()
 
     async def scrub(self) -> None:
-        """Remove what deleted rows have left in the database's files, as far as we can."""
+        """Removes what deleted rows have left in the database's files, as far as it can."""
         await asyncio.get_running_loop().run_in_executor(self._writer, self._scrub)
 
     def maintain(self) -> None:  # noqa: B027
-        """Blocks. For now and then."""
+        """Does the periodic housekeeping that this kind of database needs. It blocks."""
 
     def _scrub(self) -> None:  # noqa: B027
         pass
 
     def _alter(self, work: Callable[[Connection], None]) -> None:
+        """Runs a transaction that changes the schema."""
         self._write(work)
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The data directory: making it, and having it to ourselves."""
+"""Creates the data directory, and locks it so that only one server uses it."""
 
 import contextlib
 import fcntl
@@ -11,11 +11,11 @@ from kernelgate.errors import HostError
 from kernelgate.store.sqlite import FILE_NAME
 
 CLUSTER_MARK = "cluster"
-"""An empty file in a data directory whose database is elsewhere."""
+"""The name of an empty file that marks a data directory whose database is elsewhere."""
 
 
 def prepare(directory: Path, uid: int, gid: int) -> None:
-    """Make it if need be, and close it to all but the server's user."""
+    """Creates the directory if necessary, and closes it to all but the server's user."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         status = directory.stat()

@@ -1,4 +1,4 @@
-"""Each session's notebook as a person edits it."""
+"""Document rows: each session's notebook, as the notebook page saved it."""
 
 import time
 
@@ -16,7 +16,10 @@ def get(db: Connection, session_id: str) -> Document | None:
 
 
 def replace(db: Connection, session_id: str, notebook: bytes, revision: int) -> int:
-    """Gives the new revision. `revision` is the one that was edited, or 0 if there was none."""
+    """Stores the notebook, and returns its new revision.
+
+    `revision` is the one that the client edited, or 0 if there was none. It must still be current.
+    """
     mine = documents.c.session_id == session_id
     stored = select(documents.c.revision, sizes.DOCUMENT).where(mine)
     current, size = db.execute(stored).first() or (0, 0)

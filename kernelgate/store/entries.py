@@ -24,6 +24,8 @@ def check_escaped_path(path: str) -> str:
 
 
 class Description(BaseModel, frozen=True):
+    """What `stat` and `readlink` say about one path in a working directory."""
+
     path: Annotated[str, AfterValidator(check_escaped_path)]
     type: Literal["file", "directory", "link", "fifo"]
     size: int = Field(0, ge=0)
@@ -31,7 +33,7 @@ class Description(BaseModel, frozen=True):
     modified_ns: int = Field(ge=_TIMES_NS.start, lt=_TIMES_NS.stop)
     target: str | None = Field(None, max_length=_MAX_TARGET_CHARS)
     link_group: str | None = Field(None, max_length=32)
-    """Entries with the same label are hard links to one file, and are equal but for their paths."""
+    """A label that all hard links to one file share. Their entries differ only in the path."""
 
     @property
     def modified(self) -> float:
@@ -39,10 +41,10 @@ class Description(BaseModel, frozen=True):
 
 
 def read_released_form(data: Any) -> Any:
-    """Releases up to 4bd0408, and their relays, give `modified` in seconds and escape no name.
+    """Converts an entry of a release up to 4bd0408, or of its relay, to today's fields.
 
-    They did not follow changes to a folder's mode, so the one that they give may be out of
-    date, and must not lock the folder.
+    Those releases have `modified` in seconds, and escape no name. They did not follow changes to a
+    folder's mode, so a folder's mode may be out of date, and must not lock its owner out.
     """
     if not (isinstance(data, dict) and isinstance(data.get("modified"), int | float)):
         return data
@@ -63,25 +65,25 @@ class Database(BaseModel, frozen=True):
     """An SQLite database with the commits in its write-ahead log applied."""
 
     base: str
-    """The digest of the database file that they were applied to."""
+    """The digest of the database file that the commits were applied to."""
     pieces: tuple[Piece, ...]
     digest: str
 
 
 class Entry(Description, frozen=True):
-    """The last copy that was stored, and how the sandbox's copy stands to it."""
+    """One path in a manifest: its last stored copy, and whether the sandbox's copy differs."""
 
     piece: Piece | None = None
-    """All of a file that was stored before there were chunks."""
+    """The whole content of a file that was stored before there were chunks."""
     chunked: tuple[Piece, ...] = ()
     digest: str | None = None
-    """Of the whole file."""
+    """The digest of the whole file."""
     database: Database | None = None
-    """Only for a write-ahead log: what a download of its database gives."""
+    """For an SQLite write-ahead log, the content that a download of its database returns."""
     newer: float | None = None
     """When the sandbox's copy was found to have changes that could not be stored."""
     missing: bool = False
-    """Whether the stored copy could not be put into the sandbox."""
+    """Whether putting the stored copy into the sandbox failed."""
 
     @property
     def pieces(self) -> tuple[Piece, ...]:
@@ -100,7 +102,7 @@ class Entry(Description, frozen=True):
 
     @property
     def stored(self) -> bool:
-        """False for a file of which no copy has been stored."""
+        """Whether the store has a copy of the content."""
         return bool(self.pieces) or self.size == 0
 
     @property
@@ -110,37 +112,38 @@ class Entry(Description, frozen=True):
 
 
 class Upload(Entry, frozen=True):
-    """A change from outside the session's code, which its rollbacks keep."""
+    """A change to the files from outside the session's code, which its rollbacks keep."""
 
     shared: bool = False
-    """It came from a session that shares the files."""
+    """Whether the change came from another session that shares the files."""
     deleted: bool = False
     replaced: str | None = None
     """The `fingerprint` of what a shared change replaced. Releases up to 4bd0408 recorded none."""
     undo: bool = False
-    """It is no new write: a rollback took back the write that `replaced` names."""
+    """Whether this is no new write, but a rollback's undoing of the write that `replaced` names."""
 
     _upgrade = model_validator(mode="before")(read_released_form)
 
     @property
     def change(self) -> tuple[str, Entry | None]:
+        """The path and its new entry, which is None for a deletion."""
         fields = {name: getattr(self, name) for name in Entry.model_fields}
         return self.path, None if self.deleted else Entry.model_construct(**fields)
 
 
 Manifest = dict[str, Entry]
-"""A working directory, by path."""
+"""The entries of a working directory, by path."""
 
 
 def as_stored(entry: Entry) -> Entry:
-    """Without what it says of some sandbox's copy."""
+    """Returns the entry without the fields that describe one sandbox's copy."""
     if entry.newer is None and not entry.missing:
         return entry
     return entry.model_copy(update={"newer": None, "missing": False})
 
 
 def fingerprint(entry: Entry | None) -> str:
-    """Tells the stored states of one path apart. It is empty where nothing is stored."""
+    """Returns a string that tells a path's stored copies apart. It is empty if none is stored."""
     if not (entry and entry.stored):
         return ""
     if entry.type == "directory":

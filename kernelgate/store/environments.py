@@ -1,7 +1,8 @@
-"""Sessions' environment variables, and every secret value that must not be shown from them.
+"""Sessions' environment variables, and the secret values that must be hidden from their output.
 
-A session counts the changes to either in `environment`, and each variable has the count at which
-it last changed. A kernel that knows its own count can so be given just what is new.
+A session's `environment` column is a revision number that goes up with every change to either. Each
+variable has the revision at which it last changed, so a kernel that is at an earlier revision can
+be sent only what is new. A token is a secret value in encrypted form.
 """
 
 import base64
@@ -21,15 +22,17 @@ from kernelgate.store import sizes
 from kernelgate.store.tables import secret_values, sessions, variables
 
 _PASSED = "passed-"
-"""This begins the id of a value that was passed to one command or cell, and is in no variable."""
+"""The prefix of the id of a secret that was passed to one command or cell only."""
 
 
 class Variable(NamedTuple):
+    """One environment variable of a session."""
+
     name: str
     revision: int
     secret: bool
     value: str | None
-    """For a secret, its value's id. None once it is removed."""
+    """The value, or for a secret the id of its token. It is None once the variable is removed."""
 
 
 def variables_of(db: Connection, session_id: str) -> list[Variable]:
@@ -38,7 +41,7 @@ def variables_of(db: Connection, session_id: str) -> list[Variable]:
 
 
 def tokens_of(db: Connection, session_ids: Collection[str]) -> dict[str, str]:
-    """Encrypted values by their ids."""
+    """Returns the sessions' encrypted secret values by their ids."""
     value = secret_values.c
     query = select(value.id, value.token).where(value.session_id.in_(session_ids))
     return {row.id: row.token for row in db.execute(query)}
@@ -72,7 +75,10 @@ def add_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]) -> No
 
 
 def add_passed_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]) -> None:
-    """Older ones make room, since a program may pass a new credential to each of its commands."""
+    """Adds secrets that were passed to one command or cell, and evicts the oldest such secrets.
+
+    A program may pass a new credential to each of its commands, so they cannot all be kept.
+    """
     new = {_PASSED + id: token for id, token in tokens.items()}
     had = tokens_of(db, [session_id])
     older = [id for id in had if id.startswith(_PASSED) and id not in new]
@@ -86,6 +92,7 @@ def add_passed_tokens(db: Connection, session_id: str, tokens: Mapping[str, str]
 
 
 def check_room(db: Connection, session_id: str) -> None:
+    """Raises `Conflict` if the session's variables have had too many secret values."""
     had = tokens_of(db, [session_id])
     tokens = [token for id, token in had.items() if not id.startswith(_PASSED)]
     if len(tokens) > MAX_SECRETS_EVER or sum(map(len, tokens)) > MAX_SECRET_BYTES_EVER:
@@ -103,14 +110,17 @@ def drop_tokens(db: Connection, session_id: str, ids: Collection[str]) -> None:
 
 
 def pool(db: Connection, session_ids: Collection[str], also_from: Collection[str]) -> None:
-    """A session may find in shared files any secret that another one had."""
+    """Copies to each of these sessions the secrets of the others, and of those in `also_from`.
+
+    Sessions that share files may find each other's secrets in them, and so must hide them all.
+    """
     if tokens := tokens_of(db, [*session_ids, *also_from]):
         for session_id in session_ids:
             add_tokens(db, session_id, tokens)
 
 
 def copy(db: Connection, source_id: str, fork_id: str) -> None:
-    """The fork goes on with its source's count, which the checkpoints that it copied refer to."""
+    """Copies the environment to a fork, with the revision that its checkpoints refer to."""
     if revision := db.scalar(select(sessions.c.environment).where(sessions.c.id == source_id)):
         put_variables(db, fork_id, variables_of(db, source_id))
         add_tokens(db, fork_id, tokens_of(db, [source_id]))

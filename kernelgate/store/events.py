@@ -25,7 +25,7 @@ def last_seq(db: Connection, session_id: str) -> int:
 def append(
     db: Connection, session_id: str, messages: Sequence[tuple[str | None, Message]]
 ) -> list[Event]:
-    """Number and store messages, each given with its execution's id."""
+    """Numbers and stores messages, each of which comes with the id of its execution."""
     if not messages:
         return []
     added = [
@@ -48,12 +48,12 @@ def append(
 
 
 def of_session(db: Connection, session_id: str, after: int) -> list[Event]:
-    """One page, bounded in number and in bytes."""
+    """Returns one page of the session's events, bounded in number and in bytes."""
     return _page(db, _COLUMNS.where(events.c.session_id == session_id, events.c.seq > after))
 
 
 def of_execution(db: Connection, execution_id: str, after: int) -> list[Event]:
-    """One page of its iopub messages."""
+    """Returns one page of the execution's iopub messages."""
     mine = events.c.execution_id == execution_id, events.c.channel == "iopub"
     return _page(db, _COLUMNS.where(*mine, events.c.seq > after))
 

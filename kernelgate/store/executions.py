@@ -1,6 +1,6 @@
-"""Execution rows. One starts at most once, and once it has its outcome, it never changes.
+"""Execution rows. An execution starts at most once, and never changes once it has its outcome.
 
-Only the mark that its outcome has reached the client is set afterwards.
+The one exception is the mark that the outcome has reached the client.
 """
 
 from dataclasses import dataclass
@@ -24,19 +24,22 @@ Kind = Literal["cell", "atomic", "restart", "autosave", "try", "attempt", "check
 
 @dataclass(frozen=True)
 class ExecutionRecord:
+    """One row of `executions`."""
+
     id: str
     session_id: str
     key_id: str
     idempotency_key: str | None
     standalone: bool
-    """Its request named no session and no conversation."""
+    """Whether the request named neither a session nor a conversation."""
     hidden: bool
-    """It makes no version: a client's helper code, or a comm message."""
+    """Whether the execution makes no version, as a client's helper code or a comm message does."""
     counted: bool
-    """It uses an iteration."""
+    """Whether the execution uses an iteration of the budget."""
     undelivered: bool
-    """Its client may send it again, not knowing that it arrived."""
+    """Whether the client has yet to get the outcome, and so may send the same code again."""
     hourly_budget_id: str | None
+    """The key's hourly budget, which a model's standalone call is also charged to."""
     code: str
     timeout_s: float
     status: Status
@@ -44,21 +47,22 @@ class ExecutionRecord:
     outcome: str | None
     """An `Outcome` as JSON."""
     pieces: list[list[Any]]
-    """For each artifact, what `contents.pieces_of_artifact` reads."""
-    """Where each of the outcome's artifacts is stored."""
+    """Where each artifact is stored, in the form that `contents.pieces_of_artifact` reads."""
     created_at: float
     refusal: dict[str, Any] | None = None
-    """Why it was refused at its turn, for the gateway that is waiting for it."""
+    """Why the execution was refused when its turn came, for the gateway that is waiting for it."""
     kind: Kind = "cell"
     command: dict[str, Any] | None = None
-    """If its code is a shell command: the other fields of its `Invocation`. The values in `env`
-    are only digests."""
+    """If `code` is a shell command, the other fields of its `Invocation`.
+
+    The values in its `env` are only digests.
+    """
     tools: dict[str, Any] | None = None
-    """A `Toolset`, if its code may call any."""
+    """A `Toolset`, if the code may call its client's tools."""
     waiting: bool = False
-    """While it is running: whether it wants the result of a tool call."""
+    """Whether the running code is waiting for the result of a tool call."""
     env: str | None = None
-    """The variables that were passed to it alone, encrypted."""
+    """The environment variables that were passed to this execution alone, encrypted."""
 
     @property
     def toolset(self) -> Toolset | None:
@@ -66,7 +70,7 @@ class ExecutionRecord:
 
     @property
     def invocation(self) -> Invocation | None:
-        """Its `env` has the names with empty values."""
+        """The shell command, if this is one. Its `env` has the names, with empty values."""
         if self.command is None:
             return None
         invocation = Invocation.model_construct(command=self.code, **self.command)
@@ -109,7 +113,7 @@ def add(db: Connection, execution: ExecutionRecord) -> None:
 
 
 def replace_env(db: Connection, execution_id: str, digests: dict[str, str], token: str) -> None:
-    """For a command that an earlier release stored with its variables in the clear."""
+    """Encrypts the variables of a command that an earlier release stored in the clear."""
     found = get(db, execution_id)
     command = (found.command or {}) | {"env": digests}
     db.execute(update(executions).filter_by(id=execution_id).values(command=command, env=token))
@@ -126,13 +130,13 @@ def get(db: Connection, execution_id: str, caller: Caller | None = None) -> Exec
 
 
 def start(db: Connection, execution_id: str, version: int | None) -> None:
-    """Refuses one that is not queued, so that nobody can run it a second time."""
+    """Marks an execution as running. Raises unless it is queued, so that none can run twice."""
     if not _START.run(db, {"execution": execution_id, "status": "running", "version": version}):
         raise WrongState(f"the execution {execution_id} is already {get(db, execution_id).status}")
 
 
 def change(db: Connection, execution_id: str, /, **values: Any) -> None:
-    """Refuses one that has finished. An outcome and its pieces are given together."""
+    """Updates an execution, and raises if it has finished. Pass `outcome` and `pieces` together."""
     session_id = _CHANGE.scalar(db, {"execution": execution_id, **values})
     if session_id is None:
         raise WrongState(f"the execution {execution_id} is already {get(db, execution_id).status}")
@@ -148,7 +152,10 @@ def mark_delivered(db: Connection, execution_id: str) -> None:
 def repeated(
     db: Connection, caller: Caller, session_id: str | None, idempotency_key: str
 ) -> ExecutionRecord | None:
-    """Idempotency keys are per session, since conversations that share a key may pick alike."""
+    """Returns the earlier execution with this idempotency key, if there is one.
+
+    Idempotency keys are per session, since conversations under one API key may pick the same.
+    """
     scope = executions.c.session_id == session_id if session_id else executions.c.standalone
     same = executions.c.key_id == caller.key_id, executions.c.idempotency_key == idempotency_key
     query = select(executions).join(tables.sessions).where(*same, scope, ~tables.sessions.c.hidden)
@@ -159,7 +166,10 @@ def repeated(
 def undelivered(
     db: Connection, session_id: str, code: str, command: dict[str, Any] | None = None
 ) -> ExecutionRecord | None:
-    """The same code, with nothing delivered since: a later cell shows that the client moved on."""
+    """Returns a recent execution of the same code whose outcome the client never got.
+
+    It looks no further back than the last delivered outcome, which shows that the client moved on.
+    """
     newest = (ExecutionRecord(*row) for row in _NEWEST.all(db, {"session": session_id}))
     waiting = takewhile(lambda e: e.undelivered, newest)
     return next((e for e in waiting if (e.code, e.command) == (code, command)), None)
@@ -170,7 +180,7 @@ def queued(db: Connection, session_id: str) -> int:
 
 
 def unfinished(db: Connection, session_id: str | None = None) -> list[ExecutionRecord]:
-    """Oldest first, but a try comes after its attempts."""
+    """Returns queued and running executions oldest first, but a try after its attempts."""
     query = _UNFINISHED.where(executions.c.session_id == session_id) if session_id else _UNFINISHED
     return [
         ExecutionRecord(*row)

@@ -1,8 +1,8 @@
-"""Sessions that share one set of files. Each keeps its own record of them.
+"""File groups: sessions that share one set of files. Each member keeps its own manifests.
 
-The transaction that changes one member's record changes the others' too, so this needs no word
-between workers. To those others a change is an upload, which is why their rollbacks keep it,
-until the session that made it takes it back. `upload_log` describes how.
+The transaction that changes one member's manifest changes the others' too, so workers need not talk
+to each other. The others record the change as an upload. Their rollbacks therefore keep it, until
+the session that made it rolls back itself. `upload_log` describes how.
 """
 
 import uuid
@@ -24,13 +24,13 @@ from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import Files
 
 Changes = Mapping[str, Entry | None]
-"""By path. None is a deletion."""
+"""New entries by path, with None for a deletion."""
 
 _MAX_NOTICES = 8
 
 
 def open_members(db: Connection, session: SessionRecord) -> list[SessionRecord]:
-    """The others that have not ended, oldest first."""
+    """Returns the other members of the session's group that have not ended, oldest first."""
     if session.file_group is None:
         return []
     found = sessions.in_file_group(db, session.file_group, tables.sessions.c.ended_at.is_(None))
@@ -42,7 +42,7 @@ def files_of(db: Connection, session: SessionRecord) -> Manifest:
 
 
 def enter(db: Connection, session_id: str, member_id: str) -> None:
-    """Puts the session in that member's group, which is made if need be. No file moves."""
+    """Puts the session in the group of `member_id`, creating it if necessary. No file moves."""
     group = sessions.get(db, member_id).file_group or leave(db, member_id)
     sessions.change(db, session_id, file_group=group)
     members = sessions.in_file_group(db, group)
@@ -51,7 +51,10 @@ def enter(db: Connection, session_id: str, member_id: str) -> None:
 
 
 def leave(db: Connection, session_id: str) -> str:
-    """It gets a group of its own, since its sandbox may still lack what it was given."""
+    """Moves the session to a new group of its own, and returns that group's id.
+
+    It still needs a group, since its sandbox may lack files that the others have given it.
+    """
     group = uuid.uuid4().hex
     sessions.change(db, session_id, file_group=group)
     return group
@@ -60,7 +63,7 @@ def leave(db: Connection, session_id: str) -> str:
 def record(
     db: Connection, session: SessionRecord, manifest: Manifest, *, undo: bool = False
 ) -> None:
-    """Makes these the session's files, and passes on what that changes."""
+    """Makes `manifest` the session's files, and passes the changes on to the other members."""
     pass_on(db, session, manifest, undo=undo)
     sessions.change(db, session.id, manifest=manifests.add(db, session.id, manifest))
 
@@ -68,9 +71,9 @@ def record(
 def pass_on(
     db: Connection, session: SessionRecord, manifest: Manifest, *, undo: bool = False
 ) -> None:
-    """Gives the others the changes from the session's files, as that record has them, to these.
+    """Sends the other members what differs between the files of `session` and `manifest`.
 
-    With `undo`, the changes take back the session's earlier writes, and are no new ones.
+    With `undo`, the changes take back the session's earlier writes, and are not new writes.
     """
     if members := open_members(db, session):
         changed = changes(files_of(db, session), manifest)
@@ -79,14 +82,15 @@ def pass_on(
 
 
 def take_back_overwritten(db: Connection, session: SessionRecord, own: Files) -> list[str]:
-    """After a rollback to the files `own`, undo the session's later writes that others replaced.
+    """Undoes those of the session's writes since `own` that other members have overwritten.
 
-    No file changes, but when those others roll back in turn, the writes do not reappear. Gives the
-    paths that differ from `own` because of what other sessions wrote since.
+    Call it after a rollback to the files `own`. No file changes, but when the others roll back in
+    turn, the writes do not reappear. Returns the paths that differ from `own` because of what other
+    sessions have written since.
     """
     base = manifests.get(db, session.id, own.manifest)
     later = manifests.uploads_after(db, session.id, own.uploads)
-    writes, undone = upload_log.standing(base, later), []
+    writes, undone = upload_log.effective_writes(base, later), []
     for write, beneath in upload_log.overwritten(base, writes):
         undone.append(_shared(write.path, shareable(beneath), write.replaced, undo=True))
         # The next rollback must not undo it again.
@@ -111,7 +115,10 @@ def take_back_overwritten(db: Connection, session: SessionRecord, own: Files) ->
 def deliver(
     db: Connection, session: SessionRecord, changed: Changes, *, undo: bool = False
 ) -> None:
-    """Precondition: `session` is as the store has it now, and someone holds the blobs."""
+    """Applies another member's changes to the session's files, and records them as uploads.
+
+    `session` must have been read in this transaction, and the blobs must have a holder.
+    """
     if not changed:
         return
     files = files_of(db, session)
@@ -138,7 +145,7 @@ def _without_folders(entries: Changes) -> Manifest:
 
 
 def notify(db: Connection, session_id: str, notices: Iterable[str]) -> None:
-    """They become warnings of the next cell that ends in the session."""
+    """Stores notices, which become warnings of the next cell that ends in the session."""
     told = dict.fromkeys([*(sessions.get(db, session_id).notices or ()), *notices])
     if told:
         sessions.change(db, session_id, notices=list(told)[-_MAX_NOTICES:])
@@ -151,9 +158,9 @@ def take_notices(db: Connection, session_id: str) -> list[str]:
 
 
 def changes(old: Manifest, new: Manifest) -> dict[str, Entry | None]:
-    """What another session can be told of the way from `old` to `new`.
+    """Returns the changes from `old` to `new` that can be sent to another session.
 
-    A folder's time is left out: each sandbox moves it as the folder's entries come and go.
+    A folder's modification time is ignored, since each sandbox changes it as files come and go.
     """
     paths = (path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
     found = {}
@@ -166,12 +173,12 @@ def changes(old: Manifest, new: Manifest) -> dict[str, Entry | None]:
 
 
 def shareable(entry: Entry | None) -> Entry | None:
-    """Its stored copy, if there is one."""
+    """Returns the entry of the stored copy, or None if no copy is stored."""
     return as_stored(entry) if entry and entry.stored else None
 
 
 def hold(db: Connection, session_id: str, entries: Iterable[Entry]) -> None:
-    """Keeps their bytes for as long as the session. Precondition: someone holds them now."""
+    """Keeps the entries' blobs for as long as the session. The blobs must have a holder now."""
     names = sorted({name for entry in entries for name in entry.blobs})
     holding = tables.holdings.c
     for start in range(0, len(names), batches.MAX_ROWS):

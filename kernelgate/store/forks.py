@@ -1,7 +1,8 @@
-"""Copies a line of history into a hidden session, which then owes its source nothing.
+"""Copies one branch of a session's history into a fork, which then does not depend on its source.
 
-Rows are copied within the database, a batch at a time, and blobs are shared. The source may go on
-working meanwhile, since finished versions, their output and manifests never change.
+The fork is hidden during the copy. Rows are copied within the database, a batch at a time, and
+blobs are shared. The source may go on working meanwhile, since finished versions, their output and
+manifests never change.
 """
 
 import time
@@ -31,15 +32,21 @@ from kernelgate.store.entries import Entry, Upload
 from kernelgate.store.sessions import SessionRecord
 
 _NEW_CHARS = 18
-"""A copy's id is the original's with this many new characters in front. Either part has about 60
-random bits, and no table of old and new ids is needed.
+"""How many leading characters of an id are replaced in its copy.
+
+Both parts have about 60 random bits, and no table of old and new ids is needed.
 """
 _MANIFESTS_PER_READ = 20
 
 
 class HistoryCopy:
+    """Copies the versions that led to `head`, with their output, checkpoints and files.
+
+    Construct it and call `begin` in the transaction that reads `source` and creates the fork. Then
+    await `run`.
+    """
+
     def __init__(self, db: Connection, source: SessionRecord, fork_id: str, head: int) -> None:
-        """In the transaction that read `source` and made the fork."""
         self._source, self._fork_id, self._head = source, fork_id, head
         self._last_seq = events.last_seq(db, source.id)
         self._execution_prefix = str(uuid.uuid4())[:_NEW_CHARS]
@@ -49,8 +56,9 @@ class HistoryCopy:
         self._blobs: set[str] = set()
 
     def begin(self, db: Connection, checkpoint_id: str | None) -> str | None:
-        """Copies what the source may replace at any moment: its document, and the checkpoint that
-        the fork starts from. Gives that checkpoint's new id.
+        """Copies what the source may replace at any moment, and returns the checkpoint's new id.
+
+        That is the source's document, and the checkpoint that the fork starts from.
         """
         documents = tables.documents
         mine = documents.c.session_id == self._source.id
@@ -63,11 +71,11 @@ class HistoryCopy:
         return checkpoint_id and self._checkpoint_prefix + checkpoint_id[_NEW_CHARS:]
 
     def include(self, manifest: int) -> None:
-        """Also copies that one, which none of the fork's versions need have."""
+        """Adds a manifest to the copy, even if none of the fork's versions refers to it."""
         self._manifests.add(manifest)
 
     async def run(self, database: Database, check: Callable[[Connection], None]) -> None:
-        """Copies the rest. `check` ends each transaction, and may refuse it."""
+        """Copies everything else. `check` is called last in each transaction, and may raise."""
 
         async def write(copy: Callable[[Connection, Any], int], part: Collection[Any]) -> None:
             def transaction(db: Connection) -> None:
@@ -125,7 +133,7 @@ class HistoryCopy:
             await write(self._hold, names)
 
     def confirm(self, db: Connection) -> None:
-        """Shows that the copy is still under way, unless it has been given up for abandoned."""
+        """Marks the copy as still under way. Raises if it was taken for abandoned and is erased."""
         session = tables.sessions.c
         alive = update(tables.sessions).where(
             session.id == self._fork_id, session.ended_at.is_(None)
@@ -171,7 +179,7 @@ class HistoryCopy:
         return sum(row.size for row in batch)
 
     def _copy_checkpoints(self, db: Connection, ids: Collection[str]) -> int:
-        """One that was thinned out in the meantime is left out."""
+        """Copies those of the checkpoints that still exist, and returns the size of their rows."""
         checkpoint, holder = tables.checkpoints.c, tables.holdings.c.holder
         chosen, prefix = checkpoint.id.in_(ids), self._checkpoint_prefix
         found = db.execute(select(checkpoint.manifest, sizes.CHECKPOINT).where(chosen)).all()

@@ -1,7 +1,7 @@
-"""Counts who holds each blob: a session, a checkpoint or a template.
+"""Reference counts for blobs. A holder is a session, a checkpoint, a template or a runtime.
 
-A blob goes when its last holder does. Only a blob that is still held can gain a holder, so
-deleting it after the transaction races with nothing.
+A blob is deleted when its last holder releases it. Only a blob that is still held can gain a
+holder, so deleting it after the transaction races with nothing.
 """
 
 from collections.abc import Collection, Mapping
@@ -15,7 +15,7 @@ Kind = Literal["pages", "files", "runtime", "key"]
 
 
 def register(db: Connection, kind: Kind, made_by: str, sizes: Mapping[str, int]) -> None:
-    """`made_by` is the session whose quota the new blobs count against."""
+    """Records new blobs, which count against the quota of the session `made_by`."""
     if sizes:
         rows = [{"name": name, "size": size} for name, size in sizes.items()]
         owner = db.scalar(select(sessions.c.key_id).where(sessions.c.id == made_by))
@@ -33,6 +33,7 @@ def hold(db: Connection, holder: str, names: Collection[str]) -> None:
 
 
 def keep_files(db: Connection, session_id: str, sizes: Mapping[str, int]) -> None:
+    """Records new blobs of files, and holds them for as long as the session exists."""
     register(db, "files", session_id, sizes)
     hold(db, session_id, sizes)
 
@@ -47,7 +48,7 @@ def holders(db: Connection, prefix: str) -> list[str]:
 
 
 def release(db: Connection, holder: str, only: str | None = None) -> list[str]:
-    """Gives the blobs that the caller must delete once the transaction has committed."""
+    """Drops the holder's holdings, and returns the blobs to delete once that has committed."""
     chosen = [holdings.c.holder == holder, *([holdings.c.blob == only] if only else ())]
     mine = select(holdings.c.blob).where(*chosen)
     other = holdings.alias()

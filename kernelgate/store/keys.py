@@ -15,17 +15,19 @@ from kernelgate.store.tables import keys
 
 ADMIN = "admin"
 _REPLACED = "replaced-admin:"
-"""With a digest, this names a row among the secrets whose presence is all that counts."""
+"""The prefix of a row in `secrets` which only notes that a digest was once the admin's."""
 
 
 class KeyRecord(NamedTuple):
+    """An API key, without its digest."""
+
     id: str
     name: str
     created_at: float
     revoked_at: float | None
     suspended_until: float | None
     policy: dict[str, Any]
-    """Only where it differs from the server's."""
+    """The fields in which the key's policy differs from the server's."""
 
     @property
     def suspended(self) -> bool:
@@ -49,7 +51,7 @@ def create(db: Connection, name: str, token: str) -> KeyRecord:
 
 
 def set_admin(db: Connection, token: str) -> None:
-    """A new admin token keeps the key's id, and so its sessions."""
+    """Sets the admin key's token. The key keeps its id, and so its sessions."""
     admin = keys.c.name == ADMIN
     if replaced := db.scalar(select(keys.c.digest).where(admin)):
         secret(db, _REPLACED + replaced)
@@ -64,7 +66,7 @@ def is_admin(db: Connection, token: str) -> bool:
 
 
 def was_replaced(db: Connection, token: str) -> bool:
-    """Whether it was the admin's token once, and is not now."""
+    """Returns whether the token was once the admin's, and has been replaced."""
     noted = select(tables.secrets.c.name).where(tables.secrets.c.name == _REPLACED + _digest(token))
     return db.scalar(noted) is not None and not is_admin(db, token)
 
@@ -89,13 +91,14 @@ def listing(db: Connection) -> list[KeyRecord]:
 
 
 def identify(db: Connection, token: str) -> str | None:
+    """Returns the id of the key with this token, or None if it is unknown or revoked."""
     valid = keys.c.digest == _digest(token), keys.c.revoked_at.is_(None)
     key_id: str | None = db.scalar(select(keys.c.id).where(*valid))
     return key_id
 
 
 def secret(db: Connection, name: str) -> str:
-    """Made on first use."""
+    """Returns the server's random secret of this name, and creates it on first use."""
     value = db.scalar(select(tables.secrets.c.value).where(tables.secrets.c.name == name))
     if value is None:
         value = secrets.token_hex(32)

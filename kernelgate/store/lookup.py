@@ -7,15 +7,16 @@ from kernelgate.guest.write_ahead import SUFFIX
 from kernelgate.store.entries import Entry, Manifest
 
 _HOME = "/home/user"
-"""A link to the working directory."""
+"""In a sandbox, this is a link to the working directory."""
 _MAX_STEPS = 256
-"""Bounds the names that one lookup takes from links' targets, and so ends a loop of links."""
+"""How many names one lookup may take from links' targets. This ends a loop of links."""
 
 
 def resolve(manifest: Manifest, path: str) -> str | None:
-    """The path with its links followed, whether or not anything is there.
+    """Returns the path with its links followed, whether or not anything is there.
 
-    None if the links lead out of the working directory, or to no place where a file could be.
+    It returns None if the links lead out of the working directory, or to no place where a file
+    could be.
     """
     if path in manifest and manifest[path].type != "link":
         return path
@@ -41,19 +42,19 @@ def resolve(manifest: Manifest, path: str) -> str | None:
 
 
 def resolve_parent(manifest: Manifest, path: str) -> str | None:
-    """Like `resolve`, but a link at the end of the path is not followed."""
+    """Resolves a path as `resolve` does, but does not follow a link at its end."""
     folder, _, name = path.rpartition("/")
     found = resolve(manifest, folder)
     return None if found is None else posixpath.join(found, name)
 
 
 def within(absolute: str) -> str | None:
-    """The path from the working directory, which is itself the empty path. None if outside."""
+    """Returns the path relative to the working directory ("" for itself), or None if outside."""
     return absolute[len(ROOT) + 1 :] if f"{absolute}/".startswith(f"{ROOT}/") else None
 
 
 def readable(manifest: Manifest, path: str) -> Entry | None:
-    """What a download of `path` gives, under that name.
+    """Returns the entry that a download of `path` reads, renamed to `path`.
 
     Links are followed, and an SQLite database has the commits that are still in its log.
     """

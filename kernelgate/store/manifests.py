@@ -1,4 +1,7 @@
-"""A manifest lists a working directory, and says where each file's bytes are stored."""
+"""Manifests and uploads: their rows, and pure functions that change and compare manifests.
+
+A manifest lists a working directory, and says where each file's bytes are stored.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
@@ -20,11 +23,11 @@ _ALWAYS_WHOLE = 32
 _ENTRIES = TypeAdapter(list[Entry])
 _OfAnyRelease = Annotated[Entry, BeforeValidator(read_released_form)]
 _ENTRIES_OF_ANY_RELEASE = TypeAdapter(list[_OfAnyRelease])
-"""Slower than `_ENTRIES`, so only for rows that need it."""
+"""This is slower than `_ENTRIES`, so it is used only for rows of older releases."""
 
 
 class _Delta(BaseModel):
-    """A row that says only how its manifest differs from an earlier one, which is listed whole."""
+    """A row that holds only how its manifest differs from `base`, whose row is a whole list."""
 
     base: int
     changed: list[_OfAnyRelease]
@@ -34,6 +37,7 @@ class _Delta(BaseModel):
 
 
 def add(db: Connection, session_id: str, manifest: Manifest) -> int:
+    """Stores a manifest, and returns its number within the session."""
     last = select(func.max(manifests.c.number)).where(manifests.c.session_id == session_id)
     number = (db.scalar(last) or EMPTY) + 1
     if delta := _delta(db, session_id, number - 1, manifest):
@@ -57,13 +61,16 @@ def get(db: Connection, session_id: str, number: int) -> Manifest:
 
 
 def bases(db: Connection, session_id: str, numbers: Iterable[int]) -> set[int]:
-    """The manifests without whose rows these cannot be read."""
+    """Returns the numbers of the manifests that these are stored as deltas of."""
     rows = (_read(db, session_id, number) for number in numbers)
     return {_Delta.model_validate_json(row).base for row in rows if row.startswith(b"{")}
 
 
 def _delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _Delta | None:
-    """None once the deltas since the last whole list have cost about as much as another would."""
+    """Returns the manifest as a delta, or None if it should be stored whole.
+
+    It is stored whole once the deltas since the last whole list have cost about as much as one.
+    """
     if len(manifest) < _ALWAYS_WHOLE:
         return None
     (number,) = bases(db, session_id, [last]) or [last]
@@ -98,7 +105,7 @@ def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> No
 
 
 def add_shared(db: Connection, session_id: str, first: int, shared: Sequence[Upload]) -> None:
-    """Uploads that are numbered from `first`."""
+    """Stores uploads from other sessions, numbering them from `first`."""
     rows, size = [], 0
     for number, upload in enumerate(shared, first):
         path = upload.path
@@ -110,7 +117,7 @@ def add_shared(db: Connection, session_id: str, first: int, shared: Sequence[Upl
 
 
 def forget_uploads(db: Connection, session_id: str, path: str) -> dict[int, Upload]:
-    """Those of `path` and of all beneath it. Gives them by their numbers."""
+    """Deletes the uploads of `path` and of all beneath it, and returns them by number."""
     beneath = func.substr(uploads.c.path, 1, len(path) + 1) == f"{path}/"
     named = (uploads.c.path == path) | beneath
     return _remove_uploads(db, session_id, named)
@@ -128,11 +135,12 @@ def parents(path: str) -> list[str]:
 
 
 def without(manifest: Manifest, path: str) -> Manifest:
+    """Returns the manifest without `path` and all that is beneath it."""
     return {p: e for p, e in manifest.items() if p != path and not p.startswith(f"{path}/")}
 
 
 def including(manifest: Manifest, entry: Entry) -> Manifest:
-    """With `entry` and its folders in it, in place of whatever was in their way."""
+    """Returns the manifest with `entry` and its folders, in place of whatever was in their way."""
     result = applied(manifest, [(entry.path, entry)])
     if entry.path not in manifest:
         touch_parent(result, entry.path, entry.modified_ns)
@@ -140,15 +148,16 @@ def including(manifest: Manifest, entry: Entry) -> Manifest:
 
 
 def touch_parent(manifest: Manifest, path: str, modified_ns: int) -> None:
-    """Change the time of the folder in which `path` was made or deleted, in place."""
+    """Sets, in place, the modification time of the folder that contains `path`."""
     if folder := manifest.get(_parent(path)):
         manifest[folder.path] = folder.model_copy(update={"modified_ns": modified_ns})
 
 
 def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> Manifest:
-    """After each change in turn. None deletes a path, but a folder only if nothing stays in it.
+    """Returns the manifest after each change in turn.
 
-    A change to one name of a hard-linked file is a change to all of them.
+    None deletes a path, but a folder only if nothing stays in it. A change to one name of a
+    hard-linked file is a change to all of them.
     """
     result, emptied, linked = dict(manifest), set[str](), dict[str, Entry]()
     for path, entry in changes:
@@ -185,7 +194,7 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
 
 
 def text_chars(manifest: Manifest) -> int:
-    """The length of all of its paths and link targets together."""
+    """Returns the total length of the manifest's paths and link targets."""
     return sum(len(path) + len(entry.target or "") for path, entry in manifest.items())
 
 
@@ -198,7 +207,7 @@ def _is_folder(manifest: Manifest, path: str) -> bool:
 
 
 def differing(a: Manifest, b: Manifest) -> list[str]:
-    """The paths at which two directories differ. Time stamps do not count."""
+    """Returns the paths at which two manifests differ, ignoring time stamps."""
 
     def alike(one: Entry | None, other: Entry | None) -> bool:
         if not (one and other and (one.type, one.mode) == (other.type, other.mode)):
@@ -226,12 +235,13 @@ def _remove_uploads(
 def with_uploads(
     db: Connection, session_id: str, number: int, after: int, last: int | None = None
 ) -> Manifest:
-    """That manifest, with the uploads that came `after` that one, up to the `last`."""
+    """Returns manifest `number` with the uploads from `after` + 1 to `last` applied to it."""
     later = uploads_after(db, session_id, after).items()
     wanted = {count: upload for count, upload in later if last is None or count <= last}
     return after_uploads(get(db, session_id, number), wanted)
 
 
 def after_uploads(manifest: Manifest, later: Mapping[int, Upload]) -> Manifest:
-    writes = upload_log.standing(manifest, later)
+    """Returns the manifest with those of the later uploads applied that were not undone."""
+    writes = upload_log.effective_writes(manifest, later)
     return applied(manifest, ((write.path, write.entry) for write in writes))

@@ -1,4 +1,4 @@
-"""A cluster's queue. A cell or a run is here from its admission until its end is stored."""
+"""A cluster's queued work. A cell or a run has a row from its admission until its end is stored."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -10,21 +10,25 @@ from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, orders
 
 
-class OrderRecord(NamedTuple):
+class QueuedWork(NamedTuple):
+    """One row of `orders`: a cell or a run that has not finished."""
+
     number: int
     id: str
-    """The execution's or the run's."""
+    """The id of the execution or of the run."""
     key_id: str
     session_id: str | None
-    """None for a run."""
+    """The cell's session, or None for a run."""
     worker_id: str | None
-    """Who has taken a run. A cell goes with its session's lease."""
+    """The worker that has taken a run. A cell goes to the worker that holds its session."""
     started: bool
     request: str
     size: int
 
 
-class Progress(NamedTuple):
+class RunProgress(NamedTuple):
+    """Which worker has taken a run, and whether its program has started."""
+
     worker_id: str | None
     started: bool
 
@@ -38,15 +42,15 @@ def add(db: Connection, id: str, key_id: str, session_id: str | None, request: s
     db.execute(insert(orders), {**row, "started": False, "size": sizes.of_row(request)})
 
 
-def get(db: Connection, id: str) -> OrderRecord | None:
+def get(db: Connection, id: str) -> QueuedWork | None:
     row = db.execute(select(orders).where(orders.c.id == id)).first()
-    return OrderRecord(*row) if row else None
+    return QueuedWork(*row) if row else None
 
 
-def progress(db: Connection, id: str) -> Progress | None:
-    """Without the request, which may be large."""
+def progress(db: Connection, id: str) -> RunProgress | None:
+    """Returns how far a run has come, without reading its request, which may be large."""
     row = db.execute(select(orders.c.worker_id, orders.c.started).where(orders.c.id == id)).first()
-    return Progress(*row) if row else None
+    return RunProgress(*row) if row else None
 
 
 def change(db: Connection, id: str, /, **values: Any) -> None:
@@ -58,30 +62,30 @@ def remove(db: Connection, id: str) -> None:
 
 
 def runs_of_key(db: Connection, key_id: str) -> tuple[int, int]:
-    """Their number, and their size."""
+    """Returns the number of the key's unfinished runs, and the total size of their requests."""
     totals = select(func.count(), func.coalesce(func.sum(orders.c.size), 0))
     count, size = db.execute(totals.where(_RUNS, orders.c.key_id == key_id)).one()
     return count, size
 
 
 def waiting(db: Connection) -> int:
-    """Cells and runs that have not begun."""
+    """Returns the number of cells and runs that have not begun."""
     runs = db.scalar(select(func.count()).where(_RUNS, ~orders.c.started)) or 0
     return runs + (db.scalar(select(func.count()).where(executions.c.status == "queued")) or 0)
 
 
-def of_session(db: Connection, session_id: str, besides: Collection[str]) -> list[OrderRecord]:
+def of_session(db: Connection, session_id: str, besides: Collection[str]) -> list[QueuedWork]:
     query = select(orders).where(orders.c.session_id == session_id, orders.c.id.not_in(besides))
-    return [OrderRecord(*row) for row in db.execute(query.order_by(orders.c.number))]
+    return [QueuedWork(*row) for row in db.execute(query.order_by(orders.c.number))]
 
 
-def taken_by(db: Connection, worker_id: str) -> list[OrderRecord]:
+def taken_by(db: Connection, worker_id: str) -> list[QueuedWork]:
     query = select(orders).where(orders.c.worker_id == worker_id)
-    return [OrderRecord(*row) for row in db.execute(query)]
+    return [QueuedWork(*row) for row in db.execute(query)]
 
 
 def next_runs(db: Connection) -> list[tuple[str, str]]:
-    """Give each key's oldest free run with its key. Keys with the fewest under way lead."""
+    """Returns the id and key of each key's oldest free run. Keys with fewest under way lead."""
     free = func.min(orders.c.number).filter(orders.c.worker_id.is_(None))
     heads = select(free.label("number"), func.count(orders.c.worker_id).label("taken"))
     of_keys = heads.where(_RUNS).group_by(orders.c.key_id).subquery()

@@ -15,24 +15,28 @@ from xxhash import xxh3_128, xxh3_128_digest
 from kernelgate.errors import UnreadableBlob
 from kernelgate.store import contents
 from kernelgate.store.blobs import Blobs, require_room
-from kernelgate.store.contents import ROW, Chunk, Piece
+from kernelgate.store.contents import ROW, Piece, StoredChunk
 
 _CHUNK_BYTES = 32 << 10
 _CUT_BYTES = 1 << 20
 _NEW = ""
-"""Stands for the pack that is being written, which has no name yet."""
+"""The blob name of chunks in the pack that is being written, which has no name yet."""
 
 
 class Packed(NamedTuple):
-    runs: list[list[Chunk] | Piece]
-    """A piece among them is a hole."""
+    """The result of adding one file to a `Packer`."""
+
+    extents: list[list[StoredChunk] | Piece]
+    """The file's parts in order. Each is a list of adjacent chunks, or a hole."""
     digest: str
     cost: int
-    """The bytes that the file adds to the pack."""
+    """The number of bytes that the file adds to the pack."""
     fits: bool
 
 
 class Packer:
+    """Builds one pack in a scratch file. Call `share` and `add` for each file, then `finish`."""
+
     def __init__(self, blobs: Blobs, scratch: Path) -> None:
         self._blobs = blobs
         self._path = scratch
@@ -41,15 +45,15 @@ class Packer:
         self._data_bytes = 0
         self._name = _NEW
         self._shared: set[Piece] = set()
-        self._by_digest: dict[bytes, Chunk] = {}
-        self._by_offset: dict[tuple[str, int], Chunk] = {}
+        self._by_digest: dict[bytes, StoredChunk] = {}
+        self._by_offset: dict[tuple[str, int], StoredChunk] = {}
 
     @property
     def size(self) -> int:
         return self._data_bytes + len(self._rows) * ROW.size
 
     def share(self, pieces: Iterable[Piece]) -> None:
-        """Offer their chunks for reuse. Each is checked first, or damage would be passed on."""
+        """Offers the pieces' chunks for reuse. Each is checked first, or damage would spread."""
         for piece in pieces:
             if piece.rows and piece not in self._shared:
                 self._shared.add(piece)
@@ -59,24 +63,24 @@ class Packer:
                         self._by_offset[chunk.blob, chunk.offset] = chunk
 
     def add(self, content: Iterable[bytes | Piece], room: int) -> Packed:
-        """Add a file, given as its bytes and its holes.
+        """Adds a file, given as its bytes and its holes.
 
         If it would cost more than `room`, or if this raises, the pack stays as it was.
         """
         rows, data_bytes = len(self._rows), self._data_bytes
-        runs: list[list[Chunk] | Piece] = []
-        run: list[Chunk] = []
+        extents: list[list[StoredChunk] | Piece] = []
+        extent: list[StoredChunk] = []
         whole, cost, fits = xxh3_128(), 0, False
         try:
             for data in _cut(content):
                 if isinstance(data, Piece):
                     whole.update(b"\0hole of %d\0" % data.size)
-                    runs.append(data)
-                    run = []
+                    extents.append(data)
+                    extent = []
                     continue
                 whole.update(data)
                 digest = xxh3_128_digest(data)
-                last = run[-1] if run else None
+                last = extent[-1] if extent else None
                 chunk = self._find(digest, last)
                 if chunk is None:
                     cost += len(data) + ROW.size
@@ -84,18 +88,18 @@ class Packer:
                         continue
                     chunk = self._append(data, digest)
                 if last and (chunk.blob, chunk.offset) == (last.blob, last.offset + last.size):
-                    run.append(chunk)
+                    extent.append(chunk)
                 else:
-                    runs.append(run := [chunk])
+                    extents.append(extent := [chunk])
             fits = cost <= max(room, 0)
         finally:
             if not fits:
                 del self._rows[rows:]
                 self._data_bytes = data_bytes
-        return Packed(runs, whole.hexdigest(), cost, fits)
+        return Packed(extents, whole.hexdigest(), cost, fits)
 
     def finish(self) -> dict[str, int]:
-        """Store the pack, if anything is in it. Gives its size by its name."""
+        """Stores the pack, and returns its size by its name. An empty pack is not stored."""
         if not (self._file and self._rows):
             return {}
         self._file.seek(self._data_bytes)
@@ -106,8 +110,11 @@ class Packer:
         return {self._name: self.size}
 
     def pieces(self, packed: Packed) -> tuple[Piece, ...]:
-        """Precondition: the file fitted, and `finish` has been called."""
-        pieces = (run if isinstance(run, Piece) else contents.piece_of(run) for run in packed.runs)
+        """Returns where a file is stored. The file must have fitted, and the pack be finished."""
+        pieces = (
+            extent if isinstance(extent, Piece) else contents.piece_of(extent)
+            for extent in packed.extents
+        )
         return tuple(
             piece._replace(blob=self._name, table=self._data_bytes + piece.table)
             if piece.blob == _NEW
@@ -121,21 +128,21 @@ class Packer:
                 self._file.close()
             self._path.unlink(missing_ok=True)
 
-    def _find(self, digest: bytes, last: Chunk | None) -> Chunk | None:
-        """Of several like chunks, the one that continues the run keeps the pieces few."""
+    def _find(self, digest: bytes, last: StoredChunk | None) -> StoredChunk | None:
+        """Returns a chunk with this digest, preferring the one after `last` to keep pieces few."""
         following = last and self._by_offset.get((last.blob, last.offset + last.size))
         return (
             following if following and following.digest == digest else self._by_digest.get(digest)
         )
 
-    def _append(self, data: memoryview, digest: bytes) -> Chunk:
+    def _append(self, data: memoryview, digest: bytes) -> StoredChunk:
         offset = self._data_bytes
         if not offset or offset // _CUT_BYTES != (offset + len(data)) // _CUT_BYTES:
             require_room(self._path.parent, len(data))
         self._file = self._file or open(self._path, "wb")  # noqa: SIM115
         self._file.seek(offset)
         self._file.write(data)
-        chunk = Chunk(_NEW, offset, len(data), len(self._rows) * ROW.size, digest)
+        chunk = StoredChunk(_NEW, offset, len(data), len(self._rows) * ROW.size, digest)
         self._rows.append(ROW.pack(len(data), digest))
         self._data_bytes += len(data)
         return chunk
@@ -144,7 +151,7 @@ class Packer:
 def put_whole(
     blobs: Blobs, files: Sequence[bytes]
 ) -> tuple[list[tuple[Piece, ...]], dict[str, int]]:
-    """Store small files as one chunk each. Gives their pieces, and the pack's size by its name."""
+    """Stores small files as one chunk each. Returns their pieces, and the pack's size by name."""
     digests = [xxh3_128_digest(file) for file in files]
     rows = [ROW.pack(len(file), digest) for file, digest in zip(files, digests, strict=True)]
     data = b"".join([*files, *rows])
@@ -152,7 +159,7 @@ def put_whole(
     pieces: list[tuple[Piece, ...]] = []
     offset, row = 0, sum(map(len, files))
     for file, digest in zip(files, digests, strict=True):
-        pieces.append((contents.piece_of([Chunk(name, offset, len(file), row, digest)]),))
+        pieces.append((contents.piece_of([StoredChunk(name, offset, len(file), row, digest)]),))
         offset, row = offset + len(file), row + ROW.size
     return pieces, {name: len(data)}
 

@@ -34,19 +34,22 @@ _ZEROS = xxh3_128_digest(bytes(PAGE))
 _HOLE = -1
 _ABSENT = -2
 _LEAST_SHARE = 0.25
-"""A pack of which less is still in use is not shared, since a restore would read it all."""
+"""A pack is shared only if this much of it is still in use, since a restore reads all of it."""
 _TRUST_S = 60
 _TRUSTED_PAGES = 1 << 22
 _READ_PAGES = 64
-"""Few enough to stay in the CPU's cache. Each read also lets other threads have the GIL."""
+"""Pages to read at once: few enough to stay in the CPU's cache, and to release the GIL often."""
 _DIGEST_SLICES = [slice(at, at + _DIGEST) for at in range(0, _PACK_PAGES * _DIGEST, _DIGEST)]
 _STRIDE = 2 * _PACK_PAGES
 """A place is a pack's index times this, plus a slot. No two packs have neighbouring places."""
 
-Run = tuple[int, int, int]
+Extent = tuple[int, int, int]
+"""Pages that are adjacent in a file and in a pack: the pack's index, first slot and count."""
 
 
 class Pack(BaseModel, frozen=True):
+    """A stored pack, with the number of its pages, and the size and digest of its blob."""
+
     blob: str
     pages: int
     size: int
@@ -54,12 +57,16 @@ class Pack(BaseModel, frozen=True):
 
 
 class PagedFile(BaseModel):
+    """One file of a checkpoint."""
+
     size: int
-    runs: list[Run]
-    """Pack, first slot and count of each stretch of pages, in order. Pack -1 is zeros."""
+    runs: list[Extent]
+    """The file's extents in order. The pack index -1 stands for pages of zeros."""
 
 
 class Layout(BaseModel):
+    """Says where every page of a checkpoint's files is stored."""
+
     packs: list[Pack]
     files: dict[str, PagedFile]
 
@@ -68,12 +75,12 @@ class Layout(BaseModel):
         return sum(file.size for file in self.files.values())
 
     def fingerprint(self) -> str:
-        """The same for a checkpoint and for a fork's copy of it."""
+        """Returns a digest that is the same for a checkpoint and for a fork's copy of it."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
 class CheckedPacks:
-    """The page digests of packs that were lately written, or read whole and found sound.
+    """Caches the page digests of packs that were recently written, or read and found intact.
 
     After a minute a pack is read again before it is shared, or damage to it would pass on to every
     later checkpoint. Threads may share this.
@@ -111,7 +118,10 @@ class CheckedPacks:
 def pack(
     blobs: Blobs, directory: Path, base: Layout | None, checked: CheckedPacks | None = None
 ) -> tuple[Layout, list[Pack]]:
-    """Gives the layout and the packs that are new. If it fails, it leaves none behind."""
+    """Stores the files in `directory`, and returns their layout and the packs that are new.
+
+    If it fails, it leaves no new pack behind.
+    """
     checked = checked or CheckedPacks()
     offered = base.packs if base else []
     places: dict[bytes, int] = {}
@@ -130,7 +140,7 @@ def pack(
     files = {}
     try:
         for path, (digests, in_base) in found.items():
-            runs: list[Run] = []
+            runs: list[Extent] = []
             first = 0
             with open(path, "rb") as file:
                 for index, slot, count in in_base:
@@ -154,7 +164,7 @@ def pack(
 def unpack(
     blobs: Blobs, layout: Layout, directory: Path, checked: CheckedPacks | None = None
 ) -> None:
-    """Write the files into the new `directory`. Raises `CheckpointError` if a pack is damaged."""
+    """Writes the files into the new `directory`. Raises `CheckpointError` if a pack is damaged."""
     directory.mkdir()
     read = (checked or CheckedPacks()).read
     writes: list[list[tuple[int, int, int, int]]] = [[] for _ in layout.packs]
@@ -182,10 +192,13 @@ def unpack(
             list(threads.map(expand, range(len(layout.packs))))
 
 
-def _look_up(path: Path, places: dict[bytes, int]) -> tuple[list[bytes], list[Run]]:
-    """The digest of each page, and where the pages are. Python runs by the run, not by the page."""
+def _look_up(path: Path, places: dict[bytes, int]) -> tuple[list[bytes], list[Extent]]:
+    """Returns the digest of each of the file's pages, and the extents of the pages in the base.
+
+    For speed, the Python code loops over extents. Only `map` and `itertools` touch single pages.
+    """
     digests: list[bytes] = []
-    runs: list[Run] = []
+    runs: list[Extent] = []
     buffer = memoryview(bytearray(_READ_PAGES * PAGE))
     pages = [buffer[start : start + PAGE] for start in range(0, len(buffer), PAGE)]
     with open(path, "rb") as file:
@@ -202,7 +215,7 @@ def _look_up(path: Path, places: dict[bytes, int]) -> tuple[list[bytes], list[Ru
     return digests, runs
 
 
-def _extend(runs: list[Run], index: int, slot: int, count: int) -> None:
+def _extend(runs: list[Extent], index: int, slot: int, count: int) -> None:
     if runs and runs[-1][0] == index and (index < 0 or runs[-1][1] + runs[-1][2] == slot):
         runs[-1] = (index, runs[-1][1], runs[-1][2] + count)
     else:
@@ -210,6 +223,8 @@ def _extend(runs: list[Run], index: int, slot: int, count: int) -> None:
 
 
 class _Writer:
+    """Collects pages into new packs, and stores identical pages only once."""
+
     def __init__(self, blobs: Blobs, checked: CheckedPacks, first_index: int) -> None:
         self.packs: list[Pack] = []
         self._blobs = blobs
@@ -219,8 +234,8 @@ class _Writer:
         self._digests: list[bytes] = []
         self._places: dict[bytes, int] = {}
 
-    def copy(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Run]:
-        """Stores a file's pages from the one numbered `first`, and gives where they are."""
+    def copy(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Extent]:
+        """Stores a file's pages from the one numbered `first`, and yields where they are."""
         for start in range(0, len(digests), _READ_PAGES):
             some = digests[start : start + _READ_PAGES]
             if len(set(some)) == len(some) and self._places.keys().isdisjoint(some):
@@ -240,7 +255,7 @@ class _Writer:
             self._checked.add(self.packs[-1], data)
             self._digests = []
 
-    def _append(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Run]:
+    def _append(self, descriptor: int, first: int, digests: list[bytes]) -> Iterator[Extent]:
         while digests:
             if len(self._digests) == _PACK_PAGES:
                 self.flush()

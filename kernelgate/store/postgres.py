@@ -1,4 +1,4 @@
-"""A cluster's database. Serializable transactions give what SQLite's single writer does."""
+"""A cluster's database: PostgreSQL."""
 
 import copy
 import random
@@ -47,8 +47,14 @@ _FORGET_OLD_WRITERS = text("DELETE FROM commits WHERE at < extract(epoch FROM no
 
 
 class Postgres(Database):
+    """A database that many processes write to, and that may restart or fail over.
+
+    Serializable transactions give the guarantees of SQLite's single writer. A transaction that
+    conflicts or loses its connection is retried, but never commits twice.
+    """
+
     def __init__(self, url: str, idle_s: float = 0) -> None:
-        """A process that stalls in a transaction for `idle_s` loses it, and its locks."""
+        """Connects lazily. The server ends any transaction of ours that is idle for `idle_s`."""
         try:
             parsed = make_url(url)
         except (ArgumentError, ValueError):
@@ -92,7 +98,7 @@ class Postgres(Database):
         super().__init__(engine, f"PostgreSQL at {hosts or 'its socket'}")
 
     def fenced(self, worker_id: str) -> Self:
-        """It shares this handle's connections and threads, and needs no closing."""
+        """Returns a handle that shares this one's connections and threads, and needs no closing."""
         fenced = copy.copy(self)
         fenced._worker_id = worker_id
         return fenced
@@ -101,7 +107,7 @@ class Postgres(Database):
         self.write_apart(lambda db: db.execute(_FORGET_OLD_WRITERS))
 
     def write_apart(self, work: Callable[[Connection], T]) -> T:
-        """Blocks. For one statement that must not wait behind this process's other writes."""
+        """Runs one statement that must not wait behind this process's other writes. It blocks."""
 
         def attempt() -> T:
             with self._engine.connect() as db:
@@ -132,7 +138,7 @@ class Postgres(Database):
             "token": uuid.uuid4().hex,
             "worker": self._worker_id,
         }
-        # The result of an attempt whose connection broke during the commit, which may have held.
+        # The result of an attempt whose connection broke during a commit that may have succeeded.
         in_doubt: list[T] = []
 
         def attempt() -> T:
@@ -171,7 +177,10 @@ class Postgres(Database):
             raise LeaseLost("this worker gave up its lease, since a commit's outcome is unknown")
 
     def _retry(self, attempt: Callable[[], T]) -> T:
-        """An outage is waited for from its start, or each queued call would add its own wait."""
+        """Calls `attempt` until it succeeds, fails for good, or has failed for `_RETRY_S`.
+
+        That time counts from the start of an outage, or each queued call would add its own wait.
+        """
         began, pause_s = time.monotonic(), 0.002
         while True:
             try:
@@ -192,7 +201,7 @@ class Postgres(Database):
 
 
 def _state(error: BaseException | None) -> str:
-    """The SQLSTATE of the driver's error, which is empty unless the server sent one."""
+    """Returns the SQLSTATE of the driver's error, which is empty unless the server sent one."""
     return getattr(error, "sqlstate", None) or ""
 
 
@@ -209,7 +218,7 @@ def _leave_demoted_primary(context: ExceptionContext) -> None:
 
 
 def _without_nul(*arguments: Any) -> tuple[str, Any]:
-    """PostgreSQL's text cannot hold NUL, which a client may put in an id that it asks for."""
+    """Replaces NUL in parameters. PostgreSQL's text cannot hold it, but a client's id may."""
     statement, parameters = arguments[2:4]
     if isinstance(parameters, dict):
         parameters = {

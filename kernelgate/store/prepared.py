@@ -15,9 +15,10 @@ Values = Mapping[str, Any]
 
 
 class Prepared:
-    """As with `Connection.execute`, the values name parameters, and the columns to store.
+    """A statement that is compiled once for SQLite, and executed as usual on PostgreSQL.
 
-    Precondition: the statement has no `IN` over a list of plain values, which expands late.
+    As with `Connection.execute`, `values` names both parameters and the columns to store. The
+    statement must have no `IN` over a list of plain values, which SQLAlchemy expands at execution.
     """
 
     def __init__(self, statement: Statement) -> None:
@@ -25,14 +26,14 @@ class Prepared:
         self._by_names: dict[tuple[str, ...], _Compiled] = {}
 
     def run(self, db: Connection, values: Values) -> int:
-        """Gives how many rows it changed."""
+        """Executes the statement, and returns how many rows it changed."""
         if not _is_sqlite(db):
             return db.execute(self._statement, values).rowcount
         compiled = self._compiled(db, values)
         return _driver(db).execute(compiled.sql, compiled.arguments(values)).rowcount
 
     def run_each(self, db: Connection, rows: Sequence[Values]) -> None:
-        """Precondition: there is a row, and all have the same names."""
+        """Executes the statement for each row. There must be one, and all need the same names."""
         if not _is_sqlite(db):
             db.execute(self._statement, rows)
             return
@@ -62,6 +63,8 @@ class Prepared:
 
 
 class _Compiled:
+    """A statement's SQL for one set of names, with the conversions of its values."""
+
     def __init__(self, statement: Statement, dialect: Dialect, names: Sequence[str]) -> None:
         compiled = statement.compile(dialect=dialect, column_keys=list(names))
         self.sql = compiled.string

@@ -21,7 +21,7 @@ _HISTORY = (
 
 
 def hide(db: Connection, session_id: str) -> None:
-    """From here on the session is absent to every caller, and nobody takes up its cells."""
+    """Makes the session absent to every caller, and deletes its unfinished work."""
     now, execution = time.time(), tables.executions.c
     sessions.change(db, session_id, hidden=True, ended_at=now, active_at=now, checkpoint_id=None)
     db.execute(delete(tables.orders).where(tables.orders.c.session_id == session_id))
@@ -30,18 +30,18 @@ def hide(db: Connection, session_id: str) -> None:
 
 
 def unfinished(db: Connection, session_id: str) -> bool:
-    """Whether it is hidden, and some of it is still stored."""
+    """Returns whether the session is hidden, but not yet wholly erased."""
     session = tables.sessions.c
     return bool(db.scalar(select(session.hidden).where(session.id == session_id)))
 
 
 def abandoned(db: Connection, silent_since: float) -> list[str]:
-    """Hidden sessions that nobody has copied into or erased from since then."""
+    """Returns the hidden sessions whose copying or erasing has made no progress since then."""
     return list(db.scalars(_abandoned(silent_since)))
 
 
 def claim(db: Connection, session_id: str, silent_since: float) -> bool:
-    """Takes over the erasing of one that is still abandoned."""
+    """Takes over the erasing of a session, and returns False if it is no longer abandoned."""
     found = db.scalar(_abandoned(silent_since).where(tables.sessions.c.id == session_id))
     if found:
         hide(db, session_id)
@@ -54,7 +54,10 @@ def _abandoned(silent_since: float) -> Select[str]:
 
 
 async def erase(store: Store, session_id: str) -> None:
-    """Precondition: it is hidden. This may be repeated. A conversation's budget stays."""
+    """Deletes a hidden session's rows and blobs, but not its conversation's budget.
+
+    It is safe to call this again.
+    """
 
     async def in_batches(
         query: Select[*tuple[Any, ...]], remove: Callable[[Connection, list[Any]], list[str]]
@@ -95,7 +98,7 @@ def _drop_checkpoints(db: Connection, ids: list[str]) -> list[str]:
 
 
 def _release(db: Connection, chosen: ColumnElement[bool]) -> list[str]:
-    """Deletes holdings, and gives the blobs that nobody holds any more."""
+    """Deletes holdings, and returns the blobs that nobody holds any more."""
     holding, blob = tables.holdings.c, tables.blobs.c
     names = set(db.scalars(delete(tables.holdings).where(chosen).returning(holding.blob)))
     unheld = blob.name.in_(names), ~exists().where(holding.blob == blob.name)
@@ -103,7 +106,7 @@ def _release(db: Connection, chosen: ColumnElement[bool]) -> list[str]:
 
 
 def _remove_session(db: Connection, session_id: str) -> list[str]:
-    """With whatever a write that was already on its way has added since the batches."""
+    """Deletes the session's row, and whatever a late write has added since the batches."""
     session, budget, checkpoint = tables.sessions.c, tables.budgets.c, tables.checkpoints.c
     holders = [
         session_id,

@@ -1,4 +1,4 @@
-"""Record rows."""
+"""The `records` table: a key-value store with expiry, for whatever needs no table of its own."""
 
 import time
 from collections.abc import Collection
@@ -19,12 +19,14 @@ _DELETE = Prepared(
         records.c.kind == bindparam("of_kind"), records.c.name == bindparam("named")
     )
 )
-_SHOWN_SESSION = Prepared(
+_VISIBLE_SESSION = Prepared(
     select(sessions.c.id).where(sessions.c.id == bindparam("session"), ~sessions.c.hidden)
 )
 
 
 class StoredRecords:
+    """Runs each of this module's queries in a transaction of its own."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -45,17 +47,19 @@ class StoredRecords:
 
 
 def put(db: Connection, record: Record, *, replace: bool = True) -> Record:
+    """Stores the record and returns it. Without `replace`, returns an existing one instead."""
     if not replace and (earlier := get(db, record.kind, record.name)):
         return earlier
     _DELETE.run(db, {"of_kind": record.kind, "named": record.name})
     # What belongs to a session that has been purged must not come back.
-    if record.session_id is None or _SHOWN_SESSION.scalar(db, {"session": record.session_id}):
+    if record.session_id is None or _VISIBLE_SESSION.scalar(db, {"session": record.session_id}):
         size = sizes.of_row(record.name, record.value)
         _INSERT.run(db, {**record.model_dump(), "size": size})
     return record
 
 
 def swap(db: Connection, record: Record, expected: str) -> bool:
+    """Replaces a record only if its value is `expected`, and returns whether it did."""
     present = get(db, record.kind, record.name)
     if present is None or present.value != expected:
         return False
@@ -69,6 +73,7 @@ def get(db: Connection, kind: str, name: str) -> Record | None:
 
 
 def take(db: Connection, kind: str, name: str) -> Record | None:
+    """Deletes a record, and returns it unless it was absent or had expired."""
     record = get(db, kind, name)
     db.execute(delete(records).where(_named(kind, name)))
     return record

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_digest
 
 from kernelgate.errors import UnreadableBlob
 from kernelgate.store import contents, packing
-from kernelgate.store.contents import ROW, Chunk, Piece
+from kernelgate.store.contents import ROW, Piece, StoredChunk
 from kernelgate.store.store import Store
 from kernelgate.store.tables import blobs, holdings
 
@@ -18,7 +18,7 @@ _CANDIDATES = 3
 async def put(
     store: Store, session_id: str, content: bytes
 ) -> tuple[tuple[Piece, ...], dict[str, int]]:
-    """Gives its pieces, and the size of the new blob by its name if there had to be one."""
+    """Returns the content's pieces, and the size by name of the new blob if one was needed."""
     size = len(content)
     names = await store.db.read(_held, session_id, size + ROW.size)
 
@@ -27,7 +27,7 @@ async def put(
         for name in names:
             with contextlib.suppress(UnreadableBlob, OSError):
                 if store.blobs.get(name) == content + ROW.pack(size, digest):
-                    return (contents.piece_of([Chunk(name, 0, size, size, digest)]),), {}
+                    return (contents.piece_of([StoredChunk(name, 0, size, size, digest)]),), {}
         pieces, new = packing.put_whole(store.blobs, [content])
         return pieces[0], new
 
@@ -35,7 +35,7 @@ async def put(
 
 
 def _held(db: Connection, session_id: str, size: int) -> list[str]:
-    """A session holds a blob of files until it is purged."""
+    """Returns some blobs of this size that the session holds, as it will until it is purged."""
     query = (
         select(blobs.c.name)
         .join(holdings, holdings.c.blob == blobs.c.name)

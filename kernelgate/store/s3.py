@@ -27,8 +27,9 @@ _UNNAMED = (None, "us-east-1", "aws-global")
 
 
 class S3Blobs:
+    """Keeps blobs at `s3://[KEY:SECRET@]BUCKET[/PREFIX][?endpoint=URL&region=NAME]`."""
+
     def __init__(self, url: str) -> None:
-        """`s3://[KEY:SECRET@]BUCKET[/PREFIX][?endpoint=URL&region=NAME]`."""
         parts = urlsplit(url)
         options = dict(parse_qsl(parts.query))
         self._bucket = parts.hostname or ""
@@ -84,7 +85,7 @@ class S3Blobs:
             self._create_bucket()
 
     def _create_bucket(self) -> None:
-        # S3 wants every region named but its first, and refuses that one's name.
+        # S3 requires the region's name, except for us-east-1, where it refuses the name.
         region = self._s3.meta.region_name
         where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
         try:

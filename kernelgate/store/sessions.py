@@ -20,56 +20,62 @@ from kernelgate.store.tables import budgets, sessions
 
 @dataclass(frozen=True)
 class SessionRecord:
+    """One row of `sessions`."""
+
     id: str
     key_id: str
     budget_id: str
     user: str
-    """Who made it on the model's routes, or the empty string."""
+    """The end user who created the session on the model's routes, or the empty string."""
     conversation_id: str | None
     language: str
     limits: Limits
     jail_profile: str | None
-    """From its key's policy when it was made. None is the server's usual one."""
+    """The profile that the key's policy named at creation, or None for the server's default."""
     forked_from: str | None
     created_at: float
     active_at: float
     ended_at: float | None
     end_reason: EndReason | None
     version: int
-    """The next cell's parent."""
+    """The current version, which will be the next cell's parent."""
     last_version: int
+    """The highest version number so far, on any branch."""
     state_version: int
-    """The last cell that is in the kernel's state. After a crash it is behind `version`."""
+    """The last version that is in the kernel's state. After a crash it is behind `version`."""
     checkpoint_id: str | None
-    """What the session wakes from."""
+    """The checkpoint that the session wakes from."""
     manifest: int
+    """The number of the manifest that lists the current files."""
     uploads: int
+    """The number of the latest upload."""
     state_change: StateChange | None
-    """What the next cell's reply must report."""
+    """A loss or restoration of state that the next cell's reply must report."""
     late_output: dict[str, str] | None
-    """What was printed after the last cell, while the session is not in memory."""
+    """Output that came after the last cell, kept here while the session is not in memory."""
     row_bytes: int
-    """What its rows count against its key's storage."""
+    """How many bytes the session's rows count against its key's storage."""
     end_requested: Literal["end", "purge"] | None
-    """Set by the operator or by retention, for whoever holds the session to carry out."""
+    """What the operator or retention has asked the server that holds the session to do."""
     worker_id: str | None
-    """In a cluster, the worker that holds its lease."""
+    """In a cluster, the worker that holds the session's lease."""
     dirty: bool
-    """Its kernel has changed since its checkpoint, in a way that made no version."""
+    """Whether the kernel has changed since its checkpoint, in a way that made no version."""
     replaying: bool
+    """Whether a rollback is running earlier cells again."""
     hidden: bool
-    """It is still being copied from its source, or is being erased. No lookup finds it."""
+    """Whether the session is being copied from its source or erased. No lookup finds it then."""
     undo: UndoMode
     file_group: str | None
-    """Alike in all sessions that share their files."""
+    """An id that is the same in all sessions that share their files."""
     files_apart: bool
-    """Its conversation's languages have files from before they were shared."""
+    """Whether the conversation's sessions still have separate files from an older release."""
     notices: list[str] | None
     """Warnings for the next cell that ends."""
     environment: int
-    """Counts the changes to its variables, and to the secrets that must not be shown from it."""
+    """The revision of the session's environment variables and secret values."""
     restores: int
-    """How often its kernel and files were replaced by a version's."""
+    """How often the kernel and the files have been replaced by those of a version."""
     touched_version: int | None
     """The `state_version` at which the kernel last had input from outside a cell."""
 
@@ -79,11 +85,11 @@ class SessionRecord:
 
 
 _NAMES = sessions.c.keys()
-_SHOWN = select(sessions).where(~sessions.c.hidden)
-_GET = Prepared(_SHOWN.where(sessions.c.id == bindparam("session")))
+_VISIBLE = select(sessions).where(~sessions.c.hidden)
+_GET = Prepared(_VISIBLE.where(sessions.c.id == bindparam("session")))
 _CHANGE = Prepared(update(sessions).where(sessions.c.id == bindparam("session")))
 _NEWEST = Prepared(
-    _SHOWN.where(
+    _VISIBLE.where(
         sessions.c.budget_id == bindparam("budget"), sessions.c.conversation_id.is_not(None)
     )
     .where(sessions.c.language == bindparam("name"))
@@ -121,14 +127,14 @@ def create(
         "undo": undo,
         **dict.fromkeys(("created_at", "active_at"), time.time()),
         **dict.fromkeys(("version", "last_version", "state_version", "manifest", "uploads"), 0),
-        # Its own row and its budget's.
+        # This counts the session's row and its budget's.
         "row_bytes": 2 * sizes.ROW_BYTES,
     }
     return _record(db.execute(insert(sessions).returning(sessions), values).one())
 
 
 def get(db: Connection, session_id: str, caller: Caller | None = None) -> SessionRecord:
-    """Another's session is as absent as one that never was."""
+    """Returns a session. Raises the same `NotFound` for another caller's as for an unknown id."""
     row = _GET.first(db, {"session": session_id})
     if row and (session := _record(row)) and (caller is None or session.visible_to(caller)):
         return session
@@ -145,6 +151,7 @@ def change(db: Connection, session_id: str, /, **values: Any) -> None:
 
 
 def of_conversation(db: Connection, budget: BudgetRecord, language: str) -> SessionRecord | None:
+    """Returns the conversation's newest session in this language, even if it has ended."""
     row = _NEWEST.first(db, {"budget": budget.id, "name": language})
     return _record(row) if row else None
 
@@ -167,13 +174,13 @@ def sharing_files(db: Connection, among: Collection[str]) -> list[SessionRecord]
 
 
 def _oldest_first(db: Connection, *conditions: ColumnElement[bool]) -> list[SessionRecord]:
-    found = _SHOWN.where(*conditions).order_by(sessions.c.created_at)
+    found = _VISIBLE.where(*conditions).order_by(sessions.c.created_at)
     return [_record(row) for row in db.execute(found)]
 
 
 def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRecord]:
-    """Newest first, and one more than the limit if there is another page."""
-    found = _SHOWN.where(sessions.c.key_id == caller.key_id)
+    """Returns sessions newest first, with one more than the limit if there is another page."""
+    found = _VISIBLE.where(sessions.c.key_id == caller.key_id)
     if caller.is_model:
         found = found.where(sessions.c.user.in_(("", caller.user)))
     if query.open:
@@ -189,8 +196,8 @@ def page(db: Connection, caller: Caller, query: SessionQuery) -> list[SessionRec
 
 
 def overdue(db: Connection, worker_id: str | None) -> list[SessionRecord]:
-    """Those with that holder whose budget is spent, or that someone has asked to end."""
-    held = _SHOWN.where(sessions.c.worker_id == worker_id).limit(100)
+    """Returns some of the worker's sessions whose budget is spent, or that were asked to end."""
+    held = _VISIBLE.where(sessions.c.worker_id == worker_id).limit(100)
     spent = held.join(budgets).where(sessions.c.ended_at.is_(None), is_spent())
     asked = held.where(sessions.c.end_requested.in_(("end", "purge")))
     return [_record(row) for query in (asked, spent) for row in db.execute(query)]
@@ -202,7 +209,7 @@ def end_all_of(db: Connection, key_id: str) -> None:
 
 
 def expire(db: Connection, ended_before: float) -> bool:
-    """Marks one batch to be purged. True if there may be more."""
+    """Marks one batch of sessions to be purged, and returns whether there may be more."""
     old = sessions.c.ended_at < ended_before, sessions.c.end_requested.is_(None)
     batch = sessions.c.id.in_(select(sessions.c.id).where(*old).limit(batches.MAX_ROWS))
     marked = db.execute(update(sessions).where(batch).values(end_requested="purge"))

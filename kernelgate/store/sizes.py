@@ -1,6 +1,7 @@
-"""What rows count against their key's storage. Whoever adds or removes a row counts it.
+"""How many bytes rows count against their key's storage.
 
-Each size has two forms that must agree: Python for a row in hand, SQL for rows that are stored.
+Whoever adds or removes a row calls `count`. Each size has two forms that must agree: a Python
+function for a row in memory, and an SQL expression for rows that are stored.
 """
 
 import json
@@ -15,7 +16,7 @@ from kernelgate.store import tables
 from kernelgate.store.prepared import Prepared
 
 ROW_BYTES = 256
-"""Stands for a row's short columns and its index entries, so that no row is free."""
+"""An allowance for a row's short columns and its index entries, so that no row is free."""
 
 _COUNT = Prepared(
     update(tables.sessions)
@@ -25,7 +26,7 @@ _COUNT = Prepared(
 
 
 def count(db: Connection, session_id: str, size: int) -> None:
-    """A negative size gives room back."""
+    """Adds to the size of a session's rows. A negative size subtracts."""
     if size:
         _COUNT.run(db, {"session": session_id, "size": size})
 
@@ -43,6 +44,8 @@ def of_json(value: object) -> int:
 
 
 class _Bytes(FunctionElement[int]):
+    """The SQL expression for the length of a column's value in bytes."""
+
     type = BigInteger()
     inherit_cache = True
 
@@ -75,7 +78,7 @@ EXECUTION = (
     _stored(_cell.code, _cell.outcome, _cell.pieces, _cell.command, _cell.tools, _cell.env)
     + ROW_BYTES
 )
-"""With its version's row."""
+"""The size of an execution, including its version's row."""
 EVENT = _stored(tables.events.c.message)
 MANIFEST = _stored(tables.manifests.c.entries)
 UPLOAD = _stored(tables.uploads.c.path, tables.uploads.c.entry)

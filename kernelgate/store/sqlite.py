@@ -22,7 +22,7 @@ _BALLAST_BYTES = 32 << 20
 _NEARLY_FULL_BYTES = 1 << 20
 _LOCK_WAIT_MS = 30_000
 _SHORT_LOCK_WAIT_MS = 1000
-"""Once a write has waited in vain, or else each of those queued behind it would wait as long."""
+"""The wait after a write has timed out, or each write queued behind it would wait as long."""
 _PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -33,13 +33,15 @@ _PRAGMAS = (
 
 
 class Sqlite(Database):
+    """A single server's database, in one file of the data directory."""
+
     def __init__(self, directory: Path) -> None:
         self._path = directory / FILE_NAME
         self._ballast = directory / "ballast"
         self._unscrubbed = False
         self._locked_out = False
         self._idle: list[Connection] = []
-        """Kept open between transactions, since opening one costs more than most of them do."""
+        """Connections between transactions. Opening one costs more than most transactions do."""
         url = URL.create("sqlite", database=str(self._path))
         engine = create_engine(
             url, connect_args={"check_same_thread": False}, poolclass=NullPool, hide_parameters=True
@@ -53,7 +55,7 @@ class Sqlite(Database):
             self._idle.pop().close()
 
     def copy_to(self, directory: Path) -> None:
-        """Blocks."""
+        """Writes a consistent copy of the database into `directory`. It blocks."""
         try:
             with contextlib.closing(sqlite3.connect(self._path)) as db:
                 db.execute("VACUUM INTO ?", [str(directory / FILE_NAME)])
@@ -69,7 +71,7 @@ class Sqlite(Database):
             self._scrub()
 
     def _scrub(self) -> None:
-        """Deleted rows are overwritten at once, but the log still has their old pages."""
+        """Truncates the write-ahead log, which still has the old pages of deleted rows."""
         self._unscrubbed = True
         with (
             contextlib.suppress(sqlite3.Error),
@@ -139,7 +141,7 @@ class Sqlite(Database):
 
 
 def _result_code(error: BaseException | None) -> int:
-    """Without the detail in its upper bits. It is 0 for an error that is not SQLite's own."""
+    """Returns SQLite's primary result code, or 0 for an error that is not SQLite's own."""
     return int(getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)) & 0xFF
 
 

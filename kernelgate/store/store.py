@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Store:
+    """Holds the database, the blobs and the lease under which this process writes to them."""
+
     def __init__(self, db: Database, blobs: Blobs) -> None:
         self.db = db
         self.blobs = blobs
@@ -31,7 +33,7 @@ class Store:
         return cls(Sqlite(directory), DirectoryBlobs(directory / "blobs"))
 
     def under(self, lease: WorkerLease) -> Self:
-        """The same stores, for all that a worker does under one lease.
+        """Returns a handle on the same stores, for all that a worker does under one lease.
 
         Its writes commit only while that lease lasts, whichever lease the process holds later.
         """
@@ -53,17 +55,20 @@ class Store:
         await asyncio.to_thread(delete)
 
     async def sweep(self) -> None:
-        """Delete blobs whose transaction never committed. Precondition: nobody is writing."""
+        """Deletes blobs whose transaction never committed. Nobody may be writing meanwhile."""
         await self.delete_blobs(await self.strays())
 
     async def strays(self) -> set[str]:
-        """Blobs that the database does not know. What is not named like ours is left alone."""
+        """Returns the blobs that the database does not know, ignoring names that are not ours."""
         stored = await asyncio.to_thread(lambda: set(self.blobs.names()))
         unknown = stored - await self.db.read(holdings.names)
         return {name for name in unknown if re.fullmatch("[0-9a-f]{32}", name)}
 
     async def read(self, pieces: Iterable[Piece]) -> AsyncIterator[bytes]:
-        """Gives whole `CHUNK`s, then the rest. Raises `UnreadableBlob` before any wrong byte."""
+        """Yields the content in parts of `CHUNK` bytes, and then the rest.
+
+        It raises `UnreadableBlob` before it would yield a wrong byte.
+        """
         parts = (data for piece in pieces for data in contents.read(self.blobs, piece))
         pending = bytearray()
 
@@ -78,12 +83,12 @@ class Store:
             yield data
 
     async def read_blob(self, name: str, size: int) -> AsyncIterator[bytes]:
-        """Use none of the bytes before the last, after which this may raise `UnreadableBlob`."""
+        """Yields a whole blob. Use none of it until the end, where this raises if it is damaged."""
         parts = contents.read_blob(self.blobs, name, size)
         while data := await asyncio.to_thread(next, parts, b""):
             yield data
 
     async def check(self, pieces: Iterable[Piece]) -> None:
-        """Raises `UnreadableBlob` unless all of them can be read."""
+        """Raises `UnreadableBlob` unless all of the pieces can be read."""
         async for _ in self.read(pieces):
             pass

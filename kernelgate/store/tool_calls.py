@@ -9,9 +9,11 @@ from kernelgate.store import events
 
 
 class CallRecord(NamedTuple):
+    """The tool calls that one execution made."""
+
     calls: list[RecordedCall]
     answered: list[str]
-    """Ids, in the order in which their results came."""
+    """The ids of the calls that have results, in the order in which the results came."""
 
     @property
     def unanswered(self) -> list[ToolCall]:

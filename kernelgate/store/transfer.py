@@ -13,33 +13,35 @@ from kernelgate.store import contents, holdings, tables
 from kernelgate.store.store import Store
 
 _ROWS = 200
-_MOMENTS = 5
-_OF_THE_MOMENT = (tables.workers, tables.orders, tables.commits)
+_ATTEMPTS = 5
+_TRANSIENT_TABLES = (tables.workers, tables.orders, tables.commits)
 
 
-class Copied(NamedTuple):
+class CopyReport(NamedTuple):
+    """How much was copied, and what could not be."""
+
     sessions: int
     blobs: int
     pages_gone: int
-    """Blobs of checkpoints that were thinned out during the copy, or that the source had lost."""
+    """How many blobs of checkpoints were thinned out during the copy, or lost by the source."""
     damaged: dict[str, str]
     """What is wrong with each blob that could not be copied whole."""
 
 
-class Damaged(StorageError):
-    pass
+class DamagedBlobs(StorageError):
+    """The source has blobs that are damaged or missing, and the caller does not accept that."""
 
 
 class _Purged(StorageError):
-    pass
+    """A session was purged after the snapshot was taken, so the copy must start again."""
 
 
-def copy(source: Store, target: Store, scratch: Path, *, accept_damage: bool) -> Copied:
-    """The source may be in use: the copy is of one moment. If it fails, the target has no rows."""
+def copy(source: Store, target: Store, scratch: Path, *, accept_damage: bool) -> CopyReport:
+    """Copies a snapshot of the source, which may be in use. On failure the target has no rows."""
     target.db.read_now(_check_empty, target.db.name)
     blobs = _BlobCopier(source, target, scratch)
 
-    def fill(new: Connection, old: Connection) -> Copied:
+    def fill(new: Connection, old: Connection) -> CopyReport:
         _check_empty(new, target.db.name)
         needed = _list_blobs(old)
         blobs.copy(needed)
@@ -54,23 +56,23 @@ def copy(source: Store, target: Store, scratch: Path, *, accept_damage: bool) ->
             if name not in pages_gone
         }
         if damaged and not accept_damage:
-            raise Damaged(describe(damaged))
+            raise DamagedBlobs(describe(damaged))
         for table in tables.metadata.sorted_tables:
-            if table not in _OF_THE_MOMENT:
+            if table not in _TRANSIENT_TABLES:
                 _copy_rows(old, new, table)
         new.execute(update(tables.sessions).values(worker_id=None))
         for holder in holdings.holders(new, "template:"):
             # The blobs that only they held are left to the next sweep.
             holdings.release(new, holder)
         sessions = new.scalar(select(func.count()).select_from(tables.sessions)) or 0
-        return Copied(sessions, len(needed) - len(failed), len(pages_gone), damaged)
+        return CopyReport(sessions, len(needed) - len(failed), len(pages_gone), damaged)
 
-    def attempt() -> Copied:
-        # Most blobs go first, so that few can be deleted between the moment and their copy.
+    def attempt() -> CopyReport:
+        # Most blobs are copied before the snapshot, so that few can be deleted after it.
         blobs.copy(source.db.read_now(_list_blobs))
         return source.db.read_now(lambda old: target.db.write_now(fill, old))
 
-    for _ in range(_MOMENTS - 1):
+    for _ in range(_ATTEMPTS - 1):
         with contextlib.suppress(_Purged):
             return attempt()
     return attempt()
@@ -98,13 +100,15 @@ def _copy_rows(old: Connection, new: Connection, table: Table) -> None:
 
 
 class _BlobCopier:
+    """Copies blobs through a scratch file, and remembers which it has copied."""
+
     def __init__(self, source: Store, target: Store, scratch: Path) -> None:
         self.problems: dict[str, str] = {}
         self._source, self._target, self._scratch = source, target, scratch
         self._done: set[str] = set()
 
     def copy(self, blobs: Mapping[str, Row[Any]]) -> None:
-        """Those that have not been copied yet. One that had a problem is tried again."""
+        """Copies the blobs that have not been copied yet, and retries those that had a problem."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             for name in blobs.keys() - self._done:
                 try:
@@ -113,7 +117,7 @@ class _BlobCopier:
                     raise StorageError(f"cannot copy the blob {name}: {error}") from error
 
     def _copy(self, name: str, size: int, path: Path) -> None:
-        """What can be read of a damaged blob is copied too, since other files in it are whole."""
+        """Copies one blob, or what can be read of a damaged one, whose other files are intact."""
         self.problems.pop(name, None)
         with open(path, "wb") as file:
             try:

@@ -22,6 +22,8 @@ BEFORE_ALL = 0
 
 @dataclass
 class Write:
+    """One upload that has not been undone. The fields are those of `Upload`."""
+
     number: int
     """The upload's number, by which writes are ordered."""
     path: str
@@ -30,8 +32,8 @@ class Write:
     shared: bool
 
 
-def standing(base: Manifest, uploads: Mapping[int, Upload]) -> list[Write]:
-    """The writes to apply to `base`, in order. `uploads` are those that came after it."""
+def effective_writes(base: Manifest, uploads: Mapping[int, Upload]) -> list[Write]:
+    """Returns the writes to apply to `base`, in order, given the uploads that came after it."""
     stacks: dict[str, list[Write]] = collections.defaultdict(list)
     for number, upload in uploads.items():
         write = Write(number, *upload.change, upload.replaced, upload.shared)
@@ -43,7 +45,7 @@ def standing(base: Manifest, uploads: Mapping[int, Upload]) -> list[Write]:
 
 
 def overwritten(base: Manifest, writes: list[Write]) -> Iterator[tuple[Write, Entry | None]]:
-    """Each of `writes` that replaced a write of the session's own, with what lay beneath that."""
+    """Yields each write that replaced one of the session's own, with what lay beneath that one."""
     latest: dict[str, Entry | None] = {}
     for write in writes:
         beneath = latest.get(write.path, base.get(write.path))
@@ -53,7 +55,7 @@ def overwritten(base: Manifest, writes: list[Write]) -> Iterator[tuple[Write, En
 
 
 def _undo(stack: list[Write], bottom: Entry | None, undo: Write) -> None:
-    """Take the write that `undo.replaced` names out of the stack, in favour of `undo.entry`."""
+    """Takes the write that `undo.replaced` names out of the stack, in favour of `undo.entry`."""
     taken_back, restored = undo.replaced, fingerprint(undo.entry)
     matches = (
         at for at in reversed(range(len(stack))) if fingerprint(stack[at].entry) == taken_back

@@ -1,4 +1,4 @@
-"""What a key has used."""
+"""Queries for what a key uses: CPU time today, storage and sessions."""
 
 import time
 from collections import Counter
@@ -48,6 +48,7 @@ _BUSY = Prepared(
 
 
 def charge(db: Connection, key_id: str, cpu_s: float) -> None:
+    """Adds to the key's CPU time for today (UTC). The day's first charge deletes the older row."""
     if cpu_s and not _CHARGE.run(db, {**_today(key_id), "seconds": cpu_s}):
         db.execute(delete(usage).where(usage.c.key_id == key_id))
         db.execute(insert(usage), {"key_id": key_id, "day": time.time() // DAY_S, "cpu_s": cpu_s})
@@ -84,7 +85,8 @@ def open_sessions(db: Connection, key_id: str) -> int:
 
 
 def busy_sessions(db: Connection, key_id: str) -> set[str]:
-    # Filtered here, so that the database reads the few unfinished rows and not the key's history.
+    """Returns the key's sessions that have queued or running executions."""
+    # The key is matched in Python, so that the database reads only the few unfinished rows.
     return {session for session, owner in _BUSY.all(db, {}) if owner == key_id}
 
 

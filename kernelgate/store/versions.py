@@ -1,4 +1,4 @@
-"""Version rows. One is reserved when its cell starts, and shown once the cell has finished."""
+"""Version rows. A version is reserved when its cell starts, and visible once it has finished."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,40 +22,48 @@ from kernelgate.store.prepared import Prepared
 from kernelgate.store.tables import executions, versions
 
 PENDING = "it is being stored"
+"""The value of `no_checkpoint` while a version's checkpoint is on its way to the store."""
 
 
 class Files(NamedTuple):
+    """Identifies a session's files at one moment."""
+
     manifest: int
     uploads: int
-    """The count of uploads that the manifest includes."""
+    """The number of the last upload that the manifest includes."""
 
 
 @dataclass(frozen=True)
 class VersionRecord:
+    """One row of `versions`, with a few fields of its execution."""
+
     session_id: str
     version: int
     parent: int
-    """The version before it in the history, or 0."""
+    """The previous version in the history, or 0."""
     base: int
-    """The version whose state it ran on, or 0. Behind `parent` after a crash or a restart."""
+    """The version whose state the cell ran on, or 0. It lags `parent` after a crash or restart."""
     snippet: str | None
     execution_id: str
     manifest: int
     uploads: int
     created_at: float
     state_of: int | None
-    """The version whose variables it left, if not its own: after a crash, or 0 for a restart."""
-    no_checkpoint: str | None
-    """Why its checkpoint was not stored, or `PENDING`."""
-    rebuilt: bool
-    """Its checkpoint was taken after a replay."""
-    start_manifest: int | None
-    """The files that it began with: its parent's, and what has changed them between the cells.
+    """The version whose state the kernel had afterwards, if that is not this version.
 
-    None for an attempt, a restart, and what an earlier release stored.
+    That is an earlier version after a crash, and 0 after a restart.
+    """
+    no_checkpoint: str | None
+    """Why the version's checkpoint was not stored, or `PENDING`."""
+    rebuilt: bool
+    """Whether the version's checkpoint was taken after a replay."""
+    start_manifest: int | None
+    """The files that the cell began with: its parent's, with any changes between the cells.
+
+    It is None for an attempt, a restart, and a version that an earlier release stored.
     """
     start_uploads: int | None
-    """The count of uploads that those include."""
+    """The number of the last upload that `start_manifest` includes."""
     code: str
     status: Status
     timeout_s: float
@@ -64,7 +72,7 @@ class VersionRecord:
 
     @property
     def state(self) -> int:
-        """The version whose checkpoint restores it, or 0 for a fresh kernel."""
+        """The version whose checkpoint restores this one, or 0 for a fresh kernel."""
         return self.version if self.state_of is None else self.state_of
 
     @property
@@ -125,7 +133,7 @@ def get(db: Connection, session_id: str, version: int) -> VersionRecord:
 
 
 def page(db: Connection, session_id: str, query: VersionQuery) -> list[VersionRecord]:
-    """Oldest first, and one more than the limit if there is another page."""
+    """Returns versions oldest first, with one more than the limit if there is another page."""
     found = _finished(session_id).where(versions.c.version > query.after)
     if query.snippet:
         found = found.where(versions.c.snippet == query.snippet)
@@ -145,7 +153,7 @@ def previous_of_snippet(db: Connection, version: VersionRecord) -> int | None:
 
 
 def outcome_before(db: Connection, session_id: str, version: int) -> str | None:
-    """Of the cell that ran before this one, on whichever branch."""
+    """Returns the outcome of the version with the previous number, on whichever branch it is."""
     query = _finished(session_id).where(versions.c.version == version - 1)
     outcome: str | None = db.scalar(query.with_only_columns(executions.c.outcome))
     return outcome
@@ -160,22 +168,23 @@ def lineage(
     after: int = 0,
     limit: int = 2**31 - 1,
 ) -> list[int]:
-    """`version` and all that led to it, oldest first: the last `limit` of those above `after`.
+    """Returns `version` and its ancestors, oldest first: the last `limit` of those above `after`.
 
-    Only the rows that it gives are read.
+    The query reads only the rows that it returns.
     """
     values = {"session": session_id, "head": version, "after": after, "most": limit}
     return sorted(db.scalars(_LINEAGE[by], values))
 
 
 def start_of(db: Connection, session_id: str, version: int) -> tuple[int, int, int]:
-    """The base, manifest and count of uploads that an unfinished cell began with."""
+    """Returns the base, manifest and last upload that an unfinished cell began with."""
     mine = versions.c.session_id == session_id, versions.c.version == version
     query = select(versions.c.base, versions.c.manifest, versions.c.uploads).where(*mine)
     return db.execute(query).tuples().one()
 
 
 def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int]:
+    """Returns those of the versions whose checkpoint is still being stored."""
     mine = versions.c.session_id == session_id, versions.c.version.in_(among)
     return list(
         db.scalars(select(versions.c.version).where(*mine, versions.c.no_checkpoint == PENDING))
@@ -183,6 +192,9 @@ def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int
 
 
 def give_up_pending(db: Connection, session_id: str | None, why: str) -> None:
-    """Precondition: no checkpoint of that session, or of any, is on its way to the store."""
+    """Records why the pending checkpoints of one session, or of all, will never be stored.
+
+    None of those checkpoints may still be on its way to the store.
+    """
     pending = update(versions).where(versions.c.no_checkpoint == PENDING).values(no_checkpoint=why)
     db.execute(pending.where(versions.c.session_id == session_id) if session_id else pending)

@@ -29,13 +29,15 @@ _CONNECTED_SINCE = (
 
 
 class WorkerRecord(NamedTuple):
+    """A worker, as it last described itself."""
+
     id: str
     name: str
     runtime: str
     draining: bool
     health: str
     silent_s: float
-    """While the database was down, no worker could renew its lease, so that does not count."""
+    """Seconds since the lease was renewed, not counting any before the database last started."""
 
 
 _SILENT_S = _NOW - func.greatest(workers.c.renewed_at, _UP_SINCE)
@@ -47,7 +49,7 @@ def join(db: Connection, id: str, name: str, runtime: str, health: str) -> None:
 
 
 def renew(db: Connection, id: str, health: str, *, draining: bool) -> bool:
-    """False once the worker has been taken for dead."""
+    """Renews a worker's lease. Returns False if the worker has been declared dead."""
     values = {"renewed_at": _NOW, "health": health, "draining": draining}
     return bool(db.execute(update(workers).where(workers.c.id == id).values(values)).rowcount)
 
@@ -58,10 +60,11 @@ def listing(db: Connection) -> list[WorkerRecord]:
 
 
 def remove(db: Connection, id: str, silent_s: float) -> bool:
-    """Only if it has been silent for so long. Waits for its transactions to end.
+    """Declares a worker dead if it has been silent for `silent_s`, and returns whether it did.
 
-    Only the time since this connection was made counts. Before that, the database may have been
-    failing over, and then no worker could renew its lease.
+    It waits for the worker's transactions to end. Only the time since this connection was made
+    counts. Before that, the database may have been failing over, and then no worker could renew its
+    lease.
     """
     since = func.greatest(workers.c.renewed_at, _CONNECTED_SINCE)
     silent = workers.c.id == id, silent_s <= _NOW - since
@@ -73,7 +76,7 @@ def sessions_of(db: Connection, id: str) -> list[str]:
 
 
 def with_cells(db: Connection, id: str) -> list[str]:
-    """Sessions with cells that are this worker's to run, or nobody's yet."""
+    """Returns the sessions with queued work that this worker holds, or that no worker does."""
     open_to_it = sessions.c.worker_id.is_(None) | (sessions.c.worker_id == id)
     query = select(orders.c.session_id).join(sessions).where(open_to_it)
     oldest_first = query.group_by(orders.c.session_id).order_by(func.min(orders.c.number))

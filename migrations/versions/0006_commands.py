@@ -1,4 +1,4 @@
-"""Adds what tells a shell command from a cell."""
+"""Adds the column that marks an execution as a shell command."""
 
 import sqlalchemy as sa
 from alembic import op

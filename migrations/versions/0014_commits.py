@@ -1,4 +1,4 @@
-"""Names each writer's latest write, so that it can tell whether an interrupted commit held."""
+"""Records each writer's latest write, so that it can tell whether a broken commit succeeded."""
 
 import sqlalchemy as sa
 from alembic import op
