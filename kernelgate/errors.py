@@ -8,7 +8,7 @@ from typing import Any
 
 
 class KernelgateError(Exception):
-    pass
+    """The base of every error that kernelgate raises on purpose."""
 
 
 class ConfigurationError(KernelgateError):
@@ -16,7 +16,7 @@ class ConfigurationError(KernelgateError):
 
 
 class HostError(KernelgateError):
-    """The host lacks something that isolation needs. The message says how to mend it."""
+    """The host lacks something that isolation needs. The message says how to fix it."""
 
 
 class SandboxError(KernelgateError):
@@ -31,7 +31,7 @@ class StorageError(KernelgateError):
     """The database or the blob store failed."""
 
     def refusal(self) -> "Unavailable":
-        """What a client is told. The error's own message is only for the log."""
+        """Returns the refusal for the client. This error's own message is only for the log."""
         return Unavailable("the server cannot use its storage")
 
 
@@ -44,7 +44,7 @@ class UnreadableBlob(StorageError):
 
 
 class LeaseLost(StorageError):
-    """The cluster has taken this worker for dead, so it may write nothing."""
+    """The cluster has declared this worker dead, so it may write nothing."""
 
 
 class CommitUnknown(StorageError):
@@ -59,6 +59,8 @@ class WrongState(KernelgateError):
 
 
 class Refusal(KernelgateError):
+    """An error for a client, with its HTTP status, its code, and fields for the reply's body."""
+
     status = 400
     code = "bad_request"
     retry_after_s: int | None = None
@@ -71,7 +73,7 @@ class Refusal(KernelgateError):
         return {"error": {"code": self.code, "message": str(self), **self.details}}
 
     def dump(self) -> dict[str, Any]:
-        """As JSON, from which another process can `load` it."""
+        """Returns the refusal as JSON data, from which another process can `load` it."""
         return {"code": self.code, "message": str(self), "attributes": vars(self)}
 
     @classmethod
@@ -86,30 +88,42 @@ class Refusal(KernelgateError):
 
 
 class Unauthorized(Refusal):
+    """The key is missing, unknown or revoked."""
+
     status = 401
     code = "unauthorized"
 
 
 class Forbidden(Refusal):
+    """The caller may not do this."""
+
     status = 403
     code = "forbidden"
 
 
 class Suspended(Forbidden):
+    """The key is suspended."""
+
     code = "suspended"
 
 
 class NotFound(Refusal):
+    """The thing does not exist, or belongs to someone else."""
+
     status = 404
     code = "not_found"
 
 
 class MethodNotAllowed(Refusal):
+    """The route does not take this HTTP method."""
+
     status = 405
     code = "method_not_allowed"
 
 
 class Conflict(Refusal):
+    """The request cannot be met in the present state of its session or file."""
+
     status = 409
     code = "conflict"
 
@@ -121,6 +135,8 @@ class Aborted(Conflict):
 
 
 class NotRestorable(Conflict):
+    """The state of the version that was asked for cannot be brought back."""
+
     code = "not_restorable"
 
 
@@ -131,21 +147,29 @@ class NeedsRestart(Conflict):
 
 
 class SessionEnded(Refusal):
+    """The session has ended, or its budget is spent."""
+
     status = 410
     code = "session_ended"
 
 
 class Stale(Refusal):
+    """The request was based on a revision that is no longer current."""
+
     status = 412
     code = "stale"
 
 
 class TooLarge(Refusal):
+    """The request, or a part of it, is over a limit on size."""
+
     status = 413
     code = "too_large"
 
 
 class InvalidField(Refusal):
+    """A field of the request has a value that is not allowed."""
+
     status = 422
     code = "invalid_field"
 
@@ -154,17 +178,23 @@ class InvalidField(Refusal):
 
 
 class Screened(Refusal):
+    """The code matches one of the operator's signatures of abuse, and did not run."""
+
     status = 422
     code = "screened"
 
 
 class TooManyRequests(Refusal):
+    """The caller must wait, and try again."""
+
     status = 429
     code = "too_many_requests"
     retry_after_s = 1
 
 
 class OverQuota(TooManyRequests):
+    """The key has reached one of the quotas in its policy."""
+
     code = "over_quota"
 
     def __init__(self, message: str, quota: str, retry_after_s: float) -> None:
@@ -173,6 +203,8 @@ class OverQuota(TooManyRequests):
 
 
 class InternalError(Refusal):
+    """The server failed through a fault of its own."""
+
     status = 500
     code = "internal_error"
 
@@ -185,15 +217,21 @@ class BadGateway(Refusal):
 
 
 class NotListening(BadGateway):
+    """Nothing listens on that port in the sandbox."""
+
     code = "not_listening"
 
 
 class GatewayTimeout(Refusal):
+    """A server inside a sandbox did not answer in time."""
+
     status = 504
     code = "gateway_timeout"
 
 
 class Unavailable(Refusal):
+    """The server cannot serve the request at the moment."""
+
     status = 503
     code = "unavailable"
     retry_after_s = 2

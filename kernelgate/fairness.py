@@ -23,7 +23,7 @@ OVERDRAFT = 2
 
 
 def fair_share(amounts: Iterable[float], capacity: float) -> float:
-    """Give the most that one key may hold when the keys want these amounts (max-min fairness).
+    """Returns the most that one key may hold when the keys want these amounts (max-min fairness).
 
     What a modest key leaves unused is divided among the others. If all fit, there is no bound.
     """
@@ -38,7 +38,7 @@ def fair_share(amounts: Iterable[float], capacity: float) -> float:
 def first_to_evict(
     oldest_first: Sequence[T], key_of: Callable[[T], str], size_of: Callable[[T], int] = lambda _: 1
 ) -> T:
-    """Choose from the entries of a cache that keys share: the oldest of the key that has most."""
+    """Returns the entry to evict from a shared cache: the oldest of the key that holds most."""
     held = collections.Counter[str]()
     for entry in oldest_first:
         held[key_of(entry)] += size_of(entry)
@@ -47,6 +47,8 @@ def first_to_evict(
 
 @dataclass(eq=False)
 class Ticket:
+    """One request's place in a `FairQueue`."""
+
     key: str | None
     size: float
     on_admitted: Callable[["Ticket"], object]
@@ -55,6 +57,8 @@ class Ticket:
 
 @dataclass
 class _Account:
+    """What one key holds of a `FairQueue`, and its tickets that wait."""
+
     held: float = 0
     waiting: collections.deque[Ticket] = field(default_factory=collections.deque)
 
@@ -85,12 +89,12 @@ class FairQueue:
             self.leave(ticket)
 
     def would_admit(self, key: str | None) -> bool:
-        """Say whether this key could take one more unit without waiting."""
+        """Returns whether this key could take one more unit without waiting."""
         with self._lock:
             return self._fits(key, 1)
 
     def enter(self, key: str | None, size: int, on_admitted: Callable[[Ticket], object]) -> Ticket:
-        """Join the queue. The caller must `leave` it, whether or not it was admitted."""
+        """Joins the queue. The caller must `leave` it, whether or not it was admitted."""
         ticket = Ticket(key, min(size, self._capacity), on_admitted)
         with self._lock:
             self._accounts.setdefault(key, _Account()).waiting.append(ticket)
@@ -114,7 +118,9 @@ class FairQueue:
             ticket.on_admitted(ticket)
 
     def _take_next(self) -> Ticket | None:
-        """Nothing overtakes the ticket whose turn it is, so small ones starve no large one."""
+        """Admits the next ticket if it fits. None overtakes it, so small ones starve no
+        large one.
+        """
         with self._lock:
             waiting = (account for account in self._accounts.values() if account.waiting)
             account = min(waiting, key=lambda account: account.held, default=None)
@@ -162,7 +168,7 @@ class FairThreads(ThreadPoolExecutor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """The pool itself does not know of the calls that are still in the queue."""
+        """Waits first for the calls in the `FairQueue`, which the pool itself does not know of."""
         if wait:
             concurrent.futures.wait(self._unfinished.copy())
         super().shutdown(wait, cancel_futures=cancel_futures)

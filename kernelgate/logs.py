@@ -1,4 +1,4 @@
-"""Log lines: JSON or text, with the request's id, and with no secret."""
+"""Formats log lines as JSON or text, with the request's id and without secrets."""
 
 import contextvars
 import json
@@ -8,12 +8,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 request_id: contextvars.ContextVar[str | None] = contextvars.ContextVar("request_id", default=None)
-"""Work that a request starts inherits it."""
+"""The id of the request being served. Tasks that a request starts inherit it."""
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 
 
 class Formatter(logging.Formatter):
+    """Formats a record as one line of JSON or as text, and redacts secrets in it."""
+
     def __init__(self, redact: Callable[[str], str], *, as_json: bool) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self._redact = redact
@@ -41,7 +43,7 @@ class Formatter(logging.Formatter):
 
 
 def configure(level: str, form: str | None, redact: Callable[[str], str]) -> None:
-    """Without a `form`, a terminal gets text and anything else JSON."""
+    """Sets up logging to stderr. Without a `form`, a terminal gets text and all else JSON."""
     handler = logging.StreamHandler()
     as_json = form == "json" if form else not sys.stderr.isatty()
     handler.setFormatter(Formatter(redact, as_json=as_json))

@@ -41,6 +41,7 @@ for _reason in KILLS:
 
 
 def show(queued: int, running: int, warm: Mapping[str, int], live_workers: int) -> None:
+    """Sets the gauges."""
     queue_depth.set(queued)
     sandboxes.set(running)
     workers.set(live_workers)
@@ -50,6 +51,7 @@ def show(queued: int, running: int, warm: Mapping[str, int], live_workers: int) 
 
 
 def ended(kind: str, status: str, duration_ms: int) -> None:
+    """Counts a cell or a run that has ended."""
     execution_seconds.labels(kind, status).observe(duration_ms / 1000)
     if status in KILLS:
         kills.labels(status).inc()

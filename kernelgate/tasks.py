@@ -32,7 +32,7 @@ class Tasks:
         return task
 
     async def close(self) -> None:
-        """Cancel all tasks, and also any that a timer or a callback starts later."""
+        """Cancels all tasks, and also any that a timer or a callback starts later."""
         self._closed = True
         await self.cancel()
 
@@ -51,6 +51,7 @@ class Tasks:
 
 
 async def wait_briefly(event: asyncio.Event, seconds: float) -> bool:
+    """Waits for the event for at most that long, and returns whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -1,1 +1,1 @@
-"""Who is calling, what their key allows, and the enforcement of it."""
+"""Identifies the caller, and enforces what the caller's key allows."""

@@ -1,4 +1,7 @@
-"""Screens code before it runs, and flags keys whose use looks like abuse. Neither is a boundary."""
+"""Screens code before it runs, and flags keys whose use looks like abuse.
+
+Neither is a security boundary: that is the sandbox's job.
+"""
 
 import asyncio
 import logging
@@ -20,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 async def screen(db: Database, settings: AbuseSettings, caller: Caller, code: str) -> None:
+    """Raises `Screened`, and notes it in the audit log, if the code matches a signature."""
     if name := await asyncio.to_thread(find_signature, settings, code):
         details = {"signature": name, "user": caller.user, "code_sha256": audit.digest(code)}
         await db.write(audit.add, caller.key_id, "screen", "refused", **details)
@@ -29,7 +33,10 @@ async def screen(db: Database, settings: AbuseSettings, caller: Caller, code: st
 
 
 def find_signature(settings: AbuseSettings, code: str) -> str | None:
-    """Blocks, but lets other threads run. A pattern that takes too long counts as not matching."""
+    """Returns the name of the first signature that the code matches, or None.
+
+    It blocks, but releases the GIL. A pattern that takes too long counts as not matching.
+    """
     for name, pattern in settings.signatures.items():
         try:
             if pattern and regex.search(pattern, code, timeout=_SEARCH_S, concurrent=True):
@@ -40,7 +47,10 @@ def find_signature(settings: AbuseSettings, code: str) -> str | None:
 
 
 def note_ending(db: Connection, settings: AbuseSettings, key_id: str, status: str) -> None:
-    """Precondition: the ending is in the audit record. One kill counts toward one flag."""
+    """Flags the key if limits have killed too many of its cells and runs recently.
+
+    The ending must already be in the audit log. Each kill counts toward only one flag.
+    """
     if status in metrics.KILLS:
         since = max(time.time() - settings.kills_window_s, audit.last(db, key_id, "limit_kills"))
         if audit.count(db, key_id, metrics.KILLS, since) >= settings.kills:
@@ -50,6 +60,7 @@ def note_ending(db: Connection, settings: AbuseSettings, key_id: str, status: st
 def flag(
     db: Connection, settings: AbuseSettings, key_id: str, reason: str, session: str | None = None
 ) -> None:
+    """Records a sign of abuse, and suspends the key if the settings ask for that."""
     key = keys.get(db, key_id)
     audit.add(db, key_id, "flag", reason, session=session)
     after_commit(db, metrics.flags.labels(reason).inc)

@@ -21,18 +21,19 @@ END_REASONS: dict[EndReason, str] = {
     "operator": "the operator ended it",
 }
 _HOURLY = "\x01hourly"
-"""No client can name this conversation, since a name holds no control character."""
+"""The conversation that owns a key's hourly budget. No client's name may hold this character."""
 
 
 def ended(
     session_id: str | None, reason: EndReason, advice: str = "Its history stays readable"
 ) -> SessionEnded:
+    """Returns the refusal for a call on a session that has ended."""
     message = f"the session has ended: {END_REASONS[reason]}. {advice}"
     return SessionEnded(message, reason=reason, session_id=session_id)
 
 
 def require_open(db: Connection, session_id: str) -> tuple[SessionRecord, BudgetRecord]:
-    """Refuses a session that has ended, or that is about to."""
+    """Returns a session and its budget. Raises if it has ended, or if its budget is spent."""
     session = sessions.get(db, session_id)
     budget = budgets.get(db, session.budget_id)
     if reason := session.end_reason or budget.spent():
@@ -41,8 +42,10 @@ def require_open(db: Connection, session_id: str) -> tuple[SessionRecord, Budget
 
 
 def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:
-    """A model that names no conversation gets a new budget with each call, so all of a key's
-    such calls draw on one more. Gives that budget's id.
+    """Charges an iteration to the key's hourly budget if a model calls, and returns its id.
+
+    A model that names no conversation gets a new budget with each call, which would bound nothing.
+    So all such calls of one key also draw on this one.
     """
     if not caller.is_model:
         return None

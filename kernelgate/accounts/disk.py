@@ -14,10 +14,10 @@ _RESERVE_OF_SMALL_DISK = 1 / 4
 
 
 def room_for_key(db: Connection, key_id: str, settings: Settings) -> float:
-    """Give how many more bytes the key may store before it would crowd out another.
+    """Returns how many more bytes the key may store before it would crowd out another.
 
-    Any key may use all but the reserve. The reserve is only for a key that holds less than an
-    equal part of all the space that the server has. A cluster's stores do not tell their size.
+    Any key may use all but the reserve. The reserve is only for a key that holds less than an equal
+    part of all the space that the server has. A cluster's stores do not tell their size.
     """
     if settings.clustered or (keys := usage.valid_keys(db)) < 2:
         return math.inf
@@ -26,7 +26,7 @@ def room_for_key(db: Connection, key_id: str, settings: Settings) -> float:
     if free > 2 * reserve:
         return free - reserve
     stored = usage.stored_bytes_by_key(db)
-    # Of the keys that have stored nothing, one is expected to begin.
+    # Space is left for one more key, of those that have stored nothing yet.
     sharers = min(keys, len({key_id, *stored}) + 1)
     return max(free - reserve, (stored.total() + free) / sharers - stored[key_id])
 

@@ -20,12 +20,17 @@ from kernelgate.store.store import Store
 
 _WORKING_CPUS = 0.02
 _BURNING_SHARE = 0.3
-"""Of one CPU, or of the session's limit if that is less. Neighbours may slow a burner down."""
+"""A session that keeps using this part of one CPU, or of its lower limit, is burning CPU.
+
+It is well below 1 because other sandboxes may slow a miner down.
+"""
 _STARTS_PER_KEY = 3
 _WAIT_TO_START_S = 35
 
 
-class LiveSession(Protocol):
+class WatchedSession(Protocol):
+    """What the enforcer needs of a session that is in memory."""
+
     id: str
     key_id: str
     used_at: float
@@ -46,7 +51,9 @@ class LiveSession(Protocol):
 
 
 @dataclass
-class _Reading:
+class _CpuReading:
+    """A session's CPU time at the last inspection, and when its present burn began."""
+
     at: float
     cpu_s: float
     burn_began: float
@@ -55,6 +62,12 @@ class _Reading:
 
 
 class QuotaEnforcer:
+    """Applies the quotas that no check at admission can, by inspecting sessions periodically.
+
+    It shares CPU time among keys, flags sessions that burn CPU, and hibernates the sessions of a
+    key that has too many sandboxes, holds too much memory, or may not run at all.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -67,12 +80,12 @@ class QuotaEnforcer:
         self._settings = settings
         self._db = store.db
         self.memory = MemoryCap(settings, store, jail)
-        self._readings = weakref.WeakKeyDictionary[LiveSession, _Reading]()
+        self._readings = weakref.WeakKeyDictionary[WatchedSession, _CpuReading]()
         self._slots = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
 
     @contextlib.asynccontextmanager
     async def start_slot(self, key_id: str) -> AsyncIterator[None]:
-        """Around a request that starts a sandbox, so that no key fills the common queue."""
+        """Holds one of the key's few slots for starting sandboxes, so no key fills the queue."""
         slots = self._slots.setdefault(key_id, asyncio.Semaphore(_STARTS_PER_KEY))
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -82,37 +95,39 @@ class QuotaEnforcer:
                 raise OverQuota("the key is starting too many sandboxes", "sandboxes", 5) from None
             yield
 
-    async def inspect(self, sessions: Iterable[LiveSession]) -> None:
+    async def inspect(self, sessions: Iterable[WatchedSession]) -> None:
+        """Makes one round over all the sessions that this server has in memory."""
         by_key = collections.defaultdict(list)
         for live in sessions:
             by_key[live.key_id].append(live)
-        rooms = {}
-        for key_id, its in by_key.items():
-            self._share_cpu(its)
-            for live in its:
+        spare_sandboxes = {}
+        for key_id, of_key in by_key.items():
+            self._share_cpu(of_key)
+            for live in of_key:
                 await self._watch_burn(live)
             try:
                 policy = await self._db.read(quotas.may_run, key_id, self._settings)
             except Refusal as refusal:
-                rooms[key_id] = 0
-                for live in its:
+                spare_sandboxes[key_id] = 0
+                for live in of_key:
                     live.suspend(refusal)
                     self._hibernate(live)
                 continue
-            awake = [live for live in its if live.kernel and not self._hibernating(live)]
+            awake = [live for live in of_key if live.kernel and not self._hibernating(live)]
             idle = sorted((live for live in awake if live.free), key=lambda live: live.used_at)
             for live in idle[: max(len(awake) - (policy.sandboxes or len(awake)), 0)]:
                 self._hibernate(live)
             if policy.memory_mb:
                 # A standby would hold memory that the key has not asked for.
-                rooms[key_id] = 0
+                spare_sandboxes[key_id] = 0
             elif policy.sandboxes:
-                rooms[key_id] = policy.sandboxes - len(awake)
-        self._allow_standbys(rooms)
-        await self._cap_memory({live.id: live for its in by_key.values() for live in its})
+                spare_sandboxes[key_id] = policy.sandboxes - len(awake)
+        self._allow_standbys(spare_sandboxes)
+        await self._cap_memory({live.id: live for of_key in by_key.values() for live in of_key})
 
-    async def _cap_memory(self, sessions: Mapping[str, LiveSession]) -> None:
-        # Machines share no other clock. A session that is on its way out counts as the oldest.
+    async def _cap_memory(self, sessions: Mapping[str, WatchedSession]) -> None:
+        # Wall time is the only clock that machines share. A hibernating session counts as the
+        # oldest.
         offset = time.time() - time.monotonic()
         idle_since = {
             live.id: 0 if self._hibernating(live) else round(1000 * (live.used_at + offset))
@@ -126,12 +141,12 @@ class QuotaEnforcer:
 
         await self.memory.enforce(idle_since, hibernate)
 
-    def _share_cpu(self, sessions: list[LiveSession]) -> None:
-        """Under contention, a key's working sandboxes together weigh as much as one."""
+    def _share_cpu(self, sessions: list[WatchedSession]) -> None:
+        """Sets CPU weights so that one key's working sandboxes together weigh as much as one."""
         working, now = set(), time.monotonic()
         for live in sessions:
             total_s = live.meter.total_s
-            last = self._readings.setdefault(live, _Reading(now, total_s, now, total_s))
+            last = self._readings.setdefault(live, _CpuReading(now, total_s, now, total_s))
             if total_s - last.cpu_s > _WORKING_CPUS * (now - last.at):
                 working.add(live)
             last.at, last.cpu_s = now, total_s
@@ -139,7 +154,7 @@ class QuotaEnforcer:
             if kernel := live.kernel:
                 kernel.weigh(1 / len(working) if live in working else 1)
 
-    async def _watch_burn(self, live: LiveSession) -> None:
+    async def _watch_burn(self, live: WatchedSession) -> None:
         reading, settings = self._readings[live], self._settings.abuse
         kernel, elapsed_s = live.kernel, reading.at - reading.burn_began
         cpus = min(kernel.cpus, 1) if kernel else 1
@@ -150,10 +165,10 @@ class QuotaEnforcer:
             flagged = settings, live.key_id, "cpu_burn", live.id
             await self._db.write(abuse.flag, *flagged)
 
-    def _hibernating(self, live: LiveSession) -> bool:
+    def _hibernating(self, live: WatchedSession) -> bool:
         task = self._readings[live].hibernating
         return task is not None and not task.done()
 
-    def _hibernate(self, live: LiveSession) -> None:
+    def _hibernate(self, live: WatchedSession) -> None:
         if live.kernel and not self._hibernating(live):
             self._readings[live].hibernating = live.hibernate_soon(force=True)

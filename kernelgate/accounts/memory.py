@@ -1,7 +1,7 @@
-"""What each key's sandboxes hold in memory, on every machine.
+"""Reports how much memory each key's sandboxes use, on every machine.
 
-A worker reports it with the renewal of its lease, so that the report goes when the worker does.
-A single server writes a file, which spares its database a commit every second.
+A worker reports it when it renews its lease, so that the report disappears with the worker. A
+single server writes a file, which spares its database a commit every second.
 """
 
 import contextlib
@@ -21,31 +21,32 @@ _STALE_S = 15
 """A file this old was left by a server that was killed."""
 
 
-class Holding(NamedTuple):
-    """One sandbox."""
+class MemoryUse(NamedTuple):
+    """The memory that one sandbox uses."""
 
     key_id: str
     session_id: str | None
-    """None for a run."""
+    """The sandbox's session, or None if it serves a run."""
     mb: int
     idle_since: int | None
-    """None while it is at work, when hibernating would not free it."""
+    """When the session became idle, in ms since the epoch. It is None while the sandbox works."""
 
 
-def with_report(health: dict[str, Any], holdings: Sequence[Holding]) -> str:
-    return json.dumps({**health, _FIELD: holdings}, separators=(",", ":"))
+def with_report(health: dict[str, Any], uses: Sequence[MemoryUse]) -> str:
+    """Returns a worker's health as JSON, with its sandboxes' memory added."""
+    return json.dumps({**health, _FIELD: uses}, separators=(",", ":"))
 
 
-def write_report(settings: Settings, holdings: Sequence[Holding]) -> None:
-    """Blocks. On a full disk the report only grows stale."""
+def write_report(settings: Settings, uses: Sequence[MemoryUse]) -> None:
+    """Writes a single server's report, and blocks. On a full disk the report only grows stale."""
     staged = _path(settings).with_suffix(".new")
     with contextlib.suppress(OSError):
-        staged.write_text(with_report({}, holdings))
+        staged.write_text(with_report({}, uses))
         staged.replace(_path(settings))
 
 
-def reported(db: Connection, settings: Settings, *, besides: str | None = None) -> list[Holding]:
-    """As of a second or two ago. `besides` is a worker to leave out."""
+def reported(db: Connection, settings: Settings, *, besides: str | None = None) -> list[MemoryUse]:
+    """Returns the latest reports, which are a second or two old, except worker `besides`'s."""
     texts = []
     if settings.clustered:
         alive = (w for w in workers.listing(db) if w.silent_s < settings.cluster.lease_s)
@@ -54,7 +55,7 @@ def reported(db: Connection, settings: Settings, *, besides: str | None = None) 
         with contextlib.suppress(OSError):
             if time.time() - _path(settings).stat().st_mtime < _STALE_S:
                 texts = [_path(settings).read_text() or "{}"]
-    return [Holding(*fields) for text in texts for fields in json.loads(text).get(_FIELD, ())]
+    return [MemoryUse(*fields) for text in texts for fields in json.loads(text).get(_FIELD, ())]
 
 
 def _path(settings: Settings) -> Path:

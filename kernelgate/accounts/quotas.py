@@ -17,6 +17,7 @@ _LEAST_SANDBOX_MB = 64
 
 
 def policy_of(key: KeyRecord, settings: Settings) -> Policy:
+    """Returns the key's policy: the server's, with the key's own fields laid over it."""
     usual = _UNBOUNDED if key.name == keys.ADMIN else settings.policy
     policy = usual
     if key.policy:
@@ -35,7 +36,7 @@ def check_key(key: KeyRecord) -> None:
 
 
 def may_run(db: Connection, key_id: str, settings: Settings) -> Policy:
-    """Refuses a key whose code must not run now."""
+    """Returns the key's policy. Raises if the key is revoked, suspended or out of CPU time."""
     key = keys.get(db, key_id)
     check_key(key)
     policy = policy_of(key, settings)
@@ -46,7 +47,10 @@ def may_run(db: Connection, key_id: str, settings: Settings) -> Policy:
 
 
 def admit(db: Connection, key_id: str, settings: Settings, session_id: str | None = None) -> Policy:
-    """For new work, which also needs room for its output. It may be for a session that exists."""
+    """Returns the key's policy. Raises unless it may run new work, and has room for its output.
+
+    `session_id` is the work's session, if that exists already.
+    """
     policy = may_run(db, key_id, settings)
     admit_bytes(db, key_id, policy, 1)
     if disk.room_for_key(db, key_id, settings) <= 0:
@@ -59,7 +63,7 @@ def admit(db: Connection, key_id: str, settings: Settings, session_id: str | Non
 def _admit_memory(
     db: Connection, key_id: str, settings: Settings, cap_mb: int, session_id: str | None
 ) -> None:
-    """Idle sessions make room, so only other work that is under way can stand in the way."""
+    """Raises if the key's other running work leaves no memory. Idle sessions would hibernate."""
     working = {None, *(usage.busy_sessions(db, key_id) - {session_id})}
     holdings = memory.reported(db, settings)
     held_mb = sum(h.mb for h in holdings if h.key_id == key_id and h.session_id in working)
@@ -81,6 +85,7 @@ def admit_session(db: Connection, key_id: str, policy: Policy) -> None:
 
 
 def admit_cell(db: Connection, key_id: str, policy: Policy, session_id: str) -> None:
+    """Raises if running a cell in this session would take more sandboxes than the key may have."""
     if policy.sandboxes and len(usage.busy_sessions(db, key_id) - {session_id}) >= policy.sandboxes:
         message = f"{policy.sandboxes} of the key's sessions are already running cells"
         raise OverQuota(message, "sandboxes", 0)

@@ -10,7 +10,7 @@ def local_url(scheme: str, host: str, port: int) -> str:
 
 
 def default_url(settings: Settings) -> str:
-    """For a command that was given none. A certificate is for a name that `host` does not tell."""
+    """Returns the local server's URL. With TLS it cannot, since the certificate names the host."""
     if settings.tls_cert:
         raise ConfigurationError(
             "tls_cert is set, so give --url or KERNELGATE_URL with the name in the certificate, "

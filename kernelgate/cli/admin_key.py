@@ -14,13 +14,16 @@ from kernelgate.store.database import Database
 
 FILE = "admin.key"
 _FEWEST_GUESSES = 1e19
-"""Wrong keys are not throttled. At a million guesses a second, this many take 300,000 years."""
+"""How hard a key must be to guess, since wrong keys are not throttled.
+
+At a million guesses a second, this many take 300,000 years.
+"""
 _ESTIMATED_CHARS = 72
 
 
 def install(settings: Settings, db: Database) -> str | None:
-    """Makes the key valid, and gives it. None if it is a cluster's that this gateway lacks."""
-    given, kept, path = _given(settings), _kept(settings), settings.data / FILE
+    """Makes the admin key valid, and returns it. Returns None if only another gateway has it."""
+    given, kept, path = _from_settings(settings), _from_file(settings), settings.data / FILE
 
     def choose(db: Connection) -> str | None:
         exists = any(key.name == keys.ADMIN for key in keys.listing(db))
@@ -35,7 +38,7 @@ def install(settings: Settings, db: Database) -> str | None:
         if not keys.is_admin(db, token):
             keys.set_admin(db, token)
             if exists:
-                _end_what_the_old_key_began(db)
+                _revoke_sign_ins(db)
         return token
 
     token = db.write_now(choose)
@@ -47,8 +50,8 @@ def install(settings: Settings, db: Database) -> str | None:
 
 
 def known(settings: Settings, db: Database) -> str:
-    """Checked against the store, since another gateway or a later start may have replaced it."""
-    for token in (_given(settings), _kept(settings)):
+    """Returns the admin key, after checking in the store that it has not been replaced."""
+    for token in (_from_settings(settings), _from_file(settings)):
         if db.read_now(keys.is_admin, token):
             return token
     raise ConfigurationError(
@@ -58,7 +61,7 @@ def known(settings: Settings, db: Database) -> str:
 
 
 def refuse_if_guessable(settings: Settings, token: str, name: str) -> None:
-    """Any key will do for a server that only this machine can reach."""
+    """Raises if the token is weak, unless only this machine can reach the server."""
     if _is_shared(settings):
         # Imported only here, since its word lists take 15 MB.
         from zxcvbn import zxcvbn
@@ -70,8 +73,8 @@ def refuse_if_guessable(settings: Settings, token: str, name: str) -> None:
             )
 
 
-def _end_what_the_old_key_began(db: Connection) -> None:
-    """The key keeps its id and so its sessions, but not its browsers' sign-ins and OAuth grants."""
+def _revoke_sign_ins(db: Connection) -> None:
+    """Ends the browser sign-ins and OAuth grants of the replaced key. Its sessions stay."""
     key_id = keys.named(db, keys.ADMIN).id
     records.drop(db, key_id, (COOKIES.kind, CODES.kind, *grants.RECORD_KINDS))
     audit.add(db, key_id, "key", "replaced")
@@ -83,11 +86,11 @@ def _is_shared(settings: Settings) -> bool:
     return settings.clustered or settings.behind_proxy or not all(map(is_loopback, names))
 
 
-def _given(settings: Settings) -> str:
+def _from_settings(settings: Settings) -> str:
     return settings.token.get_secret_value().strip() if settings.token else ""
 
 
-def _kept(settings: Settings) -> str:
+def _from_file(settings: Settings) -> str:
     path = settings.data / FILE
     try:
         return path.read_text().strip() if path.exists() else ""

@@ -16,7 +16,7 @@ _libc = ctypes.CDLL(None)
 
 
 def configure() -> None:
-    """Call this before any thread starts. Other C libraries lack these settings."""
+    """Tunes glibc's allocator, if that is the one in use. Call this before any thread starts."""
     if hasattr(_libc, "malloc_trim"):
         _libc.mallopt(_M_ARENA_MAX, _HEAPS)
         _libc.mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
@@ -25,7 +25,7 @@ def configure() -> None:
 
 
 async def trim_regularly(interval_s: float = 5) -> None:
-    """Runs until it is cancelled."""
+    """Returns free memory to the system at intervals, until it is cancelled."""
     while hasattr(_libc, "malloc_trim"):
         await asyncio.sleep(interval_s)
         await asyncio.to_thread(_libc.malloc_trim, 0)

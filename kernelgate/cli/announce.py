@@ -1,4 +1,4 @@
-"""What `serve` prints once it is ready."""
+"""Prints the URL and the key once `serve` is ready."""
 
 import shlex
 import socket
@@ -12,7 +12,7 @@ from kernelgate.gateway.ui.tickets import CODES
 
 
 async def announce(gateway: Gateway, sockets: Sequence[socket.socket], token: str) -> None:
-    """Output that is no terminal is probably a log, and gets nothing that lets its reader in."""
+    """Prints how to reach the server. Only a terminal gets a credential, since a log keeps it."""
     settings = gateway.settings
     address, port = sockets[0].getsockname()[:2]
     url = local_url("https" if settings.tls_cert else "http", address, port)

@@ -1,4 +1,4 @@
-"""`kernelgate audit`."""
+"""`kernelgate audit`: prints the audit log as JSON lines."""
 
 import argparse
 import json
@@ -12,11 +12,11 @@ from kernelgate.store import audit, keys
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--key", metavar="NAME", help="only this key's entries")
-    parser.add_argument("--since", type=moment, default=0, metavar="TIME", help="ISO 8601; UTC")
+    parser.add_argument("--since", type=timestamp, default=0, metavar="TIME", help="ISO 8601; UTC")
     parser.add_argument("--after", type=int, default=0, metavar="N", help="the last entry seen")
 
 
-def moment(text: str) -> float:
+def timestamp(text: str) -> float:
     parsed = datetime.fromisoformat(text)
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> int:
-    """`work` gets an event that SIGTERM and Ctrl-C set."""
+    """Runs `work` on an event loop, and passes it an event that SIGTERM and Ctrl-C set."""
     allocator.configure()
     redact = Redactor(settings.secret_values()).text
     logs.configure(settings.log_level, settings.log_format, redact)
@@ -49,6 +49,7 @@ def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, 
 async def checked_jail(
     settings: Settings, cgroup: Cgroup, languages: Languages
 ) -> AsyncIterator[Jail]:
+    """Opens the jail, and raises `HostError` unless every check of its isolation holds."""
     folders = [language.folder for language in languages]
     with Jail.open(settings, cgroup, settings.data, folders) as jail:
         for problem in await choosing.choose_runsc(settings, jail):

@@ -1,4 +1,7 @@
-"""`kernelgate doctor`. It works in a directory of its own, so a server may be running."""
+"""`kernelgate doctor`: checks each layer of isolation, and each language, on this host.
+
+It works in a directory of its own, so a server may be running.
+"""
 
 import argparse
 import asyncio
@@ -22,11 +25,13 @@ from kernelgate.schemas.messages import Message
 from kernelgate.settings import Settings
 
 RUNSC_FAILS = 3
-"""The exit code of `--runsc` if all is well but that runsc."""
+"""The exit code of `doctor --runsc` if that runsc fails and all else is well."""
 _OLD_AFTER = datetime.timedelta(days=180)
 
 
 class Report:
+    """Prints a line for each check, and remembers whether any failed."""
+
     failed = False
 
     def line(self, holds: bool, subject: str, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Getting from however a command was started to an unprivileged process with its cgroup."""
+"""Takes a command, however it was started, to an unprivileged process with its own cgroup."""
 
 import contextlib
 import os
@@ -16,7 +16,9 @@ from kernelgate.store import datadir
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
-    """With every path absolute, since dropping root changes the directory and the home."""
+    """Returns the settings with absolute paths. Dropping root changes the directory and
+    the home.
+    """
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
     anchors: dict[str, object] = {**paths, "data_dir": settings.data}
     anchors["datasets"] = {name: path.resolve() for name, path in settings.datasets.items()}
@@ -26,7 +28,10 @@ def with_absolute_paths(settings: Settings) -> Settings:
 
 
 def become_owner(settings: Settings, *needed: Path) -> None:
-    """Become the user who owns the data directory, making it if need be."""
+    """Drops root for the user who owns the data directory, creating that if necessary.
+
+    `needed` are other paths that must stay within that user's reach.
+    """
     user = privileges.account(settings.user)
     datadir.prepare(settings.data, user.pw_uid, user.pw_gid)
     privileges.drop(user, [settings.data, *needed])
@@ -34,12 +39,13 @@ def become_owner(settings: Settings, *needed: Path) -> None:
 
 
 def acquire_cgroup(settings: Settings) -> Cgroup:
-    """May start the command again, so call it before anything is printed or opened."""
+    """Returns the cgroup for sandboxes. It may restart the command, so call it before any I/O."""
     user = privileges.account(settings.user)
     return delegation.acquire(user.pw_uid, user.pw_gid)
 
 
 def become_server(settings: Settings, *more: Path) -> None:
+    """Drops root as `become_owner` does, keeping all that sandboxes need within reach."""
     # Each sandbox takes three descriptors here, and gVisor one for each open file.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -59,7 +65,7 @@ def become_server(settings: Settings, *more: Path) -> None:
 
 
 def allow_user_namespaces(nsjail: Path) -> None:
-    """On a host, systemd loads the profile that `setup` wrote. In a container nothing else does."""
+    """Loads nsjail's AppArmor profile in a container. On a host, systemd has loaded it."""
     if os.geteuid() == 0 and restricts_user_namespaces() and not delegation.booted_with_systemd():
         try:
             load_apparmor_profile(nsjail)

@@ -1,4 +1,4 @@
-"""`kernelgate keys`. It works while a server is running."""
+"""`kernelgate keys`: manages API keys and their policies, even while a server is running."""
 
 import argparse
 import time
@@ -64,7 +64,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
             print(token)
         else:
             key = store.db.write_now(_change, name, action, policy)
-            # So that it holds on every server once this command has returned.
+            # Servers cache keys for this long. The change holds on all of them once this returns.
             time.sleep(TRUST_KEY_S)
             if action == "policy":
                 print(policy_of(key, settings).model_dump_json(indent=2, exclude_none=True))

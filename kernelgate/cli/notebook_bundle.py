@@ -12,7 +12,7 @@ from kernelgate.gateway.ui import bundle
 from kernelgate.sandbox.install.steps import run, say
 
 _KEPT = 4
-"""Several installs may share a home."""
+"""How many builds are kept, since several installs may share a home."""
 _PASSED_ON = ("http_proxy", "https_proxy", "no_proxy", "npm_config_registry")
 # Every mount is in a namespace of its own, so the image does not change.
 _IN_IMAGE = """

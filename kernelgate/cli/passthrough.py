@@ -1,7 +1,7 @@
-"""This command's standard streams, as a sandboxed program's.
+"""Connects this command's standard streams to a sandboxed program's.
 
-Any of them may be a file, a terminal or a pipe that never closes, so they are read and written
-on threads that nobody waits for at exit.
+Any of them may be a file, a terminal or a pipe that never closes, so they are read and written on
+threads that nobody waits for at exit.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ _MAX_UNWRITTEN = 16 << 20
 
 
 async def stdin() -> AsyncIterator[bytes]:
-    """Reads no further ahead than one chunk."""
+    """Yields standard input in chunks, reading each only when it is asked for."""
     # A background job that reads its terminal would be suspended. This way the read fails.
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     loop, wanted = asyncio.get_running_loop(), threading.Semaphore(0)
@@ -40,7 +40,9 @@ async def stdin() -> AsyncIterator[bytes]:
         yield data
 
 
-class Output:
+class OutputWriter:
+    """Writes to standard output and error from a thread. It calls `on_closed` if one closes."""
+
     def __init__(self, on_closed: Callable[[], None]) -> None:
         self._on_closed = on_closed
         self._loop = asyncio.get_running_loop()
@@ -50,12 +52,13 @@ class Output:
         threading.Thread(target=self._write_queued, daemon=True).start()
 
     async def write(self, name: str, data: bytes) -> None:
-        """All but `stdout` goes to standard error."""
+        """Queues data for standard output if `name` is `stdout`, and else for standard error."""
         self._unwritten += len(data)
         self._queue.put((1 if name == "stdout" else 2, data))
         await self.flush(_MAX_UNWRITTEN)
 
     async def flush(self, leave: int = 0) -> None:
+        """Waits until at most `leave` bytes are unwritten."""
         while self._unwritten > leave:
             self._progress.clear()
             await self._progress.wait()

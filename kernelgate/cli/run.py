@@ -1,4 +1,4 @@
-"""`kernelgate run`. It opens a jail of its own, so it needs no server and disturbs none."""
+"""`kernelgate run`: runs one program. It opens its own jail, so it needs no server."""
 
 import argparse
 import asyncio
@@ -97,7 +97,7 @@ def _main(settings: Settings, arguments: argparse.Namespace) -> int:
 
 
 def _read_others(paths: list[Path], folder: Path) -> list[files.File]:
-    """One in or beneath the source's folder keeps its place there. Any other goes beside it."""
+    """Reads the `--file` files. Those beneath the source's folder keep their relative paths."""
     if len(paths) > MAX_FILES:
         raise InvalidField("--file", f"there may be at most {MAX_FILES}")
     found, room, base = [], MAX_STDIN_BYTES, os.path.abspath(folder)
@@ -111,7 +111,7 @@ def _read_others(paths: list[Path], folder: Path) -> list[files.File]:
 
 
 def read_source(path: Path) -> bytes:
-    """As UTF-8 without a byte order mark, with the line endings that every compiler takes."""
+    """Returns a source file as UTF-8, without a byte order mark and with LF line endings."""
     raw = run_cases.read_input(path, _MAX_SOURCE_BYTES)
     if b"\0" in raw:
         problem = "it holds NUL bytes, so it is binary, UTF-16 or UTF-32. Save it as UTF-8"
@@ -136,7 +136,7 @@ async def _until_signalled(
 
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
-    output = passthrough.Output(on_closed=lambda: on_signal(signal.SIGPIPE))
+    output = passthrough.OutputWriter(on_closed=lambda: on_signal(signal.SIGPIPE))
     work = asyncio.create_task(
         run_cases.judge(settings.runs, jail, program, cases, output)
         if cases
@@ -149,7 +149,9 @@ async def _until_signalled(
     return 128 + signalled.result() if signalled.done() else work.result()
 
 
-async def _run(settings: Settings, jail: Jail, program: Program, output: passthrough.Output) -> int:
+async def _run(
+    settings: Settings, jail: Jail, program: Program, output: passthrough.OutputWriter
+) -> int:
     runner = await Runner.start(jail, spec_for(settings.runs, program.limits))
     try:
         ending = await program.run(runner, settings.runs, output.write)

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from kernelgate.cli.passthrough import Output
+from kernelgate.cli.passthrough import OutputWriter
 from kernelgate.errors import InvalidField
 from kernelgate.runs.judge import CaseInput, Judge
 from kernelgate.runs.program import Program, shared_spec_for, spec_for
@@ -28,7 +28,7 @@ def read_input(path: Path, most: int = MAX_STDIN_BYTES) -> bytes:
 
 
 def read_cases(folder: Path, args: list[str]) -> dict[str, CaseInput]:
-    """Each NAME.in, with NAME.out or NAME.ans if there is one. `2` comes before `10`."""
+    """Reads each NAME.in, with its NAME.out or NAME.ans if any. `2` is sorted before `10`."""
     inputs = sorted(
         folder.glob("*.in"), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.name)
     )
@@ -42,7 +42,9 @@ def read_cases(folder: Path, args: list[str]) -> dict[str, CaseInput]:
 
 
 class _Report:
-    def __init__(self, names: list[str], output: Output) -> None:
+    """The judge's observer, which prints a line for each case."""
+
+    def __init__(self, names: list[str], output: OutputWriter) -> None:
         self.output = output.write
         self.passed = 0
         self._names = iter(names)
@@ -66,9 +68,13 @@ class _Report:
 
 
 async def judge(
-    settings: RunSettings, jail: Jail, program: Program, cases: dict[str, CaseInput], output: Output
+    settings: RunSettings,
+    jail: Jail,
+    program: Program,
+    cases: dict[str, CaseInput],
+    output: OutputWriter,
 ) -> int:
-    """Gives the command's exit code."""
+    """Runs the program on every case, and returns the command's exit code."""
     ready = program.toolchain if program.toolchain.traits.program.prestarted else None
 
     @contextlib.asynccontextmanager

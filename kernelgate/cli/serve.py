@@ -1,4 +1,4 @@
-"""`kernelgate serve`."""
+"""`kernelgate serve`: starts a server on one machine, or a cluster's gateway."""
 
 import argparse
 import asyncio
@@ -26,7 +26,7 @@ from kernelgate.settings import Settings
 from kernelgate.store import datadir
 
 Opened = tuple[Service, Callable[[], Awaitable[None]], str | None]
-"""A service, how to drain it, and the admin key if this process knows it."""
+"""A service, the function that drains it, and the admin key if this process knows it."""
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         admin_key.refuse_if_guessable(settings, token.get_secret_value(), "metrics_token")
     languages = Languages(settings)
     cgroup = None if settings.clustered else host.acquire_cgroup(settings)
-    # While we are still root, who alone may be able to read the key.
+    # The certificate is loaded before root is dropped, since only root may be able to read its key.
     tls = _tls(settings)
     if cgroup:
         host.become_server(settings)
@@ -94,7 +94,7 @@ async def _clustered(settings: Settings, languages: Languages) -> AsyncIterator[
 
 
 def _with_existing_user(settings: Settings) -> Settings:
-    """A gateway needs no `setup`, which is what makes the service user."""
+    """Falls back to the user `nobody`, since a gateway may run where `setup` never has."""
     if os.geteuid() == 0 and all(user.pw_name != settings.user for user in pwd.getpwall()):
         return settings.model_copy(update={"user": "nobody"})
     return settings

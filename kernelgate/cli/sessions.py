@@ -1,4 +1,4 @@
-"""`kernelgate sessions`: every key's sessions, for the operator."""
+"""`kernelgate sessions`: lists and ends the sessions of any key, for the operator."""
 
 import argparse
 import collections
@@ -77,7 +77,7 @@ def _fields(db: Connection, session_id: str, memory_mb: int) -> list[object]:
 
 
 def _end(db: Database, ids: list[str], purge: bool) -> None:
-    """Whoever holds a session ends it, so this records the request in the database and waits."""
+    """Records the request in the database, and waits for the server that holds each session."""
 
     def ask(db: Connection) -> None:
         for session in [sessions.get(db, session_id) for session_id in ids]:

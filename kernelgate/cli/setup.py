@@ -1,4 +1,4 @@
-"""`kernelgate setup`."""
+"""`kernelgate setup`: prepares the host, and installs nsjail, runsc, the image and the page."""
 
 import argparse
 import fcntl
@@ -57,7 +57,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
         with changes.recording(settings.home, record):
             _prepare_host(settings)
             image = _ensure_image(settings, rebuild=arguments.rebuild, may_unbake=bool(given))
-            # After the image, which it takes to try one.
+            # runsc comes after the image, which is needed to try it.
             runsc = _ensure_runsc(
                 settings, config, release, arguments.gvisor_url or settings.gvisor_url
             )
@@ -74,7 +74,7 @@ def main(settings: Settings, arguments: argparse.Namespace) -> int:
 
 
 def _earlier_config(settings: Settings) -> Path | None:
-    """Without it, `setup` would undo what it names: baked packages, languages and tools."""
+    """Returns the settings file of the last `setup`, whose packages and tools must not be lost."""
     record = changes.read(settings)
     if record is None or record.config is None:
         return None
@@ -94,7 +94,7 @@ def _prepare_host(settings: Settings) -> None:
 
 
 def _ensure_image(settings: Settings, *, rebuild: bool, may_unbake: bool) -> images.Image:
-    """Baked packages go only when the operator gives a settings file that lacks them."""
+    """Builds the image if needed. It drops baked packages only if given settings that lack them."""
     if settings.image:
         return images.chosen(settings)
     store, folders = images.Images(settings.home), languages.folders(settings)
@@ -130,7 +130,10 @@ def _ensure_runsc(
 
 
 def prove_runsc(runsc: Runsc, config: Path | None) -> str | None:
-    """In another process, since a sandbox is started only after root is dropped."""
+    """Returns why a runsc does not work, or None.
+
+    It runs `doctor` in another process, since a sandbox is started only after root is dropped.
+    """
     command = [sys.executable, "-m", "kernelgate", "doctor", f"--runsc={runsc.path}"]
     command += [f"--config={config}"] if config else []
     ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)

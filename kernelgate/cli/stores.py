@@ -15,7 +15,7 @@ from kernelgate.store.store import Store
 
 
 def prepare(settings: Settings) -> list[Path]:
-    """Before root is dropped. Gives the paths that must stay within reach."""
+    """Creates a cluster's local directories, as root, and returns those that must stay in reach."""
     if not settings.clustered:
         return []
     user = privileges.account(settings.user)
@@ -40,7 +40,7 @@ def connect(settings: Settings, *, serving: bool = False) -> contextlib.closing[
 
 @contextlib.contextmanager
 def administer(settings: Settings, *, existing: bool = True) -> Iterator[Store]:
-    """For a command that may run beside a server, as the server's user."""
+    """Opens the stores as the server's user, for a command that may run beside a server."""
     settings = host.with_absolute_paths(settings)
     if existing and not settings.clustered:
         datadir.require(settings.data)
@@ -62,6 +62,7 @@ def _blobs(settings: Settings, url: str) -> Blobs:
 
 
 def shared_directory(settings: Settings) -> Path | None:
+    """Returns the directory of a cluster's blobs, or None if they are in S3."""
     url = urlsplit(settings.blob_url.get_secret_value() if settings.blob_url else "")
     if url.scheme == "file" and not url.netloc and url.path.startswith("/"):
         return Path(unquote(url.path))

@@ -1,4 +1,4 @@
-"""`kernelgate uninstall`."""
+"""`kernelgate uninstall`: undoes the changes that `setup` recorded."""
 
 import argparse
 import contextlib

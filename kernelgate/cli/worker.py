@@ -1,4 +1,4 @@
-"""`kernelgate worker`."""
+"""`kernelgate worker`: holds sandboxes for a cluster, and starts over if it loses its lease."""
 
 import argparse
 import asyncio
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options of its own."""
+    """Adds nothing, since the worker has no options of its own."""
 
 
 def main(settings: Settings, _: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""The next step, where a failure has a known one."""
+"""Suggests the next step to a model, for failures that have a known remedy."""
 
 import re
 
@@ -11,7 +11,7 @@ _READ_CHARS = 1500
 
 RENEW = "If the user wants to go on, new_session with keep_state: true keeps variables and files."
 _BUDGET_SPENT = "The session ends: "
-"""How the warning of a budget's last cell begins."""
+"""The start of the warning that a budget's last cell gets."""
 
 _OFFLINE = (
     r"Temporary failure in name resolution|Name or service not known|[Nn]etwork is unreachable"
@@ -66,9 +66,9 @@ _RULES = [(re.compile(pattern), step) for pattern, step in _BY_MESSAGE]
 _UNDEFINED = re.compile(r"is not defined|undefined: ")
 
 
-def next_step(execution: Execution, account: str, *, has_tools: bool) -> str:
-    """`account` is the error as feedback tells it, causes included."""
-    steps = _for_failure(execution, account, has_tools=has_tools)
+def next_step(execution: Execution, error_text: str, *, has_tools: bool) -> str:
+    """Returns the line of advice, or "". `error_text` is the error's message and its causes."""
+    steps = _for_failure(execution, error_text, has_tools=has_tools)
     if has_tools and _ends_budget(execution):
         steps.insert(0, RENEW)
     elif has_tools and execution.error:
@@ -101,12 +101,12 @@ def _ends_budget(execution: Execution) -> bool:
 
 
 def _did_damage(execution: Execution) -> bool:
-    """Most failed cells have only set a variable or two, which needs no advice."""
+    """Returns whether a failed cell deleted variables or files. Setting some needs no advice."""
     touched = execution.deleted_variables or execution.deleted_files
     return execution.undo_version is not None and bool(touched) and not execution.undone
 
 
-def _for_failure(execution: Execution, account: str, *, has_tools: bool) -> list[str]:
+def _for_failure(execution: Execution, error_text: str, *, has_tools: bool) -> list[str]:
     error, steps = execution.error, []
     if error is None:
         # A child process such as `pip install` fails without failing its cell.
@@ -118,20 +118,20 @@ def _for_failure(execution: Execution, account: str, *, has_tools: bool) -> list
     if error.repeats >= _STUCK_AFTER:
         steps.append(f"This error has come {error.repeats} times in a row. Try another approach.")
     if error.name == "CommandFailed":
-        account = execution.stderr
-    account = account[:_READ_CHARS] + account[-_READ_CHARS:]
+        error_text = execution.stderr
+    error_text = error_text[:_READ_CHARS] + error_text[-_READ_CHARS:]
     if error.name == "ServerOutOfMemory":
         steps.append("A higher limit would not help. Use less memory, or fewer sessions at once.")
     elif execution.status in _BY_STATUS:
         steps.append(_BY_STATUS[execution.status])
-    elif execution.state_change and _UNDEFINED.search(account):
+    elif execution.state_change and _UNDEFINED.search(error_text):
         steps.append("The name may have gone with the state. Define it again.")
     else:
-        known = [step for pattern, step in _RULES if pattern.search(account)]
+        known = [step for pattern, step in _RULES if pattern.search(error_text)]
         steps += (_for_module(execution, has_tools=has_tools) or known)[:1]
     return steps
 
 
 def _for_module(execution: Execution, *, has_tools: bool) -> list[str]:
-    is_missing = missing.PATTERN.search(missing.account(execution))
-    return [missing.step(execution, has_tools=has_tools)] if is_missing else []
+    is_missing = missing.PATTERN.search(missing.error_text(execution))
+    return [missing.advice(execution, has_tools=has_tools)] if is_missing else []

@@ -1,4 +1,4 @@
-"""A background command as text for a model. One in the foreground is rendered like a cell."""
+"""Renders a background process as text for a model. A foreground command is rendered as a cell."""
 
 from kernelgate.feedback import parts
 from kernelgate.feedback.text import clip, excerpt, fair_shares, plain
@@ -16,7 +16,7 @@ _BY_STATUS = {
 
 
 def render_background(command: Command, limit: int) -> str:
-    """At most `limit` characters."""
+    """Returns the process's status, output and warnings in at most `limit` characters."""
     status = _BY_STATUS.get(command.status) or parts.status(command)
     last = [*map(plain, command.warnings), f"Iterations left: {command.iterations_left}."]
     bodies = parts.bodies(command)

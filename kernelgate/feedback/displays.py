@@ -1,4 +1,4 @@
-"""What a MIME bundle says, as text for a model."""
+"""Turns a MIME bundle into text for a model."""
 
 import html
 import json
@@ -9,7 +9,7 @@ from typing import Any
 from kernelgate.feedback.text import cut_notice
 
 CHARTS = {"application/vnd.plotly.v": "plotly", "application/vnd.vega": "vega"}
-"""The library that draws each, by how its MIME type begins."""
+"""The library that draws a chart, by the prefix of the chart's MIME type."""
 DOCUMENTS = {
     "text/markdown": "md",
     "text/html": "html",
@@ -30,7 +30,7 @@ _TAG = re.compile(r"<[/!a-zA-Z][^<>]*>")
 
 
 def chart_of(data: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    """Its library and its specification."""
+    """Returns the library and the specification of the bundle's chart, if it has one."""
     for kind, value in data.items():
         for start, library in CHARTS.items():
             if kind.startswith(start) and isinstance(value, dict):
@@ -39,7 +39,10 @@ def chart_of(data: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
 
 
 def document_of(data: Mapping[str, Any]) -> tuple[str, Any] | None:
-    """Its type and content, unless the plain text says as much, as that of a table does."""
+    """Returns the MIME type and content of the bundle's document, if it has one.
+
+    It returns None if the plain text is a full substitute, as that of a table is.
+    """
     plain = data.get("text/plain")
     for kind in DOCUMENTS:
         value = data.get(kind)
@@ -71,7 +74,7 @@ def _describe_chart(library: str, spec: dict[str, Any]) -> str:
 
 
 def _visible(markup: str) -> str:
-    """By patterns that take linear time, since it runs on the event loop."""
+    """Returns the text of HTML. Its patterns take linear time, since it runs on the event loop."""
     shown = _HIDDEN.sub("", markup[:_READ_CHARS])
     unread = max(len(markup) - _READ_CHARS, 0) + max(len(shown) - _MARKUP_CHARS, 0)
     parts = _PREFORMATTED.split(shown[:_MARKUP_CHARS])

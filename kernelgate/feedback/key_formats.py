@@ -1,4 +1,4 @@
-"""What credentials look like.
+"""Finds credentials in text by their well-known formats.
 
 Only a telltale prefix or label counts, never randomness alone: hashes and ids must pass. Each
 pattern begins with a literal and never backtracks far, so a search is fast and linear.
@@ -42,7 +42,10 @@ _PREFIXED = {
 
 
 def _prefixed(prefix: str, rest: str) -> re.Pattern[str]:
-    """At the start of a word, which may follow `\\n`, `%3D` or a colour code."""
+    """Returns a pattern for a key at the start of a word, or after a literal escape sequence.
+
+    Those are an escaped newline or tab, a percent-encoded character, and a colour code.
+    """
     start = re.escape(prefix)
     after = "|".join(rf"(?<={lead}{start})" for lead in (r"\\[nrt]", r"%\w\w", r"[\[\d][mK]"))
     return re.compile(rf"{start}(?:(?<!{_ALNUM}{start})|{after}){rest}")
@@ -78,20 +81,20 @@ def find(text: str) -> Iterator[Span]:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    """Whole ones, and those that have lost their first or last line."""
+    """Yields the spans of private keys, even of those that lack their first or last line."""
     marks = list(_ARMOUR.finditer(text))
     for index, mark in enumerate(marks):
         before = marks[index - 1] if index else None
         if mark[1] == "BEGIN":
-            yield mark.start(), _past((_HEADERS, _BASE64_LINES), text, mark.end())
+            yield mark.start(), _skip((_HEADERS, _BASE64_LINES), text, mark.end())
         elif before and before[1] == "BEGIN" and mark.start() - before.end() < _KEY_CHARS:
             yield before.start(), mark.end()
         else:
             backwards = text[before.end() if before else 0 : mark.start()][::-1]
-            yield mark.start() - _past((_LAST_LINE, _BASE64_LINES), backwards, 0), mark.end()
+            yield mark.start() - _skip((_LAST_LINE, _BASE64_LINES), backwards, 0), mark.end()
 
 
-def _past(patterns: tuple[re.Pattern[str], ...], text: str, position: int) -> int:
+def _skip(patterns: tuple[re.Pattern[str], ...], text: str, position: int) -> int:
     for pattern in patterns:
         if found := pattern.match(text, position):
             position = found.end()

@@ -1,4 +1,4 @@
-"""What to do about a module that is not installed."""
+"""Recognises that code failed for lack of a module, and advises what to do about it."""
 
 import re
 from collections.abc import Collection
@@ -38,28 +38,28 @@ _NAME = re.compile(r"(?:No module named|Missing optional dependency) '(\w+)")
 
 
 def can_install(outcome: Outcome, mirrors: Collection[str]) -> bool | None:
-    """None unless the cell or one of its commands failed for want of a module."""
-    found = PATTERN.search(account(outcome))
+    """Returns whether the missing module's registry has a mirror, or None if none is missing."""
+    found = PATTERN.search(error_text(outcome))
     return found.lastgroup in mirrors if found else None
 
 
-def account(outcome: Outcome) -> str:
-    """The texts in which a missing module would be named."""
+def error_text(outcome: Outcome) -> str:
+    """Returns the parts of an outcome in which a missing module would be named."""
     error = outcome.error
     texts = [f"{error.name}: {error.message[:_READ_CHARS]}", error.traceback] if error else []
     texts += [outcome.stdout, outcome.stderr] if outcome.exit_code else []
     return "\n".join(text[-2 * _READ_CHARS :] for text in texts)
 
 
-def step(outcome: Outcome, *, has_tools: bool) -> str:
-    name = _NAME.search(account(outcome))
+def advice(outcome: Outcome, *, has_tools: bool) -> str:
+    name = _NAME.search(error_text(outcome))
     if name and name[1] in _NEED_A_SCREEN:
         return "The sandbox has no screen. Draw with matplotlib or pillow, or make a web page."
     if outcome.can_install is None:
-        # The record is from before this was noted.
+        # An older release stored this outcome, without `can_install`.
         return "That module is not installed. It can be only if this server has a mirror for it."
     if outcome.can_install:
-        is_python = (found := PATTERN.search(account(outcome))) and found.lastgroup == "pip"
+        is_python = (found := PATTERN.search(error_text(outcome))) and found.lastgroup == "pip"
         how = "`%pip install`" if is_python else "`await install()`"
         return (
             "That module is not installed. This server has a mirror: "

@@ -25,12 +25,14 @@ def status(execution: Execution) -> str:
 
 
 def headline(execution: Execution) -> str:
+    """Returns the error's name and message, or the reason why a check failed."""
     if execution.verdict:
         return _cleaned(execution.verdict.reason or "")
     return _cleaned(tracebacks.headline(execution.error)) if execution.error else ""
 
 
 def bodies(execution: Execution) -> list[str]:
+    """Returns each kind of output that the execution has, under its heading."""
     texts = {
         "stdout": execution.stdout,
         "stderr": execution.stderr,
@@ -40,7 +42,7 @@ def bodies(execution: Execution) -> list[str]:
     return [f"{name}:\n{body}" for name, text in texts.items() if text and (body := _cleaned(text))]
 
 
-def made(execution: Execution) -> str:
+def files_made(execution: Execution) -> str:
     files = [f"{plain(a.name)[-80:]} ({_size(a.size)})" for a in execution.artifacts]
     if not files or execution.undone:
         return ""
@@ -65,7 +67,7 @@ def variables(execution: Execution) -> str:
 
 
 def deleted(execution: Execution, limit: int) -> str:
-    """Each kind has half of `limit`, so that many variables cannot hide a file."""
+    """Lists deleted variables and files. Each gets half of `limit`, so neither hides the other."""
     kinds = {"variables": execution.deleted_variables, "files": execution.deleted_files}
     lines = [
         clip(f"Deleted {kind}: {listed([plain(name)[-80:] for name in names])}.", limit // 2 - 1)

@@ -14,7 +14,7 @@ from kernelgate.feedback.key_formats import Span
 from kernelgate.feedback.render import render
 from kernelgate.feedback.secret_values import MARK as MARK
 from kernelgate.feedback.secret_values import SecretValues, marked
-from kernelgate.feedback.text import CUT_NOTICE, Stripped, cut_notice, plain
+from kernelgate.feedback.text import CUT_NOTICE, PlainText, cut_notice, plain
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.tries import Try, TryAttempt
 
@@ -27,25 +27,29 @@ _NOT_TEXT = frozenset(("id", "session_id", "queued_behind", "status", "kernel_st
 
 
 class Redactor:
+    """Hides the given secret values, and anything that has the format of a credential."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self.named = SecretValues(secrets)
 
     def including(self, secrets: frozenset[str]) -> "Redactor":
-        """One that also knows these. Making it may take a while."""
+        """Returns a redactor that also knows these secrets. Building it may take a while."""
         return _redactor_of(self.named.values | secrets) if secrets else self
 
     def text(self, text: str) -> str:
-        """Each secret becomes `MARK`, and a cut grows to take the words that it split."""
+        """Replaces each secret with `MARK`, and widens each cut to take the words that it split."""
         text = self._widen_cuts(text)
         spans = list(self._spans(text))
         if plain(text) != text:
-            stripped = Stripped(text)
+            stripped = PlainText(text)
             spans += [stripped.origin(*span) for span in self._spans(stripped.text)]
         return marked(text, spans)
 
     def execution(self, execution: E, limit: int, *, has_tools: bool = False) -> E:
-        """Feedback is rendered afresh, since its cuts could have split a secret."""
-        fields = self._within(execution.model_dump(exclude={"feedback", "attempts", "check"}))
+        """Returns a redacted copy. Its feedback is rendered anew, since a cut may split a
+        secret.
+        """
+        fields = self._redact_json(execution.model_dump(exclude={"feedback", "attempts", "check"}))
         for variable in fields["variables"]:
             # The mark may be longer than what it replaced.
             variable |= {"name": variable["name"][:100], "type": variable["type"][:100]}
@@ -58,11 +62,11 @@ class Redactor:
         redacted.feedback = render(redacted, limit, has_tools=has_tools)
         return redacted
 
-    def _within(self, value: Any) -> Any:
+    def _redact_json(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {k: v if k in _NOT_TEXT else self._within(v) for k, v in value.items()}
+            return {k: v if k in _NOT_TEXT else self._redact_json(v) for k, v in value.items()}
         if isinstance(value, list):
-            return [self._within(item) for item in value]
+            return [self._redact_json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
 
     def _spans(self, text: str) -> Iterator[Span]:
@@ -71,12 +75,14 @@ class Redactor:
         yield from self.named.fragments(text)
 
     def _widen_cuts(self, text: str) -> str:
-        """The end of a key looks like any other word, so every split word goes."""
+        """Removes the words that cuts have split, since a part of a key looks like any
+        other word.
+        """
         pieces = CUT_NOTICE.split(text)
         for at in range(1, len(pieces), 2):
             head, count, tail = pieces[at - 1 : at + 2]
-            before = max(_word(head[: -_WORD_CHARS - 1 : -1]), self.named.begun(head, 1))
-            after = max(_word(tail), self.named.ended(tail, 1))
+            before = max(_word_length(head[: -_WORD_CHARS - 1 : -1]), self.named.begun(head, 1))
+            after = max(_word_length(tail), self.named.ended(tail, 1))
             notice = cut_notice(int(count.replace(",", "")) + before + after)
             pieces[at - 1 : at + 2] = head[: len(head) - before], notice, tail[after:]
         return "".join(pieces)
@@ -87,6 +93,6 @@ def _redactor_of(secrets: frozenset[str]) -> Redactor:
     return Redactor(secrets)
 
 
-def _word(text: str) -> int:
+def _word_length(text: str) -> int:
     found = _WORD.match(text)
     return found.end() if found else 0

@@ -1,8 +1,8 @@
-"""An execution as text for a model: status first, then error, output, state and budget."""
+"""Renders an execution as text for a model: status, then error, output, state and budget."""
 
 from kernelgate.feedback import advice, parts, tracebacks
 from kernelgate.feedback.commands import render_background
-from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
+from kernelgate.feedback.text import CharBudget, clip, excerpt, fair_shares, plain
 from kernelgate.feedback.tries import render_try
 from kernelgate.schemas.commands import Command
 from kernelgate.schemas.executions import UNFINISHED, Execution
@@ -13,7 +13,7 @@ _MAY_HAVE_CHANGED = "It may have made changes before it failed"
 
 
 def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
-    """At most `limit` characters. When they are few, the cause and the next step come first.
+    """Returns at most `limit` characters. If that is tight, the cause and next step have priority.
 
     With `has_tools`, the reader is on the model's routes, and the next step may name a tool.
     """
@@ -26,7 +26,7 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
     causes = plain("\n".join(tracebacks.causes(error))) if error else ""
     step = advice.next_step(execution, f"{message}\n{causes}", has_tools=has_tools)
     status, budget = parts.status(execution), f"Iterations left: {execution.iterations_left}."
-    room = Room(limit - len(status) - len(_CUT) - len(budget) - 1)
+    room = CharBudget(limit - len(status) - len(_CUT) - len(budget) - 1)
 
     undo = room.grant(_undo(execution), limit // 4)
     share = min(limit // 4, room.left * 2 // 7)
@@ -37,7 +37,7 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
     causes = room.grant(causes, limit // 6)
     warnings = room.grant(plain("\n".join(execution.warnings)), limit // 6)
     deleted = room.grant(parts.deleted(execution, limit // 4), limit // 4)
-    made = room.grant(parts.made(execution), limit // 8)
+    made = room.grant(parts.files_made(execution), limit // 8)
     variables = room.grant(parts.variables(execution), limit // 8)
 
     bodies = parts.bodies(execution)

@@ -1,4 +1,4 @@
-"""Finds known secrets in text, however programs usually spell them, and pieces beside a cut."""
+"""Finds known secret values in text, in their usual encodings, and their fragments beside a cut."""
 
 import base64
 import bisect
@@ -13,12 +13,12 @@ from urllib.parse import quote, quote_plus
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from kernelgate.feedback.key_formats import Span
-from kernelgate.feedback.text import Stripped, plain
+from kernelgate.feedback.text import PlainText, plain
 
 MARK = "[redacted]"
 
 MIN_FRAGMENT_CHARS = 8
-"""A shorter piece of a value is taken for chance, except beside one of our own cuts."""
+"""A shorter fragment of a value counts as a coincidence, except beside one of our own cuts."""
 _MIN_LINE_CHARS = 16
 _MIN_ENCODED_CHARS = 6
 _HEAD_CHARS = 3
@@ -26,13 +26,16 @@ _ELLIPSIS = re.compile(r"\.{3,}|…")
 
 
 class SecretValues:
-    """The time that a search takes grows with the text, and not with the number of values."""
+    """Searches text for a set of secret values, each in all of its usual spellings.
+
+    The time that a search takes grows with the text, and not with the number of values.
+    """
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = frozenset(values)
         forms = {_encodable(form) for value in self.values for form in _forms(value) if form}
-        self._forwards = _Index(forms)
-        self._backwards = _Index(form[::-1] for form in forms)
+        self._forwards = _SpellingIndex(forms)
+        self._backwards = _SpellingIndex(form[::-1] for form in forms)
 
     def __bool__(self) -> bool:
         return self.reach > 0
@@ -43,18 +46,19 @@ class SecretValues:
         return self._forwards.reach
 
     def hide(self, text: str) -> str:
+        """Returns the text with each whole value replaced by `MARK`."""
         return marked(text, self.spans(text))
 
     def hide_in_full(self, text: str) -> str:
-        """Also those that have colours within them, or that a library has abbreviated."""
+        """Hides values as `hide` does, even if they have colour codes inside or are abbreviated."""
         spans = [*self.spans(text), *self.fragments(text)]
         if "\x1b" in text:
-            stripped = Stripped(text)
+            stripped = PlainText(text)
             spans += [stripped.origin(*span) for span in self.spans(stripped.text)]
         return marked(text, spans)
 
     def hide_within(self, value: Any) -> Any:
-        """In every string of a JSON value."""
+        """Returns a JSON value with the secrets hidden in every string, keys included."""
         if isinstance(value, dict):
             return {self.hide(key): self.hide_within(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -62,7 +66,9 @@ class SecretValues:
         return self.hide_in_full(value) if isinstance(value, str) else value
 
     def spans(self, text: str) -> list[Span]:
-        """Of whole values. Searching from both ends covers two that overlap."""
+        """Returns the spans of whole values. It searches from both ends, to cover two
+        that overlap.
+        """
         text = _encodable(text) if self else ""
         if found := self._forwards.find(text):
             size = len(text)
@@ -70,7 +76,10 @@ class SecretValues:
         return found
 
     def fragments(self, text: str) -> Iterator[Span]:
-        """Output that is still arriving ends anywhere, and libraries abbreviate with dots."""
+        """Yields the spans of parts of values, at the ends of the text and beside an ellipsis.
+
+        Output that is still arriving ends anywhere, and libraries abbreviate with dots.
+        """
         if not self:
             return
         end = len(text.rstrip())
@@ -83,15 +92,16 @@ class SecretValues:
                 yield stop - size, stop
 
     def begun(self, text: str, least: int) -> int:
-        """The length of the longest beginning of a value that `text` ends with."""
+        """Returns the length of the longest prefix of a value that `text` ends with, or 0."""
         return self._forwards.begun(text, least)
 
     def ended(self, text: str, least: int) -> int:
-        """The length of the longest end of a value that `text` begins with."""
+        """Returns the length of the longest suffix of a value that `text` begins with, or 0."""
         return self._backwards.begun(text[: self._backwards.reach][::-1], least)
 
 
 def marked(text: str, spans: Iterable[Span]) -> str:
+    """Returns the text with each span, or group of overlapping spans, replaced by `MARK`."""
     parts, done = [], 0
     for start, end in sorted(spans):
         if start >= done:
@@ -100,7 +110,9 @@ def marked(text: str, spans: Iterable[Span]) -> str:
     return "".join([*parts, text[done:]])
 
 
-class _Index:
+class _SpellingIndex:
+    """Finds any of a set of strings in a text, or the prefix of one at the text's end."""
+
     def __init__(self, forms: Iterable[str]) -> None:
         self._forms = sorted(forms)
         self.reach = max(map(len, self._forms), default=0)
@@ -126,12 +138,12 @@ class _Index:
 
 
 def _encodable(text: str) -> str:
-    """A lone surrogate becomes one question mark."""
+    """Returns the text with each lone surrogate as one question mark, so that offsets hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _forms(given: str) -> Iterator[str]:
-    """As it is, and as string literals, addresses, markup and encodings spell it."""
+    """Yields the value as it is, and as string literals, URLs, markup and encodings spell it."""
     value = given.strip()
     raw, as_json = value.encode(errors="replace"), json.dumps(value)[1:-1]
     yield from _with_its_lines(value)
@@ -147,7 +159,10 @@ def _forms(given: str) -> Iterator[str]:
 
 
 def _base64(raw: bytes) -> Iterator[str]:
-    """Within a longer text it may begin at any of three bytes. Its neighbours decide its edges."""
+    """Yields the value in base64, at each of the three alignments that it can have in other data.
+
+    Characters at its edges depend on the neighbouring bytes, and are left out.
+    """
     whole = base64.b64encode(raw).decode()
     forms = [whole]
     for shift in range(3):
@@ -160,7 +175,7 @@ def _base64(raw: bytes) -> Iterator[str]:
 
 
 def _with_its_lines(text: str) -> Iterator[str]:
-    """Tools indent lines, number them and change their ends."""
+    """Yields the text and each of its long lines, since tools indent and number lines."""
     yield text
     yield from (line for raw in text.splitlines() if len(line := raw.strip()) >= _MIN_LINE_CHARS)
 

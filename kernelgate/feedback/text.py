@@ -1,4 +1,4 @@
-"""Cutting and cleaning text."""
+"""Cleans terminal output, and cuts text to a size."""
 
 import bisect
 import itertools
@@ -16,12 +16,12 @@ _LONGEST_BLOCK = 4
 
 
 def plain(text: str) -> str:
-    """Without colours and other control codes."""
+    """Returns the text without colours and other control codes."""
     return _UNPRINTED.sub("", text)
 
 
-class Stripped:
-    """`plain` text that knows where its characters came from."""
+class PlainText:
+    """The result of `plain`, which can map its spans back to the original text."""
 
     def __init__(self, original: str) -> None:
         self.text = plain(original)
@@ -36,7 +36,7 @@ class Stripped:
 
 
 def readable(text: str) -> str:
-    """`plain`, with only the last state of a progress bar, and repeated lines counted."""
+    """Returns `plain` text, with progress bars in their last state and repeated lines counted."""
     text = _LINE_START.sub("\r", text)
     if "\r" in text:
         text = "\n".join(map(_last_drawn, text.split("\n")))
@@ -52,7 +52,7 @@ def _last_drawn(line: str) -> str:
 
 
 def _without_progress(lines: list[str]) -> list[str]:
-    """Bars that were printed a line at a time."""
+    """Collapses progress bars that were printed as a new line for each update."""
     kept: list[str] = []
     for label, group in itertools.groupby(lines, _bar_label):
         run = list(group)
@@ -63,7 +63,7 @@ def _without_progress(lines: list[str]) -> list[str]:
 
 
 def _bar_label(line: str) -> str | None:
-    """The rows of a bar chart have different labels, and so they stay."""
+    """Returns the text before a progress bar. A bar chart's rows differ in it, and so are kept."""
     if (bar := _BAR.search(line)) and (counter := _COUNTER.search(line)):
         return line[: min(bar.start(), counter.start())].strip()
     return None
@@ -79,9 +79,9 @@ def _without_repeats(lines: list[str]) -> list[str]:
 
 
 def _repeat(lines: list[str], at: int) -> tuple[int, int, list[str]]:
-    """The size of the block that starts here, how often it comes, and what stands for the rest.
+    """Returns the size of the block of lines at `at`, its count, and a notice for the repeats.
 
-    A few short lines are clearer as they are.
+    A few short lines are clearer as they are, and count as no repeat.
     """
     if lines[at] in lines[at + 1 : at + 1 + _LONGEST_BLOCK]:
         for size in range(1, _LONGEST_BLOCK + 1):
@@ -95,7 +95,7 @@ def _repeat(lines: list[str], at: int) -> tuple[int, int, list[str]]:
 
 
 def encoded_length(text: str) -> int:
-    """Its length as JSON, with every character beyond ASCII escaped."""
+    """Returns the text's length as JSON, with every character beyond ASCII escaped."""
     return len(json.dumps(text)) - 2
 
 
@@ -104,7 +104,7 @@ def cut_notice(characters: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keep the head and the tail."""
+    """Returns the head and the tail of a text that is too long, with a notice between them."""
     if len(text) <= limit:
         return text
     half = max(limit - len(cut_notice(len(text))), 0) // 2
@@ -112,7 +112,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def excerpt(text: str, limit: int) -> str:
-    """`shorten` at line ends where they are near. Its count includes earlier cuts."""
+    """Shortens text as `shorten` does, but at nearby line ends, and counting earlier cuts too."""
     if len(text) <= limit:
         return text
     half = (limit - len(cut_notice(10**12))) // 2
@@ -128,12 +128,12 @@ def excerpt(text: str, limit: int) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """Keep the head."""
+    """Returns the head of a text that is too long, with an ellipsis."""
     return text if len(text) <= limit else f"{text[: max(limit - 1, 0)]}…"[:limit]
 
 
 def fair_shares(sizes: list[int], total: int) -> list[int]:
-    """Divide `total` so that the small get all they need and the large split the rest."""
+    """Divides `total` so that the small get all they need and the large split the rest."""
     shares = [0] * len(sizes)
     for done, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         shares[index] = min(sizes[index], total // (len(sizes) - done))
@@ -141,19 +141,22 @@ def fair_shares(sizes: list[int], total: int) -> list[int]:
     return shares
 
 
-class Room:
-    """Hands out a limited number of characters to lines, the most important first."""
+class CharBudget:
+    """Hands out a limited number of characters to lines. Ask for the most important first."""
 
     def __init__(self, characters: int) -> None:
         self.left = characters
 
     def grant(self, text: str, most: int) -> str:
+        """Returns the text clipped to `most` and to what is left, and deducts it with its
+        newline.
+        """
         text = clip(text, max(min(most, self.left - 1), 0))
         self.left -= len(text) + bool(text)
         return text
 
     def share(self, texts: list[str], most: int) -> list[str]:
-        """For lines of equal importance."""
+        """Grants lines of equal importance, dividing `most` fairly among them."""
         needs = [len(text) + bool(text) for text in texts]
         shares = fair_shares(needs, max(min(most, self.left), 0))
         return [self.grant(text, share - 1) for text, share in zip(texts, shares, strict=True)]

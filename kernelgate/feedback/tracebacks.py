@@ -38,6 +38,8 @@ _LIBRARY_FRAMES = re.compile(
 
 
 class _Frame(NamedTuple):
+    """A frame of the user's own code, in a cell or in a file of the working directory."""
+
     cell: str | None
     file: str | None
     line: int
@@ -46,13 +48,13 @@ class _Frame(NamedTuple):
 
 
 def headline(error: CellError) -> str:
-    """IPython ends a syntax error's message with the name of a temporary file."""
+    """Returns the error's name and message, without the temporary file that IPython names."""
     message = _CELL_FILE.sub("", error.message)
     return f"{error.name}: {message}" if message else error.name
 
 
 def own_lines(error: CellError) -> list[str]:
-    """The cell's failing line and its caller, then the user's frames that it led to."""
+    """Returns the cell's failing line and its caller, then the user's frames that it led to."""
     lines = [_quote(f"at line {error.line}", None, error.source)] if error.line else []
     frames = _frames(error.traceback)
     if not frames:
@@ -71,7 +73,7 @@ def own_lines(error: CellError) -> list[str]:
 
 
 def causes(error: CellError) -> list[str]:
-    """The errors that led to it, down to the first, and the notes that were added to it."""
+    """Returns lines for the earliest errors that led to this one, and for its notes."""
     *earlier, last = _RAISED_NEXT.split(error.traceback)
     found = [lines[-1] for part in reversed(earlier) if (lines := _SUMMARY.findall(part))]
     found += [part.partition("\n")[0] for part in last.split(_CAUSED_BY)[1:]]
@@ -83,7 +85,7 @@ def causes(error: CellError) -> list[str]:
 
 
 def without_library_frames(text: str) -> str:
-    """For tracebacks that threads, child processes and loggers print."""
+    """Removes libraries' frames from the tracebacks that threads, children and loggers print."""
     return _LIBRARY_FRAMES.sub("", text) if '  File "' in text or "    at " in text else text
 
 

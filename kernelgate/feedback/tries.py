@@ -1,7 +1,7 @@
-"""A try as text for a model: each attempt's verdict and cause, then the state that is left."""
+"""Renders a try as text for a model: each attempt's verdict and cause, then the state left."""
 
 from kernelgate.feedback import advice, parts, tracebacks
-from kernelgate.feedback.text import Room, clip, excerpt, fair_shares, plain
+from kernelgate.feedback.text import CharBudget, clip, excerpt, fair_shares, plain
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.tries import Try, TryAttempt
 
@@ -11,13 +11,13 @@ _UNKEPT_OUTPUT_CHARS = 300
 
 
 def render_try(tried: Try, limit: int, *, has_tools: bool) -> str:
-    """Verdicts and the state are never cut. Causes are served before any output."""
+    """Returns at most `limit` characters. Verdicts and the state have priority, then causes."""
     attempts, budget = tried.attempts, f"Iterations left: {tried.iterations_left}."
     passed = sum(attempt.passed for attempt in attempts)
     status = f"{parts.status(tried)} {passed} of {len(attempts)} passed."
     verdicts = [_verdict(index, attempt) for index, attempt in enumerate(attempts)]
     state = _state(tried)
-    room = Room(limit - len("\n".join([status + _CUT, *verdicts, state, budget])))
+    room = CharBudget(limit - len("\n".join([status + _CUT, *verdicts, state, budget])))
 
     failures = [_failure(attempt) for attempt in attempts]
     causes = [_cause(failure) if failure else "" for failure in failures]
@@ -31,7 +31,7 @@ def render_try(tried: Try, limit: int, *, has_tools: bool) -> str:
     kept = None if tried.kept is None else attempts[tried.kept]
     notes = dict.fromkeys([*tried.warnings, *(kept.warnings if kept else ())])
     warnings = room.grant(plain("\n".join(notes)), limit // 6)
-    changes = [parts.made(kept), parts.variables(kept)] if kept else []
+    changes = [parts.files_made(kept), parts.variables(kept)] if kept else []
     deleted = room.grant(parts.deleted(kept, limit // 4) if kept else "", limit // 4)
     changes = [*(room.grant(line, limit // 8) for line in changes), deleted]
 

@@ -26,13 +26,15 @@ from kernelgate.settings.tools import ToolSettings
 
 
 class PoolSettings(Strict):
-    """The bounds are for each language."""
+    """The warm pools of sandboxes. `min` and `max` apply to each language."""
 
     min: int = Field(1, ge=0)
     max: int = Field(8, ge=0)
     languages: list[str] | None = None
     templates: bool = True
-    """Without them every kernel boots cold, with an address layout of its own."""
+    """Whether kernels are cloned from a template. If not, each boots with its own address
+    layout.
+    """
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
@@ -41,9 +43,11 @@ class PoolSettings(Strict):
 
 
 class CheckpointSettings(Strict):
+    """When checkpoints are taken, and how much space they may use."""
+
     enabled: bool = True
     undo: UndoMode | None = None
-    """If it is not set, `/v1` has `every_cell`, and see `other_apis_undo`."""
+    """The default mode. If it is not set, `/v1` uses `every_cell` and others `other_apis_undo`."""
     model_and_notebook_undo: UndoMode = "every_cell"
     max_freeze_s: Amount = 4
     after_idle_s: Amount = 0.2
@@ -62,8 +66,10 @@ class CheckpointSettings(Strict):
 
 
 class Settings(Strict):
+    """All settings. docs/reference/settings.md describes each of them."""
+
     host: str = Field("127.0.0.1", min_length=1)
-    """An empty one would mean every interface."""
+    """The address to listen on. It may not be empty, which would mean every interface."""
     port: int = Field(8888, ge=0, le=65535)
     token: SecretStr | None = None
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
@@ -92,7 +98,7 @@ class Settings(Strict):
     image: Path | None = None
     runsc: Path | None = None
     oldest_runsc: int | None = Field(None, ge=20_000_101, le=20_991_231)
-    """A date. No older release runs, not even to wake a session that slept on it."""
+    """A date as YYYYMMDD. No older release runs, not even to wake a session that slept on it."""
     nsjail: Path | None = None
     kernelspecs: Path | None = None
     jail_profile: str = "default"
@@ -127,7 +133,7 @@ class Settings(Strict):
     hourly_cpu_s: Amount = 1200
 
     policy: Policy = USUAL_POLICY
-    """For every key but the admin's, where the key's own says nothing."""
+    """The policy of every key but the admin's. A key's own policy overrides its fields."""
     abuse: AbuseSettings = AbuseSettings()
     retention: RetentionSettings = RetentionSettings()
 
@@ -140,7 +146,7 @@ class Settings(Strict):
     feedback_chars: int = Field(4000, ge=500, le=16000)
     secrets: list[SecretStr] = Field(default_factory=list)
     secrets_keys: list[Annotated[SecretStr, Field(min_length=32)]] = Field(default_factory=list)
-    """For sessions' secrets. The first encrypts. Without any, one is kept among the blobs."""
+    """The keys for sessions' secrets, of which the first encrypts. By default one is generated."""
 
     @model_validator(mode="after")
     def _groups_are_whole(self) -> Self:
@@ -158,11 +164,11 @@ class Settings(Strict):
 
     @property
     def base_path(self) -> str:
-        """What comes before every route behind a proxy, or the empty string."""
+        """The prefix of every route behind a proxy, or the empty string."""
         return urlsplit(self.public_url or "").path.rstrip("/")
 
     def secret_values(self) -> list[str]:
-        """What must reach no model and no log."""
+        """Returns the settings' own secrets, which must reach no model and no log."""
         values = [*self.secrets, *self.secrets_keys, *dict(self).values(), self.model.key]
         values += (self.packages.pip.url, self.packages.npm.url)
         return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
@@ -184,7 +190,7 @@ class _Environment(Settings, BaseSettings):  # type: ignore[misc]
 
 
 def load(config: Path | None = None, **flags: object) -> Settings:
-    """A flag beats a variable, which beats the file. A nested table may be given in part."""
+    """Returns the settings. A flag overrides a variable, which overrides the file."""
     config = config or (Path(named) if (named := os.environ.get("KERNELGATE_CONFIG")) else None)
     source = EnvSettingsSource(
         _Environment, env_prefix="KERNELGATE_", env_nested_delimiter="__", env_ignore_empty=True
@@ -214,5 +220,6 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def describe(error: ValidationError) -> str:
+    """Returns a validation error as one line that names each wrong field."""
     problems = ((".".join(map(str, e["loc"])), e["msg"]) for e in error.errors())
     return "; ".join(f"{name}: {problem}" if name else problem for name, problem in problems)

@@ -23,7 +23,7 @@ def is_loopback(host: str) -> bool:
 
 
 def split_authority(text: str) -> tuple[str, int | None]:
-    """`host[:port]`, with the host in its one canonical spelling. Raises `ValueError`."""
+    """Parses `host[:port]`, and returns the host in canonical form. Raises `ValueError`."""
     found = _AUTHORITY.fullmatch(text.lower()) if text.isascii() else None
     if found is None or not 0 < int(found[2] or 1) < 65536:
         raise ValueError("it is not a host with an optional port")
@@ -58,7 +58,7 @@ HostPattern = Annotated[str, AfterValidator(_checked)]
 
 
 def is_named(host: str, port: int, patterns: Iterable[str]) -> bool:
-    """Precondition: `host` is as `split_authority` gives it."""
+    """Returns whether a pattern matches. `host` must be in the form of `split_authority`."""
     for name, named_port in map(_split_pattern, patterns):
         matches = host.endswith(name[1:]) if name.startswith("*") else host == name
         if matches and port in ((named_port,) if named_port else _USUAL_PORTS):
@@ -67,6 +67,8 @@ def is_named(host: str, port: int, patterns: Iterable[str]) -> bool:
 
 
 class Network(Strict):
+    """The hosts that a profile's sandboxes may reach through the proxy, and the limits on that."""
+
     hosts: list[HostPattern] = Field(default_factory=list)
     private_ranges: list[IPvAnyNetwork] = Field(default_factory=list)
     connections: Count = 128
@@ -77,7 +79,9 @@ class Network(Strict):
 
 
 class Access(Strict):
+    """The contents of `access.toml`."""
+
     packages: bool = True
     datasets: list[str] | None = None
-    """None grants them all."""
+    """The names of the data sets that sandboxes may read, or None for all."""
     network: Network = Network()

@@ -6,6 +6,8 @@ from kernelgate.schemas.limits import Amount, Count, Strict
 
 
 class ClusterSettings(Strict):
+    """The `[cluster]` table."""
+
     lease_s: float = Field(15, ge=1, le=3600)
     """A worker that is silent for this long is taken for dead."""
     max_queue: Count = 10_000

@@ -28,12 +28,16 @@ def _http_url(url: SecretStr) -> SecretStr:
 
 
 class MirrorSettings(Strict):
+    """The mirror of one package registry, from which sessions may install."""
+
     url: Annotated[SecretStr, AfterValidator(_http_url)] | None = None
     allow: list[_NamePattern] | None = None
-    """None allows every package."""
+    """Patterns for the names of the packages that may be installed, or None for all."""
 
 
 class BakeSettings(Strict):
+    """The packages that `setup` adds to the image."""
+
     apt: list[_Requirement] = Field(default_factory=list)
     pip: list[_Requirement] = Field(default_factory=list)
     npm: list[_Requirement] = Field(default_factory=list)
@@ -44,6 +48,8 @@ class BakeSettings(Strict):
 
 
 class PackageSettings(Strict):
+    """The `[packages]` table."""
+
     pip: MirrorSettings = MirrorSettings()
     npm: MirrorSettings = MirrorSettings()
     file_hosts: list[HostPattern] = Field(default_factory=list)

@@ -12,7 +12,7 @@ from kernelgate.schemas.limits import Amount, Strict
 _LEAST_RSA_BITS = 2048
 
 
-class Signer(Strict):
+class TokenIssuer(Strict):
     """An installation of LibreChat, whose users' tokens act as one key."""
 
     public_key: str
@@ -29,9 +29,11 @@ class Signer(Strict):
 
 
 class LibreChatSettings(Strict):
-    signers: list[Signer] = Field(default_factory=list, max_length=32)
+    """The `[librechat]` table."""
+
+    signers: list[TokenIssuer] = Field(default_factory=list, max_length=32)
     retention_s: Amount = 86400
-    """LibreChat trusts a file to be there for 23 hours, and then uploads it again."""
+    """How long files are kept. LibreChat relies on a file for 23 hours, then uploads it again."""
 
 
 def load_public_key(pem: str) -> Ed25519PublicKey | RSAPublicKey:

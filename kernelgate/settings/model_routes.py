@@ -16,9 +16,11 @@ FileHost = Annotated[
 
 
 class ModelRouteSettings(Strict):
+    """The `[model_routes]` table."""
+
     wait_s: float = Field(30, ge=0, le=MAX_WAIT_S)
     reply_s: Amount = 42
-    """ChatGPT gives up on a call after 45 seconds."""
+    """The time within which a call is answered. ChatGPT gives up on a call after 45 seconds."""
     file_hosts: list[FileHost] = Field(default_factory=lambda: ["*.oaiusercontent.com"])
     fetch_mb: Count = 100
     fetch_s: Amount = 30
@@ -26,6 +28,6 @@ class ModelRouteSettings(Strict):
     access_token_s: Count = 3600
     refresh_token_s: Count = 30 * 86400
     client_document_hosts: list[HostPattern] = Field(default_factory=lambda: ["*"])
-    """Where an OAuth client's metadata document may be. With none, clients must register."""
+    """The hosts that may serve an OAuth client's metadata. With none, clients must register."""
     client_document_ranges: list[IPvAnyNetwork] = Field(default_factory=list)
     """Addresses that those hosts may have although they are not public."""

@@ -8,16 +8,17 @@ from kernelgate.schemas.limits import Amount, Count, Strict
 
 
 class PortSettings(Strict):
+    """The `[ports]` table. `connections` and `hourly_mb` apply to each key."""
+
     domain: str | None = Field(None, max_length=190, pattern=r"^[a-z0-9-]+(\.[a-z0-9-]+)+$")
-    """Every name directly under it leads to this server. Each URL then has a host of its own."""
+    """A domain whose direct subdomains all lead to this server, so each URL has its own host."""
     connections: Count = 256
-    """For each key, as is `hourly_mb`."""
     connection_mb: Count = 1024
     hourly_mb: Count = 10240
     idle_s: Amount = 300
 
     def check_apart_from(self, public_url: str | None) -> None:
-        """A page's script can set cookies for any domain above its own."""
+        """Raises if `domain` shares a site with the server, whose cookies its pages could set."""
         host = urlsplit(public_url or "").hostname or ""
         if self.domain and self.domain.split(".")[-2:] == host.split(".")[-2:]:
             raise ValueError(

@@ -23,7 +23,7 @@ class Range(Strict, Generic[Bounded]):
         return self
 
     def under(self, ceilings: BaseModel) -> Self:
-        """With a key's own ceilings, where they are lower."""
+        """Returns this range with a key's own ceilings, where they are lower."""
         given = {name: value for name, value in ceilings if value is not None}
         lower = {
             name: max(min(value, getattr(self.ceiling, name)), getattr(self.floor, name))
@@ -32,7 +32,7 @@ class Range(Strict, Generic[Bounded]):
         return self.model_copy(update={"ceiling": self.ceiling.model_copy(update=lower)})
 
     def resolve(self, asked: BaseModel | None, prefix: str, base: Bounded | None = None) -> Bounded:
-        """Lay what a client asked for over `base`, or over the default. The ceiling binds both."""
+        """Lays what a client asked for over `base`, or over the default. The ceiling binds both."""
         chosen = asked.model_dump(exclude_none=True) if asked else {}
         for name, value in chosen.items():
             low, high = getattr(self.floor, name), getattr(self.ceiling, name)

@@ -7,8 +7,10 @@ from kernelgate.schemas.refine import ReasoningEffort
 
 
 class ModelSettings(Strict):
+    """The `[model]` table: an OpenAI-compatible endpoint, and the limits on its use."""
+
     url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
-    """What comes before `/chat/completions`. Without it there is no repair loop."""
+    """The URL up to `/chat/completions`. Without it there is no repair loop."""
     name: str = "default"
     key: SecretStr | None = None
     tools: bool = True

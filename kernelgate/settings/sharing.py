@@ -19,6 +19,8 @@ USUAL_POLICY = Policy(
 
 
 class AbuseSettings(Strict):
+    """The `[abuse]` table: which code is refused, and which use gets a key flagged."""
+
     signatures: dict[str, str] = Field(
         default={
             "mining-pool": r"\bstratum\d?\+(tcp|ssl|tls)://[\w.-]+:\d",
@@ -43,13 +45,14 @@ class AbuseSettings(Strict):
 
 
 class RetentionSettings(Strict):
+    """The `[retention]` table: how long ended sessions and the audit log are kept."""
+
     sessions_s: Amount = 90 * 86400
-    """From a session's end."""
     audit_s: float = Field(365 * 86400, ge=31 * 86400)
 
 
 def overlaid(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
-    """A nested table may be given in part."""
+    """Returns `base` with the values of `layer` laid over it. Nested tables are merged too."""
     nested = {
         name: overlaid(base[name], value)
         for name, value in layer.items()

@@ -1,6 +1,6 @@
 """A key's total memory."""
 
-from kernelgate.accounts.memory import Holding
+from kernelgate.accounts.memory import MemoryUse
 from kernelgate.accounts.memory_cap import excess
 from tests.harness import UNFINISHED, eventually, over_quota, refusal
 
@@ -15,8 +15,8 @@ def listed(server, key):
 
 
 def test_the_longest_idle_go_first_and_work_only_if_that_is_not_enough():
-    old, recent = Holding("k", "old", 100, 1), Holding("k", "recent", 100, 2)
-    cell, run = Holding("k", "busy", 200, None), Holding("k", None, 300, None)
+    old, recent = MemoryUse("k", "old", 100, 1), MemoryUse("k", "recent", 100, 2)
+    cell, run = MemoryUse("k", "busy", 200, None), MemoryUse("k", None, 300, None)
     holdings = [cell, recent, run, old]
     assert excess(holdings, 700) == ([], [])
     assert excess(holdings, 600) == ([old], [])

@@ -12,7 +12,7 @@ from tornado.httputil import HTTPHeaders
 from kernelgate.errors import NotFound, Unauthorized
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Access
-from kernelgate.settings.librechat import Signer, load_public_key
+from kernelgate.settings.librechat import TokenIssuer, load_public_key
 
 KEY_HOLDER = "librechat"
 """The user of all calls that bring a key, since most of them say nothing of a person."""
@@ -21,7 +21,7 @@ _CLOCK_SKEW_S = 30
 
 
 class Callers:
-    def __init__(self, access: Access, signers: Sequence[Signer]) -> None:
+    def __init__(self, access: Access, signers: Sequence[TokenIssuer]) -> None:
         self._access = access
         self._signers = [(signer, load_public_key(signer.public_key)) for signer in signers]
 
@@ -47,7 +47,7 @@ class Callers:
         except ValidationError:
             raise Unauthorized("the JWT's tenant_id and sub are too long") from None
 
-    def _verify(self, token: str) -> tuple[Signer, dict[str, Any]]:
+    def _verify(self, token: str) -> tuple[TokenIssuer, dict[str, Any]]:
         problem, general = "", "no public key in librechat.signers has signed it"
         for signer, key in self._signers:
             try:
