@@ -1,4 +1,4 @@
-"""The place where a kernelspec makes up for its kernel's quirks."""
+"""Lets a kernelspec make up for its kernel's quirks, by changing the messages that pass."""
 
 import os
 import runpy
@@ -11,7 +11,7 @@ Send = Callable[[RawMessage], None]
 
 
 class Adapter:
-    """Passes everything through.
+    """Sits between the host and the kernel. This base class passes every message on unchanged.
 
     A kernelspec folder may hold an `adapter.py` that defines a subclass named `KernelAdapter`.
     It runs in the relay, inside the sandbox, and must not block. It may import from its folder.
@@ -22,7 +22,7 @@ class Adapter:
         self.to_host = to_host
 
     def address(self, prefix: str, port: int) -> str:
-        """Where the kernel binds the socket to which its connection file gives this port."""
+        """Returns the ZMQ address at which the kernel binds this port of its connection file."""
         return f"ipc://{prefix}-{port}"
 
     def from_host(self, message: RawMessage) -> None:
@@ -33,6 +33,7 @@ class Adapter:
 
 
 def load(resource_dir: str, to_kernel: Send, to_host: Send) -> Adapter:
+    """Returns the kernelspec's own adapter, or the plain one if it has none."""
     path = os.path.join(resource_dir, "adapter.py")
     if not os.path.exists(path):
         return Adapter(to_kernel, to_host)

@@ -1,4 +1,4 @@
-"""Sends the parts of a file that the host lacks: neither its holes, nor what it had before."""
+"""Sends only the parts of a file that the host lacks, leaving out holes and unchanged blocks."""
 
 import contextlib
 import os
@@ -6,27 +6,30 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelgate.guest.frames import CHUNK
-from kernelgate.guest.write_ahead import Log
+from kernelgate.guest.write_ahead import WriteAheadLog
 
 BLOCK = 64 << 10
 """The unit in which a file is compared with its last copy. It divides `CHUNK`."""
 
-Hashes = list[int | None]
+BlockHashes = list[int | None]
 """A hash for each block of a file, or None for a hole."""
-Stretches = list[list[int]]
-"""The start and end of each, in order."""
+ByteRanges = list[list[int]]
+"""The start and end offset of each range, in ascending order."""
 
 _ZEROS = bytes(CHUNK)
 
 
 def hash_blocks(data: bytes) -> list[int]:
-    """Python's own hash is SipHash under this process's key, and faster than any in hashlib."""
+    """Hashes each block with Python's `hash`: keyed SipHash, faster than anything in hashlib."""
     return [hash(data[start : start + BLOCK]) for start in range(0, len(data), BLOCK)]
 
 
-def find_holes(descriptor: int, size: int) -> Stretches:
-    """The blocks that hold only zeros. gVisor has no `SEEK_HOLE`, but it reads holes quickly."""
-    holes: Stretches = []
+def find_holes(descriptor: int, size: int) -> ByteRanges:
+    """Returns the ranges of blocks that hold only zeros.
+
+    gVisor has no `SEEK_HOLE`, so the file has to be read, but reading a hole is quick.
+    """
+    holes: ByteRanges = []
     for offset in range(0, size, CHUNK):
         data = os.pread(descriptor, min(CHUNK, size - offset), offset)
         step = CHUNK if data == _ZEROS else BLOCK
@@ -36,30 +39,30 @@ def find_holes(descriptor: int, size: int) -> Stretches:
     return holes
 
 
-def _extend(stretches: Stretches, start: int, end: int) -> None:
-    if stretches and stretches[-1][1] == start:
-        stretches[-1][1] = end
+def _extend(ranges: ByteRanges, start: int, end: int) -> None:
+    if ranges and ranges[-1][1] == start:
+        ranges[-1][1] = end
     elif start < end:
-        stretches.append([start, end])
+        ranges.append([start, end])
 
 
-class Sender:
-    """Passes the bytes of many files to `send`, end to end, about a `CHUNK` at a time."""
+class BlockSender:
+    """Concatenates the bytes of many files, and passes them to `send` about a `CHUNK` at a time."""
 
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._pending = bytearray()
 
     def send_file(
-        self, descriptor: int, size: int, holes: Stretches, before: Hashes
-    ) -> tuple[dict[str, Any], Hashes]:
-        """Send the blocks whose hashes differ from `before`.
+        self, descriptor: int, size: int, holes: ByteRanges, before: BlockHashes
+    ) -> tuple[dict[str, Any], BlockHashes]:
+        """Sends the blocks whose hashes differ from those in `before`.
 
-        Gives the fields that tell the host how to put the file together, and the new hashes. A
-        file that a running program cuts short ends where the reading did.
+        Returns the fields that tell the host how to put the file together, and the new hashes. If a
+        running program truncates the file meanwhile, the reported size is where reading stopped.
         """
-        hashes: Hashes = []
-        unchanged: Stretches = []
+        hashes: BlockHashes = []
+        unchanged: ByteRanges = []
         done = 0
         with contextlib.suppress(OSError):
             for start, end in (*holes, (size, size)):
@@ -81,10 +84,13 @@ class Sender:
         reached = [hole for hole in holes if hole[1] <= done]
         return {"size": done, "unchanged": unchanged, "holes": reached}, hashes
 
-    def send_log(self, log: Log, stored_size: int) -> dict[str, Any]:
-        """Describe a database with its log applied, as a change to the file that the host has."""
-        unchanged: Stretches = []
-        holes: Stretches = []
+    def send_log(self, log: WriteAheadLog, stored_size: int) -> dict[str, Any]:
+        """Sends the committed pages of an SQLite log, as a change to the database file.
+
+        Returns the same fields as `send_file`. `stored_size` is the size of the host's copy.
+        """
+        unchanged: ByteRanges = []
+        holes: ByteRanges = []
         done = 0
         for offset in (*sorted(log.pages), log.database_size):
             _extend(unchanged, done, min(offset, stored_size))

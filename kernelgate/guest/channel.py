@@ -1,6 +1,7 @@
-"""Messages between the processes of a shared sandbox: a number or an order, and descriptors.
+"""Sends messages over Unix sockets between the processes of a shared sandbox.
 
-Only a launcher, which has given up its privileges by then, decodes anything but a number.
+A message is a number or a program's start options, and may carry file descriptors. Only the
+launcher decodes anything but a number, and it has given up its privileges by then.
 """
 
 import _socket
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 Channel = _socket.socket
 
 _NUMBER = struct.Struct("i")
-_ROOM = _socket.CMSG_SPACE(3 * _NUMBER.size)
+_ANCILLARY_BYTES = _socket.CMSG_SPACE(3 * _NUMBER.size)
 
 
 def pair() -> tuple[Channel, Channel]:
@@ -36,19 +37,22 @@ def send(
 
 
 def receive(channel: Channel) -> tuple[int, list[int]]:
-    """Raises `EOFError` once the other end is closed. The descriptors close at an `exec`."""
-    number, rights, _, _ = channel.recvmsg(_NUMBER.size, _ROOM, _socket.MSG_CMSG_CLOEXEC)
+    """Returns the next number and the descriptors that came with it, which close on `exec`.
+
+    Raises `EOFError` once the other end is closed.
+    """
+    number, rights, _, _ = channel.recvmsg(_NUMBER.size, _ANCILLARY_BYTES, _socket.MSG_CMSG_CLOEXEC)
     if not number:
         raise EOFError
     descriptors = [each for _, _, data in rights for (each,) in _NUMBER.iter_unpack(data)]
     return _NUMBER.unpack(number)[0], descriptors
 
 
-def send_order(channel: Channel, order: "dict[str, Any]", descriptors: "Sequence[int]") -> None:
-    body = marshal.dumps(order)
+def send_options(channel: Channel, options: "dict[str, Any]", descriptors: "Sequence[int]") -> None:
+    body = marshal.dumps(options)
     send(channel, len(body), descriptors, body)
 
 
-def receive_order(channel: Channel) -> "tuple[dict[str, Any], list[int]]":
+def receive_options(channel: Channel) -> "tuple[dict[str, Any], list[int]]":
     length, descriptors = receive(channel)
     return marshal.loads(channel.recv(length, _socket.MSG_WAITALL)), descriptors

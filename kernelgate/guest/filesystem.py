@@ -1,4 +1,4 @@
-"""Answers the host's `filesystem` requests, for any path. Nothing here waits for a process."""
+"""Answers the host's `filesystem` requests, which may name any path in the sandbox."""
 
 import binascii
 import contextlib
@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from kernelgate.guest import write_ahead
-from kernelgate.guest.connections import Watch
+from kernelgate.guest.connections import PollFor
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.names import escape, unescape
-from kernelgate.guest.watches import Watches, entry
+from kernelgate.guest.watches import FolderWatches, describe_entry
 
 MAX_LISTED = 20_000
 _MAX_LISTED_CHARS = 1 << 20
@@ -22,8 +22,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Filesystem:
-    def __init__(self, watch: Watch) -> None:
-        self._watches = Watches(watch)
+    """Performs one file operation for each request. It never blocks on another process."""
+
+    def __init__(self, poll_for: PollFor) -> None:
+        self._watches = FolderWatches(poll_for)
 
     def handle_ready(self, ready: Collection[int]) -> None:
         self._watches.handle_ready(ready)
@@ -40,10 +42,10 @@ class Filesystem:
         path = unescape(call["path"])
         match call["action"]:
             case "resolve":
-                there = [entry(path)] if os.path.exists(path) else []
+                there = [describe_entry(path)] if os.path.exists(path) else []
                 return {"resolved": escape(os.path.realpath(path)), "entries": there}
             case "list":
-                return {"entries": _listed(path, call["depth"])}
+                return {"entries": _list_entries(path, call["depth"])}
             case "read":
                 return _read(path, call["offset"])
             case "write":
@@ -63,10 +65,10 @@ class Filesystem:
             case "unwatch":
                 self._watches.remove(call["watch_id"])
                 return {}
-        return {"entries": [entry(path)]}
+        return {"entries": [describe_entry(path)]}
 
 
-def _listed(path: str, depth: int) -> list[dict[str, Any]]:
+def _list_entries(path: str, depth: int) -> list[dict[str, Any]]:
     found, chars = [], 0
     for each in _walk(path, depth):
         found.append(each)
@@ -78,17 +80,17 @@ def _listed(path: str, depth: int) -> list[dict[str, Any]]:
 
 
 def _walk(path: str, depth: int) -> Iterator[dict[str, Any]]:
-    """Follows no link below `path`, and skips what vanishes or cannot be read there."""
+    """Yields the entries below `path`. It follows no link, and skips what it cannot read."""
     for name in sorted(os.listdir(path)):
         with contextlib.suppress(OSError):
-            yield (found := entry(child := os.path.join(path, name)))
+            yield (found := describe_entry(child := os.path.join(path, name)))
             if depth > 1 and stat.S_ISDIR(found["mode"]) and "target" not in found:
                 yield from _walk(child, depth - 1)
 
 
 @contextlib.contextmanager
-def _opened(path: str, flags: int) -> Iterator[int]:
-    """A pipe or a device could hold up the relay, or be one of its own."""
+def _open_file(path: str, flags: int) -> Iterator[int]:
+    """Opens a regular file. A pipe or device could block the relay, or be its own stdio."""
     with contextlib.suppress(FileNotFoundError):
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
@@ -104,12 +106,12 @@ def _opened(path: str, flags: int) -> Iterator[int]:
 
 def _read(path: str, offset: int) -> dict[str, Any]:
     data = b""
-    with _opened(path, os.O_RDONLY) as descriptor:
-        # A file in /proc gives less than it has.
+    with _open_file(path, os.O_RDONLY) as descriptor:
+        # A read from /proc may return fewer bytes than the file has left.
         while more := os.pread(descriptor, _CHUNK_BYTES - len(data), offset + len(data)):
             data += more
-    described = entry(path)
-    with write_ahead.log_of(os.path.realpath(path)) as log:
+    described = describe_entry(path)
+    with write_ahead.open_log(os.path.realpath(path)) as log:
         if log and described["size"]:
             data, described["size"] = log.apply(data, offset, _CHUNK_BYTES), log.database_size
     return {"entries": [described], "data": binascii.b2a_base64(data, newline=False).decode()}
@@ -117,7 +119,7 @@ def _read(path: str, offset: int) -> dict[str, Any]:
 
 def _write(path: str, offset: int, data: bytes) -> None:
     _make_parents(path)
-    with _opened(path, os.O_WRONLY | (0 if offset else os.O_CREAT | os.O_TRUNC)) as descriptor:
+    with _open_file(path, os.O_WRONLY | (0 if offset else os.O_CREAT | os.O_TRUNC)) as descriptor:
         done = 0
         while done < len(data):
             done += os.pwrite(descriptor, data[done:], offset + done)
@@ -152,7 +154,7 @@ def _move(source: str, destination: str) -> str:
 
 
 def _copy(source: str, destination: str) -> None:
-    with _opened(source, os.O_RDONLY), _opened(destination, os.O_WRONLY | os.O_CREAT):
+    with _open_file(source, os.O_RDONLY), _open_file(destination, os.O_WRONLY | os.O_CREAT):
         shutil.copy2(source, destination)
 
 

@@ -1,4 +1,7 @@
-"""Makes any message fit a frame, so that a huge value costs its own output and no more."""
+"""Splits or shortens a Jupyter message that is too large for a frame.
+
+A huge value then loses only its own output, where an oversized frame would end the sandbox.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +16,7 @@ _ESSENTIAL = ("status", "execution_count", "execution_state", "ename", "evalue",
 
 
 def fit(message: RawMessage) -> Iterator[tuple[RawMessage, bool]]:
-    """Yield the messages to send instead, each with whether something was cut from it."""
+    """Yields the messages to send in its place, each with whether something was cut from it."""
     if len(message.parts[3]) > 4 * STREAM_CHARS and message.type == "stream":
         text = str(message.content.get("text", ""))
         for start in range(0, len(text), STREAM_CHARS):

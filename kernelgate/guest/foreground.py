@@ -1,21 +1,23 @@
-"""A command that takes a cell's turn. To the host it looks like a kernel that runs a cell."""
+"""A foreground command, which takes its turn in the session's queue as a cell does."""
 
 import codecs
 import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernelgate.guest.connections import Watch
+from kernelgate.guest.connections import PollFor
 from kernelgate.guest.message import RawMessage
-from kernelgate.guest.shell import Shell
+from kernelgate.guest.shell import ShellProcess
 
 
-class Foreground:
+class ForegroundCommand:
+    """Runs one command, and sends the Jupyter messages that a kernel would send for a cell."""
+
     def __init__(
-        self, request: dict[str, Any], watch: Watch, to_host: Callable[[RawMessage], None]
+        self, request: dict[str, Any], poll_for: PollFor, to_host: Callable[[RawMessage], None]
     ) -> None:
-        """`request` is the header of the message that it answers."""
-        self.shell = Shell(watch, self._on_output)
+        """`request` is the header of the host's request, and the parent of every message."""
+        self.shell = ShellProcess(poll_for, self._on_output)
         self.answered = False
         self._request = request
         self._to_host = to_host
@@ -26,18 +28,19 @@ class Foreground:
     def wake_at(self) -> float | None:
         return self.shell.wake_at
 
-    def start(self, order: Mapping[str, Any], env: Mapping[str, str]) -> None:
+    def start(self, options: Mapping[str, Any], env: Mapping[str, str]) -> None:
         self._send("status", {"execution_state": "busy"})
-        self._send("execute_input", {"code": order["command"], "execution_count": 0})
-        self.shell.start(order, env)
+        self._send("execute_input", {"code": options["command"], "execution_count": 0})
+        self.shell.start(options, env)
 
     def interrupt(self) -> None:
         if not self.answered:
             self.shell.stop(signal.SIGINT)
 
     def tick(self) -> None:
+        """Sends the reply once the command has finished."""
         self.shell.tick()
-        if self.shell.over and not self.answered:
+        if self.shell.finished and not self.answered:
             self.answered = True
             self._answer(self.shell.exit_code or 0)
 
@@ -46,7 +49,7 @@ class Foreground:
             self._on_output(name, b"", final=True)
         reply: dict[str, Any] = {"status": "ok", "exit_code": code, "execution_count": 0}
         if code:
-            name, message = "CommandFailed", _describe(code)
+            name, message = "CommandFailed", _describe_exit(code)
             error = {"ename": name, "evalue": message, "traceback": [f"{name}: {message}"]}
             self._send("error", error)
             reply |= {**error, "status": "error"}
@@ -61,7 +64,7 @@ class Foreground:
         self._to_host(RawMessage.make(channel, kind, content, self._request))
 
 
-def _describe(code: int) -> str:
+def _describe_exit(code: int) -> str:
     by_signal = 128 < code <= 128 + signal.SIGSYS
     cause = f" (signal {code - 128}: {signal.strsignal(code - 128)})" if by_signal else ""
     return f"The command exited with code {code}{cause}."

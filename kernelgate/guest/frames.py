@@ -10,7 +10,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# Raised when a relay that lives on in an older checkpoint could misread the host.
+# Raise this only if a relay inside an older checkpoint would misread the host's frames.
 PROTOCOL = 1
 
 MAX_FRAME = 16 << 20
@@ -19,16 +19,18 @@ MAX_PARTS = 1024
 MAX_JSON = 8 << 20
 """The most JSON that one Jupyter message may hold; the rest of a frame is left for buffers."""
 CHUNK = 1 << 20
-"""The size in which files travel."""
+"""The size of the pieces in which files are sent."""
 
 _PREFIX = struct.Struct(">IH")
 
 
 class FrameError(ValueError):
-    pass
+    """A frame is malformed, too large, or not allowed at this point."""
 
 
 class Frame(NamedTuple):
+    """A decoded frame: the `kind` and the other `fields` of its envelope, and its other parts."""
+
     kind: str
     fields: dict[str, Any]
     parts: list[bytes]

@@ -1,6 +1,7 @@
-"""Holds an interpreter that was started ahead of its program, so that a template can contain it.
+"""Holds a Python interpreter that was started before its program is known.
 
-It says that it is ready on its output, and then reads its order from its input.
+A template for runs can then contain an interpreter that has already started up. The interpreter
+writes `READY` to stdout, and then reads the program's start options from stdin.
 """
 
 import marshal
@@ -16,20 +17,20 @@ LENGTH_BYTES = 4
 
 
 def wait() -> None:
-    """Returns with the interpreter as if it had started for the program."""
+    """Waits for the start options, and makes the interpreter look as if started with them."""
     del os.environ[HOLD]
     os.write(1, READY)
-    order = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
-    spawning.limit_processes(order["processes"], final=True)
-    spawning.limit_stack(order["stack_mb"])
-    sys.argv += order["argv"][len(sys.orig_argv) :]
-    sys.orig_argv = order["argv"]
+    options = marshal.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
+    spawning.limit_processes(options["processes"], final=True)
+    spawning.limit_stack(options["stack_mb"])
+    sys.argv += options["argv"][len(sys.orig_argv) :]
+    sys.orig_argv = options["argv"]
     for name in [name for name in sys.modules if name.partition(".")[0] == "kernelgate"]:
         del sys.modules[name]
 
 
 def _read(size: int) -> bytes:
-    """No more than that, since the program's input follows."""
+    """Reads exactly `size` bytes from stdin, since what follows them is the program's input."""
     data = b""
     while len(data) < size:
         data += os.read(0, size - len(data)) or os._exit(1)

@@ -20,6 +20,8 @@ _MAX_LISTINGS = 4
 
 
 class Interrupter:
+    """Tags each request's processes, and sends SIGINT to those of the running request."""
+
     def __init__(self, kernel_pid: int) -> None:
         self._session = os.getsid(0)
         self._kernel = [kernel_pid]
@@ -27,14 +29,17 @@ class Interrupter:
         self._running: RawMessage | None = None
 
     def find_kernel_processes(self) -> None:
-        """A kernelspec's command may be a wrapper. Precondition: the kernel has run no code yet."""
+        """Notes all of the kernel's own processes, since its command may be a wrapper.
+
+        Precondition: the kernel has run no code yet.
+        """
         for pid in process_ids() - {*self._kernel}:
             with contextlib.suppress(ProcessLookupError):
                 if os.getpgid(pid) == self._kernel[0]:
                     self._kernel.append(pid)
 
     def note_request(self, request: RawMessage) -> None:
-        """Precondition: the kernel has not been sent this shell message yet."""
+        """Gives the kernel a new tag. Call it before a shell message is sent to the kernel."""
         if self._running and request.type != "execute_request":
             return
         self._running = request
@@ -46,7 +51,7 @@ class Interrupter:
                 resource.prlimit(pid, TAG_LIMIT, (tag, resource.RLIM_INFINITY))
 
     def note_idle(self, status: RawMessage) -> None:
-        """An interrupt that comes too late must not reach what a finished cell left running."""
+        """Notes the request's end, so that a late interrupt spares what the cell left running."""
         if self._running and status.parent.get("msg_id") == self._running.header.get("msg_id"):
             self._running = None
 
@@ -68,7 +73,10 @@ class Interrupter:
         return found
 
     def _should_stop(self, pid: int) -> bool:
-        """A process in its own session has asked to be spared, as it would be in a terminal."""
+        """Returns whether the process has the kernel's current tag and is in its Unix session.
+
+        A process that called `setsid` is spared, as it would be in a terminal.
+        """
         try:
             tagged = resource.prlimit(pid, TAG_LIMIT) == resource.prlimit(
                 self._kernel[0], TAG_LIMIT

@@ -1,4 +1,7 @@
-"""One run's process in a shared sandbox: it confines itself, compiles, and becomes the program."""
+"""The launcher: one run's process in a shared sandbox.
+
+It confines itself, starts the compilers, and finally becomes the program.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import os
@@ -11,38 +14,43 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def serve(plan: "dict[str, Any]", runner: Channel) -> list[str]:
-    """Returns only for the command for which this interpreter was started, with its words.
+def serve(plan: "dict[str, Any]", agent: Channel) -> list[str]:
+    """Confines this process, and then starts each program that the run agent sends.
 
-    An order is answered with an error number or 0, and a compiler's also with its exit code. The
-    program's start is told by closing the channel instead.
+    A compiler's start is answered with 0 or an errno, and later with its exit code. The last
+    program replaces this process, so the agent learns of its start when the channel closes.
+
+    Returns only if the last program is the Python command that this interpreter was started with.
+    The result is the program's argv, and the caller lets the interpreter go on to run it.
     """
     _confine(plan)
     disks = [
         os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         for path in (*spawning.DISKS, spawning.BUILD_DIR)
     ]
-    channel.send(runner, 0, disks)
+    channel.send(agent, 0, disks)
     for disk in disks:
         os.close(disk)
     while True:
-        order, stdio = channel.receive_order(runner)
-        argv, env, command = order["argv"], {**plan["env"], **order["env"]}, plan["command"]
-        spawning.limit_processes(order["processes"] + (not order["last"]), final=order["last"])
-        spawning.limit_stack(order["stack_mb"])
+        options, stdio = channel.receive_options(agent)
+        argv, env, command = options["argv"], {**plan["env"], **options["env"]}, plan["command"]
+        spawning.limit_processes(
+            options["processes"] + (not options["last"]), final=options["last"]
+        )
+        spawning.limit_stack(options["stack_mb"])
         try:
-            if not order["last"]:
-                _compile(runner, argv, env, stdio)
+            if not options["last"]:
+                _compile(agent, argv, env, stdio)
                 continue
-            _take(stdio)
-            if command and argv[: len(command)] == command and order["env"] == plan["added"]:
-                linux.own_proc_files()
-                runner.close()
+            _redirect_stdio(stdio)
+            if command and argv[: len(command)] == command and options["env"] == plan["added"]:
+                linux.reclaim_proc_files()
+                agent.close()
                 return list(argv)
             _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-            _become(argv, env)
+            _exec(argv, env)
         except OSError as error:
-            channel.send(runner, error.errno or -1)
+            channel.send(agent, error.errno or -1)
 
 
 def _confine(plan: "dict[str, Any]") -> None:
@@ -54,29 +62,30 @@ def _confine(plan: "dict[str, Any]") -> None:
     spawning.prepare_directories()
 
 
-def _compile(runner: Channel, argv: list[str], env: dict[str, str], stdio: list[int]) -> None:
+def _compile(agent: Channel, argv: list[str], env: dict[str, str], stdio: list[int]) -> None:
+    """Runs one compiler to its end, kills what it left running, and reports its exit code."""
     try:
         pid = spawning.spawn(argv, env, stdio)
     finally:
         for descriptor in stdio:
             os.close(descriptor)
-    channel.send(runner, 0)
+    channel.send(agent, 0)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:  # noqa: SIM105
         os.kill(-1, _signal.SIGKILL)
     except ProcessLookupError:
         pass
-    channel.send(runner, code)
+    channel.send(agent, code)
 
 
-def _become(argv: list[str], env: dict[str, str]) -> None:
-    """`os.execvpe` would import `warnings` first."""
+def _exec(argv: list[str], env: dict[str, str]) -> None:
+    """Does what `os.execvpe` does, without the cost of its import of `warnings`."""
     folders = [""] if "/" in argv[0] else env.get("PATH", os.defpath).split(":")
     *others, last = (os.path.join(folder, argv[0]) for folder in folders)
     os.execve(next((path for path in others if os.access(path, os.X_OK)), last), argv, env)
 
 
-def _take(stdio: list[int]) -> None:
+def _redirect_stdio(stdio: list[int]) -> None:
     for number, descriptor in enumerate(stdio):
         os.dup2(descriptor, number)
         os.close(descriptor)

@@ -6,35 +6,35 @@ puts that close off until it is unmapped. `/proc` shows what is open now, but is
 """
 
 import contextlib
-import ctypes
 import os
 import struct
+
+from kernelgate.guest.libc import checked, libc
 
 _CLOSE_WRITE, _OPEN = 0x8, 0x20
 _DONT_FOLLOW, _ONESHOT = 0x2000000, 0x80000000
 _EVENT = struct.Struct("iIII")
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.inotify_add_watch.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_uint32]
 
+class _OneShotWatches:
+    """Watches files for one kind of inotify event.
 
-class _Watches:
-    """Each watch fires once, so the queue is bounded by the number of files, whatever code does."""
+    Each watch fires only once, so the number of files bounds the queue, whatever user code does.
+    """
 
     def __init__(self, event: int) -> None:
         self._mask = event | _DONT_FOLLOW | _ONESHOT
         self._inodes: dict[int, int] = {}
-        self._descriptor = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._descriptor < 0:
-            raise OSError(ctypes.get_errno(), "inotify is not available")
+        self._descriptor = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     def add(self, path: str, inode: int) -> bool:
-        watch = _libc.inotify_add_watch(self._descriptor, os.fsencode(path), self._mask)
+        watch = libc.inotify_add_watch(self._descriptor, os.fsencode(path), self._mask)
         if watch >= 0:
             self._inodes[watch] = inode
         return bool(watch >= 0)
 
     def fired(self) -> set[int]:
+        """Returns the inodes whose watches have fired since the last call."""
         inodes = set()
         with contextlib.suppress(BlockingIOError):
             while self._inodes:
@@ -45,12 +45,15 @@ class _Watches:
         return inodes
 
 
-class Mappings:
-    """Files are named by inode here, so that hard links and renames need no thought."""
+class MappedFiles:
+    """Tracks which files are, or have lately been, writable through a mapping.
+
+    Files are identified by inode, so hard links and renames need no special handling.
+    """
 
     def __init__(self, root: str) -> None:
         self._prefix = os.fsencode(root) + b"/"
-        self._opened, self._closed = _Watches(_OPEN), _Watches(_CLOSE_WRITE)
+        self._opened, self._closed = _OneShotWatches(_OPEN), _OneShotWatches(_CLOSE_WRITE)
         self._unwatched: set[int] = set()
         self.writable: set[int] = set()
         """The files that could be written through a mapping when `refresh` last looked."""
@@ -60,11 +63,15 @@ class Mappings:
             self._unwatched.add(inode)
 
     def take_events(self) -> tuple[set[int], set[int]]:
-        """The files that were opened, and those that a writer closed. Watch them again."""
+        """Returns the inodes that were opened since the last call, and those a writer closed.
+
+        The caller must `watch` them again. A file that could not be watched counts as closed.
+        """
         unwatched, self._unwatched = self._unwatched, set()
         return self._opened.fired(), self._closed.fired() | unwatched
 
     def refresh(self) -> None:
+        """Reads `/proc` to find the files that are open for reading and writing, or mapped so."""
         self.writable = set()
         for process in os.listdir("/proc"):
             if process.isdigit() and int(process) != os.getpid():

@@ -1,4 +1,7 @@
-"""A Jupyter message as the relay handles it: still serialised, and parsed only on demand."""
+"""A Jupyter message as the relay handles it: still serialised, and parsed only on demand.
+
+The guest does without jupyter_client, whose import would slow every sandbox's start.
+"""
 
 import json
 import os
@@ -8,7 +11,10 @@ from typing import Any
 
 
 class RawMessage:
-    """`parts` are the header, parent header, metadata and content as JSON, then any buffers."""
+    """One Jupyter message and the channel on which it travels.
+
+    `parts` holds the header, parent header, metadata and content as JSON, and then any buffers.
+    """
 
     def __init__(self, channel: str, parts: list[bytes]) -> None:
         self.channel = channel
@@ -30,15 +36,15 @@ class RawMessage:
 
     @cached_property
     def header(self) -> dict[str, Any]:
-        return _object(self.parts[0])
+        return _parse_object(self.parts[0])
 
     @cached_property
     def parent(self) -> dict[str, Any]:
-        return _object(self.parts[1])
+        return _parse_object(self.parts[1])
 
     @cached_property
     def content(self) -> dict[str, Any]:
-        return _object(self.parts[3])
+        return _parse_object(self.parts[3])
 
     @property
     def type(self) -> str:
@@ -53,7 +59,8 @@ class RawMessage:
         return RawMessage(self.channel, changed)
 
 
-def _object(part: bytes) -> dict[str, Any]:
+def _parse_object(part: bytes) -> dict[str, Any]:
+    """Parses a JSON object. Anything else counts as an empty one."""
     try:
         value = json.loads(part.decode(errors="replace"))
     except (ValueError, RecursionError):

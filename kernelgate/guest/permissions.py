@@ -9,16 +9,16 @@ CHANGE = stat.S_IRWXU
 
 
 class Permissions(contextlib.ExitStack):
-    """Adds permissions for the length of a `with` block. The relay runs as the files' owner."""
+    """Adds permission bits until its `with` block ends. The relay runs as the files' owner."""
 
     def grant(self, path: str, status: os.stat_result, bits: int) -> None:
         if status.st_mode & bits != bits:
             os.chmod(path, stat.S_IMODE(status.st_mode) | bits)
-            self.callback(_take_back, path, status, bits)
+            self.callback(_restore_mode, path, status, bits)
 
 
-def _take_back(path: str, before: os.stat_result, bits: int) -> None:
-    """A mode that a running program has set meanwhile stays."""
+def _restore_mode(path: str, before: os.stat_result, bits: int) -> None:
+    """Restores the mode, unless a running program has changed it meanwhile."""
     with contextlib.suppress(OSError):
         now = os.lstat(path)
         if os.path.samestat(now, before) and now.st_mode == before.st_mode | bits:
@@ -26,7 +26,7 @@ def _take_back(path: str, before: os.stat_result, bits: int) -> None:
 
 
 def open_for_reading(path: str, status: os.stat_result) -> int:
-    """Open the file that `os.lstat` described as `status`, whatever its mode."""
+    """Opens the file that `os.lstat` described as `status`, whatever its mode."""
     with Permissions() as permissions:
         permissions.grant(path, status, stat.S_IRUSR)
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -1,4 +1,7 @@
-"""What `kernelgate doctor` tries inside a sandbox. It reads one request and prints one answer."""
+"""The probes that `sandbox/checks.py` runs inside a sandbox to test its isolation and limits.
+
+Each line of stdin is a JSON request, and gets one line of JSON in answer.
+"""
 
 import ctypes
 import errno
@@ -11,7 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 
-def _error(action: Callable[[], object]) -> str | None:
+def _errno_of(action: Callable[[], object]) -> str | None:
+    """Returns the name of the errno with which `action` fails, or None if it succeeds."""
     try:
         action()
     except OSError as error:
@@ -20,7 +24,7 @@ def _error(action: Callable[[], object]) -> str | None:
 
 
 def _ptrace() -> None:
-    """PTRACE_TRACEME needs no capability, so only a seccomp filter makes it fail."""
+    """Calls PTRACE_TRACEME, which needs no capability, so only a seccomp filter fails it."""
     libc = ctypes.CDLL(None, use_errno=True)
     if (child := os.fork()) == 0:
         os._exit(ctypes.get_errno() if libc.ptrace(0, 0, None, None) else 0)
@@ -48,24 +52,27 @@ def _fork(most: int) -> None:
 
 
 def isolation(port: int, host_path: str, disk_mb: int, processes: int) -> dict[str, Any]:
+    """Tries what a sandbox must not allow, and returns what happened."""
     with open("/proc/self/status") as file:
         status = dict(line.partition(":")[::2] for line in file)
     return {
         "gvisor": "gVisor" in _kernel_log(),
         "uid": os.getuid(),
         "capabilities": int(status["CapEff"], 16) | int(status["CapBnd"], 16),
-        "ptrace": _error(_ptrace),
-        "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _error(lambda: os.mkdir("/x")),
+        "ptrace": _errno_of(_ptrace),
+        "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY)
+        or _errno_of(lambda: os.mkdir("/x")),
         "host_path": os.path.exists(host_path),
         "environment": sorted(os.environ),
         "interfaces": [name for _, name in socket.if_nameindex()],
-        "connect": _error(lambda: socket.create_connection(("127.0.0.1", port), 2)),
-        "disk": _error(lambda: _fill("/mnt/data/full", disk_mb + 2)),
-        "fork": _error(lambda: _fork(processes + 2)),
+        "connect": _errno_of(lambda: socket.create_connection(("127.0.0.1", port), 2)),
+        "disk": _errno_of(lambda: _fill("/mnt/data/full", disk_mb + 2)),
+        "fork": _errno_of(lambda: _fork(processes + 2)),
     }
 
 
 def spin(seconds: float) -> float:
+    """Keeps a CPU busy for that long."""
     began = time.monotonic()
     while time.monotonic() - began < seconds:
         pass
@@ -73,6 +80,7 @@ def spin(seconds: float) -> float:
 
 
 def hog(most_mb: int) -> int:
+    """Allocates that many megabytes."""
     return len([b"x" * (1 << 20) for _ in range(most_mb)])
 
 

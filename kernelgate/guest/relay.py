@@ -1,10 +1,9 @@
-"""Process 1 of a session's sandbox: starts the kernel and carries its messages over stdio.
+"""The relay: process 1 of a session's sandbox. It starts the kernel and connects it to the host.
 
-The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry
-an `id` and get one `reply`. The relay sends `message`, `data` (the bytes and listing of a scan),
-`reply` and, last of all, `exited`. If `start` asks for it, both also send `tunnel` frames. Shell
-commands have frames of their own, which `commands` describes, and so have `tool_calls`.
-They send `port` frames once the relay has answered `has_ports`, which a released one lacks.
+The host sends `message` and `interrupt` frames, which get no answer, and requests, which carry an
+`id` and get one `reply`. The relay sends `message`, `data` (the bytes and listing of a scan),
+`reply` and, last of all, `exited`. `commands.py`, `tool_calls.py`, `ports.py` and `tunnel.py`
+describe their own frames.
 """
 
 import contextlib
@@ -23,7 +22,7 @@ from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import CHUNK, Frame
 from kernelgate.guest.interrupts import Interrupter
 from kernelgate.guest.message import RawMessage
-from kernelgate.guest.ports import Ports
+from kernelgate.guest.ports import PortConnections
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
 from kernelgate.guest.stdio import HostConnection
@@ -34,48 +33,53 @@ _PROBE_INTERVAL_S = 0.2
 
 
 class Relay:
+    """Moves frames between the host and everything in the sandbox, in one `poll` loop.
+
+    The relay is single-threaded and blocks only to write to the host. It is saved in each
+    checkpoint with the kernel. So that no checkpoint holds half a frame, the host first sends
+    `pause`, and the relay then writes nothing until the next frame arrives.
+    """
+
     def __init__(self, host: HostConnection, start: Frame) -> None:
         self._host = host
         self._workdir = Workdir()
-        self._adapter = adapter.load(start.fields["resource_dir"], self._to_kernel, self._to_host)
+        resource_dir = start.fields["resource_dir"]
+        self._adapter = adapter.load(resource_dir, self._to_kernel, self._to_host)
         connection_file = write_connection_file()
         argv = [word.replace("{connection_file}", connection_file) for word in start.fields["argv"]]
-        own, place = (
-            start.fields["env"],
-            (start.fields["resource_dir"], start.fields.get("cpus", 1)),
-        )
-        env = commands.shared_env(os.environ, *place) | own
-        inherited = commands.shared_env(os.environ | own, *place)
-        inherited.pop(shortcut.VARIABLE, None)
-        self._commands = commands.Commands(host, self._watch, self._to_host, inherited)
+        kernelspec_env, cpus = start.fields["env"], start.fields["cpus"]
+        env = commands.shared_env(os.environ, resource_dir, cpus) | kernelspec_env
+        command_env = commands.shared_env(os.environ | kernelspec_env, resource_dir, cpus)
+        command_env.pop(shortcut.VARIABLE, None)
+        self._commands = commands.CommandManager(host, self._poll_for, self._to_host, command_env)
         self._variables = CellVariables(self._adapter.from_host, self._commands.session_env)
-        self._filesystem = Filesystem(self._watch)
-        self._direct = Shortcut() if shortcut.VARIABLE in env else None
-        if self._direct:
-            env[shortcut.VARIABLE] = str(self._direct.far_end.fileno())
+        self._filesystem = Filesystem(self._poll_for)
+        self._shortcut = Shortcut() if shortcut.VARIABLE in env else None
+        if self._shortcut:
+            env[shortcut.VARIABLE] = str(self._shortcut.far_end.fileno())
         self._child = Child(argv, env)
         self._child.on_other_exit = self._commands.on_exit
-        if self._direct:
-            self._direct.far_end.set_inheritable(False)
-        self._sockets = Sockets(self._adapter.address, self._direct)
+        if self._shortcut:
+            self._shortcut.far_end.set_inheritable(False)
+        self._sockets = Sockets(self._adapter.address, self._shortcut)
         self._poller = select.poll()
         sources = (host.fileno, self._child.wakeup, *self._child.pipes)
         for source in (*sources, *self._sockets.descriptors):
             self._poller.register(source, select.POLLIN)
         self._cell: dict[str, Any] = {}
+        """The header of the latest cell, which is the parent of output from the kernel's pipes."""
         self._paused = False
         self._notices_restores = start.fields.get("notice_restores")
         self._interrupter = Interrupter(self._child.pid)
         self._await_kernel()
         self._interrupter.find_kernel_processes()
-        self._tunnel = Tunnel(host, self._watch) if start.fields.get("tunnel") else None
-        self._ports = Ports(host, self._watch)
-        self._tools = tool_calls.ToolSocket(host, self._watch)
+        self._tunnel = Tunnel(host, self._poll_for) if start.fields.get("tunnel") else None
+        self._ports = PortConnections(host, self._poll_for)
+        self._tools = tool_calls.ToolSocket(host, self._poll_for)
         host.send("reply", id=start.fields["id"])
 
     def run(self) -> None:
         while True:
-            # While paused, nothing is written, so a checkpoint never holds half a frame.
             if self._paused:
                 ready = {self._host.fileno: select.POLLIN}
             else:
@@ -85,7 +89,7 @@ class Relay:
             if not ready.keys().isdisjoint(self._child.pipes):
                 self._forward_output()
             if self._child.wakeup in ready:
-                self._check_kernel()
+                self._exit_if_kernel_exited()
             if self._tunnel:
                 self._tunnel.handle_ready(ready)
             self._ports.handle_ready(ready)
@@ -98,18 +102,21 @@ class Relay:
                     self._handle_frame(frame)
 
     def _poll(self, timeout_ms: int | None) -> dict[int, int]:
-        if direct := self._direct:
-            direct.flush()
-            self._watch(direct.descriptor, True, bool(direct.unsent))
+        if end := self._shortcut:
+            end.flush()
+            self._poll_for(end.descriptor, True, bool(end.unsent))
         return dict(self._poller.poll(0 if self._sockets.pending else timeout_ms))
 
-    def _watch(self, descriptor: int, readable: bool, writable: bool) -> None:
+    def _poll_for(self, descriptor: int, readable: bool, writable: bool) -> None:
         self._poller.register(descriptor, readable * select.POLLIN | writable * select.POLLOUT)
         if not (readable or writable):
             self._poller.unregister(descriptor)
 
     def _await_kernel(self) -> None:
-        """Probe until iopub answers too: what is published before a subscription lands is lost."""
+        """Sends `kernel_info_request` until the kernel has answered on both shell and iopub.
+
+        It is repeated because ZMQ drops what is published before the subscription arrives.
+        """
         answered: set[str] = set()
         probed_at = 0.0
         while not answered >= {"shell", "iopub"}:
@@ -122,14 +129,14 @@ class Relay:
                 self._host.receive()
             answered.update(message.channel for message in self._sockets.receive(ready))
             self._forward_output()
-            self._check_kernel()
+            self._exit_if_kernel_exited()
 
     def _handle_frame(self, frame: Frame) -> None:
         self._paused = frame.kind == "pause"
         if frame.kind == "message":
             message = RawMessage(frame.fields["channel"], frame.parts)
-            shown = message.type == "execute_request" and not message.content.get("silent")
-            if shown and message.header.get("session") != "host":
+            is_cell = message.type == "execute_request" and not message.content.get("silent")
+            if is_cell and message.header.get("session") != "host":
                 self._cell = message.header
             if message.channel == "shell":
                 self._variables.note_request(message)
@@ -153,10 +160,11 @@ class Relay:
                 self._host.send("reply", id=frame.fields["id"], errno=error.errno or 0)
 
     def _answer(self, request: Frame) -> object:
+        """Performs a request, and returns the value to reply with. An unknown request gets None."""
         fields = request.fields
         if request.kind == "scan":
-            again = set(json.loads(request.parts[0])) if request.parts else set()
-            self._scan(fields["max_bytes"], again)
+            resend = set(json.loads(request.parts[0])) if request.parts else set()
+            self._scan(fields["max_bytes"], resend)
         if request.kind == "filesystem":
             return self._filesystem.answer(request)
         if request.kind in ("has_ports", "has_file_kinds"):
@@ -185,13 +193,13 @@ class Relay:
         if self._notices_restores:
             self._adapter.from_host(RawMessage.make("shell", "kernelgate_restored_request", {}, {}))
 
-    def _scan(self, max_bytes: int, again: set[str], *, final: bool = False) -> None:
-        """The listing follows the files' bytes, in as many frames as it needs."""
+    def _scan(self, max_bytes: int, resend: set[str], *, final: bool = False) -> None:
+        """Sends the changed bytes of the working directory, and then the listing of changes."""
 
         def send(data: bytes, listing: bool = False) -> None:
             self._host.send("data", [data], listing=listing, final=final)
 
-        listing = json.dumps(self._workdir.scan(max_bytes, again, send)).encode()
+        listing = json.dumps(self._workdir.scan(max_bytes, resend, send)).encode()
         for start in range(0, len(listing), CHUNK):
             send(listing[start : start + CHUNK], listing=True)
 
@@ -212,7 +220,7 @@ class Relay:
 
     def _forward(self, batch: list[RawMessage]) -> None:
         for message in batch:
-            if message.channel == "iopub" and _ends_output(message):
+            if message.channel == "iopub" and _follows_output(message):
                 # What the code wrote to its descriptors comes before its result and its `idle`.
                 self._forward_output(final=message.is_idle)
             self._adapter.from_kernel(message)
@@ -224,7 +232,8 @@ class Relay:
     def _stream(self, name: str, text: str) -> None:
         self._to_host(RawMessage.make("iopub", "stream", {"name": name, "text": text}, self._cell))
 
-    def _check_kernel(self) -> None:
+    def _exit_if_kernel_exited(self) -> None:
+        """If the kernel has exited, sends its last output and files, and ends the sandbox."""
         code = self._child.reap()
         if code is None:
             return
@@ -241,7 +250,8 @@ class Relay:
         os._exit(0)
 
 
-def _ends_output(message: RawMessage) -> bool:
+def _follows_output(message: RawMessage) -> bool:
+    """Returns whether the output in the kernel's pipes must be sent before this message."""
     return message.is_idle or message.type not in ("stream", "status", "execute_input")
 
 

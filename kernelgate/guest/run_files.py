@@ -1,6 +1,6 @@
 """Writes a run's files, and reads back what its compiler made.
 
-`folders` are descriptors of the working directory and the build directory, in that order.
+`folders` holds descriptors of the working directory and the build directory, in that order.
 """
 
 import contextlib
@@ -27,8 +27,8 @@ def append(
         os.close(descriptor)
 
 
-def listing(folders: Sequence[int]) -> list[tuple[str, bool, bool, int]]:
-    """Each plain file's path, whether it is executable and in the build directory, and its size."""
+def list_files(folders: Sequence[int]) -> list[tuple[str, bool, bool, int]]:
+    """Returns (path, is executable, is in the build directory, size) for each regular file."""
     found = []
     for in_build_dir, folder in zip((False, True), folders, strict=True):
         for parent, _, names, descriptor in os.fwalk(dir_fd=folder):

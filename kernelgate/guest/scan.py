@@ -1,6 +1,7 @@
-"""One pass over the working directory, which finds what differs from what the host was told.
+"""One pass over the working directory, which finds what has changed since the host was told.
 
-The entries that the host knows keep their place and their room. Newcomers get what is left.
+The number of entries and their total size are limited. Entries that the host already knows take
+precedence, and new ones get what is left.
 """
 
 import contextlib
@@ -12,8 +13,8 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from kernelgate.guest import write_ahead
-from kernelgate.guest.blocks import BLOCK, Hashes, Sender, Stretches, find_holes
-from kernelgate.guest.mappings import Mappings
+from kernelgate.guest.blocks import BLOCK, BlockHashes, BlockSender, ByteRanges, find_holes
+from kernelgate.guest.mappings import MappedFiles
 from kernelgate.guest.permissions import LIST, Permissions
 
 MAX_ENTRIES = 10_000
@@ -24,7 +25,7 @@ MAX_HOLE_BYTES = 16 << 30
 """Bounds the time that one scan spends on sparse files, whose holes it has to read."""
 
 _PAGE = 4096
-_MAX_NAMED = 20
+_MAX_REASONS = 20
 _TYPES = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "directory",
@@ -33,8 +34,8 @@ _TYPES = {
 }
 
 
-class Signature(NamedTuple):
-    """The parts of a status by which a change shows."""
+class StatSignature(NamedTuple):
+    """The fields of a file's status that show whether it has changed."""
 
     mode: int = 0
     inode: int = 0
@@ -42,10 +43,10 @@ class Signature(NamedTuple):
     modified_ns: int = 0
     changed_ns: int = 0
     linked: bool = False
-    """Whether it has other names. gVisor changes no time stamp when it gets one."""
+    """Whether the file has other hard links. gVisor changes no time stamp when it gains one."""
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Signature":
+    def of(cls, status: os.stat_result) -> "StatSignature":
         mode, inode, modified_ns = status.st_mode, status.st_ino, status.st_mtime_ns
         if stat.S_ISDIR(mode):
             return cls(mode, inode, 0, modified_ns)
@@ -53,61 +54,68 @@ class Signature(NamedTuple):
         return cls(mode, inode, size, modified_ns, status.st_ctime_ns, status.st_nlink > 1)
 
 
-class Known(NamedTuple):
+class KnownEntry(NamedTuple):
     """An entry as the host was last told of it."""
 
-    signature: Signature
-    hashes: Hashes
+    signature: StatSignature
+    hashes: BlockHashes
     link_group: str | None = None
     """A label that all names of a hard-linked file share, and that outlasts the sandbox."""
 
 
-class _NoRoom(Exception):
-    pass
+class _SparseFileTooLarge(Exception):
+    """A sparse file is too large to be sent."""
 
 
 class Scan:
-    """Updates `known`. The files in `again` are sent whole, whether or not they have changed."""
+    """Compares the directory with `known`, sends what differs, and updates `known`.
+
+    The files in `resend` are sent whole, whether or not they have changed.
+    """
 
     def __init__(
         self,
         root: str,
-        known: dict[str, Known],
-        mappings: Mappings,
+        known: dict[str, KnownEntry],
+        mappings: MappedFiles,
         send: Callable[[bytes], None],
-        again: Collection[str],
+        resend: Collection[str],
         max_bytes: int,
     ) -> None:
         self._root, self._known, self._mappings = root, known, mappings
-        self._sender = Sender(send)
-        self._again = again
+        self._sender = BlockSender(send)
+        self._resend = resend
         self._max_bytes = max_bytes
         self._permissions = Permissions()
         self._present: dict[str, os.stat_result] = {}
-        self._newcomers: list[tuple[str, int]] = []
-        self._unlisted: list[str] = []
+        self._new_entries: list[tuple[str, int]] = []
+        self._unreadable_folders: list[str] = []
+        """The folders that could not be read. What is known beneath them does not count as
+        removed.
+        """
         self._compared: set[str] = set()
         self._changed: dict[str, dict[str, Any]] = {}
         self._first_names: dict[int, str] = {}
-        """By inode, the name under which this scan has read a file that has several."""
+        """For each inode with several hard links, the path under which this scan has read it."""
         self._hole_bytes = 0
         self.left_out: dict[str, str] = {}
-        """The reason for each path."""
+        """The paths that were not sent, each with the reason."""
 
     def run(self, left_out_before: Collection[str]) -> dict[str, Any]:
+        """Sends the changed bytes, and returns the listing that accounts for them."""
         known = self._known
         with self._permissions:
             self._list("", os.lstat(self._root))
             gone = {
                 path: known.pop(path).signature.inode
                 for path in known.keys() - self._present.keys()
-                if not path.startswith(tuple(self._unlisted))
+                if not path.startswith(tuple(self._unreadable_folders))
             }
             self._compare_all(set(gone.values()), left_out_before)
             databases = self._send_logs()
         self._sender.flush()
         stale = [path for path in self.left_out if path in known and path in self._compared]
-        named = heapq.nsmallest(_MAX_NAMED, self.left_out)
+        named = heapq.nsmallest(_MAX_REASONS, self.left_out)
         return {
             "changed": list(self._changed.values()),
             "databases": databases,
@@ -118,6 +126,7 @@ class Scan:
         }
 
     def _compare_all(self, moved: set[int], left_out_before: Collection[str]) -> None:
+        """Compares every entry that may have changed. `moved` has the inodes of vanished paths."""
         known, mappings, present = self._known, self._mappings, self._present
         opened, closed = mappings.take_events()
         opened -= mappings.writable
@@ -125,13 +134,13 @@ class Scan:
         changed = []
         for path, status in present.items():
             last = known[path].signature
-            if last.inode in suspects or path in self._again or Signature.of(status) != last:
+            if last.inode in suspects or path in self._resend or StatSignature.of(status) != last:
                 changed.append(path)
             elif last.inode in opened:
-                mappings.watch(self._full(path), last.inode)
-        # Those that shrink go first, since they make room.
+                mappings.watch(self._absolute(path), last.inode)
+        # Files that shrank go first, since they make room for the others.
         changed.sort(key=lambda path: present[path].st_size - known[path].signature.size)
-        admitted = self._admit_newcomers(moved, left_out_before)
+        admitted = self._admit_new_entries(moved, left_out_before)
         for path in (*changed, *admitted):
             self._compare(path)
         if opened or closed or any(entry["type"] == "file" for entry in self._changed.values()):
@@ -140,30 +149,36 @@ class Scan:
                 if status.st_ino in mappings.writable and path not in self._compared:
                     self._compare(path)
 
-    def _full(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         return f"{self._root}/{path}"
 
-    def _list(self, folder: str, own: os.stat_result) -> None:
-        """`folder` is empty or ends in a slash. Only entries that are known cost a system call."""
+    def _list(self, folder: str, status: os.stat_result) -> None:
+        """Visits the known entries of `folder`, and queues the new ones without a system call.
+
+        `folder` is empty or ends in a slash, and `status` is its status.
+        """
         try:
-            self._permissions.grant(self._full(folder), own, LIST)
-            with os.scandir(self._full(folder)) as listing:
+            self._permissions.grant(self._absolute(folder), status, LIST)
+            with os.scandir(self._absolute(folder)) as listing:
                 found = [(folder + entry.name, entry.inode()) for entry in listing]
             for path, inode in found:
                 if path not in self._known:
-                    self._newcomers.append((path, inode))
+                    self._new_entries.append((path, inode))
                 else:
                     self._visit(path)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError:
-            self._unlisted.append(folder)
+            self._unreadable_folders.append(folder)
             self.left_out[folder or "."] = "unreadable"
 
     def _visit(self, path: str) -> bool:
-        """Note the entry's status, and list it if it is a folder. Sockets count as absent."""
+        """Notes the entry's status, and lists it if it is a folder.
+
+        Returns whether it exists. Sockets and devices count as absent.
+        """
         try:
-            status = os.lstat(self._full(path))
+            status = os.lstat(self._absolute(path))
         except (FileNotFoundError, NotADirectoryError):
             return False
         if stat.S_IFMT(status.st_mode) not in _TYPES:
@@ -173,14 +188,17 @@ class Scan:
             self._list(f"{path}/", status)
         return True
 
-    def _admit_newcomers(self, moved: set[int], left_out_before: Collection[str]) -> list[str]:
-        """A known entry under a new name goes first, and one that was left out before goes last."""
+    def _admit_new_entries(self, moved: set[int], left_out_before: Collection[str]) -> list[str]:
+        """Returns the new paths that fit the limits.
+
+        Renamed entries are admitted first, and those that the last scan left out are admitted last.
+        """
         queue: list[tuple[bool, bool, str]] = []
         admitted: list[str] = []
-        while self._newcomers or queue:
-            for path, inode in self._newcomers:
+        while self._new_entries or queue:
+            for path, inode in self._new_entries:
                 heapq.heappush(queue, (inode not in moved, path in left_out_before, path))
-            self._newcomers.clear()
+            self._new_entries.clear()
             path = heapq.heappop(queue)[-1]
             if len(self._known) + len(admitted) >= MAX_ENTRIES:
                 self.left_out[path] = "count"
@@ -195,30 +213,30 @@ class Scan:
         return admitted
 
     def _compare(self, path: str) -> None:
-        """Report the entry if it differs from what is known of it."""
+        """Adds the entry to the listing, and sends its bytes, if it differs from what is known."""
         self._compared.add(path)
         status, last = self._present[path], self._known.get(path)
         entry: dict[str, Any] = {}
-        now = Known(Signature.of(status), [])
+        now = KnownEntry(StatSignature.of(status), [])
         try:
             if stat.S_ISLNK(status.st_mode):
-                entry["target"] = os.readlink(self._full(path))
+                entry["target"] = os.readlink(self._absolute(path))
             elif first := self._first_names.get(status.st_ino):
                 now = self._known[first]
                 entry["same_as"] = first
             elif stat.S_ISREG(status.st_mode):
-                before = last.hashes if last and path not in self._again else []
+                before = last.hashes if last and path not in self._resend else []
                 entry, now = self._read(path, status, before)
         except FileNotFoundError:
             return
-        except (_NoRoom, OSError) as error:
-            self.left_out[path] = "size" if isinstance(error, _NoRoom) else "unreadable"
+        except (_SparseFileTooLarge, OSError) as error:
+            self.left_out[path] = "size" if isinstance(error, _SparseFileTooLarge) else "unreadable"
             return
         if now.signature.linked:
             group = self._link_groups.setdefault(status.st_ino, os.urandom(8).hex())
             now = now._replace(link_group=group)
         self._known[path] = now
-        if now != last or path in self._again:
+        if now != last or path in self._resend:
             self._changed[path] = entry | self._describe(path)
 
     def _describe(self, path: str) -> dict[str, Any]:
@@ -232,9 +250,10 @@ class Scan:
         }
 
     def _read(
-        self, path: str, status: os.stat_result, before: Hashes
-    ) -> tuple[dict[str, Any], Known]:
-        full, signature = self._full(path), Signature.of(status)
+        self, path: str, status: os.stat_result, before: BlockHashes
+    ) -> tuple[dict[str, Any], KnownEntry]:
+        """Sends a file's changed blocks. Returns its fields for the listing, and its new record."""
+        full, signature = self._absolute(path), StatSignature.of(status)
         with contextlib.ExitStack() as stack:
             with Permissions() as permissions:
                 permissions.grant(full, status, stat.S_IRUSR)
@@ -244,11 +263,11 @@ class Scan:
             if not status.st_mode & stat.S_IRUSR:
                 # Granting the permission has moved this time stamp.
                 signature = signature._replace(changed_ns=os.fstat(descriptor).st_ctime_ns)
-            holes = self._holes(descriptor, status) if self._has_sparse_files else []
+            holes = self._find_holes(descriptor, status) if self._has_sparse_files else []
             fields, hashes = self._sender.send_file(descriptor, status.st_size, holes, before)
         if signature.linked:
             self._first_names[status.st_ino] = path
-        return fields, Known(signature, hashes)
+        return fields, KnownEntry(signature, hashes)
 
     @functools.cached_property
     def _link_groups(self) -> dict[int, str]:
@@ -257,53 +276,59 @@ class Scan:
 
     @functools.cached_property
     def _has_sparse_files(self) -> bool:
-        """gVisor counts holes in `st_blocks`, so only the disk's total shows that there are any."""
+        """Whether any file has holes. gVisor counts them in `st_blocks`, but not in the
+        disk's use.
+        """
         files = {s.st_ino: s.st_size for s in self._present.values() if stat.S_ISREG(s.st_mode)}
         disk = os.statvfs(self._root)
         used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-        return sum(map(_pages, files.values())) > min(used, self._max_bytes)
+        return sum(map(_round_up_to_pages, files.values())) > min(used, self._max_bytes)
 
     @functools.cached_property
     def _data_bytes(self) -> dict[int, int]:
-        """By inode, the room that the stored copy of each file would take on a new disk."""
+        """For each inode, the space that the file's stored copy would take on a new disk."""
         inodes = {status.st_ino for status in self._present.values()}
         return {
-            signature.inode: _pages(max(signature.size - hashes.count(None) * BLOCK, 0))
+            signature.inode: _round_up_to_pages(max(signature.size - hashes.count(None) * BLOCK, 0))
             for signature, hashes, _ in self._known.values()
             if signature.inode in inodes
         }
 
     @functools.cached_property
-    def _room(self) -> int:
+    def _free_bytes(self) -> int:
         return self._max_bytes - sum(self._data_bytes.values())
 
-    def _holes(self, descriptor: int, status: os.stat_result) -> Stretches:
-        """Holes are found in whole blocks, so what is left may not fit on a new disk."""
+    def _find_holes(self, descriptor: int, status: os.stat_result) -> ByteRanges:
+        """Returns the file's holes, and charges the rest of it against the space that is left.
+
+        Only whole blocks count as holes, so a restored copy can need more space than the file does.
+        Raises if the copy would not fit, or if the holes would take too long to read.
+        """
         if status.st_size > MAX_HOLE_BYTES - self._hole_bytes + self._max_bytes:
-            raise _NoRoom
+            raise _SparseFileTooLarge
         holes = find_holes(descriptor, status.st_size)
         hole_bytes = sum(end - start for start, end in holes)
-        data_bytes = _pages(status.st_size - hole_bytes)
+        data_bytes = _round_up_to_pages(status.st_size - hole_bytes)
         growth = data_bytes - self._data_bytes.get(status.st_ino, 0)
         self._hole_bytes += hole_bytes
-        if growth > max(self._room, 0):
-            raise _NoRoom
-        self._room -= growth
+        if growth > max(self._free_bytes, 0):
+            raise _SparseFileTooLarge
+        self._free_bytes -= growth
         self._data_bytes[status.st_ino] = data_bytes
         return holes
 
     def _send_logs(self) -> list[dict[str, Any]]:
-        """Describe each changed SQLite database as it is with its write-ahead log applied."""
+        """Sends each changed SQLite database as it is with its write-ahead log applied."""
         databases, room = [], self._max_bytes
         names = {path.removesuffix(write_ahead.SUFFIX) for path in self._changed}
         for path in sorted(name for name in names if name + write_ahead.SUFFIX in self._known):
             if path in self._known and (size := self._known[path].signature.size):
-                with write_ahead.log_of(self._full(path)) as log:
+                with write_ahead.open_log(self._absolute(path)) as log:
                     if log and log.database_size <= room:
                         room -= log.database_size
                         databases.append(self._sender.send_log(log, size) | self._describe(path))
         return databases
 
 
-def _pages(size: int) -> int:
+def _round_up_to_pages(size: int) -> int:
     return -(-size // _PAGE) * _PAGE

@@ -1,4 +1,4 @@
-"""One shell command in a session's sandbox: its descriptors, its processes and its end."""
+"""The operating system's side of one shell command: its pipes or terminal, and its processes."""
 
 import contextlib
 import fcntl
@@ -13,13 +13,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from kernelgate.guest import process_groups
-from kernelgate.guest.connections import Watch
+from kernelgate.guest.connections import PollFor
 from kernelgate.guest.interrupts import TAG_LIMIT, process_ids
-from kernelgate.guest.process import WORK_DIR
-from kernelgate.guest.signal_keys import pressed
+from kernelgate.guest.signal_keys import translate_signal_keys
+from kernelgate.guest.spawning import WORK_DIR
 
 MAX_INPUT = 1 << 20
-"""The most input that waits for a command to read it."""
+"""The most input that is buffered for a command that has not read it yet."""
 _NOT_STARTED = 126
 _READ_BYTES = 64 << 10
 _LAST_READS = 32
@@ -29,21 +29,22 @@ _MAX_LISTINGS = 16
 _DEFAULT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 
 _tags = itertools.count(1 << 52)
-"""As in `interrupts`, and apart from those. All that a command starts inherits its tag."""
+"""Tags as `interrupts.py` describes them, from another range. A command's processes share one."""
 
 
-class Shell:
-    """`bash -c`, in a process group of its own. Nothing here ever waits.
+class ShellProcess:
+    """Runs `bash -c` in a process group of its own. No method blocks.
 
-    A terminal's shell leads a session. Any other must not lead its group, since `setsid` would then
-    fork and end at once, without its program's output and exit code.
+    With a terminal, bash leads a Unix session. Without one it must not lead its group, since a
+    `setsid` in the command would then fork and exit at once, losing its program's output and exit
+    code.
     """
 
-    def __init__(self, watch: Watch, on_output: Callable[[str, bytes], None]) -> None:
+    def __init__(self, poll_for: PollFor, on_output: Callable[[str, bytes], None]) -> None:
         self.pid: int | None = None
         self.exit_code: int | None = None
-        """As a shell gives it: 128 and the number of a signal that ended it."""
-        self._watch = watch
+        """The code as a shell reports it: 128 plus the number, if a signal ended the command."""
+        self._poll_for = poll_for
         self._on_output = on_output
         self._tag = next(_tags)
         self._session = os.getsid(0)
@@ -51,63 +52,70 @@ class Shell:
         self._outputs: dict[int, str] = {}
         self._input: int | None = None
         self._terminal: int | None = None
-        """The command's end of a pty. It stays open here, so that ours never reads as closed."""
+        """The command's end of the pty. It stays open here, so that ours never reads as closed."""
         self._unwritten = bytearray()
         self._closing = False
-        self._held = False
+        self._output_paused = False
         self._kill_at: float | None = None
 
     @property
-    def over(self) -> bool:
-        """What it started with `&` may live on, unless it was stopped."""
+    def finished(self) -> bool:
+        """Whether bash has exited and, if the command was stopped, all its processes have too."""
         return self.exit_code is not None and self._kill_at is None
 
     @property
     def active(self) -> bool:
-        return not self.over or bool(self._outputs)
+        """Whether the command, or something that it left running, can still write output."""
+        return not self.finished or bool(self._outputs)
 
     @property
     def wake_at(self) -> float | None:
-        """When it needs a `tick`."""
+        """The monotonic time at which `tick` is next due, or None."""
         return self._kill_at and time.monotonic() + _STOP_CHECK_S
 
-    def start(self, order: Mapping[str, Any], env: Mapping[str, str]) -> None:
-        """A command that cannot start ends at once, and says why on its standard error."""
-        directory = os.path.normpath(os.path.join(WORK_DIR, order.get("cwd") or ""))
-        theirs: list[int] = []
+    def start(self, options: Mapping[str, Any], env: Mapping[str, str]) -> None:
+        """Starts the command. If that fails, it ends at once with the reason on its stderr."""
+        directory = os.path.normpath(os.path.join(WORK_DIR, options.get("cwd") or ""))
+        child_ends: list[int] = []
         try:
             os.chdir(directory)
-            argv = ["/bin/bash", "-c", order["command"]]
+            argv = ["/bin/bash", "-c", options["command"]]
             env = {**env, "PWD": directory}
-            if size := order.get("terminal"):
+            if size := options.get("terminal"):
                 argv = ["/usr/bin/setsid", "--ctty", *argv]
                 self._spawn(argv, env, [self._open_terminal(size)] * 3)
                 self._session = self._group = self.pid or 0
             else:
-                self._open_pipes(theirs, bool(order.get("stdin") or order.get("keep_stdin")))
+                self._open_pipes(
+                    child_ends, bool(options.get("stdin") or options.get("keep_stdin"))
+                )
                 with process_groups.new() as self._group:
-                    self._spawn(argv, env, theirs, setpgroup=self._group)
+                    self._spawn(argv, env, child_ends, setpgroup=self._group)
         except OSError as error:
             self.close()
             self.exit_code = _NOT_STARTED
             about = f"{error.filename}: " if error.filename else ""
-            said = f"The command could not start: {about}{error.strerror}\n"
-            self._on_output("stderr", said.encode(errors="replace"))
+            message = f"The command could not start: {about}{error.strerror}\n"
+            self._on_output("stderr", message.encode(errors="replace"))
         finally:
-            for descriptor in theirs:
+            for descriptor in child_ends:
                 os.close(descriptor)
             with contextlib.suppress(OSError):
                 os.chdir(WORK_DIR)
-        stays_open = order.get("keep_stdin") or order.get("terminal")
-        self._unwritten += (order.get("stdin") or "").encode()
+        stays_open = options.get("keep_stdin") or options.get("terminal")
+        self._unwritten += (options.get("stdin") or "").encode()
         self._closing = not stays_open
-        self._flush()
+        self._flush_input()
 
     def write(self, data: bytes, *, close: bool) -> str | None:
-        """Gives `closed` or `full` if it takes none of it."""
+        """Queues input for the command. Returns `closed` or `full` if the input is refused."""
         if data and (self._input is None or self._closing):
             return "closed"
-        if data and self._terminal is not None and (keys := pressed(self._terminal, data)):
+        if (
+            data
+            and self._terminal is not None
+            and (keys := translate_signal_keys(self._terminal, data))
+        ):
             self._unwritten.clear()
             data = keys
         if len(self._unwritten) + len(data) > MAX_INPUT and self._unwritten:
@@ -117,24 +125,27 @@ class Shell:
             self._unwritten += b"\x04"
         else:
             self._closing |= close
-        self._flush()
+        self._flush_input()
         return None
 
     def resize(self, size: Mapping[str, int]) -> None:
         if self._terminal is None or self._input is None:
             return
         _set_size(self._input, size)
-        # gVisor does not tell the programs.
+        # gVisor does not send this signal itself.
         self.signal_session(signal.SIGWINCH)
 
-    def hold(self, held: bool) -> None:
-        """While its output is not read, the command waits."""
-        if held != self._held:
-            self._held = held
-            self._rewatch()
+    def pause_output(self, paused: bool) -> None:
+        """Stops or resumes reading the output. The command blocks once its pipe is full."""
+        if paused != self._output_paused:
+            self._output_paused = paused
+            self._update_polling()
 
     def signal(self, number: int) -> None:
-        """To all that it has started. Parents come first, or one could go on after its child."""
+        """Signals all of the command's processes.
+
+        Parents come first, or one could see its child end and go on to its next statement.
+        """
         seen: set[int] = set()
         for _ in range(_MAX_LISTINGS if number == signal.SIGKILL else 1):
             if not (new := [pid for pid in self._processes() if pid not in seen]):
@@ -145,24 +156,27 @@ class Shell:
                     os.kill(pid, number)
 
     def signal_session(self, number: int) -> None:
-        """As a terminal does, which spares a process that has a session of its own."""
+        """Signals the command's processes but, like a terminal, spares those that called
+        `setsid`.
+        """
         for pid in self._processes():
             with contextlib.suppress(OSError):
                 if os.getsid(pid) == self._session:
                     os.kill(pid, number)
 
     def stop(self, number: int) -> None:
-        """Send that signal, and kill what is left after a moment, or at the second call."""
+        """Sends that signal, and SIGKILL after a grace period or when it is called again."""
         if self._kill_at is not None:
             self._kill_at = time.monotonic()
             return
         self._kill_at = time.monotonic() + _STOP_GRACE_S
         self.signal(number)
         if self._terminal is not None:
-            # An interactive shell ignores the others.
+            # An interactive shell ignores SIGINT and SIGTERM.
             self.signal(signal.SIGHUP)
 
     def tick(self) -> None:
+        """Advances a stop: kills what outlasts the grace period, and notes when nothing is left."""
         if self._kill_at is None:
             return
         if time.monotonic() >= self._kill_at:
@@ -173,7 +187,7 @@ class Shell:
 
     def on_exit(self, code: int) -> None:
         self.exit_code = code if code >= 0 else 128 - code
-        self.hold(False)
+        self.pause_output(False)
         self._drain()
         if self._terminal is not None:
             self.close()
@@ -182,8 +196,10 @@ class Shell:
 
     def handle_ready(self, ready: Collection[int]) -> None:
         if self._unwritten and self._input in ready:
-            self._flush()
-        for descriptor in [each for each in self._outputs if each in ready and not self._held]:
+            self._flush_input()
+        for descriptor in [
+            each for each in self._outputs if each in ready and not self._output_paused
+        ]:
             self._read(descriptor)
 
     def close(self) -> None:
@@ -199,34 +215,38 @@ class Shell:
         _set_size(self._input, size)
         return self._terminal
 
-    def _open_pipes(self, theirs: list[int], has_input: bool) -> None:
+    def _open_pipes(self, child_ends: list[int], has_input: bool) -> None:
+        """Makes the pipes, and adds the command's stdin, stdout and stderr to `child_ends`."""
         if has_input:
             read_end, self._input = os.pipe()
-            theirs.append(read_end)
+            child_ends.append(read_end)
             os.set_blocking(self._input, False)
         else:
-            theirs.append(os.open(os.devnull, os.O_RDONLY))
+            child_ends.append(os.open(os.devnull, os.O_RDONLY))
         for name in ("stdout", "stderr"):
             read_end, write_end = os.pipe()
-            theirs.append(write_end)
+            child_ends.append(write_end)
             self._outputs[read_end] = name
             os.set_blocking(read_end, False)
 
     def _spawn(
-        self, argv: list[str], env: Mapping[str, str], stdio: list[int], **options: Any
+        self, argv: list[str], env: Mapping[str, str], stdio: list[int], **extra: Any
     ) -> None:
         actions = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(stdio)]
-        usual = resource.getrlimit(TAG_LIMIT)
-        resource.setrlimit(TAG_LIMIT, (self._tag, usual[1]))
+        own_limit = resource.getrlimit(TAG_LIMIT)
+        resource.setrlimit(TAG_LIMIT, (self._tag, own_limit[1]))
         try:
             self.pid = os.posix_spawn(
-                argv[0], argv, env, file_actions=actions, setsigdef=_DEFAULT_SIGNALS, **options
+                argv[0], argv, env, file_actions=actions, setsigdef=_DEFAULT_SIGNALS, **extra
             )
         finally:
-            resource.setrlimit(TAG_LIMIT, usual)
+            resource.setrlimit(TAG_LIMIT, own_limit)
 
     def _processes(self) -> list[int]:
-        """The tag finds those that left its group, and the group those that lost the tag."""
+        """Returns the command's pids: those with its tag, and those in its group or session.
+
+        A process can leave the group or change its tag, so neither test is enough alone.
+        """
         found, group_of = [], os.getsid if self._session == self._group else os.getpgid
         for pid in sorted(process_ids()):
             with contextlib.suppress(OSError):
@@ -236,7 +256,7 @@ class Shell:
         return found
 
     def _drain(self) -> None:
-        """Read what it wrote before it ended. A child that goes on writing cannot prolong this."""
+        """Reads the remaining output. The reads are bounded, since a child may go on writing."""
         for descriptor in list(self._outputs):
             for _ in range(_LAST_READS):
                 if not self._read(descriptor):
@@ -256,7 +276,7 @@ class Shell:
             self._release(descriptor)
         return bool(data)
 
-    def _flush(self) -> None:
+    def _flush_input(self) -> None:
         if self._input is not None and self._unwritten:
             try:
                 del self._unwritten[: os.write(self._input, self._unwritten[:_READ_BYTES])]
@@ -267,7 +287,7 @@ class Shell:
                 self._closing = self._terminal is None
         if self._closing and not self._unwritten:
             self._close_input()
-        self._rewatch()
+        self._update_polling()
 
     def _close_input(self) -> None:
         self._unwritten.clear()
@@ -275,15 +295,15 @@ class Shell:
             self._release(self._input)
             self._input = None
 
-    def _rewatch(self) -> None:
+    def _update_polling(self) -> None:
         for descriptor in {*self._outputs, self._input}:
             if descriptor is not None:
-                readable = descriptor in self._outputs and not self._held
+                readable = descriptor in self._outputs and not self._output_paused
                 writable = descriptor == self._input and bool(self._unwritten)
-                self._watch(descriptor, readable, writable)
+                self._poll_for(descriptor, readable, writable)
 
     def _release(self, descriptor: int) -> None:
-        self._watch(descriptor, False, False)
+        self._poll_for(descriptor, False, False)
         os.close(descriptor)
 
 

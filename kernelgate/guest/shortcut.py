@@ -1,7 +1,7 @@
-"""A plain socket on which a kernel may take shell requests, and send replies and iopub.
+"""The shortcut: a plain socket that a kernel may use in place of ZMQ for shell and iopub.
 
 ZMQ makes over a hundred system calls for one cell, and under gVisor those are nearly all of a small
-cell's time. A message travels as packets, so one that an interrupt cuts short is merely dropped.
+cell's time. A message is sent as packets, so one that an interrupt cuts short is merely dropped.
 """
 
 import marshal
@@ -9,7 +9,7 @@ import socket
 from collections.abc import Iterator, Sequence
 
 VARIABLE = "KERNEL_SHORTCUT"
-"""A kernelspec asks for it by setting this. The kernel then finds its descriptor there."""
+"""A kernelspec sets this variable to ask for the shortcut. The relay puts the descriptor in it."""
 
 _PAYLOAD = 60 << 10
 _FIRST, _LAST = 1, 2
@@ -20,6 +20,7 @@ def pair() -> tuple[socket.socket, socket.socket]:
 
 
 def packets(channel: str, parts: Sequence[bytes]) -> Iterator[bytes]:
+    """Splits a message into packets, whose first byte marks the first and the last of them."""
     whole = memoryview(marshal.dumps((channel, list(parts))))
     for start in range(0, len(whole), _PAYLOAD):
         marks = (start == 0) * _FIRST | (start + _PAYLOAD >= len(whole)) * _LAST
@@ -27,12 +28,17 @@ def packets(channel: str, parts: Sequence[bytes]) -> Iterator[bytes]:
 
 
 class Reader:
+    """Puts messages together from the packets on one end of the socket."""
+
     def __init__(self, end: socket.socket) -> None:
         self._end = end
         self._pieces: list[bytes] = []
 
     def read(self) -> tuple[str, list[bytes]] | None:
-        """Takes one packet, and gives the message that it completes. Raises `BlockingIOError`."""
+        """Reads one packet, and returns the channel and parts of the message that it completes.
+
+        Returns None if more packets must follow, and raises `BlockingIOError` if none is waiting.
+        """
         packet = self._end.recv(1 + _PAYLOAD, socket.MSG_DONTWAIT)
         if not packet:
             raise BlockingIOError

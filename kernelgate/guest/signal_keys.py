@@ -1,7 +1,7 @@
 """Makes Ctrl-C, Ctrl-Z and Ctrl-\\ on gVisor's pty do what they do on Linux's.
 
-gVisor looks at no key while a whole line waits to be read, and also passes on as text a key that it
-has made a signal of.
+gVisor ignores these keys while a whole line is waiting to be read. And when it does turn one into
+a signal, it also passes the key on as text.
 """
 
 import contextlib
@@ -13,9 +13,11 @@ _LINE_BYTES = 4096
 _MAX_LINES = 20_000
 
 
-def pressed(terminal: int, data: bytes) -> bytes | None:
-    """None if `data` has no such key. Otherwise what is unread is dropped, and this is to be typed
-    in place of it and of `data`. `terminal` is the programs' end of the pty.
+def translate_signal_keys(terminal: int, data: bytes) -> bytes | None:
+    """Returns what to type in place of `data`, or None if `data` has none of these keys.
+
+    If it has one, the terminal's unread input is dropped, and the caller must drop any that it has
+    buffered. `terminal` is the programs' end of the pty.
     """
     *_, modes, _, _, characters = termios.tcgetattr(terminal)
     if not (modes & termios.ISIG and modes & termios.ICANON):
@@ -27,12 +29,12 @@ def pressed(terminal: int, data: bytes) -> bytes | None:
     _drop_unread_lines(terminal)
     erase: bytes = characters[termios.VERASE]
     signals = b"".join(key + erase for _, key in found)
-    # A line that has no end yet cannot be read, and gVisor has no key that drops it.
+    # An unfinished line cannot be read, and gVisor has no key that drops it, so it is erased.
     return erase * _LINE_BYTES + signals + data[found[-1][0] + 1 :]
 
 
 def _drop_unread_lines(terminal: int) -> None:
-    """Through a descriptor of its own, since the programs' one blocks."""
+    """Reads the lines away through a new descriptor, since the programs' own one blocks."""
     with contextlib.suppress(OSError):
         reader = os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         try:

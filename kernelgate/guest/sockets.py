@@ -17,12 +17,15 @@ _PREFIX = f"{_DIRECTORY}/socket"
 _PORTS = {"iopub": 1, "shell": 2, "control": 3, "stdin": 4, "hb": 5}
 _DELIMITER = b"<IDS|MSG>"
 _BATCH = 64
-"""So that a flood cannot hold up an interrupt."""
+"""The most messages read from a socket at once, so that a flood cannot delay an interrupt."""
 _MAX_UNSENT = 1000
 
 
 def write_connection_file() -> str:
-    """Messages are unsigned: all who can reach these sockets could also read a key."""
+    """Writes the kernel's connection file and returns its path.
+
+    Messages are unsigned, since anyone who can reach these sockets could also read a key.
+    """
     os.makedirs(_DIRECTORY, exist_ok=True)
     path = f"{_DIRECTORY}/connection.json"
     settings = {"transport": "ipc", "ip": _PREFIX, "key": "", "signature_scheme": "hmac-sha256"}
@@ -32,7 +35,7 @@ def write_connection_file() -> str:
 
 
 class Shortcut:
-    """The relay's end. It never waits for the kernel, which may be waiting for it."""
+    """The relay's end of the shortcut. It never blocks, since the kernel may be waiting for it."""
 
     def __init__(self) -> None:
         self._end, self.far_end = shortcut.pair()
@@ -65,14 +68,19 @@ class Shortcut:
 
 
 class Sockets:
-    """Asking a ZMQ socket costs system calls, so only those that may have input are asked."""
+    """The relay's connections to all of the kernel's channels, over ZMQ or the shortcut.
 
-    def __init__(self, address: Callable[[str, int], str], direct: Shortcut | None) -> None:
+    Checking a ZMQ socket for input costs system calls, so only those in `pending` are checked.
+    """
+
+    def __init__(self, address: Callable[[str, int], str], shortcut_end: Shortcut | None) -> None:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._direct = direct
+        self._shortcut = shortcut_end
         self._by_channel: dict[str, zmq.Socket[bytes]] = {}
         self._channels: dict[int, str] = {}
-        for channel in ("control", "stdin") if direct else ("iopub", "shell", "control", "stdin"):
+        for channel in (
+            ("control", "stdin") if shortcut_end else ("iopub", "shell", "control", "stdin")
+        ):
             end = context.socket(zmq.SUB if channel == "iopub" else zmq.DEALER)
             end.reconnect_ivl = 20
             if channel == "iopub":
@@ -84,14 +92,16 @@ class Sockets:
                 end.identity = b"relay"
             end.connect(address(_PREFIX, _PORTS[channel]))
             self._by_channel[channel], self._channels[end.fileno()] = end, channel
-        self.descriptors = [*self._channels, *([direct.descriptor] if direct else ())]
+        self.descriptors = [*self._channels, *([shortcut_end.descriptor] if shortcut_end else ())]
         self.pending = set(self._by_channel)
-        """A descriptor tells only of changes, so each stays here until it has nothing to give."""
+        """The channels that may have input. ZMQ's descriptors are edge-triggered, so a channel
+        stays here until a read finds it empty.
+        """
 
     def send(self, message: RawMessage) -> None:
-        """Raises `zmq.Again` if the kernel has left a thousand messages unread."""
-        if self._direct and message.channel == "shell":
-            self._direct.send(message)
+        """Sends without blocking. Raises `zmq.Again` if a thousand messages are still unread."""
+        if self._shortcut and message.channel == "shell":
+            self._shortcut.send(message)
         else:
             # Sending may use up the descriptor's signal.
             self.pending.add(message.channel)
@@ -99,12 +109,12 @@ class Sockets:
             self._by_channel[message.channel].send_multipart(parts, zmq.NOBLOCK)
 
     def receive(self, ready: Collection[int]) -> list[RawMessage]:
-        """One batch of the well-formed messages that are already waiting."""
+        """Returns a batch of the messages that are already waiting, and drops malformed ones."""
         self.pending.update(name for number, name in self._channels.items() if number in ready)
         batch = []
         # What was printed before a prompt comes first.
-        if self._direct and (self._direct.descriptor in ready or self.pending):
-            batch += self._direct.receive()
+        if self._shortcut and (self._shortcut.descriptor in ready or self.pending):
+            batch += self._shortcut.receive()
         for channel, end in self._by_channel.items():
             for _ in range(_BATCH if channel in self.pending else 0):
                 try:

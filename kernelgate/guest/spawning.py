@@ -1,6 +1,6 @@
-"""Where a command starts, under which limits, and the start itself.
+"""Starts programs in a sandbox, and sets their working directory and limits.
 
-A shared sandbox's supervisor imports this, so it must stay as light as `supervisor` describes.
+A shared sandbox's supervisor imports this module, so it must stay as light as `supervisor` says.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -12,27 +12,27 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 WORK_DIR = "/mnt/data"
-"""Not taken from `workdir`, whose imports load six libraries that each run would pay for."""
+"""The working directory of every session and run."""
 DISKS = (WORK_DIR, "/tmp")
 BUILD_DIR = "/dev/shm/.build"
-"""For what a compiler writes. It is on neither of the program's disks."""
+"""Where a compiler writes. It is on neither of `DISKS`, so it takes none of the program's space."""
 
 
 def prepare_directories() -> None:
-    """Enter a run's working directory, and make the folders that its commands expect."""
+    """Enters a run's working directory, and makes the folders that its programs expect."""
     os.chdir(WORK_DIR)
     for folder in (os.environ["HOME"], BUILD_DIR):
         os.makedirs(folder, exist_ok=True)
 
 
 def limit_processes(processes: int, *, final: bool) -> None:
-    """Nothing in the sandbox can raise a `final` limit again. One more is for the runner."""
+    """Sets RLIMIT_NPROC, with one extra for the run agent. A `final` limit cannot be raised."""
     hard = processes + 1 if final else resource.getrlimit(resource.RLIMIT_NPROC)[1]
     resource.setrlimit(resource.RLIMIT_NPROC, (processes + 1, hard))
 
 
 def limit_stack(stack_mb: int | None) -> None:
-    """For the programs that start from now on, and by default for each of their threads.
+    """Sets the stack size of the programs that start from now on, and of their threads.
 
     Only pages that are touched take memory. The hard limit stays, since programs that recurse
     deeply often raise the soft one, and fail if they cannot.
@@ -44,7 +44,10 @@ def limit_stack(stack_mb: int | None) -> None:
 
 
 def spawn(argv: "Sequence[str]", env: "Mapping[str, str]", stdio: "Sequence[int]") -> int:
-    """If the first descriptor is negative, its input is empty."""
+    """Starts a program in a new process group, and returns its pid.
+
+    `stdio` holds its three descriptors. If the first is negative, its input is empty.
+    """
     stdin, stdout, stderr = stdio
     no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
     return os.posix_spawnp(

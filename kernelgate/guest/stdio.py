@@ -9,7 +9,10 @@ from kernelgate.guest import frames
 
 
 class HostConnection:
-    """Frames over descriptors 0 and 1. A write blocks, which slows a flood at its source."""
+    """Reads frames from stdin and writes them to stdout.
+
+    A write blocks until the host reads, which slows a flood of output at its source.
+    """
 
     fileno = 0
 
@@ -17,7 +20,7 @@ class HostConnection:
         self._decoder = frames.Decoder()
 
     def receive(self) -> list[frames.Frame]:
-        """Wait for input and return the frames that it completes. Exits once the host is gone."""
+        """Waits for input and returns the frames that it completes. Exits if the host is gone."""
         while True:
             try:
                 data = os.read(self.fileno, 1 << 18)

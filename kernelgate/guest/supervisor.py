@@ -1,6 +1,6 @@
-"""Process 1 of a shared sandbox, and the only one that keeps any privilege.
+"""The supervisor: process 1 of a shared sandbox, and the only one that keeps any privilege.
 
-    supervisor ─┬─ runner     lasts; is connected to the host; no run can see it
+    supervisor ─┬─ run agent  outlives the runs; is connected to the host; no run can see it
                 ├─ init       process 1 of a run's namespace; only sleeps
                 └─ launcher   process 2; starts the compiler, then becomes the program
 
@@ -8,9 +8,9 @@ The supervisor is told only when to begin, so nothing of a run is ever in the me
 next launcher is forked. It may live in an interpreter that was started as a program would be, and
 is held in its `sitecustomize`. Such a program is then a launcher in which `main` returns.
 
-Each fork copies all of its memory, and each Python program's exit takes all its modules apart. So
-it and the modules that it imports do without `json`, `signal`, `socket`, `typing` and the like,
-which would double both.
+Each fork copies all of the supervisor's memory, and each Python program's exit tears down all of
+its modules. So this module and those that it imports do without `json`, `signal`, `socket`,
+`typing` and the like, which would double both costs.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -26,12 +26,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 PLAN = "KERNELGATE_SUPERVISOR"
-"""The variable that holds the host's plan, marshalled and in hexadecimal."""
+"""The variable that holds the host's plan from `sandbox/sharing.py`, marshalled and in hex."""
 CAPABILITIES = {"CAP_SETGID": 6, "CAP_SETUID": 7, "CAP_SETPCAP": 8, "CAP_SYS_ADMIN": 21}
 
 
 def main() -> None:
-    """Returns only in a launcher, leaving the interpreter as if it had started for the program."""
+    """Supervises runs for ever. It returns only in a forked launcher that is to run Python.
+
+    The interpreter then looks as if it had been started for that program.
+    """
     try:
         plan = marshal.loads(bytes.fromhex(os.environ.pop(PLAN)))
         argv = launcher.serve(plan, _supervise(plan))
@@ -48,39 +51,39 @@ def main() -> None:
 
 
 def _supervise(plan: "dict[str, Any]") -> Channel:
-    """Returns in each new launcher, with its channel to the runner."""
+    """Forks a launcher for each run. It returns in the launcher, with its channel to the agent."""
     linux.empty_bounding_set(CAPABILITIES.values())
     os.setgroups([])
-    runner = _start_runner(plan)
+    agent = _start_agent(plan)
     merged = False
     while True:
-        # First, or its init would hold the launcher's channel open.
+        # This comes first, or the namespace's init would hold the launcher's channel open.
         init = linux.start_process_namespace()
-        _, (theirs,) = channel.receive(runner)
+        _, (theirs,) = channel.receive(agent)
         if (pid := _fork_for(plan["uid"])) == 0:
-            runner.close()
+            agent.close()
             return channel.from_descriptor(theirs)
         os.close(theirs)
-        channel.send(runner, pid)
-        channel.send(runner, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        channel.send(agent, pid)
+        channel.send(agent, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os.kill(init, _signal.SIGKILL)
         os.waitpid(init, 0)
-        # After the first round, in which it has made every system call that it ever will.
+        # After one run, the supervisor has made every kind of system call that it ever will.
         if not merged:
             linux.merge_libc_mappings()
             merged = True
 
 
-def _start_runner(plan: "dict[str, Any]") -> Channel:
+def _start_agent(plan: "dict[str, Any]") -> Channel:
     ours, theirs = channel.pair()
     if _fork_for(plan["uid"]) == 0:
         ours.close()
         os.setsid()
         linux.drop_privileges(plan["uid"], plan["gid"])
-        # Only now, since all that the supervisor loads makes each fork dearer.
-        from kernelgate.guest.shared_runner import SharedRunner
+        # This is imported late, since all that the supervisor loads makes each fork slower.
+        from kernelgate.guest.shared_run_agent import SharedRunAgent
 
-        SharedRunner(theirs).run()
+        SharedRunAgent(theirs).run()
     theirs.close()
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1):
@@ -90,7 +93,10 @@ def _start_runner(plan: "dict[str, Any]") -> Channel:
 
 
 def _fork_for(uid: int) -> int:
-    """gVisor counts a process against the limit of the user who made it, not the one it becomes."""
+    """Forks a process that counts against the process limit of `uid`.
+
+    gVisor counts a process against the user who created it, not the one that it becomes.
+    """
     os.setresuid(uid, 0, 0)
     if pid := os.fork():
         os.setresuid(0, 0, 0)

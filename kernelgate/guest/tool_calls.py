@@ -3,8 +3,7 @@
 Between the host's `open_tools` request and its `close_tools`, the relay listens at `PATH`. Any
 process makes a call by connecting and sending one line of JSON with `name` and `input`. That goes
 to the host as a `tool_call` frame. The host's `tool_result` is JSON with `output` or `error`, after
-which the relay hangs up. If it hangs up without one, the cell has ended. An older relay answers
-`open_tools` with null.
+which the relay hangs up. If it hangs up without a result, the cell has ended.
 """
 
 import contextlib
@@ -13,7 +12,7 @@ import os
 import socket
 from collections.abc import Collection
 
-from kernelgate.guest.connections import Watch
+from kernelgate.guest.connections import PollFor
 from kernelgate.guest.frames import Frame
 from kernelgate.guest.stdio import HostConnection
 
@@ -21,26 +20,30 @@ PATH = "/tmp/.tools.socket"
 NOTICES = ("tool_result", "close_tools")
 MAX_CALL_BYTES = 512 << 10
 MAX_OPEN_CALLS = 64
-"""Further ones wait to be accepted."""
+"""Further callers wait in the listener's backlog."""
 
 _BACKLOG = 1024
 
 
-class _Call:
+class _ToolConnection:
+    """The connection of one tool call, with its request so far and its unsent result."""
+
     def __init__(self, peer: socket.socket) -> None:
         self.peer = peer
         self.request: bytearray | None = bytearray()
-        """None once the host has it."""
+        """None once the request has been sent to the host."""
         self.unwritten = memoryview(b"")
 
 
 class ToolSocket:
-    def __init__(self, host: HostConnection, watch: Watch) -> None:
+    """The Unix socket at `PATH`, and the calls that are open on it."""
+
+    def __init__(self, host: HostConnection, poll_for: PollFor) -> None:
         self._host = host
-        self._watch = watch
+        self._poll_for = poll_for
         self._listener: socket.socket | None = None
         self._numbers = itertools.count(1)
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _ToolConnection] = {}
 
     def open(self) -> bool:
         self._close()
@@ -48,17 +51,17 @@ class ToolSocket:
         listener.setblocking(False)
         listener.bind(PATH)
         listener.listen(_BACKLOG)
-        self._watch_listener()
+        self._poll_listener()
         return True
 
     def handle_notice(self, frame: Frame) -> None:
         if frame.kind == "close_tools":
             self._close()
         elif call := self._calls.pop(frame.fields["id"], None):
-            # It moves to the end, so that results which came together are written in their order.
+            # The call moves to the end, so that results that arrive together are written in order.
             self._calls[frame.fields["id"]] = call
             call.unwritten = memoryview(frame.parts[0])
-            self._watch(call.peer.fileno(), False, True)
+            self._poll_for(call.peer.fileno(), False, True)
 
     def handle_ready(self, ready: Collection[int]) -> None:
         if self._listener is None:
@@ -75,11 +78,11 @@ class ToolSocket:
             while self._listener.fileno() in ready and len(self._calls) < MAX_OPEN_CALLS:
                 peer, _ = self._listener.accept()
                 peer.setblocking(False)
-                self._calls[next(self._numbers)] = _Call(peer)
-                self._watch(peer.fileno(), True, False)
-        self._watch_listener()
+                self._calls[next(self._numbers)] = _ToolConnection(peer)
+                self._poll_for(peer.fileno(), True, False)
+        self._poll_listener()
 
-    def _transfer(self, number: int, call: _Call) -> None:
+    def _transfer(self, number: int, call: _ToolConnection) -> None:
         if call.unwritten:
             call.unwritten = call.unwritten[call.peer.send(call.unwritten) :]
             if not call.unwritten:
@@ -91,20 +94,20 @@ class ToolSocket:
             if not data:
                 self._remove(number)
             elif data.endswith(b"\n"):
-                # It keeps its place until the host answers, even if its caller hangs up.
-                self._watch(call.peer.fileno(), False, False)
+                # The call counts as open until the host answers, even if its caller hangs up.
+                self._poll_for(call.peer.fileno(), False, False)
                 self._host.send("tool_call", [bytes(call.request)], id=number)
                 call.request = None
 
-    def _watch_listener(self) -> None:
+    def _poll_listener(self) -> None:
         if self._listener:
-            self._watch(self._listener.fileno(), len(self._calls) < MAX_OPEN_CALLS, False)
+            self._poll_for(self._listener.fileno(), len(self._calls) < MAX_OPEN_CALLS, False)
 
     def _remove(self, number: int) -> None:
         self._release(self._calls.pop(number).peer)
 
     def _release(self, end: socket.socket) -> None:
-        self._watch(end.fileno(), False, False)
+        self._poll_for(end.fileno(), False, False)
         end.close()
 
     def _close(self) -> None:

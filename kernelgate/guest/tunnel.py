@@ -1,6 +1,6 @@
-"""Carries the connections that are made to one loopback port to the host, as `tunnel` frames.
+"""Carries connections from a loopback port to the host's egress proxy, as `tunnel` frames.
 
-The relay alone sends `open`. `connections.py` has the rest.
+Only the relay sends `open`. `connections.py` describes the other frames.
 """
 
 import contextlib
@@ -8,23 +8,25 @@ import itertools
 import socket
 from collections.abc import Collection
 
-from kernelgate.guest.connections import Connection, Connections, Watch
+from kernelgate.guest.connections import ConnectionMultiplexer, PollFor, RelayedConnection
 from kernelgate.guest.stdio import HostConnection
 
 PORT = 3128
 WINDOW = 256 << 10
 MAX_CONNECTIONS = 64
-"""More wait in the listener's backlog."""
+"""Further connections wait in the listener's backlog."""
 _BACKLOG = 1024
 
 
-class Tunnel(Connections):
-    def __init__(self, host: HostConnection, watch: Watch) -> None:
-        super().__init__(host, watch, "tunnel", WINDOW)
+class Tunnel(ConnectionMultiplexer):
+    """Listens on `PORT`, and carries each connection that it accepts."""
+
+    def __init__(self, host: HostConnection, poll_for: PollFor) -> None:
+        super().__init__(host, poll_for, "tunnel", WINDOW)
         self._numbers = itertools.count(1)
         self._listener = socket.create_server(("127.0.0.1", PORT), backlog=_BACKLOG)
         self._listener.setblocking(False)
-        self._watch_listener()
+        self._poll_listener()
 
     def handle_ready(self, ready: Collection[object]) -> None:
         super().handle_ready(ready)
@@ -36,11 +38,11 @@ class Tunnel(Connections):
             client, _ = self._listener.accept()
             client.setblocking(False)
             self._add(next(self._numbers), client)
-            self._watch_listener()
+            self._poll_listener()
 
-    def _remove(self, connection: Connection, *, reset: bool) -> None:
+    def _remove(self, connection: RelayedConnection, *, reset: bool) -> None:
         super()._remove(connection, reset=reset)
-        self._watch_listener()
+        self._poll_listener()
 
-    def _watch_listener(self) -> None:
-        self._watch(self._listener.fileno(), len(self._connections) < MAX_CONNECTIONS, False)
+    def _poll_listener(self) -> None:
+        self._poll_for(self._listener.fileno(), len(self._connections) < MAX_CONNECTIONS, False)

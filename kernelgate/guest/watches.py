@@ -1,7 +1,6 @@
-"""Watches folders with inotify, and keeps what changes until the host asks for it."""
+"""Watches folders with inotify, and buffers their changes until the host asks for them."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import stat
@@ -10,7 +9,8 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from kernelgate.guest.connections import Watch
+from kernelgate.guest.connections import PollFor
+from kernelgate.guest.libc import checked, libc
 from kernelgate.guest.names import escape, unescape
 
 MAX_WATCHES = 32
@@ -29,11 +29,9 @@ _KINDS = {
 }
 _EVENT = struct.Struct("iIII")
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.inotify_add_watch.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_uint32]
 
-
-def entry(path: str) -> dict[str, Any]:
+def describe_entry(path: str) -> dict[str, Any]:
+    """Returns a path's status for the host. A link has its target's mode, size and time."""
     status = own = os.lstat(path)
     link = {}
     if stat.S_ISLNK(own.st_mode):
@@ -53,8 +51,10 @@ def entry(path: str) -> dict[str, Any]:
 
 
 class _FolderWatch:
+    """One client's watch of a folder or a tree, with its own inotify descriptor and buffer."""
+
     def __init__(self, call: dict[str, Any]) -> None:
-        self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self.descriptor = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self.failure: OSError | None = None
         self._root = unescape(call["path"])
         self._recursive = call["depth"] > 1
@@ -66,11 +66,15 @@ class _FolderWatch:
         self._chars = 0
 
     @property
-    def forgotten(self) -> bool:
+    def abandoned(self) -> bool:
+        """Whether its client has not asked for changes within the watch's timeout."""
         return bool(self._forget_s and time.monotonic() - self._asked_at > self._forget_s)
 
-    def follow(self, folder: str, *, is_new: bool) -> None:
-        """What a new folder already holds was made before it could be watched."""
+    def add_folder(self, folder: str, *, is_new: bool) -> None:
+        """Watches `folder` and, if the watch is recursive, every folder beneath it.
+
+        The contents of a new folder are reported as created, since they came before its watch did.
+        """
         pending = [folder]
         while pending:
             folder = pending.pop()
@@ -79,8 +83,8 @@ class _FolderWatch:
                 raise OSError(errno.E2BIG, f"A watch covers at most {MAX_FOLDERS:,} folders")
             try:
                 mask = sum(_KINDS) | _ONLY_FOLDER
-                number = _libc.inotify_add_watch(self.descriptor, os.fsencode(path), mask)
-                self._folders[_checked(number)] = folder
+                number = libc.inotify_add_watch(self.descriptor, os.fsencode(path), mask)
+                self._folders[checked(number)] = folder
                 children = list(os.scandir(path)) if self._recursive else []
             except OSError:
                 if folder:
@@ -94,6 +98,9 @@ class _FolderWatch:
                     pending.append(name)
 
     def read(self) -> None:
+        """Buffers the events that are waiting. An error is kept in `failure`, and ends the
+        watch.
+        """
         try:
             data, at = os.read(self.descriptor, 1 << 16), 0
             while at < len(data):
@@ -120,13 +127,14 @@ class _FolderWatch:
         name = os.path.join(self._folders[number], name)
         self._note(name, kind)
         if self._recursive and mask & _IS_FOLDER and kind == "create":
-            self.follow(name, is_new=True)
+            self.add_folder(name, is_new=True)
         elif mask & _IS_FOLDER and mask & _MOVED_FROM:
             for moved in [n for n, f in self._folders.items() if f"{f}/".startswith(f"{name}/")]:
-                _libc.inotify_rm_watch(self.descriptor, moved)
+                libc.inotify_rm_watch(self.descriptor, moved)
                 del self._folders[moved]
 
     def _note(self, name: str, kind: str) -> None:
+        """Buffers a change. It replaces the previous one if that was the same."""
         change: dict[str, Any] = {"name": escape(name), "kind": kind}
         if self._changes and change.items() <= self._changes[-1].items():
             self._changes.pop()
@@ -134,16 +142,18 @@ class _FolderWatch:
             self._chars += len(name)
         if self._with_entries and kind not in ("remove", "rename"):
             with contextlib.suppress(OSError):
-                change["entry"] = entry(os.path.join(self._root, name))
+                change["entry"] = describe_entry(os.path.join(self._root, name))
         self._changes.append(change)
         if len(self._changes) > MAX_CHANGES or self._chars > _MAX_CHANGED_CHARS:
             self._changes.clear()
             raise OSError(errno.ENOBUFS, "Too many changes were left unread, and the watch ended")
 
 
-class Watches:
-    def __init__(self, watch: Watch) -> None:
-        self._poll = watch
+class FolderWatches:
+    """All folder watches of the sandbox, by the ids that the host gave them."""
+
+    def __init__(self, poll_for: PollFor) -> None:
+        self._poll_for = poll_for
         self._watches: dict[str, _FolderWatch] = {}
 
     def handle_ready(self, ready: Collection[int]) -> None:
@@ -152,20 +162,21 @@ class Watches:
                 self._read(each)
 
     def add(self, call: dict[str, Any]) -> None:
-        for name in [name for name, each in self._watches.items() if each.forgotten]:
+        for name in [name for name, each in self._watches.items() if each.abandoned]:
             self.remove(name)
         if len(self._watches) >= MAX_WATCHES:
             raise OSError(errno.EMFILE, f"The sandbox already has {MAX_WATCHES} watches")
         added = _FolderWatch(call)
         try:
-            added.follow("", is_new=False)
+            added.add_folder("", is_new=False)
         except OSError:
             os.close(added.descriptor)
             raise
         self._watches[call["watch_id"]] = added
-        self._poll(added.descriptor, True, False)
+        self._poll_for(added.descriptor, True, False)
 
     def take(self, name: str) -> list[dict[str, Any]]:
+        """Returns a watch's buffered changes, or raises its failure and removes it."""
         found = self._find(name)
         if not found.failure:
             self._read(found)
@@ -190,11 +201,5 @@ class Watches:
             self._close(each)
 
     def _close(self, each: _FolderWatch) -> None:
-        self._poll(each.descriptor, False, False)
+        self._poll_for(each.descriptor, False, False)
         os.close(each.descriptor)
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

@@ -1,4 +1,4 @@
-"""The working directory as the host sees it: what changed, and writes from outside."""
+"""The working directory as the host uses it: scans for changes, and writes from outside."""
 
 import contextlib
 import errno
@@ -8,25 +8,31 @@ import stat
 from collections.abc import Callable, Collection
 from typing import Any
 
-from kernelgate.guest.blocks import BLOCK, Hashes, hash_blocks
-from kernelgate.guest.mappings import Mappings
+from kernelgate.guest.blocks import BLOCK, BlockHashes, hash_blocks
+from kernelgate.guest.mappings import MappedFiles
 from kernelgate.guest.permissions import CHANGE, Permissions
-from kernelgate.guest.scan import Known, Scan, Signature
+from kernelgate.guest.scan import KnownEntry, Scan, StatSignature
+from kernelgate.guest.spawning import WORK_DIR
 
-ROOT = "/mnt/data"
+ROOT = WORK_DIR
 
 
 class Workdir:
+    """Scans and writes the working directory, and remembers what the host knows of it.
+
+    What the host writes is recorded as known, so that the next scan does not send it back.
+    """
+
     def __init__(self, root: str = ROOT) -> None:
         self._root = root
-        self._known: dict[str, Known] = {}
+        self._known: dict[str, KnownEntry] = {}
         self._left_out: Collection[str] = ()
-        self._mappings = Mappings(root)
-        self._written: Hashes = []
+        self._mappings = MappedFiles(root)
+        self._written: BlockHashes = []
         """The block hashes of the file that the host is writing."""
 
     def used_bytes(self) -> int:
-        """What this file system and /tmp hold. Both live in the sandbox's memory."""
+        """Returns the bytes in this file system and /tmp. Both live in the sandbox's memory."""
         both = (os.statvfs(self._root), os.statvfs("/tmp"))
         return sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in both)
 
@@ -35,16 +41,18 @@ class Workdir:
         return disk.f_blocks * disk.f_frsize
 
     def scan(
-        self, max_bytes: int, again: Collection[str], send: Callable[[bytes], None]
+        self, max_bytes: int, resend: Collection[str], send: Callable[[bytes], None]
     ) -> dict[str, Any]:
-        """List what changed since the last scan, passing the changed bytes to `send` in order."""
-        scan = Scan(self._root, self._known, self._mappings, send, again, max_bytes)
+        """Lists what changed since the last scan, and passes the changed bytes to `send` in
+        order.
+        """
+        scan = Scan(self._root, self._known, self._mappings, send, resend, max_bytes)
         changes = scan.run(self._left_out)
         self._left_out = scan.left_out
         return changes
 
     def write(self, entry: dict[str, Any], offset: int, data: bytes) -> None:
-        """Make `entry`, or one part of a file, replacing whatever of another type is in its way.
+        """Creates `entry`, or writes one part of a file, replacing any other type at its path.
 
         A file's first part is at 0, and its last reaches its size. What lies between two parts is
         a hole. `EFBIG` means that the file would not fit, and that nothing was touched.
@@ -54,7 +62,7 @@ class Workdir:
         with Permissions() as permissions:
             if offset == 0 and entry["data_size"]:
                 self._check_room(path, entry["data_size"], permissions)
-            self._enter(path, permissions, make=True)
+            self._unlock_parents(path, permissions, make=True)
             if offset == 0:
                 _clear(full, unless=lambda status: _is_reusable(status, entry))
                 self._written = []
@@ -69,35 +77,37 @@ class Workdir:
             if entry["type"] != "link":
                 os.chmod(full, entry["mode"])
             os.utime(full, ns=(entry["modified_ns"],) * 2, follow_symlinks=False)
-            signature = Signature.of(os.lstat(full))
-        self._known[path] = Known(signature, self._written, entry["link_group"])
+            signature = StatSignature.of(os.lstat(full))
+        self._known[path] = KnownEntry(signature, self._written, entry["link_group"])
 
     def link(self, path: str, same_as: str) -> None:
-        """Make `path` another name of the file `same_as`."""
+        """Makes `path` a hard link to the file `same_as`."""
         full, source = os.path.join(self._root, path), os.path.join(self._root, same_as)
         with Permissions() as permissions:
-            if not (self._enter(same_as, permissions) and (known := self._known.get(same_as))):
+            if not (
+                self._unlock_parents(same_as, permissions) and (known := self._known.get(same_as))
+            ):
                 raise OSError(errno.ENOENT, "the file is gone")
             before = os.lstat(source)
-            self._enter(path, permissions, make=True)
+            self._unlock_parents(path, permissions, make=True)
             _clear(full, unless=lambda status: os.path.samestat(status, before))
             if not os.path.lexists(full):
                 os.link(source, full, follow_symlinks=False)
             # A change that the host has not been told of must still show in the next scan.
-            if Signature.of(before) == known.signature:
-                known = known._replace(signature=Signature.of(os.lstat(source)))
+            if StatSignature.of(before) == known.signature:
+                known = known._replace(signature=StatSignature.of(os.lstat(source)))
         self._known[path] = self._known[same_as] = known
 
     def remove(self, path: str) -> None:
         with Permissions() as permissions:
-            if self._enter(path, permissions):
+            if self._unlock_parents(path, permissions):
                 _clear(os.path.join(self._root, path))
         forgotten = self._known.pop(path, None)
         if forgotten and stat.S_ISDIR(forgotten.signature.mode):
             self._known = {p: k for p, k in self._known.items() if not p.startswith(f"{path}/")}
 
     def _write_part(self, full: str, size: int, offset: int, data: bytes) -> bool:
-        """Gives whether the file is now whole."""
+        """Writes one part of a file, and returns whether it was the last."""
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         if offset == 0:
             flags |= os.O_TRUNC
@@ -117,24 +127,27 @@ class Workdir:
         return whole
 
     def _check_room(self, path: str, size: int, permissions: Permissions) -> None:
+        """Raises `EFBIG` unless `size` bytes fit, counting the file that they replace as free."""
         disk = os.statvfs(self._root)
         if (lacking := size - disk.f_bavail * disk.f_frsize) <= 0:
             return
-        replaced = self._enter(path, permissions) and _status(os.path.join(self._root, path))
+        replaced = self._unlock_parents(path, permissions) and _lstat_or_none(
+            os.path.join(self._root, path)
+        )
         if not replaced or replaced.st_size < lacking:
             raise OSError(errno.EFBIG, "the file does not fit")
 
-    def _enter(self, path: str, permissions: Permissions, *, make: bool = False) -> bool:
-        """Get the permission to change `path`. Gives whether all of its parents are folders.
+    def _unlock_parents(self, path: str, permissions: Permissions, *, make: bool = False) -> bool:
+        """Makes the parents of `path` writable, and returns whether all of them are folders.
 
-        With `make`, those that are not become folders. No link is followed.
+        With `make`, those that are not are replaced by folders. No link is followed.
         """
         permissions.grant(self._root, os.lstat(self._root), CHANGE)
         names = path.split("/")
         for depth in range(1, len(names)):
             parent = "/".join(names[:depth])
             full = os.path.join(self._root, parent)
-            if (status := _status(full)) and stat.S_ISDIR(status.st_mode):
+            if (status := _lstat_or_none(full)) and stat.S_ISDIR(status.st_mode):
                 permissions.grant(full, status, CHANGE)
             elif make:
                 _clear(full)
@@ -143,11 +156,11 @@ class Workdir:
                 return False
             if make:
                 # A scan looks for known entries only in known folders. It will report this one.
-                self._known.setdefault(parent, Known(Signature(stat.S_IFDIR), []))
+                self._known.setdefault(parent, KnownEntry(StatSignature(stat.S_IFDIR), []))
         return True
 
 
-def _status(full: str) -> os.stat_result | None:
+def _lstat_or_none(full: str) -> os.stat_result | None:
     try:
         return os.lstat(full)
     except (FileNotFoundError, NotADirectoryError):
@@ -155,15 +168,20 @@ def _status(full: str) -> os.stat_result | None:
 
 
 def _is_reusable(status: os.stat_result, entry: dict[str, Any]) -> bool:
-    """Writing to a file that has other names changes those too, which the host must ask for."""
+    """Returns whether what is at the path can be overwritten, and need not be removed first.
+
+    Overwriting a file changes its other hard links too, so the host must ask for that.
+    """
     if entry["type"] == "file":
         return stat.S_ISREG(status.st_mode) and (status.st_nlink == 1 or entry["in_place"])
     return entry["type"] == "directory" and stat.S_ISDIR(status.st_mode)
 
 
 def _clear(full: str, unless: Callable[[os.stat_result], bool] | None = None) -> None:
-    """Remove it with all that is in it, whatever their modes."""
-    if not (status := _status(full)) or (unless and unless(status)):
+    """Removes the path and all beneath it, whatever their modes, unless `unless` says to
+    keep it.
+    """
+    if not (status := _lstat_or_none(full)) or (unless and unless(status)):
         return
     if not stat.S_ISDIR(status.st_mode):
         os.unlink(full)

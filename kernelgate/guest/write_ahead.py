@@ -21,21 +21,24 @@ _MAGIC = (0x377F0682, 0x377F0683)
 _PAGE_SIZES = [1 << power for power in range(9, 17)]
 
 
-class Log(NamedTuple):
+class WriteAheadLog(NamedTuple):
+    """An open write-ahead log, and the index of its committed pages."""
+
     descriptor: int
     page_size: int
     database_size: int
-    """In bytes, after the last commit."""
+    """The database's size in bytes after the last commit."""
     pages: dict[int, int]
     """Maps a page's offset in the database to the offset of its last committed copy in the log."""
 
     def page(self, offset: int) -> bytes:
-        """A log that a running program has cut short meanwhile gives zeros."""
+        """Returns the page at that database offset, padded with zeros if the log has shrunk."""
         data = os.pread(self.descriptor, self.page_size, self.pages[offset])
         return data.ljust(self.page_size, b"\0")
 
     def apply(self, data: bytes, offset: int, size: int) -> bytes:
-        """Bring `data`, which a read of `size` bytes at `offset` of the database gave, up to date.
+        """Applies the log to `data`, the result of reading `size` bytes at `offset` of the
+        database.
 
         Precondition: `offset` and `size` are multiples of the page size.
         """
@@ -48,8 +51,8 @@ class Log(NamedTuple):
 
 
 @contextlib.contextmanager
-def log_of(database: str) -> Iterator[Log | None]:
-    """Gives None unless a log with at least one commit lies beside that file."""
+def open_log(database: str) -> Iterator[WriteAheadLog | None]:
+    """Yields the database's log, or None unless it has a log with at least one commit."""
     log = None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, struct.error):
@@ -61,7 +64,7 @@ def log_of(database: str) -> Iterator[Log | None]:
         yield log
 
 
-def _parse(descriptor: int, size: int) -> Log | None:
+def _parse(descriptor: int, size: int) -> WriteAheadLog | None:
     magic, page_size, salt = _HEADER.unpack(os.pread(descriptor, _HEADER.size, 0))
     if magic not in _MAGIC or page_size not in _PAGE_SIZES:
         return None
@@ -78,4 +81,4 @@ def _parse(descriptor: int, size: int) -> Log | None:
             committed |= pending
             pending, database_size = {}, page_count * page_size
     pages = {offset: place for offset, place in committed.items() if offset < database_size}
-    return Log(descriptor, page_size, database_size, pages) if pages else None
+    return WriteAheadLog(descriptor, page_size, database_size, pages) if pages else None

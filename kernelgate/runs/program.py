@@ -27,7 +27,7 @@ def spec_for(settings: RunSettings, limits: Limits) -> Spec:
     """The runner lowers the process limit itself, so most runs can use the same kind of sandbox."""
     most = max(limits.processes, settings.limits.default.processes, settings.compile.processes)
     return Spec(
-        command=guest_command("kernelgate.guest.runner"),
+        command=guest_command("kernelgate.guest.run_agent"),
         processes=most + _SPARE_PROCESSES,
         disk_mb=limits.disk_mb,
     )

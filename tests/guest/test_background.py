@@ -1,10 +1,10 @@
 """What is kept of a background command's output."""
 
-from kernelgate.guest.background import KEPT_BYTES, KEPT_CHUNKS, Log
+from kernelgate.guest.background import KEPT_BYTES, KEPT_CHUNKS, OutputBuffer
 
 
 def test_both_streams_are_read_in_order_from_any_offset():
-    log = Log()
+    log = OutputBuffer()
     for name, data in (("stdout", b"ab"), ("stdout", b"c"), ("stderr", b"de"), ("stdout", b"f")):
         log.add(name, data)
     assert log.read(1) == [("stdout", b"bc"), ("stderr", b"de"), ("stdout", b"f")]
@@ -12,7 +12,7 @@ def test_both_streams_are_read_in_order_from_any_offset():
 
 
 def test_only_the_end_is_kept_and_its_offset_is_true():
-    log = Log()
+    log = OutputBuffer()
     log.add("stderr", b"early")
     log.add("stdout", b"x" * KEPT_BYTES + b"end")
     assert (log.start, log.read(log.start)) == (8, [("stdout", b"x" * (KEPT_BYTES - 3) + b"end")])

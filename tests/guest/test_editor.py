@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelgate.guest.editor import Refused, replace_passage
+from kernelgate.guest.editor import EditRefused, replace_passage
 
 
 def test_a_passage_is_replaced_and_all_other_bytes_stay():
@@ -23,5 +23,5 @@ def test_a_passage_is_replaced_and_all_other_bytes_stay():
     ],
 )
 def test_a_refusal_says_why(text, old, why):
-    with pytest.raises(Refused, match=why):
+    with pytest.raises(EditRefused, match=why):
         replace_passage(text, old, b"new")

@@ -1,8 +1,4 @@
-"""The runner of a shared sandbox. It stays outside the runs' namespaces, and starts nothing itself.
-
-It takes one more request, `renew`, which ends a run and readies the next. The reply is the number
-of processes and threads that the run made.
-"""
+"""The run agent of a shared sandbox. `supervisor.py` shows the processes there."""
 
 import errno
 import os
@@ -14,15 +10,17 @@ from typing import Any
 from kernelgate.guest import channel
 from kernelgate.guest.channel import Channel
 from kernelgate.guest.frames import Frame
-from kernelgate.guest.process import Pipes
-from kernelgate.guest.runner import Runner, signal_all
+from kernelgate.guest.process import ChildPipes
+from kernelgate.guest.run_agent import RunAgent, signal_all
 from kernelgate.guest.stdio import HostConnection
 
 _KILL_ATTEMPTS = 250
 
 
-class _Command(Pipes):
-    """A compiler, whose end the launcher tells, or the program, whose end the supervisor does."""
+class _LaunchedChild(ChildPipes):
+    """A compiler, whose exit the launcher reports, or the program, whose exit the
+    supervisor does.
+    """
 
     def __init__(self, reporter: Channel) -> None:
         super().__init__()
@@ -36,7 +34,13 @@ class _Command(Pipes):
             return -signal.SIGKILL
 
 
-class SharedRunner(Runner):
+class SharedRunAgent(RunAgent):
+    """A run agent that stays outside the runs' namespaces, and has a launcher start each child.
+
+    It takes one more request, `renew`, which ends a run and prepares for the next. The reply is the
+    number of processes and threads that the run created.
+    """
+
     _launcher: Channel
     _disks: Sequence[int]
 
@@ -45,18 +49,19 @@ class SharedRunner(Runner):
         self._supervisor = supervisor
         self._pid = 0
         self._launched = False
-        self._begin()
+        self._begin_run()
 
     def _answer(self, request: Frame) -> bytes:
         if request.kind != "renew":
             return super()._answer(request)
         before = self._pid
-        self._end()
-        self._begin()
+        self._end_run()
+        self._begin_run()
         # Ids are handed out in order, and the new namespace's first process took one.
         return b"%d" % (self._pid - before - 1)
 
-    def _begin(self) -> None:
+    def _begin_run(self) -> None:
+        """Has the supervisor fork a launcher, and receives the descriptors of its new disks."""
         self._launcher, theirs = channel.pair()
         channel.send(self._supervisor, 0, [theirs.fileno()])
         theirs.close()
@@ -64,9 +69,10 @@ class SharedRunner(Runner):
         _, (work, temporary, build) = channel.receive(self._launcher)
         self._disks, self._folders = (work, temporary), (work, build)
         self._launched = False
-        self._most_disk = self._recent_disk = 0
+        self._peak_disk = self._recent_disk = 0
 
-    def _end(self) -> None:
+    def _end_run(self) -> None:
+        """Kills all processes of the run and releases its disks. Raises if one survives."""
         if not self._launched:
             signal_all(signal.SIGKILL)
             channel.receive(self._supervisor)
@@ -80,19 +86,19 @@ class SharedRunner(Runner):
             time.sleep(0.001)
         raise OSError(errno.EBUSY, "a process of the last run is still there")
 
-    def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
-        command = _Command(self._supervisor if order["last"] else self._launcher)
-        channel.send_order(self._launcher, order, [stdin, *command.write_ends])
+    def _spawn(self, options: dict[str, Any], stdin: int) -> ChildPipes:
+        child = _LaunchedChild(self._supervisor if options["last"] else self._launcher)
+        channel.send_options(self._launcher, options, [stdin, *child.write_ends])
         try:
             number, _ = channel.receive(self._launcher)
         except EOFError:
             number = 0
         if number:
             raise OSError(number, os.strerror(number))
-        self._launched = order["last"]
-        return command
+        self._launched = options["last"]
+        return child
 
     def _kill_remaining(self) -> None:
-        """After a compiler, the launcher has done it, and must live on."""
+        """Kills nothing after a compiler: the launcher has done that, and must itself live on."""
         if self._launched:
             super()._kill_remaining()

@@ -1,8 +1,7 @@
-"""Process 1 of a run's sandbox: starts the compiler, then the program, and carries their stdio.
+"""The run agent: process 1 of a run's sandbox. It starts the compilers and then the program.
 
 The host sends `signal` frames, which get no answer, and requests, which carry an `id` and get one
-`reply`. After each `start` the runner sends `output` frames and then one `exited`. It knows no
-language and keeps no deadline.
+`reply`. After each `start` the agent sends `output` frames and then one `exited`.
 """
 
 import contextlib
@@ -19,34 +18,38 @@ from typing import Any, NoReturn
 
 from kernelgate.guest import held, run_files, spawning
 from kernelgate.guest.frames import CHUNK, Frame
-from kernelgate.guest.process import Child, Pipes
+from kernelgate.guest.process import Child, ChildPipes
 from kernelgate.guest.stdio import HostConnection
 
 _GATHER_S = 0.004
-"""A program that prints line by line would otherwise pay for a frame with each line."""
+"""The pause between reads of the output, so that a frame can carry many short lines."""
 _RELEASE_S = 1
+"""How long a deleted file still counts as used disk."""
 
 
-class Runner:
+class RunAgent:
+    """Runs one child at a time and carries its stdio. It knows no language and no deadline."""
+
     _disks: Sequence[str | int] = spawning.DISKS
     _folders: Sequence[int]
-    """The working directory, and the one for what a compiler makes."""
+    """Descriptors of the working directory and the build directory."""
 
     def __init__(self, host: HostConnection, folders: Sequence[int] = ()) -> None:
         self._folders = folders
         self._host = host
-        self._child: Pipes | None = None
-        self._held: tuple[Pipes, int] | None = None
+        self._child: ChildPipes | None = None
+        self._held: tuple[ChildPipes, int] | None = None
         self._stdin: int | None = None
         self._unwritten = memoryview(b"")
-        self._writing_for: int | None = None
-        self._read_at = 0.0
-        self._most_disk = self._recent_disk = 0
+        self._stdin_request_id: int | None = None
+        """The id of the `stdin` request that has not been answered yet."""
+        self._next_read_at = 0.0
+        self._peak_disk = self._recent_disk = 0
         self._recent_until = 0.0
 
     def run(self) -> NoReturn:
         while True:
-            child, pause_s = self._child, self._read_at - time.monotonic()
+            child, pause_s = self._child, self._next_read_at - time.monotonic()
             sources = [self._host.fileno]
             if child:
                 sources += [child.wakeup, *(child.pipes if pause_s <= 0 else ())]
@@ -67,7 +70,7 @@ class Runner:
         if frame.kind == "signal":
             signal_all(fields["number"])
         elif frame.kind == "stdin":
-            self._unwritten, self._writing_for = memoryview(frame.parts[0]), fields["id"]
+            self._unwritten, self._stdin_request_id = memoryview(frame.parts[0]), fields["id"]
             self._write_stdin()
         else:
             try:
@@ -77,9 +80,9 @@ class Runner:
 
     def _answer(self, request: Frame) -> bytes:
         if request.kind == "disk":
-            return b"%d" % self._disk()
+            return b"%d" % self._measure_disk()
         if request.kind == "list":
-            return json.dumps(run_files.listing(self._folders)).encode()
+            return json.dumps(run_files.list_files(self._folders)).encode()
         if request.kind == "read":
             return run_files.read(self._folders, *json.loads(request.parts[0]))
         if request.kind == "write":
@@ -91,25 +94,28 @@ class Runner:
             self._start(json.loads(request.parts[0]), *request.parts[1:])
         return b""
 
-    def _spawn(self, order: dict[str, Any], stdin: int) -> Pipes:
-        spawning.limit_processes(order["processes"], final=order["last"])
-        spawning.limit_stack(order["stack_mb"])
-        return Child(order["argv"], {**os.environ, **order["env"]}, stdin)
+    def _spawn(self, options: dict[str, Any], stdin: int) -> ChildPipes:
+        spawning.limit_processes(options["processes"], final=options["last"])
+        spawning.limit_stack(options["stack_mb"])
+        return Child(options["argv"], {**os.environ, **options["env"]}, stdin)
 
     def _kill_remaining(self) -> None:
-        """What a command left running ends with it."""
+        """Kills the processes that the child left running."""
         signal_all(signal.SIGKILL)
 
-    def _start(self, order: dict[str, Any], whole_input: bytes | None = None) -> None:
+    def _start(self, options: dict[str, Any], whole_input: bytes | None = None) -> None:
+        """Starts a child, or releases the held one. Without `whole_input`, `stdin` frames
+        follow.
+        """
         if self._held:
             (self._child, self._stdin), self._held = self._held, None
-            spawning.limit_processes(order["processes"], final=True)
-            body = marshal.dumps(order)
+            spawning.limit_processes(options["processes"], final=True)
+            body = marshal.dumps(options)
             os.write(self._stdin, len(body).to_bytes(held.LENGTH_BYTES) + body)
         else:
-            theirs, self._stdin = os.pipe()
-            self._child = _with_large_pipes(self._spawn(order, theirs))
-            os.close(theirs)
+            child_end, self._stdin = os.pipe()
+            self._child = _with_large_pipes(self._spawn(options, child_end))
+            os.close(child_end)
         if whole_input is None:
             os.set_blocking(self._stdin, False)
         else:
@@ -123,19 +129,21 @@ class Runner:
                 os.write(self._stdin, data)
         self._close_stdin()
 
-    def _hold(self, order: dict[str, Any]) -> None:
-        """Start an interpreter, which the next `start` gives its arguments and lets go on."""
-        theirs, stdin = os.pipe()
-        spawning.limit_stack(order["stack_mb"])
-        child = Child(order["argv"], {**os.environ, **order["env"], held.HOLD: "1"}, theirs)
-        os.close(theirs)
+    def _hold(self, options: dict[str, Any]) -> None:
+        """Starts an interpreter that waits, as `held.py` describes, for the next `start`."""
+        child_end, stdin = os.pipe()
+        spawning.limit_stack(options["stack_mb"])
+        child = Child(options["argv"], {**os.environ, **options["env"], held.HOLD: "1"}, child_end)
+        os.close(child_end)
         select.select([child.wakeup, *child.pipes], [], [])
         if b"".join(map(child.read, child.pipes)) != held.READY:
             raise OSError(errno.EPROTO, "it did not wait")
         self._held = _with_large_pipes(child), stdin
 
     def _write_stdin(self) -> None:
-        """The host gets its reply, and so sends more, only once the pipe has taken this much."""
+        """Writes pending input, and replies once the pipe has all of it. The host then
+        sends more.
+        """
         if self._stdin is None or not self._unwritten:
             self._close_stdin()
             return
@@ -155,45 +163,48 @@ class Runner:
         self._acknowledge()
 
     def _acknowledge(self) -> None:
-        """The reply says whether more input is wanted."""
-        if self._writing_for is not None:
+        """Answers the pending `stdin` request, with whether the child takes more input."""
+        if self._stdin_request_id is not None:
             more = json.dumps(self._stdin is not None).encode()
-            self._host.send("reply", [more], id=self._writing_for)
-        self._writing_for = None
+            self._host.send("reply", [more], id=self._stdin_request_id)
+        self._stdin_request_id = None
 
-    def _forward(self, child: Pipes) -> None:
+    def _forward(self, child: ChildPipes) -> None:
         for pipe, name in child.pipes.items():
             if data := child.read(pipe):
                 self._host.send("output", [data], name=name)
-        self._read_at = time.monotonic() + _GATHER_S
+        self._next_read_at = time.monotonic() + _GATHER_S
 
-    def _finish(self, child: Pipes, code: int) -> None:
+    def _finish(self, child: ChildPipes, code: int) -> None:
         self._kill_remaining()
         self._forward(child)
         self._close_stdin()
-        self._disk()
-        self._host.send("exited", code=code, disk=self._most_disk)
+        self._measure_disk()
+        self._host.send("exited", code=code, disk=self._peak_disk)
         child.close()
-        self._child, self._read_at = None, 0
+        self._child, self._next_read_at = None, 0
 
-    def _disk(self) -> int:
-        """A deleted file counts a little longer, since gVisor is slow to give up its memory."""
+    def _measure_disk(self) -> int:
+        """Returns the bytes that the disks hold, and updates the peak.
+
+        A deleted file counts a little longer, since gVisor is slow to give up its memory.
+        """
         disks, now = map(os.statvfs, self._disks), time.monotonic()
         used = sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
-        self._most_disk = max(self._most_disk, used)
+        self._peak_disk = max(self._peak_disk, used)
         if used >= self._recent_disk or now > self._recent_until:
             self._recent_disk, self._recent_until = used, now + _RELEASE_S
         return self._recent_disk
 
 
-def _with_large_pipes(child: Pipes) -> Pipes:
+def _with_large_pipes(child: ChildPipes) -> ChildPipes:
     for pipe in child.pipes:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
     return child
 
 
 def signal_all(number: int) -> bool:
-    """Says whether there was any process to signal."""
+    """Signals every other process, and returns whether there was any."""
     try:
         os.kill(-1, number)
     except (ProcessLookupError, PermissionError):
@@ -207,4 +218,4 @@ def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     folders = [os.open(path, os.O_DIRECTORY) for path in (spawning.WORK_DIR, spawning.BUILD_DIR)]
-    Runner(HostConnection(), folders).run()
+    RunAgent(HostConnection(), folders).run()
