@@ -8,10 +8,17 @@ Part 0 is the envelope, a small JSON object with a `kind`. The other parts are o
 import json
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # Raise this only if a relay inside an older checkpoint would misread the host's frames.
 PROTOCOL = 1
+
+Capability = Literal["commands", "filesystem", "ports", "tools", "file_kinds"]
+"""The features that were added to the protocol later, and that an older relay may lack.
+
+A restored relay lists them in its reply to `resume`, so a new feature only needs a name here.
+`file_kinds` is the ability to write holes, hard links and FIFOs.
+"""
 
 MAX_FRAME = 16 << 20
 MAX_ENVELOPE = 64 << 10

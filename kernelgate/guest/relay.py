@@ -11,7 +11,7 @@ import json
 import os
 import select
 import time
-from typing import Any
+from typing import Any, get_args
 
 import zmq
 
@@ -19,7 +19,7 @@ from kernelgate.guest import adapter, commands, shortcut, tool_calls
 from kernelgate.guest.cell_variables import CellVariables
 from kernelgate.guest.filesystem import Filesystem
 from kernelgate.guest.fit import fit
-from kernelgate.guest.frames import CHUNK, Frame
+from kernelgate.guest.frames import CHUNK, Capability, Frame
 from kernelgate.guest.interrupts import Interrupter
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.ports import PortConnections
@@ -167,14 +167,13 @@ class Relay:
             self._scan(fields["max_bytes"], resend)
         if request.kind == "filesystem":
             return self._filesystem.answer(request)
-        if request.kind in ("has_ports", "has_file_kinds"):
-            return True
         if request.kind == "open_tools":
-            return self._tools.open()
+            self._tools.open()
         if request.kind in commands.REQUESTS:
             return self._commands.answer(request)
         if request.kind == "resume" and fields.get("restored"):
             self._on_restored()
+            return get_args(Capability)
         if request.kind == "disk":
             return self._workdir.used_bytes()
         if request.kind == "write":

@@ -45,14 +45,13 @@ class ToolSocket:
         self._numbers = itertools.count(1)
         self._calls: dict[int, _ToolConnection] = {}
 
-    def open(self) -> bool:
+    def open(self) -> None:
         self._close()
         self._listener = listener = socket.socket(socket.AF_UNIX)
         listener.setblocking(False)
         listener.bind(PATH)
         listener.listen(_BACKLOG)
         self._poll_listener()
-        return True
 
     def handle_notice(self, frame: Frame) -> None:
         if frame.kind == "close_tools":

@@ -7,27 +7,18 @@ import json
 from collections.abc import Awaitable, Callable, Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.names import escape, unescape
 from kernelgate.guest.scan import MAX_HOLE_BYTES
-from kernelgate.kernels.link import Death, GuestError, Link
+from kernelgate.kernels.capabilities import Capabilities
+from kernelgate.kernels.link import REPLY_TIMEOUT_S, Death, GuestError, Link
 from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.store.entries import Description, Entry, read_released_form, with_escaped_names
 
-_RELAY_DEADLINE_S = 60
 _MAX_LISTING_BYTES = 64 << 20
 _PARSED_INLINE_BYTES = 64 << 10
-_FILE_REPLY: TypeAdapter[FileReply | None] = TypeAdapter(FileReply | None)
 
 
 Reason = Literal["count", "size", "name", "unreadable"]
@@ -130,11 +121,11 @@ class _Incoming:
 
 
 class KernelFiles:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self._link = link
+        self._capabilities = capabilities
         self._requested: _Incoming | None = None
         self._final: _Incoming | None = None
-        self._has_file_kinds: bool | None = None
 
     async def scan(self, sink: Sink, again: Collection[str] = ()) -> Changes:
         """What changed in the working directory. `sink` gets the changed bytes, end to end.
@@ -165,7 +156,7 @@ class KernelFiles:
     async def _scan(self, sink: Sink, again: Collection[str], max_bytes: int) -> Changes:
         self._requested = incoming = _Incoming(sink, max_bytes)
         try:
-            deadline_s = _RELAY_DEADLINE_S + (max_bytes >> 22)
+            deadline_s = REPLY_TIMEOUT_S + (max_bytes >> 22)
             parts = [json.dumps([*map(unescape, again)]).encode()] if again else []
             reply = await self._link.request(
                 "scan", parts, deadline_s=deadline_s, max_bytes=max_bytes
@@ -178,23 +169,19 @@ class KernelFiles:
             self._link.die(Death("stopped", "the kernel was stopped while its files were read"))
             raise
         except ValueError as error:
-            self._link.die(Death("garbled", "the sandbox sent a false list of its files"))
-            raise SandboxError("the sandbox sent a false list of its files") from error
+            raise self._link.reject("the sandbox sent a false list of its files") from error
         finally:
             self._requested = None
 
     async def has_file_kinds(self) -> bool:
         """Whether the relay makes holes, hard links and FIFOs. Those up to 4bd0408 do not."""
-        if self._has_file_kinds is None:
-            reply = await self._link.request("has_file_kinds", deadline_s=_RELAY_DEADLINE_S)
-            self._has_file_kinds = reply == b"true"
-        return self._has_file_kinds
+        return "file_kinds" in self._capabilities
 
     async def write(
         self, entry: Entry, offset: int, data: bytes, *, in_place: bool = False
     ) -> None:
         """With `in_place`, the other names of a hard-linked file at that path change with it."""
-        if entry.type == "fifo" and not await self.has_file_kinds():
+        if entry.type == "fifo" and "file_kinds" not in self._capabilities:
             raise GuestError(errno.ENOTSUP)
         described = entry.model_dump(include=set(Description.model_fields)) | {
             "path": unescape(entry.path),
@@ -203,28 +190,26 @@ class KernelFiles:
             "data_size": entry.data_size,
             "in_place": in_place,
         }
-        await self._link.request(
-            "write", [data], deadline_s=_RELAY_DEADLINE_S, entry=described, offset=offset
-        )
+        await self._link.request("write", [data], entry=described, offset=offset)
 
     async def link(self, path: str, same_as: str) -> None:
-        if not await self.has_file_kinds():
+        if "file_kinds" not in self._capabilities:
             raise GuestError(errno.ENOTSUP)
-        paths = {"path": unescape(path), "same_as": unescape(same_as)}
-        await self._link.request("link", (), deadline_s=_RELAY_DEADLINE_S, **paths)
+        await self._link.request("link", path=unescape(path), same_as=unescape(same_as))
 
     async def remove(self, path: str) -> None:
-        await self._link.request("remove", deadline_s=_RELAY_DEADLINE_S, path=unescape(path))
+        await self._link.request("remove", path=unescape(path))
 
     async def call(self, call: FileCall) -> FileReply | None:
         """On any path in the sandbox. None from a relay that is older than these calls."""
+        if "filesystem" not in self._capabilities:
+            return None
         parts = [call.model_dump_json(exclude={"data"}).encode(), call.data]
-        reply = await self._link.request("filesystem", parts, deadline_s=_RELAY_DEADLINE_S)
+        reply = await self._link.request("filesystem", parts)
         try:
-            return _FILE_REPLY.validate_json(reply)
+            return FileReply.model_validate_json(reply)
         except ValidationError as error:
-            self._link.die(Death("garbled", "the sandbox sent a false account of its files"))
-            raise SandboxError("the sandbox sent a false account of its files") from error
+            raise self._link.reject("the sandbox sent a false account of its files") from error
 
     async def on_frame(self, frame: Frame) -> None:
         incoming = self._final if (final := frame.fields.get("final")) else self._requested

@@ -16,9 +16,10 @@ from kernelgate.errors import SandboxError, Unavailable
 from kernelgate.feedback.secret_values import NO_SECRETS
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels import wire
+from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.languages import Language
-from kernelgate.kernels.link import Death, Link
+from kernelgate.kernels.link import REPLY_TIMEOUT_S, Death, Link
 from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.processes import KernelProcesses
 from kernelgate.kernels.secret_filter import SecretFilter
@@ -35,7 +36,6 @@ from kernelgate.store.pages import Layout
 from kernelgate.tasks import wait_briefly
 
 _START_DEADLINE_S = 90
-_RELAY_DEADLINE_S = 60
 _RESEED_DEADLINE_S = 10
 """A kernel that is busy with background work may never answer."""
 _STARTING_CPUS = 2
@@ -78,10 +78,11 @@ class Kernel:
         self._sandbox = sandbox
         self._link = Link(sandbox, self._on_frame)
         self._tunnels = Tunnels(self._link)
-        self.files = KernelFiles(self._link)
-        self.processes = KernelProcesses(self._link)
-        self.ports = KernelPorts(self._link)
-        self.tools = KernelTools(self._link)
+        self.capabilities = Capabilities()
+        self.files = KernelFiles(self._link, self.capabilities)
+        self.processes = KernelProcesses(self._link, self.capabilities)
+        self.ports = KernelPorts(self._link, self.capabilities)
+        self.tools = KernelTools(self._link, self.capabilities)
         self.pages: Layout | None = None
         """The stored checkpoint that this kernel's memory is most like."""
         self.environment: int | None = 0 if language.traits.kernel.environment else None
@@ -179,7 +180,8 @@ class Kernel:
             self._sandbox.thaw()
         except OSError as error:
             raise SandboxError(f"cannot thaw the sandbox: {error!r}") from error
-        await self._link.resume_restored(_START_DEADLINE_S)
+        reply = await self._link.resume_restored(_START_DEADLINE_S)
+        await self.capabilities.read(self._link, reply)
 
     @contextlib.asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:
@@ -294,7 +296,7 @@ class Kernel:
         else:
             self._link.send("interrupt")
 
-    async def ask(self, request: Message, deadline_s: float = _RELAY_DEADLINE_S) -> Message:
+    async def ask(self, request: Message, deadline_s: float = REPLY_TIMEOUT_S) -> Message:
         """Send a request of the server's own. The listener hears nothing that it causes."""
         request.header["session"] = "host"
         reply: asyncio.Future[Message] = asyncio.Future()
@@ -311,7 +313,7 @@ class Kernel:
         return reply.result()
 
     async def set_environment_of_commands(self, change: bytes) -> None:
-        await self._link.request("environment", [change], deadline_s=_RELAY_DEADLINE_S)
+        await self._link.request("environment", [change])
 
     async def refresh(self) -> None:
         """Make this clone of a template differ from the others."""
@@ -331,7 +333,7 @@ class Kernel:
 
     def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Its code runs on, but nothing passes in or out: no message, and no network traffic."""
-        return self._link.paused(_RELAY_DEADLINE_S)
+        return self._link.paused()
 
     async def checkpoint(self, destination: Path) -> None:
         """Precondition: it is `silenced`."""

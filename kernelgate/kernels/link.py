@@ -16,6 +16,7 @@ from kernelgate.sandbox.idle_throttle import IdleThrottle
 from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.tasks import wait_briefly
 
+REPLY_TIMEOUT_S = 60
 _MAX_UNSENT = 2 * frames.MAX_FRAME
 _WATCH_INTERVAL_S = 0.5
 _DISK_DEADLINE_S = 180
@@ -74,7 +75,13 @@ class Link:
             self._held.append(data)
 
     async def request(
-        self, kind: str, parts: Sequence[bytes] = (), /, *, deadline_s: float, **fields: Any
+        self,
+        kind: str,
+        parts: Sequence[bytes] = (),
+        /,
+        *,
+        deadline_s: float = REPLY_TIMEOUT_S,
+        **fields: Any,
     ) -> bytes:
         """Gives the reply's one part. A guest that does not answer in time is stopped."""
         number = next(self._ids)
@@ -97,9 +104,9 @@ class Link:
         return reply.parts[0] if reply.parts else b""
 
     @contextlib.asynccontextmanager
-    async def paused(self, deadline_s: float) -> AsyncIterator[None]:
+    async def paused(self) -> AsyncIterator[None]:
         """No frame is under way in this context, and the CPU spent in it is not user code's."""
-        await self.request("pause", deadline_s=deadline_s)
+        await self.request("pause")
         before = self.sandbox.cpu_seconds()
         try:
             yield
@@ -110,10 +117,10 @@ class Link:
             if not self.death:
                 self.sandbox.stdin.write(b"".join(held))
 
-    async def resume_restored(self, deadline_s: float) -> None:
+    async def resume_restored(self, deadline_s: float) -> bytes:
         """A guest is restored as it was saved: paused."""
         self._held = None
-        await self.request("resume", deadline_s=deadline_s, restored=True)
+        return await self.request("resume", deadline_s=deadline_s, restored=True)
 
     def take_cpu(self) -> float:
         """CPU seconds used since the last call, by the host's count."""
@@ -162,6 +169,11 @@ class Link:
             if not answer.done():
                 answer.set_result(None)
         self._reader.cancel()
+
+    def reject(self, detail: str) -> SandboxError:
+        """Ends a sandbox that broke the protocol, and returns the error for the caller to raise."""
+        self.die(Death("garbled", detail))
+        return SandboxError(detail)
 
     async def stop(self, why: str = "the kernel was stopped") -> None:
         self.die(Death("stopped", why))

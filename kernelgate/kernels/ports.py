@@ -5,21 +5,13 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
-from kernelgate.errors import (
-    BadGateway,
-    Forbidden,
-    GatewayTimeout,
-    NeedsRestart,
-    NotListening,
-    SandboxError,
-    TooManyRequests,
-)
+from kernelgate.errors import BadGateway, Forbidden, GatewayTimeout, NotListening, TooManyRequests
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.ports import MAX_CONNECTIONS, WINDOW
+from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.connections import GuestConnection, number_of
 from kernelgate.kernels.link import Link
 
-_RELAY_DEADLINE_S = 180
 _WAIT_FOR_ROOM_S = 3
 """A page may ask for more files at once than there is room for."""
 _CONNECT_S = 60
@@ -29,20 +21,20 @@ _STOPPED = "the session's kernel stopped, as it does on hibernation, rollback an
 class KernelPorts:
     """Its connections fail when the link dies. A checkpoint only holds them up."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self.frames = 0
         """How many frames have told of bytes that a server sent or was given."""
         self._link = link
+        self._capabilities = capabilities
         self._numbers = itertools.count(1)
         self._room = asyncio.Semaphore(MAX_CONNECTIONS)
         self._open: dict[int, GuestConnection] = {}
         self._opening: dict[int, asyncio.Future[Frame | None]] = {}
-        self._supported = False
         self._closer: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
     async def connect(self, port: int) -> AsyncIterator[GuestConnection]:
-        await self._require_support()
+        self._capabilities.require("ports")
         self._closer = self._closer or asyncio.create_task(self._fail_on_death())
         try:
             async with asyncio.timeout(_WAIT_FOR_ROOM_S):
@@ -76,21 +68,6 @@ class KernelPorts:
                 connection.fail(BadGateway("the server in the sandbox broke the connection"))
             else:
                 connection.hear(frame)
-
-    async def _require_support(self) -> None:
-        """A relay answers a request that it does not know with `null`."""
-        if self._supported:
-            return
-        try:
-            answer = await self._link.request("has_ports", deadline_s=_RELAY_DEADLINE_S)
-        except SandboxError:
-            raise BadGateway(_STOPPED) from None
-        if answer != b"true":
-            raise NeedsRestart(
-                "this session began on an earlier release, which has no ports. "
-                "Restart it, which keeps its files but not its variables"
-            )
-        self._supported = True
 
     async def _begin(self, number: int, port: int) -> None:
         opening = self._opening[number] = asyncio.get_running_loop().create_future()

@@ -7,15 +7,16 @@ import time
 from typing import Any, Literal
 
 from cachetools import LRUCache
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from kernelgate.errors import Conflict, NeedsRestart, SandboxError, TooManyRequests
+from kernelgate.errors import Conflict, TooManyRequests
 from kernelgate.feedback.secret_values import SecretValues
 from kernelgate.guest.background import KEPT_BYTES
 from kernelgate.guest.commands import MAX_ENDED, MAX_RUNNING
 from kernelgate.guest.frames import Frame
 from kernelgate.kernels import process_masking as masking
-from kernelgate.kernels.link import Death, Link
+from kernelgate.kernels.capabilities import Capabilities
+from kernelgate.kernels.link import Link
 from kernelgate.schemas.commands import (
     Invocation,
     Process,
@@ -26,7 +27,6 @@ from kernelgate.schemas.commands import (
 )
 from kernelgate.schemas.messages import Message
 
-_RELAY_DEADLINE_S = 60
 _CPU_SAMPLE_S = 0.25
 _MAX_REPLY_BYTES = 2 * KEPT_BYTES
 
@@ -41,9 +41,6 @@ class _Reply(BaseModel):
     refused: Literal["absent", "too_many", "closed", "full"] | None = None
 
 
-_REPLY: TypeAdapter[_Reply | None] = TypeAdapter(_Reply | None)
-
-
 def too_many() -> TooManyRequests:
     return TooManyRequests(
         f"the session already has {MAX_RUNNING} background commands and terminals. Stop one"
@@ -51,7 +48,7 @@ def too_many() -> TooManyRequests:
 
 
 class KernelProcesses:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self.active = 0
         """How many commands are at work beside the cells, by the relay's own account."""
         self.changed = False
@@ -59,15 +56,14 @@ class KernelProcesses:
         self.news = asyncio.Event()
         """Is set, and replaced, when there may be more to read."""
         self._link = link
+        self._capabilities = capabilities
         self._counts: tuple[object, object] = (0, 0)
-        self._supported = False
         self._typed = LRUCache[str, bytes](MAX_RUNNING)
         """The last keys that each terminal was sent."""
 
     async def require(self) -> None:
         """Refuses a sandbox whose relay is older than commands."""
-        if not self._supported:
-            await self.list()
+        self._capabilities.require("commands")
 
     def run(self, request: Message, invocation: Invocation) -> None:
         """It answers as a kernel answers an `execute_request`. Precondition: `require` passed."""
@@ -129,7 +125,7 @@ class KernelProcesses:
         """Add memory and disk to a sample of the CPUs. Only the disk's figure is the guest's."""
         sandbox, disk_bytes = self._link.sandbox, 0
         with contextlib.suppress(ValueError):
-            disk_bytes = int(await self._link.request("disk", deadline_s=_RELAY_DEADLINE_S))
+            disk_bytes = int(await self._link.request("disk"))
         disk_bytes = min(max(disk_bytes, 0), 2 * sandbox.spec.disk_mb << 20)
         return Usage(cpus=cpus, memory_bytes=sandbox.memory_bytes(), disk_bytes=disk_bytes)
 
@@ -158,17 +154,10 @@ class KernelProcesses:
         return found
 
     async def _ask(self, kind: str, order: dict[str, Any], *more: bytes) -> _Reply:
+        self._capabilities.require("commands")
         parts = [json.dumps(order).encode(), *more]
-        raw = await self._link.request(kind, parts, deadline_s=_RELAY_DEADLINE_S)
+        raw = await self._link.request(kind, parts)
         try:
-            reply = _REPLY.validate_json(raw if len(raw) <= _MAX_REPLY_BYTES else b"")
+            return _Reply.model_validate_json(raw if len(raw) <= _MAX_REPLY_BYTES else b"")
         except ValidationError as error:
-            self._link.die(Death("garbled", "the sandbox sent a false account of its commands"))
-            raise SandboxError("the sandbox sent a false account of its commands") from error
-        if reply is None:
-            raise NeedsRestart(
-                "restart the session to use commands: its kernel is from an older release. "
-                "Its files will stay"
-            )
-        self._supported = True
-        return reply
+            raise self._link.reject("the sandbox sent a false account of its commands") from error

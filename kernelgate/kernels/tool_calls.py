@@ -2,30 +2,26 @@
 
 from collections.abc import Callable
 
-from kernelgate.errors import Conflict, NeedsRestart, TooManyRequests
+from kernelgate.errors import Conflict, TooManyRequests
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.tool_calls import PATH
+from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.link import Death, GuestError, Link
 from kernelgate.schemas.tools import as_json
 
-_RELAY_DEADLINE_S = 60
-
 
 class KernelTools:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self._link = link
+        self._capabilities = capabilities
         self._listener: Callable[[int, bytes], None] | None = None
 
     async def open(self) -> None:
+        self._capabilities.require("tools")
         try:
-            opened = await self._link.request("open_tools", deadline_s=_RELAY_DEADLINE_S)
+            await self._link.request("open_tools")
         except GuestError as error:
             raise Conflict(f"the sandbox cannot make {PATH} for the tools: {error}") from error
-        if opened != b"true":
-            raise NeedsRestart(
-                "restart the session to use tools: its kernel is from an older release. "
-                "Its files will stay"
-            )
 
     def listen(self, listener: Callable[[int, bytes], None]) -> None:
         """Until `close`, it gets each call's number and what the code sent, unchecked."""
