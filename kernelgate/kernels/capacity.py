@@ -1,7 +1,8 @@
 """Decides whether there is room for one more sandbox, and makes room if it can.
 
-Limits are overcommitted, so only measured memory counts. `occupancy.py` chooses who gives way, and
-`memory_guard.py` deals with sandboxes that grow after they have started.
+Memory limits are overcommitted, so only measured memory counts. A *spare* is a sandbox that only
+saves time, such as one in a warm pool. `occupancy.py` chooses which other sandboxes give way, and
+`memory_guard.py` deals with those that grow after they have started.
 """
 
 import asyncio
@@ -23,21 +24,24 @@ from kernelgate.sandbox.jail import Jail, started_here
 from kernelgate.sandbox.sandbox import Sandbox
 
 _TARGET = 0.8
-"""The part of the memory that keys divide among them. The rest is for cells to grow into."""
+"""The fraction of the memory that keys divide among them. The rest is for cells to grow into."""
 _CEILING = 0.9
-_PATIENCE_S = 3
+"""Above this fraction nothing starts, and the memory guard pauses sandboxes that grow."""
+_WAIT_BEFORE_EVICTING_S = 3
 """A start waits this long for work to end by itself before it has another key's work stopped."""
 _WAIT_FOR_ROOM_S = 10
 _WAIT_TO_START_S = 120
 _RETRY_HIBERNATION_S = 30
 
 Evictor = Callable[[], Awaitable[bool]]
-"""Stops one spare sandbox, and says whether it had one to stop."""
+"""Stops one spare sandbox, and returns whether there was one to stop."""
 
 log = logging.getLogger(__name__)
 
 
-class Session(Protocol):
+class HibernatableSession(Protocol):
+    """What `Capacity` needs of a live session in order to hibernate it."""
+
     id: str
     used_at: float
 
@@ -54,22 +58,29 @@ class Session(Protocol):
 
 @dataclass(eq=False)
 class _Reservation:
+    """Room that is claimed for a sandbox that is waiting to start, or is starting."""
+
     key_id: str | None
     size: int
     sandboxes: list[Sandbox] = field(default_factory=list)
-    """Those that were started in it. Only the last can be alive."""
+    """The sandboxes that were started under this reservation. Only the last can be alive."""
 
     def used_bytes(self) -> int:
         return sum(sandbox.memory_bytes() for sandbox in self.sandboxes)
 
 
 class Capacity:
-    """The cgroup around all sandboxes is the hard bound. This keeps them clear of it."""
+    """Admits new sandboxes, so that all together stay within the server's memory and count.
+
+    The cgroup around all sandboxes is the hard bound, at which Linux would kill one of them. To
+    stay clear of it, a start that finds no room first stops spares, and then hibernates idle
+    sessions. As a last resort it stops work, but only that of a key which is over its fair share.
+    """
 
     def __init__(self, jail: Jail, max_sandboxes: int) -> None:
         self.evictors: list[Evictor] = []
-        """Tried in order."""
-        self.find_session: Callable[[str], Session | None] = lambda _: None
+        """The owners of spares add their evictors here, which are tried in order."""
+        self.find_session: Callable[[str], HibernatableSession | None] = lambda _: None
         self.max_sandboxes = max_sandboxes
         self.target_bytes = _TARGET * jail.memory_bytes
         self.ceiling_bytes = _CEILING * jail.memory_bytes
@@ -78,32 +89,34 @@ class Capacity:
         self._starting: list[_Reservation] = []
         self._hibernating: dict[str, asyncio.Task[Any]] = {}
         self._not_saved = TTLCache[str, bool](max_sandboxes, _RETRY_HIBERNATION_S)
-        """The sessions that have just stayed awake because no checkpoint could be taken."""
+        """The sessions that have just failed to hibernate, because no checkpoint could be taken."""
         self._starts = FairQueue(2 * (os.cpu_count() or 1))
         self._background_starts = FairQueue(2 * (os.cpu_count() or 1))
-        """Apart, since these crawl on a busy host, and no request may wait behind them."""
+        """Spares queue separately, since they start slowly and no request may wait for them."""
 
     def used_bytes(self) -> int:
-        """Measure all sandboxes, and add what those that are starting have yet to take."""
+        """Returns the memory of all sandboxes, plus what the starting ones have yet to take."""
         to_come = sum(max(each.size - each.used_bytes(), 0) for each in self._starting)
         return self._jail.cgroup.memory_bytes() + to_come
 
     def has_room(self, size: int = 0, sandboxes: int = 1) -> bool:
+        """Returns whether that many more sandboxes, of `size` bytes in all, fit right now."""
         count = len(self._jail.sandboxes) + sum(not each.sandboxes for each in self._starting)
         fits = count + sandboxes <= self.max_sandboxes
         return fits and self.used_bytes() + size <= self.target_bytes
 
     def owes_room(self, key_id: str | None, size: int) -> bool:
-        """Say whether a sandbox of this size would leave the key within its fair share."""
+        """Returns whether a sandbox of this size would leave the key within its fair share."""
         return not any(
-            each.is_over_share(key_id) for each in self._with(_Reservation(key_id, size))
+            each.is_over_share(key_id) for each in self._occupancy_with(_Reservation(key_id, size))
         )
 
     @contextlib.asynccontextmanager
     async def place(self, size: int, *, background: bool = False) -> AsyncIterator[None]:
-        """Start one sandbox, of about `size` bytes, in this context.
+        """Reserves room for one sandbox of about `size` bytes, which the block then starts.
 
-        It is for the `current_key`. One in the `background` is a spare, and displaces nothing.
+        The room counts against `current_key`. A sandbox in the `background` is a spare, which
+        displaces nothing. Raises `Unavailable` if no room can be made in time.
         """
         reservation = _Reservation(None if background else current_key.get(), size)
         starts = self._background_starts if background else self._starts
@@ -123,16 +136,21 @@ class Capacity:
             yield
 
     def memory(self) -> Occupancy:
+        """Measures how much memory each sandbox and each key holds."""
         return Occupancy(self._occupants(), self.target_bytes)
 
     async def drop_spare(self) -> bool:
+        """Stops one spare sandbox, and returns whether there was one."""
         for evict in self.evictors:
             if await evict():
                 return True
         return False
 
     def hibernate_down_to(self, bound: float, now: Occupancy, *, grace_s: float) -> bool:
-        """Say whether any session was chosen. Only a key over its share can lose variables."""
+        """Starts to hibernate enough idle sessions to reach `bound`, and returns whether any.
+
+        If its checkpoint fails, a session loses its variables only if its key is over its share.
+        """
         chosen = now.to_hibernate(bound, grace_s=grace_s)
         for occupant in chosen:
             if session := self._session_of(occupant.sandbox):
@@ -140,7 +158,7 @@ class Capacity:
         return bool(chosen)
 
     def evict_largest(self, memory: Occupancy) -> None:
-        """Stop the largest sandbox of the key that is furthest over its share of the memory."""
+        """Stops the largest sandbox of the key that is furthest over its share of the memory."""
         for victim in memory.to_stop()[:1]:
             assert victim.sandbox
             reason = (
@@ -152,31 +170,32 @@ class Capacity:
             victim.sandbox.evict(reason)
 
     async def _make_room(self, wanted: _Reservation) -> None:
+        """Frees memory or sandboxes until `wanted` fits, or raises `Unavailable`."""
         self._waiting.append(wanted)
         try:
             stuck_since = time.monotonic()
             while True:
-                memory, count = self._with(wanted)
+                memory, count = self._occupancy_with(wanted)
                 # A key within its share need not wait while the others come down to the target.
                 # Nor could a session that has grown past the target ever wake otherwise.
                 alone = memory.by_key[wanted.key_id] == wanted.size
-                modest = alone or not memory.is_over_share(wanted.key_id)
-                most_bytes = self.ceiling_bytes if modest else self.target_bytes
+                within_share = alone or not memory.is_over_share(wanted.key_id)
+                most_bytes = self.ceiling_bytes if within_share else self.target_bytes
                 if memory.total <= most_bytes and count.total <= self.max_sandboxes:
                     return
                 if await self.drop_spare():
                     continue
-                short, bound = (
+                scarce, bound = (
                     (memory, most_bytes)
                     if memory.total > most_bytes
                     else (count, self.max_sandboxes)
                 )
-                if self.hibernate_down_to(bound, short, grace_s=0) or (short.staying <= bound):
+                if self.hibernate_down_to(bound, scarce, grace_s=0) or (scarce.staying <= bound):
                     stuck_since = time.monotonic()
                 elif (stuck_s := time.monotonic() - stuck_since) > _WAIT_FOR_ROOM_S:
                     raise Unavailable("the server has no room for another sandbox")
-                elif stuck_s > _PATIENCE_S and not short.is_over_share(wanted.key_id):
-                    (self.evict_largest if short is memory else self._interrupt_newest)(short)
+                elif stuck_s > _WAIT_BEFORE_EVICTING_S and not scarce.is_over_share(wanted.key_id):
+                    (self.evict_largest if scarce is memory else self._interrupt_newest)(scarce)
                 await self._await_hibernation()
         finally:
             self._waiting.remove(wanted)
@@ -189,8 +208,8 @@ class Capacity:
         else:
             await asyncio.sleep(0.05)
 
-    def _with(self, wanted: _Reservation) -> tuple[Occupancy, Occupancy]:
-        """Give the memory and the count as they would be with this sandbox.
+    def _occupancy_with(self, wanted: _Reservation) -> tuple[Occupancy, Occupancy]:
+        """Returns the occupancy by memory and by count, as they would be with this sandbox.
 
         Room is also kept for each waiting start whose key would still hold less than this one's.
         """
@@ -199,11 +218,11 @@ class Capacity:
 
         def add(present: list[Occupant], capacity: float, size: Callable[[int], int]) -> Occupancy:
             held = Occupancy(present, capacity).by_key
-            line = sorted(
+            queue = sorted(
                 dict.fromkeys([*self._waiting, wanted]),
                 key=lambda each: held[each.key_id] + size(each.size),
             )
-            ahead = line[: line.index(wanted) + 1]
+            ahead = queue[: queue.index(wanted) + 1]
             coming = (Occupant(each.key_id, size(each.size), "starting") for each in ahead)
             return Occupancy([*present, *coming], capacity)
 
@@ -233,11 +252,11 @@ class Capacity:
         key_id = owner.key_id if owner else None
         return Occupant(key_id, sandbox.memory_bytes(), state, unused_s, sandbox)
 
-    def _session_of(self, sandbox: Sandbox | None) -> Session | None:
+    def _session_of(self, sandbox: Sandbox | None) -> HibernatableSession | None:
         session_id = sandbox and sandbox.owner and sandbox.owner.session_id
         return self.find_session(session_id) if session_id else None
 
-    def _hibernate(self, session: Session, *, force: bool) -> None:
+    def _hibernate(self, session: HibernatableSession, *, force: bool) -> None:
         def on_done(task: asyncio.Task[Any]) -> None:
             del self._hibernating[session.id]
             if task.cancelled() or task.exception() or task.result():
@@ -248,7 +267,10 @@ class Capacity:
             self._hibernating[session.id].add_done_callback(on_done)
 
     def _interrupt_newest(self, count: Occupancy) -> None:
-        """Free one place. The session keeps its variables, since only its cell has to end."""
+        """Frees one sandbox of a key that is over its share, by stopping its cell and hibernating.
+
+        The session keeps its variables.
+        """
         sessions = (self._session_of(each.sandbox) for each in count.to_stop())
         if session := next(filter(None, sessions), None):
             reason = (

@@ -1,4 +1,4 @@
-"""The host's end of one connection of `guest/connections.py`."""
+"""The host's end of one TCP connection that the relay carries (see `guest/connections.py`)."""
 
 import asyncio
 from typing import Any
@@ -8,7 +8,8 @@ from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.kernels.link import Death, Link
 
 
-def number_of(frame: Frame) -> int:
+def connection_number(frame: Frame) -> int:
+    """Returns the number of the connection that a frame is about."""
     number = frame.fields.get("id")
     if type(number) is not int or not 0 <= number < 2**63:
         raise FrameError("it named no connection")
@@ -16,6 +17,8 @@ def number_of(frame: Frame) -> int:
 
 
 class GuestConnection:
+    """A byte stream to a socket in the sandbox, with a window of flow control each way."""
+
     def __init__(self, link: Link, kind: str, number: int, window: int) -> None:
         self._link = link
         self._kind = kind
@@ -32,10 +35,12 @@ class GuestConnection:
         try:
             self._link.send(self._kind, parts, op=op, id=self._number, **fields)
         except TooManyRequests:
-            # The windows add up to less than the link holds, so its acknowledgements were false.
+            # All windows together fit the link's buffer, so the guest's acknowledgements were
+            # false.
             self._link.die(Death("garbled", "the sandbox stopped reading its connections"))
 
-    def hear(self, frame: Frame) -> None:
+    def on_frame(self, frame: Frame) -> None:
+        """Takes `data`, `eof` or `ack`. Raises `FrameError` if the guest exceeds its window."""
         op, size = frame.fields.get("op"), frame.fields.get("size")
         room = self._window - len(self._unread)
         if op == "data" and frame.parts and len(frame.parts[0]) <= room:
@@ -49,12 +54,13 @@ class GuestConnection:
         (self._writable if op == "ack" else self._readable).set()
 
     def fail(self, failure: KernelgateError) -> None:
-        """Writing raises it from now on, and so does reading once all that came has been read."""
+        """Makes writes raise `failure`, and reads too once the buffered bytes have been read."""
         self._failure = self._failure or failure
         self._readable.set()
         self._writable.set()
 
     async def read(self) -> bytes:
+        """Waits for bytes and returns all that are buffered, or b"" at the end of the stream."""
         while not self._unread and not self._at_eof:
             if self._failure:
                 raise self._failure

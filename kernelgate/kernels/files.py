@@ -1,4 +1,4 @@
-"""A kernel's working directory, reached through its relay."""
+"""Reads and writes the files in a kernel's sandbox, through its relay."""
 
 import asyncio
 import contextlib
@@ -22,19 +22,22 @@ _PARSED_INLINE_BYTES = 64 << 10
 
 
 Reason = Literal["count", "size", "name", "unreadable"]
+"""Why the relay left an entry out of a scan."""
 Sink = Callable[[bytes], Awaitable[None]]
-Stretches = tuple[tuple[int, int], ...]
-"""The start and end of each."""
+ByteRanges = tuple[tuple[int, int], ...]
+"""The start and end offset of each range of a file."""
 RelayPath = Annotated[str, BeforeValidator(lambda path: escape(str(path)))]
-"""A relay names files as its disk does, with surrogate escapes for bytes that are not UTF-8."""
+"""A path from the relay, whose surrogate escapes are converted to the API's spelling."""
 
 
 class Change(Description, frozen=True):
-    unchanged: Stretches = ()
-    """These are as they were, and so were not sent."""
-    holes: Stretches = ()
+    """An entry that is new or has changed, as a scan lists it."""
+
+    unchanged: ByteRanges = ()
+    """The ranges that are the same as in the previous copy, and so were not sent."""
+    holes: ByteRanges = ()
     same_as: str | None = None
-    """Another name of the same file, under which its size and bytes were given."""
+    """A hard link to the same file, under whose name the size and bytes were sent."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,8 +47,8 @@ class Change(Description, frozen=True):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        stretches = sorted((*self.unchanged, *self.holes))
-        edges = [0, *(edge for stretch in stretches for edge in stretch), self.size]
+        ranges = sorted((*self.unchanged, *self.holes))
+        edges = [0, *(edge for each in ranges for edge in each), self.size]
         if edges != sorted(edges) or (self.size and (self.type != "file" or self.same_as)):
             raise ValueError("its sizes do not add up")
         if (self.type == "link") != bool(self.target):
@@ -58,10 +61,13 @@ class Change(Description, frozen=True):
 
     @property
     def sent(self) -> int:
+        """How many of the scan's bytes belong to this file."""
         return self.data_size - sum(end - start for start, end in self.unchanged)
 
 
 class Changes(BaseModel):
+    """The listing of one scan. The bytes arrive in the order of `changed`, then `databases`."""
+
     changed: list[Change]
     databases: list[Change] | None = None
     """SQLite databases with their logs applied, as changes to the files that `changed` leaves.
@@ -72,12 +78,12 @@ class Changes(BaseModel):
     skipped: int = Field(ge=0)
     """How many entries the relay could not send."""
     stale: list[RelayPath] = []
-    """Those of them that it has sent before."""
+    """The skipped entries of which the host has an older copy."""
     reasons: dict[RelayPath, Reason] | None = Field(None, max_length=100)
-    """For a few of them. None from a relay of the first release, which lives on in checkpoints."""
+    """Why some of the entries were skipped. None from a relay of release 333e072."""
 
 
-class _Incoming:
+class _IncomingScan:
     """One scan as it arrives: the changed bytes, and the listing that accounts for them."""
 
     def __init__(self, sink: Sink, max_bytes: int) -> None:
@@ -86,7 +92,7 @@ class _Incoming:
         self._max_bytes = max(max_bytes, 0)
         self._received = 0
 
-    async def take(self, frame: Frame) -> None:
+    async def receive(self, frame: Frame) -> None:
         if frame.fields.get("listing"):
             self.listing += frame.parts[0]
             if len(self.listing) > _MAX_LISTING_BYTES:
@@ -99,7 +105,7 @@ class _Incoming:
         await self._sink(frame.parts[0])
 
     async def changes(self) -> Changes:
-        """Raises `ValueError` unless the listing accounts for the bytes, and fits the disk."""
+        """Parses the listing. Raises `ValueError` unless it matches the bytes and fits the disk."""
         if len(self.listing) > _PARSED_INLINE_BYTES:
             return await asyncio.to_thread(self._parse)
         return self._parse()
@@ -109,63 +115,73 @@ class _Incoming:
             changes = Changes.model_validate(json.loads(self.listing))
         except (OverflowError, RecursionError) as error:
             raise ValueError("it cannot be read") from error
-        changed, databases, most = changes.changed, changes.databases or [], self._max_bytes
+        changed, databases, max_bytes = changes.changed, changes.databases or [], self._max_bytes
         if (
             sum(change.sent for change in (*changed, *databases)) != self._received
-            or sum(change.data_size for change in changed) > most
-            or sum(change.size for change in changed) > MAX_HOLE_BYTES + 2 * most
-            or sum(change.size for change in databases) > most
+            or sum(change.data_size for change in changed) > max_bytes
+            or sum(change.size for change in changed) > MAX_HOLE_BYTES + 2 * max_bytes
+            or sum(change.size for change in databases) > max_bytes
         ):
             raise ValueError("its sizes do not add up")
         return changes
 
 
 class KernelFiles:
+    """Scans and writes a kernel's working directory, and makes calls on its other paths.
+
+    The relay reports each change only once, so a scan that is cancelled or that cannot be read ends
+    the kernel. Otherwise the stored files would silently differ from the sandbox's.
+    """
+
     def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self._link = link
         self._capabilities = capabilities
-        self._requested: _Incoming | None = None
-        self._final: _Incoming | None = None
+        self._requested: _IncomingScan | None = None
+        self._final: _IncomingScan | None = None
 
-    async def scan(self, sink: Sink, again: Collection[str] = ()) -> Changes:
-        """What changed in the working directory. `sink` gets the changed bytes, end to end.
+    async def scan(self, sink: Sink, resend: Collection[str] = ()) -> Changes:
+        """Returns what changed in the working directory, and passes the changed bytes to `sink`.
 
-        The files in `again` are sent whole, changed or not. An old relay ignores that.
+        The files in `resend` are sent whole, changed or not. A relay of release 333e072 ignores
+        that.
         """
-        return await self._scan(sink, again, self._link.sandbox.spec.disk_mb << 20)
+        return await self._scan(sink, resend, self._link.sandbox.spec.disk_mb << 20)
 
     async def scan_all(self, sink: Sink) -> Changes:
-        """Make an old relay send every file: it forgets those for which a scan has no room."""
+        """Makes a relay of release 333e072 send every file.
+
+        That relay forgets the files for which a scan has no room, so the first scan allows none.
+        """
         known = (await self._scan(sink, (), -1)).removed
         changes = await self.scan(sink)
         changes.removed = sorted(set(known) - {change.path for change in changes.changed})
         return changes
 
     def expect_final_scan(self, sink: Sink) -> None:
-        """When its kernel exits, a relay scans once more unasked. `sink` gets those bytes."""
-        self._final = _Incoming(sink, self._link.sandbox.spec.disk_mb << 20)
+        """Sets the sink for the last scan, which the relay sends unasked when its kernel exits."""
+        self._final = _IncomingScan(sink, self._link.sandbox.spec.disk_mb << 20)
 
     async def take_final_scan(self) -> Changes | None:
-        """None while the kernel lives, and if the sandbox was killed before that scan was whole."""
+        """Returns that last scan, or None if the kernel lives or the scan did not arrive whole."""
         if self._link.death and (final := self._final):
             self._final = None
             with contextlib.suppress(ValueError):
                 return await final.changes()
         return None
 
-    async def _scan(self, sink: Sink, again: Collection[str], max_bytes: int) -> Changes:
-        self._requested = incoming = _Incoming(sink, max_bytes)
+    async def _scan(self, sink: Sink, resend: Collection[str], max_bytes: int) -> Changes:
+        self._requested = incoming = _IncomingScan(sink, max_bytes)
         try:
             deadline_s = REPLY_TIMEOUT_S + (max_bytes >> 22)
-            parts = [json.dumps([*map(unescape, again)]).encode()] if again else []
+            parts = [json.dumps([*map(unescape, resend)]).encode()] if resend else []
             reply = await self._link.request(
                 "scan", parts, deadline_s=deadline_s, max_bytes=max_bytes
             )
-            # An old relay sends its listing as the reply.
+            # Relays up to release 4bd0408 send the listing as the reply.
             incoming.listing = incoming.listing or bytearray(reply)
             return await incoming.changes()
         except asyncio.CancelledError:
-            # The relay would take the lost answer for known, and never report those changes again.
+            # The relay would count these changes as reported, and never send them again.
             self._link.die(Death("stopped", "the kernel was stopped while its files were read"))
             raise
         except ValueError as error:
@@ -174,13 +190,16 @@ class KernelFiles:
             self._requested = None
 
     async def has_file_kinds(self) -> bool:
-        """Whether the relay makes holes, hard links and FIFOs. Those up to 4bd0408 do not."""
+        """Returns whether the relay can make holes, hard links and FIFOs."""
         return "file_kinds" in self._capabilities
 
     async def write(
         self, entry: Entry, offset: int, data: bytes, *, in_place: bool = False
     ) -> None:
-        """With `in_place`, the other names of a hard-linked file at that path change with it."""
+        """Creates the entry, or writes one part of it if it is a file.
+
+        With `in_place`, the file's other hard links change with it.
+        """
         if entry.type == "fifo" and "file_kinds" not in self._capabilities:
             raise GuestError(errno.ENOTSUP)
         described = entry.model_dump(include=set(Description.model_fields)) | {
@@ -193,6 +212,7 @@ class KernelFiles:
         await self._link.request("write", [data], entry=described, offset=offset)
 
     async def link(self, path: str, same_as: str) -> None:
+        """Makes `path` a hard link to `same_as`."""
         if "file_kinds" not in self._capabilities:
             raise GuestError(errno.ENOTSUP)
         await self._link.request("link", path=unescape(path), same_as=unescape(same_as))
@@ -201,7 +221,7 @@ class KernelFiles:
         await self._link.request("remove", path=unescape(path))
 
     async def call(self, call: FileCall) -> FileReply | None:
-        """On any path in the sandbox. None from a relay that is older than these calls."""
+        """Performs a call on any path in the sandbox. Returns None if the relay is too old."""
         if "filesystem" not in self._capabilities:
             return None
         parts = [call.model_dump_json(exclude={"data"}).encode(), call.data]
@@ -216,4 +236,4 @@ class KernelFiles:
         if not (frame.parts and (incoming or final)):
             raise FrameError("it sent a frame out of turn")
         if incoming:
-            await incoming.take(frame)
+            await incoming.receive(frame)

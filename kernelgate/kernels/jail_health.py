@@ -1,4 +1,4 @@
-"""Knows whether sandboxes start on this host."""
+"""Tracks whether sandboxes start on this host, for the health check."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class JailHealth:
-    """One kernel that fails may be its language's fault, so a bare sandbox decides."""
+    """Holds in `works` whether a bare sandbox starts. A kernel could fail for its own reasons."""
 
     def __init__(self, jail: Jail, tasks: Tasks) -> None:
         self.works = True
@@ -22,8 +22,11 @@ class JailHealth:
         self._tasks = tasks
         self._checking: asyncio.Task[None] | None = None
 
-    def suspect(self) -> None:
-        """A start has failed. Tries until one works, since an unhealthy host gets no requests."""
+    def recheck(self) -> None:
+        """Tries a bare sandbox after a failed start, and again and again until one works.
+
+        It retries by itself, since an unhealthy host gets no requests that would show its recovery.
+        """
         if self._checking is None or self._checking.done():
             self._checking = self._tasks.start(self._check())
 

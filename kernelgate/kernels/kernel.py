@@ -39,13 +39,17 @@ _START_DEADLINE_S = 90
 _RESEED_DEADLINE_S = 10
 """A kernel that is busy with background work may never answer."""
 _STARTING_CPUS = 2
+"""A kernel has at least this many CPUs until `apply` gives it its session's limits."""
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
 _MAX_EARLY_BYTES = 4 << 20
 _STILL_CPU_S = 0.02
+"""A frozen sandbox that has used no more CPU time than this has stood still."""
 
 
 class KernelMessage(NamedTuple):
+    """A message from the kernel, and its `size` in bytes as it arrived."""
+
     message: Message
     size: int
     cut: bool
@@ -56,6 +60,7 @@ Listener = Callable[[KernelMessage], None]
 
 
 def spec_for(language: Language, limits: Limits) -> Spec:
+    """Returns the sandbox spec for a kernel of this language and these limits."""
     overhead = language.traits.kernel.overhead_processes + math.ceil(limits.cpus)
     return Spec(
         command=guest_command("kernelgate.guest.relay"),
@@ -69,6 +74,14 @@ def _allotment(language: Language, limits: Limits, cpus: float, background: bool
 
 
 class Kernel:
+    """One kernel and its sandbox. `boot` and `restore` make one, and its owner must `stop` it.
+
+    This is the only way to the relay: Jupyter messages go through `send` and `listen`, and the rest
+    through `files`, `processes`, `ports` and `tools`. Messages are checked, and the session's
+    secrets masked, before a listener sees them. A kernel that has died stays dead, and `death` says
+    why.
+    """
+
     def __init__(self, sandbox: Sandbox, language: Language) -> None:
         self.language = language
         self.interruptible = language.traits.kernel.interruptible
@@ -84,14 +97,20 @@ class Kernel:
         self.ports = KernelPorts(self._link, self.capabilities)
         self.tools = KernelTools(self._link, self.capabilities)
         self.pages: Layout | None = None
-        """The stored checkpoint that this kernel's memory is most like."""
+        """The layout of the stored checkpoint that this kernel's memory is most like. The kernel's
+        next checkpoint stores only the pages that differ from it.
+        """
         self.environment: int | None = 0 if language.traits.kernel.environment else None
-        """The session's count that its variables are of. None if it cannot take any."""
+        """The revision of the session's environment variables that this kernel last received.
+
+        None if the kernel cannot take variables.
+        """
         self.secrets = NO_SECRETS
-        """What its listener never gets to see."""
+        """The values that are masked in every message before the listener gets it."""
         self._filter = SecretFilter()
         self._listener: Listener | None = None
         self._early: list[KernelMessage] = []
+        """The messages that arrived while there was no listener."""
         self._early_bytes = 0
         self._attended_at = -math.inf
         self._frozen_at_cpu_s = math.inf
@@ -107,19 +126,20 @@ class Kernel:
         *,
         background: bool = False,
     ) -> Self:
+        """Starts a new kernel in a new sandbox, and waits until it answers."""
         assert language.kernelspec
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
         kernel = cls(await jail.start(profile, spec_for(language, limits), allotment), language)
         env = {k: language.expand(v, limits) for k, v in language.kernelspec.env.items()}
-        way_out = environment.variables(profile.proxied, profile.mirrors)
+        egress_env = environment.variables(profile.proxied, profile.mirrors)
         async with kernel.starting():
             await kernel._link.request(
                 "start",
                 deadline_s=_START_DEADLINE_S,
                 resource_dir=language.guest_folder,
                 argv=[language.expand(word, limits) for word in language.kernelspec.argv],
-                env=way_out | env,
-                tunnel=bool(way_out),
+                env=egress_env | env,
+                tunnel=bool(egress_env),
                 cpus=math.ceil(limits.cpus),
                 notice_restores=language.traits.kernel.notice_restores,
             )
@@ -137,6 +157,7 @@ class Kernel:
         *,
         background: bool = False,
     ) -> Self:
+        """Starts a sandbox from a checkpoint, and waits until its relay answers."""
         kernel = await cls.begin_restore(
             jail, profile, language, limits, snapshot, background=background
         )
@@ -155,15 +176,21 @@ class Kernel:
         *,
         background: bool = False,
     ) -> Self:
-        """It is silenced until `resume`, and needs the snapshot until that or `await_restore`."""
+        """Starts to restore a checkpoint. The relay stays paused until `resume`.
+
+        The snapshot's files are needed until `resume` or `await_restore` has returned.
+        """
         allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
         return cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
 
     async def await_restore(self) -> None:
+        """Waits until the sandbox has been restored, and leaves its relay paused."""
         await self._link.request("pause", deadline_s=_START_DEADLINE_S)
 
     def freeze(self) -> None:
-        """Stops its code until `resume`. Precondition: it is restored and has not been resumed."""
+        """Stops all of its code until `resume`. Precondition: it is restored but not yet
+        resumed.
+        """
         try:
             self._sandbox.freeze()
         except OSError as error:
@@ -176,6 +203,7 @@ class Kernel:
         return self._sandbox.cpu_seconds() - self._frozen_at_cpu_s > _STILL_CPU_S
 
     async def resume(self) -> None:
+        """Lets a restored kernel run and talk to the host, and reads its relay's capabilities."""
         try:
             self._sandbox.thaw()
         except OSError as error:
@@ -185,19 +213,19 @@ class Kernel:
 
     @contextlib.asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:
-        """Stops the kernel if the block fails, and adds what the operator needs to know why."""
+        """Stops the kernel if the block fails, and adds its last output to a `SandboxError`."""
         try:
             yield
         except BaseException as error:
             await self.stop()
             if isinstance(error, SandboxError) and self._sandbox.evicted:
-                # Neither its checkpoint nor its template is at fault, so neither may be given up.
+                # The checkpoint or template is not at fault, so the caller must not discard it.
                 raise Unavailable(self._sandbox.evicted) from error
             if isinstance(error, SandboxError):
-                said = "".join(
+                streamed = "".join(
                     str(received.message.content.get("text", "")) for received in self._early
                 )
-                printed = f"{said[-4000:]}\n{self._sandbox.log}".strip()
+                printed = f"{streamed[-4000:]}\n{self._sandbox.log}".strip()
                 # A restored kernel runs the session's code, and this goes to the server's log.
                 printed = self.secrets.hide_in_full(printed)
                 name = self.language.name
@@ -214,16 +242,17 @@ class Kernel:
 
     @property
     def peak_bytes(self) -> int:
-        """Since it was last `attended`."""
+        """The most memory that was measured since the latest `attended` block began."""
         return self._link.peak_bytes
 
     @property
     def unattended_s(self) -> float:
+        """The seconds since a caller last waited for its code, or 0 while one is waiting."""
         return 0 if self._link.attended else time.monotonic() - self._attended_at
 
     @property
     def traffic(self) -> int:
-        """Grows with what its code sends to the network, and with what passes its ports."""
+        """A counter that grows when the kernel's code uses the network or serves a port."""
         return self._tunnels.frames + self.ports.frames
 
     @property
@@ -231,7 +260,7 @@ class Kernel:
         return self._sandbox.allotment.cpus
 
     def poll(self) -> Death | None:
-        """Like `death`, after holding it to its memory limit."""
+        """Enforces the memory limit, and then returns `death`."""
         self._link.check_memory()
         return self._link.death
 
@@ -242,26 +271,34 @@ class Kernel:
         self._link.die(death)
 
     def clock(self) -> float:
+        """Returns a monotonic time that stands still while the sandbox is frozen."""
         return self._sandbox.clock()
 
     def take_cpu(self) -> float:
+        """Returns the CPU seconds that the sandbox has used since the last call."""
         return self._link.take_cpu()
 
     def count_against(self, key_id: str, session_id: str) -> None:
+        """Makes the sandbox's memory count against this key and session."""
         self._sandbox.owner = Owner(key_id, session_id)
 
     def memory_bytes(self) -> int:
         return self._sandbox.memory_bytes()
 
     def weigh(self, weight: float) -> None:
+        """Sets the sandbox's share of contended CPUs, where 1 is the usual share."""
         self._sandbox.weigh(weight)
 
     def serve_tunnels(self, serve: Callable[[Stream], Awaitable[bool]]) -> None:
+        """Sets the handler for the connections that the kernel's code makes to the proxy."""
         self._tunnels.serve(serve)
 
     @contextlib.contextmanager
     def attended(self) -> Iterator[None]:
-        """Someone is waiting for its code, whose timers must then be exact."""
+        """Marks a block in which a caller waits for the kernel's code.
+
+        The sandbox is not throttled as idle meanwhile, so that the code's timers are exact.
+        """
         self._link.peak_bytes, self._link.attended = 0, True
         try:
             yield
@@ -269,7 +306,10 @@ class Kernel:
             self._link.attended, self._attended_at = False, time.monotonic()
 
     def listen(self, listener: Listener | None) -> None:
-        """The listener first gets what arrived while there was none. None discards that."""
+        """Sets the listener, and gives it the messages that arrived while there was none.
+
+        Passing None discards those messages.
+        """
         self._listener = listener
         early, self._early, self._early_bytes = self._early, [], 0
         for received in early if listener else ():
@@ -279,6 +319,7 @@ class Kernel:
         await self._link.stop()
 
     async def apply(self, limits: Limits) -> None:
+        """Sets the sandbox's memory and CPU limits, and gives it the usual CPU weight."""
         cpus = limits.cpus + _GVISORS_CPUS * min(limits.cpus, 1)
         allotment = _allotment(self.language, limits, cpus, False)
         try:
@@ -297,7 +338,10 @@ class Kernel:
             self._link.send("interrupt")
 
     async def ask(self, request: Message, deadline_s: float = REPLY_TIMEOUT_S) -> Message:
-        """Send a request of the server's own. The listener hears nothing that it causes."""
+        """Sends a request of the server's own, and returns the reply.
+
+        The listener gets none of the messages that the request causes.
+        """
         request.header["session"] = "host"
         reply: asyncio.Future[Message] = asyncio.Future()
         self._replies[request.id] = reply
@@ -313,17 +357,20 @@ class Kernel:
         return reply.result()
 
     async def set_environment_of_commands(self, change: bytes) -> None:
+        """Changes the variables of later commands. `change` is JSON with `set` and `unset`."""
         await self._link.request("environment", [change])
 
     async def refresh(self) -> None:
-        """Make this clone of a template differ from the others."""
+        """Reseeds a new clone of a template, so that its random numbers differ from other
+        clones'.
+        """
         reply = await self.ask(_refresh_request(new_seed(), clone=True))
         if reply.content.get("status") != "ok":
             raise SandboxError(f"the kernel could not reseed itself: {reply.content}")
         self.listen(None)
 
     async def reseed(self, seed: str) -> bool:
-        """Seed the language's global generators. Gives whether the kernel confirmed it."""
+        """Seeds the language's global generators, and returns whether the kernel confirmed it."""
         traits = self.language.traits.kernel
         if traits.reseed or traits.refresh:
             with contextlib.suppress(SandboxError):
@@ -332,11 +379,13 @@ class Kernel:
         return False
 
     def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Its code runs on, but nothing passes in or out: no message, and no network traffic."""
+        """Pauses the relay for a block. Code runs on, but no message or traffic passes in
+        or out.
+        """
         return self._link.paused()
 
     async def checkpoint(self, destination: Path) -> None:
-        """Precondition: it is `silenced`."""
+        """Saves the sandbox into a new directory. Call it inside a `silenced` block."""
         await self._sandbox.checkpoint(destination)
 
     async def _on_frame(self, frame: Frame) -> None:
@@ -348,19 +397,21 @@ class Kernel:
         elif frame.kind == "data":
             await self.files.on_frame(frame)
         elif frame.kind == "tunnel":
-            self._tunnels.hear(frame)
+            self._tunnels.on_frame(frame)
         elif frame.kind == "port":
-            self.ports.hear(frame)
+            self.ports.on_frame(frame)
         elif frame.kind == "processes":
             self.processes.on_frame(frame)
         elif frame.kind == "tool_call":
             self.tools.on_frame(frame)
         elif frame.kind == "exited":
-            self._link.die(Death("exited", f"the kernel {_ending(frame.fields.get('code'))}"))
+            self._link.die(
+                Death("exited", f"the kernel {_describe_exit(frame.fields.get('code'))}")
+            )
         else:
             raise FrameError("it sent a frame out of turn")
 
-    def _pass_on(self, received: KernelMessage) -> None:
+    def _deliver(self, received: KernelMessage) -> None:
         message = received.message
         for each in self._filter.apply(self.secrets, message) if self.secrets else [message]:
             if self._listener:
@@ -369,14 +420,14 @@ class Kernel:
     def _on_message(self, received: KernelMessage) -> None:
         message = received.message
         if message.type in (CALL, RESULT):
-            # Clients act on these events, so code must not be able to make one up.
+            # Clients act on these events, so user code must not be able to forge one.
             return
         if message.parent_header.get("session") == "host":
             reply = self._replies.get(message.parent_id)
             if reply and not reply.done() and message.channel != "iopub":
                 reply.set_result(message)
         elif self._listener:
-            self._pass_on(received)
+            self._deliver(received)
         elif self._early_bytes < _MAX_EARLY_BYTES:
             self._early.append(received)
             self._early_bytes += received.size + 1000
@@ -390,7 +441,7 @@ def _refresh_request(seed: str, *, clone: bool) -> Message:
     return Message.make("shell", "kernelgate_refresh_request", {"seed": seed, "clone": clone})
 
 
-def _ending(code: object) -> str:
+def _describe_exit(code: object) -> str:
     if not isinstance(code, int) or not -signal.SIGRTMAX <= code <= 255:
         return "exited"
     if code >= 0:

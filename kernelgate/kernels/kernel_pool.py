@@ -1,4 +1,8 @@
-"""Hands out kernels by the fastest way there is: a warm one, a template's clone, or a boot."""
+"""Supplies new kernels: from a warm pool, else by cloning a template, else by a cold boot.
+
+A kernel's *shape* is all that is fixed once it has started, such as its language and its disk's
+size. Each shape has a template and a warm pool of its own.
+"""
 
 import asyncio
 import collections
@@ -27,6 +31,7 @@ from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
 
 _OTHER_SHAPES = 8
+"""How many shapes are kept besides the permanent ones. The least recently used is dropped."""
 _RETRY_TEMPLATE_S = 30
 _BETWEEN_CELLS_S = 0.04
 """A kernel whose last cell ended no longer ago than this is likely to get another at once."""
@@ -36,44 +41,53 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _ShapePool:
+    """The template and the warm pool of one shape."""
+
     shape: str
     profile: Profile
     language: Language
     limits: Limits
     permanent: bool
-    """It has the usual limits and profile, so it is never dropped and keeps a pool while unused."""
+    """Whether the shape has the default limits and profile, and so is kept warm while unused."""
     loading: asyncio.Task[None] = field(init=False)
-    """Takes up the template of an earlier start, if there is one."""
+    """Loads the template that an earlier start of the server left, if there is one."""
     requests: int = 0
     template: Template | None = None
     untried: bool = False
-    """Its template is from an earlier start, and has not been restored since."""
+    """Whether the template is from an earlier start, and has not been restored since."""
     pool: Pool[Kernel] | None = None
     building: asyncio.Task[None] | None = None
     retry_at: float = 0
 
 
 class KernelPool:
+    """Hands out kernels that have run no user code, and prepares more in the background.
+
+    Templates and warm kernels only save time. A request never waits for a template to be built, and
+    gets a cold boot if its template fails.
+    """
+
     def __init__(self, settings: Settings, jail: Jail, store: Store, capacity: Capacity) -> None:
         self.egress = EgressProxy(settings.packages)
-        """Serves the connections of all kernels."""
+        """The proxy that serves the network connections of all kernels."""
         self._settings = settings
         self._jail = jail
         self._templates = TemplateStore(settings.data / "templates", store)
         self._capacity = capacity
         self._entries: collections.OrderedDict[str, _ShapePool] = collections.OrderedDict()
         self._dropping: dict[str, asyncio.Task[None]] = {}
-        self._one_build = asyncio.Lock()
-        """So that builds leave a share of the machine to the kernels that boot meanwhile."""
+        self._build_lock = asyncio.Lock()
+        """Templates are built one at a time, to leave CPU for the kernels that boot meanwhile."""
         self._tasks = Tasks()
         self.health = JailHealth(jail, self._tasks)
         self._closed = False
         capacity.evictors.append(self._evict_one)
 
     async def open(self, languages: Languages) -> None:
+        """Starts to prepare templates and warm kernels for the languages that the settings name."""
         await self._templates.open(self._jail.runtime)
         named, known = self._settings.pool.languages, list(languages)
-        # One that has no kernel may be named too, for the sake of runs.
+        # The setting may also name a language without a kernel, for the sake of runs.
         wanted = [Languages.find(name, known) for name in named or ()]
         if named is None:
             wanted = [language for language in known if language.traits.kernel.warm_at_start]
@@ -86,25 +100,25 @@ class KernelPool:
                 self._prepare(self._entry(usual, language, self._settings.interactive_limits))
 
     async def close(self) -> None:
-        """Kernels that are asked for afterwards boot cold."""
+        """Stops all warm kernels and builds. A kernel that is asked for afterwards boots cold."""
         self._closed = True
         await self._tasks.cancel()
         while self._entries:
             await self._stop(self._entries.popitem()[1])
 
     def preparing(self) -> int:
-        """How many templates are being built, or wait to be."""
+        """Returns how many templates are being built or are waiting to be."""
         return sum(entry.building is not None for entry in self._entries.values())
 
     def warm(self) -> dict[str, int]:
-        """How many kernels wait, by language."""
+        """Returns the number of warm kernels for each language."""
         counts: collections.Counter[str] = collections.Counter()
         for entry in self._entries.values():
             counts[entry.language.name] += len(entry.pool or ())
         return dict(counts)
 
     async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
-        """A kernel that has run no user code. Raises `Unavailable` if none can be had."""
+        """Returns a kernel that has run no user code, or raises `Unavailable`."""
         entry = self._entry(self._jail.profiles.get(profile), language, limits)
         entry.requests += 1
         # A shape that is asked for once is not worth a template.
@@ -119,14 +133,15 @@ class KernelPool:
                 await kernel.apply(limits)
         except SandboxError as error:
             log.error("%s", error)
-            self.health.suspect()
+            self.health.recheck()
             raise Unavailable(f"the server cannot start a {language.name} kernel") from error
         return kernel
 
     def _entry(self, profile: Profile, language: Language, limits: Limits) -> _ShapePool:
+        """Returns the entry for this shape, creating it and dropping an old one if need be."""
         shape = _shape(profile, language, limits)
         if shape not in self._entries:
-            # Built with the default memory: the first caller's may be too little to warm up in.
+            # The template gets the default memory, since the first caller's may be too little.
             default = self._settings.limits.default
             with_default_memory = limits.model_copy(update={"memory_mb": default.memory_mb})
             permanent = shape == _shape(self._jail.profiles.usual, language, default)
@@ -139,18 +154,19 @@ class KernelPool:
         self._entries.move_to_end(shape)
         return self._entries[shape]
 
-    def _has_template(self, language: Language) -> bool:
+    def _uses_template(self, language: Language) -> bool:
         enabled = self._settings.pool.templates and self._settings.checkpoints.enabled
         return enabled and language.traits.kernel.refresh and not self._closed
 
     async def _load(self, entry: _ShapePool) -> None:
-        # While an earlier template of this shape is being deleted, it must not be taken up.
-        if self._has_template(entry.language) and entry.shape not in self._dropping:
+        # An earlier template of this shape must not be loaded while it is being deleted.
+        if self._uses_template(entry.language) and entry.shape not in self._dropping:
             entry.template = await self._templates.load(entry.shape)
             entry.untried = entry.template is not None
 
     def _prepare(self, entry: _ShapePool) -> None:
-        lacking = entry.pool is None or (self._has_template(entry.language) and not entry.template)
+        """Starts to build the entry's template and warm pool, if either is missing."""
+        lacking = entry.pool is None or (self._uses_template(entry.language) and not entry.template)
         due = not entry.building and not self._closed and time.monotonic() >= entry.retry_at
         if lacking and due:
             entry.building = self._tasks.start(self._build(entry))
@@ -159,14 +175,14 @@ class KernelPool:
         language, bounds = entry.language, self._settings.pool
         try:
             await asyncio.wait(filter(None, [entry.loading, self._dropping.get(entry.shape)]))
-            if self._has_template(language) and entry.template is None:
-                async with self._one_build:
+            if self._uses_template(language) and entry.template is None:
+                async with self._build_lock:
                     entry.template = await self._make_template(entry)
             if entry.pool is None:
                 entry.pool = Pool(
                     lambda: self._start(entry, entry.limits, background=True),
-                    # Twice its size, so that the pool is not what pushes a session to disk.
-                    lambda: self._capacity.has_room(2 * _size(language), sandboxes=2),
+                    # It asks for twice the room, so that the pool never makes a session hibernate.
+                    lambda: self._capacity.has_room(2 * _idle_bytes(language), sandboxes=2),
                     bounds.min if entry.permanent else 0,
                     bounds.max,
                     lambda kernel: kernel.alive and kernel.unattended_s < _BETWEEN_CELLS_S,
@@ -178,24 +194,25 @@ class KernelPool:
             entry.building = None
 
     async def _make_template(self, entry: _ShapePool) -> Template:
-        size = _size(entry.language)
+        size = _idle_bytes(entry.language)
 
-        async def take(directory: Path) -> bool:
-            # It waits for spare room, since what it took, a request would have to wait for.
+        async def save(directory: Path) -> bool:
+            # The build waits for spare room, so that no request has to wait for the build.
             while not self._capacity.has_room(2 * size, sandboxes=2):  # noqa: ASYNC110
                 await asyncio.sleep(1)
             async with self._capacity.place(size, background=True):
                 kernel = await Kernel.boot(self._jail, entry.profile, entry.language, entry.limits)
-            return await templates.take(kernel, directory)
+            return await templates.warm_up_and_save(kernel, directory)
 
         runtime = self._jail.runtime.model_copy(update={"profile": entry.profile.digest})
         spec = spec_for(entry.language, entry.limits)
-        return await self._templates.make(entry.shape, runtime, spec, take)
+        return await self._templates.make(entry.shape, runtime, spec, save)
 
     async def _start(
         self, entry: _ShapePool, limits: Limits, *, background: bool = False
     ) -> Kernel:
-        async with self._capacity.place(_size(entry.language), background=background):
+        """Clones the entry's template, or boots a kernel if there is no usable template."""
+        async with self._capacity.place(_idle_bytes(entry.language), background=background):
             if template := entry.template:
                 try:
                     return await self._clone(entry, limits, template, background)
@@ -250,13 +267,15 @@ class KernelPool:
 
 
 def _shape(profile: Profile, language: Language, limits: Limits) -> str:
-    """A digest of what a restore cannot change: the language, the sandbox's spec, the thread
-    pools' size, and the profile's part in the jail and in the kernel's environment.
+    """Returns a digest of all that a restore cannot change.
+
+    That is the language, the sandbox's spec, the size of thread pools, and the profile's effect on
+    the jail and on the kernel's environment.
     """
     jailed = profile.confinement, environment.variables(profile.proxied, profile.mirrors)
     parts = language.name, spec_for(language, limits), math.ceil(limits.cpus), jailed
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def _size(language: Language) -> int:
+def _idle_bytes(language: Language) -> int:
     return language.traits.kernel.overhead_mb << 20

@@ -19,11 +19,13 @@ DEFAULT = "python"
 
 
 class KernelTraits(Strict):
+    """The `[kernel]` table of `language.toml`. kernelspecs/README.md documents each key."""
+
     overhead_mb: int = Field(200, ge=0)
     overhead_processes: int = Field(16, ge=0)
     interruptible: bool = True
     warm_at_start: bool = True
-    """If false, it is prepared at its first use, unless `pool.languages` names it."""
+    """If false, the language is prepared at its first use, unless `pool.languages` names it."""
     doctor_cell: str = "6 * 7"
     """Any cell that ends `ok`, with which `doctor` tries the kernel."""
     warm_up: str | None = None
@@ -31,7 +33,7 @@ class KernelTraits(Strict):
     rehearsal: str | None = None
     """Code that a pooled clone runs silently, to map the pages that its first cell will need."""
     rehearsal_cell: str | None = None
-    """Runs as an ordinary cell just before `rehearsal`, which must remove every trace of it."""
+    """An ordinary cell that runs just before `rehearsal`, which must remove every trace of it."""
     refresh: bool = False
     """Whether sessions may be clones of a template. It implies `reseed`."""
     reseed: bool = False
@@ -39,7 +41,7 @@ class KernelTraits(Strict):
     notice_restores: bool = False
     """Whether the kernel is sent `kernelgate_restored_request` when a saved sandbox resumes."""
     shows_all_values: bool = False
-    """Whether a cell without a result never ends in a value, as a Python cell with None does."""
+    """Whether every final expression gives a result. In Python, one that is None does not."""
     environment: bool = False
     """Whether the kernel answers `kernelgate_environment_request`, which sets its variables."""
     install: str | None = None
@@ -49,6 +51,8 @@ class KernelTraits(Strict):
 
 
 class LanguageFile(Strict):
+    """The contents of `language.toml`."""
+
     aliases: list[str] = Field(default_factory=list)
     extension: str
     kernel_name: str | None = None
@@ -58,6 +62,8 @@ class LanguageFile(Strict):
 
 @dataclass(frozen=True)
 class Language:
+    """One folder of `kernelspecs/`. Without a `kernelspec`, the language serves only runs."""
+
     name: str
     folder: Path
     traits: LanguageFile
@@ -69,16 +75,17 @@ class Language:
 
     @property
     def guest_folder(self) -> str:
+        """The path at which sandboxes see the language's folder."""
         return f"{GUEST_ROOT}/kernelspecs/{self.name}"
 
     def expand(self, text: str, limits: Limits) -> str:
-        """The guest sees the host's CPUs, so thread pools must be told their size."""
+        """Fills in `{resource_dir}`, and `{cpus}`, since the guest sees all of the host's CPUs."""
         text = text.replace("{cpus}", str(math.ceil(limits.cpus)))
         return text.replace("{resource_dir}", self.guest_folder)
 
 
 def folders(settings: Settings) -> list[Path]:
-    """The built-in folders, and the operator's, which replace those of the same name."""
+    """Returns the built-in languages' folders and the operator's, which replace their namesakes."""
     if settings.kernelspecs and not settings.kernelspecs.is_dir():
         raise ConfigurationError(f"setting kernelspecs: {settings.kernelspecs} is no directory")
     roots = filter(None, [resources.folder("kernelspecs"), settings.kernelspecs])
@@ -87,6 +94,8 @@ def folders(settings: Settings) -> list[Path]:
 
 
 class Languages:
+    """All languages of this server, read once."""
+
     def __init__(self, settings: Settings) -> None:
         self._all = [_load(folder) for folder in folders(settings)]
 
@@ -94,10 +103,12 @@ class Languages:
         return iter(self._all)
 
     def with_kernel(self, name: str | None) -> Language:
+        """Returns the language of that name or alias among those that sessions can use."""
         return self.find(name, [language for language in self if language.kernelspec])
 
     @staticmethod
     def find(name: str | None, among: list[Language]) -> Language:
+        """Returns the language of that name or alias, or the default one for None."""
         wanted = (name or DEFAULT).strip().lower()
         for language in among:
             if wanted in (language.name, language.kernel_name, *language.traits.aliases):

@@ -26,6 +26,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Death:
+    """Why a sandbox ended. `detail` is for its user.
+
+    `evicted` means that the server needed the memory, `garbled` that the guest broke the protocol
+    or stopped answering, `vanished` that it ended without a word, and `stopped` that the host chose
+    to.
+    """
+
     kind: Literal["exited", "out_of_memory", "evicted", "garbled", "vanished", "stopped"]
     detail: str
 
@@ -34,7 +41,7 @@ _OUT_OF_MEMORY = Death("out_of_memory", "the kernel ran out of memory")
 
 
 class GuestError(SandboxError):
-    """The guest is well, but a system call that it made for us failed."""
+    """A system call that the guest made for the host failed. The sandbox is still usable."""
 
     def __init__(self, errno: int) -> None:
         super().__init__(os.strerror(errno))
@@ -42,7 +49,12 @@ class GuestError(SandboxError):
 
 
 class Link:
-    """Owns the sandbox: when the link dies, for whatever reason, the sandbox is destroyed."""
+    """Exchanges frames with a sandbox's first process, and watches the sandbox's memory.
+
+    The link owns the sandbox: when it dies, for whatever reason, pending requests fail and the
+    sandbox is destroyed. It trusts nothing that the guest sends, and bounds what it buffers for a
+    guest that does not read. Frames other than replies go to `on_frame`.
+    """
 
     def __init__(self, sandbox: Sandbox, on_frame: Callable[[Frame], Awaitable[None]]) -> None:
         self.sandbox = sandbox
@@ -50,18 +62,22 @@ class Link:
         self.died = asyncio.Event()
         self.peak_bytes = 0
         self.attended = False
-        """Whether someone is waiting for the guest's code, whose timers must then be exact."""
+        """Whether a caller is waiting for the guest's code, which is then never throttled
+        as idle.
+        """
         self._throttle = IdleThrottle(sandbox.cgroup)
         self._on_frame = on_frame
         self._ids = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Frame | None]] = {}
         self._held: list[bytes] | None = None
+        """The frames that were sent during a pause, and wait for its end. None if not paused."""
         self._cpu_taken = 0.0
         self._checking_excess: asyncio.Task[None] | None = None
         self._watcher = asyncio.create_task(self._watch())
         self._reader = asyncio.create_task(self._read())
 
     def send(self, kind: str, parts: Sequence[bytes] = (), /, **fields: Any) -> None:
+        """Sends a frame, unless the link is dead. Raises if too much is already waiting unread."""
         data = frames.encode(kind, parts, **fields)
         if self.death:
             return
@@ -83,7 +99,9 @@ class Link:
         deadline_s: float = REPLY_TIMEOUT_S,
         **fields: Any,
     ) -> bytes:
-        """Gives the reply's one part. A guest that does not answer in time is stopped."""
+        """Sends a request and returns its reply. A guest that does not answer in time is
+        stopped.
+        """
         number = next(self._ids)
         self._requests[number] = answer = asyncio.get_running_loop().create_future()
         try:
@@ -105,7 +123,10 @@ class Link:
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """No frame is under way in this context, and the CPU spent in it is not user code's."""
+        """Pauses the relay for the block, so that no frame is in transit in either direction.
+
+        The CPU time that is spent meanwhile is left out of `take_cpu`.
+        """
         await self.request("pause")
         before = self.sandbox.cpu_seconds()
         try:
@@ -118,18 +139,19 @@ class Link:
                 self.sandbox.stdin.write(b"".join(held))
 
     async def resume_restored(self, deadline_s: float) -> bytes:
-        """A guest is restored as it was saved: paused."""
+        """Resumes a restored relay, which is paused as it was when saved, and returns its reply."""
         self._held = None
         return await self.request("resume", deadline_s=deadline_s, restored=True)
 
     def take_cpu(self) -> float:
-        """CPU seconds used since the last call, by the host's count."""
+        """Returns the CPU seconds used since the last call, as the sandbox's cgroup counts them."""
         if self._held is not None:
             return 0.0
         before, self._cpu_taken = self._cpu_taken, self.sandbox.cpu_seconds()
         return max(self._cpu_taken - before, 0.0)
 
     def check_memory(self) -> None:
+        """Notes the peak, and ends the sandbox if it has run out of memory or is over its limit."""
         sandbox = self.sandbox
         used = sandbox.memory_bytes()
         self.peak_bytes = max(self.peak_bytes, used)
@@ -143,7 +165,7 @@ class Link:
             self._checking_excess = asyncio.create_task(self._check_excess(used))
 
     async def _check_excess(self, used: int) -> None:
-        """Stop a sandbox whose excess is not explained by its files.
+        """Stops the sandbox if it is over its memory limit even without its files.
 
         The cgroup's own limit has room for full disks, and so is only the backstop. The guest
         says how much is disk, but a lie gains it no more than the disks' size.
@@ -157,6 +179,9 @@ class Link:
         self._checking_excess = None
 
     def die(self, death: Death) -> None:
+        """Marks the link as dead, for the first reason given. The sandbox is destroyed soon
+        after.
+        """
         if self.death:
             return
         if death.kind != "stopped" and self.sandbox.out_of_memory():

@@ -5,7 +5,8 @@ It acts in steps as their total rises:
 1. Over the target, spare sandboxes stop, and idle sessions hibernate.
 2. Over the ceiling, every sandbox that grows is paused until those have gone. If that cannot free
    enough, the key that is furthest over its share loses its largest sandbox.
-3. Should the server be too busy to do that in time, Linux finds that key marked as its victim.
+3. Should the server be too busy to do that in time, Linux's OOM killer picks that key's sandboxes,
+   because they have been given the highest score.
 """
 
 import asyncio
@@ -23,13 +24,13 @@ from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.tasks import Tasks
 
 _CRITICAL = 0.96
-"""At this part of the memory there is no time left to wait for a hibernation."""
+"""Above this fraction of the memory, there is no time left to wait for a hibernation."""
 _IN_USE_S = 5
 """A session that was used this recently would only wake again, and need its memory back."""
 _MAX_PAUSE_S = 40
-"""This is less than any deadline for a sandbox's answer."""
+"""The longest wait for memory before an eviction. It is below every timeout for a reply."""
 _BYTES_A_SECOND = (os.cpu_count() or 1) * (4 << 30)
-"""More than the sandboxes can take together, so no rise passes between two measurements."""
+"""An upper bound on how fast all sandboxes can grow. It sets the time between two checks."""
 _INTERVAL_S = (0.01, 0.25)
 _SURVEY_S = 1
 _SURVEY_AFTER_CHANGE = 0.02
@@ -39,6 +40,8 @@ log = logging.getLogger(__name__)
 
 
 class MemoryGuard:
+    """Polls the sandboxes' total memory, more often as it nears the ceiling, and acts on it."""
+
     def __init__(self, jail: Jail, capacity: Capacity, tasks: Tasks) -> None:
         self._jail = jail
         self._capacity = capacity
@@ -55,7 +58,7 @@ class MemoryGuard:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        least_s, most_s = _INTERVAL_S
+        min_s, max_s = _INTERVAL_S
         while True:
             try:
                 headroom = self._capacity.ceiling_bytes - self._check()
@@ -63,10 +66,14 @@ class MemoryGuard:
                 log.exception("checking the sandboxes' memory failed")
                 await asyncio.sleep(1)
             else:
-                await asyncio.sleep(min(max(headroom / _BYTES_A_SECOND, least_s), most_s))
+                await asyncio.sleep(min(max(headroom / _BYTES_A_SECOND, min_s), max_s))
 
     def _check(self) -> int:
-        """Give the total. Sandboxes are measured one by one only when it has news."""
+        """Acts on the total memory, and returns it.
+
+        Measuring each sandbox costs more, so under the ceiling that is done only once a second, or
+        when the total has moved.
+        """
         capacity, now = self._capacity, time.monotonic()
         used = capacity.used_bytes()
         changed = abs(used - self._surveyed_bytes) > _SURVEY_AFTER_CHANGE * self._jail.memory_bytes
@@ -80,15 +87,16 @@ class MemoryGuard:
         if capacity.hibernate_down_to(capacity.target_bytes, memory, grace_s=LONG_IDLE_S):
             memory = capacity.memory()
         if used > capacity.ceiling_bytes:
-            self._relieve(memory)
+            self._free_memory(memory)
         else:
             self._sizes = {each.sandbox: each.amount for each in memory.occupants if each.sandbox}
         if used > capacity.target_bytes and (self._dropping is None or self._dropping.done()):
             self._dropping = self._tasks.start(self._drop_spares())
-        self._mark_for_linux(memory)
+        self._set_oom_scores(memory)
         return used
 
-    def _relieve(self, memory: Occupancy) -> None:
+    def _free_memory(self, memory: Occupancy) -> None:
+        """Hibernates, pauses and if need be evicts sandboxes, while memory is over the ceiling."""
         capacity = self._capacity
         if capacity.hibernate_down_to(capacity.ceiling_bytes, memory, grace_s=_IN_USE_S):
             memory = capacity.memory()
@@ -110,7 +118,9 @@ class MemoryGuard:
             capacity.evict_largest(alive)
 
     def _growing(self, memory: Occupancy) -> set[Sandbox]:
-        """Those that are left to run can together take only a quarter of the remaining memory."""
+        """Returns the sandboxes to pause. The rest together take at most a quarter of the
+        headroom.
+        """
         remaining = self._jail.memory_bytes - self._capacity.ceiling_bytes
         allowance = remaining / 4 / max(len(memory.occupants), 1)
         return {
@@ -121,14 +131,14 @@ class MemoryGuard:
         }
 
     def _pause(self, sandboxes: set[Sandbox]) -> None:
-        """Pause exactly these. A sandbox that has just ended can be neither frozen nor thawed."""
+        """Freezes these sandboxes and thaws all others. It skips any that have just ended."""
         for sandbox in sandboxes | self._paused:
             with contextlib.suppress(OSError):
                 (sandbox.freeze if sandbox in sandboxes else sandbox.thaw)()
         self._paused = sandboxes
 
-    def _mark_for_linux(self, memory: Occupancy) -> None:
-        """Mark the key that holds most, once that is more than an equal part of the target."""
+    def _set_oom_scores(self, memory: Occupancy) -> None:
+        """Raises the OOM score of the key that holds most, if that is over an equal share."""
         marked = set()
         for key_id, held in memory.by_key.most_common(1):
             if key_id and held > self._capacity.target_bytes / len(memory.by_key):

@@ -15,8 +15,9 @@ LONG_IDLE_S = 60
 """A session that has been unused for this long hibernates first, whichever key owns it."""
 
 State = Literal["starting", "working", "idle", "leaving"]
-"""An idle sandbox is a session's that can hibernate at once. A leaving one is about to go anyway,
-or is a spare that belongs to no key."""
+"""An `idle` sandbox belongs to a session that can hibernate at once. A `leaving` one is about to
+end anyway, or is a spare that belongs to no key.
+"""
 
 
 @dataclass(eq=False)
@@ -48,10 +49,11 @@ class Occupancy:
         return self.by_key[key_id] > self.share
 
     def to_hibernate(self, bound: float, *, grace_s: float) -> list[Occupant]:
-        """Choose the idle sessions that bring the total down to `bound`, or as near as they can.
+        """Chooses the idle sessions that bring the total down to `bound`, or as near as they can.
 
-        The long idle go first, then those of whichever key is furthest over its share, and last
-        the least recently used of the others, unless they were used in the last `grace_s`.
+        Sessions that have long been idle go first, then those of the key that is furthest over its
+        share. Last come the least recently used of the others, unless they were used within
+        `grace_s`.
         """
         held, chosen = self.by_key.copy(), list[Occupant]()
         idle = [each for each in self._staying if each.state == "idle"]
@@ -70,10 +72,10 @@ class Occupancy:
         return chosen
 
     def to_stop(self) -> list[Occupant]:
-        """List the sandboxes that may be stopped at a loss, the first choice first.
+        """Returns the sandboxes that may be stopped even though work is lost, first choice first.
 
-        They all belong to keys that are over their share. The key that holds most leads, with its
-        largest sandbox, and of equal ones with the one whose work began last.
+        All belong to keys that are over their share. They are ordered by how much their key holds,
+        then by their own size, and then by how recently they were used.
         """
         running = (each for each in self._staying if each.state != "starting")
         return sorted(

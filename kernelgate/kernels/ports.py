@@ -9,67 +9,72 @@ from kernelgate.errors import BadGateway, Forbidden, GatewayTimeout, NotListenin
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.ports import MAX_CONNECTIONS, WINDOW
 from kernelgate.kernels.capabilities import Capabilities
-from kernelgate.kernels.connections import GuestConnection, number_of
+from kernelgate.kernels.connections import GuestConnection, connection_number
 from kernelgate.kernels.link import Link
 
 _WAIT_FOR_ROOM_S = 3
-"""A page may ask for more files at once than there is room for."""
+"""How long to wait for a free connection. A web page may fetch many files at once."""
 _CONNECT_S = 60
 _STOPPED = "the session's kernel stopped, as it does on hibernation, rollback and restart"
 
 
 class KernelPorts:
-    """Its connections fail when the link dies. A checkpoint only holds them up."""
+    """Opens connections to servers in the sandbox.
+
+    They fail when the link dies. Taking a checkpoint only delays them.
+    """
 
     def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self.frames = 0
-        """How many frames have told of bytes that a server sent or was given."""
+        """Counts the frames on open connections, as a sign of activity."""
         self._link = link
         self._capabilities = capabilities
         self._numbers = itertools.count(1)
-        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._open: dict[int, GuestConnection] = {}
         self._opening: dict[int, asyncio.Future[Frame | None]] = {}
         self._closer: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
     async def connect(self, port: int) -> AsyncIterator[GuestConnection]:
+        """Yields a connection to that port of the sandbox's loopback, and closes it afterwards."""
         self._capabilities.require("ports")
         self._closer = self._closer or asyncio.create_task(self._fail_on_death())
         try:
             async with asyncio.timeout(_WAIT_FOR_ROOM_S):
-                await self._room.acquire()
+                await self._slots.acquire()
         except TimeoutError:
             problem = f"the session already has {MAX_CONNECTIONS} connections to its ports"
             raise TooManyRequests(problem) from None
         number = next(self._numbers)
         connection = self._open[number] = GuestConnection(self._link, "port", number, WINDOW)
         try:
-            await self._begin(number, port)
+            await self._request_open(number, port)
             yield connection
         finally:
             del self._open[number]
             self._opening.pop(number, None)
             connection.fail(BadGateway("the connection was closed"))
             connection.send("close")
-            self._room.release()
+            self._slots.release()
 
-    def hear(self, frame: Frame) -> None:
-        op, number = frame.fields.get("op"), number_of(frame)
+    def on_frame(self, frame: Frame) -> None:
+        op, number = frame.fields.get("op"), connection_number(frame)
         if opening := self._opening.pop(number, None):
             if op not in ("open", "abort"):
                 raise FrameError("it used a connection before opening it")
             if not opening.done():
                 opening.set_result(frame)
         elif connection := self._open.get(number):
-            # If there is none, the frame crossed our `close`.
+            # A frame for an unknown connection was sent before our `close` arrived, and is dropped.
             self.frames += 1
             if op == "abort":
                 connection.fail(BadGateway("the server in the sandbox broke the connection"))
             else:
-                connection.hear(frame)
+                connection.on_frame(frame)
 
-    async def _begin(self, number: int, port: int) -> None:
+    async def _request_open(self, number: int, port: int) -> None:
+        """Has the relay connect, and raises the error for a client if it cannot."""
         opening = self._opening[number] = asyncio.get_running_loop().create_future()
         self._open[number].send("open", port=port)
         try:

@@ -1,8 +1,8 @@
-"""Takes a session's secrets out of the output of background commands and terminals.
+"""Masks a session's secrets in the output of background commands and terminals.
 
-That output waits in the sandbox, and readers ask for it by an offset in bytes. So each mark is as
-long as the secret that it hides, and an end that may begin a secret is withheld by ending the reply
-before it. The reader then asks for it again, with whatever has followed.
+That output is buffered in the sandbox, and readers ask for it by an offset in bytes. So each mask
+is as long as the secret that it hides. If the output ends in what may be the start of a secret, the
+reply stops before that. The reader then asks for it again, with whatever has followed.
 """
 
 import codecs
@@ -12,19 +12,19 @@ from kernelgate.feedback.secret_values import MARK, MIN_FRAGMENT_CHARS, SecretVa
 from kernelgate.schemas.commands import Chunk, ProcessOutput
 
 ECHO_BYTES = 3
-"""So much of what a person has just typed is echoed even if a secret begins that way."""
-_MOST_DELAYED_BYTES = 4096
-"""Of the other stream's output. Once more than this waits, the withheld end is masked instead."""
+"""This much of what a person has just typed is echoed, even if a secret begins that way."""
+_MAX_DELAYED_BYTES = 4096
+"""Withholding one stream's end delays the other stream. Past this much, the end is masked."""
 _BYTES_PER_CHAR = 4
 
 
 def context_bytes(secrets: SecretValues) -> int:
-    """How far back in its own stream a secret may have begun."""
+    """Returns how far before an offset, in the same stream, a secret may have begun."""
     return _BYTES_PER_CHAR * secrets.reach
 
 
 def has_context(secrets: SecretValues, output: ProcessOutput, offset: int) -> bool:
-    """Whether `output` begins early enough to mask each stream that goes on after `offset`."""
+    """Returns whether `output` starts early enough to mask each stream from `offset` on."""
     before, going_on, position = {"stdout": 0, "stderr": 0}, set(), output.offset
     for chunk in output.chunks:
         before[chunk.stream] += min(max(offset - position, 0), len(chunk.data))
@@ -37,21 +37,24 @@ def has_context(secrets: SecretValues, output: ProcessOutput, offset: int) -> bo
 def masked(
     secrets: SecretValues, output: ProcessOutput, offset: int, typed: bytes = b""
 ) -> ProcessOutput:
-    """The output from `offset` on. What comes before that only helps the search."""
+    """Returns the output from `offset` on, masked. Earlier bytes only help to find secrets.
+
+    `typed` holds the last keys that were sent to the terminal.
+    """
     streams, end = {}, output.next_offset
     for name in {chunk.stream for chunk in output.chunks}:
         data = b"".join(chunk.data for chunk in output.chunks if chunk.stream == name)
-        # At the end of the output, and in an echo, a few characters are taken for chance.
-        least_at_end = MIN_FRAGMENT_CHARS
+        # In finished output and in an echo, a few matching characters count as coincidence.
+        min_at_end = MIN_FRAGMENT_CHARS
         if output.process.status == "running" and (size := _undecided_bytes(secrets, data)):
             begins, ends = _offset_of_last(size, name, output), _offset_of_last(1, name, output) + 1
-            if output.next_offset - ends > _MOST_DELAYED_BYTES:
-                least_at_end = 1
+            if output.next_offset - ends > _MAX_DELAYED_BYTES:
+                min_at_end = 1
             elif not typed.endswith(data[-size:]):
                 end = min(end, begins)
         was_cut = output.offset > 0 and output.chunks[0].stream == name
-        least_at_start = 1 if was_cut else MIN_FRAGMENT_CHARS
-        streams[name] = io.BytesIO(_mask(secrets, data, least_at_start, least_at_end))
+        min_at_start = 1 if was_cut else MIN_FRAGMENT_CHARS
+        streams[name] = io.BytesIO(_mask(secrets, data, min_at_start, min_at_end))
     chunks, position = [], output.offset
     for chunk in output.chunks:
         data = streams[chunk.stream].read(len(chunk.data))
@@ -62,7 +65,7 @@ def masked(
 
 
 def _undecided_bytes(secrets: SecretValues, data: bytes) -> int:
-    """How many of the last bytes may begin a secret, with any half character after them."""
+    """Returns how many of the last bytes may begin a secret, including any half character."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape")
     text = decoder.decode(data[-context_bytes(secrets) :])
     begun = text[len(text) - secrets.begun(text, 1) :]
@@ -70,7 +73,7 @@ def _undecided_bytes(secrets: SecretValues, data: bytes) -> int:
 
 
 def _offset_of_last(size: int, stream: str, output: ProcessOutput) -> int:
-    """Where in both streams together the last `size` bytes of one of them begin."""
+    """Returns the offset, counting both streams, at which one stream's last `size` bytes begin."""
     position = output.next_offset
     for chunk in reversed(output.chunks):
         if chunk.stream == stream:
@@ -81,11 +84,11 @@ def _offset_of_last(size: int, stream: str, output: ProcessOutput) -> int:
     return position - size
 
 
-def _mask(secrets: SecretValues, data: bytes, least_at_start: int, least_at_end: int) -> bytes:
-    """Also masks a part of a secret at either edge, if it has at least that many characters."""
+def _mask(secrets: SecretValues, data: bytes, min_at_start: int, min_at_end: int) -> bytes:
+    """Masks each secret, and a part of one at either edge if it has that many characters."""
     text = data.decode(errors="surrogateescape")
-    head = 0, secrets.ended(text, least_at_start)
-    tail = len(text) - secrets.begun(text, least_at_end), len(text)
+    head = 0, secrets.ended(text, min_at_start)
+    tail = len(text) - secrets.begun(text, min_at_end), len(text)
     parts, done = [], 0
     for start, end in sorted([head, *secrets.spans(text), tail], key=lambda s: (s[0], -s[1])):
         if end > done:

@@ -32,29 +32,36 @@ _MAX_REPLY_BYTES = 2 * KEPT_BYTES
 
 
 class InputFull(TooManyRequests):
+    """The command's input buffer is full. The same write may succeed later."""
+
     code = "input_full"
 
 
-class _Reply(BaseModel):
+class _ProcessReply(BaseModel):
+    """The relay's reply to any request about background commands."""
+
     processes: list[Process] = Field(default_factory=list, max_length=2 * MAX_RUNNING + MAX_ENDED)
     output: ProcessOutput | None = None
     refused: Literal["absent", "too_many", "closed", "full"] | None = None
 
 
 def too_many() -> TooManyRequests:
+    """Returns the error for one background command too many."""
     return TooManyRequests(
         f"the session already has {MAX_RUNNING} background commands and terminals. Stop one"
     )
 
 
 class KernelProcesses:
+    """Starts, reads and controls a sandbox's commands. The relay keeps all of their state."""
+
     def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self.active = 0
-        """How many commands are at work beside the cells, by the relay's own account."""
+        """How many commands are active beside the cells, as the relay last reported."""
         self.changed = False
-        """One has started or ended. Whoever reads the files then clears this."""
+        """Whether a command has started or ended. The caller clears it when it scans the files."""
         self.news = asyncio.Event()
-        """Is set, and replaced, when there may be more to read."""
+        """An event that is set, and replaced by a new one, when there may be more to read."""
         self._link = link
         self._capabilities = capabilities
         self._counts: tuple[object, object] = (0, 0)
@@ -62,23 +69,26 @@ class KernelProcesses:
         """The last keys that each terminal was sent."""
 
     async def require(self) -> None:
-        """Refuses a sandbox whose relay is older than commands."""
+        """Raises `NeedsRestart` if the relay cannot run commands."""
         self._capabilities.require("commands")
 
     def run(self, request: Message, invocation: Invocation) -> None:
-        """It answers as a kernel answers an `execute_request`. Precondition: `require` passed."""
+        """Starts a foreground command, whose messages answer `request` as a cell's would.
+
+        Precondition: the relay has the capability `commands`.
+        """
         parts = [json.dumps(request.header).encode(), invocation.model_dump_json().encode()]
         self._link.send("command", parts)
 
     def interrupt(self) -> None:
-        """The second time, the command's processes are killed. The kernel is never touched."""
+        """Interrupts the foreground command, and kills it the second time. The kernel is spared."""
         self._link.send("stop_command")
 
     async def list(self) -> list[Process]:
-        return (await self._ask("list_processes", {})).processes
+        return (await self._request("list_processes", {})).processes
 
     async def start(self, process_id: str, request: ProcessRequest) -> Process:
-        reply = await self._ask("start_process", {**request.model_dump(), "id": process_id})
+        reply = await self._request("start_process", {**request.model_dump(), "id": process_id})
         if not reply.processes:
             raise too_many()
         return reply.processes[0]
@@ -86,24 +96,31 @@ class KernelProcesses:
     async def read(
         self, process_id: str, offset: int | None, secrets: SecretValues, *, awaited: bool
     ) -> ProcessOutput | None:
-        """None if there is no such process. If `awaited`, `news` tells of its next output."""
+        """Returns a process's status and masked output, or None if there is no such process.
+
+        An `offset` of None asks for no output. With `awaited`, `news` is set when more output
+        arrives.
+        """
         found = await self._read(process_id, offset, awaited=awaited)
         if not (secrets and found and found.chunks):
             return found
         start, typed = found.offset, self._typed.get(process_id, b"")
         while found := await self._read_with_context(process_id, start, secrets):
-            shown = await asyncio.to_thread(masking.masked, secrets, found, start, typed)
-            if shown.chunks or not awaited:
-                return shown
-            # All of it is withheld, so the relay must tell of what comes after that.
+            masked = await asyncio.to_thread(masking.masked, secrets, found, start, typed)
+            if masked.chunks or not awaited:
+                return masked
+            # All of the output is withheld, so the relay must report what comes after it.
             later = await self._read(process_id, found.next_offset, awaited=True)
             if not (later and later.chunks):
-                return shown
+                return masked
         return None
 
     async def control(self, process_id: str, control: ProcessControl) -> Process | None:
-        order = {**control.model_dump(exclude={"input"}), "id": process_id}
-        reply = await self._ask("control_process", order, control.input)
+        """Sends input, a signal or a stop to a process. Returns None if there is no such
+        process.
+        """
+        options = {**control.model_dump(exclude={"input"}), "id": process_id}
+        reply = await self._request("control_process", options, control.input)
         if reply.refused == "closed":
             raise Conflict("the command's input is closed")
         if reply.refused == "full":
@@ -115,14 +132,14 @@ class KernelProcesses:
         return process
 
     async def sample_cpus(self) -> float:
-        """Watch for a moment how many CPUs the sandbox keeps busy. The guest is not involved."""
+        """Measures for a moment, from its cgroup, how many CPUs the sandbox keeps busy."""
         sandbox = self._link.sandbox
         began, cpu_s = time.monotonic(), sandbox.cpu_seconds()
         await asyncio.sleep(_CPU_SAMPLE_S)
         return max(sandbox.cpu_seconds() - cpu_s, 0) / (time.monotonic() - began)
 
     async def usage(self, cpus: float) -> Usage:
-        """Add memory and disk to a sample of the CPUs. Only the disk's figure is the guest's."""
+        """Returns that CPU sample with the memory and disk in use. The guest reports the disk."""
         sandbox, disk_bytes = self._link.sandbox, 0
         with contextlib.suppress(ValueError):
             disk_bytes = int(await self._link.request("disk"))
@@ -141,23 +158,23 @@ class KernelProcesses:
     async def _read(
         self, process_id: str, offset: int | None, *, awaited: bool = False
     ) -> ProcessOutput | None:
-        order = {"id": process_id, "offset": offset, "awaited": awaited}
-        return (await self._ask("read_process", order)).output
+        options = {"id": process_id, "offset": offset, "awaited": awaited}
+        return (await self._request("read_process", options)).output
 
     async def _read_with_context(
         self, process_id: str, offset: int, secrets: SecretValues
     ) -> ProcessOutput | None:
-        """With enough of the earlier output to find a secret that began before `offset`."""
+        """Reads from early enough to find a secret that began before `offset`."""
         found = await self._read(process_id, max(offset - masking.context_bytes(secrets), 0))
         if found and not masking.has_context(secrets, found, offset):
             return await self._read(process_id, 0)
         return found
 
-    async def _ask(self, kind: str, order: dict[str, Any], *more: bytes) -> _Reply:
+    async def _request(self, kind: str, options: dict[str, Any], *more: bytes) -> _ProcessReply:
         self._capabilities.require("commands")
-        parts = [json.dumps(order).encode(), *more]
+        parts = [json.dumps(options).encode(), *more]
         raw = await self._link.request(kind, parts)
         try:
-            return _Reply.model_validate_json(raw if len(raw) <= _MAX_REPLY_BYTES else b"")
+            return _ProcessReply.model_validate_json(raw if len(raw) <= _MAX_REPLY_BYTES else b"")
         except ValidationError as error:
             raise self._link.reject("the sandbox sent a false account of its commands") from error

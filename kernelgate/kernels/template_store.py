@@ -27,9 +27,9 @@ from kernelgate.sandbox.sandbox import Runtime, Spec
 from kernelgate.store import holdings, pages
 from kernelgate.store.store import Store
 
-_MOST_KEPT = 12
+_MAX_KEPT = 12
 _LIFETIME_S = 7 * 86400
-"""An older one is not taken up at a start, since all its clones share one address layout."""
+"""An older template is not reused at a start, since all its clones share one address layout."""
 _RECORD = "template.json"
 _CHECKPOINT = "checkpoint"
 
@@ -38,14 +38,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Template:
+    """A template that is ready to be cloned. `layout` lists its pages in the blob store."""
+
     name: str
     snapshot: Snapshot
     layout: pages.Layout
     has_files: bool
-    """Whether warming up left any in the working directory."""
+    """Whether warming up left any files in the working directory."""
 
 
-class _Record(BaseModel):
+class _TemplateRecord(BaseModel):
+    """The contents of `template.json`. `digest` covers the checkpoint's files."""
+
     runtime: Runtime
     spec: Spec
     has_files: bool
@@ -55,11 +59,12 @@ class _Record(BaseModel):
 
 
 def holder_prefix(worker_id: str | None) -> str:
+    """Returns how the names begin under which a worker's templates hold their blobs."""
     return f"template:{worker_id or 'local'}:"
 
 
 class TemplateStore:
-    """A template's name is the caller's digest of all that went into it."""
+    """Saves, loads and deletes templates. A name is the caller's digest of all that made one."""
 
     def __init__(self, directory: Path, store: Store) -> None:
         self._directory = directory
@@ -73,32 +78,35 @@ class TemplateStore:
                 await self._release(holder)
 
     async def load(self, name: str) -> Template | None:
-        """None if there is none, or if it is damaged."""
+        """Returns the template of that name, or None if it is missing or damaged."""
         record = await asyncio.to_thread(self._read, name)
         if record is None:
             return None
         try:
             if await asyncio.to_thread(self._digest, name) != record.digest:
                 raise OSError("its files are damaged")
-            return await self._take_up(name, record)
+            return await self._activate(name, record)
         except OSError as error:
             log.warning("a kept template is given up: %s", error)
             await self.discard(name)
             return None
 
     async def make(
-        self, name: str, runtime: Runtime, spec: Spec, take: Callable[[Path], Awaitable[bool]]
+        self, name: str, runtime: Runtime, spec: Spec, save: Callable[[Path], Awaitable[bool]]
     ) -> Template:
-        """`take` writes a checkpoint into the new directory, and says whether it has files."""
+        """Builds a template, replacing any of that name.
+
+        `save` writes a checkpoint into the directory that it is given, and returns `has_files`.
+        """
         await self.discard(name)
         try:
             await asyncio.to_thread((self._directory / name).mkdir, parents=True)
-            has_files = await take(self._directory / name / _CHECKPOINT)
+            has_files = await save(self._directory / name / _CHECKPOINT)
             digest = await asyncio.to_thread(self._digest, name)
-            record = _Record(
+            record = _TemplateRecord(
                 runtime=runtime, spec=spec, has_files=has_files, made_at=time.time(), digest=digest
             )
-            return await self._take_up(name, record)
+            return await self._activate(name, record)
         except BaseException as error:
             await asyncio.to_thread(shutil.rmtree, self._directory / name, ignore_errors=True)
             if isinstance(error, OSError):
@@ -106,12 +114,12 @@ class TemplateStore:
             raise
 
     async def discard(self, name: str) -> None:
-        """The pages that checkpoints share with it stay."""
+        """Deletes a template. The pages that checkpoints share with it stay."""
         await asyncio.to_thread(shutil.rmtree, self._directory / name, ignore_errors=True)
         await self._release(self._holder(name))
 
-    async def _take_up(self, name: str, record: _Record) -> Template:
-        """Stores its pages, unless the store still has them."""
+    async def _activate(self, name: str, record: _TemplateRecord) -> Template:
+        """Puts a template into use, and stores its pages unless the blob store still has them."""
         checkpoint, holder = self._directory / name / _CHECKPOINT, self._holder(name)
         layout = record.layout
         if layout is None or not await self._store.db.write(_hold_again, holder, layout):
@@ -129,7 +137,7 @@ class TemplateStore:
         await self._store.delete_blobs(await self._store.db.write(holdings.release, holder))
 
     def _prune(self, runtime: Runtime) -> list[str]:
-        """Gives the names of those that stay: the ones that were taken up last."""
+        """Deletes the unusable and least recently used templates, and returns the others' names."""
         kept: list[str] = []
         folders = sorted(self._directory.glob("*"), key=os.path.getmtime, reverse=True)
         for folder in folders:
@@ -138,20 +146,22 @@ class TemplateStore:
                 record
                 and record.runtime == runtime.model_copy(update={"profile": record.runtime.profile})
                 and time.time() - record.made_at < _LIFETIME_S
-                and len(kept) < _MOST_KEPT
+                and len(kept) < _MAX_KEPT
             ):
                 kept.append(folder.name)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
         return kept
 
-    def _read(self, name: str) -> _Record | None:
+    def _read(self, name: str) -> _TemplateRecord | None:
         with contextlib.suppress(OSError, ValidationError):
-            return _Record.model_validate_json((self._directory / name / _RECORD).read_bytes())
+            return _TemplateRecord.model_validate_json(
+                (self._directory / name / _RECORD).read_bytes()
+            )
         return None
 
-    def _write(self, name: str, record: _Record) -> None:
-        """Nothing is synced: what a power cut spoils fails its digest, and is built again."""
+    def _write(self, name: str, record: _TemplateRecord) -> None:
+        """Writes the record without syncing: a damaged template fails its digest and is rebuilt."""
         draft = self._directory / name / uuid.uuid4().hex
         draft.write_text(record.model_dump_json())
         draft.replace(draft.with_name(_RECORD))
@@ -172,6 +182,7 @@ def _hold_new(db: Connection, holder: str, layout: pages.Layout) -> None:
 
 
 def _hold_again(db: Connection, holder: str, layout: pages.Layout) -> bool:
+    """Holds the pages that an earlier start stored. Returns False if any of them is gone."""
     names = {pack.blob for pack in layout.packs}
     present = holdings.all_present(db, names)
     if present:

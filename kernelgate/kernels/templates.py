@@ -1,4 +1,7 @@
-"""A template is the checkpoint of a kernel that has loaded its libraries and run nothing else."""
+"""Makes a template, and prepares its clones.
+
+A template is the checkpoint of a kernel that has loaded its libraries and run nothing else.
+"""
 
 import asyncio
 from pathlib import Path
@@ -12,8 +15,8 @@ from kernelgate.store.blobs import require_room
 _WARM_UP_DEADLINE_S = 180
 
 
-async def take(kernel: Kernel, directory: Path) -> bool:
-    """Warms a new kernel up, saves it and stops it. Gives whether that left it any files."""
+async def warm_up_and_save(kernel: Kernel, directory: Path) -> bool:
+    """Warms a new kernel up, saves it and stops it. Returns whether it had written any files."""
     try:
         async with kernel.starting():
             await _warm_up(kernel)
@@ -27,14 +30,17 @@ async def take(kernel: Kernel, directory: Path) -> bool:
 
 
 async def rehearse(clone: Kernel, template: Template) -> None:
-    """Takes a first cell's steps ahead of it, since a restored sandbox maps each page on use."""
+    """Runs a throwaway cell and a scan in a clone, so that its first real cell is quick.
+
+    A restored sandbox maps each page of memory only when the page is first used.
+    """
     traits = clone.language.traits.kernel
     for code, silent in ((traits.rehearsal_cell, False), (traits.rehearsal, True)):
         if code:
             reply = await clone.ask(Message.execute_request(code, silent=silent))
             if traits.rehearsal_cell and reply.content.get("status") != "ok":
                 raise SandboxError(f"its rehearsal failed: {reply.content.get('evalue')}")
-    # A scan reports each file once, and that report must be the session's.
+    # A scan reports each file only once, and the session must get that report.
     if not template.has_files:
         await clone.files.scan(_discard_bytes)
 

@@ -11,12 +11,15 @@ from kernelgate.schemas.tools import as_json
 
 
 class KernelTools:
+    """Receives the tool calls of the running cell, and sends back their results."""
+
     def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self._link = link
         self._capabilities = capabilities
         self._listener: Callable[[int, bytes], None] | None = None
 
     async def open(self) -> None:
+        """Has the relay listen for tool calls until `close`."""
         self._capabilities.require("tools")
         try:
             await self._link.request("open_tools")
@@ -24,7 +27,7 @@ class KernelTools:
             raise Conflict(f"the sandbox cannot make {PATH} for the tools: {error}") from error
 
     def listen(self, listener: Callable[[int, bytes], None]) -> None:
-        """Until `close`, it gets each call's number and what the code sent, unchecked."""
+        """Passes each call's number and unvalidated JSON to `listener`, until `close`."""
         self._listener = listener
 
     def reply(self, number: int, output: object = None, error: str | None = None) -> None:
@@ -32,7 +35,7 @@ class KernelTools:
         self._send("tool_result", [as_json(reply)], id=number)
 
     def close(self) -> None:
-        """Calls that are under way fail, as do later ones. Precondition: `open` passed."""
+        """Fails the calls that are open, and any later ones. Precondition: `open` succeeded."""
         self._listener = None
         self._send("close_tools", [])
 

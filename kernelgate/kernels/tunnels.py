@@ -9,24 +9,27 @@ from collections.abc import Awaitable, Callable
 from kernelgate.egress.connection import Stream
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.tunnel import MAX_CONNECTIONS, WINDOW
-from kernelgate.kernels.connections import GuestConnection, number_of
+from kernelgate.kernels.connections import GuestConnection, connection_number
 from kernelgate.kernels.link import Link
 
 _OPENS_PER_S = 100
-"""Each connection costs the host a log line, and perhaps a look-up."""
+"""Limits the rate of new connections, since each costs a log line and perhaps a DNS look-up."""
 
 Handler = Callable[[Stream], Awaitable[bool]]
-"""Serves a connection, and says whether it came to a proper end."""
+"""Serves a connection, and returns whether to close it normally or else reset it."""
 
 log = logging.getLogger(__name__)
 
 
 class Tunnels:
-    """Connections wait until the kernel belongs to a session, and end when its link dies."""
+    """Runs a handler for each connection that the sandbox makes to the egress proxy.
+
+    Connections wait until `serve` has set the handler, and end when the link dies.
+    """
 
     def __init__(self, link: Link) -> None:
         self.frames = 0
-        """How many frames the guest has sent."""
+        """Counts the frames from the guest, as a sign of activity."""
         self._link = link
         self._handler: Handler | None = None
         self._served = asyncio.Event()
@@ -38,18 +41,18 @@ class Tunnels:
         self._handler = handler
         self._served.set()
 
-    def hear(self, frame: Frame) -> None:
-        op, number = frame.fields.get("op"), number_of(frame)
+    def on_frame(self, frame: Frame) -> None:
+        op, number = frame.fields.get("op"), connection_number(frame)
         self.frames += 1
         if op == "open":
             self._begin(number)
         elif number in self._open:
-            # If it is not, the frame crossed our `close`.
+            # A frame for an unknown connection was sent before our `close` arrived, and is dropped.
             tunnel, task = self._open[number]
             if op == "abort":
                 task.cancel()
             else:
-                tunnel.hear(frame)
+                tunnel.on_frame(frame)
 
     def _begin(self, number: int) -> None:
         if number in self._open or len(self._open) >= MAX_CONNECTIONS:
@@ -63,7 +66,7 @@ class Tunnels:
     async def _run_handler(self, tunnel: GuestConnection) -> bool:
         await self._served.wait()
         now = time.monotonic()
-        # A second's worth may come at once.
+        # A burst of one second's connections is allowed.
         self._next_open_at = max(self._next_open_at, now - 1) + 1 / _OPENS_PER_S
         try:
             await asyncio.sleep(self._next_open_at - now)

@@ -1,4 +1,4 @@
-"""Jupyter messages to and from frame parts. Whatever a kernel sent comes out as strict JSON."""
+"""Converts Jupyter messages to and from frames, and makes strict JSON of whatever a kernel sent."""
 
 import json
 import math
@@ -21,12 +21,14 @@ def to_parts(message: Message) -> list[bytes]:
 
 
 def check_size(message: Message) -> None:
+    """Raises `TooLarge` if a client's message would not fit in a frame."""
     sizes = [len(part) for part in to_parts(message)]
     if len(sizes) >= MAX_PARTS or sum(sizes) > MAX_FRAME - 8192 or sizes[0] > _MAX_HEADER // 2:
         raise TooLarge(f"a message may have {MAX_FRAME >> 20} MB in all, and a header of 8 KB")
 
 
 def from_frame(frame: Frame) -> Message:
+    """Returns the message in a frame from the relay, or raises `FrameError`."""
     channel = frame.fields.get("channel")
     sizes = [len(part) for part in frame.parts[:4]]
     if channel not in _CHANNELS or len(sizes) < 4:
@@ -51,17 +53,19 @@ def from_frame(frame: Frame) -> Message:
 
 
 def strict_object(raw: bytes) -> dict[str, Any]:
-    """NaN and infinities become null, and bytes or surrogates that are no text become U+FFFD.
+    """Parses untrusted JSON into an object that any client and database can take.
 
-    What is too deep, or comes after too many values, becomes null; what is no object, `{}`.
+    NaN and infinities become null, and invalid bytes and lone surrogates become U+FFFD. A value
+    that is nested too deeply, or comes after too many others, becomes null. Anything but an object
+    becomes `{}`.
     """
     left = _MAX_VALUES
 
-    def mend(value: Any, depth: int) -> Any:
+    def sanitize(value: Any, depth: int) -> Any:
         nonlocal left
         left -= 1
         if isinstance(value, str):
-            return value if value.isascii() else _text(value)
+            return value if value.isascii() else _replace_lone_surrogates(value)
         if isinstance(value, float):
             return value if math.isfinite(value) else None
         if not isinstance(value, dict | list):
@@ -69,17 +73,17 @@ def strict_object(raw: bytes) -> dict[str, Any]:
         if depth > _MAX_DEPTH or len(value) > left:
             return None
         if isinstance(value, list):
-            return [mend(item, depth + 1) for item in value]
-        return {mend(name, depth): mend(item, depth + 1) for name, item in value.items()}
+            return [sanitize(item, depth + 1) for item in value]
+        return {sanitize(name, depth): sanitize(item, depth + 1) for name, item in value.items()}
 
     try:
-        parsed = mend(_DECODER.decode(raw.decode(errors="replace")), 0)
+        parsed = sanitize(_DECODER.decode(raw.decode(errors="replace")), 0)
     except (ValueError, RecursionError):
         return {}
     return parsed if isinstance(parsed, dict) else {}
 
 
-def _text(value: str) -> str:
+def _replace_lone_surrogates(value: str) -> str:
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -87,8 +91,8 @@ def _text(value: str) -> str:
     return value
 
 
-def _integer(digits: str) -> int | str:
+def _parse_integer(digits: str) -> int | str:
     return int(digits) if len(digits) <= _MAX_DIGITS else digits
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer)
+_DECODER = json.JSONDecoder(parse_int=_parse_integer)

@@ -45,17 +45,17 @@ async def link():
 async def test_a_frame_against_the_rules_is_an_error(link, frames):
     tunnels = Tunnels(link)
     for allowed in (frame("open"), frame("data", b"late", id=999), *frames[:-1]):
-        tunnels.hear(allowed)
+        tunnels.on_frame(allowed)
     with pytest.raises(FrameError):
-        tunnels.hear(frames[-1])
+        tunnels.on_frame(frames[-1])
 
 
 async def test_the_host_sends_one_window_ahead_and_stops_when_the_sandbox_dies(link):
     tunnels = Tunnels(link)
-    tunnels.hear(frame("open"))
+    tunnels.on_frame(frame("open"))
     tunnels.serve(lambda stream: stream.write(bytes(3 * WINDOW)))
     assert await link.sent.get() == ("data", WINDOW)
-    tunnels.hear(frame("ack", size=10))
+    tunnels.on_frame(frame("ack", size=10))
     assert await link.sent.get() == ("data", 10)
     link.died.set()
     assert await link.sent.get() == ("abort",)
