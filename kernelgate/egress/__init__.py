@@ -1,4 +1,4 @@
-"""A sandbox's only way out: an HTTP proxy to named hosts, and the operator's package mirrors.
+"""A sandbox's only network access: an HTTP proxy to named hosts, and the package mirrors.
 
 It is given byte streams from a sandbox, trusts nothing in them, and makes every connection itself.
 """

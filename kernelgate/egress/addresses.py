@@ -1,4 +1,4 @@
-"""Which addresses a sandbox's connection may go to. It does no I/O."""
+"""Decides which addresses a sandbox's connection may go to. It does no I/O."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_net
 Address = IPv4Address | IPv6Address
 Range = IPv4Network | IPv6Network
 
-# Spelt out, because `is_global` differs between Python's releases and counts multicast in.
+# These are spelt out, because `is_global` varies between Python releases and includes multicast.
 _NOT_PUBLIC = [
     ip_network(text)
     for text in (
@@ -36,7 +36,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 
 def destination(address: Address) -> Address:
-    """Where packets end up: an IPv4-mapped or NAT64 address stands for an IPv4 one."""
+    """Returns where packets end up: an IPv4-mapped or NAT64 address stands for an IPv4 one."""
     if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
         return IPv4Address(address.packed[-4:])
     return address

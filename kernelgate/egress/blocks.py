@@ -7,8 +7,11 @@ import zstandard
 BLOCK_BYTES = 64 << 10
 
 
-class Blocks:
-    """A piece is never split, so a search for one need not look across blocks."""
+class CompressedBlocks:
+    """An append-only, compressed buffer of at most `max_bytes`.
+
+    A piece that is added is never split, so a search for one need not look across blocks.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self.size = 0
@@ -21,7 +24,7 @@ class Blocks:
         return sum(map(len, self._compressed)) + len(self._tail)
 
     def add(self, piece: bytes) -> None:
-        """Raises `OverflowError` once there is more than the bound."""
+        """Appends a piece, or raises `OverflowError` if the total is then over the bound."""
         self.size += len(piece)
         if self.size > self._max_bytes:
             raise OverflowError

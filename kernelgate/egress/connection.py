@@ -1,4 +1,4 @@
-"""One connection from a sandbox: its bounds, its one HTTP request, and what is logged of it."""
+"""One connection from a sandbox to the proxy: its limits, its HTTP request and its byte counts."""
 
 import asyncio
 import contextlib
@@ -18,17 +18,22 @@ _HOUR_S = 3600
 
 
 class Stream(Protocol):
+    """A byte stream to a program in a sandbox."""
+
     async def read(self) -> bytes:
-        """Empty at the end."""
+        """Returns the next bytes, or b"" at the end of the stream."""
 
     async def write(self, data: bytes) -> None:
-        """Waits while the sandbox is not reading."""
+        """Sends the bytes, and waits while the sandbox is not reading."""
 
     def write_eof(self) -> None: ...
 
 
-class Refused(KernelgateError):
-    """Its message goes into the sandbox, so it holds no secret and no address of the host's."""
+class EgressRefused(KernelgateError):
+    """Ends a connection with an HTTP status.
+
+    The message goes into the sandbox, so it must hold no secret and no address of the host's.
+    """
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -37,21 +42,26 @@ class Refused(KernelgateError):
 
 @dataclass
 class Usage:
-    """One key's, so that a fork or a new session gains nothing."""
+    """One key's open connections and bytes this hour. A fork or a new session gets no more."""
 
     connections: int = 0
     size: int = 0
     since: float = -_HOUR_S
 
     def add(self, size: int) -> int:
-        """Gives the bytes of this hour."""
+        """Counts these bytes, and returns the total for the current hour."""
         if time.monotonic() - self.since >= _HOUR_S:
             self.size, self.since = 0, time.monotonic()
         self.size += size
         return self.size
 
 
-class Connection:
+class ProxyConnection:
+    """Wraps a sandbox's stream, and holds it to the profile's limits on bytes and time.
+
+    `sent` counts the bytes from the sandbox, and `received` the bytes to it.
+    """
+
     def __init__(self, stream: Stream, bounds: Network, usage: Usage) -> None:
         self.target = ""
         self.address = ""
@@ -67,24 +77,26 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:
+        """Ends the block with a refusal when the connection has been idle or open too long."""
         try:
             async with asyncio.timeout(None) as self._deadline:
                 self._extend_deadline()
                 yield
         except TimeoutError:
-            idle_s, most_s = self._bounds.idle_s, self._bounds.connection_s
+            idle_s, max_s = self._bounds.idle_s, self._bounds.connection_s
             old = asyncio.get_running_loop().time() >= self._ends_at
-            cause = f"open for {most_s:g} s" if old else f"idle for {idle_s:g} s"
-            raise Refused(504, f"the connection was {cause}") from None
+            cause = f"open for {max_s:g} s" if old else f"idle for {idle_s:g} s"
+            raise EgressRefused(504, f"the connection was {cause}") from None
         finally:
             self._deadline = None
 
     def charge(self, size: int) -> None:
+        """Counts traffic against the key and restarts the idle timer. Raises if over a limit."""
         bounds = self._bounds
         if self._usage.add(size) > bounds.hourly_mb << 20:
-            raise Refused(429, f"this key has used its {bounds.hourly_mb} MB for this hour")
+            raise EgressRefused(429, f"this key has used its {bounds.hourly_mb} MB for this hour")
         if self.sent + self.received > bounds.connection_mb << 20:
-            raise Refused(413, f"a connection may carry {bounds.connection_mb} MB")
+            raise EgressRefused(413, f"a connection may carry {bounds.connection_mb} MB")
         self._extend_deadline()
 
     async def read(self) -> bytes:
@@ -103,24 +115,29 @@ class Connection:
         self._stream.write_eof()
 
     async def event(self) -> object:
-        """The next part of the request."""
+        """Returns the next h11 event of the sandbox's request."""
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
                 self._http.receive_data(await self.read())
         except h11.RemoteProtocolError as error:
-            raise Refused(error.error_status_hint, "that is not a valid HTTP request") from None
+            raise EgressRefused(
+                error.error_status_hint, "that is not a valid HTTP request"
+            ) from None
         return event
 
     @property
     def early_data(self) -> bytes:
-        """What came after the request."""
+        """The bytes that were read past the end of the request."""
         return self._http.trailing_data[0]
 
     async def begin_answer(self, headers: Sequence[str]) -> None:
         await self.write(_head(200, "OK", headers))
 
-    async def refuse(self, refusal: Refused) -> None:
-        """It fits the window, so this never waits. Most clients show only the status line."""
+    async def refuse(self, refusal: EgressRefused) -> None:
+        """Sends the refusal, which fits the window and so never waits.
+
+        The status line has the reason too, since most clients show only that.
+        """
         text = f"kernelgate: {refusal}".encode("ascii", "replace")[:1000]
         reason = f"{HTTPStatus(refusal.status).phrase} ({text.decode()})"
         headers = ["Content-Type: text/plain", f"Content-Length: {len(text)}"]

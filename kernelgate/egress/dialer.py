@@ -7,33 +7,34 @@ from collections.abc import Sequence
 from ipaddress import ip_address
 
 from kernelgate.egress.addresses import Address, Range, destination, is_listed, is_public
-from kernelgate.egress.connection import Refused
+from kernelgate.egress.connection import EgressRefused
 from kernelgate.fairness import FairThreads
 
 _RESOLVE_S = 15
 _CONNECT_S = 10
 _ADDRESSES_TRIED = 4
 
-# Threads of their own, so that slow name servers cannot hold up the store.
+# Look-ups have threads of their own, so that slow name servers cannot hold up the store.
 _resolvers = FairThreads(16, "resolver")
 
 
 async def resolve(host: str, listed: Sequence[Range]) -> list[Address]:
-    """The host's addresses that may be connected to. There is at least one."""
+    """Returns the host's addresses that are public or `listed`. Raises if there is none."""
     try:
         async with asyncio.timeout(_RESOLVE_S):
             found = await asyncio.get_running_loop().run_in_executor(_resolvers, _look_up, host)
     except (OSError, UnicodeError):
-        raise Refused(502, f"the name {host} did not resolve") from None
+        raise EgressRefused(502, f"the name {host} did not resolve") from None
     usable = [a for a in found if is_listed(a, listed) or (is_public(a) and not is_own(a))]
     if not usable:
-        raise Refused(403, f"{host} has no public address, and its range is not listed")
+        raise EgressRefused(403, f"{host} has no public address, and its range is not listed")
     return usable
 
 
 async def connect(
     addresses: Sequence[Address], port: int
 ) -> tuple[Address, asyncio.StreamReader, asyncio.StreamWriter]:
+    """Connects to the first of the addresses that accepts."""
     cause = ""
     for address in addresses[:_ADDRESSES_TRIED]:
         try:
@@ -42,11 +43,11 @@ async def connect(
                 return address, *await asyncio.open_connection(str(address), port, flags=flags)
         except OSError as error:
             cause = type(error).__name__
-    raise Refused(502, f"the host did not take the connection ({cause})")
+    raise EgressRefused(502, f"the host did not take the connection ({cause})")
 
 
 def is_own(address: Address) -> bool:
-    """The server's own public address leads to its services from inside any firewall."""
+    """Returns whether this is the server's own address, which would bypass its firewall."""
     address = destination(address)
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:

@@ -1,4 +1,4 @@
-"""The variables by which programs in a sandbox find the way out."""
+"""The environment variables that point programs in a sandbox at the proxy and the mirrors."""
 
 from collections.abc import Collection
 
@@ -24,7 +24,7 @@ _INSTALLERS = {
 
 
 def variables(proxied: bool, mirrors: Collection[Registry]) -> dict[str, str]:
-    """Empty if there is no way out."""
+    """Returns those variables, or none if the sandbox has neither the proxy nor a mirror."""
     found = {name: value for registry in mirrors for name, value in _MIRRORS[registry].items()}
     if proxied:
         found |= _PROXY | {name.upper(): value for name, value in _PROXY.items()}

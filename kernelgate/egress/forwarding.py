@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 import h11
 
 from kernelgate.egress import dialer
-from kernelgate.egress.connection import Connection, Refused
+from kernelgate.egress.connection import EgressRefused, ProxyConnection
 from kernelgate.settings.access import Network, is_named, split_authority
 
 _CHUNK = 128 << 10
@@ -18,18 +18,19 @@ _NOT_FORWARDED = {
 }
 
 
-async def serve(connection: Connection, request: h11.Request, network: Network) -> None:
+async def serve(connection: ProxyConnection, request: h11.Request, network: Network) -> None:
+    """Checks the request's host against the allowlist, connects to it and relays the bytes."""
     tunnelled, target = request.method == b"CONNECT", request.target.decode("ascii", "replace")
     authority, path = (target, "") if tunnelled else _split_url(target)
     try:
         host, port = split_authority(authority)
     except ValueError:
-        raise Refused(400, "the request names no valid host") from None
+        raise EgressRefused(400, "the request names no valid host") from None
     port = port or (443 if tunnelled else 80)
     connection.target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    # Before any look-up, which could itself carry data out.
+    # This comes before any look-up, which could itself carry data out.
     if not is_named(host, port, network.hosts):
-        raise Refused(403, f"{connection.target} is not among this sandbox's allowed hosts")
+        raise EgressRefused(403, f"{connection.target} is not among this sandbox's allowed hosts")
     addresses = await dialer.resolve(host, network.private_ranges)
     address, reader, writer = await dialer.connect(addresses, port)
     connection.address = str(address)
@@ -40,12 +41,14 @@ async def serve(connection: Connection, request: h11.Request, network: Network) 
         else:
             sending = _send_request(connection, _forwarded(request, authority, path), writer)
         await _exchange(sending, _receive_all(connection, reader), both=tunnelled)
-        # So that what was sent last is not lost in our buffer.
+        # A clean close flushes what was sent last, which `abort` would drop.
         if tunnelled:
             writer.close()
             await writer.wait_closed()
     except OSError as error:
-        raise Refused(502, f"the host broke the connection ({type(error).__name__})") from None
+        raise EgressRefused(
+            502, f"the host broke the connection ({type(error).__name__})"
+        ) from None
     finally:
         writer.transport.abort()
 
@@ -53,11 +56,11 @@ async def serve(connection: Connection, request: h11.Request, network: Network) 
 def _split_url(target: str) -> tuple[str, str]:
     if found := _URL.fullmatch(target):
         return found[1], "/" + found[2].removeprefix("/")
-    raise Refused(400, "the proxy takes http:// URLs, and CONNECT for anything else")
+    raise EgressRefused(400, "the proxy takes http:// URLs, and CONNECT for anything else")
 
 
 def _forwarded(request: h11.Request, authority: str, path: str) -> h11.Request:
-    """Its Host is the one that was checked, and its body can be framed in only one way."""
+    """Returns the request to send on, with the checked Host and only one framing of its body."""
     chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
     dropped = _NOT_FORWARDED | ({b"content-length"} if chunked else set())
     kept = [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
@@ -66,7 +69,7 @@ def _forwarded(request: h11.Request, authority: str, path: str) -> h11.Request:
 
 
 async def _exchange(sending: Awaitable[None], receiving: Awaitable[None], *, both: bool) -> None:
-    """Until the host has finished, and with `both` the sandbox too, or until either fails."""
+    """Runs both directions until one fails or the host ends, and with `both` the sandbox too."""
     up, down = asyncio.ensure_future(sending), asyncio.ensure_future(receiving)
     try:
         while not down.done() or (both and not up.done()):
@@ -81,7 +84,7 @@ async def _exchange(sending: Awaitable[None], receiving: Awaitable[None], *, bot
         await asyncio.gather(up, down, return_exceptions=True)
 
 
-async def _send_all(connection: Connection, writer: asyncio.StreamWriter) -> None:
+async def _send_all(connection: ProxyConnection, writer: asyncio.StreamWriter) -> None:
     writer.write(connection.early_data)
     while data := await connection.read():
         writer.write(data)
@@ -90,9 +93,9 @@ async def _send_all(connection: Connection, writer: asyncio.StreamWriter) -> Non
 
 
 async def _send_request(
-    connection: Connection, request: h11.Request, writer: asyncio.StreamWriter
+    connection: ProxyConnection, request: h11.Request, writer: asyncio.StreamWriter
 ) -> None:
-    """Only this one: a second could name another site at the same address."""
+    """Sends this one request and its body. A second could name another site at that address."""
     http = h11.Connection(h11.CLIENT)
     writer.write(http.send(request))
     while isinstance(event := await connection.event(), h11.Data):
@@ -101,7 +104,7 @@ async def _send_request(
     writer.write(http.send(h11.EndOfMessage()))
 
 
-async def _receive_all(connection: Connection, reader: asyncio.StreamReader) -> None:
+async def _receive_all(connection: ProxyConnection, reader: asyncio.StreamReader) -> None:
     while data := await reader.read(_CHUNK):
         await connection.write(data)
     connection.write_eof()

@@ -14,12 +14,12 @@ from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 
 import msgspec
 
-from kernelgate.egress.blocks import Blocks
+from kernelgate.egress.blocks import CompressedBlocks
 from kernelgate.egress.environment import ORIGIN
 from kernelgate.settings.contents import Registry
 
 FILES = "/-/"
-"""Between a package's name and one of its files', in a sandbox's URLs."""
+"""Separates a package's name from the name of one of its files, in a sandbox's URLs."""
 MAX_PAGE_BYTES = 64 << 20
 
 _HASH = re.compile(r"(md5|sha\d+)=[0-9a-fA-F]+")
@@ -35,12 +35,12 @@ _MAX_WRITTEN_BYTES = 2 * MAX_PAGE_BYTES
 _MAX_TAG_CHARS = 256 << 10
 
 
-class Index:
+class PackageIndex:
     """The page that a sandbox gets, and the mirror's own URL for each file that it names."""
 
     def __init__(self) -> None:
-        self.page = Blocks(_MAX_WRITTEN_BYTES)
-        self._links = Blocks(_MAX_WRITTEN_BYTES)
+        self.page = CompressedBlocks(_MAX_WRITTEN_BYTES)
+        self._links = CompressedBlocks(_MAX_WRITTEN_BYTES)
 
     @property
     def memory_bytes(self) -> int:
@@ -50,7 +50,7 @@ class Index:
         self._links.add(_line_start(file) + msgspec.json.encode(url))
 
     def link(self, file: str) -> str | None:
-        """Blocks, since it searches all of the links."""
+        """Returns the mirror's URL for that file, or None. Blocks while it searches all links."""
         start = _line_start(file)
         for block in self._links:
             if rest := block.partition(start)[2]:
@@ -62,15 +62,17 @@ def _line_start(file: str) -> bytes:
     return f"\n{quote(file)} ".encode()
 
 
-class Format(NamedTuple):
+class RegistryFormat(NamedTuple):
+    """How one kind of registry names its packages and writes their pages."""
+
     name: re.Pattern[str]
     canonical: Callable[[str], str]
-    """Under which an allowlist sees a name, or one of its own patterns."""
+    """Normalises a package's name, or a pattern of the allowlist."""
     path: Callable[[str], str]
-    """Of a package's page, beneath the mirror's URL."""
+    """Returns the path of a package's page, beneath the mirror's URL."""
     accept: str
     media_type: str
-    read: Callable[[str, str, Blocks, Index], Iterator[None]]
+    read: Callable[[str, str, CompressedBlocks, PackageIndex], Iterator[None]]
     """Fills the index from the package's name, its page's URL and the page.
 
     It yields between small steps. It raises `ValueError` if the page cannot be read, and
@@ -78,7 +80,9 @@ class Format(NamedTuple):
     """
 
 
-class _Links(HTMLParser):
+class _LinkParser(HTMLParser):
+    """Collects the attributes of each link in an HTML page."""
+
     def __init__(self, url: str) -> None:
         super().__init__()
         self.base = url
@@ -96,8 +100,8 @@ def _file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
-def _read_pip(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]:
-    links = _Links(url)
+def _read_pip(name: str, url: str, page: CompressedBlocks, index: PackageIndex) -> Iterator[None]:
+    links = _LinkParser(url)
     index.page.add(b"<!DOCTYPE html>")
     for text in codecs.iterdecode(page, "utf-8", "replace"):
         links.feed(text)
@@ -109,7 +113,7 @@ def _read_pip(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]
         yield
 
 
-def _add_pip_link(name: str, base: str, link: dict[str, str], index: Index) -> None:
+def _add_pip_link(name: str, base: str, link: dict[str, str], index: PackageIndex) -> None:
     source, fragment = urldefrag(urljoin(base, link["href"]))
     if not (file := _file_name(source)):
         return
@@ -125,7 +129,7 @@ def _add_pip_link(name: str, base: str, link: dict[str, str], index: Index) -> N
 
 
 class _NpmDocument(msgspec.Struct):
-    """`Raw` values stay slices of the page. As objects they would take ten times the memory."""
+    """npm's page for a package. `Raw` values stay slices of it, at a tenth of objects' memory."""
 
     versions: dict[str, msgspec.Raw] = {}
     dist_tags: msgspec.Raw = msgspec.field(name="dist-tags", default=msgspec.Raw(b"{}"))
@@ -135,7 +139,7 @@ def _members(json_object: msgspec.Raw) -> dict[str, msgspec.Raw]:
     return msgspec.json.decode(json_object, type=dict[str, msgspec.Raw])
 
 
-def _read_npm(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]:
+def _read_npm(name: str, url: str, page: CompressedBlocks, index: PackageIndex) -> Iterator[None]:
     encode, whole, separator = msgspec.json.encode, bytearray(), b""
     for block in page:
         whole += block
@@ -155,9 +159,9 @@ def _read_npm(name: str, url: str, page: Blocks, index: Index) -> Iterator[None]
 
 
 def _npm_version(
-    name: str, url: str, number: str, version: dict[str, msgspec.Raw], index: Index
+    name: str, url: str, number: str, version: dict[str, msgspec.Raw], index: PackageIndex
 ) -> dict[str, object] | None:
-    """Give what a sandbox sees of one version, or None if it has no file."""
+    """Returns what a sandbox sees of one version, or None if the version has no file."""
     given = _members(version["dist"]) if "dist" in version else {}
     if "tarball" not in given:
         return None
@@ -172,8 +176,8 @@ def _select(members: dict[str, msgspec.Raw], fields: Iterable[str]) -> dict[str,
     return {field: members[field] for field in fields if field in members}
 
 
-FORMATS: dict[Registry, Format] = {
-    "pip": Format(
+FORMATS: dict[Registry, RegistryFormat] = {
+    "pip": RegistryFormat(
         name=re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,213}"),
         canonical=lambda name: re.sub(r"[-_.]+", "-", name).lower(),
         path=lambda name: f"{name}/",
@@ -181,7 +185,7 @@ FORMATS: dict[Registry, Format] = {
         media_type="text/html; charset=utf-8",
         read=_read_pip,
     ),
-    "npm": Format(
+    "npm": RegistryFormat(
         name=re.compile(r"(@[A-Za-z0-9][A-Za-z0-9._-]{0,213}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,213}"),
         canonical=lambda name: name,
         path=lambda name: name.replace("/", "%2f"),

@@ -13,10 +13,10 @@ from urllib.parse import unquote
 import h11
 from cachetools import TTLCache
 
-from kernelgate.egress.blocks import BLOCK_BYTES, Blocks
-from kernelgate.egress.connection import Connection, Refused
-from kernelgate.egress.indexes import FILES, FORMATS, MAX_PAGE_BYTES, Format, Index
-from kernelgate.egress.upstream import Upstream
+from kernelgate.egress.blocks import BLOCK_BYTES, CompressedBlocks
+from kernelgate.egress.connection import EgressRefused, ProxyConnection
+from kernelgate.egress.indexes import FILES, FORMATS, MAX_PAGE_BYTES, PackageIndex, RegistryFormat
+from kernelgate.egress.upstream import MirrorClient
 from kernelgate.fairness import FairQueue, FairThreads, current_key
 from kernelgate.settings.contents import PackageSettings, Registry
 
@@ -30,42 +30,44 @@ _parser = FairThreads(1, "index-parser")
 
 
 class Mirrors:
+    """Answers a sandbox's requests for package pages and files, and caches pages for a minute."""
+
     def __init__(self, settings: PackageSettings) -> None:
         self._settings = settings
         self._upstreams = {
-            registry: Upstream(url.get_secret_value(), settings.file_hosts)
+            registry: MirrorClient(url.get_secret_value(), settings.file_hosts)
             for registry in settings.mirrored
             if (url := settings.mirror(registry).url)
         }
-        self._cache = TTLCache[tuple[Registry, str], Index](
+        self._cache = TTLCache[tuple[Registry, str], PackageIndex](
             _CACHE_BYTES, _FRESH_S, getsizeof=lambda index: index.memory_bytes
         )
         self._pages = FairQueue(_PAGES_AT_ONCE)
-        """A request has a place here for as long as it keeps a page in memory."""
+        """Bounds the pages in memory: a request holds a place here while it uses one."""
 
-    async def serve(self, connection: Connection, request: h11.Request) -> None:
+    async def serve(self, connection: ProxyConnection, request: h11.Request) -> None:
         path = unquote(request.target.decode("ascii", "replace").partition("?")[0])
         first, _, rest = path[1:].partition("/")
         registry = next((known for known in self._upstreams if known == first), None)
         if registry is None:
-            raise Refused(404, "this server has no such package mirror")
+            raise EgressRefused(404, "this server has no such package mirror")
         name, _, file = rest.partition(FILES)
         name, form = name.removesuffix("/"), FORMATS[registry]
         if request.method != b"GET" or not form.name.fullmatch(name):
-            raise Refused(404, "the mirror serves only packages and their files")
+            raise EgressRefused(404, "the mirror serves only packages and their files")
         name = form.canonical(name)
         connection.target = f"{registry}:{name}"
         if not self._allows(registry, name):
-            raise Refused(403, f"{name} is not among this server's allowed packages")
+            raise EgressRefused(403, f"{name} is not among this server's allowed packages")
         if not file:
             await self._send_page(connection, registry, name)
         elif link := await self._find_link(connection, registry, name, file):
             connection.target += f"/{ascii(file)[1:-1][:255]}"
             await _download(connection, self._upstreams[registry], link)
         else:
-            raise Refused(404, f"{name} has no such file")
+            raise EgressRefused(404, f"{name} has no such file")
 
-    async def _send_page(self, connection: Connection, registry: Registry, name: str) -> None:
+    async def _send_page(self, connection: ProxyConnection, registry: Registry, name: str) -> None:
         async with self._pages.hold(current_key.get()):
             page = (await self._index(connection, registry, name)).page
             media_type = f"Content-Type: {FORMATS[registry].media_type}"
@@ -74,7 +76,7 @@ class Mirrors:
                 await connection.write(block)
 
     async def _find_link(
-        self, connection: Connection, registry: Registry, name: str, file: str
+        self, connection: ProxyConnection, registry: Registry, name: str, file: str
     ) -> str | None:
         async with self._pages.hold(current_key.get()):
             index = await self._index(connection, registry, name)
@@ -84,24 +86,30 @@ class Mirrors:
         patterns, canonical = self._settings.mirror(registry).allow, FORMATS[registry].canonical
         return patterns is None or any(fnmatch.fnmatchcase(name, canonical(p)) for p in patterns)
 
-    async def _index(self, connection: Connection, registry: Registry, name: str) -> Index:
-        """Kept for a moment, since the request for one of its files comes next."""
+    async def _index(
+        self, connection: ProxyConnection, registry: Registry, name: str
+    ) -> PackageIndex:
+        """Returns a package's index. It is cached, since a request for one of its files follows."""
         if (index := self._cache.get((registry, name))) is None:
             try:
                 url, page = await self._fetch(connection, registry, name)
                 index = await self._rewrite(FORMATS[registry], name, url, page)
             except OverflowError:
-                raise Refused(502, f"its page is over {MAX_PAGE_BYTES >> 20} MB") from None
+                raise EgressRefused(502, f"its page is over {MAX_PAGE_BYTES >> 20} MB") from None
             if index.memory_bytes <= _CACHE_BYTES:
                 self._cache[registry, name] = index
                 asyncio.get_running_loop().call_later(_FRESH_S + 1, self._cache.expire)
         return index
 
     async def _fetch(
-        self, connection: Connection, registry: Registry, name: str
-    ) -> tuple[str, Blocks]:
-        """Give the page's URL after any redirects, and the page."""
-        form, upstream, page = FORMATS[registry], self._upstreams[registry], Blocks(MAX_PAGE_BYTES)
+        self, connection: ProxyConnection, registry: Registry, name: str
+    ) -> tuple[str, CompressedBlocks]:
+        """Returns the URL of the package's page after any redirects, and the page."""
+        form, upstream, page = (
+            FORMATS[registry],
+            self._upstreams[registry],
+            CompressedBlocks(MAX_PAGE_BYTES),
+        )
         headers = {"Accept": form.accept, "Accept-Encoding": "gzip"}
         timeout_s = self._settings.page_timeout_s
         try:
@@ -115,29 +123,33 @@ class Mirrors:
                     # One packet can inflate to many chunks, which must not hold the event loop.
                     await asyncio.sleep(0)
         except TimeoutError:
-            raise Refused(504, f"the mirror did not send the page in {timeout_s:g} s") from None
+            raise EgressRefused(
+                504, f"the mirror did not send the page in {timeout_s:g} s"
+            ) from None
         return str(response.url), page
 
-    async def _rewrite(self, form: Format, name: str, url: str, page: Blocks) -> Index:
-        """Take turns with other pages, so that a small one never waits for a large one's end."""
-        index = Index()
+    async def _rewrite(
+        self, form: RegistryFormat, name: str, url: str, page: CompressedBlocks
+    ) -> PackageIndex:
+        """Builds the index in short turns, so that a small page never waits for a large one."""
+        index = PackageIndex()
         steps = form.read(name, url, page, index)
         try:
             while await asyncio.wrap_future(_parser.submit(_advance, steps)):
                 pass
         except ValueError:
-            raise Refused(502, f"the mirror's page for {name} cannot be read") from None
+            raise EgressRefused(502, f"the mirror's page for {name} cannot be read") from None
         return index
 
 
 def _advance(steps: Iterator[None]) -> bool:
-    """Take steps for one turn, and say whether any may be left."""
+    """Runs steps for one turn, and returns whether any may be left."""
     until = time.monotonic() + _TURN_S
     return any(time.monotonic() > until for _ in steps)
 
 
-async def _download(connection: Connection, upstream: Upstream, link: str) -> None:
-    # Raw, because some servers call a .tar.gz's own compression an encoding.
+async def _download(connection: ProxyConnection, upstream: MirrorClient, link: str) -> None:
+    # The body is passed on raw, because some servers call a .tar.gz's compression an encoding.
     async with upstream.get(link, {"Accept-Encoding": "identity"}) as response:
         headers = ["Content-Type: application/octet-stream"]
         if (length := response.headers.get("Content-Length", "")).isdecimal():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import h11
 
 from kernelgate.egress import forwarding
-from kernelgate.egress.connection import Connection, Refused, Stream, Usage
+from kernelgate.egress.connection import EgressRefused, ProxyConnection, Stream, Usage
 from kernelgate.egress.mirrors import Mirrors
 from kernelgate.fairness import current_key
 from kernelgate.settings.access import Access
@@ -18,7 +18,7 @@ log = logging.getLogger("kernelgate.egress")
 
 
 class Client(NamedTuple):
-    """Who is connecting, by the host's own record."""
+    """The session that a connection comes from, by the host's own record, and what it may reach."""
 
     session_id: str
     key_id: str
@@ -26,22 +26,24 @@ class Client(NamedTuple):
 
 
 class EgressProxy:
+    """Serves the connections of all sandboxes, and counts each key's use."""
+
     def __init__(self, packages: PackageSettings) -> None:
         self._mirrors = Mirrors(packages)
         self._usage: dict[str, Usage] = collections.defaultdict(Usage)
 
     async def serve(self, stream: Stream, client: Client) -> bool:
-        """Says whether the sandbox got a whole answer, which may be a refusal."""
+        """Serves one connection. Returns whether the sandbox got a whole answer or refusal."""
         current_key.set(client.key_id)
         usage, began = self._usage[client.key_id], time.monotonic()
-        connection = Connection(stream, client.access.network, usage)
+        connection = ProxyConnection(stream, client.access.network, usage)
         outcome, reason = "dropped", "the sandbox hung up"
         usage.connections += 1
         try:
             async with connection.timed():
                 await self._route(connection, client.access, usage)
             outcome, reason = "ok", ""
-        except Refused as refusal:
+        except EgressRefused as refusal:
             reason = str(refusal)
             if connection.answered:
                 outcome = "cut"
@@ -53,23 +55,27 @@ class EgressProxy:
             _log(client, connection, outcome, reason, time.monotonic() - began)
         return outcome != "cut"
 
-    async def _route(self, connection: Connection, access: Access, usage: Usage) -> None:
+    async def _route(self, connection: ProxyConnection, access: Access, usage: Usage) -> None:
         over_limit = usage.connections > access.network.connections
         request = await connection.event()
         if not isinstance(request, h11.Request):
-            raise Refused(400, "there was no request")
+            raise EgressRefused(400, "there was no request")
         if over_limit:
-            raise Refused(429, f"this key has its {access.network.connections} connections open")
+            raise EgressRefused(
+                429, f"this key has its {access.network.connections} connections open"
+            )
         if request.method == b"CONNECT" or not request.target.startswith(b"/"):
             await forwarding.serve(connection, request, access.network)
         elif access.packages:
             await self._mirrors.serve(connection, request)
         else:
-            raise Refused(403, "this sandbox may not install packages")
+            raise EgressRefused(403, "this sandbox may not install packages")
 
 
-def _log(client: Client, connection: Connection, outcome: str, reason: str, seconds: float) -> None:
-    """Without paths and headers, which may hold the user's secrets."""
+def _log(
+    client: Client, connection: ProxyConnection, outcome: str, reason: str, seconds: float
+) -> None:
+    """Logs the connection, without paths and headers, which may hold the user's secrets."""
     fields = {
         "session_id": client.session_id,
         "key_id": client.key_id,

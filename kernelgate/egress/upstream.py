@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from kernelgate.egress import dialer
-from kernelgate.egress.connection import Refused
+from kernelgate.egress.connection import EgressRefused
 from kernelgate.settings.access import is_named
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ _REDIRECTS = 5
 _CONNECT_S = 15
 
 
-class Upstream:
+class MirrorClient:
+    """An HTTP client for one mirror, which checks each link and redirect before following it."""
+
     def __init__(self, url: str, file_hosts: Sequence[str]) -> None:
         parts = urlsplit(url)
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2])
@@ -30,18 +32,18 @@ class Upstream:
 
     @contextlib.asynccontextmanager
     async def get(self, link: str, headers: dict[str, str]) -> AsyncIterator["httpx.Response"]:
-        """A response with status 200, its body unread. The caller keeps the time."""
+        """Yields a response with status 200 and its body unread. The caller must set a timeout."""
         client = self._client = self._client or await asyncio.to_thread(_new_client)
         import httpx
 
-        # The messages leave out the library's own, which may quote a link.
+        # The errors leave out the library's own message, which may quote a link with credentials.
         try:
             url = httpx.URL(link)
             for _ in range(_REDIRECTS + 1):
                 request = httpx.Request(
                     "GET",
                     url.copy_with(userinfo=b""),
-                    headers={"User-Agent": "kernelgate", **headers, **await self._admit(url)},
+                    headers={"User-Agent": "kernelgate", **headers, **await self._authorize(url)},
                     extensions={"timeout": {"connect": _CONNECT_S}},
                 )
                 async with contextlib.aclosing(await client.send(request, stream=True)) as response:
@@ -51,27 +53,35 @@ class Upstream:
                         return
                     url = response.next_request.url
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise Refused(502, f"the mirror failed ({type(error).__name__})") from None
-        raise Refused(502, f"the mirror redirects more than {_REDIRECTS} times")
+            raise EgressRefused(502, f"the mirror failed ({type(error).__name__})") from None
+        raise EgressRefused(502, f"the mirror redirects more than {_REDIRECTS} times")
 
-    async def _admit(self, url: "httpx.URL") -> dict[str, str]:
-        """The headers that this URL gets. A publisher may have chosen it, so it is not trusted."""
+    async def _authorize(self, url: "httpx.URL") -> dict[str, str]:
+        """Returns the authorization headers for this URL, or raises if it may not be fetched.
+
+        A package's publisher may have chosen the URL, so it is not trusted.
+        """
         own, host = url.join(self.base), url.raw_host.decode()
         if (url.scheme, url.host, url.port) == (own.scheme, own.host, own.port):
             return self._authorization
         port = url.port or (443 if url.scheme == "https" else 80)
         if is_named(host, port, self._file_hosts):
             return _authorization(*url.userinfo.decode().partition(":")[::2])
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(EgressRefused):
             # The client looks the name up again, but another answer would lack the certificate.
             if url.scheme == "https" and await dialer.resolve(host, ()):
                 return {}
         where = f"{host[:255]}:{port}"
-        raise Refused(403, f"the mirror links to {where}, which is not in packages.file_hosts")
+        raise EgressRefused(
+            403, f"the mirror links to {where}, which is not in packages.file_hosts"
+        )
 
 
 def _new_client() -> "httpx.AsyncClient":
-    """Blocks. Each key's connections are bounded, so the pool need not make one wait for others."""
+    """Imports httpx and makes a client. Blocks.
+
+    Its pool has no limit, since each key's connections are bounded already.
+    """
     library = importlib.import_module("httpx")
     limits = library.Limits(max_connections=None, max_keepalive_connections=16)
     client: httpx.AsyncClient = library.AsyncClient(limits=limits)
@@ -87,9 +97,9 @@ def _authorization(user: str, password: str) -> dict[str, str]:
 
 def _check(status: int) -> None:
     if status in (404, 410):
-        raise Refused(404, "the mirror does not have it")
+        raise EgressRefused(404, "the mirror does not have it")
     if status in (401, 403):
         # As 401 it would make pip ask for a password, and as 502 make npm retry for a minute.
-        raise Refused(403, f"the mirror refused the server with {status}")
+        raise EgressRefused(403, f"the mirror refused the server with {status}")
     if status != 200:
-        raise Refused(502, f"the mirror answered {status}")
+        raise EgressRefused(502, f"the mirror answered {status}")

@@ -1,4 +1,4 @@
-"""One cgroup, on v1 or v2: its limits, its counters and its end. Every call here blocks."""
+"""Sets the limits of a cgroup, reads its counters and removes it. Every call here blocks."""
 
 import contextlib
 import errno
@@ -21,6 +21,8 @@ _REMOVE_DEADLINE_S = 10
 
 
 class Cgroup(ABC):
+    """One cgroup, behind an interface that is the same on cgroup v1 and v2."""
+
     version: int
 
     def __init__(self, paths: Mapping[str, Path]) -> None:
@@ -51,12 +53,13 @@ class Cgroup(ABC):
         return found - {0}
 
     def kill(self, *, spare: int | None = None) -> None:
+        """Sends SIGKILL to each process that is directly in this cgroup, except `spare`."""
         for pid in self.pids() - {spare}:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
     def remove(self) -> None:
-        """Kill every process in and beneath this cgroup, and delete it."""
+        """Kills every process in and beneath this cgroup, and deletes it."""
         for child in self.children():
             child.remove()
         deadline = time.monotonic() + _REMOVE_DEADLINE_S
@@ -71,7 +74,7 @@ class Cgroup(ABC):
                     time.sleep(0.005)
 
     def set_oom_score(self, score: int) -> None:
-        """Linux kills the processes with the highest score first. Their children inherit it."""
+        """Sets the OOM score of its processes. Linux kills those with the highest score first."""
         for pid in self.pids():
             with contextlib.suppress(OSError):
                 Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
@@ -81,50 +84,53 @@ class Cgroup(ABC):
 
     @abstractmethod
     def allow_children(self) -> None:
-        """Let child cgroups have limits of their own."""
+        """Lets child cgroups have limits of their own."""
 
     @abstractmethod
     def join_files(self) -> list[Path]:
-        """A single-threaded process joins this cgroup by writing 0 to each of these files."""
+        """Returns the files to which a single-threaded process writes 0 to join this cgroup."""
 
     @abstractmethod
     def limit_memory(self, size: int) -> None:
-        """Swap is no way around it."""
+        """Limits its memory to `size` bytes, and keeps it from using swap to get more."""
 
     @abstractmethod
     def limit_cpus(self, cpus: float) -> None: ...
 
     @abstractmethod
     def weigh(self, weight: float) -> None:
-        """Its claim on contended CPUs, against the 1 that a sibling has by default."""
+        """Sets its share of contended CPUs, relative to the 1 that a sibling has by default."""
 
     @abstractmethod
     def freeze(self) -> None:
-        """Take the CPU from its processes, in a way that still lets SIGKILL end them."""
+        """Takes the CPU from its processes, in a way that still lets SIGKILL end them."""
 
     @abstractmethod
-    def thaw(self, cpus: float) -> None: ...
+    def thaw(self, cpus: float) -> None:
+        """Undoes `freeze`. `cpus` is the limit to return to."""
 
     @abstractmethod
     def cpu_seconds(self) -> float: ...
 
     @abstractmethod
     def memory_bytes(self) -> int:
-        """What cannot be reclaimed: anonymous and shared memory, but not the page cache."""
+        """Returns its anonymous and shared memory. The page cache is left out, being
+        reclaimable.
+        """
 
     @abstractmethod
     def oom_kills(self) -> int: ...
 
     def watch_own_limit(self) -> None:  # noqa: B027
-        """Call this before any process joins, if `ran_out_at_own_limit` will be asked."""
+        """Prepares for `ran_out_at_own_limit`. Call it before any process joins."""
 
     @abstractmethod
     def ran_out_at_own_limit(self) -> bool:
-        """Tell whether its own memory limit made Linux kill, and not a limit further out."""
+        """Returns whether an OOM kill was due to its own limit, and not to an ancestor's."""
 
     @abstractmethod
     def memory_refusals(self) -> int:
-        """How often a page was asked for at the limit."""
+        """Returns how often a page was asked for while the cgroup was at its limit."""
 
     def _path(self, name: str) -> Path:
         return self.paths[name.partition(".")[0]] / name
@@ -133,7 +139,7 @@ class Cgroup(ABC):
         self._path(name).write_text(str(value))
 
     def _read(self, name: str) -> bytes:
-        """With the fewest system calls, since each running cell polls these files."""
+        """Reads a file with the fewest system calls, since each running cell polls these files."""
         descriptor = os.open(f"{self.paths[name.partition('.')[0]]}/{name}", os.O_RDONLY)
         try:
             return os.read(descriptor, _TABLE_BYTES)
@@ -141,12 +147,13 @@ class Cgroup(ABC):
             os.close(descriptor)
 
     def _total(self, name: str, *rows: bytes) -> int:
+        """Returns the sum of these rows in a file of names and numbers."""
         words = self._read(name).split()
         return sum(int(words[words.index(row) + 1]) for row in rows)
 
 
 class _OomCounter:
-    """Counts how often a v1 cgroup, or one around it, runs out of memory. No file has that."""
+    """Counts the OOM events of a v1 cgroup and its ancestors, which no file shows."""
 
     def __init__(self, directory: Path) -> None:
         self._count = 0
@@ -162,6 +169,8 @@ class _OomCounter:
 
 
 class CgroupV1(Cgroup):
+    """A cgroup on v1, which has a directory in each controller's hierarchy."""
+
     version = 1
     _oom_counters: tuple[_OomCounter, _OomCounter] | None = None
 
@@ -197,8 +206,8 @@ class CgroupV1(Cgroup):
         self._write("cpu.shares", max(round(1024 * weight), 2))
 
     def freeze(self) -> None:
-        # What v1's freezer holds cannot be killed, and would outlive a server that was. This is
-        # the least quota that there is.
+        # A process in v1's freezer cannot be killed, and would outlive a killed server. So the
+        # cgroup gets the smallest possible quota instead.
         self.limit_cpus(0.01)
 
     def thaw(self, cpus: float) -> None:
@@ -231,12 +240,14 @@ class CgroupV1(Cgroup):
         self._oom_counters = None
 
     def memory_refusals(self) -> int:
-        """Where swap is accounted, its limit is met first, and has a counter of its own."""
+        """Sums all counters: where swap is accounted, its limit is met first and counts apart."""
         counters = self.paths["memory"].glob("memory*.failcnt")
         return sum(int(counter.read_text()) for counter in counters)
 
 
 class CgroupV2(Cgroup):
+    """A cgroup on v2, which is one directory."""
+
     version = 2
 
     @classmethod

@@ -23,19 +23,21 @@ _DEADLINE_S = 120
 _SLOW_CPUS = 0.2
 _SPIN_S = 0.5
 _NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
-_RESTORE_PROFILE = "Compare the jail profile with the default one"
+_PROFILE_ADVICE = "Compare the jail profile with the default one"
 _CGROUP_ADVICE = "The cgroup did not hold. Check that its controller is on in this Linux kernel"
 
 
 class Finding(NamedTuple):
+    """The result of one check: whether its `claim` holds, and `advice` in case it does not."""
+
     layer: str
     holds: bool
     claim: str
-    advice: str = _RESTORE_PROFILE
+    advice: str = _PROFILE_ADVICE
 
 
 async def prove(jail: Jail) -> list[Finding]:
-    """Raises `HostError` if no sandbox starts at all."""
+    """Runs every check under each distinct profile. Raises `HostError` if no sandbox starts."""
     usual, *others = jail.profiles.distinct()
     findings = await _prove(jail, usual)
     for profile in others:
@@ -50,7 +52,7 @@ async def start_one(jail: Jail) -> None:
     """Raises unless a sandbox starts and answers."""
     sandbox = await jail.start(jail.profiles.usual, _SPEC, Allotment(_MEMORY_MB, cpus=2))
     try:
-        await _ask(sandbox, "spin", seconds=0)
+        await _probe(sandbox, "spin", seconds=0)
     finally:
         await sandbox.destroy()
 
@@ -58,16 +60,17 @@ async def start_one(jail: Jail) -> None:
 async def _prove(jail: Jail, profile: Profile) -> list[Finding]:
     sandbox = await jail.start(profile, _SPEC, Allotment(_MEMORY_MB, cpus=2))
     try:
-        findings = [*await _isolation(jail, sandbox), _outer_jail(sandbox)]
+        findings = [*await _check_isolation(jail, sandbox), _check_outer_jail(sandbox)]
         # The cgroup is no part of a profile.
         if profile is jail.profiles.usual:
-            findings += [await _cpu(sandbox), await _memory(sandbox)]
+            findings += [await _check_cpu(sandbox), await _check_memory(sandbox)]
         return findings
     finally:
         await sandbox.destroy()
 
 
-async def _ask(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
+async def _probe(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
+    """Runs one probe of `guest/probes.py` in the sandbox, and returns its answer."""
     sandbox.stdin.write(json.dumps({"probe": probe, **arguments}).encode() + b"\n")
     try:
         return json.loads(await asyncio.wait_for(sandbox.stdout.readline(), _DEADLINE_S))
@@ -82,16 +85,17 @@ async def _ask(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
 
 @contextlib.asynccontextmanager
 async def _listener(callers: list[object]) -> AsyncIterator[int]:
+    """Yields the port of a loopback listener that adds each connection to `callers`."""
     async with await asyncio.start_server(
         lambda *pair: callers.append(pair), "127.0.0.1", 0
     ) as server:
         yield server.sockets[0].getsockname()[1]
 
 
-async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
+async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
     callers: list[object] = []
     async with _listener(callers) as port:
-        seen = await _ask(
+        seen = await _probe(
             sandbox,
             "isolation",
             port=port,
@@ -101,7 +105,7 @@ async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
         )
     spec = sandbox.profile.oci_spec([], processes=1, disk_mb=1)
     allowed = {entry.partition("=")[0] for entry in spec["process"]["env"]}
-    shut = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
+    no_network = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
     unprivileged = seen["uid"] != 0 and seen["capabilities"] == 0
     return [
         Finding("gVisor", seen["gvisor"], "system calls are answered by gVisor, not by the host"),
@@ -120,14 +124,16 @@ async def _isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
             "only the profile's variables are set",
         ),
         Finding(
-            "network", shut, "there is only a private loopback; a host listener is unreachable"
+            "network",
+            no_network,
+            "there is only a private loopback; a host listener is unreachable",
         ),
         Finding("disk", seen["disk"] == "ENOSPC", "a full disk is ENOSPC"),
         Finding("processes", seen["fork"] == "EAGAIN", "one fork too many is EAGAIN"),
     ]
 
 
-def _outer_jail(sandbox: Sandbox) -> Finding:
+def _check_outer_jail(sandbox: Sandbox) -> Finding:
     inner = Path(f"/proc/{sandbox.first_process()}")
     apart = all(
         os.readlink(inner / "ns" / n) != os.readlink(f"/proc/self/ns/{n}") for n in _NAMESPACES
@@ -136,18 +142,18 @@ def _outer_jail(sandbox: Sandbox) -> Finding:
     return Finding("nsjail", holds, "runsc is unprivileged, in namespaces and a root of its own")
 
 
-async def _cpu(sandbox: Sandbox) -> Finding:
+async def _check_cpu(sandbox: Sandbox) -> Finding:
     await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=_SLOW_CPUS))
     used_s, began = sandbox.cpu_seconds(), time.monotonic()
-    await _ask(sandbox, "spin", seconds=_SPIN_S)
+    await _probe(sandbox, "spin", seconds=_SPIN_S)
     share = (sandbox.cpu_seconds() - used_s) / (time.monotonic() - began)
     await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=2))
     claim = f"a busy loop that is allowed {_SLOW_CPUS} CPUs got {share:.2f}"
     return Finding("CPU", 0 < share < 3 * _SLOW_CPUS, claim, _CGROUP_ADVICE)
 
 
-async def _memory(sandbox: Sandbox) -> Finding:
-    allocate = asyncio.ensure_future(_ask(sandbox, "hog", most_mb=2 * _MEMORY_MB))
+async def _check_memory(sandbox: Sandbox) -> Finding:
+    allocate = asyncio.ensure_future(_probe(sandbox, "hog", most_mb=2 * _MEMORY_MB))
     held = False
     while not (allocate.done() or held or sandbox.out_of_memory()):
         await asyncio.wait([allocate], timeout=0.02)
@@ -160,7 +166,7 @@ async def _memory(sandbox: Sandbox) -> Finding:
 
 
 def _is_held_at_its_limit(sandbox: Sandbox) -> bool:
-    """Whether it was refused more pages than it asked for in all.
+    """Returns whether the sandbox was refused more pages than the probe asks for in all.
 
     A sandbox that was the first to read runsc is charged for those pages. Linux can then drop and
     read them again for minutes before it kills anything.

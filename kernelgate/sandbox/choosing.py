@@ -1,4 +1,7 @@
-"""Chooses among the host's runsc by trying them in the jail, and remembers what came of that."""
+"""Chooses which of the host's runsc builds to use, by trying them in the jail.
+
+A trial takes seconds, so its result is cached on disk for later starts.
+"""
 
 import asyncio
 import contextlib
@@ -23,9 +26,9 @@ from kernelgate.settings import Settings
 _SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
 _ALLOTMENT = Allotment(160, cpus=2)
 _DEADLINE_S = 120
-_FAILURE_HOLDS_S = 86400
-"""The cause may have been the host's, and have passed."""
-_REMEMBERED = 32
+_FAILURE_CACHED_S = 86400
+"""How long a failure is cached. Its cause may have been a passing one on the host."""
+_MAX_CACHED = 32
 _NO_UNDO = (
     "A sandbox cannot be saved and restored on this host, and undo and hibernation depend on that. "
     "gVisor is known to fail at it on Arm CPUs with pointer authentication, and with pages larger "
@@ -33,21 +36,24 @@ _NO_UNDO = (
 )
 
 Trial = Callable[[Settings, Jail], Awaitable[str | None]]
-"""Tries the jail's runsc, and gives what is wrong with it."""
+"""Tries the jail's runsc, and returns what is wrong with it, or None."""
 
 
-class Verdict(BaseModel):
+class _TrialResult(BaseModel):
+    """The cached result of a trial, and when it was made."""
+
     at: float
     problem: str | None
 
 
-_VERDICTS = TypeAdapter(dict[str, Verdict])
+_CACHE = TypeAdapter(dict[str, _TrialResult])
 
 
 async def choose_runsc(settings: Settings, jail: Jail, *, afresh: bool = False) -> list[str]:
-    """Have the jail use the first that works. Gives why each before it was passed over.
+    """Makes the jail use the first runsc that works, and returns why each earlier one did not.
 
-    The last is not tried here, since there is nothing to pass it over for.
+    The last candidate is not tried here, since there is no alternative to it. With `afresh`, cached
+    results are ignored.
     """
     candidates, passed_over = tools.find_all_runsc(settings)
     previous = None if settings.runsc else jail.releases.current()
@@ -58,7 +64,7 @@ async def choose_runsc(settings: Settings, jail: Jail, *, afresh: bool = False) 
             candidates.insert(max(len(candidates) - ends_with_debians, 1), previous)
     for runsc in candidates[:-1]:
         jail.use(runsc)
-        problem = await _verdict(try_runsc, settings, jail, afresh=afresh)
+        problem = await _run_cached(try_runsc, settings, jail, afresh=afresh)
         if problem is None:
             return passed_over
         passed_over.append(f"{runsc.path} ({runsc.version}): {problem}")
@@ -67,7 +73,7 @@ async def choose_runsc(settings: Settings, jail: Jail, *, afresh: bool = False) 
 
 
 async def try_runsc(settings: Settings, jail: Jail) -> str | None:
-    """Why the jail's runsc cannot be used, with its own words. None if it can."""
+    """Returns why the jail's runsc cannot be used, with what it printed, or None if it can."""
     try:
         if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
             return "; ".join(f"not true that {finding.claim}" for finding in failed)
@@ -77,7 +83,7 @@ async def try_runsc(settings: Settings, jail: Jail) -> str | None:
 
 
 async def try_restoring(settings: Settings, jail: Jail) -> str | None:
-    """Why the jail cannot save and restore a sandbox. None if it can, or does not need to."""
+    """Returns why the jail cannot save and restore a sandbox, or None if it can or need not."""
     try:
         if settings.checkpoints.enabled:
             await _save_and_restore(jail)
@@ -87,8 +93,11 @@ async def try_restoring(settings: Settings, jail: Jail) -> str | None:
 
 
 async def require_restoring(settings: Settings, jail: Jail) -> None:
-    """A success is remembered until runsc, the image, a profile, the CPU or Linux changes."""
-    if problem := await _verdict(try_restoring, settings, jail, failure_holds_s=0):
+    """Raises `HostError` unless checkpoints work or are turned off.
+
+    A success is cached until runsc, the image, a profile, the CPU or Linux changes.
+    """
+    if problem := await _run_cached(try_restoring, settings, jail, failure_cached_s=0):
         raise HostError(f"not starting. {problem}")
 
 
@@ -96,48 +105,49 @@ def _with_notes(error: KernelgateError) -> str:
     return "\n".join((str(error), *getattr(error, "__notes__", ())))
 
 
-async def _verdict(
+async def _run_cached(
     trial: Trial,
     settings: Settings,
     jail: Jail,
     *,
     afresh: bool = False,
-    failure_holds_s: float = _FAILURE_HOLDS_S,
+    failure_cached_s: float = _FAILURE_CACHED_S,
 ) -> str | None:
+    """Returns the trial's cached result, or else runs the trial and caches that."""
     path = Images(settings.home).pins / f".verdicts-{os.geteuid()}"
-    verdicts, name = _read(path), _circumstances(trial, settings, jail)
-    known = None if afresh else verdicts.get(name)
-    if known and (known.problem is None or time.time() - known.at < failure_holds_s):
+    results, name = _read_cache(path), _cache_key(trial, settings, jail)
+    known = None if afresh else results.get(name)
+    if known and (known.problem is None or time.time() - known.at < failure_cached_s):
         return known.problem
     problem = await trial(settings, jail)
-    verdicts.pop(name, None)
-    verdicts[name] = Verdict(at=time.time(), problem=problem)
-    _write(path, dict([*verdicts.items()][-_REMEMBERED:]))
+    results.pop(name, None)
+    results[name] = _TrialResult(at=time.time(), problem=problem)
+    _write_cache(path, dict([*results.items()][-_MAX_CACHED:]))
     return problem
 
 
-def _circumstances(trial: Trial, settings: Settings, jail: Jail) -> str:
-    """A digest of all that the trial's outcome depends on."""
+def _cache_key(trial: Trial, settings: Settings, jail: Jail) -> str:
+    """Returns a digest of all that the trial's result depends on."""
     profiles = [profile.confinement for profile in jail.profiles.distinct()]
     programs = jail.runsc.build or jail.runsc.fingerprint(), str(jail.nsjail), jail.image.digest
     host = jail.runtime.cpu, corruption.this_host().linux, settings.checkpoints.enabled
     return hashlib.sha256(repr((trial.__name__, programs, profiles, host)).encode()).hexdigest()
 
 
-def _read(path: Path) -> dict[str, Verdict]:
-    """Any user may write in that directory, so only a file of our own is believed."""
+def _read_cache(path: Path) -> dict[str, _TrialResult]:
+    """Reads the cache. Any user may write in its directory, so only our own file is trusted."""
     with contextlib.suppress(OSError, ValueError):
         if path.lstat().st_uid == os.geteuid():
-            return _VERDICTS.validate_json(path.read_bytes())
+            return _CACHE.validate_json(path.read_bytes())
     return {}
 
 
-def _write(path: Path, verdicts: dict[str, Verdict]) -> None:
-    """If that fails, the next start only takes longer."""
+def _write_cache(path: Path, results: dict[str, _TrialResult]) -> None:
+    """Writes the cache. A failure is ignored, since it only makes the next start slower."""
     staged = path.with_name(f"{path.name}-{os.getpid()}")
     with contextlib.suppress(OSError):
         with staged.open("xb") as file:
-            file.write(_VERDICTS.dump_json(verdicts))
+            file.write(_CACHE.dump_json(results))
         try:
             staged.replace(path)
         finally:

@@ -14,23 +14,28 @@ Version = tuple[int, ...]
 
 
 class Host(NamedTuple):
+    """The facts about a machine that decide whether a bug occurs on it."""
+
     cpu_features: Collection[str]
     linux: str
     """The kernel's release, as `uname -r` prints it."""
 
 
 class Bug(NamedTuple):
+    """A known bug of gVisor, and the machines on which it occurs."""
+
     cpu_feature: str
-    """As /proc/cpuinfo names it."""
+    """The CPU feature that triggers the bug, as /proc/cpuinfo names it."""
     shows_under: Callable[[Version], bool]
-    """Whether it occurs under that version of Linux."""
+    """Returns whether the bug occurs under that version of Linux."""
     hosts: str
+    """The affected machines, in words for the operator."""
     fixed_in: str
     """The date of gVisor's first release without it."""
 
 
 def _ignores_size_of_signal_frames(linux: Version) -> bool:
-    """Whether it may have Linux's commit dc8aa31a7ac2. 6.12 is the last known to lack it."""
+    """Returns whether it may have Linux's commit dc8aa31a7ac2. 6.12 is the last known without."""
     reverted = linux >= (7, 0, 12) or (6, 18, 35) <= linux < (6, 19)
     return linux >= (6, 13) and not reverted
 
@@ -55,7 +60,10 @@ def this_host() -> Host:
 
 
 def bug_of(release: str | None, host: Host) -> Bug | None:
-    """The bug that the release of that date has on `host`. A build without a date may have any."""
+    """Returns the bug that gVisor's release of that date has on `host`, or None.
+
+    A build without a date is assumed to have every bug.
+    """
     linux = tuple(map(int, re.findall(r"\d+", host.linux.partition("-")[0])))
     for bug in BUGS:
         unfixed = release is None or release < bug.fixed_in

@@ -18,7 +18,7 @@ _OPEN_TO_ALL = stat.S_IROTH | stat.S_IXOTH
 
 
 def mounts(settings: Settings, names: Sequence[str]) -> str:
-    """Lines for nsjail.cfg."""
+    """Returns the lines for nsjail.cfg that mount these data sets."""
     if not names:
         return ""
     lines = [f'mount {{ dst: "/guest/{FOLDER}" fstype: "tmpfs" options: "size=65536,mode=755" }}']
@@ -32,6 +32,7 @@ def mounts(settings: Settings, names: Sequence[str]) -> str:
 
 
 def _directory(settings: Settings, name: str) -> Path:
+    """Returns a data set's directory, or raises if it must not or cannot be mounted."""
     path, data = settings.datasets[name].resolve(), settings.data
     if not _NAME.fullmatch(name):
         problem = "a name has letters, digits, dots, dashes and underscores"

@@ -30,7 +30,7 @@ _FIRST_PROCESS_NAME = Path("/proc/1/comm")
 
 
 def locate(membership: str, mountinfo: str) -> Cgroup:
-    """A process's cgroup, from its /proc/PID/cgroup and /proc/PID/mountinfo."""
+    """Returns a process's cgroup, given the text of its /proc/PID/cgroup and mountinfo."""
     member_of = {}
     for line in membership.splitlines():
         _, names, path = line.split(":", 2)
@@ -51,11 +51,15 @@ def locate(membership: str, mountinfo: str) -> Cgroup:
 
 
 def own() -> Cgroup:
+    """Returns the cgroup that this process is in."""
     return locate(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
 
 
 def acquire(uid: int, gid: int) -> Cgroup:
-    """Make the base cgroup and give it to `uid`. May start this command again under systemd."""
+    """Makes the base cgroup, gives it to `uid` and returns it.
+
+    If this process's cgroup cannot be divided, the whole command is executed again under systemd.
+    """
     mine = own()
     try:
         base = _enter_v2(mine.directories[0]) if mine.version == 2 else mine.child(_BASE)
@@ -78,7 +82,7 @@ def acquire(uid: int, gid: int) -> Cgroup:
 
 
 def booted_with_systemd() -> bool:
-    """Whether systemd is the first process here. A container may see only its host's files."""
+    """Returns whether systemd is process 1 here. A container may merely see its host's files."""
     try:
         return _FIRST_PROCESS_NAME.read_text().strip() == "systemd"
     except OSError:
@@ -87,6 +91,7 @@ def booted_with_systemd() -> bool:
 
 
 def _enter_v2(path: Path) -> Cgroup:
+    """Makes the base cgroup beneath `path`, moves this process into its leaf, and returns it."""
     if path.parts[-2:] == (_BASE, _LEAF):
         return CgroupV2.at(path.parent)
     if path.name == _INIT and (path.parent / _BASE).is_dir():
@@ -100,7 +105,7 @@ def _enter_v2(path: Path) -> Cgroup:
     at_top = not (path.parent / "cgroup.procs").exists() or 1 in mine.pids()
     # On WSL2 a shell shares a cgroup with the first process too, but there that is systemd.
     if at_top and others and os.access(path, os.W_OK) and not booted_with_systemd():
-        # The top of a container, whose processes all stay under its limits.
+        # This is the top of a container, whose processes all stay under its limits.
         _move(others, mine.child(_INIT))
     elif others or not os.access(path, os.W_OK):
         _start_again_in_a_scope(path)
@@ -125,7 +130,10 @@ def _move(pids: set[int], cgroup: Cgroup) -> None:
 
 
 def _start_again_in_a_scope(path: Path) -> None:
-    """A login shell's cgroup is shared and is systemd's, so ask systemd for one of our own."""
+    """Executes this command again in a systemd scope of its own, or raises `PermissionError`.
+
+    A login shell's cgroup is shared with other processes, and belongs to systemd.
+    """
     systemd_run = shutil.which("systemd-run")
     problem = "no systemd is there to delegate another"
     if systemd_run and booted_with_systemd() and _IN_SCOPE not in os.environ:
@@ -143,7 +151,7 @@ def _start_again_in_a_scope(path: Path) -> None:
 
 @contextlib.contextmanager
 def claim(base: Cgroup, record: Path) -> Iterator[Cgroup]:
-    """A cgroup for this server's sandboxes. What dead servers left is removed first.
+    """Yields a new cgroup for this server's sandboxes, after removing those of dead servers.
 
     A claim's directory is locked for as long as its server lives. `record` names it, because
     the next start on this data directory may find itself beneath another base.
@@ -165,6 +173,7 @@ def claim(base: Cgroup, record: Path) -> Iterator[Cgroup]:
 
 
 def _recorded(record: Path, base: Cgroup) -> list[Cgroup]:
+    """Returns the claim that `record` names, as a list that is empty if there is no valid one."""
     try:
         paths = {name: Path(path) for name, path in json.loads(record.read_text()).items()}
     except (OSError, ValueError):

@@ -18,6 +18,8 @@ _QUIET_CPU_S = 0.002
 
 
 class IdleThrottle:
+    """Raises the timer slack of gVisor's threads while a sandbox is idle."""
+
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
         self._sentry: int | None = None
@@ -25,7 +27,9 @@ class IdleThrottle:
         self._throttled = False
 
     def check(self) -> None:
-        """Throttle if the guest has been idle since the last call, and stop if it has not."""
+        """Throttles if the guest has been idle since the last call, and otherwise stops
+        doing so.
+        """
         with contextlib.suppress(OSError):
             self._sentry = self._sentry or find_sentry(self._cgroup)
             # This is the id of the process's CPU clock, as `clock_getcpuclockid` makes it.
@@ -34,6 +38,7 @@ class IdleThrottle:
             self._set(throttled=self._guest_cpu_s - before < _QUIET_CPU_S)
 
     def lift(self) -> None:
+        """Stops throttling at once, because the guest is about to get work."""
         self._guest_cpu_s = -1
         with contextlib.suppress(OSError):
             self._set(throttled=False)
@@ -41,10 +46,8 @@ class IdleThrottle:
     def _set(self, *, throttled: bool) -> None:
         if throttled == self._throttled:
             return
-        self._throttled, slack = (
-            throttled,
-            b"%d" % (_THROTTLED_SLACK_NS if throttled else _DEFAULT_SLACK_NS),
-        )
+        self._throttled = throttled
+        slack = b"%d" % (_THROTTLED_SLACK_NS if throttled else _DEFAULT_SLACK_NS)
         for thread in os.listdir(f"/proc/{self._sentry}/task"):
             with (
                 contextlib.suppress(OSError),
@@ -54,7 +57,7 @@ class IdleThrottle:
 
 
 def find_sentry(cgroup: Cgroup) -> int:
-    """The process that is gVisor's kernel. The guest's code runs in others."""
+    """Returns the pid of the sentry, gVisor's kernel. The guest's code runs in other processes."""
     for pid in sorted(cgroup.pids()):
         if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
             return pid

@@ -21,21 +21,26 @@ from kernelgate.settings import Settings
 from kernelgate.settings.contents import BakeSettings
 
 BAKED = "etc/kernelgate-baked.json"
-"""In an image, the setting `packages.bake` that it was made with."""
+"""The file in an image that records the setting `packages.bake` with which it was made."""
 
 
 @dataclass(frozen=True)
 class Image:
+    """One root file system for sandboxes."""
+
     digest: str
     root: Path
 
     @property
     def baked(self) -> BakeSettings:
+        """The operator's packages that were added to this image."""
         record = self.root / BAKED
         return BakeSettings.model_validate_json(record.read_text() if record.exists() else "{}")
 
 
 class Images:
+    """The images in one home directory. An image's `recipe` is the digest of what built it."""
+
     def __init__(self, home: Path) -> None:
         self.directory = home / "images"
         self.pins = home / "pins"
@@ -52,12 +57,12 @@ class Images:
         return next((self.get(folder.name) for folder in folders), None)
 
     def forget_recipes(self) -> None:
-        """So that each is built anew. The images stay for as long as something refers to them."""
+        """Makes `setup` build anew. The old images stay for as long as something refers to them."""
         for folder in self._folders():
             (folder / "recipe").write_text("")
 
     def add(self, built: Path, recipe: str) -> Image:
-        """Move `built`, a folder that holds `rootfs`, into place."""
+        """Moves `built`, a folder that holds `rootfs`, into place."""
         digest = tree_digest(built / "rootfs", contents=True)
         if self.get(digest) is None:
             (built / "recipe").write_text(recipe)
@@ -74,7 +79,7 @@ class Images:
         link.replace(self.directory / "current")
 
     def pin(self, data_dir: Path, digests: Collection[str]) -> None:
-        """Keep exactly these images for this data directory, for as long as it exists."""
+        """Keeps exactly these images for this data directory, for as long as it exists."""
         if self.pins.is_dir():
             name = f"{os.geteuid()}-{hashlib.sha256(bytes(data_dir)).hexdigest()[:16]}"
             staged = self.pins / f".{name}"
@@ -82,12 +87,13 @@ class Images:
             staged.replace(self.pins / name)
 
     def data_directories(self) -> Iterator[Path]:
+        """Yields the data directories that have pinned images here."""
         for path in self.pins.glob("[!.]*"):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
                 yield Path(json.loads(path.read_text())["data_dir"])
 
     def prune(self, *kept: Image) -> Iterator[Path]:
-        """Delete the images that nothing refers to, yielding each before it goes."""
+        """Deletes the images that nothing refers to, and yields each before it goes."""
         needed = {(self.directory / "current").resolve().name, *(image.digest for image in kept)}
         for path in self.pins.glob("[!.]*"):
             try:
@@ -108,7 +114,7 @@ class Images:
 
 
 def chosen(settings: Settings) -> Image:
-    """The operator's own image, or else the one that `kernelgate setup` built last."""
+    """Returns the operator's own image, or else the one that `kernelgate setup` built last."""
     if settings.image is None:
         # A cluster's worker may have fetched one into its data directory.
         if not Images(settings.home).current() and (image := Images(settings.data).current()):
@@ -140,6 +146,7 @@ def _check_baked(image: Image, bake: BakeSettings) -> None:
 
 
 def tree_digest(root: Path, *, contents: bool) -> str:
+    """Returns a digest of a tree. Without `contents`, a file counts by its size and time."""
     digest = hashlib.sha256()
     for parent, folders, files in os.walk(root):
         folders.sort()

@@ -32,14 +32,14 @@ mount {{ prefix_src_env: "JAIL_SIDECARS" dst: "/{tools.SIDECARS}" is_bind: true 
 """
 
 started_here: ContextVar[list[Sandbox]] = ContextVar("started_here")
-"""Set this to a list, and `Jail.start` adds the sandboxes that the running task starts to it."""
+"""If a task sets this to a list, `Jail.start` appends the sandboxes that the task starts."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A checkpoint as runsc reads it."""
+    """A checkpoint as files that runsc can restore, with the runtime and spec that made it."""
 
     directory: Path
     runtime: Runtime
@@ -47,6 +47,13 @@ class Snapshot:
 
 
 class Jail:
+    """Starts every sandbox of one server, and keeps what their checkpoints depend on.
+
+    `start` is the only way in which user code gets a process, and it has no fallback. A checkpoint
+    restores only on the image, guest code and runsc that made it, so the jail keeps older ones for
+    as long as a checkpoint needs them. `runtime` names the ones that new sandboxes get.
+    """
+
     def __init__(
         self, settings: Settings, cgroup: Cgroup, directory: Path, kernelspecs: Sequence[Path]
     ) -> None:
@@ -56,7 +63,7 @@ class Jail:
         self.image = images.chosen(settings)
         self.cgroup = cgroup
         self.scratch = directory / "run"
-        """Emptied at every start and stop."""
+        """A directory for temporary files, which is emptied when the server starts and stops."""
         self.memory_bytes = (settings.memory_mb or 0) << 20 or _default_memory(cgroup)
         self.sandboxes: set[Sandbox] = set()
         self.releases = releases.Releases(directory / releases.FOLDER)
@@ -87,7 +94,10 @@ class Jail:
     def open(
         cls, settings: Settings, base: Cgroup, directory: Path, kernelspecs: Sequence[Path]
     ) -> Iterator["Jail"]:
-        """Precondition: no other live process uses `directory`."""
+        """Yields a jail, and removes its cgroup and scratch files afterwards.
+
+        Precondition: no other live process uses `directory`.
+        """
         scratch = directory / "run"
         with contextlib.ExitStack() as undo:
             undo.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -97,14 +107,14 @@ class Jail:
             yield cls(settings, cgroup, directory, kernelspecs)
 
     def use(self, runsc: tools.Runsc) -> None:
-        """For new sandboxes."""
+        """Makes new sandboxes use this runsc."""
         self.runsc = runsc
         self.runtime = self.runtime.model_copy(
             update={"runsc": runsc.version, "build": runsc.build}
         )
 
     def keep_runsc(self) -> None:
-        """Go on with a copy of it, which no upgrade of the host changes or takes away."""
+        """Switches to a private copy of runsc, which an upgrade of the host cannot change."""
         try:
             if os.statvfs(self._directory).f_flag & os.ST_NOEXEC:
                 raise OSError("the data directory is mounted noexec")
@@ -116,9 +126,9 @@ class Jail:
             )
 
     def keep_only(self, runtimes: Sequence[Runtime]) -> None:
-        """Let go of the images, guests and runsc that neither we nor these runtimes use."""
+        """Releases each image, guest and runsc that neither this jail nor these runtimes use."""
         if self.runsc.build:
-            self._adopt({r.runsc for r in runtimes if self._runsc_for(r) is None})
+            self._copy_from_host({r.runsc for r in runtimes if self._runsc_for(r) is None})
         needed = {runsc for runsc in map(self._kept_runsc, runtimes) if runsc}
         for runsc in needed - self._warned_of:
             if objection := runsc.objection(self._settings.oldest_runsc):
@@ -138,9 +148,9 @@ class Jail:
                 shutil.rmtree(staged)
 
     def check(self, runtime: Runtime, profile: Profile | None = None) -> None:
-        """Raise unless a checkpoint that was made under `runtime` can be restored here.
+        """Raises `CheckpointError` unless a checkpoint made under `runtime` can be restored here.
 
-        That is under `profile`, or without one under any of this server's.
+        It must fit `profile`, or any of this server's profiles if none is given.
         """
         if all(runtime.profile != p.digest for p in ([profile] if profile else self.profiles)):
             raise CheckpointError("it was made with another jail profile")
@@ -155,6 +165,7 @@ class Jail:
             raise CheckpointError("it was made with another runtime image")
 
     def scratch_path(self) -> Path:
+        """Returns a new, unused path in `scratch`."""
         return self.scratch / uuid.uuid4().hex
 
     async def start(
@@ -166,10 +177,12 @@ class Jail:
         *,
         batch: bool = False,
     ) -> Sandbox:
-        """With `batch`, none of its threads displaces another by waking up.
+        """Starts a sandbox, or restores one from `snapshot`. It does not wait for the guest.
 
-        gVisor's helper processes wake its kernel and then spin until that waits for them. One that
-        has just displaced it spins for a whole time slice, which makes starting a process dear.
+        With `batch` the sandbox runs under SCHED_BATCH, so that a thread that wakes never preempts
+        another. gVisor's helper processes wake its kernel and then spin until that answers. One
+        that has preempted the kernel spins for a whole time slice, which makes starting a process
+        slow.
         """
         if snapshot:
             self.check(snapshot.runtime, profile)
@@ -184,7 +197,7 @@ class Jail:
             cgroup=self.cgroup.child(name),
             directory=self.scratch / name,
             nsenter=self._nsenter,
-            runsc=_runsc(profile),
+            runsc=_runsc_command(profile),
             on_destroyed=self.sandboxes.discard,
         )
         self.sandboxes.add(sandbox)
@@ -209,6 +222,7 @@ class Jail:
         await asyncio.gather(*(sandbox.destroy() for sandbox in self.sandboxes))
 
     def _prepare(self, sandbox: Sandbox, allotment: Allotment) -> None:
+        """Writes the sandbox's OCI bundle and creates its cgroup. Blocks."""
         spec = sandbox.spec
         for name in ("bundle", "checkpoint"):
             (sandbox.directory / name).mkdir(parents=True)
@@ -231,7 +245,7 @@ class Jail:
             *(self._setpriv, "--pdeathsig=KILL"),
             *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.join_files()), "--"),
             *(str(self.nsjail), "--config", str(self._nsjail_config(sandbox.profile)), "--"),
-            *(*_runsc(sandbox.profile), *action, "--bundle=/bundle", CONTAINER),
+            *(*_runsc_command(sandbox.profile), *action, "--bundle=/bundle", CONTAINER),
         ]
 
     def _nsjail_config(self, profile: Profile) -> Path:
@@ -240,6 +254,7 @@ class Jail:
     def _mounts(
         self, sandbox: Sandbox, runsc: tools.Runsc, snapshot: Snapshot | None
     ) -> dict[str, str]:
+        """Returns the variables by which nsjail.cfg finds this sandbox's paths on the host."""
         image = self._image(sandbox.runtime)
         if image is None:
             raise SandboxError(f"the runtime image {sandbox.runtime.image} is gone")
@@ -257,7 +272,7 @@ class Jail:
         }
 
     def _runsc_for(self, runtime: Runtime) -> tools.Runsc | None:
-        """The very build if it is here, and otherwise one of the same version."""
+        """Returns the build that made a checkpoint if it is here, or else one of its version."""
         if runtime.runsc == self.runsc.version and runtime.build in ("", self.runsc.build):
             return self.runsc
         kept = self._kept_runsc(runtime) if self.runsc.build else None
@@ -268,8 +283,8 @@ class Jail:
         everything = itertools.chain(copies, self.releases)
         return next((runsc for runsc in everything if runsc.version == runtime.runsc), None)
 
-    def _adopt(self, versions: set[str]) -> None:
-        """Copy those that the host still has, for checkpoints from before copies were kept."""
+    def _copy_from_host(self, versions: set[str]) -> None:
+        """Copies these versions from the host, for checkpoints of a release that kept no copies."""
         if not versions:
             return
         unnamed = self._settings.model_copy(update={"runsc": None})
@@ -291,17 +306,18 @@ class Jail:
         )
 
 
-def _runsc(profile: Profile) -> list[str]:
+def _runsc_command(profile: Profile) -> list[str]:
     return ["/runsc", "--root=/state", *profile.runsc_flags]
 
 
 def _cpu_features() -> str:
+    """Returns a digest of the CPU's features, which must be the same for a restore."""
     features = sorted(corruption.this_host().cpu_features)
     return hashlib.sha256(str(features).encode()).hexdigest()[:16]
 
 
 def _default_memory(cgroup: Cgroup) -> int:
-    """A share of the machine's memory, or of a container's if that is less."""
+    """Returns the memory for all sandboxes: a share of the machine's, or of its container's."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for ancestor in cgroup.paths["memory"].parents:
         for name in ("memory.max", "memory.limit_in_bytes"):

@@ -19,7 +19,7 @@ _PR_SET_DUMPABLE = 4
 
 
 def account(name: str) -> pwd.struct_passwd:
-    """The user whom the server runs as: `name` if we are root, else whoever we are."""
+    """Returns the user that the server runs as: `name` if this is root, else the current user."""
     if os.geteuid() != 0:
         ids = (os.geteuid(), os.getegid())
         return pwd.struct_passwd(("", "", *ids, "", os.path.expanduser("~"), ""))
@@ -33,7 +33,7 @@ def account(name: str) -> pwd.struct_passwd:
 
 
 def drop(user: pwd.struct_passwd, needed: Iterable[Path]) -> None:
-    """Become `user`, who can still reach this program and the `needed` paths.
+    """Becomes `user`, and makes sure that this program and the `needed` paths stay reachable.
 
     Precondition: no other thread has started.
     """
@@ -54,11 +54,11 @@ def drop(user: pwd.struct_passwd, needed: Iterable[Path]) -> None:
     os.setresuid(user.pw_uid, user.pw_uid, user.pw_uid)
     os.environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
     # Changing user hands /proc/self to root, and we read our own descriptors there.
-    _call("prctl", _PR_SET_DUMPABLE, 1, 0, 0, 0)
+    _call_libc("prctl", _PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 
 def _reveal(paths: set[Path], user: pwd.struct_passwd) -> None:
-    """Make paths beneath a closed directory, such as a home, reachable for this process alone.
+    """Makes paths beneath a closed directory, such as a home, reachable for this process alone.
 
     In a mount namespace of our own, an empty tmpfs covers the closed directory and only these
     paths are bound back in. No permission changes, and the host sees no mount.
@@ -68,8 +68,8 @@ def _reveal(paths: set[Path], user: pwd.struct_passwd) -> None:
         return
     umask = os.umask(0o022)
     try:
-        _call("unshare", _CLONE_NEWNS)
-        _call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
+        _call_libc("unshare", _CLONE_NEWNS)
+        _call_libc("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
         while hidden:
             closed = min(hidden.values())
             inside = sorted(path for path in hidden if path.is_relative_to(closed))
@@ -86,19 +86,23 @@ def _reveal(paths: set[Path], user: pwd.struct_passwd) -> None:
 
 
 def _cover(closed: Path, kept: list[Path]) -> None:
+    """Mounts an empty tmpfs over `closed`, and binds the `kept` paths back in."""
     handles = {path: os.open(path, os.O_PATH) for path in kept}
-    _call("mount", b"tmpfs", bytes(closed), b"tmpfs", 0, b"size=1m,mode=755")
+    _call_libc("mount", b"tmpfs", bytes(closed), b"tmpfs", 0, b"size=1m,mode=755")
     for path, handle in handles.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         if stat.S_ISDIR(os.fstat(handle).st_mode):
             path.mkdir()
         else:
             path.touch()
-        _call("mount", b"/proc/self/fd/%d" % handle, bytes(path), None, _MS_BIND | _MS_REC, None)
+        _call_libc(
+            "mount", b"/proc/self/fd/%d" % handle, bytes(path), None, _MS_BIND | _MS_REC, None
+        )
         os.close(handle)
 
 
 def _closed_ancestor(path: Path, user: pwd.struct_passwd) -> Path | None:
+    """Returns the outermost parent of `path` that the user may not enter, or None."""
     for ancestor in reversed(path.parents):
         status = ancestor.stat()
         shift = 6 if status.st_uid == user.pw_uid else 3 if status.st_gid == user.pw_gid else 0
@@ -107,7 +111,7 @@ def _closed_ancestor(path: Path, user: pwd.struct_passwd) -> Path | None:
     return None
 
 
-def _call(function: str, *arguments: int | bytes | None) -> None:
+def _call_libc(function: str, *arguments: int | bytes | None) -> None:
     wide = [ctypes.c_ulong(value) if isinstance(value, int) else value for value in arguments]
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*wide) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

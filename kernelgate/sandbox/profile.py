@@ -29,11 +29,13 @@ _RUNS_FILE = "runs.toml"
 
 
 class UnknownProfile(Unavailable):
+    """A key or session names a jail profile that this server did not load."""
+
     code = "unknown_jail_profile"
 
 
 def names(settings: Settings) -> list[str]:
-    """The profiles that a key may name."""
+    """Returns the names of the profiles that a key may have."""
     folders = (folder for root in _roots(settings) for folder in root.iterdir())
     return sorted({f.name for f in folders if f.is_dir() and not f.name.startswith(".")})
 
@@ -45,8 +47,8 @@ def _roots(settings: Settings) -> list[Path]:
     return [*([own] if own else []), resources.folder("jail_profiles")]
 
 
-def _layers(settings: Settings, name: str) -> list[Path]:
-    """The folders in which the profile's files are looked for, in order."""
+def _search_path(settings: Settings, name: str) -> list[Path]:
+    """Returns the folders in which the profile's files are looked for, in order."""
     roots = _roots(settings)
     named = [Path(name)] if "/" in name else [root / name for root in roots]
     if not (Path(name).is_dir() if "/" in name else name in names(settings)):
@@ -55,11 +57,14 @@ def _layers(settings: Settings, name: str) -> list[Path]:
     return [f for f in (*named, *(root / _DEFAULT for root in roots)) if f.is_dir()]
 
 
-def _files(layers: Sequence[Path]) -> dict[str, Path]:
-    """A misspelt file is refused, since the default's would silently take its place."""
+def _files(folders: Sequence[Path]) -> dict[str, Path]:
+    """Returns the path of each of the profile's files.
+
+    A misspelt file is refused, since the default's would silently take its place.
+    """
     known = (*_JAIL_FILES, _ACCESS_FILE, _RUNS_FILE)
     found = {}
-    for path in (path for layer in reversed(layers) for path in layer.iterdir()):
+    for path in (path for folder in reversed(folders) for path in folder.iterdir()):
         if path.name in known:
             found[path.name] = path
         elif not path.name.startswith(".") and not path.name.endswith((".md", "~")):
@@ -75,13 +80,15 @@ def _read(model: type[M], path: Path) -> M:
 
 
 class Profile:
+    """One jail profile, read and validated."""
+
     def __init__(self, settings: Settings, name: str) -> None:
         """`name` may also be a folder's path."""
         self.name = name
-        layers = _layers(settings, name)
-        unusable = f"the jail profile {layers[0]} is unusable"
+        folders = _search_path(settings, name)
+        unusable = f"the jail profile {folders[0]} is unusable"
         try:
-            files = _files(layers)
+            files = _files(folders)
             texts = [files[file].read_text("utf-8-sig") for file in _JAIL_FILES]
             nsjail, flags, self._guest, self._seccomp = texts
             self.oci_spec(["true"], processes=1, disk_mb=1)
@@ -96,15 +103,17 @@ class Profile:
             raise ConfigurationError(f"{unusable}: {error}") from error
         self.nsjail = nsjail + datasets.mounts(settings, [*set(granted)])
         self.proxied = bool(self.access.network.hosts)
+        """Whether sandboxes may reach any host through the egress proxy."""
         self.mirrors = settings.packages.mirrored if self.access.packages else ()
         lines = (line.strip() for line in flags.splitlines())
         self.runsc_flags = [line for line in lines if line and not line.startswith("#")]
         self.digest = _digest(self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0))
-        """Covers all that a checkpoint depends on; comments and the outer jail are not in it."""
+        """A digest of all in the profile that a checkpoint depends on. nsjail.cfg is not in it."""
         self.confinement = _digest(self.digest, self.nsjail)
-        """The same for profiles whose sandboxes are alike, whatever the proxy lets through."""
+        """A digest of the whole jail. Profiles that differ only in network access share it."""
 
     def _can_share(self, *, required: bool) -> bool:
+        """Returns whether runs could share a sandbox. If not and that is `required`, it raises."""
         try:
             sharing.supervised(self.oci_spec(["true"], processes=1, disk_mb=1), (), {})
         except (ValueError, KeyError):
@@ -114,6 +123,7 @@ class Profile:
         return True
 
     def oci_spec(self, command: Sequence[str], *, processes: int, disk_mb: int) -> dict[str, Any]:
+        """Returns the `config.json` with which runsc runs this command."""
         text = Template(self._guest).substitute(processes=processes, disk_mb=disk_mb)
         spec: dict[str, Any] = json.loads(text)
         spec["process"]["args"] = list(command)
@@ -122,10 +132,11 @@ class Profile:
 
 
 class Profiles:
-    """All of them, read once, so that none is used that the server has not proved."""
+    """All jail profiles. They are read once, so that none is used that has not been proved."""
 
     def __init__(self, settings: Settings) -> None:
         self.usual = Profile(settings, settings.jail_profile)
+        """The profile of keys that name none."""
         self._named = {name: Profile(settings, name) for name in names(settings)}
 
     def __iter__(self) -> Iterator[Profile]:
@@ -141,7 +152,7 @@ class Profiles:
         return self._named[name]
 
     def distinct(self) -> list[Profile]:
-        """One of each confinement, the usual one first."""
+        """Returns one profile for each distinct `confinement`, the usual one first."""
         found: dict[str, Profile] = {}
         for profile in self:
             found.setdefault(profile.confinement, profile)

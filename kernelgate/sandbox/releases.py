@@ -17,10 +17,12 @@ from kernelgate.sandbox.images import tree_digest
 from kernelgate.sandbox.tools import SIDECARS, Runsc
 
 FOLDER = "gvisor"
-"""In a data directory, and among the tools that `setup` installs."""
+"""The name of this directory, both in a data directory and among the tools of `setup`."""
 
 
 class Releases:
+    """One directory of such copies."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
@@ -44,7 +46,7 @@ class Releases:
             return False
 
     def add(self, runsc: Runsc) -> Runsc:
-        """Gives the copy."""
+        """Copies a runsc and its sidecars into this directory, and returns the copy."""
         self.directory.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".copy-", dir=self.directory) as scratch:
             draft = Path(scratch, "draft")
@@ -65,6 +67,7 @@ class Releases:
         return Runsc(folder / "runsc", runsc.version, folder.name)
 
     def make_current(self, copy: Runsc, fingerprint: str = "") -> None:
+        """Marks `copy` as current. `fingerprint` identifies the files that it was copied from."""
         link = self.directory / "next"
         link.unlink(missing_ok=True)
         link.symlink_to(copy.build)
@@ -73,7 +76,7 @@ class Releases:
         (self.directory / "source").write_text(fingerprint)
 
     def keep(self, runsc: Runsc) -> Runsc:
-        """Make a copy of it the current one. Its files are read only if they have changed."""
+        """Makes a copy of `runsc` the current one. Its files are read only if they have changed."""
         current = self.current()
         if current and (current == runsc or self.current_is_copy_of(runsc)):
             return current
@@ -85,7 +88,7 @@ class Releases:
         return copy
 
     def prune(self, builds: Collection[str]) -> Iterator[Path]:
-        """Delete all others but the current one, yielding each before it goes."""
+        """Deletes all copies but `builds` and the current one, and yields each before it goes."""
         for unfinished in self.directory.glob(".*"):
             shutil.rmtree(unfinished, ignore_errors=True)
         for runsc in list(self):
@@ -95,7 +98,7 @@ class Releases:
 
 
 def installed(home: Path) -> Releases:
-    """Those that `setup` was asked for, or found on PATH."""
+    """Returns the copies that `setup` downloaded or found on PATH."""
     return Releases(home / "tools" / FOLDER)
 
 

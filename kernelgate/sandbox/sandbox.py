@@ -1,4 +1,4 @@
-"""One running sandbox: its pipes, what it has used, its checkpoints and its end."""
+"""One running sandbox: its stdio, its limits and usage, its checkpoints and its destruction."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class Runtime(BaseModel, frozen=True):
     image: str
     guest: str
     build: str = ""
-    """The digest of runsc's files. A checkpoint of the first release has only its version."""
+    """The digest of runsc's files. It is empty in checkpoints of the first release."""
 
 
 class Spec(BaseModel, frozen=True):
@@ -51,40 +51,47 @@ class Spec(BaseModel, frozen=True):
 
 
 class SharedSpec(Spec, frozen=True):
-    """Of a sandbox that serves several runs. Its command ends up in `guest.supervisor`."""
+    """The spec of a sandbox that serves several runs. Its command must enter `guest.supervisor`."""
 
     prestarted: bool
-    """Whether the command is a program's too, with the variables `env`."""
+    """Whether `command`, with the variables `env`, is also what the runs' programs start with."""
     env: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
 class Allotment:
-    """What the cgroup grants. It can change while the sandbox runs."""
+    """The limits of a sandbox's cgroup, which can change while it runs."""
 
     memory_mb: int
     cpus: float
     background: bool = False
+    """Whether the sandbox gets CPU time only when others leave some."""
 
 
 class Owner(NamedTuple):
+    """The key and the session that a sandbox's memory counts against."""
+
     key_id: str
     session_id: str | None
     """None for a run."""
 
 
 class Sandbox:
-    """Made by `Jail.start`. Whoever gets one must `destroy` it."""
+    """The host's handle on one nsjail process and its cgroup.
+
+    `Jail.start` makes one, and whoever gets it must `destroy` it. All figures come from the cgroup
+    and none from the guest, and they can still be asked for after the sandbox has ended.
+    """
 
     allotment: Allotment
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     owner: Owner | None = None
-    """Whom its memory counts against. One that waits in a pool has none."""
+    """None while the sandbox waits in a pool."""
     over_quota: str | None = None
-    """Set this to the reason, and it is stopped as out of memory at its next check."""
+    """If this is set to a reason, the sandbox is stopped as out of memory at its next check."""
     evicted: str | None = None
-    """Why it was stopped, if that was for lack of memory on the server and not for its limit."""
+    """Why the sandbox was stopped, if the server ran short of memory. Its own limit is not that."""
     saving = False
     """Whether runsc is writing a checkpoint of it."""
 
@@ -129,7 +136,7 @@ class Sandbox:
         self._logging = asyncio.create_task(self._keep_log(process.stderr))
 
     def allot(self, allotment: Allotment) -> None:
-        """Blocks. The cgroup also has room for both tmpfs mounts, which live in memory."""
+        """Sets the cgroup's limits, adding room for both tmpfs disks to the memory. Blocks."""
         self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
         if allotment.cpus != self._cpus:
             self.cgroup.limit_cpus(allotment.cpus)
@@ -139,15 +146,16 @@ class Sandbox:
         self.allotment = allotment
 
     def weigh(self, weight: float) -> None:
+        """Sets the sandbox's share of contended CPUs, where 1 is the usual share."""
         if weight != self._weight:
             self._weight = weight
             with contextlib.suppress(OSError):
                 self.cgroup.weigh(weight)
 
     def freeze(self) -> None:
-        """With gVisor's kernel stopped, no system call of the guest returns and no thread wakes.
+        """Stops gVisor's kernel, so that no system call of the guest returns and no thread wakes.
 
-        On cgroup v1, a thread that makes none computes on with 1% of a CPU.
+        On cgroup v1, a thread that makes no system call goes on computing with 1% of a CPU.
         """
         if not self.frozen:
             self._frozen_at = time.monotonic()
@@ -166,7 +174,9 @@ class Sandbox:
         return self._frozen_at is not None
 
     def clock(self) -> float:
-        """Give a monotonic time that stands still while the sandbox is frozen, for time limits."""
+        """Returns a monotonic time that stands still while the sandbox is frozen, for time
+        limits.
+        """
         return (self._frozen_at or time.monotonic()) - self._frozen_s
 
     @property
@@ -174,13 +184,15 @@ class Sandbox:
         return self._destroying is not None
 
     def evict(self, reason: str) -> None:
-        """Stop it at once, because the server needs its memory. Its user is told the reason."""
+        """Stops the sandbox at once, because the server needs its memory. Its user is told why."""
         self.evicted = reason
         self._begin_destroying()
 
     @property
     def log(self) -> str:
-        """Both ends of what nsjail, runsc and the guest wrote to stderr. For the operator only."""
+        """The start and end of what nsjail, runsc and the guest wrote to stderr, for the
+        operator.
+        """
         return self._log.decode(errors="replace").strip()
 
     def cpu_seconds(self) -> float:
@@ -195,7 +207,11 @@ class Sandbox:
             return 0
 
     def out_of_memory(self) -> bool:
-        """Whether it was stopped for memory. Linux may kill a part and leave the rest hanging."""
+        """Returns whether the sandbox must count as killed for lack of memory.
+
+        It may still be running, since Linux can kill one of its processes and leave the rest
+        hanging.
+        """
         if self.over_quota or self.evicted or self._out_of_memory:
             return True
         with contextlib.suppress(OSError):
@@ -205,7 +221,7 @@ class Sandbox:
         return self._out_of_memory
 
     async def checkpoint(self, destination: Path) -> None:
-        """Save the sandbox, which runs on, as files in the new directory `destination`.
+        """Saves the sandbox as files in the new directory `destination`, and lets it run on.
 
         Precondition: no frame is under way in either direction. runsc is run inside the jail, so
         the server itself never speaks to gVisor.
@@ -242,7 +258,7 @@ class Sandbox:
         if saver.returncode != 0:
             log.error("runsc checkpoint failed: %r", printed[:_LOG_BYTES])
             failure = CheckpointError("gVisor could not save it")
-            # For the operator. A client sees only the message.
+            # The note is for the operator. A client sees only the message.
             failure.add_note(printed[:_LOG_BYTES].decode(errors="replace"))
             raise failure
 
@@ -250,11 +266,11 @@ class Sandbox:
         try:
             self.cgroup.limit_cpus(self._cpus)
         except OSError:
-            # It has ended, or must not go on without its limit.
+            # The sandbox has ended, or else must not go on without its limit.
             await self.destroy()
 
     def _collect(self, destination: Path) -> None:
-        """Move the files out of the jail's reach, taking nothing but plain files."""
+        """Moves the checkpoint out of the jail's reach, and refuses anything but regular files."""
         destination.mkdir()
         for path in (self.directory / "checkpoint").iterdir():
             moved = path.rename(destination / path.name)
@@ -262,7 +278,7 @@ class Sandbox:
                 raise OSError(f"{path.name} is not a plain file")
 
     def first_process(self) -> int:
-        """nsjail's child, which is in all of the jail's namespaces."""
+        """Returns the pid of nsjail's child, which is in all of the jail's namespaces."""
         assert self._process
         for pid in sorted(self.cgroup.pids()):
             with contextlib.suppress(OSError):
@@ -272,7 +288,10 @@ class Sandbox:
         raise ProcessLookupError("the sandbox has ended")
 
     async def destroy(self) -> None:
-        """Safe to call again, and goes on to the end if its caller is cancelled."""
+        """Kills the sandbox and removes its cgroup and files.
+
+        It is safe to call again, and it goes on to the end even if its caller is cancelled.
+        """
         await asyncio.shield(self._begin_destroying())
 
     def _begin_destroying(self) -> asyncio.Task[None]:

@@ -1,7 +1,7 @@
-"""Turns a profile's guest into that of a shared sandbox, whose first process is the supervisor.
+"""Turns a profile's OCI spec into that of a shared sandbox, whose first process is the supervisor.
 
-The profile stays the one statement of what user code gets. The supervisor is told to give each
-run that user, those variables and an empty copy of each mount that can be written to.
+The profile remains the only statement of what user code gets. The supervisor is told to give each
+run the profile's user and variables, and an empty copy of each writable mount.
 """
 
 import marshal
@@ -14,16 +14,17 @@ from kernelgate.guest.supervisor import CAPABILITIES, PLAN
 
 _MARSHAL_VERSION = 2
 """The guest's Python may be older or newer than ours, and every one reads this."""
-_RENEWED = ("proc", "tmpfs")
+_PER_RUN_TYPES = ("proc", "tmpfs")
 _NEEDED_CALLS = ["mount", "unshare"]
 
 
 def supervised(
     spec: dict[str, Any], command: Sequence[str], added: Mapping[str, str]
 ) -> dict[str, Any]:
-    """A program with this `command` and these `added` variables is forked from the first process.
+    """Changes `spec` so that it starts the supervisor, and returns it.
 
-    Raises `ValueError` if one run could leave something for the next.
+    A program with this `command` and these `added` variables is then forked from the supervisor and
+    needs no `exec`. Raises `ValueError` if one run could leave something behind for the next.
     """
     process = spec["process"]
     if not spec["root"].get("readonly"):
@@ -32,7 +33,7 @@ def supervised(
     plan = {
         "uid": process["user"]["uid"],
         "gid": process["user"]["gid"],
-        "mounts": _renewed(spec["mounts"]),
+        "mounts": _per_run_mounts(spec["mounts"]),
         "env": env,
         "command": list(command),
         "added": dict(added),
@@ -47,23 +48,24 @@ def supervised(
     return spec
 
 
-def _renewed(mounts: list[dict[str, Any]]) -> list[tuple[str, str, list[str]]]:
-    renewed: list[tuple[str, str, list[str]]] = []
+def _per_run_mounts(mounts: list[dict[str, Any]]) -> list[tuple[str, str, list[str]]]:
+    """Returns the type, destination and options of each mount that a run gets anew."""
+    per_run: list[tuple[str, str, list[str]]] = []
     for mount in mounts:
         kind, destination, options = mount["type"], mount["destination"], mount.get("options", [])
-        if kind in _RENEWED:
-            renewed.append((kind, destination, options))
+        if kind in _PER_RUN_TYPES:
+            per_run.append((kind, destination, options))
         elif "ro" not in options:
             raise ValueError(f"runs cannot share a sandbox in which {destination} is not `ro`")
-        elif any(PurePosixPath(destination).is_relative_to(above) for _, above, _ in renewed):
+        elif any(PurePosixPath(destination).is_relative_to(above) for _, above, _ in per_run):
             raise ValueError(f"a run's own mounts would hide {destination}")
-    if missing := {"/proc", "/dev/shm", "/tmp", WORK_DIR} - {place for _, place, _ in renewed}:
+    if missing := {"/proc", "/dev/shm", "/tmp", WORK_DIR} - {place for _, place, _ in per_run}:
         raise ValueError(f"runs cannot share a sandbox without their own {min(missing)}")
-    return renewed
+    return per_run
 
 
 def _allow_needed_calls(seccomp: dict[str, Any]) -> None:
-    """The supervisor's children deny them again, with a filter of their own."""
+    """Allows `mount` and `unshare`. The supervisor's children deny them again with a filter."""
     rules = [
         {**rule, "names": names}
         for rule in seccomp.get("syscalls", [])

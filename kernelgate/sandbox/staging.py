@@ -13,7 +13,10 @@ _LEFT_OUT = shutil.ignore_patterns("__pycache__", "node_modules", "image", ".*")
 
 
 def stage(directory: Path, kernelspecs: Iterable[Path]) -> Path:
-    """Copy them to `directory/<digest>`. A copy never changes, since checkpoints refer to it."""
+    """Copies the guest package and the kernelspecs to `directory/<digest>`, and returns that.
+
+    A copy never changes, since checkpoints refer to it.
+    """
     draft = directory / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     shutil.copytree(resources.PACKAGE / "guest", draft / "kernelgate/guest", ignore=_LEFT_OUT)
@@ -31,5 +34,6 @@ def stage(directory: Path, kernelspecs: Iterable[Path]) -> Path:
 
 
 def guest_command(module: str) -> tuple[str, ...]:
+    """Returns the command that runs a guest module's `main` inside a sandbox."""
     start = f"import sys; sys.path.append({GUEST_ROOT!r}); import {module} as m; m.main()"
     return ("python3", "-I", "-c", start)

@@ -21,6 +21,8 @@ _SETUP = "Run `sudo kernelgate setup`"
 
 @dataclass(frozen=True)
 class Runsc:
+    """One runsc executable on the host."""
+
     path: Path
     version: str
     build: str = ""
@@ -28,7 +30,7 @@ class Runsc:
 
     @property
     def date(self) -> str | None:
-        """A release is named for its date. A build from source may have none."""
+        """The date in the release's name. A build from source may have none."""
         found = re.search(r"20\d{6}", self.version)
         return found[0] if found else None
 
@@ -36,7 +38,7 @@ class Runsc:
         return bool(date and self.date and self.date < str(date))
 
     def objection(self, oldest: int | None) -> str | None:
-        """Why it must not run sandboxes on this host, as words that follow its name."""
+        """Returns why this runsc must not be used here, as words to follow its name, or None."""
         if self.is_older_than(OLDEST_RUNSC):
             return f"is too old: the oldest that works is {OLDEST_RUNSC}"
         if self.is_older_than(oldest):
@@ -52,13 +54,14 @@ class Runsc:
         return sorted(path for path in self.path.with_name(SIDECARS).glob("*") if path.is_file())
 
     def fingerprint(self) -> str:
-        """Changes when any of its files does, and reads none of them."""
+        """Returns a digest that changes when any of its files does, without reading them."""
         statuses = {path: path.stat() for path in (self.path, *self.sidecars())}
         marks = [(path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in statuses.items()]
         return hashlib.sha256(ascii(marks).encode()).hexdigest()
 
 
 def own_runsc(home: Path) -> Path:
+    """Returns the path at which `setup` installs Debian's runsc."""
     return home / "tools/runsc/runsc"
 
 
@@ -67,7 +70,7 @@ def own_nsjail(home: Path) -> Path:
 
 
 def runsc_paths(settings: Settings) -> list[Path]:
-    """The operator's alone, or else the release that `setup` downloaded, PATH's and Debian's."""
+    """Returns the operator's runsc alone, or else the downloaded one, PATH's and Debian's."""
     found = _candidates("runsc", settings.runsc, own_runsc(settings.home))
     downloaded = settings.home / "tools/gvisor/current/runsc"
     first = [downloaded.resolve()] if downloaded.is_file() and not settings.runsc else []
@@ -75,7 +78,7 @@ def runsc_paths(settings: Settings) -> list[Path]:
 
 
 def identify(path: Path, oldest: int | None = None) -> Runsc:
-    """Raises unless it is a runsc that may run sandboxes on this host."""
+    """Asks a runsc for its version. Raises `HostError` unless it may be used on this host."""
     try:
         ran = subprocess.run([path, "--version"], capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -91,7 +94,10 @@ def identify(path: Path, oldest: int | None = None) -> Runsc:
 
 
 def find_all_runsc(settings: Settings) -> tuple[list[Runsc], list[str]]:
-    """At least one, in order of preference, and what is wrong with those that come before it."""
+    """Returns the usable runsc builds, best first, and why any before the first are not.
+
+    Raises `HostError` if there is none.
+    """
     found, problems = list[Runsc](), []
     for path in runsc_paths(settings):
         try:
@@ -105,7 +111,7 @@ def find_all_runsc(settings: Settings) -> tuple[list[Runsc], list[str]]:
 
 
 def find_runsc(settings: Settings) -> Runsc:
-    """The first that gives a version. `choosing` finds out whether it works."""
+    """Returns the preferred runsc by its version alone. `choosing.py` tests whether it works."""
     return find_all_runsc(settings)[0][0]
 
 
@@ -116,7 +122,7 @@ def find_nsjail(settings: Settings) -> Path:
 
 
 def find_program(name: str) -> str:
-    """One of util-linux's programs, which every Debian and Ubuntu has."""
+    """Returns the path of one of util-linux's programs, which every Debian and Ubuntu has."""
     path = shutil.which(name, path="/usr/bin:/bin:/usr/sbin:/sbin")
     if path is None:
         raise HostError(f"{name} is not installed. Install util-linux")

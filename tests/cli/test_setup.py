@@ -78,11 +78,11 @@ def test_the_default_release_is_used_only_if_it_is_the_pinned_one_and_works_in_t
 def test_debians_is_used_where_the_download_fails_unless_it_corrupts_memory_here(
     home, mirror, monkeypatch, capsys
 ):
-    monkeypatch.setattr(gvisor, "_DEFAULT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(gvisor, "_DEFAULT_TIMEOUT_S", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert set_up(url) == DEBIANS and "no answer for 0.1 s" in capsys.readouterr().err
-    monkeypatch.setattr(gvisor, "_DEFAULT_PATIENCE_S", 60)
+    monkeypatch.setattr(gvisor, "_DEFAULT_TIMEOUT_S", 60)
     assert set_up(url) == DEBIANS and "cannot download" in capsys.readouterr().err
     assert set_up(mirror) == DEBIANS and "404" in capsys.readouterr().err
 

@@ -30,16 +30,16 @@ ln -s opt/baked/node_modules /node_modules
 
 
 def script(bake: BakeSettings) -> str:
-    """Debian's come first, since the others may need them to build."""
+    """Returns the script that installs the packages. Debian's go first, as others may need them."""
     steps = ((_APT, bake.apt), (_PIP, bake.pip), (_NPM, bake.npm))
     return "set -eu\n" + "".join(step.format(shlex.join(names)) for step, names in steps if names)
 
 
-def reopen(base: Path, root: Path, settings: Settings) -> dict[str, str]:
-    """Copy `base`, and give it back what installers need. Gives their variables.
+def copy_for_install(base: Path, root: Path, settings: Settings) -> dict[str, str]:
+    """Copies `base` to `root`, restores what installers need, and returns variables for them.
 
-    A true copy, because an installer that wrote through a hard link would change the base under
-    running sandboxes. All that names a mirror here is removed when the image is finalized.
+    It makes a real copy, because an installer that wrote through a hard link would change the base
+    under running sandboxes. All that names a mirror here is removed when the image is finalized.
     """
     run(["cp", "--archive", "--reflink=auto", base, root])
     (root / BAKED).write_text(settings.packages.bake.model_dump_json())
@@ -55,12 +55,17 @@ def reopen(base: Path, root: Path, settings: Settings) -> dict[str, str]:
     if url := settings.packages.pip.url:
         variables["PIP_INDEX_URL"] = url.get_secret_value()
     if url := settings.packages.npm.url:
-        variables["NPM_CONFIG_REGISTRY"] = _log_npm_in(url.get_secret_value(), root / "root/.npmrc")
+        variables["NPM_CONFIG_REGISTRY"] = _write_npm_credentials(
+            url.get_secret_value(), root / "root/.npmrc"
+        )
     return variables
 
 
-def _log_npm_in(url: str, npmrc: Path) -> str:
-    """npm would not send a URL's credentials for tarballs. Gives the URL without them."""
+def _write_npm_credentials(url: str, npmrc: Path) -> str:
+    """Moves the URL's credentials into `npmrc`, and returns the URL without them.
+
+    npm would not send credentials from a URL when it fetches tarballs.
+    """
     parts = urlsplit(url)
     place = f"//{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
@@ -74,7 +79,7 @@ def _log_npm_in(url: str, npmrc: Path) -> str:
 
 
 def share_unchanged(base: Path, root: Path) -> None:
-    """Replace each file that no installer touched with a hard link to the base's."""
+    """Replaces each file that no installer touched with a hard link to the base's."""
     for parent, _, names in os.walk(root):
         for copy in (Path(parent, name) for name in names):
             original = base / copy.relative_to(root)

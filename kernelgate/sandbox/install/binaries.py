@@ -21,16 +21,17 @@ _NSJAIL_HASHES = (
     "558ed4dfeb6e476303ccd0971ad1833371cac13c3692bcb809484d5a3dcaf615",
 )
 _EARLIER_RELEASES = 2
-"""A server copies the one that it uses, so these only serve one that has yet to start."""
+"""How many earlier releases stay, for a server that has yet to start and make its own copy."""
 
 _DECLINED = "declined"
 """This file among the releases records `--gvisor none`."""
 
 Prover = Callable[[tools.Runsc], str | None]
-"""Gives why that runsc does not work in the jail."""
+"""Returns why that runsc does not work in the jail, or None if it does."""
 
 
 def install_release(settings: Settings, name: str, mirror: str, prove: Prover) -> None:
+    """Downloads a release of gVisor, and makes it the current one if it works in the jail."""
     installed = releases.installed(settings.home)
     say(f"  downloading gVisor {name} into {installed.directory}")
     installed.directory.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,7 @@ def install_release(settings: Settings, name: str, mirror: str, prove: Prover) -
 
 
 def forget_release(settings: Settings) -> None:
-    """Stop using the downloaded release, and download none until one is asked for."""
+    """Stops using the downloaded release, and downloads none until one is asked for."""
     directory = releases.installed(settings.home).directory
     say(f"  recording in {directory} that no release of gVisor is to be downloaded or used")
     directory.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,10 @@ def forget_release(settings: Settings) -> None:
 
 
 def ensure_runsc(settings: Settings, prove: Prover, mirror: str | None) -> tools.Runsc:
-    """Gives the runsc that a server will prefer. With no `mirror`, gVisor's own is not fetched."""
+    """Returns the runsc that a server will prefer, installing one if need be.
+
+    Without a `mirror`, no release is downloaded from gVisor's makers.
+    """
     if settings.runsc:
         return tools.find_runsc(settings)
     present = _first_that_works(settings, prove)
@@ -69,7 +73,7 @@ def ensure_runsc(settings: Settings, prove: Prover, mirror: str | None) -> tools
 
 
 def _needs_default(settings: Settings, present: tools.Runsc | None) -> bool:
-    """A release that the operator chose stays, however old it is."""
+    """Returns whether to download the default release. One that the operator chose stays."""
     installed = releases.installed(settings.home)
     declined = (installed.directory / _DECLINED).exists()
     if declined or tools.Runsc(Path(), gvisor.DEFAULT).objection(settings.oldest_runsc):

@@ -1,4 +1,6 @@
-"""The record of what `setup` made that might as well have been the operator's own."""
+"""Records what `setup` changed on the host, so that `uninstall` removes nothing of the
+operator's.
+"""
 
 import contextlib
 import pwd
@@ -21,18 +23,21 @@ _recording: ContextVar[tuple[Path, "Changes"] | None] = ContextVar("recording", 
 
 
 class Changes(BaseModel):
+    """The users, files and packages that `setup` added."""
+
     home: bool = False
+    """Whether `setup` created the home directory."""
     users: set[str] = set()
     files: set[Path] = set()
     packages: set[str] = set()
     packages_known: bool = True
-    """The first release kept no record."""
+    """False on a host that the first release set up, which kept no record."""
     config: Path | None = None
     """The settings file that `setup` was last given. It reads that again when it is given none."""
 
 
 def read(settings: Settings) -> Changes | None:
-    """None if `setup` has never run in this home."""
+    """Returns the record, or None if `setup` has never run in this home."""
     path = settings.home / RECORD
     try:
         return Changes.model_validate_json(path.read_bytes())
@@ -44,7 +49,7 @@ def read(settings: Settings) -> Changes | None:
 
 @contextlib.contextmanager
 def recording(home: Path, changes: Changes) -> Iterator[None]:
-    """In this context, `note` adds to the record."""
+    """Makes `note` add to this record for the length of the block."""
     token = _recording.set((home, changes))
     try:
         write(home, changes)
@@ -54,7 +59,7 @@ def recording(home: Path, changes: Changes) -> Iterator[None]:
 
 
 def note(*, user: str | None = None, file: Path | None = None, package: str | None = None) -> None:
-    """Call it before the change, so that a `setup` that is killed leaves nothing unrecorded."""
+    """Records a change. Call it first, so that a killed `setup` leaves nothing unrecorded."""
     if found := _recording.get():
         home, changes = found
         changes.users.update(filter(None, [user]))
@@ -70,7 +75,7 @@ def write(home: Path, changes: Changes) -> None:
 
 
 def service_user(name: str, home: Path) -> pwd.struct_passwd | None:
-    """That user, if it is as `setup` makes one for this home."""
+    """Returns that user if the account looks as `setup` makes it for this home, or else None."""
     with contextlib.suppress(KeyError):
         user = pwd.getpwnam(name)
         if user.pw_uid and (user.pw_dir, user.pw_shell) == (str(home / "data"), NO_LOGIN):
@@ -79,7 +84,10 @@ def service_user(name: str, home: Path) -> pwd.struct_passwd | None:
 
 
 def _inferred(settings: Settings) -> Changes:
-    """The files in /etc serve every home on a machine, so they count as the usual home's."""
+    """Reconstructs the record of a host that the first release set up.
+
+    The files in /etc serve every home on a machine, so they count as the default home's.
+    """
     usual = settings.home == Settings().home.resolve()
     return Changes(
         home=usual,

@@ -14,7 +14,7 @@ _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def sources(mirror: str | None) -> str:
-    """The sources.list that `bootstrap` works from."""
+    """Returns the sources.list that `bootstrap` works from."""
     if mirror:
         return f"{mirror}\n" if mirror.startswith("deb ") else f"deb {mirror} {SUITE} main\n"
     return (
@@ -25,6 +25,7 @@ def sources(mirror: str | None) -> str:
 
 
 def bootstrap(root: Path, options: Sequence[str], mirror: str | None) -> None:
+    """Runs mmdebstrap into `root`, after installing it and fetching Debian's keys if need be."""
     if not (shutil.which("mmdebstrap") and shutil.which("gpg") and _KEYRING.exists()):
         install_packages("mmdebstrap", "debian-archive-keyring", "gpg")
     keys, mirrors = _KEYRING, [mirror] if mirror else []

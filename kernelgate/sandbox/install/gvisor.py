@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.sandbox import tools
-from kernelgate.sandbox.install.downloads import Absent, download
+from kernelgate.sandbox.install.downloads import FileAbsent, download
 
 DEFAULT = "20260817.0"
 DEFAULT_SHA512 = {
@@ -18,16 +18,18 @@ DEFAULT_SHA512 = {
     "aarch64": "6394fd161a4af0dc9a2c29f75c3016d05275a55744f124e12023fa7666a9f161"
     "c68d6ce3803ad49205c6a7b5bee0ad2ccf48edff340db344fdafec678c788aa4",
 }
-"""Digests of the default release's `runsc`, which needs no sidecars. A mirror cannot alter it."""
-_DEFAULT_PATIENCE_S = 8
-"""Every `setup` on a host without the internet may wait this long."""
+"""The digests of the default release's `runsc`, so that a mirror cannot alter it. That release
+needs no sidecars.
+"""
+_DEFAULT_TIMEOUT_S = 8
+"""The timeout for the default release. It is short, since each offline `setup` waits for it."""
 _ARCHIVE = "gvisor.tar.bz2"
-_MOST_MB = 2048
+_MAX_MB = 2048
 _WANTED = re.compile(rf"(?:\./)?(runsc|{tools.SIDECARS}/\w[\w.-]*)")
 
 
 def release_name(text: str) -> str:
-    """As it stands in a URL. `text` may also be a tag, such as release-20260817.0."""
+    """Validates a release's name or tag, such as release-20260817.0, and returns its URL form."""
     name = text.removeprefix("release-")
     if not re.fullmatch(r"latest|20[0-9]{6}(\.[0-9]{1,3})?", name):
         raise ConfigurationError(
@@ -39,7 +41,7 @@ def release_name(text: str) -> str:
 
 
 def fetch(name: str, mirror: str, folder: Path) -> tools.Runsc:
-    """Unpack runsc, and the programs that it needs beside it, in `folder`."""
+    """Downloads runsc, and the programs that it needs beside it, into `folder`."""
     if name in (DEFAULT, DEFAULT.removesuffix(".0")):
         _fetch_default(mirror, folder)
     else:
@@ -53,29 +55,29 @@ def fetch(name: str, mirror: str, folder: Path) -> tools.Runsc:
 def _fetch_default(mirror: str, folder: Path) -> None:
     if (digest := DEFAULT_SHA512.get(platform.machine())) is None:
         raise HostError(f"gVisor has no release for {platform.machine()}")
-    url = f"{_place(DEFAULT, mirror)}/runsc"
-    _verify(download(url, folder / "runsc", _MOST_MB, _DEFAULT_PATIENCE_S), digest).chmod(0o755)
+    url = f"{_release_url(DEFAULT, mirror)}/runsc"
+    _verify(download(url, folder / "runsc", _MAX_MB, _DEFAULT_TIMEOUT_S), digest).chmod(0o755)
 
 
 def _fetch_other(name: str, mirror: str, folder: Path) -> None:
-    place = _place(name, mirror)
+    base_url = _release_url(name, mirror)
     try:
-        _unpack(_with_published_checksum(place, _ARCHIVE, folder), folder)
-    except Absent as absent:
+        _unpack(_download_verified(base_url, _ARCHIVE, folder), folder)
+    except FileAbsent as absent:
         # Before July 2026 a release was this one file.
         try:
-            _with_published_checksum(place, "runsc", folder).chmod(0o755)
-        except Absent:
+            _download_verified(base_url, "runsc", folder).chmod(0o755)
+        except FileAbsent:
             raise HostError(f"there is no gVisor release {name} ({absent})") from None
 
 
-def _place(name: str, mirror: str) -> str:
+def _release_url(name: str, mirror: str) -> str:
     return f"{mirror.rstrip('/')}/release/{name}/{platform.machine()}"
 
 
-def _with_published_checksum(place: str, name: str, folder: Path) -> Path:
-    checksum = download(f"{place}/{name}.sha512", folder / "checksum", 1).read_text("latin-1")
-    return _verify(download(f"{place}/{name}", folder / name, _MOST_MB), checksum[:128])
+def _download_verified(base_url: str, name: str, folder: Path) -> Path:
+    checksum = download(f"{base_url}/{name}.sha512", folder / "checksum", 1).read_text("latin-1")
+    return _verify(download(f"{base_url}/{name}", folder / name, _MAX_MB), checksum[:128])
 
 
 def _verify(path: Path, sha512: str) -> Path:
@@ -86,15 +88,15 @@ def _verify(path: Path, sha512: str) -> Path:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Takes plain files of the expected names only, so that no entry can reach another place."""
+    """Extracts only regular files of the expected names, so that none can land elsewhere."""
     (folder / tools.SIDECARS).mkdir()
     total = 0
     try:
         with tarfile.open(archive, "r:bz2") as tar:
             for member in tar:
                 total += member.size
-                if total > _MOST_MB << 20:
-                    raise HostError(f"{archive.name} holds over {_MOST_MB} MB")
+                if total > _MAX_MB << 20:
+                    raise HostError(f"{archive.name} holds over {_MAX_MB} MB")
                 wanted = _WANTED.fullmatch(member.name)
                 if wanted and member.isfile() and (contents := tar.extractfile(member)):
                     with (folder / wanted[1]).open("wb") as file:

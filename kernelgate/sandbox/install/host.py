@@ -1,4 +1,4 @@
-"""The service user, the home directory, and what AppArmor and systemd must allow."""
+"""Prepares the host: the service user, the home directory, and what AppArmor and systemd allow."""
 
 import os
 import pwd
@@ -52,7 +52,7 @@ def restricts_user_namespaces() -> bool:
 
 
 def apparmor_profile(nsjail: Path) -> str:
-    """Confines nothing. It names nsjail as a program that may make user namespaces."""
+    """Returns a profile that confines nothing, and only lets nsjail make user namespaces."""
     return (
         "# Written by `kernelgate setup`. runsc, as nsjail's child, inherits this profile.\n"
         "abi <abi/4.0>,\n\n"
@@ -63,7 +63,10 @@ def apparmor_profile(nsjail: Path) -> str:
 
 
 def ensure_user_namespaces(nsjail: Path) -> None:
-    """Ubuntu 24.04 gives no capability in a new user namespace unless a profile allows it."""
+    """Installs that profile where it is needed.
+
+    Ubuntu 24.04 gives no capability in a new user namespace unless a profile allows it.
+    """
     if restricts_user_namespaces():
         if not shutil.which("apparmor_parser"):
             install_packages("apparmor")
@@ -74,7 +77,7 @@ def ensure_user_namespaces(nsjail: Path) -> None:
 
 
 def load_apparmor_profile(nsjail: Path) -> None:
-    """Needs root. Linux keeps the profile until the machine is restarted."""
+    """Loads the profile, which needs root. Linux keeps it until the machine is restarted."""
     # A container has the interface only once it mounts it, which is done here for one command.
     entering = ["unshare", "--mount", "sh", "-c", _WITH_SECURITYFS, "sh"]
     with tempfile.NamedTemporaryFile("w") as profile:
@@ -85,7 +88,7 @@ def load_apparmor_profile(nsjail: Path) -> None:
 
 
 def ensure_delegation() -> None:
-    """Older systemd keeps the cpu controller from users, who could then serve only with sudo."""
+    """Makes an older systemd delegate the cpu controller, so that users can serve without sudo."""
     if delegation.own().version != 2 or not delegation.booted_with_systemd():
         return
     printed = subprocess.run(["systemctl", "--version"], capture_output=True, text=True).stdout
@@ -97,6 +100,7 @@ def ensure_delegation() -> None:
 
 
 def _write(path: Path, text: str, reason: str) -> bool:
+    """Writes the file unless it already has this text, and returns whether it did."""
     if path.exists() and path.read_text() == text:
         return False
     say(f"  writing {path}, {reason}")

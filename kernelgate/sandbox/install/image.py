@@ -27,7 +27,8 @@ _OPTIONS = (
     # Java's packages fail to install without the directories.
     "--dpkgopt=path-include=/usr/share/man/man[1-9]",
 )
-# Written last. The build copies the host's name and resolver, and may name a private mirror.
+# These are written last, since the build copies the host's name and resolver into the image, and
+# may name a private mirror there.
 _FINAL_FILES = {
     "etc/apt/sources.list": "",
     "etc/hostname": "sandbox\n",
@@ -38,7 +39,7 @@ _ACCOUNT = {
     "etc/group": "sandbox:x:1000:\n",
     "etc/passwd": "sandbox:x:1000:1000::/tmp/home:/bin/bash\n",
 }
-# How an operator points the installers at a proxy or mirror. No other variable reaches them.
+# These let an operator point the installers at a proxy or mirror. No others reach them.
 _PASSED_ON = (
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT", "NPM_CONFIG_REGISTRY", "GOPROXY", "GOSUMDB"),
@@ -48,6 +49,7 @@ _ENTER = 'mount -t proc proc "$1/proc" && exec chroot "$1" env --chdir="$2" sh .
 
 
 def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
+    """Builds the image unless it is up to date, makes it current, and deletes unused ones."""
     images = Images(settings.home)
     recipes = _recipes(kernelspecs)
     recipe = _recipe_digest(recipes)
@@ -70,7 +72,7 @@ def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
 
 
 def is_up_to_date(images: Images, baked: Image, kernelspecs: Sequence[Path]) -> bool:
-    """Whether `baked` was made from the base image that these kernelspecs call for."""
+    """Returns whether `baked` was made from the base image that these kernelspecs call for."""
     base = images.built_from(_recipe_digest(_recipes(kernelspecs)))
     found = base and images.built_from(_baked_digest(base, baking.script(baked.baked)))
     return found == baked
@@ -85,6 +87,7 @@ def _baked_digest(base: Image, script: str) -> str:
 
 
 def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
+    """Returns `base` with the operator's packages added, building that if need be."""
     script = baking.script(settings.packages.bake)
     recipe = _baked_digest(base, script)
     if image := images.built_from(recipe):
@@ -95,7 +98,7 @@ def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
         root.parent.mkdir()
         folder.mkdir(parents=True)
         (folder / "install.sh").write_text(script)
-        _install(root, folder, baking.reopen(base.root, root, settings))
+        _install(root, folder, baking.copy_for_install(base.root, root, settings))
         _finalize(root)
         baking.share_unchanged(base.root, root)
         return images.add(root.parent, recipe)
@@ -143,7 +146,7 @@ def _finalize(root: Path) -> None:
 
 
 def _install(root: Path, recipe: Path, mirrors: Mapping[str, str]) -> None:
-    """Run a kernelspec's script in the image, with the host's network and certificates."""
+    """Runs a kernelspec's script in the image, with the host's network and certificates."""
     work = f"/tmp/{recipe.parent.name}"
     shutil.copytree(recipe, root / work[1:])
     env = _pip_mirror() | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}

@@ -19,10 +19,11 @@ FINGERPRINTS = {
     "41587F7DB8C774BCCF131416762F67A0B2C39DE4",  # Stable Release Key
 }
 _PACKAGE = re.compile(rb"Filename: (pool/\S+/debian-archive-keyring_\S+\.deb)\n")
-_MOST_MB = 64
+_MAX_MB = 64
 
 
 def is_complete(keyring: Path) -> bool:
+    """Returns whether the keyring has every key in `FINGERPRINTS`."""
     with tempfile.TemporaryDirectory() as home:
         command = [*_gpg(Path(home)), "--with-colons", "--show-keys", str(keyring)]
         listed = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
@@ -30,16 +31,16 @@ def is_complete(keyring: Path) -> bool:
 
 
 def fetch(mirror: str, suite: str, folder: Path) -> Path:
-    """Gives a keyring in `folder` that holds those keys and no others."""
+    """Makes a keyring in `folder` that holds those keys and no others, and returns its path."""
     asked = subprocess.run(["dpkg", "--print-architecture"], capture_output=True, text=True)
     index = f"{mirror}/dists/{suite}/main/binary-{asked.stdout.strip()}/Packages.xz"
     package = download(
-        f"{mirror}/{_package_in(download(index, folder / 'Packages.xz', _MOST_MB))}",
+        f"{mirror}/{_package_in(download(index, folder / 'Packages.xz', _MAX_MB))}",
         folder / "keyring.deb",
-        _MOST_MB,
+        _MAX_MB,
     )
     offered, home, keyring = folder / "offered", folder / "gnupg", folder / "keyring.gpg"
-    # Through pipes, since nothing in this package may be unpacked before it is verified.
+    # The keys are read through pipes, since nothing unverified may be unpacked on the disk.
     script = 'dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards "$2" | head -c 4M >"$3"'
     run(["sh", "-c", script, "sh", package, f"*/keyrings/debian-archive-{suite}-*", offered])
     home.mkdir(mode=0o700)

@@ -21,10 +21,11 @@ _MADE = {
     "tools/runsc": r"runsc|tmp\w{8}",
     "tools": r"tmp\w{8}",
 }
+"""For each folder of the home, the pattern of the names that `setup` or a server makes there."""
 
 
 class Removal:
-    """Precondition: no server uses this home."""
+    """One run of `uninstall`. Precondition: no server uses this home."""
 
     def __init__(self, home: Path, made: Changes, *, dry_run: bool) -> None:
         self._home = home
@@ -32,6 +33,7 @@ class Removal:
         self._dry_run = dry_run
 
     def undo(self, *, delete_data: bool, other_data: list[Path]) -> None:
+        """Removes what `setup` made. While any data directory stays, so does the service user."""
         data = self._home / "data"
         holds_data = data.is_symlink() or (data.is_dir() and any(data.iterdir()))
         kept = [*other_data]
@@ -116,13 +118,13 @@ class Removal:
             _remove_if_empty(self._home)
 
     def _announce(self, change: str) -> bool:
-        """Gives whether to make it."""
+        """Prints the change, and returns whether to make it."""
         say(f"  {change}")
         return not self._dry_run
 
 
 def data_directories(home: Path) -> set[Path]:
-    """Those in which a server with this home has run."""
+    """Returns the data directories in which a server with this home has run."""
     return {path for path in (home / "data", *Images(home).data_directories()) if path.is_dir()}
 
 
@@ -143,6 +145,6 @@ def _delete(path: Path) -> None:
 
 
 def _remove_if_empty(folder: Path) -> None:
-    """A mount point or a link stays too."""
+    """Removes a folder, unless it has contents or is a mount point or a link."""
     with contextlib.suppress(OSError):
         os.rmdir(folder)

@@ -1,4 +1,4 @@
-"""Announcing a change, and running the programs that make it."""
+"""Prints what `setup` is about to do, and runs the programs that do it."""
 
 import collections
 import os
@@ -17,7 +17,7 @@ def say(text: str) -> None:
 
 
 def run(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
-    """Show a program's progress lines, and the end of its output only if it fails."""
+    """Runs a program and shows its progress. If it fails, raises with the end of its output."""
     tail: collections.deque[str] = collections.deque(maxlen=30)
     with subprocess.Popen(
         command,

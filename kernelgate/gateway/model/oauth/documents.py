@@ -16,7 +16,7 @@ from pydantic import AnyUrl, BaseModel, Field, ValidationError, model_validator
 
 from kernelgate.egress import dialer
 from kernelgate.egress.addresses import Address
-from kernelgate.egress.connection import Refused
+from kernelgate.egress.connection import EgressRefused
 from kernelgate.errors import TooManyRequests
 from kernelgate.gateway.model.oauth.pending import is_safe_redirect
 from kernelgate.settings import describe
@@ -143,7 +143,7 @@ class ClientDocuments:
                     with contextlib.suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
                         return await _download(location, address, self._tls)
                 return await _download(location, last, self._tls)
-        except Refused:
+        except EgressRefused:
             # One answer for both cases, so that it does not tell which private names exist.
             raise UnusableDocument(
                 f"{location.host} has no address that is public "
