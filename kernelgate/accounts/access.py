@@ -1,7 +1,7 @@
 """Authenticates requests, and limits each key to the rate that its policy allows."""
 
 import time
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cachetools import TLRUCache, TTLCache
 
@@ -18,15 +18,26 @@ TRUST_KEY_S = 0.5
 _CACHED_KEYS = 50_000
 
 
+class Standing(NamedTuple):
+    """What kind of key a caller has."""
+
+    revoked: bool
+    admin: bool
+
+
 class RateLimiter(Protocol):
+    """Counts each key's requests, in this process or across a cluster."""
+
     async def wait_s(self, key_id: str, per_minute: int) -> float:
-        """Counts one request and gives 0, or says how long until one is allowed.
+        """Counts one request and returns 0, or says how long until one is allowed.
 
         A minute's worth may come at once.
         """
 
 
 class LocalRateLimiter:
+    """Counts in this process's memory."""
+
     def __init__(self) -> None:
         self._paid_until = TTLCache[str, float](_CACHED_KEYS, ttl=61)
 
@@ -39,7 +50,9 @@ class LocalRateLimiter:
         return 0
 
 
-class StoredAccess:
+class KeyAccess:
+    """Tells routes whose key a request has, and whether that key may be used now."""
+
     def __init__(self, db: Database, settings: Settings, limiter: RateLimiter) -> None:
         self._db = db
         self._settings = settings
@@ -59,27 +72,25 @@ class StoredAccess:
         return caller
 
     async def named(self, key_name: str) -> Caller:
+        """Returns the caller of a request that has proved in another way that it has that key."""
         return Caller(key_id=(await self._db.read(keys.named, key_name)).id)
 
-    async def is_valid(self, caller: Caller) -> bool:
-        return not (await self._db.read(keys.get, caller.key_id)).revoked_at
+    async def standing(self, caller: Caller) -> Standing:
+        key = await self._db.read(keys.get, caller.key_id)
+        return Standing(revoked=bool(key.revoked_at), admin=key.name == keys.ADMIN)
 
     async def secret(self, name: str) -> str:
+        """Returns a random value that every gateway of this installation shares."""
         return await self._db.write(keys.secret, name)
 
-    async def check(self, caller: Caller) -> None:
-        quotas.check_key(await self._key(caller))
-
-    async def admit(self, caller: Caller) -> None:
+    async def admit(self, caller: Caller, *, counted: bool = True) -> None:
+        """Refuses a revoked or suspended key. A `counted` request counts toward the key's rate."""
         key = await self._key(caller)
         quotas.check_key(key)
-        rate = quotas.policy_of(key, self._settings).requests_per_minute
+        rate = counted and quotas.policy_of(key, self._settings).requests_per_minute
         if rate and (wait_s := await self._limiter.wait_s(key.id, rate)):
             message = f"the key is over its {rate} requests a minute"
             raise OverQuota(message, "requests_per_minute", wait_s)
-
-    async def is_admin(self, caller: Caller) -> bool:
-        return (await self._key(caller)).name == keys.ADMIN
 
     async def _key(self, caller: Caller) -> KeyRecord:
         key, asked_at = self._keys.get(caller.key_id, (None, time.monotonic()))

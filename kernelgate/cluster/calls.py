@@ -1,14 +1,13 @@
-"""A gateway's call to a worker. It is carried out at most once."""
+"""Carries any operation from a gateway to a worker, which performs it at most once."""
 
 import asyncio
 import contextlib
 import functools
 import logging
 import time
-import typing
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -16,12 +15,13 @@ from kernelgate import logs
 from kernelgate.cluster.bus import Bus, BusDown, inbox
 from kernelgate.errors import InternalError, Moved, Refusal, StorageError, Unavailable
 from kernelgate.fairness import current_key
+from kernelgate.schemas.operations import Operation
+from kernelgate.schemas.sessions import Caller
 from kernelgate.tasks import wait_briefly
 
-P = ParamSpec("P")
-T = TypeVar("T")
+R = TypeVar("R")
 
-Method = Callable[Concatenate[Any, P], Awaitable[T]]
+Perform = Callable[[Caller | None, Operation[Any]], Awaitable[Any]]
 
 _TAKE_S = 1
 _HEARTBEAT_S = 2
@@ -30,42 +30,44 @@ _ANSWER_ATTEMPTS = 60
 log = logging.getLogger(__name__)
 
 
-class Call(BaseModel):
+class RemoteCall(BaseModel):
+    """An operation on its way to a worker."""
+
     id: str
     reply_to: str | None
+    """The gateway's inbox, or None if it wants no answer."""
     request_id: str | None
-    duty: str
-    """The name of a `WorkerApi` method. Released workers know the field by this name."""
-    arguments: dict[str, str]
-    """Each as JSON."""
+    caller: Caller | None
+    tag: str
+    operation: str
+    """The operation's fields as JSON."""
+
+    @classmethod
+    def of(cls, caller: Caller | None, operation: Operation[Any], reply_to: str | None) -> Self:
+        return cls(
+            id=uuid.uuid4().hex,
+            reply_to=reply_to,
+            request_id=logs.request_id.get(),
+            caller=caller,
+            tag=type(operation).__name__,
+            operation=_adapter(type(operation)).dump_json(operation).decode(),
+        )
 
 
 class Answer(BaseModel):
-    """With neither a result nor a refusal, it says that the worker is still working on the call."""
+    """A worker's reply. With neither a result nor a refusal, it says that the work goes on."""
 
     id: str
     result: str | None = None
     refusal: dict[str, Any] | None = None
 
 
-@functools.cache
-def _adapters(method: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
-    return {name: TypeAdapter(kind) for name, kind in typing.get_type_hints(method).items()}
-
-
-def encode(method: Method[P, T], reply_to: str | None, *args: P.args, **options: P.kwargs) -> Call:
-    adapters = _adapters(method)
-    named = dict(zip(adapters, args, strict=False)) | options
-    return Call(
-        id=uuid.uuid4().hex,
-        reply_to=reply_to,
-        request_id=logs.request_id.get(),
-        duty=method.__name__,
-        arguments={name: adapters[name].dump_json(v).decode() for name, v in named.items()},
-    )
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 class _Pending:
+    """A call that has no final answer yet."""
+
     def __init__(self) -> None:
         self.last_answer_at: float | None = None
         self.answer: Answer | None = None
@@ -73,7 +75,7 @@ class _Pending:
 
 
 class Calls:
-    """The gateway's side."""
+    """Sends a gateway's calls, and matches the answers in its inbox to them."""
 
     def __init__(self, bus: Bus, timeout_s: float) -> None:
         self.id = uuid.uuid4().hex
@@ -90,11 +92,9 @@ class Calls:
                     pending.answer = answer
                     pending.answered.set()
 
-    async def make(
-        self, stream: str, method: Method[P, T], *args: P.args, **options: P.kwargs
-    ) -> T:
-        """Raises `Moved` if no worker took it, and then it will never be carried out."""
-        call = encode(method, inbox(self.id), *args, **options)
+    async def make(self, stream: str, caller: Caller | None, operation: Operation[R]) -> R:
+        """Raises `Moved` if no worker took the call, which is then never performed."""
+        call = RemoteCall.of(caller, operation, inbox(self.id))
         pending = self._pending[call.id] = _Pending()
         try:
             entry = await self._bus.add(stream, call.model_dump_json())
@@ -111,14 +111,14 @@ class Calls:
             del self._pending[call.id]
         if pending.answer.refusal:
             raise Refusal.load(pending.answer.refusal)
-        result: T = _adapters(method)["return"].validate_json(pending.answer.result or "")
+        result: R = _adapter(operation.result_type).validate_json(pending.answer.result or "")
         return result
 
 
-async def serve(bus: Bus, api: object, call: Call) -> None:
-    """The worker's side."""
+async def serve(bus: Bus, perform: Perform, call: RemoteCall) -> None:
+    """Performs the call on a worker, and tells the gateway meanwhile that it is still alive."""
     logs.request_id.set(call.request_id)
-    work = asyncio.ensure_future(_invoke(api, call))
+    work = asyncio.ensure_future(_invoke(perform, call))
     try:
         while not (await asyncio.wait([work], timeout=_HEARTBEAT_S))[0]:
             if call.reply_to:
@@ -132,21 +132,19 @@ async def serve(bus: Bus, api: object, call: Call) -> None:
         await asyncio.sleep(0.25)
 
 
-async def _invoke(api: object, call: Call) -> Answer:
+async def _invoke(perform: Perform, call: RemoteCall) -> Answer:
     try:
-        method = getattr(type(api), call.duty)
-        adapters = _adapters(method)
-        named = {name: adapters[name].validate_json(text) for name, text in call.arguments.items()}
-        if caller := named.get("caller"):
-            current_key.set(caller.key_id)
-        result = adapters["return"].dump_json(await method(api, **named))
+        operation = _adapter(Operation.by_tag[call.tag]).validate_json(call.operation)
+        if call.caller:
+            current_key.set(call.caller.key_id)
+        result = _adapter(operation.result_type).dump_json(await perform(call.caller, operation))
         return Answer(id=call.id, result=result.decode())
     except Refusal as refusal:
         return Answer(id=call.id, refusal=refusal.dump())
     except StorageError as error:
-        log.error("%s failed: %s", call.duty, error)
+        log.error("%s failed: %s", call.tag, error)
         return Answer(id=call.id, refusal=error.refusal().dump())
     except Exception:
-        log.exception("%s failed", call.duty)
+        log.exception("%s failed", call.tag)
         failure = InternalError("a worker failed; its log has the cause")
         return Answer(id=call.id, refusal=failure.dump())

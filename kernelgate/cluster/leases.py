@@ -48,7 +48,7 @@ class Leases:
         registry = self._service.registry
         async with self.lock(session_id):
             if live := registry.find(session_id):
-                await live.journal.flush()
+                await live.life.journal.flush()
             if not self._users[session_id] and registry.dormant(session_id):
                 self._held.discard(session_id)
                 await self._db.write(self._free, session_id)

@@ -13,6 +13,7 @@ from kernelgate.cluster.bus import Bus
 from kernelgate.cluster.runtimes import published_runsc
 from kernelgate.cluster.tickets import CellTicket, RunTicket
 from kernelgate.errors import StorageError
+from kernelgate.executions.recipients import recipient_of
 from kernelgate.kernels.template_store import holder_prefix
 from kernelgate.runs import record
 from kernelgate.sandbox.sandbox import Runtime
@@ -128,5 +129,6 @@ def abandon_cells(db: Connection, session_id: str, settings: Settings) -> None:
         order = orders.get(db, execution.id)
         # One without an order came with a copy of another installation's data.
         if execution.status == "running" or order is None:
-            request = order and CellTicket.model_validate_json(order.request).message
+            ticket = order and CellTicket.model_validate_json(order.request)
+            request = recipient_of(execution, ticket.message).request if ticket else None
             recovery.abandon(db, execution, settings, request)

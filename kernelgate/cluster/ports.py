@@ -8,20 +8,18 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from kernelgate.cluster.bus import inbox
+from kernelgate.cluster.operations import ClosePort, ConnectPort, PortHandle, ReadPort, WritePort
 from kernelgate.cluster.router import Router
-from kernelgate.cluster.served_ports import PortHandle
-from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.guest.ports import WINDOW
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import PortStream
-from kernelgate.service.ports import StoredPorts
-from kernelgate.store.database import Database
 from kernelgate.tasks import Tasks
 
 
-class ClusterPorts(StoredPorts):
-    def __init__(self, db: Database, router: Router) -> None:
-        super().__init__(db)
+class ClusterPorts:
+    """Opens connections on workers, and closes them even if the client hangs up first."""
+
+    def __init__(self, router: Router) -> None:
         self._router = router
         self._tasks = Tasks()
 
@@ -30,9 +28,7 @@ class ClusterPorts(StoredPorts):
         self, caller: Caller, session_id: str, port: int
     ) -> AsyncIterator[PortStream]:
         # If the client hangs up meanwhile, the worker connects all the same, and must be told.
-        connecting = self._tasks.start(
-            self._router.call_holder(WorkerApi.connect_port, caller, session_id, port)
-        )
+        connecting = self._tasks.start(self._router.call(caller, ConnectPort(session_id, port)))
         try:
             yield _Remote(self._router, await asyncio.shield(connecting))
         finally:
@@ -42,10 +38,12 @@ class ClusterPorts(StoredPorts):
         await asyncio.wait([connecting])
         if not connecting.exception():
             handle = connecting.result()
-            await self._router.send(inbox(handle.worker_id), WorkerApi.close_port, handle.id)
+            await self._router.notify(inbox(handle.worker_id), ClosePort(handle.id))
 
 
 class _Remote:
+    """A connection that a worker holds."""
+
     def __init__(self, router: Router, handle: PortHandle) -> None:
         self._router = router
         self._worker_id = handle.worker_id
@@ -54,10 +52,10 @@ class _Remote:
     async def read(self) -> bytes:
         data = None
         while data is None:
-            data = await self._router.call_worker(self._worker_id, WorkerApi.read_port, self._id)
+            data = await self._router.call_worker(self._worker_id, ReadPort(self._id))
         return base64.b64decode(data)
 
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), WINDOW):
             piece = base64.b64encode(data[start : start + WINDOW]).decode()
-            await self._router.call_worker(self._worker_id, WorkerApi.write_port, self._id, piece)
+            await self._router.call_worker(self._worker_id, WritePort(self._id, piece))

@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from kernelgate.cluster import bus as streams
-from kernelgate.cluster import calls
 from kernelgate.cluster.bus import Bus
-from kernelgate.cluster.calls import Calls, Method
+from kernelgate.cluster.calls import Calls, RemoteCall
 from kernelgate.cluster.membership import Membership
 from kernelgate.cluster.notifications import Subscriptions
 from kernelgate.errors import Moved, Unavailable
+from kernelgate.schemas.operations import Operation, SessionOperation
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings import Settings
 from kernelgate.store import orders, sessions
@@ -22,13 +22,14 @@ from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
 
-P = ParamSpec("P")
-T = TypeVar("T")
+R = TypeVar("R")
 
 _NO_WORKER = "no worker is alive, so no code can run. History and files are still served"
 
 
 class Router:
+    """A gateway's connection to the workers."""
+
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
         self.bus = bus
         self.membership = Membership(settings, store, bus)
@@ -50,7 +51,7 @@ class Router:
             await self.bus.forget(self.calls.id)
 
     async def queue_refusal(self) -> Unavailable | None:
-        """Why no work can be queued now.
+        """Returns why no work can be queued now, if that is so.
 
         The depth is read apart from the transaction that adds to it, which would otherwise
         conflict with every other. So the bound can be passed by the requests that are under way.
@@ -62,62 +63,46 @@ class Router:
         return None
 
     def stream_of(self, db: Connection, session: SessionRecord) -> str:
+        """Returns the holder's inbox, or the queue of the workers that can wake the session."""
         if session.worker_id:
             return streams.inbox(session.worker_id)
         return streams.queue(self.membership.required_group(db, session.id))
 
-    async def send(
-        self, stream: str, method: Method[P, None], *args: P.args, **named: P.kwargs
-    ) -> None:
-        await self.bus.try_add(stream, calls.encode(method, None, *args, **named).model_dump_json())
+    async def notify(self, stream: str, operation: Operation[None]) -> None:
+        """Sends the operation without waiting for an answer. It may be lost."""
+        await self.bus.try_add(stream, RemoteCall.of(None, operation, None).model_dump_json())
 
-    async def call_any(self, method: Method[P, T], *args: P.args, **named: P.kwargs) -> T:
-        async def attempt() -> T:
-            await self._require_worker()
-            return await self.calls.make(streams.queue(None), method, *args, **named)
+    async def call(self, caller: Caller, operation: Operation[R]) -> R:
+        """Has the worker that holds the operation's session perform it, or else any worker."""
 
-        return await self._retry_while_moving(attempt, self._settings.cluster.place_s)
+        def find_stream(db: Connection) -> str:
+            if isinstance(operation, SessionOperation):
+                return self.stream_of(db, sessions.get(db, operation.session_id, caller))
+            return streams.queue(None)
 
-    async def call_holder(
-        self,
-        method: Callable[Concatenate[Any, Caller, str, P], Awaitable[T]],
-        caller: Caller,
-        session_id: str,
-        /,
-        *args: P.args,
-        **named: P.kwargs,
-    ) -> T:
-        async def attempt() -> T:
-            stream = await self._db.read(
-                lambda db: self.stream_of(db, sessions.get(db, session_id, caller))
-            )
-            await self._require_worker()
-            return await self.calls.make(stream, method, caller, session_id, *args, **named)
+        async def attempt() -> R:
+            stream = await self._db.read(find_stream)
+            if not await self._anyone_alive():
+                raise Unavailable(_NO_WORKER)
+            return await self.calls.make(stream, caller, operation)
 
-        # Its holder may be dead, which is known only when the lease has run out.
-        cluster = self._settings.cluster
-        return await self._retry_while_moving(attempt, cluster.lease_s + cluster.place_s)
+        # A session's holder may be dead, which is known only when its lease has run out.
+        cluster, held = self._settings.cluster, isinstance(operation, SessionOperation)
+        return await self._retry_while_moving(attempt, cluster.place_s + held * cluster.lease_s)
 
-    async def call_worker(
-        self, worker_id: str, method: Method[P, T], *args: P.args, **named: P.kwargs
-    ) -> T:
-        """For what only that worker has in memory. A busy one may be late to take the call."""
-
-        async def attempt() -> T:
-            return await self.calls.make(streams.inbox(worker_id), method, *args, **named)
-
-        return await self._retry_while_moving(attempt, self._settings.cluster.lease_s)
+    async def call_worker(self, worker_id: str, operation: Operation[R]) -> R:
+        """Asks for what only that worker has in memory. A busy one may be late to take the call."""
+        return await self._retry_while_moving(
+            lambda: self.calls.make(streams.inbox(worker_id), None, operation),
+            self._settings.cluster.lease_s,
+        )
 
     async def _anyone_alive(self) -> bool:
         if not self.membership.alive:
             await self.membership.refresh()
         return bool(self.membership.alive)
 
-    async def _require_worker(self) -> None:
-        if not await self._anyone_alive():
-            raise Unavailable(_NO_WORKER)
-
-    async def _retry_while_moving(self, attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+    async def _retry_while_moving(self, attempt: Callable[[], Awaitable[R]], seconds: float) -> R:
         deadline = time.monotonic() + seconds
         while True:
             try:

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 
 from kernelgate.cluster import bus as streams
 from kernelgate.cluster import notifications
+from kernelgate.cluster.operations import FollowRun, ReadLiveRun
 from kernelgate.cluster.router import Router
 from kernelgate.cluster.tickets import RunTicket
-from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import Unavailable
 from kernelgate.kernels.languages import Languages
 from kernelgate.runs import intake, record
@@ -25,6 +25,8 @@ from kernelgate.store.database import Database
 
 
 class ClusterRuns:
+    """Starts and reads runs through the cluster's queue."""
+
     def __init__(
         self, settings: Settings, db: Database, languages: Languages, router: Router
     ) -> None:
@@ -36,10 +38,7 @@ class ClusterRuns:
     async def start(self, caller: Caller, request: RunRequest) -> Run:
         submission = Submission(caller, request.idempotency_key, self._settings)
         run = await intake.draft(self._db, self._toolchains, submission, request)
-        # A worker of an earlier release refuses a field that it does not know, even a null one.
-        ticket = RunTicket(caller=caller, request=request, run=run).model_dump_json(
-            exclude_none=True
-        )
+        ticket = RunTicket(caller=caller, request=request, run=run).model_dump_json()
         refusal: Exception | None = await self._router.queue_refusal()
 
         def enqueue(db: Connection) -> str:
@@ -68,7 +67,7 @@ class ClusterRuns:
             await notifications.wait(changed, left_s)
         if holder:
             with contextlib.suppress(Unavailable):
-                if live := await self._router.calls.make(holder, WorkerApi.run, caller, run_id):
+                if live := await self._router.calls.make(holder, caller, ReadLiveRun(run_id)):
                     return live
             run = (await self._db.read(_look_up, caller, run_id))[0]
         return run
@@ -86,7 +85,7 @@ class ClusterRuns:
             elif holder:
                 with contextlib.suppress(Unavailable):
                     calls = self._router.calls
-                    batch = await calls.make(holder, WorkerApi.run_events, caller, run_id, after)
+                    batch = await calls.make(holder, caller, FollowRun(run_id, after))
             for event in batch:
                 after = event.seq
                 yield event
@@ -97,7 +96,7 @@ class ClusterRuns:
 
 
 def _look_up(db: Connection, caller: Caller, run_id: str) -> tuple[Run, bool, str | None]:
-    """The run as it is stored, whether it is under way, and the inbox of the worker that has it."""
+    """Returns the stored run, whether it is under way, and the inbox of the worker that has it."""
     order = orders.progress(db, run_id)
     if order is None:
         return record.load_finished(db, caller, run_id), False, None

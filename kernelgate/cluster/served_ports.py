@@ -7,8 +7,7 @@ import time
 import uuid
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel
-
+from kernelgate.cluster.operations import PortHandle
 from kernelgate.errors import BadGateway
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import PortStream
@@ -20,20 +19,17 @@ _ABANDONED_S = 150
 """A gateway that is alive asks for more sooner, or gives up on its client."""
 
 
-class PortHandle(BaseModel):
-    worker_id: str
-    id: str
-
-
 @dataclass
 class _Served:
+    """An open connection."""
+
     stream: PortStream
     asked_at: float = field(default_factory=time.monotonic)
     closed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ServedPorts:
-    """Bytes travel as base64."""
+    """Keeps each connection until its gateway closes it or falls silent. Bytes are base64."""
 
     def __init__(self, service: LocalService) -> None:
         self._service = service
@@ -41,13 +37,13 @@ class ServedPorts:
 
     async def connect(self, caller: Caller, session_id: str, port: int) -> PortHandle:
         context, stack, id = self._service.context, contextlib.AsyncExitStack(), uuid.uuid4().hex
-        connecting = self._service.ports.connect(caller, session_id, port)
+        connecting = self._service.connect(caller, session_id, port)
         self._open[id] = _Served(await stack.enter_async_context(connecting))
         context.tasks.start(self._hold(id, stack))
         return PortHandle(worker_id=str(context.store.lease.worker_id), id=id)
 
     async def read(self, id: str) -> str | None:
-        """None if nothing has come for a while."""
+        """Returns None if nothing has come for a while."""
         served = self._find(id)
         served.asked_at = time.monotonic()
         with contextlib.suppress(TimeoutError):

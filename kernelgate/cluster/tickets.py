@@ -1,9 +1,9 @@
-"""What the queue holds of a cell or a run, for whichever worker carries it out."""
+"""What the queue holds of a cell or a run, for whichever worker takes it."""
 
 from pydantic import BaseModel
 
 from kernelgate.runs.record import Submission
-from kernelgate.schemas.executions import CellRequest
+from kernelgate.schemas.executions import CellOptions
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.runs import Run, RunRequest
 from kernelgate.schemas.sessions import Caller
@@ -11,11 +11,15 @@ from kernelgate.settings import Settings
 
 
 class CellTicket(BaseModel):
-    options: CellRequest
-    message: Message
+    """What a worker needs beside a cell's stored execution."""
+
+    options: CellOptions
+    message: Message | None = None
 
 
 class RunTicket(BaseModel):
+    """A whole run, since its program is stored nowhere else."""
+
     caller: Caller
     request: RunRequest
     run: Run

@@ -23,7 +23,7 @@ from kernelgate.cluster.tickets import RunTicket
 from kernelgate.cluster.worker_api import WorkerApi
 from kernelgate.errors import LeaseLost, Refusal, StorageError
 from kernelgate.sandbox.jail import Jail
-from kernelgate.service.interface import Health
+from kernelgate.schemas.server import Health
 from kernelgate.service.local import LocalService
 from kernelgate.settings import Settings
 from kernelgate.store import orders, sessions, workers
@@ -155,9 +155,9 @@ class Worker:
 
     async def _serve_next(self, names: list[str], block_ms: int, *, notices: bool = True) -> None:
         for entry in await self._bus.take(self.id, names, block_ms):
-            call = calls.Call.model_validate_json(entry.body)
+            call = calls.RemoteCall.model_validate_json(entry.body)
             if notices or call.reply_to:
-                self._tasks.start(calls.serve(self._bus, self._api, call))
+                self._tasks.start(calls.serve(self._bus, self._api.perform, call))
 
     async def _take_runs(self) -> None:
         runs = self._service.runs

@@ -1,41 +1,23 @@
-"""What a gateway can ask of a worker. Arguments and results travel as JSON, by their types."""
+"""Performs the operations that gateways send to this worker."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from typing import Any
 
 from sqlalchemy import Connection
 
+from kernelgate.cluster import operations as internal
 from kernelgate.cluster.leases import Leases
 from kernelgate.cluster.membership import abandon_cells
-from kernelgate.cluster.served_ports import PortHandle, ServedPorts
+from kernelgate.cluster.served_ports import ServedPorts
 from kernelgate.cluster.tickets import CellTicket
 from kernelgate.errors import Moved
-from kernelgate.schemas.commands import (
-    Process,
-    ProcessControl,
-    ProcessOutput,
-    ProcessQuery,
-    ProcessRequest,
-    Usage,
-)
-from kernelgate.schemas.executions import Execution, ToolResults
-from kernelgate.schemas.files import File
-from kernelgate.schemas.filesystem import FileCall, FileReply
-from kernelgate.schemas.messages import Message
-from kernelgate.schemas.runs import Run, RunEvent
-from kernelgate.schemas.sessions import (
-    Caller,
-    ForkRequest,
-    Forks,
-    ForksRequest,
-    RollbackRequest,
-    Session,
-    SessionChange,
-    SessionRequest,
-)
+from kernelgate.schemas.operations import Operation, SessionOperation
+from kernelgate.schemas.runs import RunEvent
+from kernelgate.schemas.sessions import Caller
 from kernelgate.service.local import LocalService
 from kernelgate.sessions.admission import Admitted
+from kernelgate.sessions.work.execution import ExecutionWork
 from kernelgate.store import budgets, executions, orders, sessions
 
 _FOLLOW_S = 1.5
@@ -43,157 +25,71 @@ _GATHER_S = 0.01
 
 
 class WorkerApi:
+    """Passes each operation to the local service, while this worker holds the session's lease."""
+
     def __init__(self, service: LocalService, leases: Leases) -> None:
         self._service = service
-        self._store = service.context.store
         self._leases = leases
         self._ports = ServedPorts(service)
 
+    async def perform(self, caller: Caller | None, operation: Operation[Any]) -> Any:
+        match operation:
+            case internal.PickUp(session_id):
+                return await self.pick_up(session_id)
+            case internal.ReadPort(id):
+                return await self._ports.read(id)
+            case internal.WritePort(id, data):
+                return await self._ports.write(id, data)
+            case internal.ClosePort(id):
+                return self._ports.close(id)
+        assert caller
+        match operation:
+            case internal.ReadLiveRun(run_id):
+                transcript = self._service.runs.active_transcript(caller, run_id)
+                return transcript.view() if transcript else None
+            case internal.FollowRun(run_id, after):
+                return await self._follow_run(caller, run_id, after)
+        if not operation.allowed_at_shutdown:
+            self._refuse_if_draining()
+        if not isinstance(operation, SessionOperation):
+            return await self._service.call(caller, operation)
+        try:
+            async with self._leases.holding(operation.session_id):
+                return await self._perform_in_session(caller, operation)
+        finally:
+            # This comes before the answer, since a gateway shows a held session as awake.
+            await self._leases.release(operation.session_id)
+
     async def pick_up(self, session_id: str) -> None:
-        """Give the session those of its cells that it does not have yet, in order."""
-        service, db = self._service, self._store.db
-        async with self._holding(session_id, release=False), self._leases.lock(session_id):
-            # Noted before the query: a cell that ends during it must not look new.
+        """Gives the session those of its queued cells that it does not have yet, in order."""
+        self._refuse_if_draining()
+        service, db = self._service, self._service.db
+        async with self._leases.holding(session_id), self._leases.lock(session_id):
+            # These are noted before the query, so that a cell that ends during it is not new.
             live = service.registry.find(session_id)
-            known = {cell.record.id for cell in live.queue.cells} if live else set()
+            pending = live.queue if live else []
+            known = {work.record.id for work in pending if isinstance(work, ExecutionWork)}
             found = await db.read(_cells, session_id, known)
             if any(admitted.execution.status == "running" for admitted, _ in found):
                 # Its end could not be stored. It is marked lost once the session is idle.
                 if not known:
-                    await db.write(abandon_cells, session_id, service.context.settings)
+                    await db.write(abandon_cells, session_id, service.settings)
             elif not service.draining:
                 for admitted, ticket in found:
-                    service.enqueue(admitted, ticket.options, ticket.message)
+                    service.add_work(admitted, ticket.options, ticket.message)
 
-    async def create_session(self, caller: Caller, request: SessionRequest) -> Session:
-        self._refuse_if_draining()
-        return await self._service.create_session(caller, request)
+    async def _perform_in_session(self, caller: Caller, operation: SessionOperation[Any]) -> Any:
+        if operation.after_queued_cells and not self._service.draining:
+            await self.pick_up(operation.session_id)
+        match operation:
+            case internal.ConnectPort(session_id, port):
+                return await self._ports.connect(caller, session_id, port)
+            case internal.UploadBlob(session_id, path, blob, size):
+                chunks = self._service.store.read_blob(blob, size)
+                return await self._service.upload(caller, session_id, path, chunks)
+        return await self._service.call(caller, operation)
 
-    async def change_session(
-        self, caller: Caller, session_id: str, change: SessionChange
-    ) -> Session:
-        async with self._holding(session_id):
-            return await self._service.change_session(caller, session_id, change)
-
-    async def end_session(
-        self, caller: Caller, session_id: str, purge: bool, save: bool = True
-    ) -> None:
-        # Cells that are still in the queue are refused ahead of the session's last event.
-        await self.pick_up(session_id)
-        async with self._holding(session_id):
-            await self._service.end_session(caller, session_id, purge=purge, save=save)
-
-    async def interrupt(self, caller: Caller, session_id: str) -> Session:
-        with contextlib.suppress(Moved):
-            await self.pick_up(session_id)
-        async with self._leases.holding(session_id):
-            return await self._service.interrupt(caller, session_id)
-
-    async def send(self, caller: Caller, session_id: str, message: Message) -> None:
-        async with self._leases.holding(session_id):
-            await self._service.send(caller, session_id, message)
-
-    async def answer_tools(
-        self, caller: Caller, session_id: str, execution_id: str, results: ToolResults
-    ) -> Execution:
-        async with self._leases.holding(session_id):
-            return await self._service.answer_tools(caller, execution_id, results, session_id)
-
-    async def restart(self, caller: Caller, session_id: str) -> Session:
-        async with self._after_its_cells(session_id):
-            return await self._service.restart(caller, session_id)
-
-    async def checkpoint(self, caller: Caller, session_id: str) -> Session:
-        async with self._after_its_cells(session_id):
-            return await self._service.checkpoint(caller, session_id)
-
-    async def hibernate(self, caller: Caller, session_id: str) -> Session:
-        async with self._after_its_cells(session_id):
-            return await self._service.hibernate(caller, session_id)
-
-    async def rollback(self, caller: Caller, session_id: str, request: RollbackRequest) -> Session:
-        async with self._after_its_cells(session_id):
-            return await self._service.rollback(caller, session_id, request)
-
-    async def fork(self, caller: Caller, session_id: str, request: ForkRequest) -> Session:
-        async with self._after_its_cells(session_id):
-            return await self._service.fork(caller, session_id, request)
-
-    async def forks(self, caller: Caller, session_id: str, request: ForksRequest) -> Forks:
-        async with self._after_its_cells(session_id):
-            return await self._service.forks(caller, session_id, request)
-
-    async def upload(
-        self, caller: Caller, session_id: str, path: str, blob: str, size: int
-    ) -> File:
-        """The gateway has put the bytes in a blob, which it deletes afterwards."""
-        async with self._holding(session_id):
-            chunks = self._store.read_blob(blob, size)
-            return await self._service.upload(caller, session_id, path, chunks)
-
-    async def copy_file(
-        self, caller: Caller, session_id: str, path: str, source_id: str, source_path: str
-    ) -> File:
-        async with self._holding(session_id):
-            return await self._service.copy_file(caller, session_id, path, source_id, source_path)
-
-    async def delete_file(self, caller: Caller, session_id: str, path: str) -> None:
-        async with self._holding(session_id):
-            await self._service.delete_file(caller, session_id, path)
-
-    async def connect_port(self, caller: Caller, session_id: str, port: int) -> PortHandle:
-        async with self._holding(session_id, release=False):
-            return await self._ports.connect(caller, session_id, port)
-
-    async def read_port(self, id: str) -> str | None:
-        return await self._ports.read(id)
-
-    async def write_port(self, id: str, data: str) -> None:
-        await self._ports.write(id, data)
-
-    async def close_port(self, id: str) -> None:
-        self._ports.close(id)
-
-    async def start_process(
-        self, caller: Caller, session_id: str, request: ProcessRequest
-    ) -> Process:
-        async with self._holding(session_id):
-            return await self._service.processes.start(caller, session_id, request)
-
-    async def list_processes(self, caller: Caller, session_id: str) -> list[Process]:
-        async with self._holding(session_id):
-            return await self._service.processes.list(caller, session_id)
-
-    async def read_process(
-        self, caller: Caller, session_id: str, process_id: str, query: ProcessQuery
-    ) -> ProcessOutput | None:
-        async with self._holding(session_id):
-            return await self._service.processes.read(caller, session_id, process_id, query)
-
-    async def control_process(
-        self, caller: Caller, session_id: str, process_id: str, control: ProcessControl
-    ) -> Process | None:
-        async with self._holding(session_id):
-            return await self._service.processes.control(caller, session_id, process_id, control)
-
-    async def call_files(self, caller: Caller, session_id: str, call: FileCall) -> FileReply | None:
-        async with self._holding(session_id):
-            return await self._service.processes.call_files(caller, session_id, call)
-
-    async def usage(self, caller: Caller, session_id: str) -> Usage | None:
-        async with self._holding(session_id):
-            return await self._service.processes.usage(caller, session_id)
-
-    async def interrupt_execution(self, caller: Caller, session_id: str, execution_id: str) -> None:
-        async with self._after_its_cells(session_id):
-            await self._service.processes.interrupt(caller, session_id, execution_id)
-
-    async def run(self, caller: Caller, run_id: str) -> Run | None:
-        transcript = self._service.runs.active_transcript(caller, run_id)
-        return transcript.view() if transcript else None
-
-    async def run_events(self, caller: Caller, run_id: str, after: int) -> list[RunEvent]:
-        """Those that there are, or else the next few."""
+    async def _follow_run(self, caller: Caller, run_id: str, after: int) -> list[RunEvent]:
         found: list[RunEvent] = []
         if transcript := self._service.runs.active_transcript(caller, run_id):
             with contextlib.suppress(TimeoutError):
@@ -203,24 +99,6 @@ class WorkerApi:
                             timeout.reschedule(asyncio.get_running_loop().time() + _GATHER_S)
                         found.append(event)
         return found
-
-    @contextlib.asynccontextmanager
-    async def _after_its_cells(self, session_id: str) -> AsyncIterator[None]:
-        """A cell that was acknowledged before a call comes before it, as on one machine."""
-        async with self._holding(session_id):
-            await self.pick_up(session_id)
-            yield
-
-    @contextlib.asynccontextmanager
-    async def _holding(self, session_id: str, *, release: bool = True) -> AsyncIterator[None]:
-        self._refuse_if_draining()
-        try:
-            async with self._leases.holding(session_id):
-                yield
-        finally:
-            # Before the answer, since a gateway shows a session that is held as awake.
-            if release:
-                await self._leases.release(session_id)
 
     def _refuse_if_draining(self) -> None:
         if self._service.draining:

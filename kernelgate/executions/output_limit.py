@@ -4,7 +4,7 @@ from kernelgate.executions.output import SCRIPT
 from kernelgate.feedback.text import cut_notice
 from kernelgate.kernels.kernel import KernelMessage
 from kernelgate.schemas.messages import SERVER, Message
-from kernelgate.store.journal import Journal
+from kernelgate.store.session_journal import SessionJournal
 
 TEXT_CHARS = 4 << 20
 TOTAL_BYTES = 48 << 20
@@ -24,7 +24,7 @@ def is_for_clients(message: Message) -> bool:
 class OutputLimit:
     """One cell's, or that of the time between two cells."""
 
-    def __init__(self, journal: Journal, execution_id: str | None) -> None:
+    def __init__(self, journal: SessionJournal, execution_id: str | None) -> None:
         self._journal = journal
         self._execution_id = execution_id
         self._text = TEXT_CHARS

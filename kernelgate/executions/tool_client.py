@@ -26,7 +26,7 @@ from kernelgate.schemas.tools import (
 )
 from kernelgate.settings.tools import ToolSettings
 from kernelgate.store import executions
-from kernelgate.store.journal import Journal
+from kernelgate.store.session_journal import SessionJournal
 
 _GATHER_S = 0.02
 _MOST_GATHER_S = 0.2
@@ -46,7 +46,7 @@ class ClientTools(ToolCalls):
         self,
         toolset: Toolset,
         settings: ToolSettings,
-        journal: Journal,
+        journal: SessionJournal,
         execution_id: str,
         request: Message,
     ) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from kernelgate.accounts import abuse
 from kernelgate.accounts.budgets import END_REASONS, require_open
 from kernelgate.errors import Refusal
-from kernelgate.executions import responses
+from kernelgate.executions import attempts, responses
 from kernelgate.executions.artifacts import Artifacts
 from kernelgate.feedback.render import render
 from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
@@ -70,7 +70,7 @@ class Ending:
 
     def as_unstorable(self) -> "Ending":
         """What is stored in its place if the server fails to store it. The files stay."""
-        outcome = Outcome(error=UNSTORABLE, undone=self.outcome.undone)
+        outcome = type(self.outcome)(error=UNSTORABLE, undone=self.outcome.undone)
         return replace(self, status="lost", outcome=outcome, artifacts=Artifacts())
 
 
@@ -124,6 +124,10 @@ def finish(
         budgets.draw_on(db, execution.hourly_budget_id, cpu_s=ending.outcome.cpu_ms / 1000)
     outcome = ending.outcome.model_copy(update={"iterations_left": budget.iterations_left})
     outcome.warnings = list(outcome.warnings)
+    if isinstance(outcome, responses.TryOutcome) and outcome.error is not UNSTORABLE:
+        outcome.attempts = attempts.stored(db, execution)
+        ran = [*outcome.attempts, *(each.check for each in outcome.attempts if each.check)]
+        outcome.cpu_ms = sum(each.cpu_ms for each in ran)
     aside = outcome.undone or execution.kind in ("attempt", "check")
     fell_back = ending.kernel_died and not aside
     outcome = responses.with_state(

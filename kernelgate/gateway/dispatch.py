@@ -18,8 +18,8 @@ from kernelgate.gateway.base import Handler, refusing_invalid
 from kernelgate.gateway.links import Signature
 from kernelgate.gateway.operations import Call, Operation
 from kernelgate.schemas.executions import UNFINISHED
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import Caller
-from kernelgate.service.interface import Download
 
 MAX_BODY_BYTES = operations.MAX_BODY_BYTES
 _DISCARDED_BYTES = 64 << 20

@@ -25,7 +25,7 @@ class Metrics(Handler):
         scraper = token and hmac.compare_digest(
             given, f"Bearer {token.get_secret_value()}".encode()
         )
-        if not scraper and not await service.access.is_admin(await self.authenticate()):
+        if not scraper and not (await service.access.standing(await self.authenticate())).admin:
             raise Forbidden("metrics need the admin key, or the setting metrics_token")
         health = await service.health()
         metrics.show(health.queued, health.sandboxes, health.warm, health.workers)

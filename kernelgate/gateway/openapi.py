@@ -10,7 +10,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from kernelgate import __version__
 from kernelgate.gateway.operations import Operation
-from kernelgate.service.interface import Download
+from kernelgate.schemas.server import Download
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _SCHEMA_NAME = re.compile(r'"#/components/schemas/([^"]+)"')

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from kernelgate.errors import Conflict
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import ExecuteRequest, Execution, Name, Wait
 from kernelgate.schemas.limits import Amount, Strict
 
@@ -63,4 +64,4 @@ async def install_packages(call: Call, id: str, body: InstallRequest) -> Executi
         session_id=id,
         checkpoint=True,
     )
-    return call.signed(await call.service.execute(call.caller, request))
+    return call.signed(await call.service.call(call.caller, op.RunCell(request)))

@@ -11,6 +11,7 @@ from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.gateway.sockets import Socket
 from kernelgate.gateway.v1 import AfterQuery, WaitQuery
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.runs import Run, RunRequest
 
 _MAX_BODY_BYTES = 64 << 20
@@ -22,7 +23,7 @@ route = operations.route
 @route("POST", "/v1/runs", max_body_bytes=_MAX_BODY_BYTES)
 async def start_run(call: Call, body: RunRequest) -> Run:
     """Compile and run a whole program in a sandbox. Nothing of it is kept but its output."""
-    return await call.service.runs.start(call.caller, body)
+    return await call.service.call(call.caller, op.StartRun(body))
 
 
 @route("POST", "/api/execute", max_body_bytes=_MAX_BODY_BYTES)
@@ -34,14 +35,14 @@ async def execute_program(call: Call, body: RunRequest) -> Run:
 @route("GET", "/v1/runs/{id}")
 async def get_run(call: Call, id: str, query: WaitQuery) -> Run:
     """The run so far."""
-    return await call.service.runs.get(call.caller, id, query.wait_s)
+    return await call.service.run(call.caller, id, query.wait_s)
 
 
 class RunSocket(Socket):
     async def prepare(self) -> None:
         await super().prepare()
         self._after = self.query(AfterQuery).after
-        self._run_id = (await self.gateway.service.runs.get(self.caller, self.path_kwargs["id"])).id
+        self._run_id = (await self.gateway.service.run(self.caller, self.path_kwargs["id"])).id
 
     def open(self, *_: str, **__: str) -> None:
         self.pump(self._forward())
@@ -52,7 +53,7 @@ class RunSocket(Socket):
         await self.send(json.dumps(notice))
 
     async def _forward(self) -> None:
-        events = self.gateway.service.runs.events(self.caller, self._run_id, self._after)
+        events = self.gateway.service.run_events(self.caller, self._run_id, self._after)
         async with contextlib.aclosing(events):
             async for event in events:
                 await self.send(event.model_dump_json())

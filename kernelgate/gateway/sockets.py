@@ -80,7 +80,7 @@ async def _watch_callers(gateway: Gateway) -> None:
         await asyncio.sleep(_RECHECK_S)
         for caller in {socket.caller for socket in gateway.sockets}:
             try:
-                await gateway.service.access.check(caller)
+                await gateway.service.access.admit(caller, counted=False)
             except Refusal as refusal:
                 for socket in [s for s in gateway.sockets if s.caller == caller]:
                     socket.refuse(refusal)

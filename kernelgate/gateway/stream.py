@@ -12,6 +12,7 @@ from kernelgate.errors import InvalidField, Refusal
 from kernelgate.gateway.base import as_refusal, refusing_invalid
 from kernelgate.gateway.sockets import Socket
 from kernelgate.gateway.v1 import AfterQuery, StreamEvent
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import CellRequest, Execution, Name, ToolResults
 from kernelgate.schemas.messages import Event, Message
 from kernelgate.schemas.tools import CALL, RESULT
@@ -93,17 +94,17 @@ class StreamSocket(Socket):
             cell = CellRequest(
                 **{name: getattr(message, name) for name in CellRequest.model_fields}
             )
-            await service.submit(caller, session_id, request, cell)
+            await service.call(caller, op.QueueMessage(session_id, request, cell))
         elif isinstance(message, Results):
             if not (execution_id := message.execution_id or self._last_calling):
                 raise InvalidField("execution_id", "is needed, since this socket has seen no call")
             results = ToolResults(results=message.results, wait_s=0)
-            await service.answer_tools(caller, execution_id, results, session_id)
+            await service.call(caller, op.AnswerTools(execution_id, results, session_id))
         elif isinstance(message, InputReply):
             reply = Message.make("stdin", "input_reply", {"value": message.value})
-            await service.send(caller, session_id, reply)
+            await service.call(caller, op.SendMessage(session_id, reply))
         else:
-            await service.interrupt(caller, session_id)
+            await service.call(caller, op.Interrupt(session_id))
 
     async def _forward(self) -> None:
         events = self.gateway.service.events(self.caller, self._session_id, self._after)

@@ -9,6 +9,7 @@ from typing import Literal
 from kernelgate.errors import Conflict, Refusal, StorageError
 from kernelgate.gateway.base import as_refusal, refusing_invalid
 from kernelgate.gateway.sockets import Socket
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
     MAX_STDIN_BYTES,
     Process,
@@ -43,7 +44,7 @@ class TerminalSocket(Socket):
             self._size = Size.model_validate({k: v for k, v in given.items() if v is not None})
         session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
         self._session_id = session.id
-        self._processes = self.gateway.service.processes
+        self._service = self.gateway.service
         self._typed = asyncio.Event()
 
     async def open(self, *_: str, **__: str) -> None:
@@ -52,7 +53,9 @@ class TerminalSocket(Socket):
             command="exec bash", terminal=self._size, paced=True, hang_up_s=_HANG_UP_S
         )
         with self._closing_on_error():
-            self._process = await self._processes.start(self.caller, self._session_id, request)
+            self._process = await self._service.call(
+                self.caller, op.StartProcess(self._session_id, request)
+            )
             if self.ws_connection:
                 self.pump(self._forward(self._process.id))
             else:
@@ -73,8 +76,13 @@ class TerminalSocket(Socket):
 
     async def _control(self, control: ProcessControl) -> None:
         if self._process:
-            await self._processes.control(self.caller, self._session_id, self._process.id, control)
+            await self._send_control(self._process.id, control)
             self._typed.set()
+
+    async def _send_control(self, process_id: str, control: ProcessControl) -> None:
+        await self._service.call(
+            self.caller, op.ControlProcess(self._session_id, process_id, control)
+        )
 
     async def _forward(self, process_id: str) -> None:
         """The shell waits while this does, so a slow reader loses nothing and costs nothing."""
@@ -83,9 +91,8 @@ class TerminalSocket(Socket):
             with self._closing_on_error():
                 while True:
                     self._typed.clear()
-                    found = await self._processes.read(
-                        self.caller, self._session_id, process_id, query
-                    )
+                    read = op.ReadProcess(self._session_id, process_id, query)
+                    found = await self._service.call(self.caller, read)
                     if found is None:
                         await wait_briefly(self._typed, _ASLEEP_CHECK_S)
                         continue
@@ -103,7 +110,7 @@ class TerminalSocket(Socket):
         async def hang_up(process_id: str) -> None:
             with contextlib.suppress(Refusal, StorageError):
                 control = ProcessControl(hang_up=True)
-                await self._processes.control(self.caller, self._session_id, process_id, control)
+                await self._send_control(process_id, control)
 
         if process := self._process:
             self._process = None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from kernelgate.errors import NotFound
 from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import (
     Diff,
     DiffQuery,
@@ -20,6 +21,7 @@ from kernelgate.schemas.executions import (
 )
 from kernelgate.schemas.files import File, FilePage, FileQuery
 from kernelgate.schemas.messages import Event
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import (
     ForkRequest,
     Forks,
@@ -33,7 +35,6 @@ from kernelgate.schemas.sessions import (
 )
 from kernelgate.schemas.tools import MAX_RESULTS_BYTES
 from kernelgate.schemas.tries import Try, TryRequest
-from kernelgate.service.interface import Download
 
 operations = Operations()
 route = operations.route
@@ -82,7 +83,7 @@ async def execute(call: Call, body: ExecuteRequest) -> Execution:
         body = ExecuteRequest.model_validate(
             {**dict(body), "conversation_id": call.conversation_id}
         )
-    return call.signed(await call.service.execute(call.caller, body))
+    return call.signed(await call.service.call(call.caller, op.RunCell(body)))
 
 
 @route("GET", "/v1/executions/{id}")
@@ -94,7 +95,7 @@ async def get_execution(call: Call, id: str, query: WaitQuery) -> Execution:
 @route("POST", "/v1/executions/{id}/tool_results", max_body_bytes=MAX_RESULTS_BYTES)
 async def send_tool_results(call: Call, id: str, body: ToolResults) -> Execution:
     """Answer some or all of a waiting cell's tool calls. It is safe to repeat."""
-    return call.signed(await call.service.answer_tools(call.caller, id, body))
+    return call.signed(await call.service.call(call.caller, op.AnswerTools(id, body)))
 
 
 @route("GET", "/v1/executions/{id}/events")
@@ -117,7 +118,7 @@ async def create_session(call: Call, body: SessionRequest) -> Session:
         body = SessionRequest.model_validate(
             {**dict(body), "conversation_id": call.conversation_id}
         )
-    return await call.service.create_session(call.caller, body)
+    return await call.service.call(call.caller, op.CreateSession(body))
 
 
 @route("GET", "/v1/sessions")
@@ -135,50 +136,52 @@ async def get_session(call: Call, id: str) -> Session:
 @route("PATCH", "/v1/sessions/{id}")
 async def change_session(call: Call, id: str, body: SessionChange) -> Session:
     """Change its time, memory, CPUs or budget. Its state is kept."""
-    return await call.service.change_session(call.caller, id, body)
+    return await call.service.call(call.caller, op.ChangeSession(id, body))
 
 
 @route("DELETE", "/v1/sessions/{id}", status=204)
 async def end_session(call: Call, id: str, query: EndQuery) -> None:
     """End it. Its history stays readable, unless it is purged."""
-    await call.service.end_session(call.caller, id, purge=query.purge)
+    await call.service.call(call.caller, op.EndSession(id, purge=query.purge))
 
 
 @route("POST", "/v1/sessions/{id}/interrupt")
 async def interrupt(call: Call, id: str) -> Session:
     """Stop the running cell. Queued cells still run."""
-    return await call.service.interrupt(call.caller, id)
+    return await call.service.call(call.caller, op.Interrupt(id))
 
 
 @route("POST", "/v1/sessions/{id}/restart")
 async def restart(call: Call, id: str) -> Session:
     """Go on with a fresh kernel. History, files and budget stay."""
-    return await call.service.restart(call.caller, id)
+    return await call.service.call(call.caller, op.Restart(id))
 
 
 @route("POST", "/v1/sessions/{id}/checkpoint")
 async def checkpoint(call: Call, id: str) -> Session:
     """Make its current version restorable now."""
-    return await call.service.checkpoint(call.caller, id)
+    return await call.service.call(call.caller, op.Checkpoint(id))
 
 
 @route("POST", "/v1/sessions/{id}/hibernate")
 async def hibernate(call: Call, id: str) -> Session:
     """Save it to disk now. Its next cell wakes it."""
-    return await call.service.hibernate(call.caller, id)
+    return await call.service.call(call.caller, op.Hibernate(id))
 
 
 @route("POST", "/v1/sessions/{id}/rollback")
 async def rollback(call: Call, id: str, body: RollbackRequest) -> Session:
     """Return its variables and files to how they were after a version."""
-    return await call.service.rollback(call.caller, id, body)
+    return await call.service.call(call.caller, op.Rollback(id, body))
 
 
 @route("POST", "/v1/sessions/{id}/try")
 async def try_code(call: Call, id: str, body: TryRequest) -> Try:
     """Run several candidates from one state, and keep the first that passes."""
     return call.signed(
-        await call.service.try_code(call.caller, SessionChoice.model_construct(session_id=id), body)
+        await call.service.call(
+            call.caller, op.TryCandidates(SessionChoice.model_construct(session_id=id), body)
+        )
     )
 
 
@@ -194,13 +197,13 @@ async def get_try(call: Call, id: str, try_id: str, query: WaitQuery) -> Try:
 @route("POST", "/v1/sessions/{id}/forks", status=201)
 async def forks(call: Call, id: str, body: ForksRequest) -> Forks:
     """Start several independent sessions from one version."""
-    return await call.service.forks(call.caller, id, body)
+    return await call.service.call(call.caller, op.ForkMany(id, body))
 
 
 @route("POST", "/v1/sessions/{id}/fork", status=201)
 async def fork(call: Call, id: str, body: ForkRequest) -> Session:
     """Start an independent session from a version's variables, files and history."""
-    return await call.service.fork(call.caller, id, body)
+    return await call.service.call(call.caller, op.Fork(id, body))
 
 
 @route("GET", "/v1/sessions/{id}/versions")
@@ -249,4 +252,4 @@ async def upload_file(call: Call, id: str, path: str, upload: Upload) -> File:
 @route("DELETE", "/v1/sessions/{id}/files/{path:path}", status=204)
 async def delete_file(call: Call, id: str, path: str) -> None:
     """Delete a file, or a folder with all that is in it."""
-    await call.service.delete_file(call.caller, id, path)
+    await call.service.call(call.caller, op.DeleteFile(id, path))

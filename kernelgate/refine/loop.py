@@ -13,6 +13,7 @@ from kernelgate.refine.prompts import CHARS_PER_TOKEN, Messages, Transcript, est
 from kernelgate.refine.replies import NoCode, OnlyReasoning, Reply
 from kernelgate.refine.stopping import Stop, StopSignal
 from kernelgate.refine.trials import Trials
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
 from kernelgate.schemas.sessions import Caller, SecretScope
@@ -152,7 +153,7 @@ class Loop:
 
     async def _ask(self) -> Reply:
         dependencies, state, job = self._dependencies, self._state, self._job
-        if not await dependencies.service.access.is_valid(job.caller):
+        if (await dependencies.service.access.standing(job.caller)).revoked:
             raise Stop("cancelled", "Its key was revoked.")
         self.stop_signal.raise_if_set()
         scope = SecretScope(session_id=state.session_id)
@@ -193,10 +194,10 @@ class Loop:
         if room < _SHORTEST_REPLY_TOKENS:
             raise Stop("tokens", f"Too few of the {job.max_tokens} tokens are left for a call.")
         most = min(room, reply_tokens)
-        allowances = dependencies.service.allowances
+        service = dependencies.service
         try:
             least = prompt + min(most, _SHORTEST_REPLY_TOKENS)
-            reserved = await allowances.reserve_tokens(job.caller, least, prompt + most)
+            reserved = await service.call(job.caller, op.ReserveTokens(least, prompt + most))
         except OverQuota as refusal:
             raise Stop("tokens", _sentence(refusal)) from None
         call = dependencies.model.complete(
@@ -217,7 +218,7 @@ class Loop:
             used = 0 if stop.reason == "model_error" else used
             raise
         finally:
-            await allowances.settle_tokens(job.caller, reserved, used)
+            await service.call(job.caller, op.SettleTokens(reserved, used))
 
     async def _attempt(self, number: int, code: str) -> Try:
         state, attempt = self._state, Attempt(number=number, code=code)

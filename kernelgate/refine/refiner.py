@@ -23,6 +23,7 @@ from kernelgate.refine.leases import POLL_S, RefinementLeases
 from kernelgate.refine.loop import Dependencies, Job, Loop
 from kernelgate.refine.model import Model
 from kernelgate.refine.stopping import Stop
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.refine import DEFAULT_ITERATIONS, RefineEvent, Refinement, RefineRequest
@@ -172,7 +173,7 @@ class Refiner:
             _within("max_tokens", request.max_tokens, settings.max_tokens),
             _within("timeout_s", request.timeout_s, settings.timeout_s),
         )
-        await self._service.allowances.require_tokens(caller, _SMALLEST_CALL_TOKENS)
+        await self._service.call(caller, op.ReserveTokens(least=_SMALLEST_CALL_TOKENS, most=0))
         if len(self._active) >= settings.concurrent:
             raise TooManyRequests(f"{settings.concurrent} refinements are already running")
         active = self._active[id] = _ActiveRefinement()
@@ -230,7 +231,7 @@ class Refiner:
             session = await service.session(caller, request.session_id)
         else:
             wanted = SessionRequest(language=request.language)
-            session = await service.create_session(caller, wanted)
+            session = await service.call(caller, op.CreateSession(wanted))
         if session.end_reason:
             details = {"reason": session.end_reason, "session_id": session.id}
             raise SessionEnded("the session has ended", **details)

@@ -1,6 +1,7 @@
 """A loop's use of its session. Each attempt is a try, which changes nothing unless it passes."""
 
 from kernelgate.refine.stopping import Stop, StopSignal
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import UNFINISHED, SessionChoice
 from kernelgate.schemas.sessions import Caller
 from kernelgate.schemas.tries import Try, TryRequest
@@ -26,7 +27,7 @@ class Trials:
             if session.version != self._start or session.state == "busy":
                 why = "Somebody else used the session, so it is left as it is."
                 raise Stop("session_changed", why)
-        session = await self._service.checkpoint(self._caller, self._session_id)
+        session = await self._service.call(self._caller, op.Checkpoint(self._session_id))
         if session.version and session.warnings:
             why = (
                 "No attempt can run, since none could be undone. A new session needs no checkpoint."
@@ -42,11 +43,13 @@ class Trials:
         self._stop_signal.raise_if_set()
         # It names no version, so a cell that slips in ahead of it is built on and never undone.
         request = TryRequest(candidates=[code], check=check, snippet=snippet, wait_s=_POLL_S)
-        tried = await service.try_code(caller, SessionChoice(session_id=self._session_id), request)
+        tried = await service.call(
+            caller, op.TryCandidates(SessionChoice(session_id=self._session_id), request)
+        )
         interrupted = False
         while tried.status in UNFINISHED:
             if self._stop_signal.is_set and tried.status == "running" and not interrupted:
-                interrupted = bool(await service.interrupt(caller, self._session_id))
+                interrupted = bool(await service.call(caller, op.Interrupt(self._session_id)))
             polled = await service.execution(caller, tried.id, _POLL_S)
             assert isinstance(polled, Try)
             tried = polled

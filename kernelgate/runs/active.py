@@ -16,11 +16,13 @@ _CHARGE_MS = 500
 
 
 class ActiveRun:
+    """A run that is queued or running in this process."""
+
     def __init__(self, store: Store, submission: Submission, run: Run, size: int) -> None:
         self.id = run.id
         self.submission = submission
         self.size = size
-        """The bytes of input that it holds."""
+        """The bytes of input that the run holds in memory."""
         self.transcript = Transcript(run, submission.settings.runs.stream_kb << 10)
         self.work: asyncio.Task[Ending | None] | None = None
         self.began = False

@@ -6,10 +6,11 @@ import logging
 from collections.abc import AsyncGenerator
 from functools import partial
 
+from sqlalchemy import Connection
+
 from kernelgate import metrics
 from kernelgate.accounts import quotas
 from kernelgate.errors import (
-    LeaseLost,
     Refusal,
     SandboxError,
     StorageError,
@@ -38,18 +39,20 @@ from kernelgate.schemas.runs import (
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings import Settings
 from kernelgate.store import keys
+from kernelgate.store.journal import Journal
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks, wait_briefly
 
 _SHUTTING_DOWN = "the server is shutting down"
 _FAILED = "The server failed; its log has the cause."
 _KEY_CHECK_S = 1
-_RETRY_S = 1
 
 log = logging.getLogger(__name__)
 
 
 class LocalRuns:
+    """Admits runs, gives each a sandbox in its key's turn, and stores how it ended."""
+
     def __init__(
         self,
         settings: Settings,
@@ -69,13 +72,13 @@ class LocalRuns:
         self._active: dict[str, ActiveRun] = {}
         self._slots = FairQueue(settings.runs.concurrency)
         self._draining = False
-        self._closed = asyncio.Event()
+        self._closed = asyncio.Future[None]()
 
     async def open(self) -> None:
         self._runners.open(self._languages)
 
     async def drain(self) -> None:
-        """Let runs finish for a while, and stop the rest."""
+        """Lets runs finish for a while, and stops the rest."""
         self._draining = True
         await self._runners.close()
         with contextlib.suppress(TimeoutError):
@@ -85,7 +88,8 @@ class LocalRuns:
 
     async def close(self) -> None:
         self._draining = True
-        self._closed.set()
+        if not self._closed.done():
+            self._closed.set_result(None)
         for active in self._active.values():
             if active.work:
                 active.work.cancel()
@@ -103,11 +107,11 @@ class LocalRuns:
         return len(self._active) >= self._settings.runs.concurrency
 
     def has_room(self, key_id: str) -> bool:
-        """Say whether a run of this key would begin at once, as it may even on a full server."""
+        """Whether a run of this key would begin at once, as it may even on a full server."""
         return not self._draining and self._slots.would_admit(key_id)
 
     def take(self, submission: Submission, run: Run, request: RunRequest) -> asyncio.Task[None]:
-        """Carry out a run that a cluster's gateway has admitted."""
+        """Starts a run that a cluster's gateway has admitted."""
         active = self._active[run.id] = ActiveRun(self._store, submission, run, size=0)
         return self._tasks.start(self._run_to_end(active, run, request))
 
@@ -188,43 +192,36 @@ class LocalRuns:
             ending = Ending(status="lost", message=_FAILED)
         else:
             ending = work.result()
-        # This is what a later read says of a run whose end is never stored.
+        # A later read calls a run `lost` if its end is never stored.
         shown = record.as_lost(run)
         try:
-            shown = await self._store_end(active, run, ending)
-        except StorageError as error:
-            log.error("the end of a run was not stored: %s", error)
+            shown = await self._store_end(active, run, ending) or shown
         finally:
             metrics.ended("run", shown.status, shown.duration_ms)
             del self._active[run.id]
             active.transcript.announce(shown)
 
-    async def _store_end(self, active: ActiveRun, admitted: Run, ending: Ending | None) -> Run:
-        """Gives the run as it was stored. Until then, clients see it as unfinished."""
-        try:
-            return await self._write_end(
-                active, active.transcript.finish(ending), active.transcript.events
-            )
-        except StorageError:
-            raise
-        except Exception:
-            log.exception("the outcome of a run cannot be stored")
-            return await self._write_end(active, record.as_lost(admitted, _FAILED), None)
+    async def _store_end(
+        self, active: ActiveRun, admitted: Run, ending: Ending | None
+    ) -> Run | None:
+        """Returns the run as it was stored, or None if the server stopped while the store failed.
 
-    async def _write_end(self, active: ActiveRun, run: Run, events: list[RunEvent] | None) -> Run:
-        """Tries again for as long as the store fails, until the server stops or its lease ends."""
-        ran, charged_ms = active.refusal is None, active.charged_ms
-        while True:
-            try:
-                await self._db.write(
-                    record.finish, active.submission, run, events, ran=ran, charged_ms=charged_ms
-                )
-                return run
-            except StorageError as error:
-                if isinstance(error, LeaseLost) or self._closed.is_set():
-                    raise
-                log.error("the end of a run waits for the store: %s", error)
-            await wait_briefly(self._closed, _RETRY_S)
+        Until then, clients see the run as unfinished.
+        """
+
+        def finish(db: Connection, run: Run, events: list[RunEvent] | None) -> Run:
+            ran, charged_ms = active.refusal is None, active.charged_ms
+            record.finish(db, active.submission, run, events, ran=ran, charged_ms=charged_ms)
+            return run
+
+        journal, ended = Journal(self._db, self._tasks, "a run"), active.transcript.finish(ending)
+        stored = journal.record(
+            lambda db: finish(db, ended, active.transcript.events),
+            instead=lambda db: finish(db, record.as_lost(admitted, _FAILED), None),
+        )
+        await journal.try_flush()
+        await asyncio.wait((stored, self._closed), return_when="FIRST_COMPLETED")
+        return stored.result() if stored.done() else None
 
     async def _supervise(
         self, active: ActiveRun, work: asyncio.Task[Ending | None]
@@ -246,7 +243,7 @@ class LocalRuns:
         current_key.set(key_id := active.submission.caller.key_id)
         try:
             async with self._slots.hold(key_id):
-                return await self._carry_out(active, run, request)
+                return await self._run_program(active, run, request)
         except Refusal as refusal:
             if active.began:
                 return Ending(status="interrupted", message=f"The run was stopped: {refusal}.")
@@ -264,7 +261,7 @@ class LocalRuns:
                 active, Unavailable(f"the server cannot start a {run.language} program")
             )
 
-    async def _carry_out(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
+    async def _run_program(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
         key_id, settings = active.submission.caller.key_id, self._settings.runs
         policy = await self._db.read(quotas.may_run, key_id, self._settings)
         active.has_cpu_quota = policy.daily_cpu_s is not None

@@ -46,6 +46,13 @@ class CellRequest(Strict):
     tool_timeout_s: Amount | None = Field(None, description="How long a call waits for its result.")
 
 
+class CellOptions(BaseModel):
+    """What a session needs to know about a cell, beyond its stored record."""
+
+    snippet: str | None = None
+    checkpoint: bool = False
+
+
 class SessionChoice(Strict):
     session_id: Name | None = None
     conversation_id: Name | None = Field(None, description="Names a session, made on first use.")

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from kernelgate.accounts import quotas
 from kernelgate.errors import Conflict, NotFound, Unavailable, UnreadableBlob
 from kernelgate.executions.mime_types import mime_type
 from kernelgate.executions.responses import stored_execution
@@ -28,9 +27,9 @@ from kernelgate.schemas.executions import (
 from kernelgate.schemas.files import FilePage, FileQuery
 from kernelgate.schemas.messages import Event
 from kernelgate.schemas.records import Document
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service import notebook, responses
-from kernelgate.service.interface import Download
 from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
 from kernelgate.settings import Settings
 from kernelgate.store import (
@@ -38,7 +37,6 @@ from kernelgate.store import (
     documents,
     events,
     executions,
-    keys,
     lookup,
     manifests,
     sessions,
@@ -53,7 +51,9 @@ from kernelgate.store.versions import VersionRecord
 log = logging.getLogger(__name__)
 
 
-class StoredHistory:
+class History:
+    """Reads a session's versions, output and files from the store. It never wakes a sandbox."""
+
     def __init__(
         self,
         settings: Settings,
@@ -159,19 +159,8 @@ class StoredHistory:
         await self._db.read(sessions.get, session_id, caller)
         return await self._db.read(documents.get, session_id)
 
-    async def save_document(
-        self, caller: Caller, session_id: str, notebook: bytes, revision: int
-    ) -> int:
-        def save(db: Connection) -> int:
-            sessions.get(db, session_id, caller)
-            saved = documents.replace(db, session_id, notebook, revision)
-            policy = quotas.policy_of(keys.get(db, caller.key_id), self._settings)
-            quotas.admit_bytes(db, caller.key_id, policy, 0)
-            return saved
-
-        return await self._db.write(save)
-
     async def outputs(self, caller: Caller, execution_id: str, after: int) -> list[Event]:
+        """Returns one page of an execution's iopub messages. An empty page is the last."""
         await self._db.read(executions.get, execution_id, caller)
         return await self._db.read(events.of_execution, execution_id, after)
 

@@ -6,53 +6,27 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from sqlalchemy import Connection
-
-from kernelgate.accounts.budgets import require_open
 from kernelgate.egress.connection import Usage
-from kernelgate.errors import InvalidField, OverQuota, TooLarge, Unavailable
-from kernelgate.guest import tunnel
+from kernelgate.errors import OverQuota, TooLarge, Unavailable
 from kernelgate.kernels.connections import GuestConnection
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import PortStream
 from kernelgate.sessions.session import LiveSession
 from kernelgate.settings.ports import PortSettings
-from kernelgate.store import audit, sessions
-from kernelgate.store.database import Database
 
 _WAKE_S = 90
 _HOUR_S = 3600
 
 
-class StoredPorts:
-    """The part that needs no sandbox, and so is the same in a cluster."""
+class LocalPorts:
+    """Opens connections, and counts each key's connections and bytes."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    async def allow(self, caller: Caller, session_id: str, port: int) -> None:
-        def record(db: Connection) -> None:
-            sessions.get(db, session_id, caller)
-            require_open(db, session_id)
-            audit.add(db, caller.key_id, "port", "opened", session=session_id, port=port)
-
-        if port == tunnel.PORT:
-            raise InvalidField("port", f"{port} is kept for the sandbox's proxy. Use another")
-        await self._db.write(record)
-
-    async def owner(self, session_id: str) -> Caller:
-        return Caller(key_id=(await self._db.read(sessions.get, session_id)).key_id)
-
-
-class LocalPorts(StoredPorts):
     def __init__(
         self,
-        db: Database,
         settings: PortSettings,
         open_session: Callable[[Caller, str], Awaitable[LiveSession]],
         starting: Callable[[Caller], contextlib.AbstractAsyncContextManager[None]],
     ) -> None:
-        super().__init__(db)
         self._settings = settings
         self._open_session = open_session
         self._starting = starting
@@ -82,6 +56,8 @@ class LocalPorts(StoredPorts):
 
 
 class _Metered:
+    """A connection whose bytes count against its key, and keep its session awake."""
+
     def __init__(
         self, connection: GuestConnection, live: LiveSession, usage: Usage, settings: PortSettings
     ) -> None:
@@ -101,7 +77,7 @@ class _Metered:
         await self._connection.write(data)
 
     def _count(self, size: int) -> None:
-        self._live.used_at = time.monotonic()
+        self._live.mark_used()
         self._size += size
         _charge(self._usage, self._settings, size)
         if self._size > self._settings.connection_mb << 20:

@@ -8,6 +8,7 @@ from typing import Any
 from kernelgate.errors import Conflict
 from kernelgate.schemas.executions import CellRequest, Execution
 from kernelgate.schemas.messages import Message
+from kernelgate.schemas.operations import QueueMessage
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
 
@@ -24,7 +25,7 @@ async def ask_kernel(
     # Replies to the server's own messages do not become events.
     request.header["session"] = str(uuid.uuid4())
     options = CellRequest(code="", timeout_s=min(_ANSWER_S, session.limits.timeout_s))
-    execution = await service.submit(caller, session_id, request, options)
+    execution = await service.call(caller, QueueMessage(session_id, request, options))
     try:
         async with (
             asyncio.timeout(_REPLY_DEADLINE_S),

@@ -3,31 +3,40 @@
 from datetime import UTC, datetime
 from typing import Literal
 
+from sqlalchemy import Connection
+
 from kernelgate.executions.mime_types import mime_type
 from kernelgate.kernels.languages import Language
 from kernelgate.schemas.executions import Version
 from kernelgate.schemas.files import File
 from kernelgate.schemas.limits import BudgetState
+from kernelgate.schemas.server import KernelInfo
 from kernelgate.schemas.sessions import Session
-from kernelgate.service.interface import KernelInfo
-from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store import budgets, environments, events, executions, file_groups, versions
 from kernelgate.store.manifests import Entry
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import VersionRecord
 
-Activity = Literal["idle", "busy", "hibernated"]
 
-
-def session(
-    record: SessionRecord, budget: BudgetRecord, activity: Activity, last_seq: int
-) -> Session:
+def session(db: Connection, record: SessionRecord) -> Session:
+    """Returns the session as the store has it. Only a cluster's store knows who is awake."""
+    budget = budgets.get(db, record.budget_id)
+    busy = executions.first_unfinished(db, record.id) or (record.replaying and record.worker_id)
+    sharing = [] if record.end_reason else file_groups.open_members(db, record)
+    variables = environments.variables_of(db, record.id) if record.environment else []
+    state_version = record.state_version
+    if state_version > record.version:
+        # That is the running cell's, which is no version to a client yet.
+        state_version, _, _ = versions.start_of(db, record.id, state_version)
+    activity: Literal["idle", "hibernated"] = "idle" if record.worker_id else "hibernated"
     return Session(
         id=record.id,
         language=record.language,
         conversation_id=record.conversation_id,
-        state="ended" if record.end_reason else activity,
+        state="ended" if record.end_reason else "busy" if busy else activity,
         end_reason=record.end_reason,
         version=record.version,
+        state_version=state_version,
         restores=record.restores,
         limits=record.limits,
         budget=BudgetState(
@@ -37,15 +46,18 @@ def session(
             expires_at=moment(budget.expires_at),
         ),
         undo=record.undo,
+        env={v.name: v.value for v in variables if v.value is not None and not v.secret},
+        secrets=[v.name for v in variables if v.value is not None and v.secret],
         forked_from=record.forked_from,
+        shares_files_with=[member.id for member in sharing],
         last_activity=moment(record.active_at),
-        last_seq=last_seq,
+        last_seq=events.last_seq(db, record.id),
         created_at=moment(record.created_at),
     )
 
 
 def kernel_info(language: Language) -> KernelInfo | None:
-    """Blocks."""
+    """Reads the language's logos from disk, so call it in a thread."""
     if language.kernelspec is None:
         return None
     return KernelInfo(

@@ -1,5 +1,1 @@
-"""A session's state, and the commands that change it.
-
-One `execute` passes through `admission` (which session?) and `session` (whose turn, and on which
-kernel?) into `executions`.
-"""
+"""Sessions in memory: their queues of work, their kernels, their files and their checkpoints."""

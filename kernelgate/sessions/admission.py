@@ -6,7 +6,8 @@ with one idempotency key make one execution.
 
 import time
 import uuid
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -14,67 +15,81 @@ from kernelgate.accounts import quotas
 from kernelgate.accounts.budgets import charge_hourly, ended
 from kernelgate.errors import Conflict, InvalidField, TooLarge, TooManyRequests
 from kernelgate.kernels.languages import Languages
-from kernelgate.schemas.executions import MAX_CODE_BYTES, ExecuteRequest
+from kernelgate.schemas.executions import MAX_CODE_BYTES, CellOptions, SessionChoice
 from kernelgate.schemas.limits import Limits, LimitsRequest
+from kernelgate.schemas.messages import Message
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, UndoMode
-from kernelgate.schemas.tools import Toolset
+from kernelgate.schemas.tools import Tools, Toolset
 from kernelgate.sessions import stops
 from kernelgate.sessions.files import sharing
 from kernelgate.sessions.passed_env import SealedEnv
 from kernelgate.settings import Settings
 from kernelgate.store import audit, budgets, executions, sessions
 from kernelgate.store.budgets import BudgetRecord
-from kernelgate.store.executions import ExecutionRecord
+from kernelgate.store.executions import ExecutionRecord, Kind
 from kernelgate.store.sessions import SessionRecord
 
 MAX_QUEUED = 256
 
 
 class Admitted(NamedTuple):
+    """An execution that is in the store, with its session."""
+
     session: SessionRecord
     budget: BudgetRecord
     execution: ExecutionRecord
     repeated: bool
+    """The request was a repeat, and this is the earlier execution."""
 
 
-class Order(NamedTuple):
-    caller: Caller
-    request: ExecuteRequest
-    hidden: bool = False
-    runs_code: bool = True
-    """False of a request that only asks, as for completions."""
+@dataclass(frozen=True, kw_only=True)
+class NewExecution:
+    """A cell, command, try or Jupyter message that has been checked, and is about to be queued."""
+
+    where: SessionChoice
+    kind: Kind
+    code: str
+    timeout_s: float | None
+    idempotency_key: str | None
     resendable: bool = False
-    counted: bool = True
-    """False of what is ours and not the client's code, such as the edit of a file."""
-    is_try: bool = False
-    """Its code is then a `TryRequest` as JSON."""
+    hidden: bool = False
+    """It makes no version."""
+    iteration: Literal["always", "if_capped", "never"] = "always"
+    """When it takes an iteration. `if_capped` is for a key whose policy caps iterations."""
     command: dict[str, Any] | None = None
-    """As in its record, if its code is a shell command."""
+    """For a shell command: the other fields of its `Invocation`."""
+    tools: dict[str, Any] | None = None
     env: SealedEnv | None = None
+    options: CellOptions = field(default_factory=CellOptions)
+    message: Message | None = None
+    """The client's own Jupyter message, if it sent one."""
 
 
-def check_code_size(code: str, field: str = "code") -> None:
+def check_code_size(code: str, name: str) -> None:
     size = len(code.encode(errors="replace"))
     if size > MAX_CODE_BYTES:
-        raise TooLarge(f"{field}: {size} bytes is over the limit of {MAX_CODE_BYTES}", field=field)
+        raise TooLarge(f"{name}: {size} bytes is over the limit of {MAX_CODE_BYTES}", field=name)
 
 
-def admit(db: Connection, order: Order, settings: Settings, languages: Languages) -> Admitted:
-    caller, request = order.caller, order.request
-    language = languages.with_kernel(request.language).name
-    budget, session = _named(db, caller, request, language)
-    standalone = not (request.session_id or request.conversation_id)
+def admit(
+    db: Connection, caller: Caller, new: NewExecution, settings: Settings, languages: Languages
+) -> Admitted:
+    """Checks the quotas and the budget, and stores the execution as queued."""
+    where = new.where
+    language = languages.with_kernel(where.language).name
+    budget, session = _named(db, caller, where, language)
+    standalone = not (where.session_id or where.conversation_id)
 
     first = None
-    if request.idempotency_key and (session or standalone):
+    if new.idempotency_key and (session or standalone):
         first = executions.repeated(
-            db, caller, session.id if session else None, request.idempotency_key
+            db, caller, session.id if session else None, new.idempotency_key
         )
-    elif order.resendable and session:
-        first = executions.undelivered(db, session.id, request.code, order.command)
+    elif new.resendable and session:
+        first = executions.undelivered(db, session.id, new.code, new.command)
     if first:
-        _require_same_kind(first, order)
+        _require_same_kind(first, new)
         session = sessions.get(db, first.session_id)
         return Admitted(session, budgets.get(db, session.budget_id), first, True)
 
@@ -84,16 +99,16 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
     allowed = settings.limits.under(policy.limits)
     if budget is None:
         caps = settings.budget.under(policy.budget).resolve(None, "")
-        budget = budgets.start(db, caller, request.conversation_id, caps)
+        budget = budgets.start(db, caller, where.conversation_id, caps)
     renewed = session and session.ended_at and session.ended_at <= budget.started_at
-    if session is None or (renewed and not request.session_id):
+    if session is None or (renewed and not where.session_id):
         if reason := budget.spent():
             raise ended(None, reason)
         limits = allowed.resolve(None, "")
         session = open_new(
             db,
             budget,
-            request.conversation_id,
+            where.conversation_id,
             language,
             limits,
             policy,
@@ -108,57 +123,58 @@ def admit(db: Connection, order: Order, settings: Settings, languages: Languages
         sharing.unite_if_apart(db, session)
         session = sessions.get(db, session.id)
 
-    asked = LimitsRequest(timeout_s=request.timeout_s)
+    asked = LimitsRequest(timeout_s=new.timeout_s)
     execution = ExecutionRecord(
         id=str(uuid.uuid4()),
         session_id=session.id,
         key_id=caller.key_id,
-        idempotency_key=request.idempotency_key,
+        idempotency_key=new.idempotency_key,
         standalone=standalone,
-        hidden=order.hidden,
-        counted=(order.counted and not order.hidden)
-        or order.is_try
-        or (order.runs_code and policy.budget.iterations is not None),
-        undelivered=order.resendable,
+        hidden=new.hidden,
+        counted=new.iteration == "always"
+        or (new.iteration == "if_capped" and policy.budget.iterations is not None),
+        undelivered=new.resendable,
         hourly_budget_id=charge_hourly(db, caller, settings) if standalone else None,
-        code=request.code,
+        code=new.code,
         timeout_s=allowed.resolve(asked, "", session.limits).timeout_s,
         status="queued",
         version=None,
         outcome=None,
         pieces=[],
         created_at=time.time(),
-        kind="try" if order.is_try else "atomic" if request.atomic and not order.hidden else "cell",
-        command=order.command,
-        env=order.env.token if order.env else None,
-        tools=_toolset(request, settings),
+        kind=new.kind,
+        command=new.command,
+        env=new.env.token if new.env else None,
+        tools=new.tools,
     )
     executions.add(db, execution)
-    if order.env:
-        order.env.redact_in(db, session)
+    if new.env:
+        new.env.redact_in(db, session)
         session = sessions.get(db, session.id)
     return Admitted(session, budget, execution, False)
 
 
-def _require_same_kind(first: ExecutionRecord, order: Order) -> None:
+def _require_same_kind(first: ExecutionRecord, new: NewExecution) -> None:
     """Refuses an idempotency key that a cell, a command or a try takes over from another kind."""
 
     def kind(is_try: bool, command: object) -> str:
         return "try" if is_try else "cell" if command is None else "command"
 
     used_for = kind(first.kind == "try", first.command)
-    if used_for != kind(order.is_try, order.command):
+    if used_for != kind(new.kind == "try", new.command):
         raise Conflict(f"that idempotency_key was used for a {used_for}")
 
 
-def _toolset(request: ExecuteRequest, settings: Settings) -> dict[str, Any] | None:
-    most_s = settings.tools.total_wait_s
-    if request.tool_timeout_s and request.tool_timeout_s > most_s:
-        raise InvalidField("tool_timeout_s", f"may be at most {most_s:g}")
-    if not request.tools:
+def toolset_of(
+    tools: Tools | None, timeout_s: float | None, settings: Settings
+) -> dict[str, Any] | None:
+    """Returns a request's tools as they are stored."""
+    if timeout_s and timeout_s > settings.tools.total_wait_s:
+        raise InvalidField("tool_timeout_s", f"may be at most {settings.tools.total_wait_s:g}")
+    if not tools:
         return None
-    timeout_s = request.tool_timeout_s or settings.tools.timeout_s
-    return Toolset(tools=request.tools, timeout_s=timeout_s).model_dump(mode="json")
+    toolset = Toolset(tools=tools, timeout_s=timeout_s or settings.tools.timeout_s)
+    return toolset.model_dump(mode="json")
 
 
 def usual_undo(caller: Caller, settings: Settings) -> UndoMode:
@@ -178,6 +194,7 @@ def open_new(
     undo: UndoMode,
     share_files_with: str | None = None,
 ) -> SessionRecord:
+    """Makes a session, which shares the files of that session or of its conversation."""
     quotas.admit_session(db, budget.key_id, policy)
     session = sessions.create(
         db, budget, conversation_id, language, limits, policy.jail_profile, undo
@@ -192,15 +209,16 @@ def open_new(
 
 
 def _named(
-    db: Connection, caller: Caller, request: ExecuteRequest, language: str
+    db: Connection, caller: Caller, where: SessionChoice, language: str
 ) -> tuple[BudgetRecord | None, SessionRecord | None]:
-    if request.session_id:
-        session = sessions.get(db, request.session_id, caller)
-        if request.language and language != session.language:
+    """Returns the budget and the session that the request names, as far as they exist."""
+    if where.session_id:
+        session = sessions.get(db, where.session_id, caller)
+        if where.language and language != session.language:
             raise InvalidField("language", f"this session runs {session.language}")
         return budgets.get(db, session.budget_id), session
-    if request.conversation_id and (
-        budget := budgets.of_conversation(db, caller, request.conversation_id)
+    if where.conversation_id and (
+        budget := budgets.of_conversation(db, caller, where.conversation_id)
     ):
         return budget, sessions.of_conversation(db, budget, language)
     return None, None

@@ -7,7 +7,7 @@ Without an autosave, a rollback or a restart would drop those changes with no wa
 from sqlalchemy import Connection
 
 from kernelgate.sessions import transactions
-from kernelgate.sessions.rollback import files_of, find
+from kernelgate.sessions.targets import files_of, find
 from kernelgate.store import checkpoints, manifests, sessions, versions
 
 

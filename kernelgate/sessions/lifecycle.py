@@ -1,330 +1,423 @@
-"""Takes a session from one state to the next. It is the only writer of that state.
-
-Its coroutines are called by the session's commands, which run one at a time.
-"""
+"""A session's kernel: waking it, running code in it, saving it, replacing it and stopping it."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+import functools
+import time
+from collections.abc import AsyncIterator, Callable
+
+from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import require_open
-from kernelgate.errors import NotFound, NotRestorable, Refusal, StorageError
-from kernelgate.executions.cell import Cell
-from kernelgate.executions.output import Output
-from kernelgate.executions.output_limit import OutputLimit
+from kernelgate.accounts.meter import CpuMeter
+from kernelgate.errors import (
+    CheckpointError,
+    NotFound,
+    NotRestorable,
+    Refusal,
+    SandboxError,
+    StorageError,
+)
+from kernelgate.executions.live import LiveExecution
+from kernelgate.executions.recorder import Recorder
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.sessions import EndReason, UndoMode
-from kernelgate.sessions import autosave, passed_env, transactions
-from kernelgate.sessions.checkpoints.saver import STOPPED
-from kernelgate.sessions.files.directory import Directory
-from kernelgate.sessions.kernel_manager import Started
-from kernelgate.sessions.parts import Parts
-from kernelgate.sessions.rollback import Switch
-from kernelgate.sessions.state import Effect, Phase, Request, SessionState, Step
-from kernelgate.store import file_groups, sessions
+from kernelgate.sessions import autosave, passed_env, targets, transactions
+from kernelgate.sessions.activity import Activity
+from kernelgate.sessions.checkpoints.saver import STOPPED, Saver
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.environment import Environment
+from kernelgate.sessions.files import notices
+from kernelgate.sessions.files.directory import Directory, FileChanges
+from kernelgate.sessions.files.workspace import Workspace, recorded
+from kernelgate.sessions.starter import KernelStarter, Started
+from kernelgate.sessions.state import Effect, Phase, Purpose, SessionState
+from kernelgate.sessions.targets import Target
+from kernelgate.store import file_groups, manifests, sessions
+from kernelgate.store.budgets import BudgetRecord
+from kernelgate.store.session_journal import SessionJournal
 from kernelgate.store.sessions import SessionRecord
-
-_WORKING_CPU_S = 0.05
-"""Between two polls. An idle sandbox uses a little too."""
 
 
 class Lifecycle:
-    def __init__(self, parts: Parts, record: SessionRecord) -> None:
+    """Owns a session's kernel, and is the only place that swaps it for another.
+
+    It keeps the kernel, the state machine and the session's record in step: a kernel becomes the
+    session's only once it has the files that the record lists, and every loss of state is recorded
+    for the next reply. Only the work whose turn it is may call its coroutines, apart from
+    `change_settings`.
+    """
+
+    def __init__(self, context: Context, record: SessionRecord, budget: BudgetRecord) -> None:
+        self.id = record.id
+        self.context = context
+        self.db = context.store.db
         self.state = SessionState(ended=record.end_reason is not None)
         self.undo: UndoMode = record.undo
-        self.late = Output()
-        """What was printed since the last cell."""
-        self.cell: Cell | None = None
-        """The one that was last given the kernel."""
-        self.changed_from_outside = False
-        """Whether others may change its record, which only then is read around each cell."""
-        self._id = record.id
+        self.lock = asyncio.Lock()
+        """Held while the kernel is swapped or saved, and by whatever uses it outside a turn."""
+        self.journal = journal = SessionJournal(self.db, context.tasks, self.id, context.on_events)
+        self.meter = CpuMeter(journal, budget, self.id)
+        self.recorder = Recorder(context.settings, context.store, journal, self.meter)
+        self.files = Workspace(context, self.id, journal, self.lock)
+        self.saver = Saver(context, self.id, journal, self.files, self.lock)
+        self.environment = Environment(context, self.id, journal)
+        self.starter = KernelStarter(context, self.id, self.environment)
+        self.activity = Activity(self.id, self.state, journal, self.meter)
+        self.execution: LiveExecution | None = None
+        """The cell or command that is running."""
         self._key_id = record.key_id
-        self._context = parts.context
-        self._journal = parts.journal
-        self._meter = parts.meter
-        self._kernels = parts.kernels
-        self._saver = parts.saver
-        self._files = parts.files
-        self._late_limit = OutputLimit(parts.journal, None)
-        self._recorded_dirty = self._recorded_touched = False
-        self._traffic = self._process_calls = 0
+        self._directory: Directory | None = None
+        self._restored_at: float | None = None
+        self._changed_from_outside = False
         self._version: int | None = None
-        """The one that the kernel was last brought to by running code."""
+        """The version that running code last brought the kernel to."""
 
     @property
     def kernel(self) -> Kernel | None:
-        return self._kernels.kernel
+        return self._directory.kernel if self._directory else None
 
-    def renew_late_limit(self) -> None:
-        self._late_limit = OutputLimit(self._journal, None)
+    @property
+    def reachable_kernel(self) -> Kernel | None:
+        """The kernel, if it will answer a message that is sent now."""
+        kernel = self.kernel
+        return kernel if kernel and kernel.alive and self.state.reachable else None
 
-    def poll(self, kernel: Kernel) -> None:
-        """Notice what the kernel does between commands."""
-        traffic, self._traffic = self._traffic, kernel.traffic
-        # What a quiet kernel uses is gVisor's own, as after a checkpoint.
-        worked = self._meter.read(kernel) > _WORKING_CPU_S and not self.state.quiet
-        if worked or self._traffic > traffic or kernel.processes.active:
-            self._on_change()
-        self._meter.charge()
+    async def require_open(self) -> None:
+        """Refuses a session that has ended, and takes note of its present undo mode."""
+        self.undo = (await self.db.read(require_open, self.id))[0].undo
 
-    def on_process(self) -> None:
-        self._process_calls += 1
-        self.state.on_process()
-        self._record_touched()
+    # Starting and swapping
 
     async def wake(self, *, quiet: bool = False) -> Kernel:
+        """Returns the kernel, and first starts one if there is none. Any loss is recorded."""
         await self.record_death()
         if self.state.ended:
-            await self._context.store.db.read(require_open, self._id)
+            await self.require_open()
         if self.kernel is None:
-            await self._saver.stored()
-            await self._start(self._kernels.wake, quiet=quiet)
+            await self.saver.stored()
+            with self.state.starting():
+                await self._start_from_store()
+            if quiet:
+                self.state.on_quiet()
         assert self.kernel
         return self.kernel
 
-    async def adopt_fresh(self, started: Started) -> None:
-        """A cell of its conversation may have given a new session a kernel first."""
-        if self.state.phase is Phase.ASLEEP:
-            await self._start(lambda: self._kernels.adopt_fresh(started))
-        else:
-            await started.kernel.stop()
+    async def adopt(self, started: Started, record: SessionRecord) -> None:
+        """Gives a new session its fresh kernel, unless a cell has already woken the session."""
+        if self.state.phase is not Phase.ASLEEP:
+            return await started.kernel.stop()
+        with self.state.starting():
+            await self.environment.give(started.kernel, record)
+            await self._wake_with(started, None)
 
-    async def execute(self, cell: Cell) -> None:
-        state, asks = self.state, cell.state.request.only_asks
-        effect: Effect = "none" if asks else "hidden" if cell.hidden else "version"
+    @contextlib.asynccontextmanager
+    async def switching(self) -> AsyncIterator[None]:
+        """Surrounds work on other kernels, which may end in `switch_to`."""
+        await self.record_death()
+        with self.state.switching():
+            yield
+
+    async def switch_to(
+        self, started: Started, directory: Directory, target: Target, *, rebuilt: bool = False
+    ) -> list[str]:
+        """Makes a kernel that has the target's variables the session's, and returns warnings.
+
+        The old kernel is saved first if its version has no checkpoint yet, so it stays reachable.
+        """
+
+        def read(db: Connection) -> tuple[manifests.Manifest, int]:
+            return targets.files_of(db, self.id, target), sessions.get(db, self.id).uploads
+
+        def move(db: Connection) -> tuple[int, list[str]]:
+            self.saver.disown(db)
+            session, files = sessions.get(db, self.id), directory.manifest
+            kept = targets.move_to(db, session, target, checkpoint, files, uploads, rebuilt=rebuilt)
+            return session.state_version, kept
+
+        checkpoint = started.checkpoint
+        async with self.lock:
+            await self.journal.flush()
+            files, uploads = await self.db.read(read)
+            await directory.turn_into(functools.reduce(manifests.without, target.deleted, files))
+            await self.starter.catch_up(started)
+            left_version, kept = await self.journal.commit(move)
+            if left := self._directory:
+                self.meter.read(left.kernel)
+                unsaved = self.undo != "off" and self.state.unattempted == "version"
+                self.saver.retire(left, left_version if unsaved else None)
+            self.activity.late_output.take_streams()
+            self._version = target.state
+            ran_code = target.state != (checkpoint.version if checkpoint else 0)
+            self._install(started, directory, ran_code=ran_code)
+        return notices.kept(kept)
+
+    async def _start_from_store(self) -> None:
+        await self.journal.flush()
+        session, checkpoint = await self.db.read(self.starter.last_saved)
+        saved = (checkpoint.id, checkpoint.version) if checkpoint else (None, 0)
+        behind = session.dirty or saved != (session.checkpoint_id, session.state_version)
+        loss = "the kernel stopped before its state was saved" if behind else None
+        tried: set[str] = set()
+        while True:
+            try:
+                async with self.starter.start(session, checkpoint) as started:
+                    return await self._wake_with(started, loss)
+            except CheckpointError as error:
+                assert checkpoint
+                tried.add(checkpoint.id)
+                loss = f"the checkpoint is unusable: {error}"
+                checkpoint = await self.db.read(self.starter.earlier, checkpoint.version, tried)
+
+    async def _wake_with(self, started: Started, loss: str | None) -> None:
+        """`loss` is why the kernel lacks some of the session's state, if it does."""
+        async with self.lock:
+            await self.journal.flush()
+            wanted = await self.db.read(recorded, self.id)
+            directory = await self.files.lay_out(started.kernel, started.present, wanted)
+            await self.starter.require_survival(started)
+            await self.starter.catch_up(started)
+            if loss:
+                await self.journal.commit(
+                    lambda db: transactions.fall_back_to(db, self.id, started.checkpoint, loss)
+                )
+            self._install(started, directory)
+
+    def _install(self, started: Started, directory: Directory, *, ran_code: bool = False) -> None:
+        """Makes the kernel the session's. The caller holds the lock."""
+        kernel, restored = started.kernel, started.checkpoint is not None
+        self.context.sandboxes[self._key_id] += self._directory is None
+        # What it cost to start the kernel is not the user's.
+        kernel.take_cpu()
+        self.meter.read(kernel)
+        kernel.serve_tunnels(self.starter.serve_tunnel)
+        self._directory, self._restored_at = directory, time.monotonic() if restored else None
+        self.files.attach(directory)
+        self.state.on_kernel(restored=restored, ran_code=ran_code)
+        self.activity.on_new_kernel()
+        kernel.listen(self._on_message)
+
+    # Running code
+
+    async def execute(self, execution: LiveExecution) -> None:
+        """Runs a cell or a command in the session's kernel, until its code has ended."""
+        state, activity, record = self.state, self.activity, execution.record
+        asks = execution.state.request.only_asks
+        effect: Effect = "none" if asks else "hidden" if record.hidden else "version"
         kernel = await self.wake()
-        if cell.command:
-            await kernel.processes.require()
-        elif not (asks or kernel.interruptible) and state.unattempted != "none":
+        await execution.recipient.prepare(kernel)
+        if not (asks or execution.recipient.can_interrupt(kernel)) and state.unattempted != "none":
             # The only way to stop this cell will be to kill the kernel.
             await self.save()
             kernel = await self.wake()
-        await passed_env.give(self._context.store, self._context.settings, cell.record, cell)
-        if self.changed_from_outside:
-            await self.catch_up(await self._context.store.db.read(sessions.get, self._id))
-        await self._files.mend()
+        await passed_env.give(self.context, record, execution.recipient)
+        if self._changed_from_outside:
+            await self.catch_up(await self.db.read(sessions.get, self.id))
+        await self.files.mend()
         if effect == "version" and (kernel.processes.active or kernel.processes.changed):
             # What background commands have written is part of what the version begins with.
             await self.store_files()
         state.on_execute(effect)
-        self.cell, process_calls = cell, self._process_calls
-        self.renew_late_limit()
+        self.execution, process_calls = execution, activity.process_calls
+        activity.reset_output_limit()
         try:
             if effect == "hidden":
-                self._record_touched()
-            await cell.run(kernel)
+                activity.mark_touched()
+            await execution.run(kernel)
         finally:
-            self.cell, self.undo = None, cell.undo or self.undo
-            self._version = cell.version or self._version
-            self._recorded_touched &= not cell.version
-            work_s = self._context.policy.work_s(cell.duration_s, cell.cpu_s)
+            self.execution, self.undo = None, execution.undo or self.undo
+            if execution.version:
+                self._version = execution.version
+                activity.on_new_version()
+            work_s = self.context.policy.work_s(execution.duration_s, execution.cpu_s)
             state.on_done(0 if asks else work_s)
-            alone = process_calls == self._process_calls and not kernel.processes.active
-            if not asks and alone and cell.state.left_nothing_running:
+            alone = process_calls == activity.process_calls and not kernel.processes.active
+            if not asks and alone and execution.state.left_nothing_running:
                 state.on_quiet()
 
+    def _on_message(self, received: KernelMessage) -> None:
+        if self.execution and self.execution.claims(received.message):
+            self.execution.on_message(received)
+        elif not self.state.ended:
+            self.activity.on_message(received)
+
+    # Changes that come from other requests and sessions
+
+    def note_record(self, record: SessionRecord) -> None:
+        """Notes whether others can change this session's files, variables or notices.
+
+        Only then is the record read around each cell. Callers pass one that they have just read.
+        """
+        if record.file_group or record.environment or record.notices:
+            self._changed_from_outside = True
+
     def behind(self, session: SessionRecord) -> bool:
-        return self._files.behind(session) or self._kernels.environment.behind(session)
+        """Whether the record has files or variables that the sandbox may lack."""
+        return self.files.behind(session) or self.environment.behind(session)
 
     async def catch_up(self, session: SessionRecord) -> None:
-        """Give the kernel what has changed in the session's record from outside."""
+        """Gives the sandbox the files and variables that others have put in the record."""
         if self.kernel:
-            await self._kernels.environment.give(self.kernel, session)
-        if self._files.behind(session):
-            await self._files.catch_up()
+            await self.environment.give(self.kernel, session)
+        if self.files.behind(session):
+            await self.files.catch_up()
+
+    async def change_settings(self, change: Callable[[Connection], object]) -> None:
+        """Commits a change of limits or variables, and applies it even during a cell."""
+        async with self.lock:
+            await self.journal.commit(change)
+            self.note_record(session := await self.db.read(sessions.get, self.id))
+            if kernel := self.kernel:
+                with contextlib.suppress(SandboxError):
+                    await kernel.apply(session.limits)
+                await self.environment.give(kernel, session, idle=False)
 
     async def take_notices(self) -> list[str]:
-        """If the store is failing, they wait for a later cell."""
-        if self.changed_from_outside:
+        """Returns the warnings that wait for a cell. If the store is failing, they wait on."""
+        if self._changed_from_outside:
             with contextlib.suppress(NotFound, StorageError):
-                await self._journal.flush()
-                if (await self._context.store.db.read(sessions.get, self._id)).notices:
-                    return await self._journal.commit(
-                        lambda db: file_groups.take_notices(db, self._id)
+                await self.journal.flush()
+                if (await self.db.read(sessions.get, self.id)).notices:
+                    return await self.journal.commit(
+                        lambda db: file_groups.take_notices(db, self.id)
                     )
         return []
 
-    async def switch(self, work: Callable[[], Awaitable[Switch | None]]) -> None:
-        """`work` runs other kernels, and may put one of them in the place of the session's."""
-        await self.record_death()
-        save_left = self.undo != "off" and self.state.unattempted == "version"
-        self.state.on_replay()
-        done = None
-        try:
-            done = await work()
-        finally:
-            if done is None:
-                self.state.on_done()
-        if done:
-            self.late.take_streams()
-            self._version = done.version
-            if done.left:
-                # What is left behind stays reachable.
-                self._saver.retire(done.left, done.left_version if save_left else None)
-            else:
-                self._context.sandboxes[self._key_id] += 1
-            self._take_over(restored=done.restored, unsaved=done.unsaved)
+    # Saving
 
-    async def record_death(self) -> bool:
-        """If the kernel has died, record the loss. Gives whether a checkpoint is left."""
-        if not (self.kernel and (death := self.kernel.death)):
-            return False
-        self.state.on_death()
-        await self.store_files()
-        await self.stop_kernel()
-        return await self._record_loss(death.detail)
+    async def store_files(self, *, report: bool = False) -> FileChanges:
+        """Records what was written since the files were last read. Only a cell has it reported."""
+        async with self.lock:
+            return await self.files.collect(report=report)
 
-    async def recover(self) -> None:
-        """After a death, go back at once, so that the reply can say what that came to."""
-        if await self.record_death():
-            with contextlib.suppress(Refusal, StorageError):
-                await self.wake()
-
-    async def detach(self) -> Directory | None:
-        """Let go of the kernel, which runs on. The session will wake from its checkpoint."""
-        if directory := await self._kernels.detach():
-            self.state.on_release()
-            self._context.sandboxes[self._key_id] -= 1
-        return directory
-
-    async def stop_kernel(self) -> None:
-        if directory := await self.detach():
-            await directory.kernel.stop()
-            self._meter.read(directory.kernel)
-        self._meter.charge(in_full=True)
-
-    async def save_for(self, request: Request, *, last: bool = False) -> str | None:
-        """Store all of the state that the request needs. Gives the reason if that failed."""
-        await self._saver.stored()
-        death = self.kernel and self.kernel.death
-        await self.record_death()
-        if self.state.next_step(request) is not Step.SAVE:
-            return death.detail if death and request == "checkpoint" else None
-        await self.save(last=last)
-        return await self._saver.stored()
-
-    async def store_files(self) -> None:
-        """Records what has been written in the sandbox since its files were last read."""
-        async with self._files.locked():
-            await self._files.collect(report=False)
-
-    async def autosave(self) -> int | None:
-        """Makes the present state a version if none holds it, and returns that version."""
-        await self.record_death()
-        await self.store_files()
-        await self._journal.flush()
-        if not await self._context.store.db.read(autosave.is_needed, self._id):
-            return None
-        if self.undo != "off":
-            await self.save_for("checkpoint")
-        version = await self._journal.commit(lambda db: autosave.record(db, self._id))
-        self._recorded_touched = False
-        return version
-
-    async def save_to_branch(self) -> None:
-        """Make sure that the store has the present state, for code that may be undone."""
-        await self.wake()
-        if problem := await self.save_for("branch"):
-            raise NotRestorable(f"the present state could not be saved to return to: {problem}")
+    def checkpoint_delay_s(self, *, promised: bool = False) -> float | None:
+        return self.context.policy.delay_s(self.state, self.undo, each=promised)
 
     async def save(self, *, last: bool = False) -> None:
-        """The kernel is free when this returns, and its checkpoint on the way to the store.
+        """Takes a checkpoint, and returns when the kernel is free and that is on its way.
 
-        A `last` one stays silenced and is killed once that is there. Whatever it printed or sent
-        after the moment that it will wake from, it would print or send again.
+        After a `last` one the kernel stays silenced, and is killed once the checkpoint is stored.
+        Otherwise it would print or send things that it then repeats when it wakes.
         """
 
         def on_stored(storing: asyncio.Future[str | None]) -> None:
             if not storing.cancelled() and storing.result() is None:
                 self.state.on_stored(mark)
-                self._record_dirty()
+                self.activity.update_dirty()
 
         kernel = self.kernel
         assert kernel
         version = self._version if self.state.unattempted == "version" else None
-        self.state.on_save(last=last)
-        try:
-            async with self._saver.frozen(kernel, version) as storing:
+        with self.state.saving(last=last):
+            async with self.saver.frozen(kernel, version) as storing:
                 mark = self.state.on_frozen()
                 storing.add_done_callback(on_stored)
-                if last and await self._saver.stored() is None:
+                if last and await self.saver.stored() is None:
                     kernel.kill(STOPPED)
-        finally:
-            self.state.on_done()
+
+    async def save_for(self, purpose: Purpose, *, last: bool = False) -> str | None:
+        """Stores as much of the state as the purpose needs. Returns the reason if that failed."""
+        await self.saver.stored()
+        death = self.kernel and self.kernel.death
+        await self.record_death()
+        if not self.state.needs_save(purpose):
+            return death.detail if death and purpose == "present" and not last else None
+        await self.save(last=last)
+        return await self.saver.stored()
+
+    async def save_to_branch(self) -> None:
+        """Makes sure that the store has the present state, before code that may be undone."""
+        await self.wake()
+        if problem := await self.save_for("branch"):
+            raise NotRestorable(f"the present state could not be saved to return to: {problem}")
+
+    async def await_checkpoint(self, target: Target) -> None:
+        """Waits for the target's checkpoint, which may be on its way or not be taken yet."""
+        restorable = self.context.checkpoints.restorable
+        if target.state and not await self.db.read(restorable, self.id, [target.state]):
+            await self.save_for("version")
+            await self.saver.all_stored()
+
+    async def autosave(self) -> int | None:
+        """Makes the present state a version if none holds it, and returns that version."""
+        await self.record_death()
+        await self.store_files()
+        await self.journal.flush()
+        if not await self.db.read(autosave.is_needed, self.id):
+            return None
+        if self.undo != "off":
+            await self.save_for("present")
+        version = await self.journal.commit(lambda db: autosave.record(db, self.id))
+        self.activity.on_new_version()
+        return version
+
+    # Stopping
 
     async def hibernate(self, *, force: bool, save: bool = True) -> str | None:
-        """Gives the reason if the state cannot be saved, and the kernel stays."""
-        problem = await self.save_for("shutdown", last=True) if save else "none was wanted"
+        """Saves and stops the kernel. Without `force` one that cannot be saved stays.
+
+        Returns the reason if it stays.
+        """
+        problem = await self.save_for("present", last=True) if save else "none was wanted"
         if problem and not force and self.kernel and self.kernel.alive:
             return problem
-        await self.store_files()
-        await self.stop_kernel()
-        await self._saver.all_stored()
-        await self._context.checkpoints.forget(self._id)
+        await self.stop_kernel(keep_files=True)
+        await self.release_checkpoints()
         if problem:
             await self._record_loss(f"it had to stop, and no checkpoint could be taken ({problem})")
-        if late := self.late.take_streams():
-            self._journal.record(lambda db: transactions.keep_late_output(db, self._id, late))
-        await self._journal.try_flush()
+        if late := self.activity.late_output.take_streams():
+            self.journal.record(lambda db: transactions.keep_late_output(db, self.id, late))
+        await self.journal.try_flush()
         return None
 
+    async def record_death(self) -> bool:
+        """If the kernel has died, records the loss. Returns whether a checkpoint is left."""
+        if not (self.kernel and (death := self.kernel.death)):
+            return False
+        self.state.on_death()
+        await self.stop_kernel(keep_files=True)
+        return await self._record_loss(death.detail)
+
+    async def recover(self) -> None:
+        """Restores a dead kernel at once, so that the cell's reply can say what was lost."""
+        if await self.record_death():
+            with contextlib.suppress(Refusal, StorageError):
+                await self.wake()
+
     async def record_end(self, forced: EndReason | None) -> None:
-        if await self._journal.commit(
-            lambda db: transactions.end(db, self._id, forced), transactions.announce_end
-        ):
+        """Ends the session for that reason, or without one if its budget is spent."""
+        end = functools.partial(transactions.end, session_id=self.id, forced=forced)
+        if await self.journal.commit(end, transactions.announce_end):
             self.state.on_end()
 
-    async def _start(self, start: Callable[[], Awaitable[bool]], *, quiet: bool = False) -> None:
-        self.state.on_start()
-        try:
-            restored = await start()
-        except BaseException:
-            self.state.on_done()
-            raise
-        self._context.sandboxes[self._key_id] += 1
-        self._take_over(restored=restored)
-        if quiet:
-            self.state.on_quiet()
+    async def detach(self) -> Directory | None:
+        """Lets go of the kernel, which the caller must stop. The session is then asleep."""
+        async with self.lock:
+            left, self._directory = self._directory, None
+            self.files.attach(None)
+        if left:
+            left.kernel.listen(None)
+            if self._restored_at:
+                self.starter.note_lifetime(left.kernel, time.monotonic() - self._restored_at)
+            self.state.on_release()
+            self.context.sandboxes[self._key_id] -= 1
+        return left
 
-    def _take_over(self, *, restored: bool, unsaved: bool = False) -> None:
-        assert self.kernel
-        self.state.on_kernel(restored=restored, replayed=unsaved)
-        self._traffic, self._recorded_touched = 0, False
-        self._record_dirty()
-        self.kernel.listen(self._on_message)
+    async def stop_kernel(self, *, keep_files: bool = False) -> None:
+        if keep_files:
+            await self.store_files()
+        if left := await self.detach():
+            await left.kernel.stop()
+            self.meter.read(left.kernel)
+        self.meter.charge(in_full=True)
+
+    async def release_checkpoints(self) -> None:
+        """Waits for the checkpoints under way, and frees the session's cache and standby."""
+        await self.saver.all_stored()
+        await self.context.checkpoints.forget(self.id)
 
     async def _record_loss(self, cause: str) -> bool:
-        await self._saver.all_stored()
-        change = self._journal.record(lambda db: transactions.fall_back(db, self._id, cause))
-        await self._journal.try_flush()
+        await self.saver.all_stored()
+        change = self.journal.record(lambda db: transactions.fall_back(db, self.id, cause))
+        await self.journal.try_flush()
         return bool(change.done() and (result := change.result()) and result.restored_from)
-
-    def _on_message(self, received: KernelMessage) -> None:
-        message = received.message
-        if self.cell and self.cell.claims(message):
-            self.cell.on_message(received)
-        elif not self.state.ended:
-            if message.channel == "iopub" and message.type != "status":
-                self._on_change()
-            self._late_limit.add(received)
-            if message.type == "stream":
-                self.late.add(message)
-
-    def _on_change(self) -> None:
-        self.state.on_change()
-        self._record_dirty()
-
-    def _record_touched(self) -> None:
-        """Notes input from outside a cell, so that the state is autosaved before it is left."""
-        self._record_dirty()
-        if not self._recorded_touched:
-            self._recorded_touched = True
-            self._journal.record(lambda db: autosave.mark_touched(db, self._id))
-
-    def _record_dirty(self) -> None:
-        """Keep a mark in the store of changes that made no version, in case the server dies."""
-        dirty = self.state.has_unversioned_changes
-        if dirty != self._recorded_dirty:
-            self._recorded_dirty = dirty
-            self._journal.record(lambda db: sessions.change(db, self._id, dirty=dirty))

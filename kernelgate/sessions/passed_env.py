@@ -11,10 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 
 from kernelgate.errors import Conflict, InvalidField, NotFound
-from kernelgate.executions.runner import Runner
+from kernelgate.executions.recipients import CELL_ENV, Recipient
 from kernelgate.schemas.commands import Env
 from kernelgate.schemas.environment import is_credential
 from kernelgate.schemas.messages import Message
+from kernelgate.sessions.context import Context
 from kernelgate.settings import Settings
 from kernelgate.store import environments, executions, file_groups, records
 from kernelgate.store.cipher import Cipher
@@ -22,8 +23,6 @@ from kernelgate.store.executions import ExecutionRecord
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
 
-_OF_CELL = "kernelgate_env"
-"""A cell's variables are this field of its request's metadata, where the relay looks for them."""
 _LEFT_IN_THE_CLEAR = "plain-env"
 """The kind of the records in which a migration listed the commands of release 4bd0408."""
 _ENV = TypeAdapter[dict[str, str]](Env)
@@ -56,22 +55,19 @@ async def seal(store: Store, settings: Settings, key_id: str, env: dict[str, str
 def take_from(request: Message) -> dict[str, str]:
     """Removes a cell's variables from its request, which a cluster's queue stores."""
     try:
-        return _ENV.validate_python(request.metadata.pop(_OF_CELL, {}))
+        return _ENV.validate_python(request.metadata.pop(CELL_ENV, {}))
     except ValidationError as error:
-        raise InvalidField(_OF_CELL, error.errors()[0]["msg"]) from None
+        raise InvalidField(CELL_ENV, error.errors()[0]["msg"]) from None
 
 
-async def give(store: Store, settings: Settings, record: ExecutionRecord, runner: Runner) -> None:
-    """Puts the record's variables back into the command or the request that `runner` will send."""
+async def give(context: Context, record: ExecutionRecord, recipient: Recipient) -> None:
+    """Decrypts the record's variables, and passes them to the code that is about to be sent."""
     if record.env is None:
         return
-    text = (await Cipher.load(store, settings.secrets_keys)).open(record.env)
+    text = (await Cipher.load(context.store, context.settings.secrets_keys)).open(record.env)
     if text is None:
         raise Conflict("the key that encrypted its `env` is lost. Put it back in `secrets_keys`")
-    if runner.command:
-        runner.command.env = json.loads(text)
-    else:
-        runner.state.request.metadata[_OF_CELL] = json.loads(text)
+    recipient.set_env(json.loads(text))
 
 
 async def seal_older_commands(store: Store, settings: Settings) -> None:

@@ -1,14 +1,11 @@
-"""A session's background commands, terminals and file calls. None waits for the session's turn.
-
-Each request to the relay holds the workspace's lock, as a checkpoint and a change of kernel do. So
-none is lost in a kernel that has been saved for the last time.
-"""
+"""A session's background commands, terminals and live files, which go around its queue."""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -27,16 +24,15 @@ from kernelgate.schemas.commands import (
 )
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.filesystem import FileCall, FileReply
-from kernelgate.sessions.commands import CommandLoop
-from kernelgate.sessions.lifecycle import Lifecycle
-from kernelgate.sessions.parts import Parts
-from kernelgate.sessions.queue import WorkQueue
 from kernelgate.sessions.state import Phase
+from kernelgate.sessions.work.base import Chore
 from kernelgate.store import sessions
-from kernelgate.store.budgets import BudgetRecord
 from kernelgate.tasks import wait_briefly
 
-_LOOK_AGAIN_S = 0.05
+if TYPE_CHECKING:
+    from kernelgate.sessions.session import LiveSession
+
+_POLL_S = 0.05
 _KERNEL_CHECK_S = 0.25
 _WAIT_FOR_KERNEL_S = 25
 _WAIT_FOR_ROOM_S = 10
@@ -48,15 +44,15 @@ class Asleep(Exception):
 
 
 class SessionProcesses:
-    def __init__(
-        self, parts: Parts, key_id: str, life: Lifecycle, loop: CommandLoop, queue: WorkQueue
-    ) -> None:
-        self.used_at = -math.inf
-        self._parts = parts
-        self._key_id = key_id
-        self._life = life
-        self._loop = loop
-        self._queue = queue
+    """Passes requests to the relay without waiting for a cell, and stores the files they change.
+
+    Each request holds the kernel's lock, as a checkpoint and a swap do. So none is lost in a
+    kernel that has been saved for the last time.
+    """
+
+    def __init__(self, session: "LiveSession") -> None:
+        self._session = session
+        self._life = session.life
         self._scan_at = math.inf
         self._scan_gap_s: float = _FIRST_SCAN_S
 
@@ -64,18 +60,17 @@ class SessionProcesses:
         self,
         process_id: str,
         request: ProcessRequest,
-        begin: Callable[[Connection], BudgetRecord | None],
+        begin: Callable[[Connection], bool],
     ) -> Process | None:
-        """`begin` commits before the sandbox hears of it. If that gives None, nothing starts."""
+        """Commits `begin` before the sandbox hears of the process. False starts nothing."""
         await self._catch_up()
         async with self._kernel(lasting=True) as kernel:
             await kernel.processes.require()
             if kernel.processes.active >= MAX_RUNNING:
                 raise too_many()
-            self._life.on_process()
-            if (budget := await self._parts.journal.commit(begin)) is None:
+            self._life.activity.on_process()
+            if not await self._life.journal.commit(begin):
                 return None
-            self._parts.meter.budget = budget
             return await kernel.processes.start(process_id, request)
 
     async def list(self) -> list[Process]:
@@ -83,7 +78,7 @@ class SessionProcesses:
             return await kernel.processes.list()
 
     async def read(self, process_id: str, query: ProcessQuery) -> ProcessOutput | None:
-        """None if the sandbox has no such process."""
+        """Waits as the query says. Returns None if the sandbox has no such process."""
         deadline, wake = time.monotonic() + min(query.wait_s, MAX_WAIT_S), query.wake
         any_output = query.until == "output"
         while True:
@@ -102,37 +97,38 @@ class SessionProcesses:
                 break
             while not await wait_briefly(news, min(_KERNEL_CHECK_S, deadline - time.monotonic())):
                 if wake:
-                    self.used_at = time.monotonic()
-                if self._queue.closed:
-                    raise self._queue.closed
+                    self._session.mark_used()
+                if self._session.closed:
+                    raise self._session.closed
                 if self._life.kernel is not kernel or not kernel.alive:
                     break
                 if time.monotonic() >= deadline:
                     break
         if found.chunks:
-            self.used_at = time.monotonic()
+            self._session.mark_used()
         if (ended and kernel.processes.changed) or query.files:
             await self._scan_between_cells()
         return found
 
-    async def control(self, process_id: str, control: ProcessControl) -> Process | None:
-        """Input waits a while for a command that is behind in reading it."""
+    async def control(
+        self, process_id: str, control: ProcessControl, *, wake: bool
+    ) -> Process | None:
+        """Passes the control on. Input waits a while for a process that is slow to read it."""
         deadline = time.monotonic() + _WAIT_FOR_ROOM_S
-        wake = control not in (ProcessControl(hang_up=True), ProcessControl(stop_pacing=True))
         while True:
             try:
                 async with self._kernel(wake=wake) as kernel:
                     if found := await kernel.processes.control(process_id, control):
-                        self._life.on_process()
+                        self._life.activity.on_process()
                         self._scan_soon()
                     return found
             except InputFull:
                 if time.monotonic() >= deadline:
                     raise
-            await asyncio.sleep(_LOOK_AGAIN_S)
+            await asyncio.sleep(_POLL_S)
 
     async def call_files(self, call: FileCall) -> FileReply:
-        """A change is stored before the reply, or else with those of the cell that is running.
+        """Makes the call. A change is stored before the reply, or with the running cell's.
 
         A write is stored soon after, since a file may take hundreds of them.
         """
@@ -140,7 +136,7 @@ class SessionProcesses:
             await self._catch_up()
         async with self._kernel(wake=call.wake, lasting=call.changes_files) as kernel:
             if call.changes_files or call.action == "watch":
-                self._life.on_process()
+                self._life.activity.on_process()
             if (reply := await kernel.files.call(call)) is None:
                 raise NeedsRestart("restart the session: its kernel is from an older release")
         if call.action == "write":
@@ -150,34 +146,34 @@ class SessionProcesses:
         return reply
 
     async def usage(self) -> Usage:
-        # The sample takes a while, and cells must not wait for the workspace's lock meanwhile.
+        # The sample takes a while, and cells must not wait for the kernel's lock meanwhile.
         cpus = await sampled.processes.sample_cpus() if (sampled := self._life.kernel) else 0
         async with self._kernel(wake=False) as kernel:
             return await kernel.processes.usage(cpus)
 
     def poll(self, kernel: Kernel) -> None:
-        """Read the files now and then, and less often the longer that nobody touches a command.
+        """Stores the files now and then, and less often the longer that nobody touches a command.
 
         Precondition: the session is free.
         """
         if kernel.processes.changed:
             self._scan_soon()
         if time.monotonic() >= self._scan_at:
-            self._loop.add(self._scan)
+            self._session.add(Chore(self._scan))
 
     async def _catch_up(self) -> None:
-        session = await self._parts.context.store.db.read(sessions.get, self._parts.session_id)
-        if self._life.behind(session) and not self._queue:
-            await self._loop.run(lambda: self._life.catch_up(session))
+        session = await self._life.db.read(sessions.get, self._life.id)
+        if self._life.behind(session) and not self._session.queue:
+            await self._session.do(lambda: self._life.catch_up(session))
 
     def _scan_soon(self) -> None:
         self._scan_gap_s = _FIRST_SCAN_S
         self._scan_at = min(self._scan_at, time.monotonic() + _FIRST_SCAN_S)
 
     async def _scan_between_cells(self) -> None:
-        """A cell reads the files as it ends, and must find its own changes among them."""
-        if not self._queue:
-            await self._loop.run(self._scan)
+        """Stores the files, unless a cell will: that must find its own changes among them."""
+        if not self._session.queue:
+            await self._session.do(self._scan)
 
     async def _scan(self) -> None:
         self._scan_at = math.inf
@@ -185,7 +181,7 @@ class SessionProcesses:
             return
         kernel.processes.changed, began = False, time.monotonic()
         await self._life.store_files()
-        await self._parts.journal.try_flush()
+        await self._life.journal.try_flush()
         if kernel.processes.active:
             # A large folder takes long to read, and that time is the session's own.
             now = time.monotonic()
@@ -194,11 +190,11 @@ class SessionProcesses:
 
     @contextlib.asynccontextmanager
     async def _kernel(self, *, wake: bool = True, lasting: bool = False) -> AsyncIterator[Kernel]:
-        """A `lasting` one is not about to be replaced by a rollback or a try."""
+        """Holds the kernel. With `lasting`, it waits for a rollback or a try that may swap it."""
         while True:
             if wake:
-                self.used_at = time.monotonic()
-            async with self._parts.files.locked():
+                self._session.mark_used()
+            async with self._life.lock:
                 if kernel := self._usable(lasting):
                     try:
                         yield kernel
@@ -211,27 +207,27 @@ class SessionProcesses:
 
     def _usable(self, lasting: bool) -> Kernel | None:
         kernel, state = self._life.kernel, self._life.state
-        replaying = state.phase is Phase.REPLAYING and not lasting
-        return kernel if kernel and kernel.alive and (state.reachable or replaying) else None
+        switching = state.phase is Phase.SWITCHING and not lasting
+        return kernel if kernel and kernel.alive and (state.reachable or switching) else None
 
     async def _wake(self, lasting: bool) -> None:
-        """A cell that is ahead in the queue may wake it first, and is then not waited for."""
+        """Wakes the session. A cell that is ahead in the queue may do so, and is not waited for."""
 
         async def wake() -> None:
             if wanted:
                 await self._life.wake()
 
-        if self._queue.closed:
-            raise self._queue.closed
-        context = self._parts.context
-        await context.store.db.read(quotas.may_run, self._key_id, context.settings)
+        if self._session.closed:
+            raise self._session.closed
+        context = self._life.context
+        await context.store.db.read(quotas.may_run, self._session.key_id, context.settings)
         wanted, deadline = True, time.monotonic() + _WAIT_FOR_KERNEL_S
-        waking = self._loop.add(wake)
+        waking = self._session.add(Chore(wake))
         try:
-            while not (await asyncio.wait([waking], timeout=_LOOK_AGAIN_S))[0]:
+            while not (await asyncio.wait([waking], timeout=_POLL_S))[0]:
                 if self._usable(lasting):
                     return
-                if time.monotonic() > deadline and self._life.state.phase is Phase.REPLAYING:
+                if time.monotonic() > deadline and self._life.state.phase is Phase.SWITCHING:
                     raise Conflict("the session is in a try or a replay. Wait, or interrupt it")
             waking.result()
         finally:

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from kernelgate.errors import Unavailable
-from kernelgate.executions import responses
+from kernelgate.executions import attempts, responses
 from kernelgate.executions.closing import closing_messages
 from kernelgate.executions.output import Output
 from kernelgate.executions.responses import TryOutcome
@@ -11,7 +11,6 @@ from kernelgate.executions.state import NOT_RUN, ExecutionState
 from kernelgate.executions.transactions import Ending, finish
 from kernelgate.schemas.executions import CellError, Outcome
 from kernelgate.schemas.messages import Message
-from kernelgate.sessions import attempts
 from kernelgate.sessions.transactions import fall_back
 from kernelgate.settings import Settings
 from kernelgate.store import (
@@ -46,7 +45,10 @@ def recover(db: Connection, settings: Settings) -> None:
 def abandon(
     db: Connection, execution: ExecutionRecord, settings: Settings, request: Message | None = None
 ) -> None:
-    """With its `request`, a client that is still connected gets the answers that it waits for."""
+    """Ends an execution as lost.
+
+    With its `request`, a client that is still connected gets the answers that it waits for.
+    """
     if execution.status == "queued":
         refusal = Unavailable("the server stopped before the cell's turn")
         ending = Ending("lost", None, Outcome(error=_NOT_RUN), refusal=refusal)
@@ -62,7 +64,7 @@ def abandon(
         if execution.kind == "try":
             found = attempts.stored(db, execution)
             kept = next((i for i, a in enumerate(found) if a.version == session.version), None)
-            outcome = TryOutcome(error=_LOST, attempts=found, kept=kept)
+            outcome = TryOutcome(error=_LOST, kept=kept)
         elif execution.kind == "atomic" and not saved:
             outcome.undone = True
         elif execution.kind in ("cell", "atomic"):

@@ -7,12 +7,12 @@ import weakref
 
 from kernelgate.accounts.enforcer import QuotaEnforcer
 from kernelgate.errors import NotFound, StorageError
-from kernelgate.executions.cell import Cell
 from kernelgate.kernels.memory_guard import MemoryGuard
 from kernelgate.sessions import purging
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.session import LiveSession
-from kernelgate.sessions.tries import TryRunner
+from kernelgate.sessions.work import control
+from kernelgate.sessions.work.execution import ExecutionWork
 from kernelgate.store import budgets, sessions
 from kernelgate.store.budgets import BudgetRecord
 from kernelgate.store.sessions import SessionRecord
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class Registry:
+    """Keeps at most one `LiveSession` for each session, and ends those whose time has come."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.enforcer = QuotaEnforcer(
@@ -32,11 +34,11 @@ class Registry:
         )
         self._live: weakref.WeakValueDictionary[str, LiveSession] = weakref.WeakValueDictionary()
         self._holding: set[LiveSession] = set()
-        """Keeps those with a kernel or with work in memory. Any other stays while it is in use."""
+        """Keeps sessions with a kernel or with work in memory. Any other stays while in use."""
         self._ending: set[str] = set()
         self.being_made: set[str] = set()
         """Forks whose kernels have yet to start. A worker must not let go of them."""
-        self.cells = weakref.WeakValueDictionary[str, Cell | TryRunner]()
+        self.executions = weakref.WeakValueDictionary[str, ExecutionWork]()
         self._shutting_down = False
         context.capacity.find_session = self.find
 
@@ -44,9 +46,9 @@ class Registry:
         live = self._live.get(record.id) or LiveSession(self._context, record, budget)
         self._live[record.id] = live
         self._holding.add(live)
-        live.note(record)
+        live.life.note_record(record)
         if self._shutting_down:
-            live.queue.close(self._context.store.lease.at_shutdown())
+            live.closed = self._context.store.lease.at_shutdown()
         return live
 
     def find(self, session_id: str) -> LiveSession | None:
@@ -61,10 +63,10 @@ class Registry:
         return [live for live in self._live.values() if live.free and live.kernel]
 
     def queued(self) -> int:
-        return sum(not cell.begun for live in self._holding for cell in live.queue.cells)
+        return sum(not (work.begun or work.over) for work in self.executions.values())
 
     async def maintain(self) -> None:
-        """Runs until it is cancelled."""
+        """Polls sessions, enforces quotas and applies retention, until it is cancelled."""
         context, inspection_at, housekeeping_at = self._context, 0.0, 0.0
         housekeeping_s = min(_HOUSEKEEPING_S, context.settings.retention.sessions_s)
         expiring: asyncio.Task[None] | None = None
@@ -117,7 +119,9 @@ class Registry:
         try:
             budget = await self._context.store.db.read(budgets.get, record.budget_id)
             if reason := "operator" if record.end_requested else budget.spent():
-                await self.get(record, budget).end(reason, purge=record.end_requested == "purge")
+                await control.end(
+                    self.get(record, budget), reason, purge=record.end_requested == "purge"
+                )
         except NotFound:
             pass
         finally:

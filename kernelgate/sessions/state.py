@@ -1,17 +1,17 @@
 """A session's state machine. It does no I/O.
 
-    asleep ─ starting ─ clean ⇄ executing, saving, replaying ⇄ dirty
-       └── dead ◄── any phase that has a kernel ──► ended
-
-The machine counts the kernel's changes. A checkpoint holds those up to a mark, and is stored
-some time later, so a session is clean only once the store has its latest change.
+asleep ─ starting ─ clean ⇄ executing, saving, switching ⇄ dirty
+   └── dead ◄── any phase that has a kernel ──► ended
 """
 
+import contextlib
 from enum import Enum, auto
 from typing import Literal
 
-Request = Literal["interrupt", "checkpoint", "branch", "rollback", "restart", "end", "shutdown"]
-"""An atomic cell or a try is a branch. Hibernation is a shutdown that waits for the cells."""
+Purpose = Literal["present", "branch", "version"]
+"""What a caller needs in the store: the very present state, a state to which an atomic cell or a
+try can return, or only the last version.
+"""
 Effect = Literal["none", "hidden", "version"]
 """What an execution may do: only ask (as for completions), run code, or also make a version."""
 
@@ -22,7 +22,7 @@ class Phase(Enum):
     CLEAN = auto()
     DIRTY = auto()
     EXECUTING = auto()
-    REPLAYING = auto()
+    SWITCHING = auto()
     """A rollback or a try is at work on other kernels, one of which may replace the session's."""
     SAVING = auto()
     DEAD = auto()
@@ -30,26 +30,16 @@ class Phase(Enum):
     ENDED = auto()
 
 
-class Step(Enum):
-    STOP_CELL = auto()
-    WAIT = auto()
-    """For a start or a freeze, which has a deadline of its own."""
-    RECORD_DEATH = auto()
-    SAVE = auto()
-    STOP_KERNEL = auto()
-
-
 _IDLE = (Phase.CLEAN, Phase.DIRTY)
-_STEPS = {
-    Phase.STARTING: Step.WAIT,
-    Phase.SAVING: Step.WAIT,
-    Phase.EXECUTING: Step.STOP_CELL,
-    Phase.REPLAYING: Step.STOP_CELL,
-    Phase.DEAD: Step.RECORD_DEATH,
-}
 
 
 class SessionState:
+    """Decides whether a kernel can be reached and whether it must be saved.
+
+    The machine counts the kernel's changes. A checkpoint holds those up to a mark, and is stored
+    some time later, so a session is clean only once the store has its latest change.
+    """
+
     def __init__(self, *, ended: bool = False) -> None:
         self._without_kernel = Phase.ENDED if ended else Phase.ASLEEP
         self.phase = self._without_kernel
@@ -67,7 +57,7 @@ class SessionState:
 
     @property
     def ended(self) -> bool:
-        """Its kernel may still be there, to be saved."""
+        """Whether the session has ended. Its kernel may still be there, to be saved."""
         return self._without_kernel is Phase.ENDED
 
     @property
@@ -85,10 +75,6 @@ class SessionState:
         return self._stored == self._changes
 
     @property
-    def version_stored(self) -> bool:
-        return self._stored >= self._last_version
-
-    @property
     def has_unversioned_changes(self) -> bool:
         """Whether the store lacks a change that the session's versions do not tell of."""
         return self._stored < self._last_unversioned
@@ -100,42 +86,38 @@ class SessionState:
             return "version"
         return "hidden" if self._last_code > self._last_attempt else "none"
 
-    def next_step(self, request: Request) -> Step | None:
-        """What brings the request nearer in this phase. None if nothing is left to do."""
-        if request == "interrupt":
-            return Step.STOP_CELL if _STEPS.get(self.phase) is Step.STOP_CELL else None
+    def needs_save(self, purpose: Purpose) -> bool:
+        """Whether a checkpoint must be taken now for that purpose."""
         if not self.idle:
-            return _STEPS.get(self.phase)
+            return False
+        if purpose == "version":
+            return self._stored < self._last_version
         # A thread can change a variable with no sign that the host could see. So whoever needs
         # the present state saves even a clean kernel, unless it has never run code.
-        if request in ("rollback", "restart"):
-            needed = not self.version_stored
-        else:
-            needed = self._has_run_code and not (
-                request == "branch" and self.quiet and self.all_stored
-            )
-        if needed:
-            return Step.SAVE
-        return None if request in ("checkpoint", "branch", "rollback") else Step.STOP_KERNEL
+        return self._has_run_code and not (purpose == "branch" and self.quiet and self.all_stored)
 
-    def on_start(self) -> None:
-        self._move(Phase.STARTING, Phase.ASLEEP)
+    def starting(self) -> contextlib.ExitStack:
+        return self._during(Phase.STARTING, Phase.ASLEEP)
 
-    def on_replay(self) -> None:
-        self._move(Phase.REPLAYING, Phase.ASLEEP, *_IDLE)
+    def switching(self) -> contextlib.ExitStack:
+        return self._during(Phase.SWITCHING, Phase.ASLEEP, *_IDLE)
 
-    def on_kernel(self, *, restored: bool, replayed: bool = False) -> None:
-        """A new kernel has taken over. It has what the store says, and any replayed cells."""
-        self._move(Phase.CLEAN, Phase.STARTING, Phase.REPLAYING)
+    def saving(self, *, last: bool) -> contextlib.ExitStack:
+        self._last_save = last
+        return self._during(Phase.SAVING, *_IDLE)
+
+    def on_kernel(self, *, restored: bool, ran_code: bool = False) -> None:
+        """A new kernel has taken over, with what the store has and any code that it ran since."""
+        self._move(Phase.CLEAN, Phase.STARTING, Phase.SWITCHING)
         self._has_kernel, self._has_run_code, self.work_s = True, restored, 0.0
         self._stored = self._last_attempt = self._changes
         self.quiet = False
-        if replayed:
+        if ran_code:
             self._count("version")
             self._settle()
 
     def on_execute(self, effect: Effect) -> None:
-        """Before the kernel can have it, so that no checkpoint is taken to hold it."""
+        """Counts the code before the kernel gets it, so that no earlier checkpoint holds it."""
         self._move(Phase.EXECUTING, *_IDLE)
         if effect != "none":
             self._count(effect)
@@ -156,12 +138,8 @@ class SessionState:
         if self.idle:
             self._settle()
 
-    def on_save(self, *, last: bool) -> None:
-        self._move(Phase.SAVING, *_IDLE)
-        self._last_save = last
-
     def on_frozen(self) -> int:
-        """Gives the mark of what this checkpoint holds, should it come to be stored."""
+        """Returns the count of changes that this checkpoint holds, to pass to `on_stored`."""
         assert self.phase is Phase.SAVING
         self._last_attempt, self.work_s = self._changes, 0.0
         return self._changes
@@ -172,7 +150,7 @@ class SessionState:
             self._settle()
 
     def on_done(self, work_s: float = 0) -> None:
-        """A start, an execution, a replay or a freeze is over, whether it worked or not."""
+        """A start, an execution, a switch or a save is over, whether it worked or not."""
         assert self.phase is not Phase.DEAD
         self.work_s += work_s
         self._settle()
@@ -188,6 +166,13 @@ class SessionState:
         assert self.idle or not self._has_kernel
         self._without_kernel = Phase.ENDED
         self._settle()
+
+    def _during(self, phase: Phase, *allowed: Phase) -> contextlib.ExitStack:
+        """Enters the phase now, and returns a context at whose end the phase is over."""
+        self._move(phase, *allowed)
+        until_done = contextlib.ExitStack()
+        until_done.callback(self.on_done)
+        return until_done
 
     def _count(self, effect: Effect) -> None:
         self._changes += 1

@@ -15,7 +15,7 @@ from kernelgate.sessions import stops
 from kernelgate.store import audit, budgets, checkpoints, executions, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.executions import ExecutionRecord, Kind
-from kernelgate.store.journal import NewEvent
+from kernelgate.store.session_journal import NewEvent
 from kernelgate.store.sessions import SessionRecord
 
 _MAX_MISSING = 100

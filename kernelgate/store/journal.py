@@ -1,141 +1,106 @@
-"""A session's writes to the store, in order, and the numbered events that go with them.
-
-An event is stored before any reader sees it, so its number outlasts a crash. A reader keeps only
-a position and catches up from the store, so a slow one costs no memory and stalls nobody.
-"""
+"""Ordered writes to the database that outlast a failure of the store."""
 
 import asyncio
 import collections
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from kernelgate.errors import LeaseLost, NotFound, StorageError
-from kernelgate.schemas.messages import Event, Message
-from kernelgate.store import events, file_groups, sessions
+from kernelgate.errors import LeaseLost, StorageError
 from kernelgate.store.database import Database
 from kernelgate.tasks import Tasks
 
 T = TypeVar("T")
 
-NewEvent = tuple[str | None, Message]
-"""An event that is not numbered yet, with its execution's id."""
-
-_BATCH_S = 0.015
-_START_BATCH_S = 0.05
-"""For the events that only say that a cell has begun. A short cell stores them with its end."""
+BATCH_S = 0.015
 _RETRY_S = 1
-_STREAM_CHARS = 64 << 10
-"""Even escaped, this stays under the 1 MiB that many websocket clients allow a message."""
-_WRITE_FAILED = (
-    "The server failed to store a change to this session, so its files, output or history may "
-    "lack something. The server's log has the cause."
-)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Write:
-    events: list[NewEvent]
+class Write:
+    """One transaction that waits in a journal."""
+
     change: Callable[[Connection], Any]
-    announce: Callable[[Any], Sequence[NewEvent]] | None
-    instead: Callable[[Connection], Any] | None
-    stored: asyncio.Future[Any]
+    instead: Callable[[Connection], Any] | None = None
+    stored: asyncio.Future[Any] = field(default_factory=asyncio.Future)
     faults: int = 0
-    """How often it has failed for another reason than a failure of the store."""
+    """How often the write has failed for a reason other than a failure of the store."""
     attempt: asyncio.Future[Any] | None = None
-    """Its transaction. If the task that waits for this is cancelled, the next one takes over."""
+    """The transaction under way. If its waiter is cancelled, the next flush takes it over."""
 
 
 class Journal:
-    """Makes each of a session's writes exactly once, or else names the failure.
+    """Makes each write of one session or run exactly once and in order, or names the failure.
 
-    What has happened is `record`ed, and waits here for as long as the store fails. What may only
-    happen once it is stored is `commit`ted, which fails unless all before it is stored too.
+    There are two kinds of write. Something that has already happened is `record`ed: it waits here
+    for as long as the store fails. Something that may happen only once it is stored is
+    `commit`ted: that fails unless every earlier write is stored too.
     """
 
-    def __init__(
-        self, db: Database, tasks: Tasks, session_id: str, on_events: Callable[[str], None]
-    ) -> None:
+    def __init__(self, db: Database, tasks: Tasks, owner: str) -> None:
+        """`owner` names the session or the run in the log."""
         self._db = db
         self._tasks = tasks
-        self._on_events = on_events
-        self._session_id = session_id
-        self._pending: list[NewEvent] = []
-        self._backlog: collections.deque[_Write] = collections.deque()
+        self._owner = owner
+        self._backlog: collections.deque[Write] = collections.deque()
         self._timer: asyncio.TimerHandle | None = None
-        self._delay_s = 0.0
         self._writing = asyncio.Lock()
-        self._published = 0
-        self._waiting: set[asyncio.Future[tuple[int, list[Event]]]] = set()
 
     @property
     def behind(self) -> bool:
-        return bool(self._pending or self._backlog)
-
-    def append(self, execution_id: str | None, message: Message) -> bool:
-        """Gives False if the message's text was only added to the event before it."""
-        if self._pending and _continues(self._pending[-1], execution_id, message):
-            self._pending[-1][1].content["text"] += message.content["text"]
-            return False
-        self._pending += ((execution_id, piece) for piece in _pieces(message))
-        self._schedule(_START_BATCH_S if message.type in ("status", "execute_input") else _BATCH_S)
-        return True
+        """Whether anything is waiting to be stored."""
+        return bool(self._backlog)
 
     def record(
         self,
         change: Callable[[Connection], T],
-        announce: Callable[[T], Sequence[NewEvent]] | None = None,
         *,
         instead: Callable[[Connection], T] | None = None,
     ) -> asyncio.Future[T | None]:
-        """Gives the result to come, which is None if the session was purged first.
-
-        The events so far, `change` and the events that announce it are one transaction.
+        """Queues the change, and returns a future of its result.
 
         If `change` keeps raising an unexpected exception, `instead` is made in its place, and must
-        tell the client so. Without one, the result is None and the next cell gets a warning.
+        tell the client so. If neither can be made, the result is None.
         """
-        stored: asyncio.Future[T | None] = asyncio.Future()
-        self._backlog.append(_Write(self._pending, change, announce, instead, stored))
-        self._pending = []
-        self._schedule(_BATCH_S)
-        return stored
+        return self._enqueue(Write(change, instead))
 
-    async def commit(
-        self,
-        change: Callable[[Connection], T],
-        announce: Callable[[T], Sequence[NewEvent]] | None = None,
-    ) -> T:
-        """If this raises an error, `change` was not made and never will be, or the lease is over.
+    async def commit(self, change: Callable[[Connection], T]) -> T:
+        """Makes the change now. After an error it was not made and never will be.
 
         A cancellation does not stop a transaction that has been handed to the database.
         """
-        async with self._writing:
-            await self._catch_up()
-            result: T
-            result, _ = await asyncio.shield(self._submit([], change, announce))
+        result: T = await self._commit(Write(change))
         return result
 
     async def flush(self) -> None:
-        """Raises `StorageError` if anything is left to store."""
+        """Stores all that is waiting, or raises `StorageError`."""
         if self.behind:
             async with self._writing:
-                await self._catch_up()
+                await self._store_backlog()
 
     async def try_flush(self) -> None:
+        """Like `flush`, but a failure is only logged. The writes are retried every second."""
         try:
             await self.flush()
         except StorageError as error:
-            log.error("session %s: writes wait for the store: %s", self._session_id, error)
+            log.error("%s: writes wait for the store: %s", self._owner, error)
 
-    async def _catch_up(self) -> None:
-        if self._pending:
-            self.record(self._require_session)
+    def _enqueue(self, write: Write) -> asyncio.Future[Any]:
+        self._backlog.append(write)
+        self._schedule(BATCH_S)
+        return write.stored
+
+    async def _commit(self, write: Write) -> Any:
+        async with self._writing:
+            await self._store_backlog()
+            return await asyncio.shield(self._submit(write))
+
+    async def _store_backlog(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -151,18 +116,15 @@ class Journal:
 
     async def _store_first(self) -> None:
         write, result = self._backlog[0], None
-        write.attempt = write.attempt or self._submit(write.events, write.change, write.announce)
+        write.attempt = write.attempt or self._submit(write)
         try:
-            result, _ = await asyncio.shield(write.attempt)
+            result = await asyncio.shield(write.attempt)
         except StorageError:
             write.attempt = None
             raise
         except Exception as error:
-            purged = isinstance(error, NotFound) and not await self._db.read(
-                sessions.find, self._session_id
-            )
-            if not purged:
-                log.exception("session %s: a write failed", self._session_id)
+            if not await self._is_obsolete(error):
+                log.exception("%s: a write failed", self._owner)
                 if substitutes := self._substitutes(write):
                     self._backlog.popleft()
                     self._backlog.extendleft(reversed(substitutes))
@@ -171,120 +133,27 @@ class Journal:
         if not write.stored.cancelled():
             write.stored.set_result(result)
 
-    def _substitutes(self, failed: _Write) -> list[_Write]:
-        """What to store in place of a write that was rolled back for an unexpected exception.
+    def _submit(self, write: Write) -> asyncio.Future[Any]:
+        return self._db.submit(write.change)
 
-        First its events and its change are tried apart, so that neither is lost for the other's
-        fault. Whichever fails again is replaced by word of the failure.
-        """
-        again = replace(failed, events=[], faults=failed.faults + 1, attempt=None)
+    async def _is_obsolete(self, error: Exception) -> bool:
+        """Whether the error only shows that the write is no longer wanted."""
+        return False
+
+    def _substitutes(self, failed: Write) -> list[Write]:
+        """Returns what to try after an unexpected exception: the write again, then `instead`."""
+        again = replace(failed, faults=failed.faults + 1, attempt=None)
         if failed.faults == 0:
-            alone = _Write(failed.events, self._require_session, None, None, asyncio.Future(), 1)
-            return [alone, again] if failed.events else [again]
+            return [again]
         if failed.faults == 1 and failed.instead:
             return [replace(again, change=failed.instead)]
-        if failed.change != self._warn_of_failure:
-            return [replace(again, change=self._warn_of_failure, announce=None)]
         return []
 
-    def _require_session(self, db: Connection) -> None:
-        """Raises `NotFound` if the session was purged, which drops the events of the write."""
-        sessions.get(db, self._session_id)
-
-    def _warn_of_failure(self, db: Connection) -> None:
-        file_groups.notify(db, self._session_id, [_WRITE_FAILED])
-
-    def _submit(
-        self,
-        batch: list[NewEvent],
-        change: Callable[[Connection], Any],
-        announce: Callable[[Any], Sequence[NewEvent]] | None,
-    ) -> asyncio.Future[tuple[Any, list[Event]]]:
-        def write(db: Connection) -> tuple[Any, list[Event]]:
-            result = change(db)
-            more = announce(result) if announce else ()
-            return result, events.append(db, self._session_id, [*batch, *more])
-
-        attempt = self._db.submit(write)
-        attempt.add_done_callback(self._publish)
-        return attempt
-
-    def _publish(self, attempt: asyncio.Future[tuple[Any, list[Event]]]) -> None:
-        """Wake the readers. Those who are waiting get the batch, which saves them a query."""
-        if not attempt.exception() and (stored := attempt.result()[1]):
-            self._published += 1
-            for reader in self._waiting:
-                if not reader.done():
-                    reader.set_result((self._published, stored))
-            self._on_events(self._session_id)
-
-    async def read(self, after: int) -> AsyncGenerator[Event, None]:
-        seen = -1
-        while True:
-            batch: list[Event] = []
-            if seen == self._published:
-                seen, batch = await self._next_batch()
-            if not batch or batch[0].seq != after + 1:
-                seen = self._published
-                batch, ended = await self._db.read(page, self._session_id, after)
-                if batch:
-                    seen = -1
-                elif ended:
-                    return
-            for event in batch:
-                after = event.seq
-                yield event
-                if is_last(event):
-                    return
-
-    async def _next_batch(self) -> tuple[int, list[Event]]:
-        reader: asyncio.Future[tuple[int, list[Event]]] = asyncio.Future()
-        self._waiting.add(reader)
-        try:
-            return await reader
-        finally:
-            self._waiting.discard(reader)
-
     def _schedule(self, delay_s: float) -> None:
-        """A timer that is running stays, unless it is a start's and other events would wait."""
-        loop = asyncio.get_running_loop()
-        if self._timer:
-            if self._delay_s != _START_BATCH_S or self._timer.when() <= loop.time() + delay_s:
-                return
-            self._timer.cancel()
-        self._timer, self._delay_s = loop.call_later(delay_s, self._flush_later), delay_s
+        """Flushes after the delay, unless a flush is already scheduled."""
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._flush_later)
 
     def _flush_later(self) -> None:
         self._timer = None
         self._tasks.start(self.try_flush())
-
-
-def page(db: Connection, session_id: str, after: int) -> tuple[list[Event], bool]:
-    """Stored events, and whether the session has ended."""
-    ended = sessions.get(db, session_id).end_reason is not None
-    return events.of_session(db, session_id, after), ended
-
-
-def is_last(event: Event) -> bool:
-    return event.message.channel == "service" and event.message.type == "session_ended"
-
-
-def _pieces(message: Message) -> Iterator[Message]:
-    text = message.content["text"] if message.type == "stream" else ""
-    if len(text) <= _STREAM_CHARS:
-        yield message
-        return
-    for start in range(0, len(text), _STREAM_CHARS):
-        header = {**message.header, "msg_id": f"{message.id}-{start}"}
-        content = {**message.content, "text": text[start : start + _STREAM_CHARS]}
-        yield message.model_copy(update={"header": header, "content": content})
-
-
-def _continues(last: NewEvent, execution_id: str | None, message: Message) -> bool:
-    before = last[1]
-    return (
-        before.type == message.type == "stream"
-        and (last[0], before.parent_id) == (execution_id, message.parent_id)
-        and before.content["name"] == message.content["name"]
-        and len(before.content["text"]) + len(message.content["text"]) <= _STREAM_CHARS
-    )

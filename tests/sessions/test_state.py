@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from kernelgate.sessions.state import Phase, SessionState, Step
+from kernelgate.sessions.state import Phase, SessionState
 
 MOST_STEPS = 6
 
@@ -49,15 +49,15 @@ class Model:
         state, works = self.state, self.rng.random() < 0.7
         if state.phase is Phase.SAVING:
             self.storing.append((state.on_frozen(), list(self.kernel)))
-        elif state.phase in (Phase.STARTING, Phase.REPLAYING) and works:
+        elif state.phase in (Phase.STARTING, Phase.SWITCHING) and works:
             self.store_all()
-            replayed = state.phase is Phase.REPLAYING and self.rng.random() < 0.5
-            if state.phase is Phase.REPLAYING:
+            replayed = state.phase is Phase.SWITCHING and self.rng.random() < 0.5
+            if state.phase is Phase.SWITCHING:
                 self.stored = self.stored[: self.rng.randint(0, len(self.stored))]
             self.kernel = list(self.stored)
             if replayed:
                 self.change("version")
-            return state.on_kernel(restored=bool(self.stored), replayed=replayed)
+            return state.on_kernel(restored=bool(self.stored), ran_code=replayed)
         state.on_done(self.rng.random())
 
     def step(self):
@@ -74,7 +74,7 @@ class Model:
         elif state.phase is Phase.DEAD:
             self.release()
         elif state.phase is Phase.ASLEEP:
-            rng.choice([state.on_start, state.on_start, state.on_replay])()
+            rng.choice([state.starting, state.starting, state.switching])()
         elif state.idle:
             command = rng.choices(["execute", "save", "replay", "die"], [6, 4, 1, 1])[0]
             if command == "execute":
@@ -82,8 +82,8 @@ class Model:
                 if effect != "none":
                     self.change(effect)
             else:
-                save = lambda: state.on_save(last=False)  # noqa: E731
-                {"save": save, "replay": state.on_replay, "die": state.on_death}[command]()
+                save = lambda: state.saving(last=False)  # noqa: E731
+                {"save": save, "replay": state.switching, "die": state.on_death}[command]()
         else:
             self.complete()
 
@@ -94,19 +94,18 @@ class Model:
             self.store_all()
             if request == "end" and (state.idle or state.phase is Phase.ASLEEP):
                 state.on_end()
-            step = state.next_step(request)
-            if step is None:
+            if state.phase in (Phase.ASLEEP, Phase.ENDED):
                 return had, named
-            if step in (Step.WAIT, Step.STOP_CELL):
+            if not (state.idle or state.phase is Phase.DEAD):
                 self.complete()
                 had = self.kernel
                 continue
-            if step is Step.SAVE:
-                state.on_save(last=True)
+            named |= state.phase is Phase.DEAD
+            if state.needs_save("present"):
+                state.saving(last=True)
                 assert not state.reachable
                 self.complete()
                 named = not self.store_one()
-            named |= step is Step.RECORD_DEATH
             self.release()
         raise AssertionError(f"{request} did not leave {state.phase}")
 
@@ -138,7 +137,8 @@ def test_a_clean_session_equals_its_checkpoint_in_all_that_could_be_seen(moments
 def test_each_unstored_change_leaves_a_trace_for_a_server_that_was_killed(moments):
     for model in moments:
         kinds = {kind for kind, _ in set(unstored(model)) - model.unseen}
-        assert model.state.version_stored == ("version" not in kinds) or model.kernel is None
+        if model.state.idle:
+            assert model.state.needs_save("version") == ("version" in kinds)
         assert model.state.has_unversioned_changes or kinds <= {"version"}
 
 
@@ -150,24 +150,18 @@ def test_every_state_is_left_within_a_bound_and_any_loss_is_named(moments, reque
         assert named or had is None or model.stored == had
 
 
-def test_an_interrupt_stops_only_a_cell_or_a_replay(moments):
-    for model in moments:
-        running = model.state.phase in (Phase.EXECUTING, Phase.REPLAYING)
-        assert model.state.next_step("interrupt") is (Step.STOP_CELL if running else None)
-
-
 def test_a_branch_skips_its_checkpoint_only_if_the_stored_kernel_left_nothing_running():
     state = SessionState()
-    state.on_start()
+    state.starting()
     state.on_kernel(restored=False)
-    assert state.next_step("branch") is None
+    assert not state.needs_save("branch")
     for quiet in (True, False):
         state.on_execute("version")
         state.on_done()
         if quiet:
             state.on_quiet()
-        assert state.next_step("branch") is Step.SAVE
-        state.on_save(last=False)
+        assert state.needs_save("branch")
+        state.saving(last=False)
         state.on_stored(state.on_frozen())
         state.on_done()
-        assert state.next_step("branch") is (None if quiet else Step.SAVE)
+        assert state.needs_save("branch") is not quiet

@@ -11,7 +11,7 @@ from kernelgate.errors import NotFound
 from kernelgate.schemas.executions import VersionQuery
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller, ForkRequest, SessionQuery
-from kernelgate.sessions import forking, purging
+from kernelgate.sessions import fork_record, purging
 from kernelgate.store import (
     batches,
     checkpoints,
@@ -56,7 +56,7 @@ def source(store):
 
 
 def fork(store, source, unsaved=None, **request):
-    making = forking.create(store, SETTINGS, source.id, ForkRequest(**request), unsaved=unsaved)
+    making = fork_record.create(store, SETTINGS, source.id, ForkRequest(**request), unsaved=unsaved)
     return asyncio.run(making)[0]
 
 

@@ -9,7 +9,7 @@ from kernelgate.errors import NotFound, StorageError
 from kernelgate.schemas.messages import Message
 from kernelgate.store import budgets, events, purges, sessions
 from kernelgate.store.database import after_commit
-from kernelgate.store.journal import Journal
+from kernelgate.store.session_journal import SessionJournal
 from kernelgate.tasks import Tasks
 from tests.store import histories
 
@@ -19,7 +19,7 @@ class Case:
 
     def __init__(self, db, tasks):
         self.db, self.session = db, db.write_now(histories.new_session)
-        self.journal = Journal(db, tasks, self.session.id, lambda _: None)
+        self.journal = SessionJournal(db, tasks, self.session.id, lambda _: None)
 
     def count(self, db):
         return budgets.charge(db, self.session.budget_id, cells=1).iterations_used

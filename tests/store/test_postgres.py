@@ -13,8 +13,8 @@ from kernelgate.errors import CommitUnknown, LeaseLost, StorageError
 from kernelgate.store import budgets, keys, postgres, workers
 from kernelgate.store.blobs import DirectoryBlobs
 from kernelgate.store.database import after_commit
-from kernelgate.store.journal import Journal
 from kernelgate.store.lease import WorkerLease
+from kernelgate.store.session_journal import SessionJournal
 from kernelgate.store.store import Store
 from kernelgate.tasks import Tasks
 from tests.cluster import engines
@@ -89,7 +89,7 @@ def counter(db):
 async def test_nothing_begun_under_a_lease_commits_under_the_next(linked):
     session, count, tasks = linked.db.write_now(histories.new_session), counter(linked.db), Tasks()
     old = joined(linked, "old")
-    journal = Journal(old.db, tasks, session.id, lambda _: None)
+    journal = SessionJournal(old.db, tasks, session.id, lambda _: None)
     assert await journal.commit(count) == 1
     assert linked.db.write_now(workers.remove, "old", 0)
     new = joined(linked, "new")

@@ -10,7 +10,7 @@ from kernelgate import resources
 from kernelgate.errors import OverQuota
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import ForkRequest
-from kernelgate.sessions import forking, purging
+from kernelgate.sessions import fork_record, purging
 from kernelgate.store import (
     checkpoints,
     documents,
@@ -88,12 +88,12 @@ def test_a_forks_copy_counts_and_one_that_does_not_fit_leaves_nothing(store):
     session = store.db.write_now(histories.new_session, storage_mb=1)
     store.db.write_now(histories.add_cell, session.id, "x" * 200_000, ["y" * 200_000])
     alone = store.db.read_now(usage.stored_bytes, session.key_id)
-    asyncio.run(forking.create(store, SETTINGS, session.id, ForkRequest()))
+    asyncio.run(fork_record.create(store, SETTINGS, session.id, ForkRequest()))
     assert store.db.read_now(usage.stored_bytes, session.key_id) == 2 * alone
 
     rows = store.db.read_now(histories.row_counts)
     with pytest.raises(OverQuota, match="1 MB of storage"):
-        asyncio.run(forking.create(store, SETTINGS, session.id, ForkRequest()))
+        asyncio.run(fork_record.create(store, SETTINGS, session.id, ForkRequest()))
     assert store.db.read_now(histories.row_counts) == rows
     assert store.db.read_now(usage.stored_bytes, session.key_id) == 2 * alone
 

@@ -9,6 +9,7 @@ from kernelgate.errors import Conflict, InvalidField, NotFound
 from kernelgate.gateway.e2b import directories
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME, Context, Sandbox
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import Directory
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import LimitsRequest
@@ -82,7 +83,7 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
         inherit_variables=True,
         undo=first.undo,
     )
-    session = await call.service.create_session(call.caller, request)
+    session = await call.service.call(call.caller, op.CreateSession(request))
     context = Context(
         id=session.id, session_id=session.id, language=language, cwd=cwd, default=default
     )

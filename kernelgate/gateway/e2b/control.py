@@ -11,6 +11,7 @@ from kernelgate.gateway.e2b import bodies, views
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import Context, Sandbox
 from kernelgate.gateway.e2b.sandboxes import end_of
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import Usage
 from kernelgate.schemas.limits import LimitsRequest
 from kernelgate.schemas.sessions import Caller, SessionChange
@@ -71,7 +72,7 @@ async def connect(call: Call) -> dict[str, Any]:
 
     async def resize(caller: Caller, context: Context) -> None:
         change = SessionChange(limits=body.limits)
-        await call.service.change_session(caller, context.session_id, change)
+        await call.service.call(caller, op.ChangeSession(context.session_id, change))
 
     body = await call.body(bodies.Connect)
     sandbox = await _open(call)
@@ -89,7 +90,7 @@ async def metrics(call: Call) -> list[dict[str, Any]]:
     """One sample, of all its contexts that are awake. No history of them is kept."""
 
     async def measure(caller: Caller, context: Context) -> None:
-        if usage := await call.service.processes.usage(caller, context.session_id):
+        if usage := await call.service.call(caller, op.MeasureUsage(context.session_id)):
             used.append(usage)
 
     asked, sandbox, now = call.query(bodies.Interval), await _named(call), time.time()

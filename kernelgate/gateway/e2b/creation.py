@@ -8,6 +8,7 @@ from kernelgate.gateway.e2b import bodies, contexts, network, snapshots, views
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME, Context, Gone, Sandbox
 from kernelgate.gateway.e2b.sandboxes import USUAL_TIMEOUT_S, end_of
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.environment import Variables, is_credential
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import MAX_FORKS, SessionChange, SessionRequest
@@ -81,7 +82,7 @@ async def _create(call: Call, body: bodies.Create) -> Sandbox:
             secrets=secrets or None,
             undo=call.gateway.settings.checkpoints.other_apis_undo,
         )
-        session = await service.create_session(caller, request)
+        session = await service.call(caller, op.CreateSession(request))
         made = [
             Context(id=session.id, session_id=session.id, language=session.language, default=True)
         ]
@@ -90,7 +91,7 @@ async def _create(call: Call, body: bodies.Create) -> Sandbox:
         try:
             change = SessionChange(limits=body.limits, env=env, secrets=secrets or None)
             for context in made:
-                await service.change_session(caller, context.session_id, change)
+                await service.call(caller, op.ChangeSession(context.session_id, change))
         except Refusal:
             await call.sandboxes.end(caller, made, purge=True)
             raise

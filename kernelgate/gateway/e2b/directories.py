@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from kernelgate.errors import InvalidField
 from kernelgate.gateway.e2b.records import HOME, Context
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, ExecuteRequest
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
@@ -25,7 +26,9 @@ async def enter(service: Service, caller: Caller, context: Context) -> None:
     if context.language not in _CELLS:
         raise InvalidField("cwd", f"a {context.language} context can only start in {HOME}")
     code = _CELLS[context.language](context.cwd)
-    cell = await service.execute(caller, ExecuteRequest(code=code, session_id=context.session_id))
+    cell = await service.call(
+        caller, op.RunCell(ExecuteRequest(code=code, session_id=context.session_id))
+    )
     while cell.status in UNFINISHED:
         cell = await service.execution(caller, cell.id, MAX_WAIT_S)
     if cell.status != "ok":

@@ -10,6 +10,7 @@ from kernelgate.gateway.e2b import contexts
 from kernelgate.gateway.e2b.handler import CHECK_S, Call
 from kernelgate.gateway.e2b.output import Lines
 from kernelgate.schemas import environment
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import Env
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.messages import Message
@@ -35,7 +36,7 @@ async def execute(call: Call) -> None:
         request.metadata["kernelgate_env"] = body.env_vars
     after = (await service.session(caller, context.session_id)).last_seq
     await call.check()
-    cell = await service.submit(caller, context.session_id, request)
+    cell = await service.call(caller, op.QueueMessage(context.session_id, request))
     lines = Lines(request.id)
     following = asyncio.create_task(_follow(call, context.session_id, cell.id, after, lines))
     hanging_up = asyncio.create_task(call.hung_up.wait())
@@ -52,7 +53,7 @@ async def execute(call: Call) -> None:
         following.add_done_callback(lambda task: task.cancelled() or task.exception())
         if not lines.done:
             with contextlib.suppress(Refusal, StorageError):
-                await service.processes.interrupt(caller, context.session_id, cell.id)
+                await service.call(caller, op.InterruptExecution(context.session_id, cell.id))
 
 
 async def _follow(call: Call, session_id: str, cell_id: str, after: int, lines: Lines) -> None:

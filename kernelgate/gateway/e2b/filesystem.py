@@ -9,6 +9,7 @@ from kernelgate.gateway.e2b import paths
 from kernelgate.gateway.e2b.connect import Proto
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.filesystem import FileCall
 
 Reply = dict[str, Any]
@@ -88,7 +89,7 @@ async def watch_dir(call: Call) -> None:
     finally:
         with contextlib.suppress(Refusal, StorageError):
             asked = FileCall(action="unwatch", watch_id=watch_id, wake=False)
-            await call.service.processes.call_files(call.caller, call.sandbox.id, asked)
+            await call.service.call(call.caller, op.AccessLiveFiles(call.sandbox.id, asked))
 
 
 async def _path(call: Call) -> str:

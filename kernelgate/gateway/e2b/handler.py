@@ -166,7 +166,7 @@ class Call(Handler):
 
     async def require_running(self) -> None:
         self._checked_at = time.monotonic()
-        await self.service.access.check(self.caller)
+        await self.service.access.admit(self.caller, counted=False)
         if (await self.sandboxes.find(self.sandbox.id)).state != "running":
             raise Gone("it is paused")
 

@@ -21,7 +21,7 @@ async def check(call: Call, internet: bool | None, rules: dict[str, Any]) -> Non
     asked = [name for name, value in rules.items() if value]
     if internet is None and not asked:
         return
-    reaches = await call.service.allowances.reaches_network(call.caller)
+    reaches = await call.service.reaches_network(call.caller)
     has = "reach some hosts or package mirrors" if reaches else "have no network"
     if internet is not None and internet != reaches:
         raise InvalidField("allow_internet_access", f"this key's sandboxes {has}, {_SET_BY}")

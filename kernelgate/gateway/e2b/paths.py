@@ -9,6 +9,7 @@ from kernelgate.errors import Conflict, Forbidden, NotFound, Refusal, TooManyReq
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import HOME
 from kernelgate.gateway.e2b.views import moment
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.filesystem import FileCall, FileEntry, FileReply
 
 
@@ -42,8 +43,8 @@ def absolute(path: str) -> str:
 
 async def ask(call: Call, asked: FileCall) -> FileReply:
     """A sandbox that runs but sleeps, as an idle one may, is woken."""
-    processes, sandbox_id = call.service.processes, call.sandbox.id
-    while (reply := await processes.call_files(call.caller, sandbox_id, asked)) is None:
+    service, sandbox_id = call.service, call.sandbox.id
+    while (reply := await service.call(call.caller, op.AccessLiveFiles(sandbox_id, asked))) is None:
         await call.require_running()
         asked = asked.model_copy(update={"wake": True})
     if reply.errno is None:

@@ -14,6 +14,7 @@ from kernelgate.feedback.secret_values import MARK
 from kernelgate.gateway.e2b import connect, paths
 from kernelgate.gateway.e2b.connect import Proto
 from kernelgate.gateway.e2b.handler import CHECK_S, Call
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
     MAX_LABEL_CHARS,
     MAX_STDIN_BYTES,
@@ -98,10 +99,10 @@ async def start(call: Call) -> None:
         patience_s=_PATIENCE_S,
         label=_label(body),
     )
-    processes = call.service.processes
-    process = await processes.start(call.caller, call.sandbox.id, request)
+    process = await call.service.call(call.caller, op.StartProcess(call.sandbox.id, request))
     if process.pid is None:
-        found = await processes.read(call.caller, call.sandbox.id, process.id, ProcessQuery())
+        read = op.ReadProcess(call.sandbox.id, process.id, ProcessQuery())
+        found = await call.service.call(call.caller, read)
         said = b"".join(chunk.data for chunk in found.chunks) if found else b""
         raise Refusal(said.decode(errors="replace").strip() or "The command could not start")
     await _follow(call, process, 0)
@@ -156,21 +157,21 @@ async def send_signal(call: Call) -> Reply:
     await _control(call, process, ProcessControl(signal=_SIGNALS[body.signal]))
     if body.signal == "SIGNAL_SIGKILL":
         query = ProcessQuery(offset=_PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
-        await call.service.processes.read(call.caller, call.sandbox.id, process.id, query)
+        await call.service.call(call.caller, op.ReadProcess(call.sandbox.id, process.id, query))
     return {}
 
 
 async def _follow(call: Call, process: Process, offset: int) -> None:
-    processes, about = call.service.processes, (call.caller, call.sandbox.id, process.id)
+    service, caller, named = call.service, call.caller, (call.sandbox.id, process.id)
     query = ProcessQuery(offset=offset, wait_s=CHECK_S, wake=False)
     try:
         await call.send_message({"event": {"start": {"pid": process.pid}}})
         while True:
             await call.keep_alive({"event": {"keepalive": {}}})
-            if (found := await processes.read(*about, query)) is None:
+            if (found := await service.call(caller, op.ReadProcess(*named, query))) is None:
                 # It may have been paused, and must then not be woken.
                 await call.require_running()
-                await processes.list(call.caller, call.sandbox.id)
+                await service.call(caller, op.ListProcesses(call.sandbox.id))
                 continue
             if (dropped := found.offset - query.offset) > 0:
                 notice = f"\n[kernelgate] {dropped:,} bytes of output were dropped unread\n"
@@ -184,7 +185,9 @@ async def _follow(call: Call, process: Process, offset: int) -> None:
     finally:
         if process.status == "running":
             with contextlib.suppress(Refusal, StorageError):
-                await processes.control(*about, ProcessControl(stop_pacing=True))
+                await service.call(
+                    caller, op.ControlProcess(*named, ProcessControl(stop_pacing=True))
+                )
     await call.send_message({"event": {"end": _ending(process)}})
 
 
@@ -238,7 +241,7 @@ def _shown(process: Process) -> Reply:
 
 
 async def _running(call: Call) -> list[Process]:
-    processes = await call.service.processes.list(call.caller, call.sandbox.id)
+    processes = await call.service.call(call.caller, op.ListProcesses(call.sandbox.id))
     return [process for process in processes if process.status == "running"]
 
 
@@ -258,4 +261,4 @@ async def _type(call: Call, process: Process, given: Input) -> None:
 
 
 async def _control(call: Call, process: Process, control: ProcessControl) -> None:
-    await call.service.processes.control(call.caller, call.sandbox.id, process.id, control)
+    await call.service.call(call.caller, op.ControlProcess(call.sandbox.id, process.id, control))

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal, SessionEnded, StorageError
 from kernelgate.gateway.e2b import directories
 from kernelgate.gateway.e2b.records import Context, Gone, Sandbox, SandboxRecords
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest, Session
 from kernelgate.service.interface import Service
@@ -79,8 +80,8 @@ class Sandboxes:
             if not memory:
                 await self.restart(caller, context)
             elif overdue:
-                await self._service.interrupt(caller, context.session_id)
-            await self._service.hibernate(caller, context.session_id)
+                await self._service.call(caller, op.Interrupt(context.session_id))
+            await self._service.call(caller, op.Hibernate(context.session_id))
 
         sandbox = await self.records.change(sandbox.id, mark)
         try:
@@ -100,14 +101,14 @@ class Sandboxes:
             sandbox.state, sandbox.end_at = "running", end_at
 
         async def wake(caller: Caller, context: Context) -> None:
-            await self._service.processes.list(caller, context.session_id)
+            await self._service.call(caller, op.ListProcesses(context.session_id))
 
         end_at = end_of(timeout_s, sandbox.expires_at)
         await self.for_each(sandbox, wake if memory else self.restart)
         return await self.records.change(sandbox.id, edit)
 
     async def restart(self, caller: Caller, context: Context) -> None:
-        await self._service.restart(caller, context.session_id)
+        await self._service.call(caller, op.Restart(context.session_id))
         await directories.enter(self._service, caller, context)
 
     async def kill(self, sandbox: Sandbox, *, overdue: bool = False) -> None:
@@ -130,7 +131,7 @@ class Sandboxes:
     async def end(self, caller: Caller, contexts: Iterable[Context], *, purge: bool) -> None:
         async def end(session_id: str) -> None:
             with contextlib.suppress(NotFound):
-                await self._service.end_session(caller, session_id, purge=purge, save=False)
+                await self._service.call(caller, op.EndSession(session_id, purge=purge, save=False))
 
         await _all(end(context.session_id) for context in contexts)
 
@@ -141,13 +142,13 @@ class Sandboxes:
         first, *others = contexts
         # E2B's own forks are exact copies of a machine, with its generators.
         request = ForksRequest(count=count, budget=BudgetRequest(), reseed=False)
-        forks = await self._service.forks(caller, first.session_id, request)
+        forks = await self._service.call(caller, op.ForkMany(first.session_id, request))
         copies = [[first.model_copy(update={"session_id": fork.id})] for fork in forks.sessions]
         try:
             for copy in copies:
                 joining = ForkRequest(budget=BudgetRequest(), share_files_with=copy[0].session_id)
                 for context in others:
-                    fork = await self._service.fork(caller, context.session_id, joining)
+                    fork = await self._service.call(caller, op.Fork(context.session_id, joining))
                     copy.append(context.model_copy(update={"session_id": fork.id}))
         except Refusal:
             await self.end(caller, (context for copy in copies for context in copy), purge=True)

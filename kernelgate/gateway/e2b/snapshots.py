@@ -9,6 +9,7 @@ from kernelgate.errors import InvalidField, NotFound, Refusal
 from kernelgate.gateway.e2b import bodies, contexts, views
 from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import Context, all_records
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.records import Record
 
 TEMPLATES = ("base", "code-interpreter-v1")
@@ -38,7 +39,7 @@ async def take(call: Call) -> dict[str, Any]:
         for copy in copies:
             if not body.memory:
                 await call.sandboxes.restart(caller, copy)
-            await service.hibernate(caller, copy.session_id)
+            await service.call(caller, op.Hibernate(copy.session_id))
     except Refusal:
         await call.sandboxes.end(caller, copies, purge=True)
         raise

@@ -17,6 +17,7 @@ from kernelgate.gateway.jupyter.kernels import (
     Kernels,
     NoSuchKernelspec,
 )
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller, Session
 
@@ -110,13 +111,13 @@ class Bindings:
             await self._store(caller, binding)
             if kernel.id != before.kernel_id:
                 with contextlib.suppress(NotFound):
-                    await self._service.end_session(caller, before.kernel_id, purge=False)
+                    await self._service.call(caller, op.EndSession(before.kernel_id, purge=False))
         return binding, kernel
 
     async def delete(self, caller: Caller, binding_id: str) -> None:
         async with self._lock(caller, binding_id):
             _, kernel = await self.get(caller, binding_id)
-            await self._service.end_session(caller, kernel.id, purge=False)
+            await self._service.call(caller, op.EndSession(kernel.id, purge=False))
             await self._records.take(_KIND, binding_id)
 
     async def model(self, bound: Bound) -> dict[str, Any]:

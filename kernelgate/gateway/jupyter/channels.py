@@ -12,6 +12,7 @@ from kernelgate.gateway.base import as_refusal
 from kernelgate.gateway.jupyter import framing, incoming, outgoing
 from kernelgate.gateway.jupyter.cursors import ClientCursors, Cursor
 from kernelgate.gateway.sockets import Socket
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.messages import Message
 
 MAX_FRAME_BYTES = 32 << 20
@@ -120,7 +121,9 @@ class Channels(Socket):
         if is_cell:
             self._last_cell, self._overflow = request.id, None
         try:
-            await self.gateway.service.submit(self.caller, self.cursor.kernel_id, request)
+            await self.gateway.service.call(
+                self.caller, op.QueueMessage(self.cursor.kernel_id, request)
+            )
         except Refusal as refusal:
             if is_cell:
                 self._last_cell = before
@@ -129,23 +132,25 @@ class Channels(Socket):
 
     async def _send_to_kernel(self, message: Message) -> None:
         try:
-            await self.gateway.service.send(self.caller, self.cursor.kernel_id, message)
+            await self.gateway.service.call(
+                self.caller, op.SendMessage(self.cursor.kernel_id, message)
+            )
         except Conflict:
             # A kernel ignores input that nobody is waiting for.
             if message.channel != "stdin":
                 raise
 
     async def _interrupt(self, request: Message) -> None:
-        await self.gateway.service.interrupt(self.caller, self.cursor.kernel_id)
+        await self.gateway.service.call(self.caller, op.Interrupt(self.cursor.kernel_id))
         await self._send_messages(outgoing.answer(request, {"status": "ok"}))
 
     async def _shut_kernel_down(self, request: Message) -> None:
         service, restart = self.gateway.service, bool(request.content.get("restart"))
         async with self._shutting_down:
             if restart:
-                await service.restart(self.caller, self.cursor.kernel_id)
+                await service.call(self.caller, op.Restart(self.cursor.kernel_id))
             else:
-                await service.end_session(self.caller, self.cursor.kernel_id, purge=False)
+                await service.call(self.caller, op.EndSession(self.cursor.kernel_id, purge=False))
             await self._send_messages(
                 outgoing.answer(request, {"status": "ok", "restart": restart})
             )

@@ -10,9 +10,11 @@ from kernelgate import __version__
 from kernelgate.errors import NotFound, SessionEnded
 from kernelgate.gateway.jupyter.cursors import ClientCursors
 from kernelgate.gateway.jupyter.handler import JupyterHandler
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.limits import BudgetRequest, LimitsRequest
+from kernelgate.schemas.server import KernelInfo
 from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRequest, UndoMode
-from kernelgate.service.interface import KernelInfo, Service
+from kernelgate.service.interface import Service
 
 DEFAULT = "python3"
 """The name that Jupyter's clients fall back on."""
@@ -58,7 +60,7 @@ class Kernels:
             interactive=True,
             undo=self._undo,
         )
-        return await self._service.create_session(caller, wanted)
+        return await self._service.call(caller, op.CreateSession(wanted))
 
     async def find(self, caller: Caller, kernel_id: str) -> Session:
         """To Jupyter, a session that has ended is a kernel that was culled."""
@@ -153,16 +155,18 @@ class Kernel(KernelHandler):
         """Succeeds if a budget has already ended it, since agents clean up without asking."""
         if (await self.gateway.service.session(self.caller, id)).end_reason == "deleted":
             raise NotFound("the kernel was already deleted")
-        await self.gateway.service.end_session(self.caller, id, purge=False)
+        await self.gateway.service.call(self.caller, op.EndSession(id, purge=False))
         self.set_status(204)
 
 
 class Interrupt(KernelHandler):
     async def post(self, id: str) -> None:
-        await self.gateway.service.interrupt(self.caller, id)
+        await self.gateway.service.call(self.caller, op.Interrupt(id))
         self.set_status(204)
 
 
 class Restart(KernelHandler):
     async def post(self, id: str) -> None:
-        self.reply(await self.kernels.model(await self.gateway.service.restart(self.caller, id)))
+        self.reply(
+            await self.kernels.model(await self.gateway.service.call(self.caller, op.Restart(id)))
+        )

@@ -7,7 +7,7 @@ from typing import Any
 from kernelgate.errors import NotFound
 from kernelgate.gateway.jupyter.handler import JupyterHandler
 from kernelgate.gateway.jupyter.kernels import DEFAULT, Kernels
-from kernelgate.service.interface import KernelInfo
+from kernelgate.schemas.server import KernelInfo
 
 
 class Specs(JupyterHandler):

@@ -11,7 +11,7 @@ from kernelgate.errors import Conflict, InvalidField, Refusal, TooLarge
 from kernelgate.gateway.librechat.storage import Batch, Storage, StoredFile, new_id
 from kernelgate.gateway.multipart import Form
 from kernelgate.gateway.operations import Call, Operations, Upload
-from kernelgate.service.interface import Download
+from kernelgate.schemas.server import Download
 
 operations = Operations()
 

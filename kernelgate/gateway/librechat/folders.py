@@ -8,6 +8,7 @@ import stat
 from kernelgate.errors import Conflict, InvalidField, Refusal
 from kernelgate.gateway.operations import Call
 from kernelgate.guest.workdir import ROOT
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.files import MAX_DEPTH, check_relative
 from kernelgate.schemas.filesystem import FileCall
 
@@ -29,7 +30,7 @@ async def make(call: Call, session_id: str, marker: str) -> None:
     except ValueError as error:
         raise InvalidField("path", str(error)) from None
     asked = FileCall(action="make_directory", path=path)
-    reply = await call.service.processes.call_files(call.caller, session_id, asked)
+    reply = await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked))
     if reply and reply.errno not in (None, errno.EEXIST):
         raise Conflict(reply.problem)
 
@@ -39,7 +40,7 @@ async def find(call: Call, session_id: str) -> dict[str, bool] | None:
     asked = FileCall(action="list", path=ROOT, depth=MAX_DEPTH, wake=False)
     reply = None
     with contextlib.suppress(Refusal):
-        reply = await call.service.processes.call_files(call.caller, session_id, asked)
+        reply = await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked))
     if reply is None or reply.errno:
         return None
     filled = {posixpath.dirname(entry.path) for entry in reply.entries}

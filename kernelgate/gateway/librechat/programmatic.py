@@ -17,6 +17,7 @@ from kernelgate.gateway.librechat.programs import FOR_THE_MODEL
 from kernelgate.gateway.librechat.storage import digest, new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
 from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import (
     MAX_WAIT_S,
@@ -133,9 +134,11 @@ async def _start(call: Call, workspace: Workspace, first: Round) -> tuple[_Progr
         # If LibreChat gives the program up, no request comes to end its session.
         age_s = time.time() - session.created_at.timestamp()
         budget = BudgetRequest(lifetime_s=min(age_s + most_s, session.budget.lifetime_s))
-        await call.service.change_session(call.caller, session.id, SessionChange(budget=budget))
+        await call.service.call(
+            call.caller, op.ChangeSession(session.id, SessionChange(budget=budget))
+        )
     where = SessionChoice(session_id=session.id)
-    execution = await call.service.commands.run(call.caller, where, request)
+    execution = await call.service.call(call.caller, op.RunCommand(where, request))
     program = _Program(
         token=new_id(),
         workspace=workspace,
@@ -161,7 +164,7 @@ async def _answer(call: Call, program: _Program, answers: list[Answer]) -> Execu
     async def send(results: list[ToolResult]) -> Execution:
         with refusing_invalid():
             body = ToolResults(results=results, wait_s=0)
-        return await call.service.answer_tools(call.caller, program.execution_id, body)
+        return await call.service.call(call.caller, op.AnswerTools(program.execution_id, body))
 
     try:
         try:
@@ -224,7 +227,7 @@ async def _note_request(
 
 async def _interrupt(call: Call, session_id: str, execution_id: str) -> None:
     with contextlib.suppress(NotFound, SessionEnded):
-        await call.service.processes.interrupt(call.caller, session_id, execution_id)
+        await call.service.call(call.caller, op.InterruptExecution(session_id, execution_id))
 
 
 def _failed(why: str) -> Reply:

@@ -12,6 +12,7 @@ from kernelgate.gateway.librechat.storage import new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.guest.workdir import ROOT
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, Execution, Name, SessionChoice
 from kernelgate.schemas.filesystem import FileCall
@@ -56,7 +57,7 @@ async def _run(call: Call, workspace: Workspace, program: Program) -> Result:
     timeout_s = workspaces.timeout_s(call, workspace, program)
     request = CommandRequest(**dict(script), timeout_s=timeout_s, wait_s=MAX_WAIT_S)
     where = SessionChoice(session_id=session.id)
-    execution: Execution = await service.commands.run(call.caller, where, request)
+    execution: Execution = await service.call(call.caller, op.RunCommand(where, request))
     while execution.status in UNFINISHED:
         execution = await service.execution(call.caller, execution.id, MAX_WAIT_S)
     result = await workspaces.conclude(call, workspace, before, execution)
@@ -73,6 +74,6 @@ async def _first_bytes(call: Call, session_id: str, path: str) -> bytes | None:
     """The file's first megabyte, which is more than stdout can hold."""
     with contextlib.suppress(Refusal):
         asked = FileCall(action="read", path=path)
-        if reply := await call.service.processes.call_files(call.caller, session_id, asked):
+        if reply := await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked)):
             return reply.data
     return None

@@ -17,9 +17,11 @@ from pydantic import BaseModel
 
 from kernelgate.errors import KernelgateError, NotFound
 from kernelgate.gateway.librechat import folders
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.records import Record
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import Caller, Session, SessionRequest
-from kernelgate.service.interface import Download, Service
+from kernelgate.service.interface import Service
 
 _FILES = "librechat-files"
 _DELETED = "librechat-deleted"
@@ -74,7 +76,7 @@ class Storage:
         """A session for one upload or one call. Whatever becomes of that, it expires."""
         # Like a run, it is bound by the key's quotas, and not by a model's hourly budget.
         owner = caller.model_copy(update={"is_model": False})
-        session = await self._service.create_session(owner, SessionRequest(undo="off"))
+        session = await self._service.call(owner, op.CreateSession(SessionRequest(undo="off")))
         name = f"{int(time.time() + self._retention_s):012d}{session.id.replace('-', '')}"
         await self._records.put(
             Record(kind=_EXPIRY, name=name, value="", key_id=caller.key_id, session_id=session.id)
@@ -83,7 +85,7 @@ class Storage:
 
     async def end(self, caller: Caller, session_id: str, *, purge: bool = False) -> None:
         with contextlib.suppress(NotFound):
-            await self._service.end_session(caller, session_id, purge=purge, save=False)
+            await self._service.call(caller, op.EndSession(session_id, purge=purge, save=False))
 
     async def add(
         self,
@@ -132,7 +134,9 @@ class Storage:
             chunks = (await self.download(caller, batch, file)).chunks
             await self._service.upload(caller, session_id, path, chunks)
         else:
-            await self._service.copy_file(caller, session_id, path, batch.session_id, file.name)
+            await self._service.call(
+                caller, op.CopyFile(session_id, path, batch.session_id, file.name)
+            )
 
     async def delete(self, caller: Caller, storage_id: str, file_id: str) -> None:
         batch, _ = await self.find(caller, storage_id, file_id)

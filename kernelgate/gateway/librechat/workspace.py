@@ -13,6 +13,7 @@ from kernelgate.gateway.librechat.callers import KEY_HOLDER
 from kernelgate.gateway.librechat.origins import Origins
 from kernelgate.gateway.librechat.storage import Storage, StoredFile, digest, new_id
 from kernelgate.gateway.operations import Call
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.files import File, FileQuery
 from kernelgate.schemas.limits import Amount
@@ -253,11 +254,11 @@ async def _runtime(call: Call, name: str) -> Workspace:
         interactive=True,
         undo=call.gateway.settings.checkpoints.other_apis_undo,
     )
-    new = await service.create_session(caller, request)
+    new = await service.call(caller, op.CreateSession(request))
     # Of simultaneous first calls, all take the oldest session.
     oldest = [new, *(await service.sessions(caller, query)).sessions][-1]
     if oldest.id != new.id:
-        await service.end_session(caller, new.id, purge=True)
+        await service.call(caller, op.EndSession(new.id, purge=True))
         return Workspace(session=oldest, runtime_status="reused")
     workspace = Workspace(session=new, runtime_status="new")
     ever = await service.sessions(caller, SessionQuery(conversation_id=conversation_id))

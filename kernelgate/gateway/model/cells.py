@@ -12,6 +12,7 @@ from kernelgate.gateway.model.results import AnyResult, CellResult, Result, TryR
 from kernelgate.gateway.model.tool import Arguments, Language, SessionId, Tools
 from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.packages import Packages, install_cell
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import ExecuteRequest, Name, SessionChoice, Status
 from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.tries import CHECK_RULE, MAX_CANDIDATES, Try, TryAttempt, TryRequest
@@ -83,8 +84,8 @@ async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
         conversation_id=context.conversation_id,
         wait_s=context.wait_s,
     )
-    execution = await context.service.execute(
-        context.caller, request, resendable=context.resendable
+    execution = await context.service.call(
+        context.caller, op.RunCell(request, resendable=context.resendable)
     )
     return await result_of(context, execution, atomic=arguments.atomic)
 
@@ -99,8 +100,8 @@ async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
         **arguments.model_dump(include=named), conversation_id=context.conversation_id
     )
     request = TryRequest(**arguments.model_dump(exclude=named), wait_s=context.wait_s)
-    tried = await context.service.try_code(
-        context.caller, where, request, resendable=context.resendable
+    tried = await context.service.call(
+        context.caller, op.TryCandidates(where, request, resendable=context.resendable)
     )
     return await result_of(context, tried)
 
@@ -119,8 +120,8 @@ async def install_packages(context: ToolContext, arguments: Install) -> Result:
         conversation_id=context.conversation_id,
         wait_s=context.wait_s,
     )
-    execution = await context.service.execute(
-        context.caller, request, resendable=context.resendable
+    execution = await context.service.call(
+        context.caller, op.RunCell(request, resendable=context.resendable)
     )
     return await result_of(context, execution)
 

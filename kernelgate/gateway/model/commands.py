@@ -15,6 +15,7 @@ from kernelgate.gateway.model.files import MAX_PATH_CHARS, in_workdir, session_f
 from kernelgate.gateway.model.results import CellResult, result_of
 from kernelgate.gateway.model.tool import InSession, Reply, Tools
 from kernelgate.guest.names import unescape
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
     MAX_STDIN_BYTES,
     Command,
@@ -135,8 +136,8 @@ async def run_command(context: ToolContext, arguments: Shell) -> CommandResult:
     request = CommandRequest(
         **arguments.model_dump(exclude={"session_id", "language"}), wait_s=wait_s
     )
-    command = await context.service.commands.run(
-        context.caller, where, request, resendable=context.resendable
+    command = await context.service.call(
+        context.caller, op.RunCommand(where, request, resendable=context.resendable)
     )
     if command.background:
         return CommandResult(**(await _progress(context, command)).fields())
@@ -152,27 +153,23 @@ async def read_command(context: ToolContext, arguments: Reading) -> Progress:
     session_id = await context.session_id(arguments.session_id, arguments.language)
     wait_s = min(arguments.wait_s, context.wait_s)
     query = CommandQuery(offset=arguments.offset, wait_s=wait_s)
-    commands = context.service.commands
-    return await _progress(
-        context, await commands.get(context.caller, session_id, arguments.command_id, query)
-    )
+    read = op.ReadCommand(session_id, arguments.command_id, query)
+    return await _progress(context, await context.service.call(context.caller, read))
 
 
 @tools.add("POST", "/plugin/stop", "writes")
 async def stop_command(context: ToolContext, arguments: Named) -> Progress:
     """Stop a command and all that it has started."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
-    commands = context.service.commands
-    return await _progress(
-        context, await commands.stop(context.caller, session_id, arguments.command_id)
-    )
+    stop = op.StopCommand(session_id, arguments.command_id)
+    return await _progress(context, await context.service.call(context.caller, stop))
 
 
 @tools.add("GET", "/plugin/commands", "reads")
 async def list_commands(context: ToolContext, arguments: InSession) -> Running:
     """List the commands that are still running."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
-    running = await context.service.commands.running(context.caller, session_id)
+    running = await context.service.call(context.caller, op.ListCommands(session_id))
     listed = (
         Listed(
             command_id=each.id,
@@ -216,11 +213,11 @@ async def _change(
         wait_s=max(context.wait_s, _EDIT_WAIT_S),
     )
     where = await _where(context, arguments)
-    done = await context.service.commands.run(
-        context.caller, where, request, resendable=context.resendable, counted=False
+    done = await context.service.call(
+        context.caller, op.RunCommand(where, request, resendable=context.resendable, counted=False)
     )
     if done.status == "error" and not done.state_change:
-        await context.service.delivered(context.caller, done.id)
+        await context.service.call(context.caller, op.MarkDelivered(done.id))
         raise NotEdited(plain(done.stderr).strip().removesuffix("."), session_id=done.session_id)
     return await result_of(context, done)
 

@@ -25,9 +25,10 @@ from kernelgate.gateway.model.tool import (
     Tools,
 )
 from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
 from kernelgate.schemas.files import File, FileQuery
-from kernelgate.service.interface import Download
+from kernelgate.schemas.server import Download
 
 tools = Tools()
 operations = Operations()
@@ -219,7 +220,7 @@ async def session_for(context: ToolContext, language: str | None) -> str:
     request = ExecuteRequest(
         code="", language=language, conversation_id=context.conversation_id, wait_s=10
     )
-    return (await context.service.execute(context.caller, request)).session_id
+    return (await context.service.call(context.caller, op.RunCell(request))).session_id
 
 
 def _file_name(given: str, taken: set[str]) -> str:

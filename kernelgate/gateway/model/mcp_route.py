@@ -12,6 +12,7 @@ from kernelgate.gateway.model import asgi, origins
 from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.gateway.model.mcp_requests import McpRequest
 from kernelgate.gateway.model.oauth.grants import Grants
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.sessions import Caller
 
 _SEND_DEADLINE_S = 120
@@ -98,5 +99,6 @@ class McpHandler(Handler):
             with contextlib.suppress(iostream.StreamClosedError, TimeoutError, Refusal):
                 await asyncio.wait_for(asyncio.shield(self.flush()), _SEND_DEADLINE_S)
                 if not self._hung_up:
-                    await self.gateway.service.delivered(*mcp_request.finished)
+                    caller, execution_id = mcp_request.finished
+                    await self.gateway.service.call(caller, op.MarkDelivered(execution_id))
         self.finish(body or None)

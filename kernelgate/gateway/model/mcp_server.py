@@ -63,7 +63,7 @@ async def _list_tools(
 ) -> types.ListToolsResult:
     assert context.request
     mcp_request: McpRequest = context.request.scope["mcp_request"]
-    networked = await mcp_request.gateway.service.allowances.reaches_network(mcp_request.key)
+    networked = await mcp_request.gateway.service.reaches_network(mcp_request.key)
     return types.ListToolsResult(tools=[*(_NETWORKED_TOOLS if networked else _TOOLS).values()])
 
 

@@ -31,7 +31,7 @@ async def open_port(context: ToolContext, arguments: OpenPort) -> OpenedPort:
         gateway, caller, context.base_url, session_id, PortRequest(port=port)
     )
     try:
-        async with context.service.ports.connect(caller, session_id, port):
+        async with context.service.connect(caller, session_id, port):
             lines = [f"A server is listening on port {port}."]
     except NotListening:
         lines = [_SILENT.format(port=port)]

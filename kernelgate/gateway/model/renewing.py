@@ -10,6 +10,7 @@ from kernelgate.errors import InvalidField, NotFound, Refusal, SessionEnded
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import Arguments, Language, Tools
 from kernelgate.gateway.model.versions import State, state_feedback
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.records import CONTINUED, Record
@@ -43,7 +44,7 @@ async def new_session(context: ToolContext, arguments: NewSession) -> State:
         request = SessionRequest(
             language=arguments.language, conversation_id=context.conversation_id
         )
-        session = await context.service.create_session(context.caller, request)
+        session = await context.service.call(context.caller, op.CreateSession(request))
         lines = [f"A new {session.language} session, with no variables and no files."]
         if session.shares_files_with:
             lines = [
@@ -118,7 +119,7 @@ async def _continue(context: ToolContext, source: Session, *, renew: bool) -> Se
     if not (renew or source.end_reason):
         return source
     request = ForkRequest(budget=BudgetRequest() if renew else None, continue_conversation=True)
-    fork = await service.fork(caller, source.id, request)
+    fork = await service.call(caller, op.Fork(source.id, request))
     await service.records.put(
         Record(
             kind=CONTINUED,

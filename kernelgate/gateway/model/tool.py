@@ -18,8 +18,8 @@ from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.records import CONTINUED
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import STOPPED
-from kernelgate.service.interface import Download
 
 V = TypeVar("V")
 F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])

@@ -8,6 +8,7 @@ from kernelgate.feedback.text import clip, plain, shorten
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Status, Version, VersionKind, VersionQuery
 from kernelgate.schemas.sessions import RollbackRequest, Session
 
@@ -113,7 +114,7 @@ async def rollback(context: ToolContext, arguments: Rollback) -> RolledBack:
     """
     session_id = await context.session_id(arguments.session_id, arguments.language)
     request = RollbackRequest(**arguments.model_dump(include={"version", "before", "replay"}))
-    session = await context.service.rollback(context.caller, session_id, request)
+    session = await context.service.call(context.caller, op.Rollback(session_id, request))
     lines = [_arrival(session, request), *session.warnings]
     if session.autosaved:
         lines.append(f"What had changed outside cells is kept as version {session.autosaved}.")

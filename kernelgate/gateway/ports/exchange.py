@@ -105,14 +105,14 @@ class Exchange:
         gateway, address = self._gateway, self._address
         grant = urls.verify(gateway.links.signer, address.token)
         self._expires = grant.expires
-        caller = self.caller = await gateway.service.ports.owner(grant.session_id)
+        caller = self.caller = await gateway.service.session_owner(grant.session_id)
         await gateway.service.access.admit(caller)
         gateway.sockets.add(self)
         headers.refuse_use_by_notebook(self._request.headers, address)
         if await self._answer_alone():
             return True
         request = self._forwarded(grant.port)
-        async with gateway.service.ports.connect(caller, grant.session_id, grant.port) as stream:
+        async with gateway.service.connect(caller, grant.session_id, grant.port) as stream:
             self._extend_deadline()
             upstream = Upstream(stream, request, self._extend_deadline)
             with self._meanwhile(upstream.send_request(self.visitor.body())):

@@ -11,6 +11,7 @@ from kernelgate.gateway.links import expiry
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.gateway.ports import urls
 from kernelgate.gateway.ports.exchange import Exchange
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.ports import Port, PortRequest
 from kernelgate.schemas.sessions import Caller
 
@@ -31,7 +32,7 @@ async def signed_port(
     longest_s = gateway.settings.link_lifetime_s
     if request.lifetime_s and request.lifetime_s > longest_s:
         raise InvalidField("lifetime_s", f"must be at most {longest_s:g}")
-    await gateway.service.ports.allow(caller, session_id, request.port)
+    await gateway.service.call(caller, op.OpenPort(session_id, request.port))
     expires = min(expiry(request.lifetime_s or longest_s), _LAST_EXPIRY)
     token = urls.sign(gateway.links.signer, urls.Grant(session_id, request.port, expires))
     return Port(

@@ -12,11 +12,12 @@ from kernelgate.errors import InvalidField, Refusal, Stale, TooLarge
 from kernelgate.gateway.operations import Call, Operations, Upload
 from kernelgate.gateway.ui import ipynb, summaries
 from kernelgate.gateway.ui.ipynb import OURS, Json
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.records import Document
+from kernelgate.schemas.server import Download, KernelInfo
 from kernelgate.schemas.sessions import Session, SessionRequest
-from kernelgate.service.interface import Download, KernelInfo
 
 MAX_BYTES = 64 << 20
 
@@ -105,11 +106,11 @@ async def import_notebook(call: Call, query: ImportQuery, upload: Upload) -> Ses
         interactive=True,
         undo=call.gateway.settings.checkpoints.model_and_notebook_undo,
     )
-    session = await call.service.create_session(call.caller, request)
+    session = await call.service.call(call.caller, op.CreateSession(request))
     try:
         await _save(call, session.id, notebook, 0)
     except Exception:
-        await call.service.end_session(call.caller, session.id, purge=True)
+        await call.service.call(call.caller, op.EndSession(session.id, purge=True))
         raise
     return session
 
@@ -163,7 +164,7 @@ def _changed(document: bytes, body: bytes) -> Json:
 async def _save(call: Call, id: str, notebook: Json, revision: int) -> Saved:
     raw = await asyncio.to_thread(ipynb.stored, notebook)
     _check_size(len(raw))
-    return Saved(revision=await call.service.history.save_document(call.caller, id, raw, revision))
+    return Saved(revision=await call.service.call(call.caller, op.SaveDocument(id, raw, revision)))
 
 
 def _language(metadata: Json, kernels: Sequence[KernelInfo]) -> str | None:

@@ -9,6 +9,7 @@ from kernelgate.errors import NeedsRestart
 from kernelgate.gateway.operations import Call, Operations
 from kernelgate.gateway.ui import summaries
 from kernelgate.guest.workdir import ROOT
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_CODE_BYTES
 from kernelgate.schemas.files import MAX_PATH_BYTES
 from kernelgate.schemas.filesystem import FileCall
@@ -39,7 +40,7 @@ async def live_files(call: Call, id: str) -> LiveFiles:
     """The files that the sandbox has now. What a cell writes is stored only when it ends."""
     listing = FileCall(action="list", path=ROOT, depth=MAX_PATH_BYTES, wake=False)
     try:
-        reply = await call.service.processes.call_files(call.caller, id, listing)
+        reply = await call.service.call(call.caller, op.AccessLiveFiles(id, listing))
     except NeedsRestart:
         return LiveFiles(sizes=None)
     if reply and reply.errno:

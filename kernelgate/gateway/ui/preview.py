@@ -11,5 +11,5 @@ operations = Operations()
 async def preview_port(call: Call, id: str, body: PortRequest) -> Port:
     """Opens a port only if something listens, since the page cannot read a refusal in a frame."""
     opened = await signed_port(call.gateway, call.caller, call.base_url, id, body)
-    async with call.service.ports.connect(call.caller, id, body.port):
+    async with call.service.connect(call.caller, id, body.port):
         return opened

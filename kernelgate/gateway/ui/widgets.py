@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
 from kernelgate.gateway.operations import Call, Operations
+from kernelgate.schemas import operations as op
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.messages import Message
 from kernelgate.service.questions import ask_kernel
@@ -55,4 +56,4 @@ async def send_widget_message(call: Call, id: str, body: WidgetMessage) -> None:
     """Queues a `comm_msg` as for a Jupyter client. Its `idle` has this `msg_id` as parent."""
     message = Message.make("shell", "comm_msg", {"comm_id": body.comm_id, "data": body.data})
     message.header["msg_id"], message.buffers = body.msg_id, body.buffers
-    await call.service.submit(call.caller, id, message)
+    await call.service.call(call.caller, op.QueueMessage(id, message))

@@ -37,12 +37,18 @@ def forecast(context: Context, undo: UndoMode, kernel: Kernel | None) -> str | N
 
 class Saver:
     def __init__(
-        self, context: Context, session_id: str, journal: Journal, files: Workspace
+        self,
+        context: Context,
+        session_id: str,
+        journal: Journal,
+        files: Workspace,
+        lock: asyncio.Lock,
     ) -> None:
         self._context = context
         self._session_id = session_id
         self._journal = journal
         self._files = files
+        self._lock = lock
         self._own: Kernel | None = None
         self._last: Storing | None = None
         self._pending: set[Storing] = set()
@@ -88,7 +94,7 @@ class Saver:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 self._require_enabled()
-                await stack.enter_async_context(self._files.locked())
+                await stack.enter_async_context(self._lock)
                 await self._files.collect(report=False)
                 await self._journal.flush()
                 session = await self._context.store.db.read(sessions.get, self._session_id)

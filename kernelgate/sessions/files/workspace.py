@@ -33,22 +33,21 @@ from kernelgate.store.sessions import SessionRecord
 
 
 class Workspace:
-    def __init__(self, context: Context, session_id: str, journal: Journal) -> None:
+    def __init__(
+        self, context: Context, session_id: str, journal: Journal, lock: asyncio.Lock
+    ) -> None:
+        """`lock` is the kernel's, which keeps uploads and deletes apart from a swap or a save."""
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
         self._journal = journal
         self._gauge = RoomGauge(context, session_id)
-        self._lock = asyncio.Lock()
+        self._lock = lock
         self._directory: Directory | None = None
         self._recorded: Manifest | None = None
         """The attached directory's manifest when the record was last known to match it."""
         self.seen: int | None = None
         """The session's count of uploads when the directory last caught up with the record."""
-
-    def locked(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Keeps out uploads and deletes. It is not re-entrant."""
-        return self._lock
 
     async def lay_out(self, kernel: Kernel, present: Manifest, wanted: Manifest) -> Directory:
         """`present` is the manifest of the kernel's checkpoint, if any. No record changes."""
@@ -58,7 +57,7 @@ class Workspace:
         return directory
 
     def attach(self, directory: Directory | None) -> None:
-        """Make it the one that uploads and deletes reach. Needs `locked`."""
+        """Make it the one that uploads and deletes reach. Needs the lock."""
         self._directory = directory
         self._recorded = directory.asked_for if directory else None
         self.seen = None
@@ -83,7 +82,7 @@ class Workspace:
             self.seen = session.uploads
 
     async def number_of_present(self, session: SessionRecord) -> int:
-        """A stored manifest of what the sandbox has. Needs `locked`, and a `collect` before."""
+        """A stored manifest of what the sandbox has. Needs the lock, and a `collect` before."""
         if not (self.behind(session) and (directory := self._directory)):
             return session.manifest
         return await self._journal.commit(
@@ -98,7 +97,7 @@ class Workspace:
                     await directory.mend()
 
     async def collect(self, *, report: bool) -> FileChanges:
-        """Record what the code changed. Needs `locked`. Warnings wait for a call that reports."""
+        """Record what the code changed. Needs the lock. Warnings wait for a call that reports."""
         if not (directory := self._directory):
             return FileChanges([], [], [])
         changes = await directory.collect(report=report)

@@ -18,7 +18,7 @@ def running(cells):
 
 def after(effect, work_s=0):
     state = SessionState()
-    state.on_start()
+    state.starting()
     state.on_kernel(restored=False)
     state.on_execute(effect)
     state.on_done(work_s)

@@ -55,7 +55,8 @@ class Grants:
             return None
         grant = Grant.model_validate_json(record.value)
         revoked = await self._records.get("oauth-revoked", grant.id)
-        valid = not revoked and await self._access.is_valid(Caller(key_id=grant.key_id))
+        key = Caller(key_id=grant.key_id)
+        valid = not (revoked or (await self._access.standing(key)).revoked)
         return grant if valid else None
 
     async def spend(self, kind: Kind, token: str, grant: Grant) -> bool:

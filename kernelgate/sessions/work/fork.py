@@ -1,37 +1,42 @@
 """Makes forks of a session, and starts their kernels. It makes all of them or none."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 
 from sqlalchemy import Connection
 
 from kernelgate.errors import Conflict, InvalidField
 from kernelgate.executions.state import INTERRUPTED
+from kernelgate.kernels.kernel import new_seed
 from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest
-from kernelgate.sessions import forking, rollback, stops
+from kernelgate.sessions import fork_record, stops, targets
 from kernelgate.sessions.checkpoints.pending import wait_for_checkpoints
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import sharing
 from kernelgate.sessions.files.workspace import recorded
 from kernelgate.sessions.registry import Registry
-from kernelgate.sessions.rollback import Rollback, Target
-from kernelgate.sessions.session import LiveSession
-from kernelgate.store import budgets, sessions
+from kernelgate.sessions.session import LiveSession, StartSlot
+from kernelgate.sessions.targets import Target
+from kernelgate.sessions.work import control
+from kernelgate.sessions.work.rollback import RollbackWork
+from kernelgate.store import budgets, checkpoints, sessions
 from kernelgate.store.manifests import Manifest
 
+_NOT_RESEEDED = (
+    "The fork's kernel did not take a new seed, so it may draw its source's random numbers."
+)
 _AT_ONCE = 3
 
 
 class Forker:
+    """Makes the forks of one request.
+
+    A fork of the present takes the source's turn for a checkpoint. A fork of a stored version does
+    not, so it works while the source is busy. If any fork fails, all of them are erased.
+    """
+
     def __init__(
-        self,
-        context: Context,
-        registry: Registry,
-        slot: Callable[[], AbstractAsyncContextManager[None]],
-        caller: Caller,
+        self, context: Context, registry: Registry, slot: StartSlot, caller: Caller
     ) -> None:
-        """`slot` is held around each start of a sandbox."""
         self._context = context
         self._db = context.store.db
         self._registry = registry
@@ -46,8 +51,8 @@ class Forker:
 
     async def make(
         self, source: LiveSession, request: ForksRequest
-    ) -> list[tuple[str, Rollback | None]]:
-        """Gives each one's id, and how it came to its version."""
+    ) -> tuple[list[LiveSession], RollbackWork | None]:
+        """Returns the forks, and the rollback that brought the first to its version, if any."""
         if request.continue_conversation is None and not request.share_files_with:
             async with source.forking:
                 if await self._db.read(
@@ -59,7 +64,7 @@ class Forker:
 
     async def _make_all_or_none(
         self, source: LiveSession, request: ForksRequest
-    ) -> list[tuple[str, Rollback | None]]:
+    ) -> tuple[list[LiveSession], RollbackWork | None]:
         budget = await self._db.read(
             lambda db: budgets.get(db, sessions.get(db, source.id).budget_id)
         )
@@ -77,16 +82,16 @@ class Forker:
                 await self._db.write(self._share, source.id, member_id)
         except Exception:
             for fork in self._made:
-                await fork.end("deleted", purge=True)
+                await control.end(fork, "deleted", purge=True)
             if request.budget is not None and request.continue_conversation:
                 await self._db.write(budgets.undo_renewal, budget)
             raise
         finally:
             self._registry.being_made -= self._ids
-        return [(fork.id, done) for fork in self._made]
+        return self._made, done
 
     def _share(self, db: Connection, source_id: str, member_id: str | None) -> None:
-        """This comes last, so that a fork that fails changes no other session's files."""
+        """Joins the forks to other sessions. This comes last, so that a failure changes none."""
         for fork in self._made:
             if member_id:
                 sharing.join(db, fork.id, member_id)
@@ -95,29 +100,25 @@ class Forker:
                 if not self._by_model:
                     budgets.set_stopped(db, sessions.get(db, fork.id).budget_id, None)
 
-    async def _make(self, source: LiveSession, request: ForksRequest) -> Rollback | None:
-        checkpoints, target, stored = self._context.checkpoints, None, False
+    async def _make(self, source: LiveSession, request: ForksRequest) -> RollbackWork | None:
+        store, target, stored = self._context.checkpoints, None, False
         if request.version is not None:
             target = await self._db.read(
-                rollback.find, source.id, request.version, before=request.before
+                targets.find, source.id, request.version, before=request.before
             )
             await wait_for_checkpoints(self._db, source.id, [target.state])
             stored = target.state in (
                 0,
-                *await self._db.read(checkpoints.restorable, source.id, [target.state]),
+                *await self._db.read(store.restorable, source.id, [target.state]),
             )
         elif request.before:
             raise InvalidField("before", "needs a `version`")
         others = request.model_copy(update={"continue_conversation": False})
 
         async def create(problem: str | None = None) -> bool:
-            """Gives whether cells must run again. They do so once, for the first fork."""
+            """Makes the records, and returns whether cells must run again for the first fork."""
             replays = target is not None and bool(
-                (
-                    await self._db.read(
-                        rollback.plan, checkpoints, source.id, target, request.replay
-                    )
-                ).cells
+                (await self._db.read(targets.plan, store, source.id, target, request.replay)).cells
             )
             unsaved = problem and f"no checkpoint of its source could be taken ({problem})"
             # The first may take over the conversation, whose cells must not find it unstarted.
@@ -128,8 +129,8 @@ class Forker:
 
         if request.interrupt:
             # Nothing is awaited between this and the checkpoint's turn, so no new cell comes first.
-            source.queue.stop_all(INTERRUPTED, Conflict("the session was interrupted for a fork"))
-        replays = await (create() if stored else source.with_checkpoint(create))
+            source.stop_all(INTERRUPTED, Conflict("the session was interrupted for a fork"))
+        replays = await (create() if stored else control.with_checkpoint(source, create))
         done = await self._start(self._made, target, request.replay)
         for _ in range(request.count - 1 if replays else 0):
             fork = await self._create(self._made[0].id, others, target, None)
@@ -148,7 +149,7 @@ class Forker:
         store, settings = self._context.store, self._context.settings
         if request.continue_conversation:
             self._base = await self._db.read(recorded, source_id)
-        made = await forking.create(
+        made = await fork_record.create(
             store,
             settings,
             source_id,
@@ -163,15 +164,31 @@ class Forker:
 
     async def _start(
         self, forks: list[LiveSession], target: Target | None, replay: bool
-    ) -> Rollback | None:
-        async def start(fork: LiveSession) -> Rollback | None:
+    ) -> RollbackWork | None:
+        async def start(fork: LiveSession) -> RollbackWork | None:
             async with self._starts:
                 if target:
-                    return await fork.roll_back(target, replay, self._slot(), autosave=False)
+                    work = RollbackWork(fork, target, self._slot, replay=replay, autosave=False)
+                    await fork.do_unless_busy(work)
+                    return work
                 async with self._slot():
-                    await fork.open()
+                    await fork.do(fork.life.wake)
+                fork.mark_used()
             return None
 
         starts = [asyncio.ensure_future(start(fork)) for fork in forks]
         await asyncio.gather(*starts, return_exceptions=True)
         return next(iter([each.result() for each in starts]), None)
+
+
+async def reseed(fork: LiveSession) -> list[str]:
+    """Gives a new fork's global generators a seed of their own, and returns any warnings.
+
+    A fork has no checkpoint of its own until its first cell, and may return to its source's at any
+    time: to wake, to undo a cell, or after a crash. So the seed is stored with its copy of that
+    checkpoint, and each kernel that is restored from the copy gets it.
+    """
+    seed = new_seed()
+    await fork.life.db.write(checkpoints.set_seed, fork.id, seed)
+    kernel = fork.kernel
+    return [_NOT_RESEEDED] if kernel and not await kernel.reseed(seed) else []

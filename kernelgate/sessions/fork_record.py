@@ -1,4 +1,4 @@
-"""Makes a fork. It is hidden while its history is copied, and appears whole or not at all."""
+"""Makes a fork in the store. It is hidden while its history is copied, and then appears whole."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ from kernelgate.errors import StorageError
 from kernelgate.schemas.policies import Policy
 from kernelgate.schemas.sessions import Caller, ForkRequest
 from kernelgate.sessions import purging, stops, transactions
-from kernelgate.sessions.rollback import Target, files_of, find
+from kernelgate.sessions.targets import Target, files_of, find
 from kernelgate.settings import Settings
 from kernelgate.store import (
     audit,
@@ -33,6 +33,8 @@ _NOT_SAVED = "its source's state was not saved"
 
 
 class _Begun(NamedTuple):
+    """A hidden fork whose history has yet to be copied."""
+
     source: SessionRecord
     fork_id: str
     policy: Policy
@@ -50,7 +52,7 @@ async def create(
     on_begun: Callable[[str], None] = lambda _: None,
     by_model: bool = False,
 ) -> tuple[SessionRecord, BudgetRecord]:
-    """The fork is ready to wake: at the request's version, or else as the source would.
+    """Returns a fork that is ready to wake: at the request's version, or else as the source would.
 
     `unsaved` is why the source's current state has no checkpoint, which the fork then reports.
     `target` is the request's version, if the caller has found it. `on_begun` gets the fork's id.

@@ -1,99 +1,86 @@
-"""An execution that a client asked for: a runner whose start, output and end are recorded."""
+"""A cell or a command that is in memory, and whose start, output and end are stored."""
 
 import asyncio
-import logging
 import time
 
-from sqlalchemy import Connection
-
 from kernelgate import metrics
-from kernelgate.accounts.meter import CpuMeter
-from kernelgate.errors import InternalError, Moved, Refusal, StorageError
-from kernelgate.executions import artifacts, checks, responses, transactions
+from kernelgate.executions import artifacts, checks, responses
 from kernelgate.executions.closing import closing_messages
+from kernelgate.executions.driver import Driver
 from kernelgate.executions.output import Output
 from kernelgate.executions.output_limit import OutputLimit, is_for_clients
-from kernelgate.executions.runner import Runner
+from kernelgate.executions.recipients import recipient_of
+from kernelgate.executions.recorder import Recorder
 from kernelgate.executions.state import INTERRUPTED
 from kernelgate.executions.tool_client import ClientTools
 from kernelgate.executions.transactions import Ending, Place
 from kernelgate.feedback import missing
 from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels.kernel import KernelMessage
-from kernelgate.schemas.executions import RESTARTED, CellRequest, Execution, StateChange
+from kernelgate.schemas.executions import RESTARTED, Execution, Outcome, StateChange
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import UndoMode
-from kernelgate.settings import Settings
 from kernelgate.store.executions import ExecutionRecord
-from kernelgate.store.journal import Journal, NewEvent
 from kernelgate.store.manifests import Entry, parents
-from kernelgate.store.store import Store
+from kernelgate.store.session_journal import NewEvent
 
 FileChanges = tuple[list[Entry], list[str], list[str]]
-"""What changed, what was removed, and any warnings."""
+"""The entries that changed, the paths that were removed, and any warnings."""
 
 _MAX_DELETED = 20
 _MAX_ANSWER_CHARS = 10_000
 
-log = logging.getLogger(__name__)
 
+class LiveExecution(Driver):
+    """A driver that keeps the record of what it runs.
 
-class Cell(Runner):
+    Its start is stored before the sandbox hears of it, so a crash can never run it twice. Its
+    output becomes events as it arrives. The kernel's reply and its `idle` are held back until the
+    end is stored, so whoever sees them finds the execution finished.
+    """
+
     def __init__(
         self,
-        settings: Settings,
-        store: Store,
-        journal: Journal,
-        meter: CpuMeter,
+        recorder: Recorder,
         record: ExecutionRecord,
-        options: CellRequest,
-        request: Message,
-        late: Output,
+        message: Message | None = None,
+        *,
+        snippet: str | None = None,
+        late_output: Output | None = None,
         place: Place | None = None,
     ) -> None:
-        """`late` gathers what is printed between cells. A cell that makes a version takes it."""
-        grace_s = settings.interrupt_grace_s
+        """`late_output` gathers what is printed between cells, and goes ahead of this one's.
+
+        Only an attempt of a try has a `place`, since its try numbers the versions.
+        """
+        settings, journal = recorder.settings, recorder.journal
+        recipient = recipient_of(record, message)
         if record.kind == "check":
-            request = checks.as_check(request)
+            recipient.request = checks.as_check(recipient.request)
         self.tools: ClientTools | None = None
         if toolset := record.toolset:
-            self.tools = ClientTools(toolset, settings.tools, journal, record.id, request)
-        super().__init__(request, record.timeout_s, grace_s, meter, record.invocation, self.tools)
+            self.tools = ClientTools(toolset, settings.tools, journal, record.id, recipient.request)
+        grace_s = settings.interrupt_grace_s
+        super().__init__(recipient, record.timeout_s, grace_s, recorder.meter, self.tools)
         self.record = record
-        self.options = options
         self.version: int | None = None
         self.begun = False
         self.undo: UndoMode | None = None
-        """Its session's, as it began."""
+        """The session's undo mode when the execution began."""
         self.ending: Ending | None = None
         self.ended_at = 0.0
-        """Just before any client could learn of it, through this process or a gateway."""
-        self.finished = asyncio.Event()
-        """Its callers may have their reply."""
-        self._settings = settings
-        self._store = store
+        """A moment just before any client could learn of the end, here or through a gateway."""
+        self._recorder = recorder
         self._journal = journal
-        self._late = late
+        self._snippet = snippet
+        self._late_output = late_output
         self._place = place
-        self._stored_as: asyncio.Future[Execution | None] | None = None
+        self._stored: asyncio.Future[Execution | None] | None = None
         self._limit = OutputLimit(journal, record.id)
         self._state_change: StateChange | None = None
         self._held: dict[str, Message] = {}
-        """The kernel's reply and `idle`. Whoever sees them must find the cell in the record."""
+        """The kernel's reply and `idle`, by their channels."""
         self._sent_error = False
-        self._result: Execution | None = None
-
-    @property
-    def hidden(self) -> bool:
-        return self.record.hidden
-
-    @property
-    def over(self) -> bool:
-        return self.state.over
-
-    @property
-    def refusal(self) -> Refusal | None:
-        return self.state.refusal
 
     @property
     def no_checkpoint(self) -> str | None:
@@ -101,39 +88,29 @@ class Cell(Runner):
 
     @property
     def succeeded(self) -> bool:
-        """Precondition: it is over."""
+        """Precondition: the code has ended."""
         self._check_kernel()
         return self.state.verdict()[0] == "ok"
 
-    def view(self, queued_behind: str | None) -> Execution:
-        if self._result:
-            return self._result
+    def progress(self) -> Outcome:
+        """Returns what the execution has produced so far."""
         outcome = responses.with_state(self.output.summary(), self._state_change)
-        outcome.iterations_left = self._meter.budget.iterations_left
         outcome.duration_ms = round(1000 * self.duration_s)
         if self.tools:
             self.tools.add_to(outcome)
-        return responses.unfinished(
-            self.record,
-            self.version,
-            outcome,
-            begun=self.begun,
-            queued_behind=queued_behind,
-            tool_calls=self.tools.awaited if self.tools else (),
-            feedback_chars=self._settings.feedback_chars,
-        )
+        return outcome
 
     async def _begin(self) -> None:
         begun = await self._journal.commit(
-            lambda db: transactions.begin(db, self.record, self.options.snippet, self._place)
+            lambda db: self._recorder.begin(db, self.record, self._snippet, self._place)
         )
-        self.begun, self.version, self._meter.budget = True, begun.version, begun.budget
+        self.begun, self.version, self.undo = True, begun.version, begun.session.undo
         metrics.queue_seconds.observe(time.time() - self.record.created_at)
-        self.undo = begun.session.undo
-        if self.version and not self._place:
+        if self.version and self._late_output is not None:
             self._state_change = begun.session.state_change
-            if not self.command:
-                self.output.add_streams(begun.session.late_output or {}, self._late.take_streams())
+            if self.recipient.shares_output:
+                late = self._late_output.take_streams()
+                self.output.add_streams(begun.session.late_output or {}, late)
 
     def on_message(self, received: KernelMessage) -> None:
         super().on_message(received)
@@ -151,7 +128,7 @@ class Cell(Runner):
             self._announce_state()
 
     def answer(self, reply: Message) -> bool:
-        """Tells every reader, who would otherwise take the prompt to be open."""
+        """Also tells every reader, who would otherwise take the prompt to be open."""
         prompt = self.state.prompt
         if not (super().answer(reply) and prompt and self._kernel):
             return False
@@ -162,13 +139,13 @@ class Cell(Runner):
         return True
 
     async def conclude(self, files: FileChanges | None, no_checkpoint: str | None) -> Ending:
-        """Sum it up, with what it did to the files and what is known of its checkpoint."""
+        """Builds the ending, with the changes to the files and why it has no checkpoint yet."""
         changed, removed, warnings = files or ([], [], [])
         ending = self._sum_up(warnings)
         ending.outcome.deleted_files = _outermost(removed)[:_MAX_DELETED]
         ending.no_checkpoint = None if ending.kernel_died else no_checkpoint
         ending.artifacts = await artifacts.collect(
-            self._store, self.record.session_id, self.output, changed, ending.outcome
+            self._recorder.store, self.record.session_id, self.output, changed, ending.outcome
         )
         return ending
 
@@ -185,49 +162,33 @@ class Cell(Runner):
         return self.ending
 
     def store(self) -> asyncio.Future[Execution | None]:
-        """Precondition: it is over. If the store is failing, the result comes once it works."""
-        self._stored_as = self._stored_as or self._record()
-        return self._stored_as
+        """Stores the end, once however often it is called. Precondition: the code has ended."""
+        if self._stored is None:
+            failed = ["The server failed after the cell began."] if self.state.sent else []
+            ending = self.ending or self._sum_up(failed)
+            ending.refusal, self.ended_at = self.state.refusal, time.time()
+            self._limit.release_tails(self.state.request.header)
+            self._stored = self._recorder.finish(self.record, ending, self._last_events)
+            self._stored.add_done_callback(self._on_stored)
+        return self._stored
 
-    def _record(self) -> asyncio.Future[Execution | None]:
-        refusal = self.state.refusal
-        if isinstance(refusal, Moved):
-            stored: asyncio.Future[Execution | None] = asyncio.Future()
-            stored.set_result(None)
-            return stored
-        failed = ["The server failed after the cell began."] if self.state.sent else []
-        ending, cpu_s = self.ending or self._sum_up(failed), self._meter.take()
-        ending.refusal, self.ended_at = refusal, time.time()
-        self._limit.release_tails(self.state.request.header)
-
-        def finish(db: Connection, ending: Ending) -> Execution:
-            self._store.lease.finish_cell(db, self.record.id)
-            view, budget = transactions.finish(db, self.record, ending, cpu_s, self._settings)
-            self._meter.set_budget_on_commit(db, budget)
-            return view
-
-        def on_stored(result: asyncio.Future[Execution | None]) -> None:
-            self._stored()
-            self._result = result.result()
-            metrics.ended("cell", ending.status, ending.outcome.duration_ms)
-
-        stored = self._journal.record(
-            lambda db: finish(db, ending),
-            self._last_events,
-            instead=lambda db: finish(db, ending.as_unstorable()),
-        )
-        stored.add_done_callback(on_stored)
-        return stored
+    def _on_stored(self, stored: asyncio.Future[Execution | None]) -> None:
+        self.state.on_stored()
+        if view := stored.result():
+            metrics.ended("cell", view.status, view.duration_ms)
 
     def _last_events(self, view: Execution) -> list[NewEvent]:
         messages = closing_messages(self.state, view, sent_error=self._sent_error)
         held = (self._held.get(channel) for channel in ("shell", "iopub"))
         messages += filter(is_for_clients, filter(None, held))
-        messages += [] if self.hidden else [responses.done(view)]
+        messages += [] if self.record.hidden else [responses.done(view)]
         return [(self.record.id, message) for message in messages]
 
     def _naming_the_limit(self, message: Message) -> Message:
-        """To a kernel, every limit is an interrupt. Many clients read only the first error."""
+        """Returns the kernel's error with the limit that caused it in place of the interrupt.
+
+        Many clients read only the first error.
+        """
         why, content = self.state.stop, message.content
         if why is None or why is INTERRUPTED or "ename" not in content:
             return message
@@ -237,7 +198,7 @@ class Cell(Runner):
         return message.model_copy(update={"content": content})
 
     def _announce_state(self) -> None:
-        """Ahead of the cell's output, unless the user asked for the loss."""
+        """Tells readers that the kernel was replaced, unless the user asked for a restart."""
         change = self._state_change
         if change and change.cause != RESTARTED:
             content = {**change.model_dump(), "message": describe_change(change)}
@@ -245,18 +206,7 @@ class Cell(Runner):
             self._journal.append(self.record.id, notice)
 
 
-def as_refusal(error: Exception, execution: ExecutionRecord) -> Refusal:
-    """What its client may hear of an error that ended an execution. The rest is logged."""
-    if isinstance(error, Refusal):
-        return error
-    if isinstance(error, StorageError):
-        log.error("execution %s failed: %s", execution.id, error)
-        return error.refusal()
-    log.error("execution %s failed", execution.id, exc_info=error)
-    return InternalError("the server failed")
-
-
 def _outermost(paths: list[str]) -> list[str]:
-    """A folder stands for all that was in it."""
+    """Returns the paths without those that are inside another one."""
     among = set(paths)
     return [path for path in paths if among.isdisjoint(parents(path))]

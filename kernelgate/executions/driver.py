@@ -1,4 +1,4 @@
-"""Performs what an execution's state machine asks for. It is the only writer of that state."""
+"""Drives one cell or command in a sandbox, from sending it to its end."""
 
 import asyncio
 import time
@@ -6,11 +6,11 @@ import time
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import Refusal, TooManyRequests
 from kernelgate.executions.output import Output
+from kernelgate.executions.recipients import Recipient
 from kernelgate.executions.state import Action, ExecutionState, Stop
 from kernelgate.executions.tool_calls import ToolCalls
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.kernels.link import Death
-from kernelgate.schemas.commands import Invocation
 from kernelgate.schemas.executions import Outcome, Status
 from kernelgate.schemas.messages import Message
 from kernelgate.tasks import wait_briefly
@@ -18,21 +18,23 @@ from kernelgate.tasks import wait_briefly
 _TICK_S = 0.05
 
 
-class Runner:
-    """As it is, it records nothing, which is what a replay needs. `Cell` adds the record."""
+class Driver:
+    """Sends one piece of code to a sandbox, gathers its output and enforces its limits.
+
+    `ExecutionState` decides what must happen, and the driver performs it. It is the only writer of
+    that state. A plain driver stores nothing, which is what a replay needs.
+    """
 
     def __init__(
         self,
-        request: Message,
+        recipient: Recipient,
         timeout_s: float,
         grace_s: float,
         meter: CpuMeter,
-        command: Invocation | None = None,
         tools: ToolCalls | None = None,
     ) -> None:
-        """With a `command`, the relay runs that and answers the request in the kernel's place."""
-        self.state = ExecutionState(request, timeout_s, grace_s, "command" if command else "cell")
-        self.command = command
+        self.state = ExecutionState(recipient.request, timeout_s, grace_s, recipient.noun)
+        self.recipient = recipient
         self.output = Output()
         self.cpu_s = 0.0
         self._tools = tools
@@ -45,12 +47,12 @@ class Runner:
         return self.state.duration_s(self._now())
 
     def take_turn(self) -> bool:
-        """Gives False if it was stopped or refused while it waited."""
+        """Returns False if the code was stopped or refused while it waited."""
         self._perform(self.state.on_turn())
         return not self.state.over
 
     async def run(self, kernel: Kernel) -> None:
-        """Returns when the kernel has finished with it or is dead, or if it may not start."""
+        """Returns when the code has finished or the kernel is dead, or if it may not start."""
         if self._tools:
             async with self._tools.offered(kernel):
                 await self._run(kernel)
@@ -59,7 +61,7 @@ class Runner:
 
     async def _run(self, kernel: Kernel) -> None:
         state, meter = self.state, self._meter
-        self._perform(state.on_kernel(interruptible=kernel.interruptible or bool(self.command)))
+        self._perform(state.on_kernel(interruptible=self.recipient.can_interrupt(kernel)))
         if state.over:
             return
         await self._begin()
@@ -82,21 +84,21 @@ class Runner:
         self._perform(state.on_tick(self._now(), cpu_spent=self._meter.spent, excused_s=excused_s))
 
     def claims(self, message: Message) -> bool:
-        """What the kernel prints beside a command is not that command's output."""
+        """Whether the message belongs to this code, and not to the time between cells."""
         mine = message.parent_id == self.state.request.id
-        return self.state.in_kernel and (mine or not self.command)
+        return self.state.in_kernel and (mine or self.recipient.shares_output)
 
     def on_message(self, received: KernelMessage) -> None:
         message = received.message
         self.output.cut |= received.cut
         mine = message.parent_id == self.state.request.id
         shared = message.channel == "iopub" and message.type not in ("error", "execute_result")
-        if mine or (shared and not self.command):
+        if mine or (shared and self.recipient.shares_output):
             self.output.add(message)
         self._perform(self.state.on_message(message, self._now()))
 
     def answer(self, reply: Message) -> bool:
-        """Pass on an `input_reply`. Gives False if the code is not waiting for one."""
+        """Passes on an `input_reply`. Returns False if the code is not waiting for one."""
         if (prompt := self.state.on_input()) and self._kernel:
             reply.parent_header = reply.parent_header or prompt.header
             self._kernel.send(reply)
@@ -106,18 +108,18 @@ class Runner:
         self._perform(self.state.on_stop(why, self._now()))
 
     def refuse(self, refusal: Refusal) -> None:
-        """Has no effect on one that has begun."""
+        """Keeps the code from running. This has no effect once it has begun."""
         self.state.on_refusal(refusal)
 
     def fail(self, refusal: Refusal) -> None:
-        """If its code is still running, the kernel goes with it."""
+        """Ends it after a failure of the server. If the code still runs, the kernel is killed."""
         if self._kernel and self.state.in_kernel:
             self._kernel.kill(Death("stopped", "the server failed while it ran a cell"))
             self._check_kernel()
         self._perform(self.state.on_failure(refusal, self._now()))
 
     def summary(self) -> tuple[Status, Outcome]:
-        """Precondition: it is over."""
+        """Returns the status and the outcome. Precondition: the code has ended."""
         self._check_kernel()
         status, error = self.state.verdict()
         outcome = self.output.summary(error)
@@ -132,10 +134,7 @@ class Runner:
         return status, outcome
 
     async def _begin(self) -> None:
-        """Whatever must be stored before the kernel gets the request."""
-
-    def _stored(self) -> None:
-        self.state.on_stored()
+        """Stores whatever must be stored before the kernel gets the request."""
 
     def _now(self) -> float:
         """A pause that the server imposes on the kernel counts toward no limit of the cell."""
@@ -150,28 +149,15 @@ class Runner:
             self._over.set()
         elif action and (kernel := self._kernel):
             try:
-                if self.command:
-                    self._perform_for_command(action, kernel, self.command)
-                elif action is Action.SEND:
-                    request = self.state.request
-                    kernel.send(self._tools.begin(request) if self._tools else request)
-                elif action is Action.INTERRUPT:
-                    kernel.interrupt()
-                elif kernel.interruptible:
-                    kernel.kill(Death("stopped", "the kernel ignored an interrupt and was killed"))
-                else:
-                    kernel.kill(Death("stopped", "this kernel can be stopped but not interrupted"))
+                self._act(action, kernel)
             except TooManyRequests:
                 kernel.kill(Death("garbled", "the kernel stopped reading its messages"))
 
-    def _perform_for_command(self, action: Action, kernel: Kernel, command: Invocation) -> None:
+    def _act(self, action: Action, kernel: Kernel) -> None:
+        recipient, request = self.recipient, self.state.request
         if action is Action.SEND:
-            if self._tools:
-                self._tools.begin(self.state.request)
-            kernel.processes.run(self.state.request, command)
+            recipient.send(kernel, self._tools.begin(request) if self._tools else request)
         elif action is Action.INTERRUPT:
-            kernel.processes.interrupt()
+            recipient.interrupt(kernel)
         else:
-            kernel.kill(
-                Death("stopped", "the kernel was killed with a command that would not stop")
-            )
+            kernel.kill(Death("stopped", recipient.explain_kill(kernel)))

@@ -1,4 +1,4 @@
-"""The executions of a try. Their ids follow from its own, so the store can list them."""
+"""The attempts and checks of a try. Their ids follow from the try's, so they can be found."""
 
 import contextlib
 import time
@@ -19,6 +19,11 @@ from kernelgate.store.executions import ExecutionRecord
 Role = Literal["attempt", "check"]
 
 
+def request_of(of_try: ExecutionRecord) -> TryRequest:
+    """Returns the try's candidates, check, version and `keep`, which its row holds as JSON."""
+    return TryRequest.model_validate_json(of_try.code)
+
+
 def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
     return replace(
         of_try,
@@ -35,14 +40,14 @@ def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> Ex
 
 
 def stored(db: Connection, of_try: ExecutionRecord) -> list[TryAttempt]:
-    """Empty if the try never began."""
+    """Returns the try's attempts with their checks, or none if it never began."""
 
     def find(role: Role, index: int) -> Execution | None:
         with contextlib.suppress(NotFound):
             return stored_execution(executions.get(db, _id(of_try, role, index)))
         return None
 
-    request, attempts = TryRequest.model_validate_json(of_try.code), []
+    request, attempts = request_of(of_try), []
     for index in range(len(request.candidates)):
         if attempt := find("attempt", index):
             check = find("check", index)

@@ -1,0 +1,137 @@
+"""Starts kernels for a session, fresh or from a checkpoint. None of them is the session's yet."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from kernelgate.accounts.budgets import require_open
+from kernelgate.egress.connection import Stream
+from kernelgate.egress.proxy import Client
+from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
+from kernelgate.kernels.kernel import Kernel
+from kernelgate.schemas.limits import Limits
+from kernelgate.sessions.context import Context
+from kernelgate.sessions.environment import Environment
+from kernelgate.store import checkpoints, manifests, sessions, versions
+from kernelgate.store.checkpoints import CheckpointRecord
+from kernelgate.store.manifests import Manifest
+from kernelgate.store.sessions import SessionRecord
+
+_EARLY_DEATH_S = 5
+_MAX_FALLBACKS = 8
+
+log = logging.getLogger(__name__)
+
+
+class Started(NamedTuple):
+    """A running kernel that is not the session's yet."""
+
+    kernel: Kernel
+    present: Manifest
+    """The files that its sandbox has."""
+    limits: Limits
+    checkpoint: CheckpointRecord | None = None
+    """The checkpoint that it was restored from."""
+
+
+class KernelStarter:
+    """Chooses the checkpoint that a session wakes from, and starts kernels with its settings."""
+
+    def __init__(self, context: Context, session_id: str, environment: Environment) -> None:
+        self._context = context
+        self._db = context.store.db
+        self._session_id = session_id
+        self._environment = environment
+        self._probation_s = 0.0
+        """How long to watch the next restored kernel, because the last one died young."""
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, session: SessionRecord, checkpoint: CheckpointRecord | None
+    ) -> AsyncIterator[Started]:
+        """Starts a kernel from that checkpoint, or a fresh one. It stops if the block fails."""
+        context, limits = self._context, session.limits
+        language = context.languages.with_kernel(session.language)
+        if checkpoint is None:
+            kernel, present = await context.pool.fresh(language, limits, session.jail_profile), {}
+        else:
+            present = await self._db.read(manifests.get, session.id, checkpoint.manifest)
+            profile = context.jail.profiles.get(session.jail_profile)
+            kernel = await context.checkpoints.restore(checkpoint, profile, language, limits)
+        kernel.count_against(session.key_id, session.id)
+        kernel.serve_tunnels(self.serve_tunnel)
+        try:
+            async with kernel.starting():
+                if checkpoint:
+                    kernel.environment = checkpoint.environment
+                    await kernel.apply(limits)
+                await self._environment.give(kernel, session)
+                yield Started(kernel, present, limits, checkpoint)
+        except SandboxError as error:
+            log.error("session %s: %s", session.id, error)
+            if checkpoint and (death := kernel.poll()) and death.kind == "exited":
+                raise CheckpointError(f"{death.detail} as it was restored") from error
+            raise Unavailable("the session's kernel failed as it started") from error
+
+    async def catch_up(self, started: Started) -> None:
+        """Gives the kernel the limits and variables that were set while it started."""
+        session = await self._db.read(sessions.get, self._session_id)
+        if session.limits != started.limits:
+            await started.kernel.apply(session.limits)
+        await self._environment.give(started.kernel, session, idle=False)
+
+    def note_lifetime(self, kernel: Kernel, lived_s: float) -> None:
+        """Puts the next restored kernel on probation, if this restored one died young."""
+        if (death := kernel.poll()) and death.kind not in ("stopped", "evicted"):
+            self._probation_s = lived_s + 1 if lived_s < _EARLY_DEATH_S else 0
+
+    async def require_survival(self, started: Started) -> None:
+        """Discards a checkpoint whose kernel dies on probation, where no cell can be the cause."""
+        kernel, checkpoint = started.kernel, started.checkpoint
+        if checkpoint and self._probation_s and await kernel.dies_within(self._probation_s):
+            if (death := kernel.death) and death.kind == "evicted":
+                raise Unavailable(death.detail)
+            await self._context.checkpoints.discard(checkpoint)
+            raise CheckpointError("its kernel dies each time that it is restored")
+        self._probation_s = 0
+
+    def last_saved(self, db: Connection) -> tuple[SessionRecord, CheckpointRecord | None]:
+        """Returns the open session's record, and the checkpoint that it would wake from."""
+        session, _ = require_open(db, self._session_id)
+        return session, checkpoints.get(db, session.checkpoint_id)
+
+    def earlier(self, db: Connection, version: int, tried: set[str]) -> CheckpointRecord | None:
+        """Returns the newest checkpoint on the way to that version that has not been tried."""
+        restorable = self._context.checkpoints.restorable(db, self._session_id)
+        line = reversed(versions.lineage(db, self._session_id, version, "base"))
+        left = (c for number in line if (c := restorable.get(number)) and c.id not in tried)
+        return next(left, None) if len(tried) < _MAX_FALLBACKS else None
+
+    async def expect_return(self) -> None:
+        """Asks for a standby of the checkpoint that the session would wake from."""
+        session, checkpoint = await self._db.read(self.last_saved)
+        if checkpoint:
+            self.expect_restore(session, checkpoint)
+
+    def expect_restore(self, session: SessionRecord, checkpoint: CheckpointRecord) -> None:
+        """Asks for a standby of that checkpoint."""
+        context = self._context
+        profile = context.jail.profiles.get(session.jail_profile)
+        language = context.languages.with_kernel(session.language)
+        context.checkpoints.expect_restore(
+            checkpoint, session.key_id, profile, language, session.limits
+        )
+
+    async def serve_tunnel(self, stream: Stream) -> bool:
+        """Serves a connection to the proxy, under the session's profile and not the pool's."""
+        try:
+            session = await self._db.read(sessions.get, self._session_id)
+        except NotFound:
+            return False
+        access = self._context.jail.profiles.get(session.jail_profile).access
+        return await self._context.pool.egress.serve(
+            stream, Client(session.id, session.key_id, access)
+        )

@@ -1,0 +1,23 @@
+"""Every operation has one handler, and can travel to a worker as JSON."""
+
+import pytest
+from pydantic import TypeAdapter
+
+from kernelgate.schemas import operations
+from kernelgate.service import base, local
+
+PUBLIC = [
+    kind
+    for kind in operations.Operation.by_tag.values()
+    if kind.__module__ == operations.__name__ and kind is not operations.SessionOperation
+]
+
+
+def test_each_operation_has_exactly_one_handler():
+    assert sorted([*base._ANYWHERE, *local._ON_WORKER], key=str) == sorted(PUBLIC, key=str)
+
+
+@pytest.mark.parametrize("kind", local._ON_WORKER)
+def test_an_operation_for_a_worker_and_its_result_have_json_forms(kind):
+    assert TypeAdapter(kind).json_schema()["type"] == "object"
+    assert TypeAdapter(kind.result_type).json_schema()
