@@ -1,5 +1,6 @@
 """The repair loop: a model writes code, a session runs it, and the feedback goes back.
 
-`refiner` starts and stores loops, `loop` is one of them, `trials` is its use of the session, and
-`model`, `prompts` and `replies` are its talk with the model. It knows sessions only as a `Service`.
+`refiner` starts and stores refinements, and `loop` drives one. `trials` runs its attempts in the
+session. `prompts`, `model` and `replies` write, send and parse its calls to the model. The package
+reaches sessions only through the `Service`.
 """

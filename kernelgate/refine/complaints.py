@@ -1,4 +1,4 @@
-"""Reads an endpoint's error text. Compatible servers agree on no code for these cases."""
+"""Parses an endpoint's error text, since compatible servers share no codes for these cases."""
 
 import re
 from collections.abc import Collection
@@ -38,11 +38,13 @@ class Overflow(NamedTuple):
 
 
 def overflow(complaint: str) -> Overflow | None:
+    """Returns the limits that the error names, or None if it is not about too many tokens."""
     found = Overflow(*(_number(pattern, complaint) for pattern in (_CONTEXT, _PROMPT, _REPLY)))
     return found if found.context or found.reply or _PROMPT_TOO_LONG.search(complaint) else None
 
 
 def refused_option(complaint: str, sent: Collection[str]) -> str | None:
+    """Returns which of the options that were sent the error objects to, if any."""
     if "max_completion_tokens" in complaint and "max_tokens" in sent:
         return "max_tokens"
     for option, words in _OPTION_WORDS.items():
@@ -52,7 +54,7 @@ def refused_option(complaint: str, sent: Collection[str]) -> str | None:
 
 
 def is_broken_tool_call(status: int, complaint: str) -> bool:
-    """Ollama and llama.cpp answer 500 when their model's own call is cut off or malformed."""
+    """Returns whether this is Ollama's or llama.cpp's 500 for a malformed or cut-off call."""
     return status == 500 and _BROKEN_CALL.search(complaint) is not None
 
 

@@ -16,7 +16,10 @@ _ALIVE, _CANCELLED = "refinement-alive", "refinement-cancelled"
 
 
 class RefinementLeases:
-    """On one machine, whatever this process is not running is not being run."""
+    """Records which gateway runs each refinement, in records that expire unless renewed.
+
+    On one machine it stores nothing: a refinement that this process does not run is not running.
+    """
 
     def __init__(self, records: Records, settings: Settings) -> None:
         self._records = records
@@ -25,11 +28,13 @@ class RefinementLeases:
         self._me = uuid.uuid4().hex
 
     async def claim(self, id: str) -> bool:
+        """Takes the refinement's lease, and returns False if another gateway has it."""
         if not self._shared:
             return True
         return (await self._records.put(self._record(_ALIVE, id), replace=False)).value == self._me
 
     async def elsewhere(self, id: str) -> bool:
+        """Returns whether another gateway is running the refinement."""
         record = await self._records.get(_ALIVE, id) if self._shared else None
         return record is not None and record.value != self._me
 
@@ -37,7 +42,7 @@ class RefinementLeases:
         await self._records.put(self._record(_CANCELLED, id))
 
     async def renew(self, id: str, on_cancelled: Callable[[], None]) -> None:
-        """Runs until it is cancelled."""
+        """Keeps the lease until cancelled, and calls `on_cancelled` when another gateway asks."""
         renewed_at = time.monotonic()
         while self._shared:
             await asyncio.sleep(POLL_S)

@@ -34,27 +34,29 @@ _USEFUL_REPLY_TOKENS = 256
 """With less room than this, it is the prompt that has to shrink."""
 _ROUNDS = 12
 _REMEMBER_S = 3600
-"""The operator may put another model behind the same address."""
+"""How long an endpoint's refusals and limits are cached. The operator may change the model."""
 
 log = logging.getLogger(__name__)
 
 
 class PromptTooLong(Stop):
-    """A shorter prompt may still do."""
+    """The prompt does not fit the model's context. A shorter one may."""
 
 
 class BrokenToolCall(Exception):
-    """The model replied, but its server could not read the tool call and gave nothing of it."""
+    """The model replied, but its server could not parse the tool call and returned none of it."""
 
 
 class Model:
+    """The operator's chat endpoint, with what has been learned of its options and limits."""
+
     def __init__(self, settings: ModelSettings, redactor: Redactor) -> None:
         self._settings = settings
         self._redactor = redactor
         self._client: AsyncOpenAI | None = None
         self._connecting = asyncio.Lock()
         self._refused = TTLCache[tuple[str, str | None], bool](64, _REMEMBER_S)
-        """Each option that the endpoint refused. An effort is refused by its value."""
+        """The options that the endpoint has refused. A reasoning effort is refused by its value."""
         self._limits = TTLCache[str, int](2, _REMEMBER_S)
 
     async def complete(
@@ -123,7 +125,9 @@ class Model:
         return most
 
     def _lowered(self, most: int, prompt: int, overflow: complaints.Overflow) -> int:
-        """Well below `most`, or exactly what fits."""
+        """Returns a smaller limit for the reply: exactly what fits if that is known, or
+        else half.
+        """
         if overflow.reply:
             self._limits["reply"] = overflow.reply
             return overflow.reply if overflow.reply < most else most // 2
@@ -139,7 +143,7 @@ class Model:
             await self._client.close()
 
     def _connect(self) -> "AsyncOpenAI":
-        """Blocks for about a second, on imports."""
+        """Creates the client. It blocks for about a second, on imports."""
         import openai
 
         settings = self._settings
@@ -150,15 +154,15 @@ class Model:
             timeout=settings.call_timeout_s,
             max_retries=settings.retries,
             http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"response": [_forbid_a_vain_retry]}
+                event_hooks={"response": [_skip_retry_of_broken_call]}
             ),
         )
         _ = client.chat.completions.with_raw_response
         return client
 
 
-async def _forbid_a_vain_retry(response: Any) -> None:
-    """The client heeds this header. The same request would be cut off at the same place."""
+async def _skip_retry_of_broken_call(response: Any) -> None:
+    """Tells the client not to retry a broken tool call, which would break in the same place."""
     if response.is_server_error:
         await response.aread()
         if complaints.is_broken_tool_call(response.status_code, response.text):

@@ -9,7 +9,7 @@ from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import RefineRequest
 
 CHARS_PER_TOKEN = 3
-"""On the safe side. It is used only until, or unless, the endpoint reports its own count."""
+"""A low estimate, for use until the endpoint reports its own count."""
 
 _REMEMBERED = 3
 _QUOTED_CHARS = 1000
@@ -23,7 +23,7 @@ def estimated_tokens(messages: Messages) -> int:
 
 
 class Transcript:
-    """The task and the latest attempts.
+    """Builds the messages for the model from the task and the latest attempts.
 
     An attempt is retold as a fenced block even if it came as a tool call: every server takes that.
     The last message always ends with the task. A server that shortens a prompt without saying so,
@@ -61,14 +61,18 @@ class Transcript:
         return self._redacted(said)
 
     def task_alone(self) -> Messages:
-        """A prompt to count the task's tokens. With no system message, a template adds its own."""
+        """Returns a prompt for counting the task's tokens. Its system message displaces a
+        default.
+        """
         return self._redacted([("system", "."), ("user", self._task)])
 
     def _redacted(self, said: list[tuple[str, str]]) -> Messages:
         return [{"role": role, "content": self.redactor.text(text)} for role, text in said]
 
     def shrink(self) -> bool:
-        """Forgets what is needed least. False if only the task and the last attempt are left."""
+        """Drops what is needed least. Returns False if only the task and the last attempt
+        are left.
+        """
         if len(self._turns) > 1:
             self._turns.popleft()
         elif self.session_state:
@@ -91,7 +95,9 @@ class Transcript:
         self._turns.append((self._fenced(code), told))
 
     def _feedback(self, execution: Execution, left: int) -> str:
-        """Versions, state and repeats as the session counts them would mislead here."""
+        """Renders feedback with the loop's own counts, since the session's would mislead
+        the model.
+        """
         error = execution.error
         if error:
             same = self._last_error == (error.name, error.message)

@@ -14,7 +14,7 @@ _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})[ \t]*([^`\s]*+)[^`]*")
 
 
 class NoCode(ValueError):
-    """Its message tells the model what to do instead."""
+    """The reply holds no usable code. The message tells the model what to do instead."""
 
 
 class OnlyReasoning(NoCode):
@@ -22,18 +22,26 @@ class OnlyReasoning(NoCode):
 
 
 class _Function(BaseModel):
+    """The function of a tool call. Some servers send its arguments as an object, not as text."""
+
     arguments: str | dict[str, Any] = ""
 
 
 class _ToolCall(BaseModel):
+    """A tool call in the model's message."""
+
     function: _Function = _Function()
 
 
 class _Part(BaseModel):
+    """One part of a message whose content is a list."""
+
     text: str = ""
 
 
 class _Message(BaseModel):
+    """The model's message. Servers differ in the name of the field for reasoning."""
+
     content: str | list[_Part] | None = None
     tool_calls: list[_ToolCall] | None = None
     reasoning: Any = None
@@ -41,15 +49,21 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
+    """One completion, and why it ended."""
+
     message: _Message
     finish_reason: str | None = None
 
 
 class _CompletionDetails(BaseModel):
+    """OpenAI's breakdown of the reply's tokens."""
+
     reasoning_tokens: int | None = None
 
 
 class _Usage(BaseModel):
+    """The tokens that the endpoint counted."""
+
     total_tokens: int | None = Field(None, ge=0)
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -57,11 +71,13 @@ class _Usage(BaseModel):
 
 
 class _Arguments(BaseModel):
+    """The arguments of a call to `execute_code`."""
+
     code: str
 
 
 class Reply(BaseModel):
-    """Only what the loop reads, since compatible servers differ in the rest."""
+    """A chat completion, with only the fields that the loop reads. Servers differ in the rest."""
 
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage | None = None
@@ -75,7 +91,7 @@ class Reply(BaseModel):
 
     @property
     def text(self) -> str:
-        """Without the reasoning that some models write first."""
+        """The reply's text, without the reasoning that some models write first."""
         answer = self._content.rpartition("</think>")[2]
         # Reasoning that was cut off has no closing tag, and the code in it is only a draft.
         return "" if answer.lstrip().startswith("<think>") else answer
@@ -87,7 +103,7 @@ class Reply(BaseModel):
 
     @property
     def _is_mostly_reasoning(self) -> bool:
-        """OpenAI only counts the reasoning. Others send it, in a field or between tags."""
+        """Whether reasoning took most of the reply. OpenAI only counts it, and others send it."""
         message, usage = self.choices[0].message, self.usage or _Usage(total_tokens=None)
         details = usage.completion_tokens_details
         if details and details.reasoning_tokens and usage.completion_tokens:
@@ -100,6 +116,7 @@ class Reply(BaseModel):
         return thought > len(answer) or not (answer or message.tool_calls)
 
     def code(self, language_names: Collection[str]) -> str:
+        """Returns the code in the reply, or raises `NoCode`."""
         choice = self.choices[0]
         cut_off = choice.finish_reason == "length"
         code = next(_called(choice.message), "") or _fenced(self.text, language_names, cut_off)
@@ -127,7 +144,7 @@ def _called(message: _Message) -> Iterator[str]:
 
 
 def _fenced(text: str, language_names: Collection[str], cut_off: bool) -> str:
-    """The longest block in the language: the others are mostly examples of use or of output."""
+    """Returns the longest block in the language. Others are mostly examples of use or of output."""
     blocks: list[tuple[str, list[str]]] = []
     opened = None
     for line in text.replace("\r\n", "\n").split("\n"):

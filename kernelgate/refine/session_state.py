@@ -1,4 +1,4 @@
-"""What a session already holds, as a short, redacted text for the model."""
+"""Describes what a session already holds, as a short, redacted text for the model."""
 
 import asyncio
 import re
@@ -20,30 +20,35 @@ _FILES = 50
 _CELLS = 5
 _LINE_CHARS = 1500
 _TEXT_TYPES = ("str", "bytes", "string", "String")
-"""A variable that holds one text is where a password is kept, so its value is not told."""
+"""The types whose values are never shown, since a password would be kept in one."""
 _SPLIT_WORD = re.compile(r"(?<![\w+/=.-])[\w+/=.-]+…$")
 _INTRODUCTION = "The session already has the state below. Your code can use it as it is."
 _MORE = "(and more)"
 
 
-class _Listed(Variable):
+class _ListedVariable(Variable):
+    """A variable as the kernel lists it, with a preview of its value or its columns."""
+
     value: str | None = None
     columns: list[str] | None = None
 
 
 class _Listing(BaseModel):
-    variables: list[_Listed]
+    """The kernel's reply to a request for its variables."""
+
+    variables: list[_ListedVariable]
 
 
 @dataclass(frozen=True)
-class SessionState:
-    variables: list[_Listed]
-    """Newest first, as are the cells."""
+class SessionSummary:
+    """A session's variables, files and last cells. Variables and cells are newest first."""
+
+    variables: list[_ListedVariable]
     files: FilePage
     cells: list[VersionDetail]
 
     def text(self, redactor: Redactor, limit: int) -> str:
-        """At most `limit` characters. Each piece is redacted before it is cut."""
+        """Returns at most `limit` characters. Each piece is redacted before it is cut."""
 
         def safe(text: str) -> str:
             return redactor.text(plain(text))
@@ -72,7 +77,7 @@ class SessionState:
 async def describe(
     service: Service, caller: Caller, session_id: str, redactor: Redactor, limit: int
 ) -> str:
-    """The empty string for a session that has neither cells nor files."""
+    """Returns the description, which is empty for a session with neither cells nor files."""
     history = service.history
     version: int | None = (await service.session(caller, session_id)).version
     variables = await _variables(service, caller, session_id) if version else []
@@ -86,11 +91,11 @@ async def describe(
                 cells.append(cell)
             version = cell.parent
     files = await history.files(caller, session_id, FileQuery(limit=_FILES))
-    return await asyncio.to_thread(SessionState(variables, files, cells).text, redactor, limit)
+    return await asyncio.to_thread(SessionSummary(variables, files, cells).text, redactor, limit)
 
 
-async def _variables(service: Service, caller: Caller, session_id: str) -> list[_Listed]:
-    """None from a kernel that cannot list them. The loop can do without."""
+async def _variables(service: Service, caller: Caller, session_id: str) -> list[_ListedVariable]:
+    """Returns the kernel's variables newest first, or none if it cannot list them."""
     try:
         reply, _ = await ask_kernel(service, caller, session_id, "kernelgate_variables", {})
         return _Listing.model_validate(reply).variables[::-1]
@@ -98,8 +103,8 @@ async def _variables(service: Service, caller: Caller, session_id: str) -> list[
         return []
 
 
-def _described(variable: _Listed) -> str:
-    """It reads like an assignment, in which form the redactor knows a secret by its name."""
+def _described(variable: _ListedVariable) -> str:
+    """Returns a line in the form of an assignment, in which the redactor knows a secret by name."""
     kind = variable.type + (f" ({variable.shape.strip('(,)')})" if variable.shape else "")
     if variable.columns:
         return f"{variable.name}  # {kind}, columns {', '.join(variable.columns)}"

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Stop(KernelgateError):
-    """Its message is for the client."""
+    """Ends a refinement, with the reason and a message for the client."""
 
     def __init__(self, reason: StopReason, message: str) -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ class StopSignal:
             raise self._stop.result()
 
     async def run_until_set(self, work: Coroutine[Any, Any, T]) -> T:
-        """For work that is safe to cancel."""
+        """Awaits work that is safe to cancel. If the signal is set first, cancels it and raises."""
         task = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [task, self._stop]
         await asyncio.wait(either, return_when="FIRST_COMPLETED")

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from kernelgate.feedback.redact import Redactor
-from kernelgate.refine.session_state import SessionState, _Listed
+from kernelgate.refine.session_state import SessionSummary, _ListedVariable
 from kernelgate.schemas.files import File, FilePage
 from tests.refine.scripted import SECRET, ending, fenced, refine, refused
 
@@ -36,10 +36,10 @@ def test_the_model_is_told_the_variables_files_and_cells_that_led_to_the_state(
 
 @pytest.mark.parametrize("limit", [1, 100, 300, 4000])
 def test_a_large_state_is_cut_to_its_bound_and_shows_no_part_of_a_key(limit):
-    cut = _Listed(name="keys", type="list", value="['ghp_a1B2c3D4e5a1B2…")
-    many = [_Listed(name=f"v{n}", type="int", value="1") for n in range(500)]
+    cut = _ListedVariable(name="keys", type="list", value="['ghp_a1B2c3D4e5a1B2…")
+    many = [_ListedVariable(name=f"v{n}", type="int", value="1") for n in range(500)]
     file = File(path="f" * 200, size=1, mime_type="text/plain", modified_at=datetime.now())
-    state = SessionState([cut, *many], FilePage(files=[file] * 50, next="f"), [])
+    state = SessionSummary([cut, *many], FilePage(files=[file] * 50, next="f"), [])
     text = state.text(Redactor([]), limit)
     assert len(text) <= limit and "a1B2" not in text
     assert text.count("(and more)") == (2 if limit >= 300 else 0)
