@@ -82,7 +82,7 @@ def _main(settings: Settings, arguments: argparse.Namespace) -> int:
     # Read while we are still the user who named it.
     source, stdin = read_source(path), passthrough.stdin()
     others = _read_others(arguments.others, path.parent)
-    files.check(files.File(toolchain.traits.source, source), others, limits.disk_mb)
+    files.check(files.RunFile(toolchain.traits.source, source), others, limits.disk_mb)
     cases = run_cases.read_cases(arguments.cases, arguments.args) if arguments.cases else None
     terminal = os.isatty(1) and not cases
     program = Program(toolchain, source, arguments.args, stdin, limits, others, terminal)
@@ -96,7 +96,7 @@ def _main(settings: Settings, arguments: argparse.Namespace) -> int:
         return asyncio.run(_until_signalled(settings, jail, program, cases))
 
 
-def _read_others(paths: list[Path], folder: Path) -> list[files.File]:
+def _read_others(paths: list[Path], folder: Path) -> list[files.RunFile]:
     """Reads the `--file` files. Those beneath the source's folder keep their relative paths."""
     if len(paths) > MAX_FILES:
         raise InvalidField("--file", f"there may be at most {MAX_FILES}")
@@ -106,7 +106,7 @@ def _read_others(paths: list[Path], folder: Path) -> list[files.File]:
         if (room := room - len(data)) < 0:
             raise InvalidField("--file", f"all together are over {MAX_STDIN_BYTES:,} bytes")
         name = str(whole.relative_to(base)) if whole.is_relative_to(base) else whole.name
-        found.append(files.File(name, data, os.access(path, os.X_OK)))
+        found.append(files.RunFile(name, data, os.access(path, os.X_OK)))
     return found
 
 

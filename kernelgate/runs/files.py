@@ -12,20 +12,23 @@ _PAGE_BYTES = 4096
 _PIECES_IN_A_FRAME = 256
 
 
-class File(NamedTuple):
+class RunFile(NamedTuple):
+    """A file to write into a run's sandbox."""
+
     path: str
     data: bytes
     executable: bool = False
     in_build_dir: bool = False
-    """Otherwise it is in the working directory."""
+    """Whether `path` is relative to the build directory, and not to the working directory."""
 
 
-def beside_source(files: Iterable[InputFile]) -> list[File]:
+def beside_source(files: Iterable[InputFile]) -> list[RunFile]:
+    """Returns a request's files. Those that begin with `#!` are executable."""
     contents = ((file.path, file.data()) for file in files)
-    return [File(path, data, data.startswith(b"#!")) for path, data in contents]
+    return [RunFile(path, data, data.startswith(b"#!")) for path, data in contents]
 
 
-def check(source: File, others: Sequence[File], disk_mb: int) -> None:
+def check(source: RunFile, others: Sequence[RunFile], disk_mb: int) -> None:
     """Refuses files that could not all be written."""
     paths = {source.path}
     for file in others:
@@ -41,14 +44,14 @@ def check(source: File, others: Sequence[File], disk_mb: int) -> None:
         raise TooLarge(message, field="files")
 
 
-def disk_bytes(files: Iterable[File]) -> int:
+def disk_bytes(files: Iterable[RunFile]) -> int:
     sizes = (len(file.data) for file in files if not file.in_build_dir)
     return sum(size + -size % _PAGE_BYTES for size in sizes)
 
 
-def in_frames(files: Iterable[File]) -> Iterator[list[File]]:
-    """Cuts large files into pieces, and gathers small ones."""
-    frame: list[File] = []
+def in_frames(files: Iterable[RunFile]) -> Iterator[list[RunFile]]:
+    """Yields the files in groups that each fit a frame, with large files cut into pieces."""
+    frame: list[RunFile] = []
     size = 0
     for file in files:
         for offset in range(0, len(file.data) or 1, CHUNK):

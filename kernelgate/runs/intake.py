@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from kernelgate.accounts import abuse, quotas
 from kernelgate.errors import InvalidField, Refusal, TooLarge, TooManyRequests
 from kernelgate.runs import files
-from kernelgate.runs.files import File
+from kernelgate.runs.files import RunFile
 from kernelgate.runs.record import Submission
 from kernelgate.runs.toolchains import Toolchains
 from kernelgate.schemas.executions import MAX_CODE_BYTES
@@ -31,6 +31,7 @@ from kernelgate.store.database import Database
 async def draft(
     db: Database, toolchains: Toolchains, submission: Submission, request: RunRequest
 ) -> Run:
+    """Validates and screens a request, and returns its run as queued, without storing it."""
     caller, settings = submission.caller, submission.settings
     checked_size(request)
     others = files.beside_source(request.files or ())
@@ -39,7 +40,7 @@ async def draft(
     policy = quotas.policy_of(await db.read(keys.get, caller.key_id), settings)
     limits = resolve_limits(settings.runs.limits.under(policy.limits), request.limits, "limits.")
     toolchain = toolchains.named(request.language)
-    files.check(File(toolchain.traits.source, request.code.encode()), others, limits.disk_mb)
+    files.check(RunFile(toolchain.traits.source, request.code.encode()), others, limits.disk_mb)
     cases = [
         CaseResult(status="queued", passed=None if case.expected_stdout is None else False)
         for case in request.cases or ()
@@ -66,7 +67,7 @@ def resolve_limits(bounds: Range[Limits], asked: RunLimitsRequest | None, prefix
 
 
 def checked_size(request: RunRequest) -> int:
-    """The bytes of all its input. Refuses a part, or a whole, that is too large."""
+    """Returns the size of the request's input. Raises if a part or the whole is too large."""
     total = 0
     for field, size, most in _sizes(request):
         if size > most:
@@ -79,7 +80,10 @@ def checked_size(request: RunRequest) -> int:
 
 
 def backlog_refusal(settings: RunSettings, runs: int, size: int) -> Refusal | None:
-    """For a key with that many unfinished runs, which with the new one would hold `size` bytes."""
+    """Returns a refusal if a key may not add a run to its `runs` unfinished ones.
+
+    `size` is the input that they would hold together with the new one.
+    """
     if runs >= settings.unfinished_per_key:
         return TooManyRequests(
             f"this key already has {settings.unfinished_per_key} unfinished runs"

@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from kernelgate.runs.files import File
+from kernelgate.runs.files import RunFile
+from kernelgate.runs.matcher import OutputMatcher
 from kernelgate.runs.program import Program
 from kernelgate.runs.runner import BuildTooLarge, Checkout
 from kernelgate.runs.transcript import Streams, hold_back
-from kernelgate.runs.verdict import Verdict
 from kernelgate.schemas.runs import CaseResult, Ending
 from kernelgate.settings.runs import RunSettings
 
@@ -27,25 +27,31 @@ CheckOut = Callable[[], contextlib.AbstractAsyncContextManager[Checkout]]
 
 
 class CaseInput(NamedTuple):
+    """What one case gives the program, and the output that it expects."""
+
     stdin: bytes
     args: Sequence[str]
     expected: bytes | None
 
 
 class Observer(Protocol):
+    """Receives a judge's progress."""
+
     async def begin(self) -> None:
-        """There is a sandbox, and nothing has run in it."""
+        """Notes that the judge has a sandbox, in which nothing has run yet."""
 
     async def output(self, name: str, data: bytes) -> None:
-        """The compiler's."""
+        """Receives some of the compiler's output."""
 
     def compiled(self, compile_ms: int) -> None: ...
 
     async def case_done(self, result: CaseResult) -> None:
-        """By raising, it keeps the other cases from running."""
+        """Receives a case's result. If this raises, the remaining cases do not run."""
 
 
 class Judge:
+    """Runs one program on its cases in turn, and replaces the sandbox when it cannot be cleaned."""
+
     def __init__(self, program: Program, settings: RunSettings, check_out: CheckOut) -> None:
         self._program = program
         self._settings = settings
@@ -55,7 +61,7 @@ class Judge:
         self._flooded = False
 
     async def run(self, cases: Sequence[CaseInput], observer: Observer) -> Ending | None:
-        """Gives an ending if some cases were not run. No case is ever run twice."""
+        """Runs the cases, none of them twice. Returns an ending only if some were not run."""
         async with self._held:
             self._checkout = await self._held.enter_async_context(self._check_out())
             await observer.begin()
@@ -79,7 +85,7 @@ class Judge:
             self._checkout.reusable = not self._flooded
             return None
 
-    async def _build(self, observer: Observer) -> list[File] | Ending:
+    async def _build(self, observer: Observer) -> list[RunFile] | Ending:
         program, runner = self._program, self._checkout.runner
         if not program.compiled:
             return program.all_files
@@ -100,14 +106,14 @@ class Judge:
             self._checkout = await self._held.enter_async_context(self._check_out())
 
     async def _run_case(self, case: CaseInput, share: int) -> CaseResult:
-        streams, verdict = Streams("stdout", "stderr"), await _verdict(case.expected)
+        streams, matcher = Streams("stdout", "stderr"), await _matcher_for(case.expected)
         unhindered = len(case.expected or b"") + (self._settings.stream_kb << 10)
 
         async def take(name: str, data: bytes) -> None:
             nonlocal unhindered
             streams.add(name, data)
-            if verdict and name == "stdout":
-                verdict.add(data)
+            if matcher and name == "stdout":
+                matcher.add(data)
             if (unhindered := unhindered - len(data)) < 0:
                 self._flooded = True
                 await hold_back(data)
@@ -117,13 +123,13 @@ class Judge:
         for name in ("stdout", "stderr"):
             streams.add(name, b"", final=True)
         self._room -= min(streams.needs(), share)
-        passed = outcome.status == "ok" and verdict.matches if verdict else None
+        passed = outcome.status == "ok" and matcher.matches if matcher else None
         return CaseResult(**dict(outcome), **streams.fields(share), passed=passed)
 
 
-async def _verdict(expected: bytes | None) -> Verdict | None:
+async def _matcher_for(expected: bytes | None) -> OutputMatcher | None:
     if expected is None:
         return None
     if len(expected) < _SMALL_BYTES:
-        return Verdict(expected)
-    return await asyncio.to_thread(Verdict, expected)
+        return OutputMatcher(expected)
+    return await asyncio.to_thread(OutputMatcher, expected)

@@ -1,4 +1,4 @@
-"""For a key that sends many runs, a template in which the interpreter has already started.
+"""Gives a key that sends many runs a template in which the interpreter has already started.
 
 Its clones share that interpreter's hash seed and address layout. So no two keys have the same
 template, and a key's is replaced from time to time.
@@ -25,51 +25,58 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Supply:
+class KeyTemplate:
+    """One key's template, and the warm pool of its clones."""
+
     snapshot: Snapshot
     pool: Pool[Runner]
 
 
 class KeyTemplates:
-    """An owner is a key, under one confinement."""
+    """Keeps a template for each busy owner. An owner is a key under one profile's confinement."""
 
     def __init__(self, settings: TemplateSettings) -> None:
         self._settings = settings
-        self._supplies: dict[Hashable, Supply | None] = {}
-        """None while it is being made, or if that failed."""
+        self._templates: dict[Hashable, KeyTemplate | None] = {}
+        """The template of each owner. It is None while it is being made, or if that failed."""
         self._runs = collections.Counter[Hashable]()
         self._counted_since = time.monotonic()
         self._tasks = Tasks()
 
     def pools(self) -> list[Pool[Runner]]:
-        return [supply.pool for supply in self._supplies.values() if supply]
+        return [template.pool for template in self._templates.values() if template]
 
-    def get(self, owner: Hashable, make: Callable[[], Awaitable[Supply]]) -> Supply | None:
-        """Counts a run. Once the owner has sent enough of them, `make` is called for later ones."""
-        if owner in self._supplies:
-            return self._supplies[owner]
+    def get(
+        self, owner: Hashable, make: Callable[[], Awaitable[KeyTemplate]]
+    ) -> KeyTemplate | None:
+        """Counts a run, and returns the owner's template if it has one.
+
+        Once the owner has sent enough runs, `make` is called in the background, for later ones.
+        """
+        if owner in self._templates:
+            return self._templates[owner]
         if time.monotonic() > self._counted_since + _WINDOW_S:
             self._runs.clear()
             self._counted_since = time.monotonic()
         self._runs[owner] += 1
         busy = self._runs[owner] >= self._settings.after_runs
-        if busy and len(self._supplies) < self._settings.max_keys:
+        if busy and len(self._templates) < self._settings.max_keys:
             del self._runs[owner]
-            self._supplies[owner] = None
+            self._templates[owner] = None
             self._tasks.start(self._keep(owner, make))
         return None
 
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def _keep(self, owner: Hashable, make: Callable[[], Awaitable[Supply]]) -> None:
+    async def _keep(self, owner: Hashable, make: Callable[[], Awaitable[KeyTemplate]]) -> None:
         try:
             try:
-                self._supplies[owner] = await make()
+                self._templates[owner] = await make()
             except (KernelgateError, OSError) as error:
                 log.warning("a key's runs get no template of their own: %s", error)
             await asyncio.sleep(self._settings.lifetime_s)
         finally:
-            if supply := self._supplies.pop(owner):
-                await supply.pool.close()
-                await asyncio.to_thread(shutil.rmtree, supply.snapshot.directory, True)
+            if template := self._templates.pop(owner):
+                await template.pool.close()
+                await asyncio.to_thread(shutil.rmtree, template.snapshot.directory, True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from kernelgate.errors import SandboxError
 from kernelgate.guest.spawning import BUILD_DIR
 from kernelgate.kernels.link import GuestError
-from kernelgate.runs.files import File
-from kernelgate.runs.runner import Runner, Sink, Usage
+from kernelgate.runs.files import RunFile
+from kernelgate.runs.runner import ProcessResult, Runner, Sink
 from kernelgate.runs.toolchains import Toolchain
 from kernelgate.sandbox.sandbox import SharedSpec, Spec
 from kernelgate.sandbox.staging import guest_command
@@ -19,12 +19,15 @@ from kernelgate.schemas.runs import Ending, Outcome, RunLimits
 from kernelgate.settings.runs import RunSettings
 
 _SPARE_PROCESSES = 32
-"""Room in the sandbox for the runner and for a runtime's threads."""
+"""Processes that a sandbox allows beyond the limit, for its own and a runtime's threads."""
 _STDERR_TAIL_BYTES = 16 << 10
 
 
 def spec_for(settings: RunSettings, limits: Limits) -> Spec:
-    """The runner lowers the process limit itself, so most runs can use the same kind of sandbox."""
+    """Returns the spec of a run's sandbox.
+
+    The guest lowers the process limit itself, so most runs can use the same kind of sandbox.
+    """
     most = max(limits.processes, settings.limits.default.processes, settings.compile.processes)
     return Spec(
         command=guest_command("kernelgate.guest.run_agent"),
@@ -34,7 +37,11 @@ def spec_for(settings: RunSettings, limits: Limits) -> Spec:
 
 
 def shared_spec_for(settings: RunSettings, limits: Limits, ready: Toolchain | None) -> Spec:
-    """Its first process is the interpreter of `ready`, started as for a program with `limits`."""
+    """Returns the spec of a shared sandbox.
+
+    With `ready`, its first process is that toolchain's interpreter, started as for a program with
+    `limits`.
+    """
     spec = spec_for(settings, limits)
     command = ready.command(limits) if ready else guest_command("kernelgate.guest.supervisor")
     return SharedSpec(
@@ -48,27 +55,30 @@ def shared_spec_for(settings: RunSettings, limits: Limits, ready: Toolchain | No
 
 @dataclass(frozen=True)
 class Program:
+    """A program's source, input and limits, with the toolchain that compiles and runs it."""
+
     toolchain: Toolchain
     source: bytes
     args: Sequence[str]
     stdin: bytes | AsyncIterator[bytes]
     limits: RunLimits
-    files: Sequence[File] = ()
+    files: Sequence[RunFile] = ()
     terminal: bool = False
-    """A person is watching, so a runtime that buffers its output should do so by the line."""
+    """Whether a person is watching, so that a runtime should flush its output at each line."""
 
     @property
-    def all_files(self) -> list[File]:
-        return [File(self.toolchain.traits.source, self.source), *self.files]
+    def all_files(self) -> list[RunFile]:
+        return [RunFile(self.toolchain.traits.source, self.source), *self.files]
 
     @property
     def compiled(self) -> bool:
         return bool(self.toolchain.traits.compiler.commands)
 
     async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending:
-        """`sink` gets `compile_output`, `stdout` and `stderr`.
+        """Writes, compiles and runs the program. `sink` gets `compile_output`, `stdout` and
+        `stderr`.
 
-        Raises `SandboxError` only while the program has not started.
+        It raises `SandboxError` only while the program has not started.
         """
         await runner.write(self.all_files)
         ending, compile_ms = await self.compile(runner, settings, sink)
@@ -79,7 +89,7 @@ class Program:
     async def compile(
         self, runner: Runner, settings: RunSettings, sink: Sink
     ) -> tuple[Ending | None, int]:
-        """Gives an ending if the program cannot be run, and the milliseconds that it took."""
+        """Compiles the program. Returns an ending if that failed, and the milliseconds taken."""
         if not self.compiled:
             return None, 0
         began = time.monotonic()
@@ -149,7 +159,7 @@ class Program:
             ) from error
 
 
-def _ending(usage: Usage, limits: Limits) -> Outcome:
+def _ending(usage: ProcessResult, limits: Limits) -> Outcome:
     ending = Outcome(
         status=usage.stopped or ("error" if usage.code else "ok"),
         duration_ms=round(1000 * usage.seconds),
@@ -171,7 +181,7 @@ def _ending(usage: Usage, limits: Limits) -> Outcome:
     return ending
 
 
-def _reached(usage: Usage, limits: Limits) -> str:
+def _reached(usage: ProcessResult, limits: Limits) -> str:
     if usage.cause:
         return f"was stopped: {usage.cause}"
     if usage.stopped == "timeout":

@@ -1,4 +1,4 @@
-"""Runs in the record store. A run is stored before it starts, and again when it has ended."""
+"""Stores runs in the `records` table: once before a run starts, and again when it has ended."""
 
 import time
 from typing import Any, NamedTuple
@@ -19,12 +19,14 @@ from kernelgate.store import audit, orders, records, usage
 _RUN, _EVENTS, _KEY = "run", "run-events", "run-idempotency-key"
 _EVENT_LIST = TypeAdapter(list[RunEvent])
 _LOST_SEQ = 2**31 - 1
-"""Above whatever a client may have seen of the events that went with the server."""
+"""The last event's number if the others were lost. It is above any that a client has seen."""
 _LONGEST_RUN_S = 86400
 _SERVER_STOPPED = "The server stopped during this run, so its outcome is unknown."
 
 
 class Submission(NamedTuple):
+    """Who asked for a run, with which idempotency key, and under which settings."""
+
     caller: Caller
     idempotency_key: str | None
     settings: Settings
@@ -40,13 +42,15 @@ class Submission(NamedTuple):
 
 
 def earlier(db: Connection, submission: Submission) -> str | None:
-    """The id of the run that was started with the same idempotency key."""
+    """Returns the id of the run that was started with the same idempotency key."""
     found = records.get(db, _KEY, submission.key_name) if submission.idempotency_key else None
     return found.value if found else None
 
 
 def admit(db: Connection, submission: Submission, run: Run, request: RunRequest) -> str:
-    """Gives the run's id, or an earlier one's if this is a repeat."""
+    """Checks quotas, stores the run and returns its id. For a repeat, returns the first
+    run's id.
+    """
     if first := earlier(db, submission):
         return first
     key_id = submission.caller.key_id
@@ -73,7 +77,7 @@ def finish(
     ran: bool,
     charged_ms: int = 0,
 ) -> None:
-    """`events` are all but the last, or None if they were lost.
+    """Stores a run's end, and charges its key. `events` are all but the last, or None if lost.
 
     The idempotency key of a run that never began may be used again.
     """
@@ -97,7 +101,7 @@ def finish(
 
 
 def charge(db: Connection, submission: Submission, cpu_ms: int) -> None:
-    """For part of a run, which `finish` must then be told of."""
+    """Charges part of a run's CPU time early. Pass the sum to `finish` as `charged_ms`."""
     usage.charge(db, submission.caller.key_id, cpu_ms / 1000)
 
 
@@ -109,7 +113,7 @@ def load(db: Connection, caller: Caller, run_id: str) -> Run:
 
 
 def load_finished(db: Connection, caller: Caller, run_id: str) -> Run:
-    """Precondition: it is not active. So if it is stored as unfinished, it never will end."""
+    """Returns a run that no server is running. If it is stored as unfinished, it is lost."""
     run = load(db, caller, run_id)
     if run.status in UNFINISHED:
         return as_lost(run)

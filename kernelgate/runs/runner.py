@@ -1,4 +1,4 @@
-"""A run's sandbox as the host sees it: one command at a time, under the host's clock and meters."""
+"""The host's end of a run's sandbox. It starts one process at a time, and measures it."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from kernelgate.errors import SandboxError
 from kernelgate.guest.frames import CHUNK, Frame, FrameError
 from kernelgate.kernels.link import Link
-from kernelgate.runs.files import File, disk_bytes, in_frames
+from kernelgate.runs.files import RunFile, disk_bytes, in_frames
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
@@ -35,16 +35,18 @@ _SETTLE_S, _SETTLE_ROUNDS = 0.005, 100
 _ESCALATION = ((signal.SIGTERM, 0.25), (signal.SIGKILL, 2))
 
 Sink = Callable[[str, bytes], Awaitable[None]]
-"""Takes a stream's name and some of its bytes. While it waits, the program is held back."""
+"""A function that takes a stream's name and some bytes. While it waits, the program is held."""
 
 
 class BuildTooLarge(SandboxError):
-    pass
+    """The compiler made more files or bytes than the host keeps for a run's cases."""
 
 
 class Exit(NamedTuple):
+    """What the guest reports when a process ends."""
+
     code: int
-    """Negative after a signal."""
+    """The exit code, or the negated number of the signal that ended the process."""
     disk_bytes: int
 
 
@@ -52,10 +54,12 @@ Stopped = Literal["timeout", "out_of_memory", "interrupted", "crashed", "lost"]
 
 
 @dataclass
-class Usage:
+class ProcessResult:
+    """How a compiler or a program ended, and what it used, as the host measured it."""
+
     stopped: Stopped | None = None
     cause: str | None = None
-    """Why it was stopped, if the reason was none of its own limits."""
+    """Why the process was stopped, if the reason was none of its own limits."""
     code: int = 0
     seconds: float = 0
     cpu_seconds: float = 0
@@ -63,7 +67,7 @@ class Usage:
 
 
 class Runner:
-    """Serves one run. Whoever gets one must `stop` it."""
+    """A sandbox that serves one run. Whoever gets one must `stop` it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.link = Link(sandbox, self._on_frame)
@@ -72,7 +76,7 @@ class Runner:
         self._exited = asyncio.Event()
         self._written_bytes = 0
         self._held_bytes = 0
-        """The sandbox's memory just before the last command."""
+        """The sandbox's memory just before the last process started."""
 
     @classmethod
     async def start(
@@ -84,7 +88,11 @@ class Runner:
         profile: Profile | None = None,
         background: bool = False,
     ) -> Self:
-        """A clone needs no reseeding: a template holds no generator, and gVisor's is the host's."""
+        """Boots a sandbox, or clones it from `template`.
+
+        A clone needs no reseeding: a template holds no random generator, and gVisor uses the
+        host's.
+        """
         profile = profile or jail.profiles.usual
         allotment = Allotment(*_STARTING, background)
         runner = cls(await jail.start(profile, spec, allotment, template, batch=True))
@@ -106,23 +114,26 @@ class Runner:
         await self.link.stop("the run's sandbox was stopped")
 
     async def hold(self, argv: Sequence[str], env: Mapping[str, str], stack_mb: int) -> None:
-        """Start an interpreter ahead of its program. The next command must be this one."""
-        order = json.dumps({"argv": argv, "env": env, "stack_mb": stack_mb}).encode()
-        await self.link.request("hold", [order], deadline_s=_ANSWER_DEADLINE_S)
+        """Starts an interpreter before it has its program. The next `execute` must be the same."""
+        launch = json.dumps({"argv": argv, "env": env, "stack_mb": stack_mb}).encode()
+        await self.link.request("hold", [launch], deadline_s=_ANSWER_DEADLINE_S)
 
     async def clean_for_case(self) -> bool:
-        """Remove all that the commands so far have left, and say whether that was possible."""
+        """Removes all that earlier processes have left, and returns whether that was possible."""
         return False
 
-    async def write(self, files: Sequence[File]) -> None:
+    async def write(self, files: Sequence[RunFile]) -> None:
         for pieces in in_frames(files):
             listing = [(piece.path, piece.executable, piece.in_build_dir) for piece in pieces]
             parts = [json.dumps(listing).encode(), *(piece.data for piece in pieces)]
             await self.link.request("write", parts, deadline_s=_ANSWER_DEADLINE_S)
         self._written_bytes = disk_bytes(files)
 
-    async def read_built(self, given: Sequence[File]) -> list[File]:
-        """What the compiler has added. The names go nowhere but into this run's sandboxes."""
+    async def read_built(self, given: Sequence[RunFile]) -> list[RunFile]:
+        """Returns the files that the compiler has added to those `given`.
+
+        Their names are untrusted, and are used only inside this run's sandboxes.
+        """
         try:
             listing = _LISTING.validate_json(
                 await self.link.request("list", deadline_s=_ANSWER_DEADLINE_S)
@@ -134,7 +145,7 @@ class Runner:
         if len(listing) > _MOST_BUILT_FILES or sum(e[3] for e in listing) > _MOST_BUILT_MB << 20:
             raise BuildTooLarge(f"more than {_MOST_BUILT_FILES} files or {_MOST_BUILT_MB} MB")
         return [
-            File(path, await self._read(path, in_build_dir, size), executable, in_build_dir)
+            RunFile(path, await self._read(path, in_build_dir, size), executable, in_build_dir)
             for path, executable, in_build_dir, size in listing
         ]
 
@@ -154,11 +165,11 @@ class Runner:
         sink: Sink,
         stdin: bytes | AsyncIterator[bytes] | None = None,
         stack_mb: int | None = None,
-    ) -> Usage:
-        """What the sandbox holds already comes on top of `limits`, and is in none of the figures.
+    ) -> ProcessResult:
+        """Runs one process to its end. Raises `SandboxError` if it could not be started.
 
-        A command with `stdin` is the program, and no other may follow it in the run.
-        Raises `SandboxError` if the command could not be started.
+        The memory that the sandbox already holds is allowed on top of `limits`, and is in none of
+        the figures. A process with `stdin` is the program, and no other may follow it in the run.
         """
         link, sandbox = self.link, self.link.sandbox
         held = self._held_bytes = await self._settled_memory()
@@ -177,12 +188,12 @@ class Runner:
         self._exited.clear()
         last = stdin is not None
         fields = {"argv": argv, "env": env, "processes": limits.processes, "last": last}
-        order = json.dumps({**fields, "stack_mb": stack_mb}).encode()
+        launch = json.dumps({**fields, "stack_mb": stack_mb}).encode()
         began, cpu_before = sandbox.clock(), sandbox.cpu_seconds()
-        feeding = asyncio.create_task(self._launch(order, stdin or b"", limits.timeout_s))
+        feeding = asyncio.create_task(self._launch(launch, stdin or b"", limits.timeout_s))
         try:
             await self._watch(feeding, began, began + limits.timeout_s)
-            usage = Usage(
+            usage = ProcessResult(
                 stopped=self._stop_reason(),
                 cause=sandbox.evicted or sandbox.over_quota,
                 code=self._code(),
@@ -196,7 +207,7 @@ class Runner:
         return usage
 
     async def _settled_memory(self) -> int:
-        """gVisor gives a compiler's memory back to the host a moment after it has ended."""
+        """Returns the sandbox's memory once it stops falling, as it does after a compiler ends."""
         held = self.link.sandbox.memory_bytes()
         for _ in range(_SETTLE_ROUNDS if self._exit else 0):
             await asyncio.sleep(_SETTLE_S)
@@ -206,15 +217,15 @@ class Runner:
         return held
 
     async def _launch(
-        self, order: bytes, stdin: bytes | AsyncIterator[bytes], timeout_s: float
+        self, launch: bytes, stdin: bytes | AsyncIterator[bytes], timeout_s: float
     ) -> None:
-        """Start the command and feed it, no faster than it reads."""
+        """Starts the process and feeds it its input, no faster than it reads."""
         link, deadline_s = self.link, timeout_s + _ANSWER_DEADLINE_S
         try:
             if isinstance(stdin, bytes) and len(stdin) <= _PIPE_BYTES:
-                await link.request("start", [order, stdin], deadline_s=deadline_s)
+                await link.request("start", [launch, stdin], deadline_s=deadline_s)
                 return
-            await link.request("start", [order], deadline_s=deadline_s)
+            await link.request("start", [launch], deadline_s=deadline_s)
             async for data in _once(stdin) if isinstance(stdin, bytes) else stdin:
                 for offset in range(0, len(data), _STDIN_CHUNK):
                     piece = data[offset : offset + _STDIN_CHUNK]
@@ -235,7 +246,9 @@ class Runner:
                 feeding.result()
 
     def _sample_memory(self) -> None:
-        """With one read while all is well. The link notices a kill by Linux by itself."""
+        """Notes the peak, with a single read unless a limit is passed. The link notices an OOM
+        kill.
+        """
         link, sandbox = self.link, self.link.sandbox
         used = sandbox.memory_bytes()
         link.peak_bytes = max(link.peak_bytes, used)
@@ -261,7 +274,7 @@ class Runner:
         return self._exit.code if self._exit else 0
 
     async def _escalate(self) -> None:
-        """End what still runs, and wait a little for the last of its output."""
+        """Ends the process if it still runs, and waits a little for the last of its output."""
         for number, grace_s in _ESCALATION:
             if self.alive and not self._exit:
                 self.link.send("signal", number=number)
@@ -285,9 +298,11 @@ class Runner:
 
 @dataclass
 class Checkout:
+    """A runner that is on loan from a pool."""
+
     runner: Runner
     reusable: bool = False
-    """For the caller to set, if the run went well enough for another to follow it."""
+    """Whether the run went well enough for another to follow it. The borrower sets this."""
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

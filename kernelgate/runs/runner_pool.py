@@ -1,4 +1,4 @@
-"""Hands out sandboxes for runs. The runner knows no language, so they all use the same pools."""
+"""Hands out sandboxes for runs. A sandbox suits any language, so all use the same pools."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from kernelgate.fairness import current_key
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.languages import Languages
 from kernelgate.kernels.pool import Pool
-from kernelgate.runs.key_templates import KeyTemplates, Supply
+from kernelgate.runs.key_templates import KeyTemplate, KeyTemplates
 from kernelgate.runs.program import Program, shared_spec_for, spec_for
 from kernelgate.runs.runner import IDLE_MB, Checkout, Runner
 from kernelgate.runs.shared_runner import SharedRunner
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _PoolGroup:
-    """For the usual limits, under the profiles of one confinement."""
+    """The template and warm pools for runs with the usual limits, under one confinement."""
 
     profile: Profile
     pool: Pool[Runner] | None = None
@@ -48,6 +48,12 @@ class _PoolGroup:
 
 
 class RunnerPool:
+    """Finds a run the sandbox that is quickest to get, among those that its profile allows.
+
+    That is an idle shared sandbox of the same key, a warm one from a pool, a clone of a template,
+    or else a cold boot. No sandbox that has run one key's code is given to another.
+    """
+
     def __init__(
         self, settings: Settings, jail: Jail, capacity: Capacity, toolchains: Toolchains
     ) -> None:
@@ -63,11 +69,13 @@ class RunnerPool:
         self._tasks = Tasks()
         self._stopping = Tasks()
         self._closed = False
-        # First, since nothing is cheaper to give up or to replace.
+        # This evictor comes first, since nothing is cheaper to give up or to replace.
         capacity.evictors.insert(0, self._evict_one)
 
     def open(self, languages: Languages) -> None:
-        """Unless `pool.languages` names one that can be run, the pool waits for the first run."""
+        """Fills the pool now if `pool.languages` names one that can be run, or else at the first
+        run.
+        """
         named, known = self._settings.pool.languages, list(languages)
         wanted = known if named is None else [Languages.find(name, known) for name in named]
         if any(language in self._toolchains.languages for language in wanted):
@@ -76,7 +84,9 @@ class RunnerPool:
             prepare(self._groups[usual.confinement])
 
     async def close(self) -> None:
-        """Sandboxes that are asked for afterwards are started on demand, and not kept."""
+        """Stops all idle sandboxes. Any that are asked for afterwards start on demand, and are not
+        kept.
+        """
         self._closed = True
         await self._tasks.cancel()
         await self._key_templates.close()
@@ -94,7 +104,9 @@ class RunnerPool:
     async def check_out(
         self, key_id: str, program: Program, name: str | None, *, for_cases: bool = False
     ) -> AsyncIterator[Checkout]:
-        """A sandbox that has run no user code or, if the profile `name` shares, only this key's."""
+        """Lends a sandbox that has run no user code or, if profile `name` shares, only
+        this key's.
+        """
         began, profile = time.monotonic(), self._jail.profiles.get(name)
         group, limits = self._groups[profile.confinement], program.limits
         current_key.set(key_id)
@@ -124,14 +136,14 @@ class RunnerPool:
         spec = spec_for(self._settings.runs, program.limits)
         if spec == self._usual:
             self._prepare(group)
-            if supply := self._own_supply(group, key_id, program):
-                return supply.pool.claim() or await self._start(group, spec, supply.snapshot)
+            if own := self._key_template(group, key_id, program):
+                return own.pool.claim() or await self._start(group, spec, own.snapshot)
             if group.pool is not None and (runner := group.pool.claim()):
                 return runner
         return await self._start(group, spec, group.template)
 
-    def _own_supply(self, group: _PoolGroup, key_id: str, program: Program) -> Supply | None:
-        """For a program that starts just as the held interpreter did."""
+    def _key_template(self, group: _PoolGroup, key_id: str, program: Program) -> KeyTemplate | None:
+        """Returns the key's own template, if the program starts just as its interpreter did."""
         settings, ready = self._settings, program.toolchain
         usual, limits = settings.runs.limits.default, program.limits
         if (
@@ -144,10 +156,10 @@ class RunnerPool:
         ):
             return None
 
-        async def make() -> Supply:
+        async def make() -> KeyTemplate:
             saved = await self._save_template(group, ready)
             restore = partial(self._start, group, self._usual, saved, background=True)
-            return Supply(saved, Pool(restore, self._has_room, 0, settings.pool.max))
+            return KeyTemplate(saved, Pool(restore, self._has_room, 0, settings.pool.max))
 
         return self._key_templates.get((key_id, group.profile.confinement), make)
 
@@ -174,7 +186,9 @@ class RunnerPool:
     async def _boot_shared(
         self, group: _PoolGroup, spec: Spec, *, background: bool = False
     ) -> SharedRunner:
-        """Never from a template, whose hash seed and address layout all keys would then share."""
+        """Boots a shared sandbox. A clone would share its hash seed and address layout
+        among keys.
+        """
         async with self._capacity.place(_SIZE, background=background):
             return await SharedRunner.start(
                 self._jail, spec, profile=group.profile, background=background
@@ -186,7 +200,9 @@ class RunnerPool:
             self._tasks.start(self._build(group))
 
     async def _build(self, group: _PoolGroup) -> None:
-        """Runs boot cold meanwhile, and for good if there can be no template."""
+        """Makes the group's template and pool. Runs boot cold until then, and if no
+        template works.
+        """
         try:
             if self._settings.checkpoints.enabled:
                 while not self._has_room():  # noqa: ASYNC110
@@ -203,7 +219,10 @@ class RunnerPool:
         )
 
     async def _save_template(self, group: _PoolGroup, held: Toolchain | None = None) -> Snapshot:
-        """Restoring it takes about half the CPU time of a boot. It goes with the jail's scratch."""
+        """Saves a template in the jail's scratch space, with the interpreter of `held` started.
+
+        Restoring it takes about half the CPU time of a boot.
+        """
         require_room(self._jail.scratch, 2 * _SIZE)
         runner, directory = (
             await self._start(group, self._usual, group.template),
@@ -224,7 +243,9 @@ class RunnerPool:
         return Snapshot(directory, sandbox.runtime, sandbox.spec)
 
     def _has_room(self) -> bool:
-        """For twice its size, so that a spare sandbox is not what pushes a session to disk."""
+        """Returns whether two sandboxes would fit, so that a spare one pushes no session
+        to disk.
+        """
         return self._capacity.has_room(2 * _SIZE, sandboxes=2)
 
     async def _start(

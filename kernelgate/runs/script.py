@@ -1,4 +1,4 @@
-"""A whole program as a shell command, so that a session can run it beside its files."""
+"""Turns a whole program into a shell command, so that a session can run it beside its files."""
 
 import dataclasses
 import hashlib
@@ -14,11 +14,14 @@ from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.runs import RunLimits
 
 _STACK_MB = 7
-"""What a runtime is told. It must meet its own limit before a command's, which is 8 MB."""
+"""The stack size that a runtime is told. It must reach that before a command's limit of 8 MB."""
 
 
 def as_command(toolchain: Toolchain, code: str, args: Sequence[str], limits: Limits) -> Invocation:
-    """The source is in the working directory, to import from there, but hidden and soon gone."""
+    """Returns a shell command that writes the source, compiles it, runs it and cleans up.
+
+    The source is a hidden file in the working directory, so that the program can import from there.
+    """
     if (size := len(code.encode())) > MAX_STDIN_BYTES:
         raise TooLarge(f"code: {size} bytes is over the limit of {MAX_STDIN_BYTES}", field="code")
     source = f".{toolchain.traits.source}"

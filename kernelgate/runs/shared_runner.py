@@ -5,8 +5,8 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from kernelgate.errors import SandboxError
-from kernelgate.runs.files import File
-from kernelgate.runs.runner import Runner, Sink, Usage
+from kernelgate.runs.files import RunFile
+from kernelgate.runs.runner import ProcessResult, Runner, Sink
 from kernelgate.sandbox.sandbox import Sandbox
 from kernelgate.schemas.limits import Limits
 
@@ -15,12 +15,12 @@ _RELEASE_S, _RELEASE_POLL_S = 0.25, 0.002
 _DRIFT_BYTES, _MOST_DRIFT_BYTES = 6 << 20, 16 << 20
 """How much a sandbox may grow with one run, and in all: gVisor's own heap comes and goes."""
 _MOST_CASES_DRIFT_BYTES = 64 << 20
-"""Within one run, where a compiler has filled gVisor's caches."""
+"""How much a sandbox may grow within one run, in which a compiler fills gVisor's caches."""
 _DISK_SLACK_BYTES = 64 << 10
 
 
 class SharedRunner(Runner):
-    """After each run, whoever holds it must `renew` or `stop` it."""
+    """A sandbox that can be cleaned and reused. After each run, `renew` or `stop` it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__(sandbox)
@@ -30,7 +30,7 @@ class SharedRunner(Runner):
         self._compiled_last = False
         self._first_bytes = self._most_bytes = 0
 
-    async def write(self, files: Sequence[File]) -> None:
+    async def write(self, files: Sequence[RunFile]) -> None:
         if not self._first_bytes:
             self._first_bytes = self._most_bytes = self.link.sandbox.memory_bytes()
         await super().write(files)
@@ -43,7 +43,7 @@ class SharedRunner(Runner):
         sink: Sink,
         stdin: bytes | AsyncIterator[bytes] | None = None,
         stack_mb: int | None = None,
-    ) -> Usage:
+    ) -> ProcessResult:
         unusable, self._unusable = self._unusable, True
         usage = await super().execute(argv, env, limits, sink, stdin, stack_mb)
         full = self._exit and self._exit.disk_bytes > (limits.disk_mb << 20) - _DISK_SLACK_BYTES
@@ -52,21 +52,21 @@ class SharedRunner(Runner):
         return usage
 
     async def renew(self) -> bool:
-        """End the run, and say whether the sandbox can serve another."""
+        """Ends the run, and returns whether the sandbox can serve another."""
         if self._unusable or not await self._new_namespaces() or self._unusable:
             return False
         bound = min(self._most_bytes + _DRIFT_BYTES, self._first_bytes + _MOST_DRIFT_BYTES)
-        held = await self._released(bound)
+        held = await self._wait_for_memory(bound)
         self._most_bytes = max(held or 0, self._most_bytes)
         return held is not None
 
     async def clean_for_case(self) -> bool:
-        """A limit that a case has met keeps only later runs out of the sandbox."""
+        """Cleans the sandbox for the next case. Reaching a limit bars only later runs from it."""
         if not self._exit:
             return False
         before = await self._settled_memory() if self._compiled_last else self._held_bytes
         bound = min(before + _DRIFT_BYTES, self._first_bytes + _MOST_CASES_DRIFT_BYTES)
-        return await self._new_namespaces() and await self._released(bound) is not None
+        return await self._new_namespaces() and await self._wait_for_memory(bound) is not None
 
     async def _new_namespaces(self) -> bool:
         self._exit, self.link.attended = None, False
@@ -78,8 +78,13 @@ class SharedRunner(Runner):
         self._unusable |= not 0 <= tasks < self._processes
         return True
 
-    async def _released(self, bound: int) -> int | None:
-        """What it holds when a program starts is added to its limit, so it must be little."""
+    async def _wait_for_memory(self, bound: int) -> int | None:
+        """Waits for the sandbox's memory to fall to `bound`, and returns it, or None if it does
+        not.
+
+        What a sandbox holds when a program starts is added to the program's limit, so it must be
+        little.
+        """
         deadline = time.monotonic() + _RELEASE_S
         while (held := self.link.sandbox.memory_bytes()) > bound:
             if time.monotonic() > deadline:

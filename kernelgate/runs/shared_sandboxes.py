@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _IdleSandbox:
+    """A shared sandbox between runs. `renewal` says whether it could be cleaned."""
+
     key_id: str
     kind: Hashable
     runner: SharedRunner
@@ -23,10 +25,12 @@ class _IdleSandbox:
 
 
 class SharedSandboxes:
+    """The idle shared sandboxes of all keys, bounded in number and in idle time."""
+
     def __init__(self, settings: SharedSettings) -> None:
         self._settings = settings
         self._idle: list[_IdleSandbox] = []
-        """The longest idle first."""
+        """The sandboxes, with the one that has been idle longest first."""
         self._tasks = Tasks()
         self._stopping: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -35,7 +39,9 @@ class SharedSandboxes:
         return len(self._idle)
 
     async def claim(self, key_id: str, kind: Hashable) -> SharedRunner | None:
-        """The one that was used last, so that those of a past burst expire."""
+        """Takes the key's most recently used sandbox of this kind, so that those of a
+        burst expire.
+        """
         while candidates := [
             each for each in self._idle if (each.key_id, each.kind) == (key_id, kind)
         ]:
@@ -52,7 +58,7 @@ class SharedSandboxes:
         return None
 
     def keep(self, key_id: str, kind: Hashable, runner: SharedRunner) -> None:
-        """Precondition: it has served no other key, and its run is over."""
+        """Cleans and keeps a sandbox whose run is over. It must have served no other key."""
         runner.runs += 1
         if self._closed or runner.runs >= self._settings.max_runs:
             self._stop(runner)

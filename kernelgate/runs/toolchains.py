@@ -12,26 +12,32 @@ from pydantic import Field, ValidationError
 from kernelgate.errors import ConfigurationError, InvalidField
 from kernelgate.guest.spawning import BUILD_DIR
 from kernelgate.kernels.languages import Language, Languages
-from kernelgate.runs.files import File
+from kernelgate.runs.files import RunFile
 from kernelgate.schemas.limits import Limits, Strict
 from kernelgate.schemas.runs import RunLimits
 from kernelgate.settings import describe, read_toml
 
-Command = Annotated[list[str], Field(min_length=1)]
+Argv = Annotated[list[str], Field(min_length=1)]
 
 
 class CompilerTraits(Strict):
-    commands: list[Command] = Field(default_factory=list)
-    """Run in order, until one fails."""
+    """The `[compiler]` table of `run.toml`."""
+
+    commands: list[Argv] = Field(default_factory=list)
+    """The commands that compile the program. They run in order, until one fails."""
     env: dict[str, str] = Field(default_factory=dict)
     sources: re.Pattern[str] | None = None
-    """The paths of a run's files that the word `{sources}` stands for, beside the source."""
+    """A pattern for the run's other files that the word `{sources}` stands for."""
     included: re.Pattern[str] | None = None
-    """Finds, as its group, a path that one file includes. Such a file is not compiled by itself."""
+    """A pattern whose group is a path that a file includes. Such a file is not compiled
+    by itself.
+    """
 
 
 class ProgramTraits(Strict):
-    command: Command
+    """The `[program]` table of `run.toml`."""
+
+    command: Argv
     env: dict[str, str] = Field(default_factory=dict)
     overhead_mb: int = Field(16, ge=0)
     overhead_processes: int = Field(0, ge=0)
@@ -44,7 +50,9 @@ class ProgramTraits(Strict):
     """Whether the command is a Python that hands over to `guest.supervisor` when it is told to."""
 
 
-class RunFile(Strict):
+class RunTraits(Strict):
+    """The contents of `run.toml`."""
+
     source: str = Field(pattern=r"^\w[\w.+-]*$")
     other_extensions: list[str] = Field(default_factory=list)
     compiler: CompilerTraits = CompilerTraits()
@@ -53,10 +61,13 @@ class RunFile(Strict):
 
 @dataclass(frozen=True)
 class Toolchain:
+    """Builds the commands and environments that compile and run one language's programs."""
+
     language: Language
-    traits: RunFile
+    traits: RunTraits
 
     def expand(self, text: str, limits: Limits) -> str:
+        """Fills in the placeholders of `run.toml`, such as `{source}` and `{memory_mb}`."""
         stack_mb = RunLimits.model_validate(limits).stack_mb or limits.memory_mb
         names = {
             "source": self.traits.source,
@@ -69,14 +80,14 @@ class Toolchain:
         return self.language.expand(text, limits)
 
     def compiler_command(
-        self, command: Sequence[str], limits: Limits, files: Sequence[File]
+        self, command: Sequence[str], limits: Limits, files: Sequence[RunFile]
     ) -> list[str]:
         words = []
         for word in command:
             words += self._sources(files) if word == "{sources}" else [self.expand(word, limits)]
         return words
 
-    def _sources(self, files: Sequence[File]) -> list[str]:
+    def _sources(self, files: Sequence[RunFile]) -> list[str]:
         source, compiler = self.traits.source, self.traits.compiler
         paths = {f.path for f in files if compiler.sources and compiler.sources.fullmatch(f.path)}
         paths.discard(source)
@@ -96,18 +107,20 @@ class Toolchain:
 
 
 class Toolchains:
+    """The toolchains of all languages that have a `run.toml`."""
+
     def __init__(self, languages: Languages) -> None:
         runnable = [language for language in languages if (language.folder / "run.toml").exists()]
         self.languages = runnable
         self._by_name = {language.name: _load(language) for language in runnable}
 
     def named(self, name: str | None) -> Toolchain:
-        """An operator's language is not hidden by an alias of a built-in one."""
+        """Returns a language's toolchain. An operator's name for one beats a built-in alias."""
         exact = self._by_name.get((name or "").strip().lower())
         return exact or self._by_name[Languages.find(name, self.languages).name]
 
     def prestarted(self) -> Toolchain | None:
-        """The one whose interpreter a shared sandbox keeps ready."""
+        """Returns the toolchain whose interpreter a shared sandbox keeps ready."""
         return next((t for t in self._by_name.values() if t.traits.program.prestarted), None)
 
     def for_file(self, path: PurePath) -> Toolchain:
@@ -124,6 +137,6 @@ class Toolchains:
 def _load(language: Language) -> Toolchain:
     path = language.folder / "run.toml"
     try:
-        return Toolchain(language, RunFile.model_validate(read_toml(path)))
+        return Toolchain(language, RunTraits.model_validate(read_toml(path)))
     except ValidationError as error:
         raise ConfigurationError(f"{path}: {describe(error)}") from error

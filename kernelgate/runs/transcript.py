@@ -30,10 +30,13 @@ class Streams:
         return text
 
     def needs(self) -> int:
+        """Returns how many characters `fields` could use."""
         return min(sum(text.needs() for text in self._texts.values()), REPLY_CHARS)
 
     def fields(self, most: int = REPLY_CHARS) -> dict[str, Any]:
-        """Each stream by its name, and `truncated`."""
+        """Returns each stream's text by its name, and `truncated`, within `most`
+        characters in all.
+        """
         needs = [text.needs() for text in self._texts.values()]
         shares = fair_shares(needs, min(most, REPLY_CHARS))
         named = zip(self._texts.items(), shares, strict=True)
@@ -42,12 +45,16 @@ class Streams:
 
 
 async def hold_back(flood: bytes) -> None:
-    """Nobody gets to see a flood, so it may not keep the server busy."""
+    """Slows down a program whose output nobody will see, so that it cannot keep the server busy."""
     await asyncio.sleep(len(flood) / _FLOOD_BYTES_PER_S)
 
 
 def ended(run: Run, ending: Ending | None) -> Run:
-    """Cases that were not run take on the ending. Without one, the first that failed gives it."""
+    """Returns the run as finished.
+
+    Cases that were not run take the status of `ending`. Without an ending, the run takes that of
+    its first failed case.
+    """
     if run.cases is None:
         assert ending
         return run.model_copy(update=dict(ending))
@@ -72,6 +79,10 @@ def ended(run: Run, ending: Ending | None) -> Run:
 
 
 class Transcript:
+    """The progress of a run that has not been stored as finished, for clients to read and
+    follow.
+    """
+
     def __init__(self, run: Run, stream_bytes: int) -> None:
         self.events: list[RunEvent] = []
         self.finished = asyncio.Event()
@@ -83,11 +94,12 @@ class Transcript:
 
     @property
     def flooded(self) -> bool:
+        """Whether the output has passed the limit on what is streamed."""
         return self._room < 0
 
     @property
     def cpu_ms(self) -> int:
-        """What the compiler and the finished cases are charged."""
+        """The CPU time to charge for the compiler and the finished cases."""
         return self._run.cpu_ms + self._run.compile_ms
 
     def view(self) -> Run:
@@ -120,7 +132,7 @@ class Transcript:
         self.cases_done += 1
 
     def finish(self, ending: Ending | None) -> Run:
-        """Gives the finished run, which readers see only after `announce`."""
+        """Returns the finished run, which readers see only after `announce`."""
         for name in _STREAMS:
             self._take(name, b"", final=True)
         return ended(self.view(), ending)

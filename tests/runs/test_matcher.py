@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from kernelgate.runs.verdict import Verdict
+from kernelgate.runs.matcher import OutputMatcher
 
 
 def matches(expected, *pieces):
-    verdict = Verdict(expected)
+    verdict = OutputMatcher(expected)
     for piece in pieces:
         verdict.add(piece)
     return verdict.matches

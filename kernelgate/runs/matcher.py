@@ -6,7 +6,7 @@ _PIECE_BYTES = 64 << 10
 
 
 class _Digest:
-    """Of a text without the white space that ends each line, and the blank lines that end it."""
+    """Hashes a text, ignoring white space at the ends of lines and blank lines at its end."""
 
     def __init__(self, most_bytes: int) -> None:
         self.hash = hashlib.sha256()
@@ -33,9 +33,11 @@ class _Digest:
         del self._spaces[self._most_bytes :]
 
 
-class Verdict:
+class OutputMatcher:
+    """Compares output, as it arrives, with the expected text."""
+
     def __init__(self, expected: bytes) -> None:
-        """Takes a while over a long text."""
+        """Hashes the expected text, which takes a while if it is long."""
         # More white space than this, once it counts, makes the output too long in any case.
         self._expected, self._printed = _Digest(len(expected) + 1), _Digest(len(expected) + 1)
         self._expected.add(expected)
