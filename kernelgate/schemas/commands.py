@@ -1,4 +1,4 @@
-"""Shell commands in a session: in a cell's turn, or as processes beside the cells."""
+"""Shell commands in a session: in turn with its cells, or as processes in the background."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,7 +13,7 @@ MAX_ENV_BYTES = 64 << 10
 MAX_ENV_NAMES = 256
 MAX_LABEL_CHARS = 4000
 SHOWN_CHARS = 1000
-"""Of a command's text, in replies."""
+"""How much of a command's text a reply repeats."""
 
 Stream = Literal["stdout", "stderr"]
 ProcessStatus = Literal["running", "ok", "error", "timeout", "interrupted", "lost"]
@@ -22,7 +22,7 @@ ProcessStatus = Literal["running", "ok", "error", "timeout", "interrupted", "los
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-def _for_a_program(text: str) -> str:
+def _without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not hold a NUL character")
     return text
@@ -43,32 +43,52 @@ def _checked_stdin(text: str) -> str:
     return text
 
 
-Text = Annotated[str, AfterValidator(_for_a_program)]
-Directory = Annotated[str, Field(max_length=1000), AfterValidator(_for_a_program)]
+Text = Annotated[str, AfterValidator(_without_nul)]
+Directory = Annotated[str, Field(max_length=1000), AfterValidator(_without_nul)]
 Env = Annotated[dict[Text, Text], Field(max_length=MAX_ENV_NAMES), AfterValidator(_checked_env)]
 Stdin = Annotated[str, AfterValidator(_checked_stdin)]
 Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS, pattern=r"^[ -\x7f]*$")]
 
 
 class Invocation(Strict):
-    """How a command is started."""
+    """A shell command, with the directory, environment and input that it starts with."""
 
-    command: Text = Field(description="For `bash -c`. At most 64 KB.")
-    cwd: Directory | None = Field(None, description="From /mnt/data, which is the default.")
-    env: Env | None = Field(None, description="Over the session's own variables.")
-    stdin: Stdin | None = Field(None, description="At most 1 MB. By default it is empty.")
+    command: Text = Field(description="The text for `bash -c`, of at most 64 KB.")
+    cwd: Directory | None = Field(
+        None,
+        description="The directory to run in: absolute, or relative to the default, /mnt/data.",
+    )
+    env: Env | None = Field(None, description="Variables to set on top of the session's.")
+    stdin: Stdin | None = Field(
+        None, description="The command's input, of at most 1 MB. The default is none."
+    )
 
 
 class CommandRequest(Invocation):
+    """A request to run a shell command in a session."""
+
     timeout_s: Amount | None = Field(
-        None, description="By default the session's time limit, and none in the background."
+        None,
+        description="The time limit. The default is the session's, and none in the background.",
     )
-    wait_s: Wait | None = Field(None, description="By default 25, and 0 in the background.")
-    atomic: bool = Field(False, description="Unless it ends `ok`, undo all that it changed.")
-    background: bool = Field(False, description="Run it beside the cells. It makes no version.")
-    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
-    tools: Tools | None = Field(None, description="The client's own, for `tools NAME JSON`.")
-    tool_timeout_s: Amount | None = Field(None, description="How long a call waits for its result.")
+    wait_s: Wait | None = Field(
+        None, description="Seconds to wait for the end. The default is 25, and 0 in the background."
+    )
+    atomic: bool = Field(
+        False, description="Undo all that the command changed, unless it ends `ok`."
+    )
+    background: bool = Field(
+        False, description="Run the command beside the cells, without making a version."
+    )
+    idempotency_key: Name | None = Field(
+        None, description="A second request with this key runs nothing."
+    )
+    tools: Tools | None = Field(
+        None, description="The client's tools, which the command may call as `tools NAME JSON`."
+    )
+    tool_timeout_s: Amount | None = Field(
+        None, description="How long a tool call waits for its result."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,24 +100,35 @@ class CommandRequest(Invocation):
 
 
 class CommandQuery(BaseModel):
+    """How long to wait for a command, and which of its output to return."""
+
     wait_s: Wait = 0
     offset: int = Field(
-        0, ge=0, lt=2**62, description="In the background: `next_offset` of the last reply."
+        0,
+        ge=0,
+        lt=2**62,
+        description="For a background command, the `next_offset` of the last reply.",
     )
 
 
 class Command(Execution):
-    command: str = Field(description="Its first 1,000 characters.")
+    """A shell command and its outcome so far."""
+
+    command: str = Field(description="The command's first 1,000 characters.")
     background: bool = False
-    pid: int | None = Field(None, description="In the background: its shell's, in the sandbox.")
+    pid: int | None = Field(
+        None, description="For a background command, its shell's process id in the sandbox."
+    )
     next_offset: int | None = Field(
-        None, description="In the background: pass it as `offset` to get only newer output."
+        None, description="For a background command, the `offset` that returns only newer output."
     )
 
 
 class RunningCommand(BaseModel):
+    """A command or a terminal that has not ended."""
+
     id: str
-    command: str = Field(description="Its first 1,000 characters.")
+    command: str = Field(description="The command's first 1,000 characters.")
     status: Literal["queued", "running"]
     background: bool
     terminal: bool = False
@@ -105,35 +136,43 @@ class RunningCommand(BaseModel):
 
 
 class RunningCommands(BaseModel):
+    """A session's commands and terminals that have not ended."""
+
     commands: list[RunningCommand]
 
 
 class Size(Strict):
+    """The size of a terminal, in characters."""
+
     cols: int = Field(80, ge=1, le=10_000)
     rows: int = Field(24, ge=1, le=10_000)
 
 
 class ProcessRequest(Invocation):
+    """A request to start a background process."""
+
     keep_stdin: bool = False
-    """Its input stays open after `stdin`."""
+    """Whether the process's input stays open after `stdin`."""
     terminal: Size | None = None
-    """It gets a pty, all of whose output is `stdout`."""
+    """The size of a pty to run the process on. All of its output is then `stdout`."""
     paced: bool = False
-    """It waits for its one reader, who then loses none of its output."""
+    """Whether the process waits for its one reader, who then loses none of its output."""
     patience_s: Amount | None = None
-    """A paced one waits only this long, and then not again until it is read."""
+    """How long a paced process waits for its reader. It then runs freely until it is read again."""
     label: Label | None = None
-    """Comes back in lists while it runs."""
+    """Text of the caller's, which listings return while the process runs."""
     hang_up_s: Amount | None = None
-    """It is hung up once nobody has read from it for this long."""
+    """The process is hung up once nobody has read from it for this long."""
     timeout_s: Amount | None = None
     idempotency_key: Name | None = None
 
 
 class Process(BaseModel):
+    """A background process, as its sandbox reports it."""
+
     id: str = Field(max_length=64)
     pid: int | None = Field(None, ge=0, lt=2**31)
-    """None if it could not start, which its `stderr` explains, or if it is lost."""
+    """The process id. It is None if the process is lost, or did not start, as `stderr` explains."""
     command: str = Field(max_length=SHOWN_CHARS)
     terminal: bool = False
     status: ProcessStatus
@@ -144,27 +183,33 @@ class Process(BaseModel):
 
 
 class Usage(BaseModel):
-    """What a sandbox is using now."""
+    """The resources that a sandbox is using now."""
 
     cpus: float
     memory_bytes: int
-    """With its files, which live in memory."""
+    """The memory in use. That includes the sandbox's files, which are kept in memory."""
     disk_bytes: int
 
 
 class ProcessQuery(BaseModel):
+    """How to read a background process's output."""
+
     offset: int = Field(0, ge=0, lt=2**62)
-    """In bytes of both streams together."""
+    """Where to read from, in bytes of both streams together."""
     wait_s: Wait = 0
     until: Literal["output", "end"] = "output"
-    """What ends the wait early. Its end always does."""
+    """The event that ends the wait early. The process's end always does."""
     wake: bool = True
-    """If false, the session may fall asleep meanwhile, and is not woken."""
+    """Whether to wake a sleeping session. If not, it may also fall asleep during the wait."""
     files: bool = False
-    """Bring the session's list of files up to date, as is always done once it has ended."""
+    """Whether to store the session's changed files, as is always done once the process
+    has ended.
+    """
 
 
 class Chunk(BaseModel):
+    """A part of a process's output."""
+
     model_config = _BYTES
 
     stream: Stream
@@ -172,13 +217,17 @@ class Chunk(BaseModel):
 
 
 class ProcessOutput(BaseModel):
+    """A background process, and some of its output."""
+
     process: Process
     offset: int = Field(ge=0, lt=2**62)
-    """Of the first chunk. Beyond the one asked for, if output was dropped; before it, if the
-    session has gone back to a time when there was less.
+    """The offset of the first chunk.
+
+    It is later than the one asked for if output was dropped, and earlier if the session has gone
+    back to a time when there was less.
     """
     chunks: list[Chunk] = Field(max_length=10_000)
-    """All that is kept from there on, which is at most 1 MB."""
+    """All the output that is kept from that offset on, which is at most 1 MB."""
 
     @property
     def next_offset(self) -> int:
@@ -186,7 +235,7 @@ class ProcessOutput(BaseModel):
 
 
 class ProcessControl(BaseModel):
-    """What is given is done in this order."""
+    """Actions on a background process. Those that are given happen in the order of the fields."""
 
     model_config = _BYTES
 
@@ -194,10 +243,10 @@ class ProcessControl(BaseModel):
     close_input: bool = False
     size: Size | None = None
     signal: int | None = Field(None, ge=1, le=64)
-    """For the command and all that it has started."""
+    """A signal to send to the process and to all that it has started."""
     stop_pacing: bool = False
-    """Its reader has left, so it waits for none until it is read. Alone, it wakes no session."""
+    """Whether to stop waiting for a reader until the next read. Alone, this wakes no session."""
     hang_up: bool = False
-    """As when a terminal is closed. Alone, it does not wake a session."""
+    """Whether to hang up, as closing a terminal does. Alone, this wakes no session."""
     stop: bool = False
-    """SIGTERM to all of them, and SIGKILL two seconds later. The call waits for their end."""
+    """Whether to send all of the processes SIGTERM, then SIGKILL two seconds later, and wait."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kernelgate.errors import InvalidField
 
 Variables = dict[str, str | None]
-"""By name. None removes one."""
+"""Environment variables by name. None removes one."""
 
 MAX_VARIABLES = 128
 MAX_NAMES_EVER = 1024
@@ -16,9 +16,9 @@ MIN_SECRET_CHARS = 4
 MAX_SECRET_BYTES = 8 << 10
 MAX_SECRETS_EVER = 512
 MAX_SECRET_BYTES_EVER = 256 << 10
-"""As they are stored. Every value that a session or its siblings have had stays redacted."""
+"""The encrypted size of all secrets that a session has had, since each stays redacted."""
 MAX_PASSED_SECRET_BYTES = 128 << 10
-"""As they are stored. Of the credentials passed to commands and cells, the newest stay redacted."""
+"""The encrypted size of the newest secrets passed to commands and cells that stay redacted."""
 
 _CREDENTIAL_NAME = re.compile(
     r"(^|_)((API|ACCESS|SECRET|PRIVATE|AUTH)_?KEY|TOKEN|SECRET|CREDENTIAL)$|PASS(WORD|WD|PHRASE)$",
@@ -30,7 +30,7 @@ _RESERVED = "KERNELGATE_"
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a variable that nobody could mark as secret is redacted anyway, for its name.
+    """Returns whether a variable's name marks it as a secret, although nobody declared it one.
 
     Redacting a plain word would spoil other output, so `SORT_KEY` and `TOKEN=none` do not count.
     """
@@ -39,7 +39,10 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def check(env: Mapping[str, str | None], secrets: Mapping[str, str | None]) -> None:
-    """No refusal quotes a value, nor a bad name, which may be a value in the wrong place."""
+    """Raises `InvalidField` for a bad name or value.
+
+    No refusal quotes a value, nor a bad name, which may be a value in the wrong place.
+    """
     for field, given in (("env", env), ("secrets", secrets)):
         if len(given) > 2 * MAX_VARIABLES:
             raise InvalidField(field, f"a session has at most {MAX_VARIABLES} variables")

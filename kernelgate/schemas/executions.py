@@ -1,4 +1,4 @@
-"""Running a cell, and the version that it leaves."""
+"""A request to run a cell, its execution, and the version that it leaves."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -26,7 +26,7 @@ Status = Literal[
     "crashed",
     "lost",
 ]
-"""Those that are stored. A running execution is shown as `waiting` while it has `tool_calls`."""
+"""The statuses that are stored. Clients see `waiting` for `running` while tool calls are open."""
 VersionKind = Literal["cell", "command", "attempt", "restart", "autosave"]
 WITHOUT_CODE = ("restart", "autosave")
 """The kinds of version that the server makes by itself."""
@@ -36,14 +36,22 @@ RESTARTED = "it was restarted"
 
 
 class CellRequest(Strict):
-    code: str = Field(description="At most 64 KB.")
+    """A cell to run, and how to run it."""
+
+    code: str = Field(description="The cell's code, of at most 64 KB.")
     snippet: Name | None = Field(None, description="Cells with one name form one history.")
-    timeout_s: Amount | None = Field(None, description="Replaces the session's time limit.")
+    timeout_s: Amount | None = Field(
+        None, description="The cell's time limit, in place of the session's."
+    )
     checkpoint: bool = Field(False, description="Make the version restorable before replying.")
-    atomic: bool = Field(False, description="Unless it ends `ok`, undo all that it changed.")
-    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
-    tools: Tools | None = Field(None, description="The client's own, which the cell may call.")
-    tool_timeout_s: Amount | None = Field(None, description="How long a call waits for its result.")
+    atomic: bool = Field(False, description="Undo all that the cell changed, unless it ends `ok`.")
+    idempotency_key: Name | None = Field(
+        None, description="A second request with this key runs nothing."
+    )
+    tools: Tools | None = Field(None, description="The client's tools, which the cell may call.")
+    tool_timeout_s: Amount | None = Field(
+        None, description="How long a tool call waits for its result."
+    )
 
 
 class CellOptions(BaseModel):
@@ -54,29 +62,43 @@ class CellOptions(BaseModel):
 
 
 class SessionChoice(Strict):
+    """Names the session for a request. With neither id, a new session is created."""
+
     session_id: Name | None = None
-    conversation_id: Name | None = Field(None, description="Names a session, made on first use.")
-    language: Name | None = Field(None, description="Python, unless the session has another.")
+    conversation_id: Name | None = Field(
+        None, description="A name for a session that is created on first use."
+    )
+    language: Name | None = Field(
+        None, description="The language. The default is the session's, or Python."
+    )
 
 
 class ExecuteRequest(SessionChoice, CellRequest):
+    """A request to run a cell."""
+
     wait_s: Wait = 25
 
 
 class ToolResults(Strict):
+    """The results of some of an execution's tool calls."""
+
     results: list[ToolResult] = Field(min_length=1, max_length=1000)
     wait_s: Wait = 25
 
 
 class CellError(BaseModel):
+    """The error that a cell ended with."""
+
     name: str
     message: str
-    line: int | None = Field(None, description="In the cell's own code, from 1.")
+    line: int | None = Field(None, description="The line in the cell's own code, counting from 1.")
     source: str | None = Field(None, description="That line's text.")
     traceback: str = ""
-    repeats: int = Field(1, description="How many cells in a row have failed with it.")
+    repeats: int = Field(1, description="How many cells in a row have failed with this error.")
 
 
+# A file that an execution made, changed or displayed. A docstring would be sent to models, once for
+# each tool that returns artifacts.
 class Artifact(BaseModel):
     name: str
     mime_type: str
@@ -85,6 +107,8 @@ class Artifact(BaseModel):
 
 
 class Variable(BaseModel):
+    """A summary of one of the kernel's variables."""
+
     name: str = Field(max_length=100)
     type: str = Field(max_length=100)
     shape: str | None = Field(None, max_length=60)
@@ -99,8 +123,10 @@ class StateChange(BaseModel):
 
 
 class CheckVerdict(BaseModel):
+    """Whether the value of a check counts as a pass."""
+
     passed: bool
-    reason: str | None = Field(None, description="Why it did not pass.")
+    reason: str | None = Field(None, description="Why the check did not pass.")
 
 
 class Outcome(BaseModel):
@@ -109,25 +135,40 @@ class Outcome(BaseModel):
     stdout: str = ""
     stderr: str = ""
     result: str | None = None
-    displays: list[str] = Field(default_factory=list, description="What it displayed, as text.")
+    displays: list[str] = Field(
+        default_factory=list, description="What the code displayed, as text."
+    )
     error: CellError | None = None
     exit_code: int | None = Field(
-        None, description="Of its shell commands: the last that failed, or 0. Null if it ran none."
+        None,
+        description="The exit code of the last shell command that failed, or 0. It is null if no "
+        "shell command ran.",
     )
     verdict: CheckVerdict | None = Field(
-        None, description="Only for a try's check that ended `ok`."
+        None, description="The verdict, if this is a try's check and it ended `ok`."
     )
     can_install: bool | None = Field(
-        None, description="If a module was missing: whether this server has a mirror for it."
+        None,
+        description="Whether this server has a mirror for the missing module, if one was missing.",
     )
     artifacts: list[Artifact] = Field(default_factory=list)
-    unlisted_artifacts: int = Field(0, description="How many more there were than are listed.")
-    variables: list[Variable] = Field(default_factory=list, description="Those that it changed.")
-    deleted_variables: list[str] = Field(default_factory=list, description="At most 20.")
-    deleted_files: list[str] = Field(default_factory=list, description="At most 20.")
-    undone: bool = Field(False, description="It was atomic, and all that it changed is undone.")
+    unlisted_artifacts: int = Field(
+        0, description="How many more artifacts there were than are listed."
+    )
+    variables: list[Variable] = Field(
+        default_factory=list, description="The variables that the code changed."
+    )
+    deleted_variables: list[str] = Field(
+        default_factory=list, description="Up to 20 of the variables that the code deleted."
+    )
+    deleted_files: list[str] = Field(
+        default_factory=list, description="Up to 20 of the files that the code deleted."
+    )
+    undone: bool = Field(
+        False, description="Whether the execution was atomic, and its changes were undone."
+    )
     undo_version: int | None = Field(
-        None, description="If it failed: a rollback to this undoes all that it changed."
+        None, description="After a failure, the version to roll back to in order to undo it."
     )
     truncated: bool = False
     kernel_state: Literal["kept", "restored", "lost"] = "kept"
@@ -139,52 +180,69 @@ class Outcome(BaseModel):
     cpu_ms: int = 0
     peak_memory_mb: float = 0
     tool_calls_made: int = 0
-    tool_wait_ms: int = Field(0, description="The part of `duration_ms` that it waited for tools.")
+    tool_wait_ms: int = Field(0, description="The part of `duration_ms` spent waiting for tools.")
 
 
 class Execution(Outcome):
+    """A cell or a command that was sent to a session, and its outcome so far."""
+
     id: str
     session_id: str
-    version: int | None = Field(description="Null until it starts, and if it never does.")
+    version: int | None = Field(
+        description="The version that the execution makes. It is null unless it has started."
+    )
     status: Literal[Status, "waiting"]
-    queued_behind: str | None = Field(None, description="The execution that it waits for.")
+    queued_behind: str | None = Field(None, description="The execution that this one waits for.")
     tool_calls: list[ToolCall] = Field(
-        default_factory=list, description="While it is `waiting`: those that need a result."
+        default_factory=list,
+        description="The tool calls that need a result, while the status is `waiting`.",
     )
 
     @property
     def stored_status(self) -> Status:
-        """For the routes whose clients have no tools to answer with."""
+        """The status without `waiting`, for routes whose clients have no tools to answer with."""
         return "running" if self.status == "waiting" else self.status
 
 
 class Version(BaseModel):
+    """A numbered point in a session's history."""
+
     version: int
     parent: int | None
     base: int | None = Field(
-        None, description="The version whose variables it ran on. After a restart, not its parent."
+        None,
+        description="The version whose variables the code ran on. After a restart, that is not the "
+        "parent.",
     )
     snippet: str | None
     code: str
     status: Status
     kind: VersionKind = "cell"
     restorable: bool
-    no_checkpoint: str | None = Field(None, description="Why it is not restorable.")
+    no_checkpoint: str | None = Field(None, description="Why the version is not restorable.")
     execution_id: str
     created_at: datetime
 
 
 class VersionDetail(Version):
+    """A version, with its execution and the tool calls that it made."""
+
     execution: Execution
-    tool_calls: list[RecordedCall] = Field(default_factory=list, description="With their results.")
+    tool_calls: list[RecordedCall] = Field(
+        default_factory=list, description="The tool calls that the code made, with their results."
+    )
 
 
 class VersionPage(BaseModel):
+    """One page of a session's versions, oldest first."""
+
     versions: list[Version]
-    next: int | None = Field(description="Pass it as `after` for the next page.")
+    next: int | None = Field(description="The value of `after` for the next page.")
 
 
 class VersionQuery(BaseModel):
+    """Selects a page of versions."""
+
     snippet: Name | None = None
     after: int = Field(0, ge=0, lt=2**31)
     limit: int = Field(100, ge=1, le=1000)
@@ -192,17 +250,21 @@ class VersionQuery(BaseModel):
 
 
 class DiffQuery(BaseModel):
+    """Selects two versions whose code is compared."""
+
     start: int | None = Field(
         None,
         alias="from",
         ge=1,
         lt=2**31,
-        description="By default the snippet's previous version, or else the parent.",
+        description="The earlier version. By default the snippet's previous one, or the parent.",
     )
     to: int = Field(ge=1, lt=2**31)
 
 
 class Diff(BaseModel):
+    """The difference between the code of two versions."""
+
     start: int | None = Field(serialization_alias="from")
     to: int
-    diff: str = Field(description="Unified.")
+    diff: str = Field(description="The difference, as a unified diff.")

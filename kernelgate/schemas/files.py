@@ -10,14 +10,14 @@ _MAX_NAME_BYTES = 255
 
 
 def check_relative(path: str) -> str:
-    """Accept only a relative path that stays inside, judged by component."""
+    """Returns the path. Raises unless it is relative, with no empty, `.` or `..` part."""
     if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
         raise ValueError("must be a relative path with no empty, `.` or `..` part")
     return path
 
 
 def check_path(path: str) -> str:
-    """Accept only a relative path that a sandbox's disk can have."""
+    """Returns the path. Raises unless it is a relative path that a sandbox's disk can have."""
     raw = check_relative(path).encode(errors="surrogateescape")
     if len(raw) > _MAX_NAME_BYTES:
         names = raw.split(b"/")
@@ -29,6 +29,8 @@ def check_path(path: str) -> str:
 
 
 class File(BaseModel):
+    """A file in a session's working directory."""
+
     path: str
     size: int
     mime_type: str
@@ -36,10 +38,14 @@ class File(BaseModel):
 
 
 class FilePage(BaseModel):
+    """One page of a session's files."""
+
     files: list[File]
-    next: str | None = Field(description="Pass it as `after` for the next page.")
+    next: str | None = Field(description="The value of `after` for the next page.")
 
 
 class FileQuery(BaseModel):
+    """Selects a page of files."""
+
     after: str = ""
     limit: int = Field(1000, ge=1, le=10_000)

@@ -1,4 +1,4 @@
-"""Calls on a sandbox's live file system: all of it, and not only what the store has."""
+"""Calls on a sandbox's live file system, which has more than the stored working directory."""
 
 from typing import Annotated, Literal
 
@@ -9,12 +9,14 @@ from kernelgate.schemas.commands import Text
 CHUNK_BYTES = 1 << 20
 
 Path = Annotated[Text, Field(max_length=4 * 4096)]
-"""Absolute, and with bytes that are not UTF-8 escaped."""
+"""An absolute path, in which bytes that are not UTF-8 are escaped."""
 
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class FileCall(BaseModel):
+    """One call on a sandbox's file system. Each action uses only some of the fields."""
+
     model_config = _BYTES
 
     action: Literal[
@@ -33,12 +35,12 @@ class FileCall(BaseModel):
     path: Path = "/"
     destination: Path | None = None
     depth: int = Field(1, ge=1, lt=2**32)
-    """Of a list. A watch with more than 1 covers all that is below."""
+    """How many levels `list` returns. For `watch`, more than 1 covers all that is below."""
     offset: int = Field(0, ge=0, lt=2**62)
     data: bytes = Field(b"", max_length=CHUNK_BYTES)
     watch_id: str = Field("", max_length=64)
     with_entries: bool = False
-    """A watch's changes come with their entries."""
+    """Whether a watch's changes come with their entries."""
     forget_s: float | None = None
     """A watch ends once nobody has asked for its changes for this long."""
     wake: bool = True
@@ -49,7 +51,7 @@ class FileCall(BaseModel):
 
 
 class FileEntry(BaseModel):
-    """Of a link, `mode` is that of what it leads to, unless it leads nowhere."""
+    """What `stat` says of a path. A link has the `mode` of its target, if that exists."""
 
     path: str
     mode: int = Field(ge=0, lt=2**16)
@@ -62,21 +64,25 @@ class FileEntry(BaseModel):
 
 
 class FileChange(BaseModel):
+    """A change that a watch has seen."""
+
     name: str
-    """From the watched folder."""
+    """The changed path, relative to the watched folder."""
     kind: Literal["create", "write", "remove", "rename", "chmod"]
     entry: FileEntry | None = None
 
 
 class FileReply(BaseModel):
+    """The result of a `FileCall`."""
+
     model_config = _BYTES
 
     entries: list[FileEntry] = Field(default_factory=list)
     changes: list[FileChange] = Field(default_factory=list)
     resolved: str = ""
-    """The path without links."""
+    """The path with its links resolved."""
     data: bytes = Field(b"", max_length=CHUNK_BYTES)
-    """Less than a whole chunk is the file's end."""
+    """The bytes that were read. Fewer than `CHUNK_BYTES` mean that the file ends there."""
     errno: int | None = None
     problem: str = Field("", max_length=200)
-    """With `errno`: why the call failed."""
+    """Why the call failed, if `errno` is set."""

@@ -23,7 +23,7 @@ Amount = Annotated[float, Field(gt=0, lt=2**31), BeforeValidator(_not_boolean)]
 
 
 class Limits(Strict):
-    """What user code gets. The sandbox's own overhead comes on top."""
+    """The resources that user code gets. The sandbox's own overhead comes on top."""
 
     timeout_s: Amount
     memory_mb: Count
@@ -33,6 +33,8 @@ class Limits(Strict):
 
 
 class LimitsRequest(Strict):
+    """The limits that a client asks for. Any that are left out keep their value or default."""
+
     timeout_s: Amount | None = None
     memory_mb: Count | None = None
     cpus: Amount | None = None
@@ -41,6 +43,8 @@ class LimitsRequest(Strict):
 
 
 class Budget(Strict):
+    """The caps on a whole conversation, or on a session that is in none."""
+
     iterations: Count
     cpu_s: Amount
     idle_s: Amount
@@ -48,6 +52,8 @@ class Budget(Strict):
 
 
 class BudgetRequest(Strict):
+    """The caps that a client asks for. Any that are left out keep their value or default."""
+
     iterations: Count | None = None
     cpu_s: Amount | None = None
     idle_s: Amount | None = None
@@ -55,6 +61,8 @@ class BudgetRequest(Strict):
 
 
 class BudgetState(Budget):
+    """A budget's caps, and what is left of them."""
+
     model_config = ConfigDict(extra="ignore")
 
     iterations_left: int

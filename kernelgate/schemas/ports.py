@@ -11,12 +11,18 @@ PortNumber = Annotated[int, Field(ge=1, le=65535, strict=True)]
 
 
 class PortRequest(Strict):
+    """A request for a URL that reaches a port inside the sandbox."""
+
     port: PortNumber
-    lifetime_s: Amount | None = Field(None, description="By default, the server's longest.")
+    lifetime_s: Amount | None = Field(
+        None, description="How long the URL works. The default is the longest that is allowed."
+    )
 
 
 class Port(BaseModel):
+    """A signed, expiring URL for a port inside a session's sandbox."""
+
     session_id: str
     port: int
-    url: str = Field(description="It needs no key. Append a path and a query to it.")
+    url: str = Field(description="The URL, which needs no key. Append a path and a query to it.")
     expires_at: datetime

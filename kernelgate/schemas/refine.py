@@ -36,16 +36,30 @@ _STATUSES: dict[StopReason, RefineStatus] = {
 
 
 class RefineRequest(Strict):
+    """A request to have a model write code, and repair it until it passes."""
+
     task: str = Field(max_length=32_000, pattern=r"\S", description="What the code should do.")
-    language: Name | None = Field(None, description="Python, unless the session has another.")
+    language: Name | None = Field(
+        None, description="The language. The default is the session's, or Python."
+    )
     code: str | None = Field(None, description="The first attempt, in place of the model's.")
     check: str | None = Field(None, description=f"Code that runs afterwards. {CHECK_RULE}")
-    max_iterations: Count | None = Field(None, description=f"{DEFAULT_ITERATIONS} attempts.")
-    max_tokens: Count | None = Field(None, description="Prompts and replies, all together.")
-    timeout_s: Amount | None = Field(None, description="For the whole loop.")
-    reasoning_effort: ReasoningEffort | None = Field(None, description="For a reasoning model.")
-    session_id: Name | None = Field(None, description="Without it, a new session is made.")
-    idempotency_key: Name | None = Field(None, description="A repeat starts nothing.")
+    max_iterations: Count | None = Field(
+        None, description=f"The most attempts. The default is {DEFAULT_ITERATIONS}."
+    )
+    max_tokens: Count | None = Field(
+        None, description="The limit on the tokens of all prompts and replies."
+    )
+    timeout_s: Amount | None = Field(None, description="The time limit of the whole loop.")
+    reasoning_effort: ReasoningEffort | None = Field(
+        None, description="How much a reasoning model should think."
+    )
+    session_id: Name | None = Field(
+        None, description="The session to work in. The default is a new one."
+    )
+    idempotency_key: Name | None = Field(
+        None, description="A second request with this key starts nothing."
+    )
     wait_s: Wait = 25
 
 
@@ -53,34 +67,46 @@ class Trial(BaseModel):
     """A cell that the loop ran. Its execution has the whole output."""
 
     execution_id: str | None = None
-    version: int | None = Field(None, description="Null for a check, which makes none.")
-    status: Status | None = Field(None, description="Null until it ends, and if nothing ran.")
+    version: int | None = Field(None, description="The cell's version. A check makes none.")
+    status: Status | None = Field(
+        None, description="The cell's status. It is null until the cell ends, and if none ran."
+    )
     feedback: str = ""
 
 
 class Attempt(Trial):
+    """One piece of code that the loop tried, and how it and its check ended."""
+
     number: int
-    code: str | None = Field(description="Null if the model's reply held none.")
+    code: str | None = Field(description="The code. It is null if the model's reply held none.")
     check: Trial | None = None
-    passed: bool | None = Field(None, description="Null while it is under way.")
+    passed: bool | None = Field(
+        None, description="Whether the attempt passed. It is null until the attempt ends."
+    )
 
 
 class RefineEvent(BaseModel):
+    """One step in the progress of a refinement."""
+
     seq: int
     type: Literal["started", "attempt_started", "attempt_done", "refine_done"]
     content: dict[str, Any]
 
 
 class Refinement(BaseModel):
+    """One pass through the repair loop, and its attempts so far."""
+
     id: str
     status: RefineStatus = "running"
     stop_reason: StopReason | None = None
-    message: str = Field("", description="Why it stopped, in words.")
+    message: str = Field("", description="Why the loop stopped, in words.")
     attempts: list[Attempt] = Field(default_factory=list)
-    code: str | None = Field(None, description="What passed, or else the last that was tried.")
+    code: str | None = Field(
+        None, description="The code that passed, or else the last that was tried."
+    )
     session_id: str
     language: str
-    snippet: str = Field(description="The attempts are its versions.")
+    snippet: str = Field(description="The snippet whose versions are the attempts.")
     tokens: int = 0
     created_at: datetime
 
@@ -91,7 +117,10 @@ class Refinement(BaseModel):
             attempt.passed = bool(attempt.passed)
 
     def events(self, after: int) -> list[RefineEvent]:
-        """They follow from the state, which only grows, so each keeps its number and content."""
+        """Returns the events after that `seq`.
+
+        They are derived from the state, which only grows, so each keeps its number and content.
+        """
         told: list[tuple[Any, BaseModel, set[str] | None]] = []
         told.append(("started", self, {"id", "session_id", "language", "snippet"}))
         for attempt in self.attempts:

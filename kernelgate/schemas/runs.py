@@ -9,8 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
@@ -19,9 +17,9 @@ from kernelgate.schemas.files import check_path
 from kernelgate.schemas.limits import Count, Limits, LimitsRequest, Strict
 
 MAX_STDIN_BYTES = 16 << 20
-"""Also of a case's expected output, and of all files together."""
+"""The limit on a program's input, on a case's expected output, and on all files together."""
 MAX_INPUT_BYTES = 48 << 20
-"""Of all that one request holds."""
+"""The limit on all the input of one request."""
 MAX_ARGS = 1024
 MAX_ARGS_BYTES = 64 << 10
 MAX_FILES = 256
@@ -38,27 +36,28 @@ Argument = Annotated[str, AfterValidator(_without_nul)]
 
 
 class RunLimitsRequest(LimitsRequest):
+    """The limits that a client asks for. Any that are left out have their default."""
+
     model_config = ConfigDict(from_attributes=True)
 
-    stack_mb: Count | None = Field(None, description="By default, and at most, the memory limit.")
+    stack_mb: Count | None = Field(
+        None, description="The size of the stack. The memory limit is its default and its maximum."
+    )
 
 
 class RunLimits(Limits):
-    """What a program gets, or each of its cases. The sandbox's own overhead comes on top."""
+    """The resources of a program, or of each case. The sandbox's own overhead comes on top."""
 
     model_config = ConfigDict(from_attributes=True)
 
-    stack_mb: Count | None = Field(None, description="Left out unless it was asked for.")
-
-    @model_serializer(mode="wrap")
-    def _without_unset_stack(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Older clients refuse an unknown limit. A return type would replace the schema."""
-        return {name: value for name, value in serialize(self).items() if value is not None}
+    stack_mb: Count | None = Field(None, description="The size of the stack, if one was asked for.")
 
 
 class InputFile(Strict):
+    """A file to put beside a program's source. Give `content` or `content_base64`."""
+
     path: Annotated[str, AfterValidator(check_path)] = Field(
-        description="From the source's folder."
+        description="The file's path, relative to the source's folder."
     )
     content: str | None = None
     content_base64: str | None = None
@@ -81,35 +80,47 @@ class InputFile(Strict):
 
 
 class Case(Strict):
-    stdin: str | None = Field(None, description="At most 16 MB. By default, the run's.")
+    """One input to run a program on, and perhaps the output to expect."""
+
+    stdin: str | None = Field(
+        None, description="The input, of at most 16 MB. The default is the run's."
+    )
     args: list[Argument] | None = Field(
-        None, max_length=MAX_ARGS, description="By default, the run's."
+        None, max_length=MAX_ARGS, description="The arguments. The default is the run's."
     )
     expected_stdout: str | None = Field(
-        None, description="At most 16 MB. White space at the end of a line or of all is ignored."
+        None,
+        description="The output to expect, of at most 16 MB. White space at the end of a line or "
+        "of the text is ignored.",
     )
 
 
 class RunRequest(Strict):
-    language: Name | None = Field(None, description="Python by default.")
+    """A request to run a whole program in a fresh sandbox."""
+
+    language: Name | None = Field(None, description="The language. The default is Python.")
     lang: Name | None = Field(None, description="Another name for `language`.")
     code: str = Field(description="A whole program, of at most 64 KB.")
-    stdin: str | None = Field(None, description="At most 16 MB. After it comes the end of file.")
+    stdin: str | None = Field(None, description="The program's whole input, of at most 16 MB.")
     args: list[Argument] | None = Field(
-        None, max_length=MAX_ARGS, description="At most 64 KB in all."
+        None, max_length=MAX_ARGS, description="The arguments, of at most 64 KB in all."
     )
     files: list[InputFile] | None = Field(
-        None, max_length=MAX_FILES, description="Put beside the source. At most 16 MB in all."
+        None,
+        max_length=MAX_FILES,
+        description="Files to put beside the source, of at most 16 MB in all.",
     )
     cases: list[Case] | None = Field(
         None,
         min_length=1,
         max_length=MAX_CASES,
-        description="The program is compiled once, and runs on each from a clean state.",
+        description="The program is compiled once, and runs on each case from a clean state.",
     )
     limits: RunLimitsRequest | None = None
     wait_s: Wait = 25
-    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+    idempotency_key: Name | None = Field(
+        None, description="A second request with this key runs nothing."
+    )
 
     @model_validator(mode="after")
     def _names_one_language(self) -> "RunRequest":
@@ -120,39 +131,51 @@ class RunRequest(Strict):
 
 
 class Outcome(BaseModel):
-    """How a program has fared. The figures are the host's, and leave the compiler out."""
+    """A program's status and figures. The host measures them, and leaves the compiler out."""
 
     status: Status
     exit_code: int | None = Field(
-        None, description="128 + N after signal N. Null if it did not run, or a limit stopped it."
+        None,
+        description="The exit code, which is 128 + N after signal N. It is null if the program did "
+        "not run, or a limit stopped it.",
     )
-    message: str | None = Field(None, description="What ended it, unless it exited by itself.")
+    message: str | None = Field(
+        None, description="What ended the program, unless it exited by itself."
+    )
     duration_ms: int = 0
     cpu_ms: int = 0
     peak_memory_mb: float = 0
 
 
 class CaseResult(Outcome):
+    """How a program ended on one case."""
+
     stdout: str = ""
     stderr: str = ""
     truncated: bool = Field(False, description="Whether the middle of an output was cut.")
     passed: bool | None = Field(
-        None, description="Whether it ended `ok` with the expected output. Null if none was given."
+        None,
+        description="Whether the case ended `ok` with the expected output. It is null if no output "
+        "was expected.",
     )
 
 
 class Ending(Outcome):
+    """How a run ended, with the time that its compiler took."""
+
     compile_ms: int = 0
 
 
 class Run(Ending):
+    """A one-shot program, and its outcome so far."""
+
     id: str
     language: str
     stdout: str = ""
     stderr: str = ""
     compile_output: str = ""
     truncated: bool = Field(False, description="Whether the middle of an output was cut.")
-    cases: list[CaseResult] | None = Field(None, description="One for each case, in order.")
+    cases: list[CaseResult] | None = Field(None, description="The result of each case, in order.")
     passed: bool | None = Field(
         None,
         description="Whether every case ended `ok` and none gave other output than expected. "
@@ -163,7 +186,7 @@ class Run(Ending):
 
 
 class RunEvent(BaseModel):
-    """Shaped like a session's events, so that one client reads both."""
+    """One event of a run. It has the shape of a session's events, so one client reads both."""
 
     seq: int
     execution_id: str = Field(description="The run's id.")

@@ -11,26 +11,31 @@ from kernelgate.schemas.limits import BudgetRequest, BudgetState, Limits, Limits
 
 EndReason = Literal["iterations", "cpu", "lifetime", "deleted", "operator"]
 STOPPED = ("deleted", "operator")
-"""The reasons that are a person's choice. The others are a budget's."""
+"""The end reasons that are a person's choice. The others come from a budget."""
 UndoMode = Literal["every_cell", "when_idle", "off"]
 
 MAX_FORKS = 16
 MAX_SHARING = 32
-"""Open sessions with one set of files."""
+"""How many open sessions may share one set of files."""
 
 
 class Caller(BaseModel, frozen=True):
+    """Who makes a call: an API key, and through which kind of route."""
+
     key_id: str
     is_model: bool = False
-    """The call came through the model's routes."""
+    """Whether the call came through the model's routes."""
     in_notebook: bool = False
-    """The call came from the browser notebook."""
+    """Whether the call came from the browser notebook."""
     user: Name | None = None
     """One of the people who share the key. It is a claim, so it only ever narrows what is seen."""
 
 
 class SecretScope(BaseModel, frozen=True):
-    """What a call is about. The conversation counts only if it names nothing else."""
+    """Names what a call is about, in order to find the secrets to hide from its reply.
+
+    The conversation counts only if neither a session nor an execution is named.
+    """
 
     session_id: str | None = None
     execution_id: str | None = None
@@ -38,16 +43,22 @@ class SecretScope(BaseModel, frozen=True):
 
 
 class SessionChange(Strict):
+    """The settings of a session to change. Any that are left out stay as they are."""
+
     limits: LimitsRequest | None = None
     budget: BudgetRequest | None = None
     undo: UndoMode | None = Field(None, description="Which versions get a checkpoint.")
     env: Variables | None = Field(None, description="Environment variables. null removes one.")
     secrets: Variables | None = Field(
-        None, repr=False, description="Like `env`, but stored encrypted and never shown."
+        None,
+        repr=False,
+        description="Environment variables that are stored encrypted, and never shown.",
     )
 
 
 class SessionRequest(SessionChange):
+    """A request to create a session."""
+
     language: Name | None = None
     conversation_id: Name | None = None
     interactive: bool = Field(False, description="Start from the far larger defaults for people.")
@@ -60,7 +71,14 @@ class SessionRequest(SessionChange):
 
 
 class RollbackRequest(Strict):
-    version: int = Field(ge=0, lt=2**31, strict=True, description="0 is before the first cell.")
+    """A request to return a session's variables and files to an earlier version."""
+
+    version: int = Field(
+        ge=0,
+        lt=2**31,
+        strict=True,
+        description="The version to return to. 0 is before the first cell.",
+    )
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
     before: bool = Field(False, description="Go to the state that the version's cell began in.")
 
@@ -72,7 +90,15 @@ _RESEED = (
 
 
 class ForkRequest(Strict):
-    version: int | None = Field(None, ge=0, lt=2**31, strict=True, description="Default: current.")
+    """A request for a new session that starts from one version of another."""
+
+    version: int | None = Field(
+        None,
+        ge=0,
+        lt=2**31,
+        strict=True,
+        description="The version to fork. The default is the current one.",
+    )
     replay: bool = Field(False, description="Run cells again if the version has no checkpoint.")
     budget: BudgetRequest | None = Field(
         None,
@@ -82,7 +108,7 @@ class ForkRequest(Strict):
     before: bool = Field(False, description="Take the state that the version's cell began in.")
     continue_conversation: bool | None = Field(
         None,
-        description="Whether it takes the source's place in its conversation. "
+        description="Whether the fork takes the source's place in its conversation. "
         "By default it does if the source has ended, and nothing has taken its place.",
     )
     interrupt: bool = Field(
@@ -95,28 +121,34 @@ class ForkRequest(Strict):
 
 
 class ForksRequest(ForkRequest):
+    """A request for several forks of one version."""
+
     reseed: bool = Field(True, description=_RESEED)
     count: int = Field(ge=1, le=MAX_FORKS, strict=True)
 
 
 class Session(BaseModel):
+    """A kernel with its files, its history, its limits and its budget."""
+
     id: str
     language: str
     conversation_id: str | None
     state: Literal["idle", "busy", "hibernated", "ended"]
     end_reason: EndReason | None
-    version: int = Field(description="0 before the first cell.")
+    version: int = Field(description="The current version, which is 0 before the first cell.")
     state_version: int = Field(
-        0, description="The version whose variables the kernel has. 0 after a restart."
+        0, description="The version whose variables the kernel has, or 0 after a restart."
     )
     restores: int = Field(
-        0, description="Grows with each rollback, also one to the version that it was already at."
+        0, description="A count that grows with each rollback, even one to the current version."
     )
     limits: Limits
     budget: BudgetState
     undo: UndoMode = "when_idle"
     env: dict[str, str] = Field(default_factory=dict)
-    secrets: list[str] = Field(default_factory=list, description="Their names.")
+    secrets: list[str] = Field(
+        default_factory=list, description="The names of the session's secrets."
+    )
     forked_from: str | None
     shares_files_with: list[str] = Field(
         default_factory=list, description="The other open sessions that have the same files."
@@ -124,36 +156,47 @@ class Session(BaseModel):
     created_at: datetime
     last_activity: datetime
     last_seq: int = Field(description="Stream with this as `after` to get only what is new.")
-    warnings: list[str] = Field(default_factory=list, description="About the call that gave it.")
+    warnings: list[str] = Field(
+        default_factory=list, description="Warnings about the call that returned this reply."
+    )
     replayed: list[int] = Field(
         default_factory=list, description="The versions that a rollback or a fork ran again."
     )
     differed: list[int] = Field(
-        default_factory=list, description="Those of them whose output or files came out otherwise."
+        default_factory=list,
+        description="The replayed versions whose output or files differed from the first time.",
     )
     autosaved: int | None = Field(
         None,
-        description="After a rollback or a restart: the version that it made of what had changed "
+        description="The version in which a rollback or a restart saved what had changed "
         "outside cells, if anything had.",
     )
     kept_files: list[str] = Field(
         default_factory=list,
-        description="After a rollback: later uploads, which it did not undo. At most 20.",
+        description="Up to 20 of the later uploads that a rollback did not undo.",
     )
 
 
 class Forks(BaseModel):
+    """The sessions that one request for forks created."""
+
     sessions: list[Session]
 
 
 class SessionPage(BaseModel):
+    """One page of a key's sessions."""
+
     sessions: list[Session]
-    next: str | None = Field(description="Pass it as `after` for the next page.")
+    next: str | None = Field(description="The value of `after` for the next page.")
 
 
 class SessionQuery(BaseModel):
-    open: bool = Field(False, description="Leave out those that have ended.")
+    """Selects a page of sessions."""
+
+    open: bool = Field(False, description="Leave out sessions that have ended.")
     conversation_id: Name | None = None
-    order: Literal["created_at", "last_activity"] = Field("created_at", description="Newest first.")
+    order: Literal["created_at", "last_activity"] = Field(
+        "created_at", description="The time to sort by, newest first."
+    )
     after: Name | None = None
     limit: int = Field(100, ge=1, le=1000)

@@ -1,4 +1,4 @@
-"""Functions of the client's own that a cell may call, its calls, and their results."""
+"""The client's tools that a cell may call, the calls that it makes, and their results."""
 
 from typing import Annotated, Any, Self
 
@@ -11,7 +11,7 @@ MAX_TOOLS = 256
 MAX_DEFINITIONS_BYTES = 512 << 10
 MAX_OUTPUT_BYTES = 4 << 20
 MAX_RESULTS_BYTES = 8 << 20
-"""Of a request that brings results."""
+"""The limit on the body of a request that brings results."""
 MAX_ERROR_CHARS = 4000
 MAX_DEPTH = 64
 
@@ -24,7 +24,7 @@ def as_json(value: object) -> bytes:
 
 
 def shallow(value: Any) -> Any:
-    """What is nested far deeper could be stored, but not read again."""
+    """Returns the value. Raises if it is nested so deeply that it might not be read back."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         if not (nested := [each for each in level if isinstance(each, dict | list)]):
@@ -36,6 +36,8 @@ def shallow(value: Any) -> Any:
 
 
 class Tool(Strict):
+    """A function of the client's that a cell may call."""
+
     name: str = Field(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f]*$")
     description: str | None = None
     input_schema: Annotated[dict[str, Any], AfterValidator(shallow)] | None = Field(
@@ -57,20 +59,24 @@ Tools = Annotated[list[Tool], Field(max_length=MAX_TOOLS), AfterValidator(_disti
 
 
 class Toolset(BaseModel):
-    """What an execution's record says of its tools."""
+    """The tools of one execution, as its record has them."""
 
     tools: list[Tool]
     timeout_s: float
-    """For each call."""
+    """How long each call waits for its result."""
 
 
 class ToolCall(BaseModel):
+    """A call that a cell has made to one of the client's tools."""
+
     id: str
     name: str
     input: dict[str, Any]
 
 
 class ToolResult(Strict):
+    """The client's answer to a tool call: its output, or an error."""
+
     id: str = Field(max_length=256)
     output: Annotated[Any, AfterValidator(shallow)] = Field(
         None, description="Any JSON, of at most 4 MB. The call returns it."
@@ -86,7 +92,11 @@ class ToolResult(Strict):
 
 
 class RecordedCall(ToolCall):
-    answered: bool = Field(False, description="False if the cell ended before a result came.")
+    """A tool call, with its result if one came."""
+
+    answered: bool = Field(False, description="Whether a result came before the cell ended.")
     output: Any = None
     error: str | None = None
-    masked: bool = Field(False, description="A secret was taken out of this copy of its result.")
+    masked: bool = Field(
+        False, description="Whether a secret was taken out of this copy of the result."
+    )

@@ -1,4 +1,4 @@
-"""Trying several candidates from one state."""
+"""A try, which runs several candidates from one state and keeps at most one."""
 
 from typing import Literal
 
@@ -13,34 +13,49 @@ CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's ef
 
 
 class TryRequest(Strict):
+    """A request to run several candidates from one state."""
+
     candidates: list[str] = Field(
-        min_length=1, max_length=MAX_CANDIDATES, description="Each is a cell of at most 64 KB."
+        min_length=1,
+        max_length=MAX_CANDIDATES,
+        description="The cells to try, each of at most 64 KB.",
     )
     check: str | None = Field(
         None,
-        description=f"Runs after a candidate that ends `ok`, and leaves no trace. {CHECK_RULE}",
+        description=f"Code to run after each `ok` candidate, without a trace. {CHECK_RULE}",
     )
     version: int | None = Field(
-        None, ge=0, lt=2**31, strict=True, description="Where they start. Default: the present."
+        None,
+        ge=0,
+        lt=2**31,
+        strict=True,
+        description="The version to start from. The default is the present state.",
     )
     keep: Literal["first_ok", "none"] = Field(
         "first_ok", description="`first_ok` goes on from the lowest index that passes."
     )
     snippet: Name | None = Field(None, description="The name of every attempt's version.")
-    timeout_s: Amount | None = Field(None, description="For each candidate, and each check.")
+    timeout_s: Amount | None = Field(
+        None, description="The time limit of each candidate and each check."
+    )
     wait_s: Wait = 25
-    idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
+    idempotency_key: Name | None = Field(
+        None, description="A second request with this key runs nothing."
+    )
 
 
 class TryAttempt(Execution):
+    """The execution of one candidate, and of its check."""
+
     passed: bool = False
-    check: Execution | None = Field(None, description="Null if no check ran.")
+    check: Execution | None = Field(None, description="The check's execution, or null if none ran.")
 
 
 class Try(Execution):
-    """It is `ok` if an attempt passed, and its `version` is the one that was kept."""
+    """The execution of a try. It is `ok` if an attempt passed, and has the kept `version`."""
 
     attempts: list[TryAttempt] = Field(
-        default_factory=list, description="One for each candidate, in order, once all have ended."
+        default_factory=list,
+        description="The attempt of each candidate, in order, once all have ended.",
     )
     kept: int | None = Field(None, description="The index of the attempt that was kept.")

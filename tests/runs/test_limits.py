@@ -30,7 +30,7 @@ def test_a_program_works_within_the_default_limits(either, language):
     assert (done["stdout"], done["stderr"]) == ("a b 'c'|zoë\n€", "aside\n")
     assert (done["compile_output"], done["truncated"]) == ("", False)
     defaults = {"timeout_s": 5, "memory_mb": 256, "cpus": 1, "processes": 30, "disk_mb": 64}
-    assert done["limits"] == defaults
+    assert done["limits"] == defaults | {"stack_mb": None}
 
 
 def test_the_time_limit_stops_a_program_and_keeps_what_it_printed(either):
