@@ -1,7 +1,7 @@
 """The Python SDK: `Client` blocks, and `AsyncClient` is the same for asyncio.
 
-It speaks `/v1`, and needs nothing of the server but its models and its errors. Those and
-this folder are also the package `kernelgate-client`.
+It speaks `/v1`, and imports nothing of the server but `schemas` and `errors`. Those and this folder
+also form the package `kernelgate-client`.
 """
 
 from kernelgate.client.asynchronous import AsyncClient, AsyncForks, AsyncSession

@@ -1,4 +1,4 @@
-"""A cell's events as they happen, each once, across dropped connections."""
+"""Streams a cell's events as they happen, each exactly once, across dropped connections."""
 
 import asyncio
 import contextlib
@@ -11,18 +11,18 @@ from typing import Any, Self
 from pydantic import BaseModel
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from kernelgate.client import cells
+from kernelgate.client import polling
 from kernelgate.client.tools import with_definitions
 from kernelgate.client.transport import Backoff, Transport, Unreachable, refusal
 from kernelgate.errors import KernelgateError
 from kernelgate.schemas.executions import Execution
 
-_SOUND_S = 1
+_STABLE_S = 1
 """A connection that lasted this long was no failed attempt, even if the cell was silent."""
 
 
 class Event(BaseModel):
-    """`type` and `content` are those of a Jupyter iopub message, or `execution_done`."""
+    """One event of a session: a Jupyter iopub message's type and content, or `execution_done`."""
 
     seq: int
     execution_id: str | None
@@ -31,12 +31,12 @@ class Event(BaseModel):
 
     @property
     def text(self) -> str:
-        """What was printed, if this is a `stream` event."""
+        """The text that was printed, if this is a `stream` event."""
         return str(self.content["text"]) if self.type == "stream" else ""
 
 
 async def _stop(task: asyncio.Task[Execution]) -> None:
-    """Raises what it failed with."""
+    """Cancels the task, and raises its error if it had already failed."""
     task.cancel()
     await asyncio.wait([task])
     if not task.cancelled():
@@ -44,14 +44,13 @@ async def _stop(task: asyncio.Task[Execution]) -> None:
 
 
 class AsyncStream:
-    """The cell is sent when iteration begins, and runs on if iteration is abandoned."""
+    """Iterates over the events of a cell or a command as they happen.
+
+    The work is sent when iteration begins, and runs on if iteration is abandoned.
+    """
 
     def __init__(
-        self,
-        transport: Transport,
-        session_path: str,
-        cell: dict[str, Any],
-        route: str = cells.ROUTE,
+        self, transport: Transport, session_path: str, route: str, cell: dict[str, Any]
     ) -> None:
         self._route = route
         self._transport = transport
@@ -61,7 +60,7 @@ class AsyncStream:
 
     @property
     def execution(self) -> Execution:
-        """Complete once the last event has been read."""
+        """The execution, which is complete once the last event has been read."""
         if self._execution is None:
             raise KernelgateError("the cell has not been sent: iterate over the stream first")
         return self._execution
@@ -81,7 +80,7 @@ class AsyncStream:
         # Under the caller's own key the cell may have run long ago.
         if not cell.get("idempotency_key"):
             after = json.loads(await transport.request("GET", self._path))["last_seq"]
-        self._execution = await cells.send(transport, cell, wait_s=0, route=self._route)
+        self._execution = await polling.submit(transport, Execution, self._route, cell, wait=False)
         async with contextlib.AsyncExitStack() as stack:
             if toolbox:
                 serving = asyncio.create_task(toolbox.serve(transport, self._execution))
@@ -94,10 +93,10 @@ class AsyncStream:
                     yield event
                     if event.type == "execution_done":
                         return
-        self._execution = await cells.finish(transport, self._execution)
+        self._execution = await polling.finish(transport, self._execution)
 
     async def _follow(self, after: int) -> AsyncGenerator[Event, None]:
-        """The session's events, until it ends."""
+        """Yields the session's events until the session ends, and reconnects when it must."""
         transport = self._transport
         backoff = Backoff(transport.retry_s)
         while True:
@@ -118,6 +117,6 @@ class AsyncStream:
                 continue
             except (OSError, EOFError, WebSocketException) as error:
                 dropped = repr(error)
-            if time.monotonic() - opened_at > _SOUND_S:
+            if time.monotonic() - opened_at > _STABLE_S:
                 backoff = Backoff(transport.retry_s)
             await backoff.wait(Unreachable(f"no stream from {transport.url}: {dropped}"))

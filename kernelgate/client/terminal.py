@@ -18,7 +18,7 @@ _EXITED = re.compile(r"the shell exited with code (\d+)")
 
 
 class AsyncTerminal:
-    """Await it, or enter it with `async with`. Closing it hangs the shell up."""
+    """An interactive shell in a session, which closing hangs up. Await it, or use `async with`."""
 
     def __init__(self, transport: Transport, path: str) -> None:
         self._transport = transport
@@ -50,7 +50,7 @@ class AsyncTerminal:
 
     @property
     def exit_code(self) -> int | None:
-        """The shell's, once all of its output has been read."""
+        """The shell's exit code, once all of its output has been read."""
         exited = _EXITED.fullmatch(self._socket.close_reason or "")
         return int(exited[1]) if exited else None
 
@@ -64,7 +64,7 @@ class AsyncTerminal:
             return b""
 
     async def write(self, keys: str | bytes) -> None:
-        """A newline is Enter, and the byte 3 is Ctrl-C."""
+        """Types the keys. A newline is Enter, and the byte 3 is Ctrl-C."""
         data = keys.encode() if isinstance(keys, str) else bytes(memoryview(keys))
         for start in range(0, len(data), _FRAME_BYTES):
             await self._send(data[start : start + _FRAME_BYTES])

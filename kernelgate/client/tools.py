@@ -9,21 +9,23 @@ from typing import Any
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic_core import to_jsonable_python
 
+from kernelgate.client.polling import WAIT_S
 from kernelgate.client.transport import Transport
 from kernelgate.errors import Conflict, InvalidField, TooLarge
 from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.tools import MAX_ERROR_CHARS, MAX_OUTPUT_BYTES, ToolCall, as_json, shallow
 
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
-"""Each is called by its own name, or by its key."""
+"""Functions that a cell may call, each by its own name or by its key in the mapping."""
 
 Result = dict[str, Any]
 
-_WAIT_S = 25
 _LEAST_POLL_S, _MOST_POLL_S = 0.05, 1
 
 
-class _Function:
+class _ToolFunction:
+    """One function, with the JSON Schema of its parameters, which validates each call."""
+
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._function = function
         self._names: dict[str, str] = {}
@@ -72,7 +74,7 @@ class _Function:
 
 
 class Toolbox:
-    """For one cell. It runs no call twice, however often the server shows it."""
+    """Answers one cell's tool calls. It runs no call twice, however often the server lists it."""
 
     def __init__(self, functions: Functions) -> None:
         if callable(functions):
@@ -84,12 +86,12 @@ class Toolbox:
             if isinstance(functions, Mapping)
             else [(getattr(function, "__name__", ""), function) for function in functions]
         )
-        self._functions: dict[str, _Function] = {}
+        self._functions: dict[str, _ToolFunction] = {}
         for name, function in named:
             if not callable(function) or name in ("", "<lambda>", *self._functions):
                 problem = "is not a function with a name of its own. A mapping can give it one"
                 raise InvalidField("tools", f"{function!r} {problem}")
-            self._functions[name] = _Function(name, function)
+            self._functions[name] = _ToolFunction(name, function)
         self._started: set[str] = set()
 
     @property
@@ -97,7 +99,7 @@ class Toolbox:
         return [function.definition for function in self._functions.values()]
 
     async def serve(self, transport: Transport, execution: Execution) -> Execution:
-        """Answers its calls until it has ended."""
+        """Answers the execution's calls, and returns the execution once it has ended."""
         path, poll_s = f"/v1/executions/{execution.id}", _LEAST_POLL_S
         running: set[asyncio.Task[Result]] = set()
         try:
@@ -116,7 +118,7 @@ class Toolbox:
                 batch = _batch(running)
                 running -= {*batch}
                 reply = await _send(transport, path, [t.result() for t in batch]) if batch else None
-                reply = reply or await transport.request("GET", path, query={"wait_s": _WAIT_S})
+                reply = reply or await transport.request("GET", path, query={"wait_s": WAIT_S})
                 execution = Execution.model_validate_json(reply)
         finally:
             for task in running:
@@ -136,13 +138,13 @@ class Toolbox:
 
 
 def with_definitions(cell: dict[str, Any]) -> tuple[dict[str, Any], Toolbox | None]:
-    """The request as the server takes it, and what answers its calls."""
+    """Returns the request with definitions in place of its functions, and their `Toolbox`."""
     toolbox = Toolbox(functions) if (functions := cell.get("tools")) else None
     return {**cell, "tools": toolbox.definitions if toolbox else None}, toolbox
 
 
 def _batch(running: set[asyncio.Task[Result]]) -> list[asyncio.Task[Result]]:
-    """As many of those that are done as one request holds."""
+    """Returns as many of the finished calls as fit one request."""
     batch: list[asyncio.Task[Result]] = []
     room = MAX_OUTPUT_BYTES
     for task in (task for task in running if task.done()):
@@ -154,10 +156,10 @@ def _batch(running: set[asyncio.Task[Result]]) -> list[asyncio.Task[Result]]:
 
 
 async def _send(transport: Transport, path: str, results: list[Result]) -> bytes | None:
-    """None if the cell no longer wants them."""
+    """Posts results, and returns the reply, or None if the cell no longer wants them."""
 
     async def send(results: list[Result]) -> bytes:
-        body = as_json({"results": results, "wait_s": _WAIT_S})
+        body = as_json({"results": results, "wait_s": WAIT_S})
         return await transport.request("POST", f"{path}/tool_results", content=body, repeat=True)
 
     try:

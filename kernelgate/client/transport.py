@@ -1,4 +1,4 @@
-"""Requests to a server: what is tried again, and how a refusal becomes an exception."""
+"""Makes requests to a server, retries those that are safe, and raises its refusals."""
 
 import asyncio
 import contextlib
@@ -7,19 +7,22 @@ import os
 import random
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
+from pydantic import BaseModel
 from websockets.asyncio.client import connect
 
 from kernelgate import errors
 from kernelgate.errors import ConfigurationError, KernelgateError, Refusal
 
+M = TypeVar("M", bound=BaseModel)
+
 DEFAULT_URL = "http://127.0.0.1:8888"
 
 _TRANSIENT = (429, 502, 503, 504)
-_TIMEOUT = httpx.Timeout(300, connect=20)
+_TIMEOUT = httpx2.Timeout(300, connect=20)
 _MAX_EVENT_BYTES = 64 << 20
 _REFUSALS = {
     kind.code: kind
@@ -55,6 +58,8 @@ class Backoff:
 
 
 class Transport:
+    """The HTTP connections and websockets to one server, under one key."""
+
     def __init__(self, url: str | None, key: str | None, retry_s: float) -> None:
         self.url = (url or os.environ.get("KERNELGATE_URL") or DEFAULT_URL).rstrip("/")
         self.retry_s = retry_s
@@ -67,16 +72,26 @@ class Transport:
         self._headers = {"Authorization": f"Bearer {key}"}
         # A proxy from the environment would take a loopback address for its own.
         self._direct = parts.hostname in ("localhost", "127.0.0.1", "::1")
-        self._http = httpx.AsyncClient(
+        self._http = httpx2.AsyncClient(
             base_url=self.url,
             headers=self._headers,
             timeout=_TIMEOUT,
-            limits=httpx.Limits(max_connections=1000),
+            limits=httpx2.Limits(max_connections=1000),
             trust_env=not self._direct,
         )
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def get(self, model: type[M], path: str, /, **query: Any) -> M:
+        """Makes a `GET` request, and parses its reply as `model`."""
+        return model.model_validate_json(await self.request("GET", path, query=query))
+
+    async def send(
+        self, model: type[M], method: str, path: str, body: dict[str, Any] | None = None
+    ) -> M:
+        """Makes a request with a JSON body, and parses its reply as `model`."""
+        return model.model_validate_json(await self.request(method, path, body=body))
 
     async def request(
         self,
@@ -88,8 +103,11 @@ class Transport:
         content: bytes | AsyncIterator[bytes] | None = None,
         repeat: bool = False,
     ) -> bytes:
-        """Only a read, or one with `repeat` or an idempotency key, is ever sent twice."""
-        body, query = _given(body), _given(query)
+        """Returns the reply's body. Fields of `body` and `query` that are None are left out.
+
+        Only a `GET`, or a request with `repeat` or an idempotency key, is ever sent twice.
+        """
+        body, query = _without_none(body), _without_none(query)
         repeatable = repeat or method == "GET" or "idempotency_key" in (body or {})
         headers = {}
         if body is not None:
@@ -97,7 +115,7 @@ class Transport:
         backoff = Backoff(self.retry_s if repeatable else 0)
         while True:
             try:
-                with self._reaching():
+                with self._as_unreachable():
                     reply = await self._http.request(
                         method, path, params=query, content=content, headers=headers
                     )
@@ -109,7 +127,7 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def download(self, path: str) -> AsyncIterator[AsyncIterator[bytes]]:
-        with self._reaching():
+        with self._as_unreachable():
             async with self._http.stream("GET", path) as reply:
                 if not reply.is_success:
                     raise refusal(reply.status_code, await reply.aread())
@@ -126,15 +144,17 @@ class Transport:
         )
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
-        except httpx.RequestError as error:
+        except httpx2.RequestError as error:
             raise Unreachable(f"no answer from {self.url}: {error!r}") from error
 
 
 def refusal(status: int, body: bytes, retry_after: str | None = None) -> Refusal:
-    """The exception that the server raised. A proxy's own page becomes a plain `Refusal`."""
+    """Returns the exception that the server raised. A proxy's own page becomes a plain
+    `Refusal`.
+    """
     try:
         details = dict(json.loads(body)["error"])
         code, message = str(details.pop("code")), details.pop("message")
@@ -150,11 +170,13 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> Refusal
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
-    """Limits and budgets may be any mapping, and `json` takes only a dict."""
+    """Returns the body as JSON. Limits and budgets may be any mapping, which `json` would
+    refuse.
+    """
     return json.dumps(
         {k: dict(v) if isinstance(v, Mapping) else v for k, v in body.items()}
     ).encode()
 
 
-def _given(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+def _without_none(fields: dict[str, Any] | None) -> dict[str, Any] | None:
     return fields and {name: value for name, value in fields.items() if value is not None}

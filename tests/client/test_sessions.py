@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelgate import errors
-from kernelgate.client import AsyncClient, AsyncSession, Client, Session, cells
+from kernelgate.client import AsyncClient, AsyncSession, Client, Session, polling
 
 
 def test_a_block_ends_the_session_that_it_made_and_no_other(sdk):
@@ -61,7 +61,7 @@ def test_listings_go_past_one_page(sdk):
 
 
 def test_a_long_cell_is_polled_to_its_end(sdk, shared_id, monkeypatch):
-    monkeypatch.setattr(cells, "WAIT_S", 0.1)
+    monkeypatch.setattr(polling, "WAIT_S", 0.1)
     with sdk.attach(shared_id) as session:
         before = len(session.versions())
         assert session.run("import time; time.sleep(1); 'done'").result == "'done'"
@@ -72,7 +72,7 @@ def test_a_long_cell_is_polled_to_its_end(sdk, shared_id, monkeypatch):
 async def test_a_long_try_is_polled_to_its_end_and_a_block_ends_all_its_forks(
     server, client, monkeypatch
 ):
-    monkeypatch.setattr(cells, "WAIT_S", 0.1)
+    monkeypatch.setattr(polling, "WAIT_S", 0.1)
     async with AsyncClient(server.url, client.token) as sdk, sdk.session() as session:
         assert (await session.change(undo="off")).undo == "off"
         with pytest.raises(errors.InvalidField, match="candidates"):
