@@ -4,28 +4,22 @@ Progress goes to standard error, and the code that passed to standard output.
 """
 
 import argparse
-import http.client
-import json
-import os
-import re
 import signal
 import sys
 import textwrap
-import urllib.error
-import urllib.request
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from pydantic import ValidationError
 
-from kernelgate.cli.address import default_url
+from kernelgate.cli.address import find_server
 from kernelgate.cli.run import read_source
 from kernelgate.errors import KernelgateError
 from kernelgate.feedback.text import plain
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest
 from kernelgate.settings import Settings, describe
 
-_LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)")
 _POLL_S = 0.5
 _REPLY_DEADLINE_S = 120
 
@@ -49,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
     request = _request(arguments)
-    server = _Server(settings, arguments.url or os.environ.get("KERNELGATE_URL"))
+    server = _Server(*find_server(settings, arguments.url))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     state = server.call("/v1/refine", request.model_dump(exclude_none=True))
     try:
@@ -112,49 +106,35 @@ def _say(text: str, margin: str = "") -> None:
 
 
 class _Server:
-    def __init__(self, settings: Settings, url: str | None) -> None:
-        self._url = (url or default_url(settings)).rstrip("/")
-        if not self._url.startswith(("http://", "https://")):
-            raise KernelgateError("--url or KERNELGATE_URL must begin with http:// or https://")
-        self._key = _key(settings, local=not url or bool(_LOOPBACK.match(url)))
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    """Calls the routes of `/v1/refine`, each of which answers with the refinement."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self._url = url
+        self._http = httpx2.Client(
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=_REPLY_DEADLINE_S,
+            # With a transport of its own, the client uses no proxy from the environment.
+            transport=httpx2.HTTPTransport(),
+        )
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Refinement:
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(
-            self._url + path, data, {"Content-Type": "application/json"}
-        )
-        request.add_unredirected_header("Authorization", f"Bearer {self._key}")
         try:
-            with self._opener.open(request, timeout=_REPLY_DEADLINE_S) as reply:
-                return Refinement.model_validate_json(reply.read())
-        except urllib.error.HTTPError as error:
-            raise KernelgateError(_refusal(error)) from None
+            reply = self._http.request(
+                "GET" if body is None else "POST", self._url + path, json=body
+            )
+        except (httpx2.RequestError, httpx2.InvalidURL) as error:
+            advice = "Start `kernelgate serve`, or give --url"
+            raise KernelgateError(f"cannot reach {self._url}: {error}. {advice}") from None
+        if not reply.is_success:
+            raise KernelgateError(_refusal(reply))
+        try:
+            return Refinement.model_validate_json(reply.content)
         except ValidationError:
             raise KernelgateError(f"{self._url} is not a kernelgate server") from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            cause = f"cannot reach {self._url}: {getattr(error, 'reason', error)}"
-            raise KernelgateError(f"{cause}. Start `kernelgate serve`, or give --url") from None
 
 
-def _key(settings: Settings, *, local: bool) -> str:
-    if settings.token:
-        key = settings.token.get_secret_value().strip()
-        if not (key.isascii() and key.isprintable()):
-            raise KernelgateError("KERNELGATE_TOKEN holds characters that no key has")
-        return key
-    if not local:
-        raise KernelgateError("set KERNELGATE_TOKEN: the admin key is sent to no other machine")
-    path = settings.data / "admin.key"
+def _refusal(reply: httpx2.Response) -> str:
     try:
-        return path.read_text().strip()
-    except OSError as error:
-        problem = f"cannot read {path}: {error.strerror}"
-        raise KernelgateError(f"{problem}. Set KERNELGATE_TOKEN to a key") from None
-
-
-def _refusal(error: urllib.error.HTTPError) -> str:
-    try:
-        return plain(json.load(error)["error"]["message"])
+        return plain(reply.json()["error"]["message"])
     except (ValueError, LookupError, TypeError):
-        return f"the server answered {error.code}"
+        return f"the server answered {reply.status_code}"

@@ -3,11 +3,9 @@
 import argparse
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import httpx2
 import mcp_types as types
@@ -18,18 +16,19 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
 from kernelgate import __version__
-from kernelgate.cli.address import default_url
-from kernelgate.errors import ConfigurationError
+from kernelgate.cli.address import find_server, is_local
 from kernelgate.gateway.model import catalog
 from kernelgate.settings import Settings
 
 _PROTOCOL = "2026-07-28"
-"""It has no handshake, so each call stands alone and the server may restart between two."""
+"""This version has no handshake, so each call stands alone and the server may restart."""
 _PASSED_ON = ("openai/session", "openai/subject")
 _TIMEOUT_S = 120
 
 
-class Unanswered(MCPError):
+class NoAnswer(MCPError):
+    """The server could not be reached, or refused the request before MCP saw it."""
+
     def __init__(self, message: str) -> None:
         super().__init__(types.INTERNAL_ERROR, message)
 
@@ -45,14 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(settings: Settings, arguments: argparse.Namespace) -> int:
-    url = _server_url(settings, arguments.url or os.environ.get("KERNELGATE_URL"))
-    asyncio.run(Bridge(url, _key(settings, url), arguments.conversation).serve())
+    url, key = find_server(settings, arguments.url)
+    asyncio.run(Bridge(url.removesuffix("/mcp"), key, arguments.conversation).serve())
     return 0
 
 
 @dataclass
 class Bridge:
-    """It never sends a call again. When its client cancels one, it hangs up on the server."""
+    """Forwards MCP calls from standard input to a server's `/mcp`.
+
+    It never sends a call again. When its client cancels one, it hangs up on the server.
+    """
 
     url: str
     key: str
@@ -85,7 +87,7 @@ class Bridge:
                 result = await client.call_tool(
                     params.name, params.arguments, meta=cast(types.RequestParamsMeta, meta)
                 )
-        except Unanswered as error:
+        except NoAnswer as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         return result.model_copy(update={"meta": None})
 
@@ -101,7 +103,7 @@ class Bridge:
             headers={"Authorization": f"Bearer {self.key}"},
             timeout=_TIMEOUT_S,
             event_hooks={"response": [note]},
-            trust_env=not _is_local(self.url),
+            trust_env=not is_local(self.url),
         ) as http:
             transport = streamable_http_client(
                 f"{self.url}/mcp", http_client=http, keep_open_on_network_error=True
@@ -119,35 +121,9 @@ class Bridge:
         if status == 200:
             return error
         if status is None:
-            return Unanswered(
+            return NoAnswer(
                 f"No answer from kernelgate at {self.url}. Is `kernelgate serve` running? "
                 "If the connection broke during a cell, list_history shows whether it ran."
             )
         advice = "Set KERNELGATE_TOKEN to a valid key" if status == 401 else str(error)
-        return Unanswered(f"kernelgate at {self.url} answered {status}. {advice}")
-
-
-def _server_url(settings: Settings, given: str | None) -> str:
-    if given is None:
-        return default_url(settings)
-    with contextlib.suppress(httpx2.InvalidURL):
-        if (url := httpx2.URL(given)).scheme in ("http", "https") and url.host:
-            return given.rstrip("/").removesuffix("/mcp")
-    raise ConfigurationError(f"{given!r} is not a server's URL, such as http://127.0.0.1:8888")
-
-
-def _is_local(url: str) -> bool:
-    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-
-
-def _key(settings: Settings, url: str) -> str:
-    """This machine's admin key is sent to no other machine."""
-    key = settings.token.get_secret_value().strip() if settings.token else ""
-    if not key and _is_local(url):
-        with contextlib.suppress(OSError):
-            key = (settings.data / "admin.key").read_text().strip()
-    if not (key and key.isascii() and key.isprintable()):
-        raise ConfigurationError(
-            "set KERNELGATE_TOKEN to a key. `kernelgate keys create NAME` makes one"
-        )
-    return key
+        return NoAnswer(f"kernelgate at {self.url} answered {status}. {advice}")

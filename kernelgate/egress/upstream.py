@@ -13,7 +13,7 @@ from kernelgate.egress.connection import EgressRefused
 from kernelgate.settings.access import is_named
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
 _REDIRECTS = 5
 _CONNECT_S = 15
@@ -28,19 +28,19 @@ class MirrorClient:
         self.base = bare.geturl().rstrip("/") + "/"
         self._authorization = _authorization(parts.username or "", parts.password or "")
         self._file_hosts = file_hosts
-        self._client: httpx.AsyncClient | None = None
+        self._client: httpx2.AsyncClient | None = None
 
     @contextlib.asynccontextmanager
-    async def get(self, link: str, headers: dict[str, str]) -> AsyncIterator["httpx.Response"]:
+    async def get(self, link: str, headers: dict[str, str]) -> AsyncIterator["httpx2.Response"]:
         """Yields a response with status 200 and its body unread. The caller must set a timeout."""
         client = self._client = self._client or await asyncio.to_thread(_new_client)
-        import httpx
+        import httpx2
 
         # The errors leave out the library's own message, which may quote a link with credentials.
         try:
-            url = httpx.URL(link)
+            url = httpx2.URL(link)
             for _ in range(_REDIRECTS + 1):
-                request = httpx.Request(
+                request = httpx2.Request(
                     "GET",
                     url.copy_with(userinfo=b""),
                     headers={"User-Agent": "kernelgate", **headers, **await self._authorize(url)},
@@ -52,11 +52,11 @@ class MirrorClient:
                         yield response
                         return
                     url = response.next_request.url
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise EgressRefused(502, f"the mirror failed ({type(error).__name__})") from None
         raise EgressRefused(502, f"the mirror redirects more than {_REDIRECTS} times")
 
-    async def _authorize(self, url: "httpx.URL") -> dict[str, str]:
+    async def _authorize(self, url: "httpx2.URL") -> dict[str, str]:
         """Returns the authorization headers for this URL, or raises if it may not be fetched.
 
         A package's publisher may have chosen the URL, so it is not trusted.
@@ -77,14 +77,14 @@ class MirrorClient:
         )
 
 
-def _new_client() -> "httpx.AsyncClient":
-    """Imports httpx and makes a client. Blocks.
+def _new_client() -> "httpx2.AsyncClient":
+    """Imports httpx2 and makes a client. Blocks.
 
     Its pool has no limit, since each key's connections are bounded already.
     """
-    library = importlib.import_module("httpx")
+    library = importlib.import_module("httpx2")
     limits = library.Limits(max_connections=None, max_keepalive_connections=16)
-    client: httpx.AsyncClient = library.AsyncClient(limits=limits)
+    client: httpx2.AsyncClient = library.AsyncClient(limits=limits)
     return client
 
 

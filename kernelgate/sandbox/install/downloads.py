@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import BinaryIO
 
-import httpx
+import httpx2
 
 from kernelgate.errors import HostError
 
@@ -22,23 +22,23 @@ def download(url: str, destination: Path, max_mb: int, timeout_s: float = _TIMEO
     `timeout_s` bounds the wait for an answer, over all addresses, and each pause after it.
     """
     try:
-        shown = httpx.URL(url).copy_with(userinfo=b"")
-    except httpx.InvalidURL as error:
+        shown = httpx2.URL(url).copy_with(userinfo=b"")
+    except httpx2.InvalidURL as error:
         raise HostError(f"cannot download from that address: {error}") from error
     try:
         with destination.open("wb") as file:
             asyncio.run(_copy(url, file, max_mb, timeout_s))
     except HostError as error:
         raise type(error)(f"cannot download {shown}: {error}") from None
-    except (TimeoutError, httpx.TimeoutException) as error:
+    except (TimeoutError, httpx2.TimeoutException) as error:
         raise HostError(f"cannot download {shown}: no answer for {timeout_s:g} s") from error
-    except (httpx.HTTPError, OSError) as error:
+    except (httpx2.HTTPError, OSError) as error:
         raise HostError(f"cannot download {shown}: {error}") from error
     return destination
 
 
 async def _copy(url: str, file: BinaryIO, max_mb: int, timeout_s: float) -> None:
-    async with httpx.AsyncClient(follow_redirects=True, timeout=timeout_s) as client:
+    async with httpx2.AsyncClient(follow_redirects=True, timeout=timeout_s) as client:
         async with asyncio.timeout(timeout_s):
             reply = await client.send(client.build_request("GET", url), stream=True)
         async with contextlib.aclosing(reply):
