@@ -8,10 +8,12 @@ It runs on this environment's libraries, and on the tools and image that `kernel
 
 import fcntl
 import hashlib
+import io
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -26,21 +28,33 @@ COMMITS = {
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
+def archive(name, *paths):
+    """Returns the release's files, or those beneath the given paths, as a tar archive."""
+    # The tests run as root, in a checkout that may be another user's.
+    git = ("git", "-c", "safe.directory=*", "-C", CHECKOUT)
+    made = subprocess.run([*git, "archive", COMMITS[name], *paths], capture_output=True)
+    if made.returncode:
+        raise RuntimeError(
+            f"release {name} is not in the git history of {CHECKOUT}. In a shallow clone, "
+            f"run `git fetch --unshallow`. Git said: {made.stderr.decode().strip()}"
+        )
+    return made.stdout
+
+
+def manual(name):
+    """Returns the text of each page of the release's manual, by its path."""
+    with tarfile.open(fileobj=io.BytesIO(archive(name, "README.md", "docs"))) as pages:
+        found = (page for page in pages if page.name.endswith(".md"))
+        return {page.name: pages.extractfile(page).read().decode() for page in found}
+
+
 class Release:
     def __init__(self, directory, name):
         """Unpacks the release of that name beneath `directory`."""
         self.name = name
         self.tree = Path(directory, f"kernelgate-{name}").resolve()
-        # The tests run as root, in a checkout that may be another user's.
-        git = ("git", "-c", "safe.directory=*", "-C", CHECKOUT)
-        archive = subprocess.run([*git, "archive", COMMITS[name]], capture_output=True)
-        if archive.returncode:
-            raise RuntimeError(
-                f"release {name} is not in the git history of {CHECKOUT}. In a shallow clone, "
-                f"run `git fetch --unshallow`. Git said: {archive.stderr.decode().strip()}"
-            )
         self.tree.mkdir(parents=True)
-        subprocess.run(["tar", "-x", "-C", self.tree], input=archive.stdout, check=True)
+        subprocess.run(["tar", "-x", "-C", self.tree], input=archive(name), check=True)
         add_gophernotes(self.tree / "kernelspecs/go")
         # -P keeps the working directory, which may be the checkout, off the module path.
         self.python = ("env", f"PYTHONPATH={self.tree}", sys.executable, "-P")

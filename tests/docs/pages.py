@@ -11,8 +11,12 @@ def text_of(page):
     return (ROOT / page).read_text()
 
 
+def blocks_in(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.M | re.S)
+    return blocks_in(text_of(page), language)
 
 
 def block_with(page, words):

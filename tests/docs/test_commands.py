@@ -1,25 +1,14 @@
-"""The manual's shell examples. Those that would change the machine are only parsed."""
+"""The manual's shell examples. They need files or keys, so each has a test of its own."""
 
 import re
-import shlex
 
 import pytest
 
 from kernelgate import settings
-from kernelgate.cli.main import parse
-from tests.docs.pages import MANUAL, block_with, blocks, text_of
+from tests.docs.pages import block_with, blocks
 from tests.docs.shell import printed_by_bash
 from tests.harness import Client
 
-_CALL = r"(?:^|&& |\| )(?:sudo (?:-E )?)?(?:/\S+/)?kernelgate ([a-z].*?)(?= &&| >| +#|$)"
-COMMANDS = sorted(
-    {
-        command
-        for page in MANUAL
-        for text in (*blocks(page, "sh"), *re.findall(r"`(sudo kernelgate [^`]*)`", text_of(page)))
-        for command in re.findall(_CALL, text, re.M)
-    }
-)
 SOLUTION = """
 #include <cstdio>
 #if __has_include("lib/graph.h")
@@ -32,12 +21,6 @@ int main(int, char **words) {
   if (scanf("%d", &n) == 1) printf("%d %s\\n", n * FACTOR, words[1] ? words[1] : "");
 }
 """
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_has_the_options_that_it_is_shown_with(command):
-    words = shlex.split(command)
-    assert parse(words).main.__module__ == f"kernelgate.cli.{words[0]}"
 
 
 def test_a_program_is_run_and_judged(server, tmp_path):

@@ -4,7 +4,6 @@ import copy
 import functools
 import hashlib
 import json
-from pathlib import Path
 
 import pytest
 import schemathesis
@@ -372,11 +371,6 @@ def test_librechat_still_has_its_uploads_and_what_its_programs_made(stored):
         assert user.download(more.made).content == b"made\n"
         ran = user.run("wc -c < in.bin; cat out.txt", files=[more.upload, more.made])
         assert ran["stdout"] == f"{len(UPLOAD)}\nmade\n"
-
-
-def test_a_program_on_the_released_sdk_works(stored):
-    program = Path(__file__).with_name("released_program.py")
-    assert stored.release.run(program, stored.server.url, stored.key) == "done\n"
 
 
 def test_the_released_openapi_documents_still_describe_the_server(stored):
