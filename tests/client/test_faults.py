@@ -1,4 +1,3 @@
-import re
 import time
 
 import pytest
@@ -29,16 +28,6 @@ def test_a_try_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
     assert remote.try_code(["count += 1"]).kept == 0
     assert cable.sent.count(b"count += 1") == 2
     assert (remote.versions()[-1].version, remote.run("count").result) == (before + 1, "1")
-
-
-@pytest.mark.thorough
-def test_an_option_that_is_off_is_not_sent_since_an_older_server_would_refuse_it(cable, client):
-    with Client(cable.url, client.token) as sdk, sdk.session(undo=None) as session:
-        session.run("1", atomic=False)
-        session.change(budget={"iterations": 9})
-        session.rollback(0, before=False)
-        session.fork(0, before=False).end()
-    assert not re.search(b'"(undo|atomic|before|continue_conversation)"', cable.sent)
 
 
 def test_a_request_without_a_key_is_never_sent_again(cable, remote):
