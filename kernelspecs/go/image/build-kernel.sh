@@ -79,4 +79,11 @@ install -m 755 link-cell.sh "$target"
 # With the flags of build-cache.sh, the standard library is not compiled a third time.
 cp -Rs /opt/go-run/cache "$work/plain"
 CGO_ENABLED=0 GOCACHE="$work/plain" GOFLAGS='' \
-    go build -trimpath -gcflags=all=-dwarf=false -ldflags=-s -o "$target/go-cell" ./cmd/go-cell
+    go build -trimpath -gcflags=all=-dwarf=false -ldflags=-s -o "$work" ./cmd/go-cell ./cmd/thin-library
+mv "$work/go-cell" "$target"
+
+mkdir "$target/thin"
+for file in "$target"/lib*.so; do
+    "$work/thin-library" "$file" "$target/thin/${file##*/}"
+done
+sed "s|=$target/lib|=$target/thin/lib|" "$target/link.cfg" >"$target/thin/link.cfg"

@@ -22,13 +22,17 @@ var compilerMessage = regexp.MustCompile(`(?m)^(?:\S*/)?([\w.-]+):(\d+)(?::\d+)?
 func build(directory, file, source string) (string, []problem) {
 	library := filepath.Join(directory, file+".so")
 	err := os.WriteFile(filepath.Join(directory, "cell.go"), []byte(source), 0o600)
-	for _, arguments := range [][]string{
-		{tools + "/compile", "-p=main", "-complete", "-dynlink", "-linkshared", "-dwarf=false", "-trimpath=" + directory, "-importcfg=" + installation + "/compile.cfg", "-pack", "-o=cell.a", "cell.go"},
-		{tools + "/link", "-buildmode=shared", "-linkshared", "-w", "-tmpdir=.", "-extld=" + installation + "/link-cell.sh", "-importcfg=" + installation + "/link.cfg", "-o=" + library, "main=cell.a"},
-	} {
-		if err == nil {
-			err = run(directory, arguments)
-		}
+	if err == nil {
+		err = run(directory, "compile", "-p=main", "-complete", "-dynlink", "-linkshared", "-dwarf=false",
+			"-trimpath="+directory, "-importcfg="+installation+"/compile.cfg", "-pack", "-o=cell.a", "cell.go")
+	}
+	link := func(libraries string) error {
+		return run(directory, "link", "-buildmode=shared", "-linkshared", "-w", "-tmpdir=.",
+			"-extld="+installation+"/link-cell.sh", "-importcfg="+libraries+"/link.cfg", "-o="+library, "main=cell.a")
+	}
+	// The command thin-library explains why the first attempt is quicker, and when it fails.
+	if err == nil && link(installation+"/thin") != nil {
+		err = link(installation)
 	}
 	if err == nil {
 		err = removeMarkers(library)
@@ -44,8 +48,8 @@ func build(directory, file, source string) (string, []problem) {
 	return "", []problem{{line, withoutMarkers(found[3])}}
 }
 
-func run(directory string, arguments []string) error {
-	command := exec.Command(arguments[0], arguments[1:]...)
+func run(directory, tool string, arguments ...string) error {
+	command := exec.Command(filepath.Join(tools, tool), arguments...)
 	command.Dir = directory
 	if said, err := command.CombinedOutput(); err != nil {
 		return errors.New(strings.TrimSpace(string(said) + "\n" + err.Error()))
