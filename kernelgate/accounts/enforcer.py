@@ -75,7 +75,9 @@ class QuotaEnforcer:
         jail: Jail,
         allow_standbys: Callable[[Mapping[str, int]], None],
     ) -> None:
-        """`allow_standbys` is told how many more sandboxes each key that has a limit may have."""
+        """Takes `allow_standbys`, which is told how many more sandboxes each limited key
+        may have.
+        """
         self._allow_standbys = allow_standbys
         self._settings = settings
         self._db = store.db

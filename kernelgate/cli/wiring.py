@@ -26,7 +26,7 @@ async def local_service(
     store: Store,
     on_events: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[LocalService]:
-    """Precondition: no other server is using the store, or the store has a worker's lease."""
+    """Runs the service. No other server may use the store, unless this has a worker's lease."""
     capacity, tasks = Capacity(jail, settings.max_sandboxes), Tasks()
     pool = KernelPool(settings, jail, store, capacity)
     policy = CheckpointPolicy(settings.checkpoints)

@@ -12,9 +12,9 @@ from urllib.parse import quote
 from kernelgate.client import polling, runs
 from kernelgate.client.commands import AsyncCommands
 from kernelgate.client.options import (
-    CellOptions,
     Content,
     ForkOptions,
+    RunCellOptions,
     RunOptions,
     SessionFilters,
     SessionOptions,
@@ -155,13 +155,13 @@ class AsyncSession:
             with contextlib.suppress(KernelgateError if kind else NotFound):
                 await self.end()
 
-    async def run(self, code: str, **options: Unpack[CellOptions]) -> Execution:
+    async def run(self, code: str, **options: Unpack[RunCellOptions]) -> Execution:
         """Runs a cell to its end, however long that takes. Code that fails raises nothing."""
         cell, toolbox = with_definitions({"code": code, "session_id": self.id, **options})
         sent = await polling.submit(self._transport, Execution, _EXECUTE, cell)
         return await (toolbox.serve if toolbox else polling.finish)(self._transport, sent)
 
-    def stream(self, code: str, **options: Unpack[CellOptions]) -> AsyncStream:
+    def stream(self, code: str, **options: Unpack[RunCellOptions]) -> AsyncStream:
         """Runs a cell, and iterates over its events as they happen."""
         cell = {"code": code, "session_id": self.id, **options}
         return AsyncStream(self._transport, self._path, _EXECUTE, cell)

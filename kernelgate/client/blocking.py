@@ -16,7 +16,7 @@ from typing import Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from kernelgate.client.asynchronous import AsyncClient, AsyncSession
 from kernelgate.client.commands import AsyncCommands
-from kernelgate.client.options import CellOptions, CommandOptions, ForkOptions, SessionOptions
+from kernelgate.client.options import CommandOptions, ForkOptions, RunCellOptions, SessionOptions
 from kernelgate.client.streaming import AsyncStream, Event
 from kernelgate.client.terminal import AsyncTerminal
 from kernelgate.errors import KernelgateError
@@ -219,7 +219,7 @@ class Session(_Wrapper[AsyncSession]):
     def __exit__(self, kind: object, *_: object) -> None:
         self._loop.wait(self._twin.__aexit__(kind))
 
-    def stream(self, code: str, **options: Unpack[CellOptions]) -> Stream:
+    def stream(self, code: str, **options: Unpack[RunCellOptions]) -> Stream:
         """Runs a cell, and iterates over its events as they happen."""
         return Stream(self._loop, self._twin.stream(code, **options))
 

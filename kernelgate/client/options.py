@@ -40,7 +40,7 @@ class SessionFilters(TypedDict, total=False):
     conversation_id: str
 
 
-class CellOptions(TypedDict, total=False):
+class RunCellOptions(TypedDict, total=False):
     """The options of `session.run` and `session.stream`."""
 
     timeout_s: float | None

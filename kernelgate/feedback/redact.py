@@ -81,8 +81,10 @@ class Redactor:
         pieces = CUT_NOTICE.split(text)
         for at in range(1, len(pieces), 2):
             head, count, tail = pieces[at - 1 : at + 2]
-            before = max(_word_length(head[: -_WORD_CHARS - 1 : -1]), self.named.begun(head, 1))
-            after = max(_word_length(tail), self.named.ended(tail, 1))
+            before = max(
+                _word_length(head[: -_WORD_CHARS - 1 : -1]), self.named.prefix_at_end(head, 1)
+            )
+            after = max(_word_length(tail), self.named.suffix_at_start(tail, 1))
             notice = cut_notice(int(count.replace(",", "")) + before + after)
             pieces[at - 1 : at + 2] = head[: len(head) - before], notice, tail[after:]
         return "".join(pieces)

@@ -38,12 +38,12 @@ class SecretValues:
         self._backwards = _SpellingIndex(form[::-1] for form in forms)
 
     def __bool__(self) -> bool:
-        return self.reach > 0
+        return self.max_chars > 0
 
     @property
-    def reach(self) -> int:
+    def max_chars(self) -> int:
         """The length of the longest spelling."""
-        return self._forwards.reach
+        return self._forwards.max_chars
 
     def hide(self, text: str) -> str:
         """Returns the text with each whole value replaced by `MARK`."""
@@ -86,18 +86,18 @@ class SecretValues:
         dots = [edge for gap in _ELLIPSIS.finditer(text, 0, end) for edge in gap.span()]
         edges = [0, *dots, end]
         for start, stop in {(0, end), *zip(edges[::2], edges[1::2], strict=True)}:
-            if size := self.ended(text[start:stop], MIN_FRAGMENT_CHARS):
+            if size := self.suffix_at_start(text[start:stop], MIN_FRAGMENT_CHARS):
                 yield start, start + size
-            if size := self.begun(text[start:stop], MIN_FRAGMENT_CHARS):
+            if size := self.prefix_at_end(text[start:stop], MIN_FRAGMENT_CHARS):
                 yield stop - size, stop
 
-    def begun(self, text: str, least: int) -> int:
+    def prefix_at_end(self, text: str, least: int) -> int:
         """Returns the length of the longest prefix of a value that `text` ends with, or 0."""
-        return self._forwards.begun(text, least)
+        return self._forwards.prefix_at_end(text, least)
 
-    def ended(self, text: str, least: int) -> int:
+    def suffix_at_start(self, text: str, least: int) -> int:
         """Returns the length of the longest suffix of a value that `text` begins with, or 0."""
-        return self._backwards.begun(text[: self._backwards.reach][::-1], least)
+        return self._backwards.prefix_at_end(text[: self._backwards.max_chars][::-1], least)
 
 
 def marked(text: str, spans: Iterable[Span]) -> str:
@@ -115,7 +115,7 @@ class _SpellingIndex:
 
     def __init__(self, forms: Iterable[str]) -> None:
         self._forms = sorted(forms)
-        self.reach = max(map(len, self._forms), default=0)
+        self.max_chars = max(map(len, self._forms), default=0)
         self._heads = {form[: size + 1] for form in self._forms for size in range(_HEAD_CHARS)}
         self._automaton = AhoCorasick(
             self._forms,
@@ -127,8 +127,8 @@ class _SpellingIndex:
     def find(self, text: str) -> list[Span]:
         return [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(text)]
 
-    def begun(self, text: str, least: int) -> int:
-        for start in range(max(len(text) - self.reach, 0), len(text) - least + 1):
+    def prefix_at_end(self, text: str, least: int) -> int:
+        for start in range(max(len(text) - self.max_chars, 0), len(text) - least + 1):
             if text[start : start + _HEAD_CHARS] in self._heads:
                 rest = text[start:]
                 at = bisect.bisect_left(self._forms, rest)

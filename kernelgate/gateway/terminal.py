@@ -16,7 +16,7 @@ from kernelgate.schemas.commands import (
     ProcessControl,
     ProcessQuery,
     ProcessRequest,
-    Size,
+    TerminalSize,
 )
 from kernelgate.tasks import wait_briefly
 
@@ -30,7 +30,7 @@ _NORMAL, _REFUSED, _FAILED = 1000, 1008, 1011
 log = logging.getLogger(__name__)
 
 
-class Resize(Size):
+class Resize(TerminalSize):
     type: Literal["resize"]
 
 
@@ -39,9 +39,11 @@ class TerminalSocket(Socket):
 
     async def prepare(self) -> None:
         await super().prepare()
-        given = {name: self.get_query_argument(name, None) for name in Size.model_fields}
+        given = {name: self.get_query_argument(name, None) for name in TerminalSize.model_fields}
         with refusing_invalid():
-            self._size = Size.model_validate({k: v for k, v in given.items() if v is not None})
+            self._size = TerminalSize.model_validate(
+                {k: v for k, v in given.items() if v is not None}
+            )
         session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
         self._session_id = session.id
         self._service = self.gateway.service
@@ -67,7 +69,9 @@ class TerminalSocket(Socket):
             if isinstance(raw, str):
                 with refusing_invalid():
                     asked = Resize.model_validate_json(raw)
-                await self._control(ProcessControl(size=Size(cols=asked.cols, rows=asked.rows)))
+                await self._control(
+                    ProcessControl(size=TerminalSize(cols=asked.cols, rows=asked.rows))
+                )
                 return
             for start in range(0, len(raw), MAX_STDIN_BYTES):
                 # The shell may just have ended, and its last output is then still to be sent.

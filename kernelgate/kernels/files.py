@@ -15,7 +15,7 @@ from kernelgate.guest.scan import MAX_HOLE_BYTES
 from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.link import REPLY_TIMEOUT_S, Death, GuestError, Link
 from kernelgate.schemas.filesystem import FileCall, FileReply
-from kernelgate.store.entries import Description, Entry, read_released_form, with_escaped_names
+from kernelgate.store.entries import Entry, PathInfo, read_released_form, with_escaped_names
 
 _MAX_LISTING_BYTES = 64 << 20
 _PARSED_INLINE_BYTES = 64 << 10
@@ -30,7 +30,7 @@ RelayPath = Annotated[str, BeforeValidator(lambda path: escape(str(path)))]
 """A path from the relay, whose surrogate escapes are converted to the API's spelling."""
 
 
-class Change(Description, frozen=True):
+class Change(PathInfo, frozen=True):
     """An entry that is new or has changed, as a scan lists it."""
 
     unchanged: ByteRanges = ()
@@ -202,7 +202,7 @@ class KernelFiles:
         """
         if entry.type == "fifo" and "file_kinds" not in self._capabilities:
             raise GuestError(errno.ENOTSUP)
-        described = entry.model_dump(include=set(Description.model_fields)) | {
+        described = entry.model_dump(include=set(PathInfo.model_fields)) | {
             "path": unescape(entry.path),
             "target": entry.target and unescape(entry.target),
             "modified": entry.modified,

@@ -20,7 +20,7 @@ _BYTES_PER_CHAR = 4
 
 def context_bytes(secrets: SecretValues) -> int:
     """Returns how far before an offset, in the same stream, a secret may have begun."""
-    return _BYTES_PER_CHAR * secrets.reach
+    return _BYTES_PER_CHAR * secrets.max_chars
 
 
 def has_context(secrets: SecretValues, output: ProcessOutput, offset: int) -> bool:
@@ -68,7 +68,7 @@ def _undecided_bytes(secrets: SecretValues, data: bytes) -> int:
     """Returns how many of the last bytes may begin a secret, including any half character."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape")
     text = decoder.decode(data[-context_bytes(secrets) :])
-    begun = text[len(text) - secrets.begun(text, 1) :]
+    begun = text[len(text) - secrets.prefix_at_end(text, 1) :]
     return len(_encoded(begun)) + len(decoder.getstate()[0])
 
 
@@ -87,8 +87,8 @@ def _offset_of_last(size: int, stream: str, output: ProcessOutput) -> int:
 def _mask(secrets: SecretValues, data: bytes, min_at_start: int, min_at_end: int) -> bytes:
     """Masks each secret, and a part of one at either edge if it has that many characters."""
     text = data.decode(errors="surrogateescape")
-    head = 0, secrets.ended(text, min_at_start)
-    tail = len(text) - secrets.begun(text, min_at_end), len(text)
+    head = 0, secrets.suffix_at_start(text, min_at_start)
+    tail = len(text) - secrets.prefix_at_end(text, min_at_end), len(text)
     parts, done = [], 0
     for start, end in sorted([head, *secrets.spans(text), tail], key=lambda s: (s[0], -s[1])):
         if end > done:

@@ -23,7 +23,7 @@ from kernelgate.schemas.commands import (
     ProcessControl,
     ProcessOutput,
     ProcessRequest,
-    Usage,
+    SandboxUsage,
 )
 from kernelgate.schemas.messages import Message
 
@@ -138,13 +138,13 @@ class KernelProcesses:
         await asyncio.sleep(_CPU_SAMPLE_S)
         return max(sandbox.cpu_seconds() - cpu_s, 0) / (time.monotonic() - began)
 
-    async def usage(self, cpus: float) -> Usage:
+    async def usage(self, cpus: float) -> SandboxUsage:
         """Returns that CPU sample with the memory and disk in use. The guest reports the disk."""
         sandbox, disk_bytes = self._link.sandbox, 0
         with contextlib.suppress(ValueError):
             disk_bytes = int(await self._link.request("disk"))
         disk_bytes = min(max(disk_bytes, 0), 2 * sandbox.spec.disk_mb << 20)
-        return Usage(cpus=cpus, memory_bytes=sandbox.memory_bytes(), disk_bytes=disk_bytes)
+        return SandboxUsage(cpus=cpus, memory_bytes=sandbox.memory_bytes(), disk_bytes=disk_bytes)
 
     def on_frame(self, frame: Frame) -> None:
         active = frame.fields.get("active")

@@ -21,9 +21,9 @@ class StreamFilter:
     def feed(self, secrets: SecretValues, piece: str) -> str:
         """Returns the masked text that is safe to pass on so far."""
         text = self._held + piece
-        spans, cut = secrets.spans(text), len(text) - secrets.begun(text, 1)
+        spans, cut = secrets.spans(text), len(text) - secrets.prefix_at_end(text, 1)
         if past := max((end for start, end in spans if start < cut < end), default=0):
-            cut = len(text) - secrets.begun(text[past:], 1)
+            cut = len(text) - secrets.prefix_at_end(text[past:], 1)
         self._held = text[cut:]
         return marked(text[:cut], (span for span in spans if span[1] <= cut))
 

@@ -9,9 +9,9 @@ from kernelgate.errors import NotFound, NotRestorable, OverQuota, Refusal, Sessi
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine import session_state
 from kernelgate.refine.model import BrokenToolCall, Model, PromptTooLong
-from kernelgate.refine.prompts import CHARS_PER_TOKEN, Messages, Transcript, estimated_tokens
+from kernelgate.refine.prompts import CHARS_PER_TOKEN, Messages, PromptBuilder, estimated_tokens
 from kernelgate.refine.replies import NoCode, OnlyReasoning, Reply
-from kernelgate.refine.stopping import Stop, StopSignal
+from kernelgate.refine.stopping import RefinementStop, StopSignal
 from kernelgate.refine.trials import Trials
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Dependencies:
-    """What all loops share."""
+    """The service, settings, model and redactor that all loops share."""
 
     service: Service
     settings: Settings
@@ -41,6 +41,8 @@ class Dependencies:
 
 @dataclass(frozen=True)
 class Job:
+    """One refinement's request, with its caller and the bounds that apply to it."""
+
     caller: Caller
     request: RefineRequest
     language_names: Collection[str]
@@ -50,6 +52,11 @@ class Job:
 
 
 class Loop:
+    """Asks the model for code and tries it, until an attempt passes or a bound is reached.
+
+    It changes `state` as it goes, and calls `publish` to store each change.
+    """
+
     def __init__(
         self,
         dependencies: Dependencies,
@@ -63,7 +70,7 @@ class Loop:
         self._state = state
         self._publish = publish
         self._trials = Trials(dependencies.service, job.caller, state.session_id, self.stop_signal)
-        self._transcript = Transcript(
+        self._prompt = PromptBuilder(
             job.request, state.language, dependencies.redactor, dependencies.settings.feedback_chars
         )
         self._has_asked = False
@@ -72,7 +79,7 @@ class Loop:
         self._task_tokens: int | None = None
 
     async def run(self) -> None:
-        """Leaves the state closed, whatever happens."""
+        """Runs the loop, and closes `state` with a stop reason whatever happens."""
         seconds = self._job.timeout_s
         timer = asyncio.get_running_loop().call_later(
             seconds, self.stop_signal.set, "time", f"The time of {seconds:g} s ran out."
@@ -84,7 +91,7 @@ class Loop:
         timer.cancel()
         self._state.close(stop.reason, str(stop))
 
-    async def _iterate(self) -> Stop:
+    async def _iterate(self) -> RefinementStop:
         most = self._job.max_iterations
         for number in range(1, most + 1):
             await self._trials.require_ready()
@@ -92,14 +99,14 @@ class Loop:
             code = given if given and given.strip() else await self._generate_code(number)
             if code and (tried := await self._attempt(number, code)).kept is not None:
                 stays = " The check was not undone." if CHECK_STAYS in tried.warnings else ""
-                return Stop("passed", f"Attempt {number} passed.{stays}")
+                return RefinementStop("passed", f"Attempt {number} passed.{stays}")
             self.stop_signal.raise_if_set()
-        return Stop("iterations", f"No attempt passed, of the {most} allowed.")
+        return RefinementStop("iterations", f"No attempt passed, of the {most} allowed.")
 
     async def _generate_code(self, number: int) -> str | None:
         if not self._has_asked:
             self._has_asked = True
-            self._transcript.session_state = await self._describe_session()
+            self._prompt.session_state = await self._describe_session()
         try:
             reply = await self._ask_within_context()
             code = reply.code(self._job.language_names)
@@ -113,7 +120,7 @@ class Loop:
         self._last_problem = None
         for earlier in self._state.attempts:
             if earlier.code and _normalized(earlier.code) == _normalized(code):
-                raise Stop("repeated", f"The model sent attempt {earlier.number} again.")
+                raise RefinementStop("repeated", f"The model sent attempt {earlier.number} again.")
         return code
 
     async def _describe_session(self) -> str:
@@ -131,12 +138,12 @@ class Loop:
         )
 
     async def _note_no_code(self, number: int, said: str, problem: NoCode) -> None:
-        self._transcript.no_code(said, str(problem))
+        self._prompt.no_code(said, str(problem))
         attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
         self._state.attempts.append(attempt)
         await self._publish()
         if isinstance(problem, OnlyReasoning) and isinstance(self._last_problem, OnlyReasoning):
-            raise Stop(
+            raise RefinementStop(
                 "tokens",
                 "Twice in a row, the model spent its reply's tokens on reasoning. "
                 "Lower reasoning_effort, or have the operator raise model.reply_tokens.",
@@ -148,30 +155,28 @@ class Loop:
             try:
                 return await self._ask()
             except PromptTooLong:
-                if not self._transcript.shrink():
+                if not self._prompt.shrink():
                     raise
 
     async def _ask(self) -> Reply:
         dependencies, state, job = self._dependencies, self._state, self._job
         if (await dependencies.service.access.standing(job.caller)).revoked:
-            raise Stop("cancelled", "Its key was revoked.")
+            raise RefinementStop("cancelled", "Its key was revoked.")
         self.stop_signal.raise_if_set()
         scope = SecretScope(session_id=state.session_id)
         secrets = await dependencies.service.secret_values(job.caller, scope)
-        self._transcript.redactor = await asyncio.to_thread(
-            dependencies.redactor.including, secrets
-        )
+        self._prompt.redactor = await asyncio.to_thread(dependencies.redactor.including, secrets)
         most = dependencies.settings.model.reply_tokens
-        reply = await self._call_model(self._transcript.messages(), most, tools=self._offers_tool)
+        reply = await self._call_model(self._prompt.messages(), most, tools=self._offers_tool)
         await self._require_whole_task(reply.tokens_read_by_ollama or 0)
         return reply
 
     async def _require_whole_task(self, tokens_read: int) -> None:
-        """Raise if the model read fewer tokens than the task has, which ends the prompt.
+        """Raises if the model read fewer tokens than the task has, which ends the prompt.
 
         Only the endpoint can count them, so a task that may be that long is once sent alone.
         """
-        alone = self._transcript.task_alone()
+        alone = self._prompt.task_alone()
         most_tokens = sum(len(message["content"].encode()) for message in alone)
         if not _SHORTEST_CUT_PROMPT_TOKENS <= tokens_read <= most_tokens:
             return
@@ -187,19 +192,21 @@ class Loop:
             )
 
     async def _call_model(self, messages: Messages, reply_tokens: int, *, tools: bool) -> Reply:
-        """Call it within the loop's and the key's allowances of tokens, and charge both."""
+        """Calls the model within the loop's and the key's allowances of tokens, and charge both."""
         dependencies, state, job = self._dependencies, self._state, self._job
         prompt = estimated_tokens(messages)
         room = job.max_tokens - state.tokens - prompt
         if room < _SHORTEST_REPLY_TOKENS:
-            raise Stop("tokens", f"Too few of the {job.max_tokens} tokens are left for a call.")
+            raise RefinementStop(
+                "tokens", f"Too few of the {job.max_tokens} tokens are left for a call."
+            )
         most = min(room, reply_tokens)
         service = dependencies.service
         try:
             least = prompt + min(most, _SHORTEST_REPLY_TOKENS)
             reserved = await service.call(job.caller, op.ReserveTokens(least, prompt + most))
         except OverQuota as refusal:
-            raise Stop("tokens", _sentence(refusal)) from None
+            raise RefinementStop("tokens", _sentence(refusal)) from None
         call = dependencies.model.complete(
             messages, reserved - prompt, tools=tools, effort=job.request.reasoning_effort
         )
@@ -214,7 +221,7 @@ class Loop:
         except BrokenToolCall:
             state.tokens += used
             raise
-        except Stop as stop:
+        except RefinementStop as stop:
             used = 0 if stop.reason == "model_error" else used
             raise
         finally:
@@ -238,11 +245,11 @@ class Loop:
         if ran is None or ran.version is None or (ran.check or ran).status == "lost":
             fault = (ran.check or ran) if ran else tried
             why = fault.error.message if fault.error else ""
-            raise Stop("lost" if fault.status == "lost" else "refused", why)
+            raise RefinementStop("lost" if fault.status == "lost" else "refused", why)
         if ran.passed:
             why = tried.error.message if tried.error else " ".join(tried.warnings)
-            raise Stop("refused", f"Attempt {number} passed, but it was not kept. {why}")
-        self._transcript.failed(code, ran, ran.check, self._job.max_iterations - number)
+            raise RefinementStop("refused", f"Attempt {number} passed, but it was not kept. {why}")
+        self._prompt.failed(code, ran, ran.check, self._job.max_iterations - number)
         return tried
 
 
@@ -260,15 +267,15 @@ def _sentence(refusal: Refusal) -> str:
     return f"{str(refusal)[:1].upper()}{str(refusal)[1:]}."
 
 
-def _as_stop(error: Exception) -> Stop:
-    if isinstance(error, Stop):
+def _as_stop(error: Exception) -> RefinementStop:
+    if isinstance(error, RefinementStop):
         return error
     if not isinstance(error, Refusal):
         log.error("a refinement failed", exc_info=error)
-        return Stop("lost", "The server failed; its log has the cause.")
+        return RefinementStop("lost", "The server failed; its log has the cause.")
     sentence = _sentence(error)
     if isinstance(error, SessionEnded | NotFound):
-        return Stop("session_ended", sentence)
+        return RefinementStop("session_ended", sentence)
     if isinstance(error, NotRestorable):
-        return Stop("not_restorable", sentence)
-    return Stop("lost" if error.status >= 500 else "refused", sentence)
+        return RefinementStop("not_restorable", sentence)
+    return RefinementStop("lost" if error.status >= 500 else "refused", sentence)

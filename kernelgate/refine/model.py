@@ -12,7 +12,7 @@ from kernelgate.feedback.text import clip, plain
 from kernelgate.refine import complaints
 from kernelgate.refine.prompts import Messages, estimated_tokens
 from kernelgate.refine.replies import Reply
-from kernelgate.refine.stopping import Stop
+from kernelgate.refine.stopping import RefinementStop
 from kernelgate.settings.refine import ModelSettings
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _TOOL = {
     },
 }
 _USEFUL_REPLY_TOKENS = 256
-"""With less room than this, it is the prompt that has to shrink."""
+"""The least room for a reply. If the context leaves less, the prompt has to shrink."""
 _ROUNDS = 12
 _REMEMBER_S = 3600
 """How long an endpoint's refusals and limits are cached. The operator may change the model."""
@@ -39,7 +39,7 @@ _REMEMBER_S = 3600
 log = logging.getLogger(__name__)
 
 
-class PromptTooLong(Stop):
+class PromptTooLong(RefinementStop):
     """The prompt does not fit the model's context. A shorter one may."""
 
 
@@ -169,5 +169,5 @@ async def _skip_retry_of_broken_call(response: Any) -> None:
             response.headers["x-should-retry"] = "false"
 
 
-def _failure(what: str) -> Stop:
-    return Stop("model_error", f"The model's endpoint {what}.")
+def _failure(what: str) -> RefinementStop:
+    return RefinementStop("model_error", f"The model's endpoint {what}.")

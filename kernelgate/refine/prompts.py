@@ -22,7 +22,7 @@ def estimated_tokens(messages: Messages) -> int:
     return sum(len(message["content"]) for message in messages) // CHARS_PER_TOKEN
 
 
-class Transcript:
+class PromptBuilder:
     """Builds the messages for the model from the task and the latest attempts.
 
     An attempt is retold as a fenced block even if it came as a tool call: every server takes that.

@@ -22,7 +22,7 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.leases import POLL_S, RefinementLeases
 from kernelgate.refine.loop import Dependencies, Job, Loop
 from kernelgate.refine.model import Model
-from kernelgate.refine.stopping import Stop
+from kernelgate.refine.stopping import RefinementStop
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_CODE_BYTES, MAX_WAIT_S
 from kernelgate.schemas.records import Record
@@ -55,10 +55,11 @@ class _ActiveRefinement:
 
 
 class Refiner:
-    """An unfinished refinement that is running neither here nor elsewhere was lost.
+    """Runs this gateway's refinements, and reads everyone's from the store.
 
-    Each write replaces only the state that its writer last saw. So a gateway that stalled until
-    its refinement was declared lost cannot bring that back, and a finished one never changes.
+    An unfinished refinement that is running neither here nor elsewhere was lost. Each write
+    replaces only the state that its writer last saw. So a gateway that stalled until its refinement
+    was declared lost cannot bring that back, and a finished one never changes.
     """
 
     def __init__(self, service: Service, settings: Settings) -> None:
@@ -74,7 +75,7 @@ class Refiner:
         self._leases = RefinementLeases(service.records, settings)
 
     async def start(self, caller: Caller, request: RefineRequest) -> Refinement:
-        """Gives the refinement once it has stopped or `wait_s` has passed."""
+        """Starts a refinement, and returns it once it has stopped or `wait_s` has passed."""
         key = request.idempotency_key
         # With the id made from the key, a repeat finds the first under its own name.
         name = f"{caller.key_id}\n{key}"
@@ -116,7 +117,7 @@ class Refiner:
     async def events(
         self, caller: Caller, id: str, after: int
     ) -> AsyncGenerator[RefineEvent, None]:
-        """Each event after that number, once and in order, until `refine_done`."""
+        """Yields each event after that number, once and in order, until `refine_done`."""
         while True:
             changed = self._active.get(id, _ActiveRefinement()).changed
             state = await self.get(caller, id)
@@ -197,7 +198,7 @@ class Refiner:
                 nonlocal stored
                 record = self._record(caller, state)
                 if not await records.swap(record, stored.value):
-                    raise Stop("lost", "It was declared lost, or erased, while it ran.")
+                    raise RefinementStop("lost", "It was declared lost, or erased, while it ran.")
                 stored = record
                 active.announce()
 
@@ -205,7 +206,7 @@ class Refiner:
                 renewing = self._tasks.start(self._leases.renew(id, lambda: _cancel(loop)))
                 try:
                     await loop.run()
-                    with contextlib.suppress(Stop):
+                    with contextlib.suppress(RefinementStop):
                         await publish()
                 finally:
                     renewing.cancel()
@@ -225,7 +226,7 @@ class Refiner:
         active.announce()
 
     async def _session(self, caller: Caller, request: RefineRequest) -> tuple[Session, list[str]]:
-        """Also gives the names of its language."""
+        """Returns the session to work in, which it may create, and the names of its language."""
         service = self._service
         if request.session_id:
             session = await service.session(caller, request.session_id)

@@ -10,7 +10,7 @@ from kernelgate.schemas.refine import StopReason
 T = TypeVar("T")
 
 
-class Stop(KernelgateError):
+class RefinementStop(KernelgateError):
     """Ends a refinement, with the reason and a message for the client."""
 
     def __init__(self, reason: StopReason, message: str) -> None:
@@ -22,7 +22,7 @@ class StopSignal:
     """Asks a loop to stop. Its task is never cancelled, since service calls must run to the end."""
 
     def __init__(self) -> None:
-        self._stop: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
+        self._stop: asyncio.Future[RefinementStop] = asyncio.get_running_loop().create_future()
 
     @property
     def is_set(self) -> bool:
@@ -30,7 +30,7 @@ class StopSignal:
 
     def set(self, reason: StopReason, message: str) -> None:
         if not self.is_set:
-            self._stop.set_result(Stop(reason, message))
+            self._stop.set_result(RefinementStop(reason, message))
 
     def raise_if_set(self) -> None:
         if self.is_set:

@@ -1,6 +1,6 @@
-"""A loop's use of its session. Each attempt is a try, which changes nothing unless it passes."""
+"""Runs a loop's attempts in its session. Each is a try, which changes nothing unless it passes."""
 
-from kernelgate.refine.stopping import Stop, StopSignal
+from kernelgate.refine.stopping import RefinementStop, StopSignal
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import UNFINISHED, SessionChoice
 from kernelgate.schemas.sessions import Caller
@@ -11,6 +11,8 @@ _POLL_S = 0.25
 
 
 class Trials:
+    """Runs one loop's attempts, and stops the loop if somebody else uses the session."""
+
     def __init__(
         self, service: Service, caller: Caller, session_id: str, stop_signal: StopSignal
     ) -> None:
@@ -26,18 +28,20 @@ class Trials:
             session = await self._service.session(self._caller, self._session_id)
             if session.version != self._start or session.state == "busy":
                 why = "Somebody else used the session, so it is left as it is."
-                raise Stop("session_changed", why)
+                raise RefinementStop("session_changed", why)
         session = await self._service.call(self._caller, op.Checkpoint(self._session_id))
         if session.version and session.warnings:
             why = (
                 "No attempt can run, since none could be undone. A new session needs no checkpoint."
             )
-            raise Stop("not_restorable", " ".join([*session.warnings, why]))
+            raise RefinementStop("not_restorable", " ".join([*session.warnings, why]))
         if self._start is None:
             self._start = session.version
 
     async def run(self, code: str, check: str | None, snippet: str) -> Try:
-        """Interrupts the try if the stop signal is set, and still waits for its end."""
+        """Runs an attempt. If the stop signal is set, it interrupts the try and waits for
+        its end.
+        """
         service, caller = self._service, self._caller
         await self.require_ready()
         self._stop_signal.raise_if_set()

@@ -8,7 +8,7 @@ from kernelgate.errors import Refusal, StorageError
 from kernelgate.runs import record
 from kernelgate.runs.record import Submission
 from kernelgate.runs.transcript import Transcript
-from kernelgate.schemas.runs import CaseResult, Ending, Run
+from kernelgate.schemas.runs import CaseResult, Run, RunEnding
 from kernelgate.store.store import Store
 
 _CHARGE_MS = 500
@@ -24,7 +24,7 @@ class ActiveRun:
         self.size = size
         """The bytes of input that the run holds in memory."""
         self.transcript = Transcript(run, submission.settings.runs.stream_kb << 10)
-        self.work: asyncio.Task[Ending | None] | None = None
+        self.work: asyncio.Task[RunEnding | None] | None = None
         self.began = False
         self.refusal: Refusal | None = None
         """Why the program was never started."""

@@ -16,7 +16,7 @@ from kernelgate.runs.matcher import OutputMatcher
 from kernelgate.runs.program import Program
 from kernelgate.runs.runner import BuildTooLarge, Checkout
 from kernelgate.runs.transcript import Streams, hold_back
-from kernelgate.schemas.runs import CaseResult, Ending
+from kernelgate.schemas.runs import CaseResult, RunEnding
 from kernelgate.settings.runs import RunSettings
 
 _ALL_CASES_CHARS = 1 << 20
@@ -60,13 +60,13 @@ class Judge:
         self._room = _ALL_CASES_CHARS
         self._flooded = False
 
-    async def run(self, cases: Sequence[CaseInput], observer: Observer) -> Ending | None:
+    async def run(self, cases: Sequence[CaseInput], observer: Observer) -> RunEnding | None:
         """Runs the cases, none of them twice. Returns an ending only if some were not run."""
         async with self._held:
             self._checkout = await self._held.enter_async_context(self._check_out())
             await observer.begin()
             files = await self._build(observer)
-            if isinstance(files, Ending):
+            if isinstance(files, RunEnding):
                 return files
             used = self._program.compiled
             deadline = time.monotonic() + self._settings.cases_s
@@ -75,7 +75,7 @@ class Judge:
                     message = (
                         f"The cases reached their limit of {self._settings.cases_s:g} s in all."
                     )
-                    return Ending(status="timeout", message=message)
+                    return RunEnding(status="timeout", message=message)
                 if used:
                     await self._clean()
                 used = True
@@ -85,7 +85,7 @@ class Judge:
             self._checkout.reusable = not self._flooded
             return None
 
-    async def _build(self, observer: Observer) -> list[RunFile] | Ending:
+    async def _build(self, observer: Observer) -> list[RunFile] | RunEnding:
         program, runner = self._program, self._checkout.runner
         if not program.compiled:
             return program.all_files
@@ -98,7 +98,7 @@ class Judge:
         try:
             return [*program.all_files, *await runner.read_built(program.all_files)]
         except BuildTooLarge as error:
-            return Ending(status="compile_error", message=f"The compiler made {error}.")
+            return RunEnding(status="compile_error", message=f"The compiler made {error}.")
 
     async def _clean(self) -> None:
         if not await self._checkout.runner.clean_for_case():

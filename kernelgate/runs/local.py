@@ -31,8 +31,8 @@ from kernelgate.runs.transcript import Transcript
 from kernelgate.sandbox.jail import Jail
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.runs import (
-    Ending,
     Run,
+    RunEnding,
     RunEvent,
     RunRequest,
 )
@@ -181,15 +181,15 @@ class LocalRuns:
         if self._draining:
             work.cancel()
         refusal = await self._supervise(active, work)
-        ending: Ending | None
+        ending: RunEnding | None
         if work.cancelled() and active.began:
             why = f"The run was stopped: {refusal}." if refusal else "The server shut down."
-            ending = Ending(status="interrupted", message=why)
+            ending = RunEnding(status="interrupted", message=why)
         elif work.cancelled():
             ending = _refused(active, Unavailable(_SHUTTING_DOWN))
         elif error := work.exception():
             log.error("a run failed", exc_info=error)
-            ending = Ending(status="lost", message=_FAILED)
+            ending = RunEnding(status="lost", message=_FAILED)
         else:
             ending = work.result()
         # A later read calls a run `lost` if its end is never stored.
@@ -202,7 +202,7 @@ class LocalRuns:
             active.transcript.announce(shown)
 
     async def _store_end(
-        self, active: ActiveRun, admitted: Run, ending: Ending | None
+        self, active: ActiveRun, admitted: Run, ending: RunEnding | None
     ) -> Run | None:
         """Returns the run as it was stored, or None if the server stopped while the store failed.
 
@@ -224,7 +224,7 @@ class LocalRuns:
         return stored.result() if stored.done() else None
 
     async def _supervise(
-        self, active: ActiveRun, work: asyncio.Task[Ending | None]
+        self, active: ActiveRun, work: asyncio.Task[RunEnding | None]
     ) -> Refusal | None:
         """Waits for the work, and stops it if its key is suspended or revoked meanwhile."""
         while not (await asyncio.wait([work], timeout=_KEY_CHECK_S))[0]:
@@ -239,29 +239,31 @@ class LocalRuns:
                 return refusal
         return None
 
-    async def _work(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
+    async def _work(self, active: ActiveRun, run: Run, request: RunRequest) -> RunEnding | None:
         current_key.set(key_id := active.submission.caller.key_id)
         try:
             async with self._slots.hold(key_id):
                 return await self._run_program(active, run, request)
         except Refusal as refusal:
             if active.began:
-                return Ending(status="interrupted", message=f"The run was stopped: {refusal}.")
+                return RunEnding(status="interrupted", message=f"The run was stopped: {refusal}.")
             return _refused(active, refusal)
         except StorageError as error:
             log.error("a run failed: %s", error)
             if active.began:
-                return Ending(status="lost", message=_FAILED)
+                return RunEnding(status="lost", message=_FAILED)
             return _refused(active, error.refusal())
         except SandboxError as error:
             log.error("%s", error)
             if active.transcript.cases_done:
-                return Ending(status="lost", message="The server could not start the next case.")
+                return RunEnding(status="lost", message="The server could not start the next case.")
             return _refused(
                 active, Unavailable(f"the server cannot start a {run.language} program")
             )
 
-    async def _run_program(self, active: ActiveRun, run: Run, request: RunRequest) -> Ending | None:
+    async def _run_program(
+        self, active: ActiveRun, run: Run, request: RunRequest
+    ) -> RunEnding | None:
         key_id, settings = active.submission.caller.key_id, self._settings.runs
         policy = await self._db.read(quotas.may_run, key_id, self._settings)
         active.has_cpu_quota = policy.daily_cpu_s is not None
@@ -291,6 +293,6 @@ class LocalRuns:
             await next(iter(self._active.values())).transcript.finished.wait()
 
 
-def _refused(active: ActiveRun, refusal: Refusal) -> Ending:
+def _refused(active: ActiveRun, refusal: Refusal) -> RunEnding:
     active.refusal = refusal
-    return Ending(status="lost", message=f"The program was not started: {refusal}.")
+    return RunEnding(status="lost", message=f"The program was not started: {refusal}.")

@@ -15,7 +15,7 @@ from kernelgate.runs.toolchains import Toolchain
 from kernelgate.sandbox.sandbox import SharedSpec, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
-from kernelgate.schemas.runs import Ending, Outcome, RunLimits
+from kernelgate.schemas.runs import ProgramOutcome, RunEnding, RunLimits
 from kernelgate.settings.runs import RunSettings
 
 _SPARE_PROCESSES = 32
@@ -74,7 +74,7 @@ class Program:
     def compiled(self) -> bool:
         return bool(self.toolchain.traits.compiler.commands)
 
-    async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending:
+    async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> RunEnding:
         """Writes, compiles and runs the program. `sink` gets `compile_output`, `stdout` and
         `stderr`.
 
@@ -82,13 +82,13 @@ class Program:
         """
         await runner.write(self.all_files)
         ending, compile_ms = await self.compile(runner, settings, sink)
-        ending = ending or Ending(**dict(await self.execute(runner, sink)))
+        ending = ending or RunEnding(**dict(await self.execute(runner, sink)))
         ending.compile_ms = compile_ms
         return ending
 
     async def compile(
         self, runner: Runner, settings: RunSettings, sink: Sink
-    ) -> tuple[Ending | None, int]:
+    ) -> tuple[RunEnding | None, int]:
         """Compiles the program. Returns an ending if that failed, and the milliseconds taken."""
         if not self.compiled:
             return None, 0
@@ -96,7 +96,7 @@ class Program:
         ending = await self._compile(runner, settings, sink)
         return ending, round(1000 * (time.monotonic() - began))
 
-    async def _compile(self, runner: Runner, settings: RunSettings, sink: Sink) -> Ending | None:
+    async def _compile(self, runner: Runner, settings: RunSettings, sink: Sink) -> RunEnding | None:
         compiler = self.toolchain.traits.compiler
         limits = self.limits.model_copy(update=dict(settings.compile))
         env = {"TMPDIR": BUILD_DIR, **compiler.env}
@@ -114,13 +114,13 @@ class Program:
                 message = f"The compiler {_reached(usage, limits)}."
                 await sink("compile_output", f"{message}\n".encode())
                 if usage.stopped == "interrupted":
-                    return Ending(status="interrupted", message=message)
-                return Ending(status="compile_error", message=message)
+                    return RunEnding(status="interrupted", message=message)
+                return RunEnding(status="compile_error", message=message)
             if usage.code:
-                return Ending(status="compile_error", message="The program did not compile.")
+                return RunEnding(status="compile_error", message="The program did not compile.")
         return None
 
-    async def execute(self, runner: Runner, sink: Sink) -> Outcome:
+    async def execute(self, runner: Runner, sink: Sink) -> ProgramOutcome:
         traits, limits = self.toolchain.traits.program, self.limits
         stderr_tail = b""
 
@@ -159,8 +159,8 @@ class Program:
             ) from error
 
 
-def _ending(usage: ProcessResult, limits: Limits) -> Outcome:
-    ending = Outcome(
+def _ending(usage: ProcessResult, limits: Limits) -> ProgramOutcome:
+    ending = ProgramOutcome(
         status=usage.stopped or ("error" if usage.code else "ok"),
         duration_ms=round(1000 * usage.seconds),
         cpu_ms=round(1000 * usage.cpu_seconds),

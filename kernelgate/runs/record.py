@@ -11,7 +11,7 @@ from kernelgate.errors import NotFound, WrongState
 from kernelgate.runs.transcript import ended
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.records import Record
-from kernelgate.schemas.runs import Ending, Run, RunEvent, RunRequest
+from kernelgate.schemas.runs import Run, RunEnding, RunEvent, RunRequest
 from kernelgate.schemas.sessions import Caller
 from kernelgate.settings import Settings
 from kernelgate.store import audit, orders, records, usage
@@ -121,7 +121,7 @@ def load_finished(db: Connection, caller: Caller, run_id: str) -> Run:
 
 
 def as_lost(run: Run, message: str = _SERVER_STOPPED) -> Run:
-    return ended(run, Ending(status="lost", message=message))
+    return ended(run, RunEnding(status="lost", message=message))
 
 
 def load_events(db: Connection, caller: Caller, run_id: str) -> list[RunEvent]:

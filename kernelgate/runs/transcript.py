@@ -8,7 +8,7 @@ from typing import Any
 from kernelgate.executions.output import REPLY_CHARS, Text
 from kernelgate.feedback.text import fair_shares
 from kernelgate.schemas.executions import UNFINISHED
-from kernelgate.schemas.runs import CaseResult, Ending, Run, RunEvent
+from kernelgate.schemas.runs import CaseResult, Run, RunEnding, RunEvent
 
 _STREAMS = ("compile_output", "stdout", "stderr")
 _EVENT_BYTES = 64
@@ -49,7 +49,7 @@ async def hold_back(flood: bytes) -> None:
     await asyncio.sleep(len(flood) / _FLOOD_BYTES_PER_S)
 
 
-def ended(run: Run, ending: Ending | None) -> Run:
+def ended(run: Run, ending: RunEnding | None) -> Run:
     """Returns the run as finished.
 
     Cases that were not run take the status of `ending`. Without an ending, the run takes that of
@@ -131,7 +131,7 @@ class Transcript:
         self._emit("case_done", {"index": self.cases_done, **case.model_dump(mode="json")})
         self.cases_done += 1
 
-    def finish(self, ending: Ending | None) -> Run:
+    def finish(self, ending: RunEnding | None) -> Run:
         """Returns the finished run, which readers see only after `announce`."""
         for name in _STREAMS:
             self._take(name, b"", final=True)

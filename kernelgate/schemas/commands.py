@@ -141,7 +141,7 @@ class RunningCommands(BaseModel):
     commands: list[RunningCommand]
 
 
-class Size(Strict):
+class TerminalSize(Strict):
     """The size of a terminal, in characters."""
 
     cols: int = Field(80, ge=1, le=10_000)
@@ -153,7 +153,7 @@ class ProcessRequest(Invocation):
 
     keep_stdin: bool = False
     """Whether the process's input stays open after `stdin`."""
-    terminal: Size | None = None
+    terminal: TerminalSize | None = None
     """The size of a pty to run the process on. All of its output is then `stdout`."""
     paced: bool = False
     """Whether the process waits for its one reader, who then loses none of its output."""
@@ -182,7 +182,7 @@ class Process(BaseModel):
     label: Label | None = None
 
 
-class Usage(BaseModel):
+class SandboxUsage(BaseModel):
     """The resources that a sandbox is using now."""
 
     cpus: float
@@ -241,7 +241,7 @@ class ProcessControl(BaseModel):
 
     input: bytes = Field(b"", max_length=MAX_STDIN_BYTES)
     close_input: bool = False
-    size: Size | None = None
+    size: TerminalSize | None = None
     signal: int | None = Field(None, ge=1, le=64)
     """A signal to send to the process and to all that it has started."""
     stop_pacing: bool = False

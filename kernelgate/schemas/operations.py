@@ -18,7 +18,7 @@ from kernelgate.schemas.commands import (
     ProcessQuery,
     ProcessRequest,
     RunningCommands,
-    Usage,
+    SandboxUsage,
 )
 from kernelgate.schemas.executions import (
     CellRequest,
@@ -349,7 +349,7 @@ class ControlProcess(SessionOperation[Process | None]):
 
 
 @dataclass(frozen=True)
-class MeasureUsage(SessionOperation[Usage | None]):
+class MeasureUsage(SessionOperation[SandboxUsage | None]):
     """Samples the CPU, memory and disk that the sandbox uses."""
 
     @property

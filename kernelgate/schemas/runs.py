@@ -130,7 +130,7 @@ class RunRequest(Strict):
         return self
 
 
-class Outcome(BaseModel):
+class ProgramOutcome(BaseModel):
     """A program's status and figures. The host measures them, and leaves the compiler out."""
 
     status: Status
@@ -147,7 +147,7 @@ class Outcome(BaseModel):
     peak_memory_mb: float = 0
 
 
-class CaseResult(Outcome):
+class CaseResult(ProgramOutcome):
     """How a program ended on one case."""
 
     stdout: str = ""
@@ -160,13 +160,13 @@ class CaseResult(Outcome):
     )
 
 
-class Ending(Outcome):
+class RunEnding(ProgramOutcome):
     """How a run ended, with the time that its compiler took."""
 
     compile_ms: int = 0
 
 
-class Run(Ending):
+class Run(RunEnding):
     """A one-shot program, and its outcome so far."""
 
     id: str

@@ -16,7 +16,7 @@ from kernelgate.sessions.context import Context
 from kernelgate.settings import Settings
 from kernelgate.store import environments, file_groups
 from kernelgate.store.cipher import Cipher
-from kernelgate.store.environments import Variable
+from kernelgate.store.environments import VariableRecord
 from kernelgate.store.journal import Journal
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.store import Store
@@ -28,7 +28,7 @@ _PATIENCE_S = 5
 
 class _Loaded(NamedTuple):
     revision: int
-    variables: list[Variable]
+    variables: list[VariableRecord]
     """With the secrets' own values."""
     secrets: SecretValues
 
@@ -89,7 +89,7 @@ class Environment:
     async def _load(self, revision: int) -> _Loaded:
         id, store = self._session_id, self._context.store
 
-        def read(db: Connection) -> tuple[list[Variable], dict[str, str]]:
+        def read(db: Connection) -> tuple[list[VariableRecord], dict[str, str]]:
             return environments.variables_of(db, id), environments.tokens_of(db, [id])
 
         variables, tokens = await store.db.read(read)

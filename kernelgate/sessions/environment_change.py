@@ -16,15 +16,15 @@ from kernelgate.sessions.context import Context
 from kernelgate.sessions.environment import TOO_OLD, key_is_lost
 from kernelgate.settings import Settings
 from kernelgate.store import audit, checkpoints, environments, file_groups, keys, sessions
-from kernelgate.store.cipher import Cipher, Sealed
-from kernelgate.store.environments import Variable
+from kernelgate.store.cipher import Cipher, EncryptedValue
+from kernelgate.store.environments import VariableRecord
 from kernelgate.store.sessions import SessionRecord
 
 
 @dataclass(frozen=True)
 class EnvironmentChange:
     env: dict[str, str]
-    secrets: dict[str, Sealed]
+    secrets: dict[str, EncryptedValue]
     removed: frozenset[str]
     cipher: Cipher | None
     """Only if the request has `secrets`."""
@@ -62,9 +62,11 @@ class EnvironmentChange:
         session = sessions.get(db, session_id)
         revision = environments.next_revision(db, session_id)
         had = {each.name: each for each in environments.variables_of(db, session_id)}
-        changed = [Variable(name, revision, False, value) for name, value in self.env.items()]
-        changed += (Variable(name, revision, True, s.id) for name, s in self.secrets.items())
-        changed += (Variable(name, revision, False, None) for name in self.removed & had.keys())
+        changed = [VariableRecord(name, revision, False, value) for name, value in self.env.items()]
+        changed += (VariableRecord(name, revision, True, s.id) for name, s in self.secrets.items())
+        changed += (
+            VariableRecord(name, revision, False, None) for name in self.removed & had.keys()
+        )
         variables = [*(had | {each.name: each for each in changed}).values()]
         _check_room_for_variables(variables)
         environments.put_variables(db, session_id, changed)
@@ -86,7 +88,7 @@ def _given(variables: Variables) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _check_room_for_variables(variables: list[Variable]) -> None:
+def _check_room_for_variables(variables: list[VariableRecord]) -> None:
     present = [each for each in variables if each.value is not None]
     if len(present) > bounds.MAX_VARIABLES:
         problem = f"a session has at most {bounds.MAX_VARIABLES} variables, with its secrets"
@@ -98,7 +100,7 @@ def _check_room_for_variables(variables: list[Variable]) -> None:
 
 
 def _forget_unreadable(
-    db: Connection, cipher: Cipher, session_id: str, variables: list[Variable]
+    db: Connection, cipher: Cipher, session_id: str, variables: list[VariableRecord]
 ) -> None:
     """This is how a session goes on after the loss of a key."""
     tokens = environments.tokens_of(db, [session_id])

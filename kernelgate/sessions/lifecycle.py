@@ -139,7 +139,7 @@ class Lifecycle:
         async with self.lock:
             await self.journal.flush()
             files, uploads = await self.db.read(read)
-            await directory.turn_into(functools.reduce(manifests.without, target.deleted, files))
+            await directory.sync_to(functools.reduce(manifests.without, target.deleted, files))
             await self.starter.catch_up(started)
             left_version, kept = await self.journal.commit(move)
             if left := self._directory:
@@ -213,7 +213,7 @@ class Lifecycle:
         await passed_env.give(self.context, record, execution.recipient)
         if self._changed_from_outside:
             await self.catch_up(await self.db.read(sessions.get, self.id))
-        await self.files.mend()
+        await self.files.retry_missing()
         if effect == "version" and (kernel.processes.active or kernel.processes.changed):
             # What background commands have written is part of what the version begins with.
             await self.store_files()

@@ -20,7 +20,7 @@ from kernelgate.schemas.commands import (
     ProcessOutput,
     ProcessQuery,
     ProcessRequest,
-    Usage,
+    SandboxUsage,
 )
 from kernelgate.schemas.executions import MAX_WAIT_S
 from kernelgate.schemas.filesystem import FileCall, FileReply
@@ -145,7 +145,7 @@ class SessionProcesses:
             await self._scan_between_cells()
         return reply
 
-    async def usage(self) -> Usage:
+    async def usage(self) -> SandboxUsage:
         # The sample takes a while, and cells must not wait for the kernel's lock meanwhile.
         cpus = await sampled.processes.sample_cpus() if (sampled := self._life.kernel) else 0
         async with self._kernel(wake=False) as kernel:

@@ -10,7 +10,7 @@ from kernelgate.store import file_groups, manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.manifests import Manifest
 from kernelgate.store.sessions import SessionRecord
-from kernelgate.store.versions import Files
+from kernelgate.store.versions import FilesRef
 
 _MAX_NAMED = 20
 
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     """The version whose variables come back, or 0. After a crash or a restart it is another."""
     deleted: frozenset[str] = frozenset()
     """Files that do not come back."""
-    files: Files | None = None
+    files: FilesRef | None = None
     """The files that come back in place of the version's own, if they changed between cells."""
 
 
@@ -82,11 +82,11 @@ def files_of(
     return manifests.with_uploads(db, session_id, *_own_files(db, session_id, target), uploads)
 
 
-def _own_files(db: Connection, session_id: str, target: Target) -> Files:
+def _own_files(db: Connection, session_id: str, target: Target) -> FilesRef:
     if target.files or not target.version:
-        return target.files or Files(manifests.EMPTY, 0)
+        return target.files or FilesRef(manifests.EMPTY, 0)
     record = versions.get(db, session_id, target.version)
-    return Files(record.manifest, record.uploads)
+    return FilesRef(record.manifest, record.uploads)
 
 
 def kept_uploads(db: Connection, session_id: str, version: int, *, before: bool) -> list[str]:

@@ -46,7 +46,7 @@ class CheckpointRecord:
     """The seed for the global random generators of a kernel that is restored from here."""
 
 
-class Stub(NamedTuple):
+class CheckpointStub(NamedTuple):
     """The fields of a checkpoint that thinning needs."""
 
     id: str
@@ -66,7 +66,7 @@ _TEMPLATE = "template:"
 """The prefix of a holder's name if the holder is a template."""
 _NO_TEMPLATES = ~blobs.c.made_by.startswith(_TEMPLATE)
 _HOLDING = tables.holdings.c
-_STUBS = select(*(checkpoints.c[name] for name in Stub._fields))
+_STUBS = select(*(checkpoints.c[name] for name in CheckpointStub._fields))
 _RECORDS = select(*(checkpoints.c[field.name] for field in fields(CheckpointRecord)))
 
 
@@ -170,10 +170,10 @@ def drop(db: Connection, checkpoint_id: str) -> list[str]:
     return holdings.release(db, checkpoint_id)
 
 
-def stubs(db: Connection, session_id: str) -> tuple[list[Stub], str | None]:
+def stubs(db: Connection, session_id: str) -> tuple[list[CheckpointStub], str | None]:
     """Returns a session's checkpoints, and the id of the one that it wakes from."""
     rows = db.execute(_STUBS.where(checkpoints.c.session_id == session_id))
-    found = [Stub(*row) for row in rows]
+    found = [CheckpointStub(*row) for row in rows]
     return found, db.scalar(select(sessions.c.checkpoint_id).where(sessions.c.id == session_id))
 
 
@@ -183,13 +183,13 @@ def base_of(db: Connection, session_id: str, version: int) -> int:
     return db.scalar(select(versions.c.base).where(*chosen)) or 0
 
 
-def last_of_ended(db: Connection, scope: Scope) -> list[Stub]:
+def last_of_ended(db: Connection, scope: Scope) -> list[CheckpointStub]:
     """Returns the checkpoints that ended sessions would wake from, oldest first."""
     query = _STUBS.join(sessions, sessions.c.checkpoint_id == checkpoints.c.id)
     query = query.where(sessions.c.ended_at.is_not(None)).order_by(checkpoints.c.created_at)
     if scope.key_id:
         query = query.where(sessions.c.key_id == scope.key_id)
-    return [Stub(*row) for row in db.execute(query)]
+    return [CheckpointStub(*row) for row in db.execute(query)]
 
 
 def stored_bytes(db: Connection, scope: Scope) -> int:

@@ -18,7 +18,7 @@ from kernelgate.store.store import Store
 _HOLDER = "secrets-key"
 
 
-class Sealed(NamedTuple):
+class EncryptedValue(NamedTuple):
     """An encrypted value."""
 
     id: str
@@ -52,9 +52,9 @@ class Cipher:
             raise Unavailable("the server cannot reach the key of its secrets") from error
         return cls(keys)
 
-    def seal(self, account: str, value: str) -> Sealed:
+    def seal(self, account: str, value: str) -> EncryptedValue:
         name = hmac.digest(self._keys[0], f"name\0{account}\0{value}".encode(), "sha256")
-        return Sealed(name.hex()[:32], self._fernets[0].encrypt(value.encode()).decode())
+        return EncryptedValue(name.hex()[:32], self._fernets[0].encrypt(value.encode()).decode())
 
     def open(self, token: str) -> str | None:
         """Returns the decrypted value, or None if its key is lost."""

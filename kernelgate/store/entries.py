@@ -23,7 +23,7 @@ def check_escaped_path(path: str) -> str:
     return path
 
 
-class Description(BaseModel, frozen=True):
+class PathInfo(BaseModel, frozen=True):
     """What `stat` and `readlink` say about one path in a working directory."""
 
     path: Annotated[str, AfterValidator(check_escaped_path)]
@@ -61,7 +61,7 @@ def with_escaped_names(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {key: escape(fields[key]) for key in names}
 
 
-class Database(BaseModel, frozen=True):
+class MergedDatabase(BaseModel, frozen=True):
     """An SQLite database with the commits in its write-ahead log applied."""
 
     base: str
@@ -70,7 +70,7 @@ class Database(BaseModel, frozen=True):
     digest: str
 
 
-class Entry(Description, frozen=True):
+class Entry(PathInfo, frozen=True):
     """One path in a manifest: its last stored copy, and whether the sandbox's copy differs."""
 
     piece: Piece | None = None
@@ -78,7 +78,7 @@ class Entry(Description, frozen=True):
     chunked: tuple[Piece, ...] = ()
     digest: str | None = None
     """The digest of the whole file."""
-    database: Database | None = None
+    database: MergedDatabase | None = None
     """For an SQLite write-ahead log, the content that a download of its database returns."""
     newer: float | None = None
     """When the sandbox's copy was found to have changes that could not be stored."""

@@ -25,7 +25,7 @@ _PASSED = "passed-"
 """The prefix of the id of a secret that was passed to one command or cell only."""
 
 
-class Variable(NamedTuple):
+class VariableRecord(NamedTuple):
     """One environment variable of a session."""
 
     name: str
@@ -35,9 +35,14 @@ class Variable(NamedTuple):
     """The value, or for a secret the id of its token. It is None once the variable is removed."""
 
 
-def variables_of(db: Connection, session_id: str) -> list[Variable]:
-    query = select(*(variables.c[name] for name in Variable._fields)).order_by(variables.c.name)
-    return [Variable(*row) for row in db.execute(query.where(variables.c.session_id == session_id))]
+def variables_of(db: Connection, session_id: str) -> list[VariableRecord]:
+    query = select(*(variables.c[name] for name in VariableRecord._fields)).order_by(
+        variables.c.name
+    )
+    return [
+        VariableRecord(*row)
+        for row in db.execute(query.where(variables.c.session_id == session_id))
+    ]
 
 
 def tokens_of(db: Connection, session_ids: Collection[str]) -> dict[str, str]:
@@ -54,7 +59,7 @@ def next_revision(db: Connection, session_id: str) -> int:
     return revision
 
 
-def put_variables(db: Connection, session_id: str, changed: Collection[Variable]) -> None:
+def put_variables(db: Connection, session_id: str, changed: Collection[VariableRecord]) -> None:
     if not changed:
         return
     names = [variable.name for variable in changed]

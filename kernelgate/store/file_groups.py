@@ -21,7 +21,7 @@ from kernelgate.store import (
 )
 from kernelgate.store.entries import Entry, Manifest, Upload, as_stored, fingerprint
 from kernelgate.store.sessions import SessionRecord
-from kernelgate.store.versions import Files
+from kernelgate.store.versions import FilesRef
 
 Changes = Mapping[str, Entry | None]
 """New entries by path, with None for a deletion."""
@@ -81,7 +81,7 @@ def pass_on(
             deliver(db, member, changed, undo=undo)
 
 
-def take_back_overwritten(db: Connection, session: SessionRecord, own: Files) -> list[str]:
+def take_back_overwritten(db: Connection, session: SessionRecord, own: FilesRef) -> list[str]:
     """Undoes those of the session's writes since `own` that other members have overwritten.
 
     Call it after a rollback to the files `own`. No file changes, but when the others roll back in

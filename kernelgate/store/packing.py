@@ -23,7 +23,7 @@ _NEW = ""
 """The blob name of chunks in the pack that is being written, which has no name yet."""
 
 
-class Packed(NamedTuple):
+class PackedFile(NamedTuple):
     """The result of adding one file to a `Packer`."""
 
     extents: list[list[StoredChunk] | Piece]
@@ -62,7 +62,7 @@ class Packer:
                         self._by_digest.setdefault(chunk.digest, chunk)
                         self._by_offset[chunk.blob, chunk.offset] = chunk
 
-    def add(self, content: Iterable[bytes | Piece], room: int) -> Packed:
+    def add(self, content: Iterable[bytes | Piece], room: int) -> PackedFile:
         """Adds a file, given as its bytes and its holes.
 
         If it would cost more than `room`, or if this raises, the pack stays as it was.
@@ -96,7 +96,7 @@ class Packer:
             if not fits:
                 del self._rows[rows:]
                 self._data_bytes = data_bytes
-        return Packed(extents, whole.hexdigest(), cost, fits)
+        return PackedFile(extents, whole.hexdigest(), cost, fits)
 
     def finish(self) -> dict[str, int]:
         """Stores the pack, and returns its size by its name. An empty pack is not stored."""
@@ -109,7 +109,7 @@ class Packer:
         self._name = self._blobs.put_file(self._path)
         return {self._name: self.size}
 
-    def pieces(self, packed: Packed) -> tuple[Piece, ...]:
+    def pieces(self, packed: PackedFile) -> tuple[Piece, ...]:
         """Returns where a file is stored. The file must have fitted, and the pack be finished."""
         pieces = (
             extent if isinstance(extent, Piece) else contents.piece_of(extent)

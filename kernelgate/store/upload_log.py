@@ -21,7 +21,7 @@ BEFORE_ALL = 0
 
 
 @dataclass
-class Write:
+class PathWrite:
     """One upload that has not been undone. The fields are those of `Upload`."""
 
     number: int
@@ -32,11 +32,11 @@ class Write:
     shared: bool
 
 
-def effective_writes(base: Manifest, uploads: Mapping[int, Upload]) -> list[Write]:
+def effective_writes(base: Manifest, uploads: Mapping[int, Upload]) -> list[PathWrite]:
     """Returns the writes to apply to `base`, in order, given the uploads that came after it."""
-    stacks: dict[str, list[Write]] = collections.defaultdict(list)
+    stacks: dict[str, list[PathWrite]] = collections.defaultdict(list)
     for number, upload in uploads.items():
-        write = Write(number, *upload.change, upload.replaced, upload.shared)
+        write = PathWrite(number, *upload.change, upload.replaced, upload.shared)
         if upload.undo:
             _undo(stacks[write.path], base.get(write.path), write)
         else:
@@ -44,7 +44,9 @@ def effective_writes(base: Manifest, uploads: Mapping[int, Upload]) -> list[Writ
     return sorted((write for stack in stacks.values() for write in stack), key=lambda w: w.number)
 
 
-def overwritten(base: Manifest, writes: list[Write]) -> Iterator[tuple[Write, Entry | None]]:
+def overwritten(
+    base: Manifest, writes: list[PathWrite]
+) -> Iterator[tuple[PathWrite, Entry | None]]:
     """Yields each write that replaced one of the session's own, with what lay beneath that one."""
     latest: dict[str, Entry | None] = {}
     for write in writes:
@@ -54,7 +56,7 @@ def overwritten(base: Manifest, writes: list[Write]) -> Iterator[tuple[Write, En
         latest[write.path] = write.entry
 
 
-def _undo(stack: list[Write], bottom: Entry | None, undo: Write) -> None:
+def _undo(stack: list[PathWrite], bottom: Entry | None, undo: PathWrite) -> None:
     """Takes the write that `undo.replaced` names out of the stack, in favour of `undo.entry`."""
     taken_back, restored = undo.replaced, fingerprint(undo.entry)
     matches = (
@@ -66,7 +68,7 @@ def _undo(stack: list[Write], bottom: Entry | None, undo: Write) -> None:
     if last + 1 < len(stack) and stack[last + 1].replaced == taken_back:
         stack[last + 1].replaced = restored
     if last < 0:
-        stack.insert(0, Write(BEFORE_ALL, undo.path, undo.entry, taken_back, shared=True))
+        stack.insert(0, PathWrite(BEFORE_ALL, undo.path, undo.entry, taken_back, shared=True))
         return
     # One undo may stand for several writes in a row. Removing them, rather than putting the
     # restored copy in their place, matters when that copy is the receiver's own, and is undone too.

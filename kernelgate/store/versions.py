@@ -25,7 +25,7 @@ PENDING = "it is being stored"
 """The value of `no_checkpoint` while a version's checkpoint is on its way to the store."""
 
 
-class Files(NamedTuple):
+class FilesRef(NamedTuple):
     """Identifies a session's files at one moment."""
 
     manifest: int
@@ -76,10 +76,10 @@ class VersionRecord:
         return self.version if self.state_of is None else self.state_of
 
     @property
-    def start(self) -> Files | None:
+    def start(self) -> FilesRef | None:
         if self.start_manifest is None or self.start_uploads is None:
             return None
-        return Files(self.start_manifest, self.start_uploads)
+        return FilesRef(self.start_manifest, self.start_uploads)
 
 
 _INSERT = Prepared(insert(versions))

@@ -5,7 +5,7 @@ import pytest
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.model import BrokenToolCall, Model, PromptTooLong
 from kernelgate.refine.replies import NoCode, OnlyReasoning, Reply
-from kernelgate.refine.stopping import Stop
+from kernelgate.refine.stopping import RefinementStop
 from kernelgate.settings.refine import ModelSettings
 from tests.refine.scripted import fenced, refused, said
 
@@ -92,7 +92,7 @@ async def test_refused_options_are_remembered(model, connect):
 async def test_an_option_whose_removal_did_not_help_is_sent_again(model, connect):
     model.will(*[refused(400, "the prompt about tools was filtered")] * 2, fenced("1"))
     client = connect()
-    with pytest.raises(Stop, match="filtered"):
+    with pytest.raises(RefinementStop, match="filtered"):
         await client.complete(PROMPT, 100)
     await client.complete(PROMPT, 100)
     assert ["tools" in request for request in model.requests] == [True, False, True]

@@ -9,7 +9,7 @@ from sqlalchemy import insert
 
 from kernelgate.store import file_groups, manifests, sessions, tables
 from kernelgate.store.entries import Entry, read_released_form
-from kernelgate.store.versions import Files
+from kernelgate.store.versions import FilesRef
 from tests.store import histories
 
 
@@ -24,7 +24,7 @@ def join(db, first, count):
 
 def moment(db, session_id):
     session = sessions.get(db, session_id)
-    return Files(session.manifest, session.uploads)
+    return FilesRef(session.manifest, session.uploads)
 
 
 def write(db, session_id, path, stamp):

@@ -12,7 +12,7 @@ from kernelgate.gateway.e2b.handler import Call
 from kernelgate.gateway.e2b.records import Context, Sandbox
 from kernelgate.gateway.e2b.sandboxes import end_of
 from kernelgate.schemas import operations as op
-from kernelgate.schemas.commands import Usage
+from kernelgate.schemas.commands import SandboxUsage
 from kernelgate.schemas.limits import LimitsRequest
 from kernelgate.schemas.sessions import Caller, SessionChange
 
@@ -97,7 +97,7 @@ async def metrics(call: Call) -> list[dict[str, Any]]:
     limits = (await call.sandboxes.session(sandbox)).limits
     if asked.end is not None and asked.end < now - _CLOCK_SKEW_S:
         raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
-    used: list[Usage] = []
+    used: list[SandboxUsage] = []
     if (asked.start or 0) <= now + _CLOCK_SKEW_S:
         await call.sandboxes.for_each(sandbox, measure)
     if not used:

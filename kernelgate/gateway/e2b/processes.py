@@ -22,7 +22,7 @@ from kernelgate.schemas.commands import (
     ProcessControl,
     ProcessQuery,
     ProcessRequest,
-    Size,
+    TerminalSize,
 )
 from kernelgate.schemas.environment import is_credential
 
@@ -42,7 +42,7 @@ class Config(Proto):
 
 
 class Pty(Proto):
-    size: Size = Size()
+    size: TerminalSize = TerminalSize()
 
 
 class Start(Proto):

@@ -14,7 +14,13 @@ from kernelgate.accounts import quotas
 from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import NotFound
 from kernelgate.schemas import operations as op
-from kernelgate.schemas.commands import SHOWN_CHARS, Process, ProcessOutput, ProcessQuery, Usage
+from kernelgate.schemas.commands import (
+    SHOWN_CHARS,
+    Process,
+    ProcessOutput,
+    ProcessQuery,
+    SandboxUsage,
+)
 from kernelgate.schemas.environment import is_credential
 from kernelgate.schemas.filesystem import FileReply
 from kernelgate.schemas.records import Record
@@ -127,7 +133,7 @@ async def access_live_files(
 @on_worker.of(op.MeasureUsage)
 async def measure_usage(
     service: "LocalService", caller: Caller, asked: op.MeasureUsage
-) -> Usage | None:
+) -> SandboxUsage | None:
     with contextlib.suppress(Asleep):
         return await (await service.open_session(caller, asked.session_id)).processes.usage()
     return None

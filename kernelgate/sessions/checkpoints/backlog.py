@@ -10,10 +10,12 @@ from kernelgate.fairness import FairQueue, current_key
 
 _MAX_COUNT = 32
 _MAX_PER_SESSION = 4
-"""A rollback waits for these, and one session must not fill its key's part of the backlog."""
+"""A session's bound is low, since its rollbacks wait for these, and its key has others."""
 
 
 class Backlog:
+    """Makes new checkpoints wait while too many bytes of earlier ones are still being stored."""
+
     def __init__(self, max_bytes: int, wait_s: float = 60) -> None:
         self._bytes = FairQueue(max_bytes)
         self._least_bytes = max_bytes // _MAX_COUNT
@@ -23,7 +25,7 @@ class Backlog:
 
     @contextlib.asynccontextmanager
     async def place(self, session_id: str, size: int) -> AsyncIterator[None]:
-        """Wait for room. A checkpoint that is larger than the bound gets in when it is alone."""
+        """Waits for room in the backlog. A checkpoint larger than the bound gets in when alone."""
         own = self._by_session.setdefault(session_id, asyncio.Semaphore(_MAX_PER_SESSION))
         room = self._bytes.hold(current_key.get(), max(size, self._least_bytes))
         async with contextlib.AsyncExitStack() as stack:

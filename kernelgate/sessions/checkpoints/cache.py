@@ -18,11 +18,11 @@ from kernelgate.tasks import Tasks
 _PER_SESSION = 6
 _UNUSED_S = 600
 _LEAST_FREE_BYTES = 1 << 30
-"""With less of the disk free, nothing is kept."""
+"""The disk space that the cache leaves free."""
 
 
-class Content(NamedTuple):
-    """Names a checkpoint together with the copies that forks have of it."""
+class CacheKey(NamedTuple):
+    """Identifies a checkpoint's content, so that its copies in forks share one entry."""
 
     key_id: str
     fingerprint: str
@@ -30,7 +30,9 @@ class Content(NamedTuple):
 
 @dataclass(eq=False)
 class _Entry:
-    content: Content
+    """One unpacked checkpoint, the sessions that have it, and how many restores are reading it."""
+
+    cache_key: CacheKey
     directory: Path
     size: int
     unpacking: asyncio.Task[Exception | None] | None = None
@@ -41,46 +43,57 @@ class _Entry:
 
 
 class CheckpointCache:
+    """A cache of unpacked checkpoints in scratch space, shared fairly among keys.
+
+    The store has every one of them too, so any entry may be dropped. The files of an entry are not
+    removed while a restore reads them.
+    """
+
     def __init__(self, settings: CheckpointSettings, jail: Jail, tasks: Tasks) -> None:
         self._max_bytes = settings.cache_mb << 20
         self._jail = jail
         self._tasks = tasks
-        self._entries: dict[Content, _Entry] = {}
+        self._entries: dict[CacheKey, _Entry] = {}
         self._removals: set[asyncio.Task[None]] = set()
 
     @property
     def spare_bytes(self) -> int:
-        """What `give_way` can free."""
-        return sum(entry.size for entry in self._unread())
+        """The bytes that `make_room` can free."""
+        return sum(entry.size for entry in self._idle_entries())
 
-    def add(self, content: Content, session_id: str, directory: Path, layout: Layout) -> None:
+    def add(self, cache_key: CacheKey, session_id: str, directory: Path, layout: Layout) -> None:
         """Takes over the files of a checkpoint that has just been stored."""
-        if content in self._entries:
+        if cache_key in self._entries:
             self.remove_soon(directory)
         else:
-            self._entries[content] = _Entry(content, directory, layout.unpacked_bytes)
-        self._entries[content].sessions.add(session_id)
+            self._entries[cache_key] = _Entry(cache_key, directory, layout.unpacked_bytes)
+        self._entries[cache_key].sessions.add(session_id)
         # Going back to a version again is likelier than going back to one more of a long series.
-        its = [entry for entry in self._unread() if session_id in entry.sessions]
+        of_session = [entry for entry in self._idle_entries() if session_id in entry.sessions]
         for restored in (False, True):
-            for entry in [entry for entry in its if entry.restored is restored][:-_PER_SESSION]:
+            for entry in [entry for entry in of_session if entry.restored is restored][
+                :-_PER_SESSION
+            ]:
                 self._release(entry, session_id)
         self.trim()
 
     @contextlib.asynccontextmanager
     async def files(
         self,
-        content: Content,
+        cache_key: CacheKey,
         session_id: str,
         layout: Layout,
         unpack: Callable[[Path], Awaitable[None]],
     ) -> AsyncIterator[Path]:
-        """Callers that want the same content at once share one call of `unpack`, and its error."""
-        entry = self._entries.get(content)
+        """Lends the checkpoint's directory, which `unpack` fills if it is not cached.
+
+        Callers that want the same content at once share one call of `unpack`, and its error.
+        """
+        entry = self._entries.get(cache_key)
         if entry is None:
-            entry = _Entry(content, self._jail.scratch_path(), layout.unpacked_bytes)
+            entry = _Entry(cache_key, self._jail.scratch_path(), layout.unpacked_bytes)
             entry.unpacking = self._tasks.start(self._unpack(entry, unpack))
-            self._entries[content] = entry
+            self._entries[cache_key] = entry
         entry.sessions.add(session_id)
         entry.readers += 1
         try:
@@ -94,44 +107,45 @@ class CheckpointCache:
         finally:
             entry.readers -= 1
             entry.restored, entry.used_at = True, time.monotonic()
-            if self._entries.get(content) is not entry or not entry.sessions:
+            if self._entries.get(cache_key) is not entry or not entry.sessions:
                 self._drop(entry)
             self.trim()
 
-    def holds(self, content: Content) -> bool:
-        return content in self._entries
+    def holds(self, cache_key: CacheKey) -> bool:
+        return cache_key in self._entries
 
     async def forget(self, session_id: str) -> None:
-        """Erases what no other session has a part in."""
+        """Erases the session's entries, except those that another session has too."""
         for entry in list(self._entries.values()):
             if session_id in entry.sessions:
                 self._release(entry, session_id)
-        await self._removed()
+        await self._wait_for_removals()
 
-    async def give_way(self, size: int) -> None:
-        """To files of this size that are about to be written."""
+    async def make_room(self, size: int) -> None:
+        """Evicts entries so that new files of this size fit on the disk."""
         self.trim(size)
         if self._removals and self._free_bytes() < size + _LEAST_FREE_BYTES:
-            await self._removed()
+            await self._wait_for_removals()
 
     def trim(self, wanted: int = 0) -> None:
+        """Evicts stale entries, and then others until the cache and `wanted` more bytes fit."""
         if not self._entries:
             return
         excess = max(
             sum(entry.size for entry in self._entries.values()) - self._max_bytes,
             wanted + _LEAST_FREE_BYTES - self._free_bytes(),
         )
-        for entry in self._unread():
+        for entry in self._idle_entries():
             if time.monotonic() - entry.used_at > _UNUSED_S:
                 excess -= entry.size
                 self._drop(entry)
-        while excess > 0 and (unread := self._unread()):
-            entry = first_to_evict(unread, lambda each: each.content.key_id, lambda each: each.size)
+        while excess > 0 and (idle := self._idle_entries()):
+            entry = first_to_evict(idle, lambda each: each.cache_key.key_id, lambda each: each.size)
             excess -= entry.size
             self._drop(entry)
 
     def remove_soon(self, directory: Path, after: asyncio.Task[object] | None = None) -> None:
-        """Freeing the pages takes time that no session need wait for."""
+        """Removes a directory in the background, since no session need wait for that."""
 
         async def remove() -> None:
             if after:
@@ -145,26 +159,28 @@ class CheckpointCache:
     async def _unpack(
         self, entry: _Entry, unpack: Callable[[Path], Awaitable[None]]
     ) -> Exception | None:
-        """Gives its error, which is for the readers to handle and no failure of the task."""
+        """Unpacks an entry. It returns any error, which its readers handle, so that none
+        is logged.
+        """
         try:
-            await self.give_way(entry.size)
+            await self.make_room(entry.size)
             await unpack(entry.directory)
         except Exception as error:
             self._drop(entry)
             return error
         return None
 
-    async def _removed(self) -> None:
+    async def _wait_for_removals(self) -> None:
         if self._removals:
             await asyncio.wait(self._removals)
 
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._jail.scratch).free
 
-    def _unread(self) -> list[_Entry]:
-        """The least recently used first."""
-        unread = (entry for entry in self._entries.values() if not entry.readers)
-        return sorted(unread, key=lambda entry: entry.used_at)
+    def _idle_entries(self) -> list[_Entry]:
+        """Returns the entries that no restore is reading, the least recently used first."""
+        idle = (entry for entry in self._entries.values() if not entry.readers)
+        return sorted(idle, key=lambda entry: entry.used_at)
 
     def _release(self, entry: _Entry, session_id: str) -> None:
         entry.sessions.remove(session_id)
@@ -172,11 +188,11 @@ class CheckpointCache:
             self._drop(entry)
 
     def _withdraw(self, entry: _Entry) -> None:
-        if self._entries.get(entry.content) is entry:
-            del self._entries[entry.content]
+        if self._entries.get(entry.cache_key) is entry:
+            del self._entries[entry.cache_key]
 
     def _drop(self, entry: _Entry) -> None:
-        """Its last reader removes the files of one that is in use."""
+        """Evicts an entry. If it is in use, its last reader removes the files."""
         self._withdraw(entry)
         if not entry.readers:
             self.remove_soon(entry.directory, entry.unpacking)

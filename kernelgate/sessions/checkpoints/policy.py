@@ -1,4 +1,4 @@
-"""When a checkpoint is due. It does no I/O.
+"""Decides when a checkpoint is due. It does no I/O.
 
 On a busy server, cells take longer and so do the gaps between them. If that counted as work or as
 idleness, the server would take more checkpoints, and so get slower still.
@@ -17,6 +17,8 @@ _MAX_IDLE_FACTOR = 10
 
 
 class CheckpointPolicy:
+    """Times the checkpoints of all sessions, allowing for how many cells run at the moment."""
+
     def __init__(self, settings: CheckpointSettings, cores: int | None = None) -> None:
         self._settings = settings
         self._cores = cores or os.cpu_count() or 1
@@ -31,16 +33,16 @@ class CheckpointPolicy:
             self._cells -= 1
 
     def work_s(self, duration_s: float, cpu_s: float) -> float:
-        """About how long a running cell would have taken alone.
+        """Estimates how long a running cell would have taken on a quiet server.
 
         Its CPU time counts in full. So does most of a long cell, which may have slept.
         """
         return max(duration_s / self._load, min(cpu_s, duration_s), duration_s - _MAX_WAIT_S)
 
     def delay_s(self, state: SessionState, undo: UndoMode, *, each: bool) -> float | None:
-        """How long the session must be idle before its next checkpoint. None if it needs none.
+        """Returns how long the session must be idle before a checkpoint, or None if it needs none.
 
-        `each` is whether it is under `every_cell`, and small enough for that.
+        `each` is whether the session is under `every_cell`, and small enough for that.
         """
         settings = self._settings
         if not (settings.enabled and state.idle) or state.unattempted == "none" or undo == "off":

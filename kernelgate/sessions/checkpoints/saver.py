@@ -21,7 +21,7 @@ from kernelgate.store.database import after_commit
 from kernelgate.store.journal import Journal
 
 Storing = asyncio.Future[str | None]
-"""Resolves once a checkpoint is stored, or with the reason why it is not."""
+"""A future that ends with None once a checkpoint is stored, or with the reason why it is not."""
 
 STOPPED = Death("stopped", "the kernel was stopped")
 _MAX_FAILURES = 5
@@ -29,13 +29,22 @@ _ERRORS = (CheckpointError, NotFound, SandboxError, StorageError)
 
 
 def forecast(context: Context, undo: UndoMode, kernel: Kernel | None) -> str | None:
-    """Under `every_cell`: `PENDING` if a checkpoint follows the reply, or why none can."""
+    """Returns the `no_checkpoint` to store with a new version under `every_cell`, or else None.
+
+    That is `PENDING` if a checkpoint will follow the reply, and otherwise the reason why none can.
+    """
     if undo != "every_cell" or kernel is None:
         return None
     return context.checkpoints.obstacle(kernel) or versions.PENDING
 
 
 class Saver:
+    """Takes one session's checkpoints, each together with the manifest of its files.
+
+    It saves the session's own kernel, and those of attempts and of kernels that the session has
+    left. A checkpoint that fails is recorded on its version, and becomes a warning.
+    """
+
     def __init__(
         self,
         context: Context,
@@ -59,8 +68,8 @@ class Saver:
         return bool(self._pending)
 
     async def stored(self) -> str | None:
-        """Wait for the checkpoints of the session's own kernel. Gives the reason if the last one
-        was not stored.
+        """Waits for the checkpoints of the session's own kernel, and returns why the last
+        failed.
         """
         return await asyncio.shield(self._last) if self._last else None
 
@@ -69,13 +78,14 @@ class Saver:
             await asyncio.wait(self._pending)
 
     def take_failures(self) -> list[str]:
-        """Warnings about the checkpoints that failed since the last call."""
+        """Returns warnings about the checkpoints that failed since the last call."""
         failures, self._failures = self._failures, {}
         return [f"No checkpoint of version {v} was stored: {why}." for v, why in failures.items()]
 
     def disown(self, db: Connection) -> None:
-        """Call it in the transaction that moves the session to another kernel. If that commits,
-        the session never wakes from a checkpoint of the old one that is stored late.
+        """Keeps the session from waking from a late checkpoint of the kernel that it is leaving.
+
+        Call it in the transaction that moves the session to another kernel.
         """
 
         def forget_kernel() -> None:
@@ -98,7 +108,7 @@ class Saver:
                 await self._files.collect(report=False)
                 await self._journal.flush()
                 session = await self._context.store.db.read(sessions.get, self._session_id)
-                manifest = await self._files.number_of_present(session)
+                manifest = await self._files.current_manifest_number(session)
                 record = self._describe(kernel, session.state_version, manifest)
                 await stack.enter_async_context(kernel.silenced())
                 storing: Storing = await self._context.checkpoints.take(
@@ -111,7 +121,7 @@ class Saver:
             yield storing
 
     async def save_aside(self, directory: Directory, version: int, *, last: bool) -> Storing:
-        """Gives a version the checkpoint of a kernel that is not the session's own."""
+        """Saves a kernel that is not the session's own, for a version. With `last`, it kills it."""
         kernel = directory.kernel
 
         def describe(db: Connection) -> CheckpointRecord:
@@ -133,7 +143,7 @@ class Saver:
         return self._follow(storing, version)
 
     def retire(self, directory: Directory, version: int | None) -> None:
-        """Stop a kernel that the session has left, after saving it for that version, if any."""
+        """Stops a kernel that the session has left, after saving it for that version, if any."""
 
         async def retire() -> str | None:
             try:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 
 
 def thinning_order(versions: Collection[int], kept: Collection[int] = ()) -> Iterator[int]:
-    """All of `versions` that are not `kept`, the least needed first.
+    """Yields the versions that are not `kept`, the least needed first.
 
-    The least needed leaves the narrowest gap for its age. What remains at any point is therefore
-    dense near the newest version, and reaches back in ever longer steps.
+    The least needed is the one whose loss leaves the narrowest gap for its age. What remains at any
+    point is therefore dense near the newest version, and reaches back in ever longer steps.
     """
     # Version 0 is a fresh kernel, which can always be had.
     line = [0, *sorted(versions)]

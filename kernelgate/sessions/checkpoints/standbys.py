@@ -1,4 +1,4 @@
-"""Sandboxes that are restored ahead of need, and stand still until they are claimed."""
+"""Standbys: sandboxes that are restored ahead of need, and stay frozen until they are claimed."""
 
 import asyncio
 import contextlib
@@ -12,30 +12,32 @@ from kernelgate.errors import KernelgateError
 from kernelgate.fairness import first_to_evict
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.sessions.checkpoints.cache import Content
+from kernelgate.sessions.checkpoints.cache import CacheKey
 from kernelgate.settings import CheckpointSettings
 from kernelgate.tasks import Tasks, wait_briefly
 
 _HEAD_START_S = 0.1
-"""For the reply and the cell that follow a rollback."""
+"""The delay before a standby is made, which leaves the CPU to a rollback's reply and next cell."""
 
 log = logging.getLogger(__name__)
 
 Launch = Callable[[], contextlib.AbstractAsyncContextManager[Kernel]]
-"""Gives a kernel that is being restored at low priority, and stops it if the block fails."""
+"""Starts restoring a kernel at low priority, and stops it if the `async with` block fails."""
 
 
-class Match(NamedTuple):
-    """All in which a standby must be what a restore asks for."""
+class StandbyKey(NamedTuple):
+    """Everything in which a standby must equal what a restore asks for."""
 
-    content: Content
+    cache_key: CacheKey
     profile: str
     language: str
 
 
 @dataclass(eq=False)
 class _Standby:
-    match: Match
+    """One standby, which may still be being restored, and the sessions that expect it."""
+
+    match: StandbyKey
     sessions: set[str]
     making: asyncio.Task[None] = field(init=False)
     kernel: Kernel | None = None
@@ -44,27 +46,33 @@ class _Standby:
 
 
 class Standbys:
-    """A session has one at most. Sessions that expect the same state share one."""
+    """Keeps a few restored sandboxes ready, so that a likely rollback only has to claim one.
+
+    A session has one at most, and sessions that expect the same state share one. A standby uses
+    only room that nothing else wants, and is the first thing to be evicted.
+    """
 
     def __init__(self, settings: CheckpointSettings, capacity: Capacity, tasks: Tasks) -> None:
         self._settings = settings
         self._capacity = capacity
         self._tasks = tasks
-        self._standbys: dict[Match, _Standby] = {}
-        """The least recently expected first."""
-        self._rooms: Mapping[str, int] = {}
+        self._standbys: dict[StandbyKey, _Standby] = {}
+        """The standbys, with the least recently expected first."""
+        self._key_limits: Mapping[str, int] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         capacity.evictors.insert(0, self._evict_one)
 
     def ready(self) -> int:
         return sum(standby.making.done() for standby in self._standbys.values())
 
-    def expect(self, session_id: str, match: Match, size: int, launch: Launch) -> None:
-        """Makes one only in room that nothing else wants."""
+    def expect(self, session_id: str, match: StandbyKey, size: int, launch: Launch) -> None:
+        """Notes that the session is likely to restore this state, and makes a standby if it can."""
         standby = self._standbys.pop(match, None)
         self._release(session_id)
         if standby is None:
-            if not (self._settings.standbys and self._rooms.get(match.content.key_id, 1) > 0):
+            if not (
+                self._settings.standbys and self._key_limits.get(match.cache_key.key_id, 1) > 0
+            ):
                 return
             standby = _Standby(match, set())
             standby.making = self._tasks.start(self._make(standby, size, launch))
@@ -73,8 +81,11 @@ class Standbys:
         self._standbys[match] = standby
         self._trim()
 
-    async def claim(self, match: Match) -> Kernel | None:
-        """Gives it silenced. One that is still being made is hurried and waited for."""
+    async def claim(self, match: StandbyKey) -> Kernel | None:
+        """Returns the matching standby's kernel, still silenced, or None if there is none.
+
+        A standby that is still being restored gets full priority, and is waited for.
+        """
         standby = self._standbys.pop(match, None)
         if standby is None:
             return None
@@ -91,13 +102,15 @@ class Standbys:
         self._drop(standby)
         return None
 
-    def allow(self, rooms: Mapping[str, int]) -> None:
-        """How many sandboxes each key that has a limit may have besides those of its sessions."""
-        self._rooms = rooms
+    def allow(self, limits: Mapping[str, int]) -> None:
+        """Sets how many standbys each key may have. A key that is not named has no limit of its
+        own.
+        """
+        self._key_limits = limits
         self._trim()
 
     def inspect(self) -> None:
-        """Gives up those that are old or dead, or that do not stand still."""
+        """Stops the standbys that are old or dead, or that have not stayed silent."""
         oldest = time.monotonic() - self._settings.standby_s
         for standby in list(self._standbys.values()):
             kernel = standby.kernel
@@ -113,7 +126,7 @@ class Standbys:
 
     async def _make(self, standby: _Standby, size: int, launch: Launch) -> None:
         claimed = await wait_briefly(standby.claimed, _HEAD_START_S)
-        # Twice its size, so that a standby is not what pushes a session to disk.
+        # It needs room for twice its size, so that a standby does not push a session to disk.
         if claimed or not self._capacity.has_room(2 * size, sandboxes=2):
             return
         try:
@@ -135,12 +148,12 @@ class Standbys:
 
     def _drop_one(self) -> asyncio.Task[None]:
         standbys = [*self._standbys.values()]
-        return self._drop(first_to_evict(standbys, lambda standby: standby.match.content.key_id))
+        return self._drop(first_to_evict(standbys, lambda standby: standby.match.cache_key.key_id))
 
     def _trim(self) -> None:
-        for key_id, room in self._rooms.items():
+        for key_id, limit in self._key_limits.items():
             self._keep_newest(
-                room, (s for s in self._standbys.values() if s.match.content.key_id == key_id)
+                limit, (s for s in self._standbys.values() if s.match.cache_key.key_id == key_id)
             )
         while len(self._standbys) > self._settings.standbys:
             self._drop_one()

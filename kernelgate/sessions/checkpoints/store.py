@@ -1,4 +1,4 @@
-"""Stores checkpoints within their quotas, and brings them back."""
+"""Stores checkpoints within their quotas, and restores kernels from them."""
 
 import asyncio
 import contextlib
@@ -25,8 +25,8 @@ from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import Runtime, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions.checkpoints.backlog import Backlog
-from kernelgate.sessions.checkpoints.cache import CheckpointCache, Content
-from kernelgate.sessions.checkpoints.standbys import Match, Standbys
+from kernelgate.sessions.checkpoints.cache import CacheKey, CheckpointCache
+from kernelgate.sessions.checkpoints.standbys import StandbyKey, Standbys
 from kernelgate.sessions.checkpoints.thinning import Thinner
 from kernelgate.settings import Settings
 from kernelgate.store import checkpoints, holdings, pages, sessions, versions
@@ -41,6 +41,13 @@ log = logging.getLogger(__name__)
 
 
 class CheckpointStore:
+    """Writes and restores the checkpoints of all sessions on this server.
+
+    Taking one has two steps. runsc writes the sandbox to scratch files while the kernel is frozen,
+    and those are then packed into blobs while the kernel runs on. Keys share the slots for both. A
+    restore claims a standby, or else uses the cache, or else unpacks the blobs.
+    """
+
     def __init__(
         self, settings: Settings, store: Store, jail: Jail, capacity: Capacity, tasks: Tasks
     ) -> None:
@@ -66,18 +73,18 @@ class CheckpointStore:
 
     @property
     def busy(self) -> bool:
-        """Whether one more save of the `current_key` would have to wait."""
+        """Whether one more save for the `current_key` would have to wait."""
         key_id = current_key.get()
         has_turn = key_id not in self._saves.values() and self._freezes.would_admit(key_id)
         return len(self._saves) >= self._slot_count and not has_turn
 
     def expect(self, save: asyncio.Task[Any]) -> None:
-        """Counts it from now, before it asks for room, so that two never count on one slot."""
+        """Counts a save before it has asked for a slot, so that two never count on the same one."""
         self._saves[save] = current_key.get()
         save.add_done_callback(self._saves.pop)
 
     def obstacle(self, kernel: Kernel) -> str | None:
-        """Why a checkpoint after each cell cannot be had, as far as is known without trying."""
+        """Returns why this kernel cannot have a checkpoint after each cell, if that is known."""
         settings, size = self._settings.checkpoints, kernel.memory_bytes()
         if not settings.enabled:
             return "this server takes no checkpoints"
@@ -92,24 +99,27 @@ class CheckpointStore:
     async def take(
         self, kernel: Kernel, record: CheckpointRecord, is_current: Callable[[], bool]
     ) -> asyncio.Task[str | None]:
-        """Returns when the silenced kernel may go on, or be stopped. The task gives the reason if
-        the checkpoint is not stored. One kernel's checkpoints are stored in the order of taking.
+        """Saves a silenced kernel, and returns as soon as it may go on or be stopped.
 
-        If `is_current` holds in the transaction that stores it, its session will wake from it.
+        The returned task ends once the checkpoint is stored, with None or the reason why it is not.
+        One kernel's checkpoints are stored in the order in which they were taken. If `is_current`
+        holds in the transaction that stores the checkpoint, its session will wake from it.
         """
         earlier, key_id = self._last_save.get(kernel), current_key.get()
         written = asyncio.Event()
 
         async def save() -> str | None:
             try:
-                async with self._room_for(record) as directory:
+                async with self._scratch_for(record) as directory:
                     async with self._freezes.hold(key_id):
                         await kernel.checkpoint(directory)
                     written.set()
                     if earlier:
                         await asyncio.wait([earlier])
                     async with self._packings.hold(key_id):
-                        kernel.pages = await self._keep(record, directory, kernel.pages, is_current)
+                        kernel.pages = await self._pack_and_commit(
+                            record, directory, kernel.pages, is_current
+                        )
             except (CheckpointError, StorageError, NotFound) as error:
                 return self.explain(record.session_id, error)
             finally:
@@ -122,7 +132,7 @@ class CheckpointStore:
         return saving
 
     def explain(self, session_id: str, error: Exception) -> str:
-        """Why there is no checkpoint, in words for a client."""
+        """Logs why a checkpoint failed, and returns the reason in words for a client."""
         if self._settings.checkpoints.enabled:
             log.warning("session %s: no checkpoint: %s", session_id, error)
         return "the server could not store it" if isinstance(error, StorageError) else str(error)
@@ -130,6 +140,7 @@ class CheckpointStore:
     async def restore(
         self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
     ) -> Kernel:
+        """Returns a running kernel in the checkpoint's state, reseeded if it has a seed."""
         kernel = await self._restore(checkpoint, profile, language, limits)
         if checkpoint.seed:
             async with kernel.starting():
@@ -140,9 +151,10 @@ class CheckpointStore:
         self, checkpoint: CheckpointRecord, profile: Profile, language: Language, limits: Limits
     ) -> Kernel:
         self._jail.check(Runtime.model_validate_json(checkpoint.runtime), profile)
-        content, layout = await self._describe(checkpoint)
-        match = Match(content, profile.confinement, language.name)
-        # What was kept ready only saves time, so its failure must not condemn the checkpoint.
+        cache_key, layout = await self._read_layout(checkpoint)
+        match = StandbyKey(cache_key, profile.confinement, language.name)
+        # A standby or cached files only save time, so their failure must not condemn the
+        # checkpoint.
         if kernel := await self.standbys.claim(match):
             try:
                 async with kernel.starting():
@@ -151,15 +163,15 @@ class CheckpointStore:
             except SandboxError as error:
                 log.warning("session %s: its standby failed: %s", checkpoint.session_id, error)
         while True:
-            cached = self._cache.holds(content)
+            cached = self._cache.holds(cache_key)
             try:
-                launch = self._launch(checkpoint, content, layout, profile, language, limits)
+                launch = self._launch(checkpoint, cache_key, layout, profile, language, limits)
                 async with launch as kernel:
                     await kernel.resume()
                 return kernel
             except SandboxError as error:
                 log.error("session %s: %s", checkpoint.session_id, error)
-                if not cached or self._cache.holds(content):
+                if not cached or self._cache.holds(cache_key):
                     raise CheckpointError("gVisor could not restore it") from error
 
     def expect_restore(
@@ -170,17 +182,19 @@ class CheckpointStore:
         language: Language,
         limits: Limits,
     ) -> None:
-        """A hint that this checkpoint is the one that its session is most likely to restore."""
+        """Prepares a standby for the checkpoint that its session is most likely to restore."""
         session_id = checkpoint.session_id
 
         async def prepare() -> None:
             try:
                 with contextlib.suppress(CheckpointError, StorageError):
-                    content, layout = await self._describe(checkpoint)
-                    wanted = checkpoint, content, layout, profile, language, limits
+                    cache_key, layout = await self._read_layout(checkpoint)
+                    wanted = checkpoint, cache_key, layout, profile, language, limits
                     self.standbys.expect(
                         session_id,
-                        Match(content._replace(key_id=key_id), profile.confinement, language.name),
+                        StandbyKey(
+                            cache_key._replace(key_id=key_id), profile.confinement, language.name
+                        ),
                         checkpoint.memory_bytes,
                         lambda: self._launch(*wanted, background=True),
                     )
@@ -192,7 +206,7 @@ class CheckpointStore:
         self._hints[session_id] = self._tasks.start(prepare())
 
     async def forget(self, session_id: str) -> None:
-        """Give up what is kept ready for a session that sleeps, has ended or is being purged."""
+        """Drops the standby and cached files of a session that sleeps, has ended or is purged."""
         self._withdraw_hint(session_id)
         await self.standbys.forget(session_id)
         await self._cache.forget(session_id)
@@ -201,7 +215,7 @@ class CheckpointStore:
         await self._store.delete_blobs(await self._store.db.write(checkpoints.drop, checkpoint.id))
 
     def inspect(self) -> None:
-        """For a few times a second: holds what is kept ready to its bounds."""
+        """Trims the standbys and the cache. Call it a few times a second."""
         self.standbys.inspect()
         self._cache.trim(self._reserved)
 
@@ -210,14 +224,14 @@ class CheckpointStore:
             hint.cancel()
 
     @contextlib.asynccontextmanager
-    async def _room_for(self, checkpoint: CheckpointRecord) -> AsyncIterator[Path]:
-        """A path for runsc's files. A save that runs out of disk would cost the kernel."""
+    async def _scratch_for(self, checkpoint: CheckpointRecord) -> AsyncIterator[Path]:
+        """Reserves disk and a path for runsc's files. Running out of disk would cost the kernel."""
         directory, size = self._jail.scratch_path(), checkpoint.memory_bytes
         async with self._backlog.place(checkpoint.session_id, size):
             self._reserved += 2 * size
             began, outcome = time.monotonic(), "failed"
             try:
-                await self._cache.give_way(self._reserved)
+                await self._cache.make_room(self._reserved)
                 require_room(self._jail.scratch, self._reserved)
                 yield directory
                 outcome = "stored"
@@ -229,14 +243,14 @@ class CheckpointStore:
                 if outcome == "failed":
                     self._cache.remove_soon(directory)
 
-    async def _keep(
+    async def _pack_and_commit(
         self,
         checkpoint: CheckpointRecord,
         directory: Path,
         base: pages.Layout | None,
         is_current: Callable[[], bool],
     ) -> pages.Layout:
-        """Stores the files, and hands them to the cache."""
+        """Stores runsc's files as packs and a row, and hands the files to the cache."""
         db, blobs = self._store.db, self._store.blobs
         base = base and await db.read(checkpoints.still_stored, base)
         layout, new = await asyncio.to_thread(pages.pack, blobs, directory, base, self._checked)
@@ -249,17 +263,17 @@ class CheckpointStore:
             await self._store.delete_blobs(pack.blob for pack in new)
             raise
         self._cache.add(
-            Content(key_id, layout.fingerprint()), checkpoint.session_id, directory, layout
+            CacheKey(key_id, layout.fingerprint()), checkpoint.session_id, directory, layout
         )
         metrics.checkpoint_bytes.inc(sum(pack.size for pack in new))
         if orphans:
             await self._store.delete_blobs(orphans)
         return layout
 
-    async def _describe(self, checkpoint: CheckpointRecord) -> tuple[Content, pages.Layout]:
-        def read(db: Connection) -> tuple[Content, pages.Layout]:
+    async def _read_layout(self, checkpoint: CheckpointRecord) -> tuple[CacheKey, pages.Layout]:
+        def read(db: Connection) -> tuple[CacheKey, pages.Layout]:
             layout = checkpoints.layout(db, checkpoint.id)
-            return Content(checkpoints.key_of(db, checkpoint.id), layout.fingerprint()), layout
+            return CacheKey(checkpoints.key_of(db, checkpoint.id), layout.fingerprint()), layout
 
         try:
             return await self._store.db.read(read)
@@ -271,7 +285,7 @@ class CheckpointStore:
     async def _launch(
         self,
         checkpoint: CheckpointRecord,
-        content: Content,
+        cache_key: CacheKey,
         layout: pages.Layout,
         profile: Profile,
         language: Language,
@@ -279,7 +293,7 @@ class CheckpointStore:
         *,
         background: bool = False,
     ) -> AsyncIterator[Kernel]:
-        """A kernel that is being restored. A damaged checkpoint is deleted."""
+        """Starts restoring a kernel, and yields it. A checkpoint that proves damaged is deleted."""
 
         async def unpack(directory: Path) -> None:
             blobs = self._store.blobs
@@ -295,7 +309,7 @@ class CheckpointStore:
                 self._capacity.place(checkpoint.memory_bytes, background=background)
             )
             try:
-                files = self._cache.files(content, checkpoint.session_id, layout, unpack)
+                files = self._cache.files(cache_key, checkpoint.session_id, layout, unpack)
                 snapshot = Snapshot(await stack.enter_async_context(files), runtime, spec)
             except CheckpointError:
                 await self.discard(checkpoint)
@@ -310,11 +324,11 @@ class CheckpointStore:
     def restorable(
         self, db: Connection, session_id: str, among: Collection[int] | None = None
     ) -> dict[int, CheckpointRecord]:
-        """Each version's own checkpoint, where it has one that this host can restore."""
+        """Returns, by version, the versions' own checkpoints that this host can restore."""
         return checkpoints.restorable(db, session_id, self.compatible, among)
 
     async def release_runtimes(self) -> None:
-        """Keep the images that checkpoints refer to, and no others."""
+        """Keeps the images that checkpoints refer to, and no others."""
         texts = await self._store.db.read(checkpoints.runtimes)
         await asyncio.to_thread(self._jail.keep_only, [*map(Runtime.model_validate_json, texts)])
 
@@ -333,7 +347,10 @@ class CheckpointStore:
         new: list[pages.Pack],
         is_current: Callable[[], bool],
     ) -> tuple[str, list[str]]:
-        """Gives the key, and the blobs to delete. If thinning makes no room, nothing changes."""
+        """Adds the checkpoint's rows, and returns its key's id and the blobs to delete.
+
+        If thinning cannot make room, this raises and nothing changes.
+        """
         session_id = checkpoint.session_id
         holdings.register(db, "pages", session_id, {pack.blob: pack.size for pack in new})
         version = checkpoint.version

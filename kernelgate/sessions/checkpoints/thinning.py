@@ -1,4 +1,4 @@
-"""Holds checkpoints to the session's, the key's and the server's quota."""
+"""Deletes checkpoints to keep within the session's, the key's and the server's quota."""
 
 import collections
 import functools
@@ -17,17 +17,22 @@ from kernelgate.fairness import fair_share
 from kernelgate.sessions.checkpoints.spread import thinning_order
 from kernelgate.settings import Settings
 from kernelgate.store import checkpoints, keys, sessions, usage, versions
-from kernelgate.store.checkpoints import CheckpointRecord, Scope, Stub
+from kernelgate.store.checkpoints import CheckpointRecord, CheckpointStub, Scope
 
 _UNMEASURED_SHARE = 1 / 64
-"""Of a quota's room, how much a process fills before it measures again. Other workers add too."""
+"""The part of a quota's free space that a process fills before it measures again.
+
+It is small because other workers add checkpoints too.
+"""
 _UNMEASURED_S = 10
 _STALE_S = 600
-"""A session's bytes count once more for each time this long that it has been unused."""
+"""In ranking sessions, a session's bytes count once more for each such period without use."""
 _PROTECTED_S = 86400
 
 
 class _Quota(NamedTuple):
+    """One quota on checkpoints. `whose` is the word for its owner in messages."""
+
     whose: str
     mb: float
     scope: Scope
@@ -38,6 +43,8 @@ class _Quota(NamedTuple):
 
 @dataclass
 class _Allowance:
+    """The bytes that may be added under a quota before it must be measured again."""
+
     size: float
 
 
@@ -54,14 +61,16 @@ class _Shares:
             self._share = fair_share(self._held.values(), quota.mb * 2**20 - templates)
 
     def spare_of(self, session_id: str) -> float | None:
-        """Give how far the session's key is under its share, or None if it is not."""
+        """Returns how far the session's key is under its share, or None if it is over or
+        has none.
+        """
         if self._held is None:
             return None
         spare = self._share - self._held[sessions.get(self._db, session_id).key_id]
         return spare if spare >= 0 else None
 
     def protects(self, session_id: str) -> bool:
-        """A key within its share loses nothing of a session that it still uses."""
+        """Returns whether the session is recently used, and its key is within its share."""
         try:
             unused_s = time.time() - sessions.get(self._db, session_id).active_at
         except NotFound:
@@ -70,7 +79,7 @@ class _Shares:
 
 
 class Thinner:
-    """Use it in write transactions only, of which one runs at a time."""
+    """Makes room for each new checkpoint. Use it only in write transactions, which run in turn."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -79,9 +88,10 @@ class Thinner:
         )
 
     def make_room(self, db: Connection, new: CheckpointRecord, added: int) -> list[str]:
-        """For a checkpoint that has just added so many bytes. Gives the blobs to delete.
+        """Deletes older checkpoints so that `new`, which added `added` bytes, fits every quota.
 
-        Raises `CheckpointError` if it cannot be made to fit.
+        It returns the blobs to delete after the commit, or raises `CheckpointError` if nothing
+        helps.
         """
         orphans: list[str] = []
         for quota in self._quotas(db, new.session_id):
@@ -119,7 +129,7 @@ class Thinner:
 
 
 class _Plan:
-    """Finds what to delete without deleting, since a pack goes only with its last holder."""
+    """Chooses checkpoints to delete, counting a pack as freed only when its last holder goes."""
 
     def __init__(
         self, db: Connection, scope: Scope, new_id: str, is_protected: Callable[[str], bool]
@@ -130,11 +140,11 @@ class _Plan:
         self._new_id = new_id
         self._holders: dict[str, int] = {}
         self._freed = collections.Counter[str]()
-        """In bytes, by the session that made them."""
+        """The bytes that the plan frees, by the session that made them."""
 
-    def free(self, size: float) -> tuple[list[Stub], bool]:
-        """Give the checkpoints to delete, and whether they free that much."""
-        chosen: dict[Stub, dict[str, int]] = {}
+    def free(self, size: float) -> tuple[list[CheckpointStub], bool]:
+        """Returns the checkpoints to delete, and whether they free `size` bytes."""
+        chosen: dict[CheckpointStub, dict[str, int]] = {}
         freed = 0
         for victim in self._candidates():
             if victim.id == self._new_id:
@@ -153,8 +163,10 @@ class _Plan:
                 break
         return self._without_needless(chosen, max(freed - size, 0)), freed >= size
 
-    def _without_needless(self, chosen: dict[Stub, dict[str, int]], spare: float) -> list[Stub]:
-        """Many small checkpoints need not go if it then takes a large one anyway."""
+    def _without_needless(
+        self, chosen: dict[CheckpointStub, dict[str, int]], spare: float
+    ) -> list[CheckpointStub]:
+        """Spares the chosen checkpoints that need not go, because a later, larger one is enough."""
         victims = []
         for victim, sizes in reversed(chosen.items()):
             cost = sum(size for blob, size in sizes.items() if not self._holders[blob])
@@ -165,7 +177,7 @@ class _Plan:
                 self._holders |= {blob: self._holders[blob] + 1 for blob in sizes}
         return victims
 
-    def _candidates(self) -> Iterator[Stub]:
+    def _candidates(self) -> Iterator[CheckpointStub]:
         if self._scope.session_id:
             yield from self._of_session(self._scope.session_id)
         else:
@@ -173,8 +185,8 @@ class _Plan:
             ended = checkpoints.last_of_ended(self._db, self._scope)
             yield from (stub for stub in ended if not self._is_protected(stub.session_id))
 
-    def _of_the_largest(self) -> Iterator[Stub]:
-        """Each comes from the session that then takes up most, so that one pays for its own."""
+    def _of_the_largest(self) -> Iterator[CheckpointStub]:
+        """Yields each checkpoint from the session that then holds most, so it pays for its own."""
         db, now = self._db, time.time()
         made = checkpoints.bytes_by_session(db, self._scope)
         queue = [
@@ -182,14 +194,14 @@ class _Plan:
             for session_id, (size, active_at) in made.items()
         ]
         heapq.heapify(queue)
-        orders: dict[str, Iterator[Stub]] = {}
+        candidates: dict[str, Iterator[CheckpointStub]] = {}
         exhausted: set[str] = set()
         while queue:
             rank, session_id = heapq.heappop(queue)
             if session_id in exhausted or self._is_protected(session_id):
                 continue
-            order = orders.setdefault(session_id, self._of_session(session_id))
-            if victim := next(order, None):
+            of_session = candidates.setdefault(session_id, self._of_session(session_id))
+            if victim := next(of_session, None):
                 before = self._freed.total()
                 yield victim
                 active_at = made[session_id][1] if session_id in made else now
@@ -201,8 +213,11 @@ class _Plan:
                 for fork_id, size in checkpoints.bytes_shared_from(db, session_id).items():
                     heapq.heappush(queue, (-size, fork_id))
 
-    def _of_session(self, session_id: str) -> Iterator[Stub]:
-        """Never what it wakes from, and the state that its newest cell began in only at last."""
+    def _of_session(self, session_id: str) -> Iterator[CheckpointStub]:
+        """Yields a session's checkpoints, the least needed first, but never the one it wakes from.
+
+        The state that its newest cell began in comes last, so that this cell can be undone.
+        """
         stubs, wakes_from = checkpoints.stubs(self._db, session_id)
         by_version = {stub.version: stub for stub in stubs if stub.of_version}
         yield from (stub for stub in stubs if not stub.of_version and stub.id != wakes_from)

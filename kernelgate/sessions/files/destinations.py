@@ -15,7 +15,7 @@ _KINDS = {"directory": "a folder", "fifo": "a FIFO"}
 
 
 def checked(path: str) -> str:
-    """The path as a listing would spell it, if a disk can have it."""
+    """Returns the path as a listing would spell it. Raises if no disk could have it."""
     try:
         return check_escaped_path(escape(unescape(path)))
     except ValueError as error:
@@ -23,7 +23,9 @@ def checked(path: str) -> str:
 
 
 async def place(upload: Entry, files: Manifest, directory: Directory | None) -> Entry:
-    """The upload at the end of any links, with the mode and the hard links of the file there."""
+    """Returns the upload at the end of any links, with the mode and hard links of the
+    file there.
+    """
     live = await _ask_sandbox(upload.path, files, directory)
     path, mode = live or (lookup.resolve(files, upload.path), None)
     if not path:
@@ -43,8 +45,9 @@ async def place(upload: Entry, files: Manifest, directory: Directory | None) -> 
 async def _ask_sandbox(
     path: str, files: Manifest, directory: Directory | None
 ) -> tuple[str | None, int] | None:
-    """The real path and the mode of a file that is there, which a running program may just have
-    made or changed. None if there is none, or if the sandbox lacks another session's changes.
+    """Returns the real path and the mode of a file, which a running program may just have changed.
+
+    It returns None if there is no such file, or if the sandbox lacks another session's changes.
     """
     if not (directory and directory.kernel.alive and directory.manifest is files):
         return None

@@ -1,4 +1,4 @@
-"""One kernel's working directory, and all that the host knows of it."""
+"""Follows one kernel's working directory: stores what its code changes, and writes files to it."""
 
 import asyncio
 import contextlib
@@ -14,16 +14,16 @@ from kernelgate.kernels.files import Change, Changes
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import intake, notices
-from kernelgate.sessions.files.intake import Arrival, Intake, entry_of
-from kernelgate.sessions.files.layout import Writer, linked_names, placeholder
-from kernelgate.sessions.files.room import Room, RoomGauge, free_disk
+from kernelgate.sessions.files.intake import IntakeResult, ReceivedFile, entry_of
+from kernelgate.sessions.files.layout import FileWriter, linked_names, placeholder
+from kernelgate.sessions.files.room import FreeSpace, FreeSpaceGauge, free_disk
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import file_groups, holdings, lookup, manifests
-from kernelgate.store.entries import Database, Entry, Manifest, as_stored, fingerprint
+from kernelgate.store.entries import Entry, Manifest, MergedDatabase, as_stored, fingerprint
 from kernelgate.store.journal import Journal
 
 MAX_TEXT_CHARS = 1024 * MAX_ENTRIES
-"""Bounds the memory that a manifest's paths and link targets take together."""
+"""The most characters that a manifest's paths and link targets may have together."""
 
 _MAX_WAITING_CHARS = 512
 _MAX_LOSSES = 8
@@ -31,37 +31,55 @@ _SMALL_BYTES, _SMALL_ENTRIES = 4 << 20, 50
 """An old relay misses writes through a mapping, so it is made to send all its files: after each
 cell if they are no more than this, and otherwise with each checkpoint.
 """
-_NO_ROOM = Room(0, TooLarge("a replayed cell stores nothing"))
+_NO_ROOM = FreeSpace(0, TooLarge("a replayed cell stores nothing"))
 
 
 class FileChanges(NamedTuple):
+    """The files that code has changed and removed, and warnings about any that were not stored."""
+
     changed: list[Entry]
     removed: list[str]
     warnings: list[str]
 
 
-class _Need(NamedTuple):
-    """What must be free before a file that was left out is fetched again."""
+class _SpaceNeeded(NamedTuple):
+    """The bytes that must be free before a file that was left out is fetched again."""
 
     quota: float = 0
     disk: float = 0
 
 
 class Directory:
+    """The host's knowledge of one sandbox's working directory.
+
+    `manifest` says truthfully how the sandbox and the store differ. A file that could not be stored
+    is marked as left out, and is fetched again once there is room. A stored file that could not be
+    written is marked as missing, and is retried before each cell. Both lead to warnings. The class
+    stores blobs, but never changes which manifest is the session's: `Workspace` does that.
+    """
+
     def __init__(
-        self, context: Context, session_id: str, journal: Journal, gauge: RoomGauge, kernel: Kernel
+        self,
+        context: Context,
+        session_id: str,
+        journal: Journal,
+        gauge: FreeSpaceGauge,
+        kernel: Kernel,
     ) -> None:
         self.kernel = kernel
-        self.writer = Writer(context.store, kernel.files, session_id)
+        self.writer = FileWriter(context.store, kernel.files, session_id)
         self.manifest: Manifest = {}
-        """What the record should say. It is replaced, never changed in place."""
-        self.asked_for: Manifest = self.manifest
-        """What it was last turned into. The very same object as `manifest` until they differ."""
+        """The directory's files. The manifest is replaced, never changed in place."""
+        self.last_target: Manifest = self.manifest
+        """The argument of the last `sync_to`. It is the same object as `manifest` until they
+        differ.
+        """
         self._context = context
         self._session_id = session_id
         self._journal = journal
         self._gauge = gauge
-        self._waiting: dict[str, _Need] = {}
+        self._unstored: dict[str, _SpaceNeeded] = {}
+        """The files that were left out, each with the space that it needs."""
         self._losses: list[str] = []
         self._refusals: dict[str, str] = {}
         self._skipped = 0
@@ -73,28 +91,31 @@ class Directory:
         weakref.finalize(self, self._final_spool.close)
         kernel.files.expect_final_scan(self._final_spool.write)
 
-    async def turn_into(self, wanted: Manifest) -> None:
-        result = await self.writer.turn(self.manifest, wanted)
-        self.asked_for = wanted
+    async def sync_to(self, wanted: Manifest) -> None:
+        """Makes the sandbox's files those of `wanted`, and notes any unstored changes that are
+        lost.
+        """
+        result = await self.writer.sync(self.manifest, wanted)
+        self.last_target = wanted
         self.manifest = wanted if result == wanted else result
-        self._waiting = {path: _Need() for path, entry in result.items() if entry.left_out}
+        self._unstored = {path: _SpaceNeeded() for path, entry in result.items() if entry.left_out}
         self._refusals.clear()
-        lost = [path for path, e in wanted.items() if e.left_out and path not in self._waiting]
+        lost = [path for path, e in wanted.items() if e.left_out and path not in self._unstored]
         older = [path for path in lost if path in result]
         self._losses = notices.lost(older, [path for path in lost if path not in result])
 
     async def catch_up(self, record: Manifest) -> None:
-        """Take the changes that other sessions made. Precondition: the record has its own."""
+        """Writes other sessions' changes. `record` must already include this directory's own."""
         paths = set(file_groups.changes(self.manifest, record))
         # A new hard link is made from a name that the file has already.
         if groups := {record[path].link_group for path in paths if path in record} - {None}:
             paths.update(path for path, entry in record.items() if entry.link_group in groups)
         present, wanted = ({p: m[p] for p in paths if p in m} for m in (self.manifest, record))
-        written = await self.writer.turn(present, wanted)
+        written = await self.writer.sync(present, wanted)
         self.replace({p: e for p, e in self.manifest.items() if p not in paths} | written)
 
-    async def mend(self) -> None:
-        """Write the files that could not be written before, if they can be now."""
+    async def retry_missing(self) -> None:
+        """Writes the files that could not be written before, if they can be now."""
         for path in self._missing():
             group = self.manifest[path].link_group
             same_as = group and linked_names(self.manifest).get(group)
@@ -102,22 +123,24 @@ class Directory:
                 self.manifest = self.manifest | {path: entry}
 
     async def discard_changes(self) -> Manifest:
-        """Note what a replayed cell changed, and store nothing."""
-        await self._take_in(keep=False, thorough=False)
+        """Lists what a replayed cell changed, without storing any of it."""
+        await self._scan_changes(keep=False, thorough=False)
         return self.manifest
 
     async def collect(self, *, report: bool = True) -> FileChanges:
-        """Store what the code changed. The session's manifest does not move."""
+        """Stores what the code has changed, and returns that. Without `report`, warnings
+        are kept.
+        """
         before, changed = self.manifest, set[str]()
         warnings: list[str] = []
         with contextlib.suppress(SandboxError):
-            changed = await self._take_in(keep=True, thorough=not report)
+            changed = await self._scan_changes(keep=True, thorough=not report)
             if report:
                 warnings = notices.missing(self._missing())
-            await self.mend()
+            await self.retry_missing()
         if final := await self.kernel.files.take_final_scan():
             with contextlib.closing(self._final_spool) as spool:
-                changed |= await self._enter(final, spool, keep=True, everything=False)
+                changed |= await self._apply_scan(final, spool, keep=True, everything=False)
             self.has_final_scan = True
         if report:
             warnings += self._take_warnings()
@@ -125,7 +148,7 @@ class Directory:
         return FileChanges(_visible_changes(before, self.manifest, changed), removed, warnings)
 
     def _missing(self) -> dict[str, str]:
-        """Why each is missing. Forgets those that have been deleted or replaced since."""
+        """Returns why each missing file is missing, and forgets those since deleted or replaced."""
         problems = self.writer.problems
         for path in list(problems):
             if not (path in self.manifest and self.manifest[path].missing):
@@ -133,21 +156,20 @@ class Directory:
         return dict(problems)
 
     def _take_warnings(self) -> list[str]:
-        refusals = {path: why for path, why in self._refusals.items() if path in self._waiting}
+        refusals = {path: why for path, why in self._refusals.items() if path in self._unstored}
         warnings = [*self._losses, *notices.left_out(refusals)]
         if self._skipped_warnings != self._skipped_told:
             warnings += self._skipped_warnings
         self._losses, self._refusals, self._skipped_told = [], {}, self._skipped_warnings
         return warnings
 
-    async def _take_in(self, *, keep: bool, thorough: bool) -> set[str]:
-        """One scan for what changed, and a second for the files that are needed whole.
-
-        Gives the paths that were stored.
+    async def _scan_changes(self, *, keep: bool, thorough: bool) -> set[str]:
+        """Scans for changes, and again for files that are needed whole. Returns the
+        stored paths.
         """
         changed: set[str] = set()
         old_relay = await self._scan(changed, keep, [], everything=False)
-        again = await self._ready(keep)
+        again = await self._worth_refetching(keep)
         if old_relay:
             size = sum(entry.size for entry in self.manifest.values())
             small = size <= _SMALL_BYTES and len(self.manifest) <= _SMALL_ENTRIES
@@ -157,12 +179,12 @@ class Directory:
             await self._scan(changed, keep, again, everything=False)
         return changed
 
-    async def _ready(self, keep: bool) -> list[str]:
-        """The files that were left out, and for which there may be room now."""
+    async def _worth_refetching(self, keep: bool) -> list[str]:
+        """Returns the files that were left out, and for which there may be room now."""
         full = len(self.manifest) >= MAX_ENTRIES
         waiting = {
             path: need
-            for path, need in self._waiting.items()
+            for path, need in self._unstored.items()
             if need.quota < math.inf and (path in self.manifest or not full)
         }
         if not waiting:
@@ -174,68 +196,72 @@ class Directory:
     async def _scan(
         self, changed: set[str], keep: bool, again: list[str], *, everything: bool
     ) -> bool:
-        """Adds what it stores to `changed`. Gives whether the relay is an old one."""
+        """Makes one scan, adds what it stores to `changed`, and returns whether the relay
+        is old.
+        """
         files = self.kernel.files
         with contextlib.closing(Spool(self._context.jail.scratch_path())) as spool:
             scan = files.scan_all(spool.write) if everything else files.scan(spool.write, again)
             changes = await scan
-            self._waiting |= dict.fromkeys(again, _Need(quota=math.inf))
-            changed |= await self._enter(changes, spool, keep=keep, everything=everything)
+            self._unstored |= dict.fromkeys(again, _SpaceNeeded(quota=math.inf))
+            changed |= await self._apply_scan(changes, spool, keep=keep, everything=everything)
         return changes.reasons is None
 
-    async def _enter(
+    async def _apply_scan(
         self, changes: Changes, spool: Spool, *, keep: bool, everything: bool
     ) -> set[str]:
-        """Bring the manifest up to date with a scan. Gives the paths that were stored."""
+        """Brings the manifest up to date with a scan, and returns the paths that were stored."""
         before, changed = self.manifest, set[str]()
-        arrivals = self._arrivals(changes.changed, 0)
+        received = self._locate_in_spool(changes.changed, 0)
         if everything:
-            arrivals = await asyncio.to_thread(self._differing, spool, arrivals)
+            received = await asyncio.to_thread(self._differing, spool, received)
         removed = self._removed(changes, everything)
-        if arrivals or removed or changes.stale:
-            arrivals = self._note(arrivals, removed, changes.stale, changed)
+        if received or removed or changes.stale:
+            received = self._list_as_unstored(received, removed, changes.stale, changed)
         self._skipped, self._skipped_warnings = changes.skipped, notices.skipped(changes)
-        if arrivals:
-            sizes = {arrival.change.size for arrival in arrivals}
+        if received:
+            sizes = {received_file.change.size for received_file in received}
             # A file may have been renamed or copied.
             alike = [before[path] for path in removed if path in before]
             alike += {e.size: e for e in before.values() if e.size in sizes}.values()
-            changed |= await self._store(spool, arrivals, alike, keep)
+            changed |= await self._store(spool, received, alike, keep)
         changed |= self._copy_to_other_names(changes.changed)
         if keep and changes.databases:
             offset = sum(change.sent for change in changes.changed)
-            databases = self._arrivals(changes.databases, offset)
+            databases = self._locate_in_spool(changes.databases, offset)
             changed |= await self._store_databases(spool, databases, before)
         return changed
 
-    def _arrivals(self, changes: list[Change], offset: int) -> list[Arrival]:
-        arrivals = []
+    def _locate_in_spool(self, changes: list[Change], offset: int) -> list[ReceivedFile]:
+        received = []
         for change in changes:
             last = self.manifest.get(change.path)
             usable = last and last.type == "file" and last.stored
-            arrivals.append(Arrival(change, offset, last if usable else None))
+            received.append(ReceivedFile(change, offset, last if usable else None))
             offset += change.sent
-        return arrivals
+        return received
 
-    def _differing(self, spool: Spool, arrivals: list[Arrival]) -> list[Arrival]:
-        def differs(arrival: Arrival) -> bool:
-            change, entry = arrival.change, self.manifest.get(arrival.change.path)
+    def _differing(self, spool: Spool, received: list[ReceivedFile]) -> list[ReceivedFile]:
+        def differs(received_file: ReceivedFile) -> bool:
+            change, entry = received_file.change, self.manifest.get(received_file.change.path)
             if entry is None or (entry.type, entry.target) != (change.type, change.target):
                 return True
             if change.type != "file" or entry.left_out:
                 return entry.left_out
-            return not intake.is_as_stored(self._context.store.blobs, spool, arrival)
+            return not intake.is_as_stored(self._context.store.blobs, spool, received_file)
 
-        return [arrival for arrival in arrivals if differs(arrival)]
+        return [received_file for received_file in received if differs(received_file)]
 
     def _removed(self, changes: Changes, everything: bool) -> list[str]:
-        """An old relay also reports as removed the files that newcomers have pushed out of its
-        list. While that may be so, they count as stale, which keeps their last stored copy.
+        """Returns the paths that a scan shows to be removed.
+
+        An old relay also reports as removed the files that newcomers have pushed out of its list.
+        While that may be so, they count as stale, which keeps their last stored copy.
         """
         if changes.reasons is not None:
             return changes.removed
         if self._skipped and not changes.skipped:
-            self._waiting = dict.fromkeys(self._waiting, _Need())
+            self._unstored = dict.fromkeys(self._unstored, _SpaceNeeded())
         if everything and not changes.skipped:
             listed = {change.path for change in changes.changed}
             return [p for p, e in self.manifest.items() if p not in listed and not e.missing]
@@ -245,35 +271,35 @@ class Directory:
             return []
         return changes.removed
 
-    def _note(
+    def _list_as_unstored(
         self,
-        arrivals: list[Arrival],
+        received: list[ReceivedFile],
         removed: list[str],
         stale: list[str],
         changed: set[str],
-    ) -> list[Arrival]:
-        """Enter the changes in the manifest, with each file as left out until it is stored.
+    ) -> list[ReceivedFile]:
+        """Enters the changes in the manifest, with each file marked as left out until it is stored.
 
-        Gives the files that can be stored from what was sent.
+        It returns the files that can be stored from what was sent.
         """
         manifest, now, storable = dict(self.manifest), time.time(), []
         missing = {placeholder(e).target: e for e in manifest.values() if e.missing}
         for path in removed:
             manifest.pop(path, None)
-            self._waiting.pop(path, None)
+            self._unstored.pop(path, None)
         text_room, crowded_out = MAX_TEXT_CHARS - manifests.text_chars(manifest), {}
         for path in stale:
             if path in manifest and not manifest[path].left_out:
                 manifest[path] = manifest[path].model_copy(update={"newer": now})
-                self._waiting[path] = _Need(quota=math.inf)
-        for arrival in arrivals:
-            change, path = arrival.change, arrival.change.path
+                self._unstored[path] = _SpaceNeeded(quota=math.inf)
+        for received_file in received:
+            change, path = received_file.change, received_file.change.path
             entry = manifest.get(path)
             text = len(change.target or "") + (0 if entry else len(path))
             text_room -= text
             if entry is None and len(manifest) >= MAX_ENTRIES:
-                if len(self._waiting) < 2 * MAX_ENTRIES and len(path) <= _MAX_WAITING_CHARS:
-                    self._leave_out(change, _Need(), notices.REASONS["count"])
+                if len(self._unstored) < 2 * MAX_ENTRIES and len(path) <= _MAX_WAITING_CHARS:
+                    self._leave_out(change, _SpaceNeeded(), notices.REASONS["count"])
                 else:
                     crowded_out[path] = notices.REASONS["count"]
             elif text and text_room < 0:
@@ -286,59 +312,63 @@ class Directory:
             elif not (change.size or change.same_as):
                 manifest[path] = entry_of(change)
                 changed.add(path)
-                self._waiting.pop(path, None)
+                self._unstored.pop(path, None)
             else:
-                last = as_stored(arrival.last) if arrival.last else entry_of(change)
+                last = as_stored(received_file.last) if received_file.last else entry_of(change)
                 manifest[path] = last.model_copy(update={"newer": now})
-                self._waiting[path] = _Need()
+                self._unstored[path] = _SpaceNeeded()
                 # The relay leaves out what it sent before, which only helps if that was stored.
                 whole = not change.unchanged or (entry and not (entry.left_out or entry.missing))
                 if whole and not change.same_as:
-                    storable.append(arrival)
-        self._lose(notices.left_out(crowded_out))
+                    storable.append(received_file)
+        self._warn_of_loss(notices.left_out(crowded_out))
         if manifest != self.manifest:
             self.manifest = manifest
         return storable
 
     def _copy_to_other_names(self, changes: list[Change]) -> set[str]:
-        """A hard-linked file is sent under one name. Its others are stored or left out with it."""
+        """Gives the other names of a hard-linked file the entry of the one that was sent."""
         copies = {}
         for change in changes:
             path, first = change.path, self.manifest.get(change.same_as or "")
             if first and first.type == "file" and path in self.manifest:
                 copies[path] = first.model_copy(update={"path": path, "database": None})
-                self._waiting.pop(path, None)
-                if need := self._waiting.get(first.path):
+                self._unstored.pop(path, None)
+                if need := self._unstored.get(first.path):
                     self._leave_out(change, need, self._refusals.get(first.path))
         if copies:
             self.manifest = self.manifest | copies
         return set(copies)
 
     async def _store_databases(
-        self, spool: Spool, arrivals: list[Arrival], before: Manifest
+        self, spool: Spool, received: list[ReceivedFile], before: Manifest
     ) -> set[str]:
-        """Store each database with its log applied, and note that in the entry of the log."""
+        """Stores each database with its log applied, and notes that in the entry of the log."""
         logs, bases = {}, {}
-        for arrival in arrivals:
-            path, base = arrival.change.path, arrival.last
+        for received_file in received:
+            path, base = received_file.change.path, received_file.last
             log = self.manifest.get(path + SUFFIX)
             if base and base.digest and log and not (base.left_out or base.missing):
                 logs[path], bases[path] = log, base.digest
-        arrivals = [arrival for arrival in arrivals if arrival.change.path in logs]
+        received = [
+            received_file for received_file in received if received_file.change.path in logs
+        ]
         alike = [entry for path in logs if (entry := lookup.readable(before, path))]
-        taken = await self._pack(spool, arrivals, alike, await self._gauge.read())
+        taken = await self._pack(spool, received, alike, await self._gauge.read())
         updated = {}
         for path, merged in taken.stored.items():
-            database = Database(base=bases[path], pieces=merged.pieces, digest=merged.digest or "")
+            database = MergedDatabase(
+                base=bases[path], pieces=merged.pieces, digest=merged.digest or ""
+            )
             updated[path + SUFFIX] = logs[path].model_copy(update={"database": database})
         self.manifest = self.manifest | updated
-        self._lose(notices.without_log(logs.keys() - taken.stored.keys()))
+        self._warn_of_loss(notices.without_log(logs.keys() - taken.stored.keys()))
         return set(taken.stored)
 
     async def _pack(
-        self, spool: Spool, arrivals: list[Arrival], alike: list[Entry], room: Room
-    ) -> Intake:
-        taken = await asyncio.to_thread(intake.store, self._context, spool, arrivals, alike, room)
+        self, spool: Spool, received: list[ReceivedFile], alike: list[Entry], room: FreeSpace
+    ) -> IntakeResult:
+        taken = await asyncio.to_thread(intake.store, self._context, spool, received, alike, room)
         if taken.new_blobs:
             recorded = self._journal.record(
                 lambda db: holdings.keep_files(db, self._session_id, taken.new_blobs)
@@ -347,44 +377,48 @@ class Directory:
         return taken
 
     async def _store(
-        self, spool: Spool, arrivals: list[Arrival], alike: list[Entry], keep: bool
+        self, spool: Spool, received: list[ReceivedFile], alike: list[Entry], keep: bool
     ) -> set[str]:
         room = await self._gauge.read() if keep else _NO_ROOM
-        taken = await self._pack(spool, arrivals, alike, room)
+        taken = await self._pack(spool, received, alike, room)
         manifest = self.manifest | taken.stored
-        for change in (arrival.change for arrival in arrivals):
+        for change in (received_file.change for received_file in received):
             if change.path in taken.stored:
-                self._waiting.pop(change.path, None)
+                self._unstored.pop(change.path, None)
             elif change.path in taken.refused:
                 size, refusal = taken.refused[change.path]
                 # On its way, a file lies on the disk twice.
-                need = _Need(disk=2 * size) if isinstance(refusal, Unavailable) else _Need(size)
+                need = (
+                    _SpaceNeeded(disk=2 * size)
+                    if isinstance(refusal, Unavailable)
+                    else _SpaceNeeded(size)
+                )
                 self._leave_out(change, need, str(refusal) if keep else None)
                 if not keep:
                     manifest[change.path] = entry_of(change, digest=taken.digests.get(change.path))
         self.manifest = manifest
         return set(taken.stored)
 
-    def _lose(self, warnings: list[str]) -> None:
+    def _warn_of_loss(self, warnings: list[str]) -> None:
         self._losses = [*dict.fromkeys([*self._losses, *warnings])][-_MAX_LOSSES:]
 
-    def _leave_out(self, change: Change, need: _Need, why: str | None) -> None:
-        self._waiting[change.path] = need
+    def _leave_out(self, change: Change, need: _SpaceNeeded, why: str | None) -> None:
+        self._unstored[change.path] = need
         if why:
             self._refusals[change.path] = why
 
     def replace(self, manifest: Manifest) -> None:
-        """After an upload or a delete, which the sandbox has too."""
-        for path in list(self._waiting):
+        """Adopts the manifest that follows an upload or a delete, which the sandbox has too."""
+        for path in list(self._unstored):
             if manifest.get(path) is not self.manifest.get(path):
-                del self._waiting[path]
+                del self._unstored[path]
         self.manifest = manifest
 
 
 def _visible_changes(before: Manifest, after: Manifest, paths: set[str]) -> list[Entry]:
-    """The entries at those paths as a download gives them, if that differs from before.
+    """Returns the entries at those paths, as a download reads them, that differ from before.
 
-    It does not for a file that only gained or lost a hard link, or a folder whose time moved.
+    A file that only gained or lost a hard link does not differ, nor does a folder whose time moved.
     """
 
     def shown(manifest: Manifest, path: str) -> Entry | None:

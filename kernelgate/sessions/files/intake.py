@@ -1,4 +1,4 @@
-"""Turns the bytes of changed files into stored entries, as far as there is room. It blocks."""
+"""Stores the bytes of changed files, as far as there is room. Every call here blocks."""
 
 import contextlib
 import logging
@@ -11,19 +11,21 @@ from xxhash import xxh3_128
 from kernelgate.errors import Refusal, UnreadableBlob
 from kernelgate.kernels.files import Change
 from kernelgate.sessions.context import Context
-from kernelgate.sessions.files.room import Room, disk_full
+from kernelgate.sessions.files.room import FreeSpace, disk_full
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import contents
 from kernelgate.store.blobs import Blobs
 from kernelgate.store.contents import Piece
-from kernelgate.store.entries import Description, Entry
-from kernelgate.store.packing import Packed, Packer
+from kernelgate.store.entries import Entry, PathInfo
+from kernelgate.store.packing import PackedFile, Packer
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ReceivedFile:
+    """A changed file whose new bytes are in the spool."""
+
     change: Change
     offset: int
     """Where the bytes that were sent begin in the spool."""
@@ -32,35 +34,41 @@ class Arrival:
 
 
 @dataclass
-class Intake:
+class IntakeResult:
+    """Which of the received files were stored, and what became of the others, by path."""
+
     stored: dict[str, Entry] = field(default_factory=dict)
     refused: dict[str, tuple[int, Refusal]] = field(default_factory=dict)
-    """The room that each would need, and why it has none."""
+    """The bytes that each refused file would need, and why they are not free."""
     incomplete: list[str] = field(default_factory=list)
-    """Those whose last copy could not be read, so that they must be sent whole."""
+    """The files whose last copy could not be read, and which must therefore be sent whole."""
     digests: dict[str, str] = field(default_factory=dict)
     new_blobs: dict[str, int] = field(default_factory=dict)
 
 
-def entry_of(change: Description, **more: Any) -> Entry:
-    described = {name: getattr(change, name) for name in Description.model_fields}
+def entry_of(change: PathInfo, **more: Any) -> Entry:
+    described = {name: getattr(change, name) for name in PathInfo.model_fields}
     return Entry(**described, **more)
 
 
 def store(
-    context: Context, spool: Spool, arrivals: Sequence[Arrival], alike: Iterable[Entry], room: Room
-) -> Intake:
-    """`alike` are other stored files that may have chunks in common with these."""
-    blobs, intake = context.store.blobs, Intake()
-    packed: list[tuple[Change, Packed]] = []
+    context: Context,
+    spool: Spool,
+    received: Sequence[ReceivedFile],
+    alike: Iterable[Entry],
+    room: FreeSpace,
+) -> IntakeResult:
+    """Packs the files into one new blob, sharing chunks with their last copies and with `alike`."""
+    blobs, intake = context.store.blobs, IntakeResult()
+    packed: list[tuple[Change, PackedFile]] = []
     with contextlib.closing(Packer(blobs, context.jail.scratch_path())) as packer:
-        for entry in (*(arrival.last for arrival in arrivals), *alike):
+        for entry in (*(received_file.last for received_file in received), *alike):
             packer.share(entry.pieces if entry else ())
         # Files that are stored already come before newcomers, and small ones before large.
-        for arrival in sorted(arrivals, key=lambda a: (a.last is None, a.change.sent)):
-            change = arrival.change
+        for received_file in sorted(received, key=lambda a: (a.last is None, a.change.sent)):
+            change = received_file.change
             try:
-                file = packer.add(_content(blobs, spool, arrival), room.size - packer.size)
+                file = packer.add(_content(blobs, spool, received_file), room.size - packer.size)
             except UnreadableBlob:
                 intake.incomplete.append(change.path)
             except OSError:
@@ -83,17 +91,17 @@ def store(
     return intake
 
 
-def is_as_stored(blobs: Blobs, spool: Spool, arrival: Arrival) -> bool:
-    """True also if the disk had no room for the bytes, since nothing then says otherwise.
+def is_as_stored(blobs: Blobs, spool: Spool, received_file: ReceivedFile) -> bool:
+    """Returns whether a file, which must have been sent whole, equals its last stored copy.
 
-    Precondition: the file was sent whole.
+    It returns True if the spool had no room for the bytes, since nothing then says otherwise.
     """
-    last = arrival.last
-    if last is None or last.size != arrival.change.size:
+    last = received_file.last
+    if last is None or last.size != received_file.change.size:
         return False
     try:
         stored = last.digest or _digest(_stored(blobs, last))
-        return stored == _digest(spool.read(arrival.offset, last.size))
+        return stored == _digest(spool.read(received_file.offset, last.size))
     except UnreadableBlob:
         return False
     except OSError:
@@ -111,10 +119,10 @@ def _stored(blobs: Blobs, entry: Entry) -> Iterator[bytes]:
     return (data for piece in entry.pieces for data in contents.read(blobs, piece))
 
 
-def _content(blobs: Blobs, spool: Spool, arrival: Arrival) -> Iterator[bytes | Piece]:
-    """The whole file: what was sent, and between that, its holes and what its last copy has."""
-    change, offset, done = arrival.change, arrival.offset, 0
-    last = _stored(blobs, arrival.last) if arrival.last else iter(())
+def _content(blobs: Blobs, spool: Spool, received_file: ReceivedFile) -> Iterator[bytes | Piece]:
+    """Yields the whole file: the bytes that were sent, its holes, and parts of its last copy."""
+    change, offset, done = received_file.change, received_file.offset, 0
+    last = _stored(blobs, received_file.last) if received_file.last else iter(())
     data, data_start = b"", 0
     holes = set(change.holes)
     for start, end in sorted((*change.unchanged, *holes)):

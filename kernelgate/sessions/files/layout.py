@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def placeholder(entry: Entry) -> Entry:
-    """A link to nowhere stands in for a file that could not be written.
+    """Returns the dangling link that stands in for a file that could not be written.
 
     Code can then neither read a part of the file, nor append to nothing and so replace it.
     """
@@ -27,11 +27,13 @@ def placeholder(entry: Entry) -> Entry:
 
 
 def linked_names(manifest: Manifest) -> dict[str | None, str]:
-    """For each group of hard links, one name that the directory has."""
+    """Returns, for each group of hard links, one name that the directory has."""
     return {e.link_group: path for path, e in manifest.items() if e.link_group and not e.missing}
 
 
-class Writer:
+class FileWriter:
+    """Writes stored files into one sandbox, and remembers why any could not be written."""
+
     def __init__(self, store: Store, files: KernelFiles, session_id: str) -> None:
         self.problems: dict[str, str] = {}
         """Why each missing file is missing."""
@@ -39,10 +41,10 @@ class Writer:
         self._files = files
         self._session_id = session_id
 
-    async def turn(self, present: Manifest, wanted: Manifest) -> Manifest:
-        """Gives what the directory has afterwards.
+    async def sync(self, present: Manifest, wanted: Manifest) -> Manifest:
+        """Changes the directory from `present` to `wanted`, and returns what it has afterwards.
 
-        What was never stored stays only where both manifests speak of the same unstored copy.
+        A file that was never stored stays only if both manifests have the same unstored copy.
         """
         for path, entry in sorted(present.items(), reverse=True):
             self.problems.pop(path, None)
@@ -79,7 +81,7 @@ class Writer:
     async def put(
         self, entry: Entry, same_as: str | None = None, *, in_place: bool = False
     ) -> Entry:
-        """Write the file or else its placeholder. The entry that it gives says which.
+        """Writes the file or else its placeholder, and returns its entry, marked if it is missing.
 
         `same_as` is another name of the file, which the directory has already.
         """
@@ -88,7 +90,7 @@ class Writer:
             if not (same_as and await self._link(entry.path, same_as)):
                 await self.write(entry, in_place=in_place)
         except (GuestError, UnreadableBlob) as error:
-            self._note(entry, error)
+            self._record_problem(entry, error)
             if self.problems[entry.path] != _NO_ROOM:
                 log.error("session %s: a file was not put back: %s", self._session_id, error)
             with contextlib.suppress(GuestError):
@@ -98,16 +100,19 @@ class Writer:
         return entry
 
     async def retry(self, entry: Entry, same_as: str | None) -> Entry:
-        """Like `put`, but the placeholder stays until the whole file is known to be readable."""
+        """Writes as `put` does, but keeps the placeholder until the whole file is known to be
+        readable.
+        """
         try:
             if self.problems.get(entry.path) != _NO_ROOM:
                 await self._store.check(entry.pieces)
         except UnreadableBlob as error:
-            self._note(entry, error)
+            self._record_problem(entry, error)
             return entry
         return await self.put(entry, same_as)
 
     async def write(self, entry: Entry, *, in_place: bool = False) -> None:
+        """Writes the file, leaving its holes unwritten if the relay can. Raises if that fails."""
         skip_holes = entry.data_size < entry.size and await self._files.has_file_kinds()
         if not entry.size or (skip_holes and entry.pieces[0].is_hole):
             await self._files.write(entry, 0, b"", in_place=in_place)
@@ -123,21 +128,25 @@ class Writer:
                 offset += len(data)
 
     async def update_other_names(self, entry: Entry, manifest: Manifest) -> None:
-        """After a write in place, the relay must not take them for what they were before it."""
+        """Links the file's other names again after a write in place, so the relay sees no
+        change.
+        """
         for other in manifest.values() if entry.link_group else ():
             is_twin = other.link_group == entry.link_group and other.path != entry.path
             if is_twin and not other.missing:
                 await self.put(other, entry.path)
 
     async def _link(self, path: str, same_as: str) -> bool:
-        """False if the relay is too old for that, or a running program has removed the file."""
+        """Makes a hard link. Returns False if the relay is too old, or the file has been
+        removed.
+        """
         try:
             await self._files.link(path, same_as)
         except GuestError:
             return False
         return True
 
-    def _note(self, entry: Entry, error: GuestError | UnreadableBlob) -> None:
+    def _record_problem(self, entry: Entry, error: GuestError | UnreadableBlob) -> None:
         self.problems[entry.path] = (
             f"the stored copy {error.problem}"
             if isinstance(error, UnreadableBlob)

@@ -1,4 +1,4 @@
-"""Enters a directory's changes in a record that other sessions may have changed meanwhile."""
+"""Merges a sandbox's changes into stored files that other sessions may have changed meanwhile."""
 
 from sqlalchemy import Connection
 
@@ -9,9 +9,10 @@ from kernelgate.store.sessions import SessionRecord
 
 
 def record(db: Connection, session: SessionRecord, base: Manifest, ours: Manifest) -> None:
-    """`base` is what the directory had when it last matched the record, and `ours` what it has.
+    """Stores the changes from `base` to `ours`, on top of other sessions' changes since `base`.
 
-    Of two writes to one path the later to be stored stays, and a write outlasts a deletion.
+    `base` is what the sandbox had when it last matched the store. Of two writes to one path the
+    later to be stored wins, and a write wins over a deletion. The sessions are told of both.
     """
     present = file_groups.files_of(db, session)
     theirs, meant = file_groups.changes(base, present), file_groups.changes(base, ours)
@@ -32,7 +33,7 @@ def record(db: Connection, session: SessionRecord, base: Manifest, ours: Manifes
 
 
 def alike(one: Entry, other: Entry | None) -> bool:
-    """Whether they are known to have the same contents."""
+    """Returns whether two entries are known to have the same contents."""
     if not (other and (one.type, one.target) == (other.type, other.target)):
         return False
     return one.pieces == other.pieces or (one.digest is not None and one.digest == other.digest)

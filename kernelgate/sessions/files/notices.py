@@ -1,4 +1,4 @@
-"""What a cell's reply says about files that the sandbox and the store do not have alike."""
+"""The warnings that a cell's reply has when the sandbox's files and the stored ones differ."""
 
 import collections
 from collections.abc import Collection, Mapping
@@ -35,7 +35,7 @@ def left_out(reasons: Mapping[str, str]) -> list[str]:
 
 
 def skipped(changes: Changes) -> list[str]:
-    """For the entries that the relay did not send."""
+    """Returns warnings about the entries that the relay did not send."""
     if not changes.skipped:
         return []
     if changes.reasons is None:

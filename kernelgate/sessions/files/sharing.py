@@ -24,7 +24,9 @@ _FIELD = "share_files_with"
 def check_joinable(
     db: Connection, caller: Caller, conversation_id: str | None, member_id: str, count: int = 1
 ) -> SessionRecord:
-    """Gives the member, if that many new sessions of this caller's may share its files."""
+    """Returns the member. Raises unless `count` new sessions of the caller's may share
+    its files.
+    """
     member = sessions.get(db, member_id, caller)
     if member.user != (caller.user or ""):
         raise InvalidField(_FIELD, "that session is another user's")
@@ -38,7 +40,7 @@ def check_joinable(
 
 
 def join(db: Connection, session_id: str, member_id: str) -> None:
-    """The session's files become the member's, in place of any that it has."""
+    """Makes the session share the member's files, in place of any that it has."""
     session = sessions.get(db, session_id)
     owner = Caller(key_id=session.key_id, user=session.user or None)
     unite_if_apart(db, check_joinable(db, owner, session.conversation_id, member_id))
@@ -47,7 +49,7 @@ def join(db: Connection, session_id: str, member_id: str) -> None:
 
 
 def join_conversation(db: Connection, session: SessionRecord) -> None:
-    """A new session starts with the files that its conversation's other languages have."""
+    """Gives a new session the files that its conversation's other languages have."""
     if siblings := _siblings(db, session):
         unite_if_apart(db, siblings[0])
         _take_files(db, session.id, _freshest(siblings).id)
@@ -55,9 +57,10 @@ def join_conversation(db: Connection, session: SessionRecord) -> None:
 
 
 def take_place(db: Connection, fork_id: str, source_id: str, base: Manifest) -> None:
-    """A fork goes on with its source's conversation. `base` is what the source had at the time.
+    """Makes a fork take its source's place among the conversation's sessions that share files.
 
-    As after a rollback, the others lose what the source made after the fork's version.
+    `base` is what the source had when it was forked. As after a rollback, the others lose what the
+    source made after the fork's version.
     """
     fork, source = sessions.get(db, fork_id), sessions.find(db, source_id)
     siblings, earlier = _siblings(db, fork), _predecessors(db, fork)
@@ -80,7 +83,9 @@ def take_place(db: Connection, fork_id: str, source_id: str, base: Manifest) -> 
 
 
 def unite_if_apart(db: Connection, session: SessionRecord) -> None:
-    """The languages of a conversation from the first release each had files of their own."""
+    """Merges the files of a conversation from the first release, where each language had
+    its own.
+    """
     if session.files_apart:
         found = sessions.in_conversation(db, session.budget_id)
         for each in found:
@@ -91,7 +96,10 @@ def unite_if_apart(db: Connection, session: SessionRecord) -> None:
 
 
 def _siblings(db: Connection, session: SessionRecord) -> list[SessionRecord]:
-    """The conversation's session in each other language, unless a new budget has left it behind."""
+    """Returns the conversation's newest session in each other language.
+
+    One that ended before the budget was last renewed is left out.
+    """
     if session.conversation_id is None:
         return []
     other = tables.sessions.c.language != session.language
@@ -101,14 +109,14 @@ def _siblings(db: Connection, session: SessionRecord) -> list[SessionRecord]:
 
 
 def _predecessors(db: Connection, session: SessionRecord) -> list[SessionRecord]:
-    """Those that had its place in the conversation, oldest first."""
+    """Returns the conversation's other sessions in the same language, oldest first."""
     column = tables.sessions.c
     same = column.language == session.language, column.id != session.id
     return sessions.in_conversation(db, session.budget_id, *same)
 
 
 def _freshest(members: Sequence[SessionRecord]) -> SessionRecord:
-    """A session's files stay as they were when it ended."""
+    """Returns an open member, or else the last to end, since an ended one's files do not change."""
     return max(members, key=lambda member: member.ended_at or float("inf"))
 
 
@@ -119,7 +127,9 @@ def _take_files(db: Connection, session_id: str, member_id: str) -> None:
 
 
 def _dismiss(db: Connection, successor_id: str, replaced: Sequence[SessionRecord]) -> None:
-    """They keep the files that they have, for themselves."""
+    """Takes replaced sessions out of their successor's group. They keep the files that
+    they have.
+    """
     group = sessions.get(db, successor_id).file_group
     for each in replaced:
         if not each.end_reason and each.file_group == group:
@@ -127,8 +137,9 @@ def _dismiss(db: Connection, successor_id: str, replaced: Sequence[SessionRecord
 
 
 def _unite(db: Connection, present: Sequence[SessionRecord]) -> None:
-    """Each gets what only the others have. Where they differ, each keeps its own file, and all
-    get a copy of each under a name with its language in it.
+    """Puts the sessions in one group, and gives each the files that only the others have.
+
+    Where two differ, each keeps its own file, and all get copies with the language in the name.
     """
     own = [(each, changes({}, files_of(db, each))) for each in present]
     everything = {path: entry for _, files in own for path, entry in files.items() if entry}

@@ -1,4 +1,4 @@
-"""Bytes on their way into the store."""
+"""Holds files' bytes on disk while they are on their way into the store."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,12 @@ from kernelgate.store.blobs import require_room
 
 
 class Spool:
-    """A scratch file. Once the disk fails it, it only counts the bytes."""
+    """A scratch file. After a write to it has failed, it only counts the bytes that come."""
 
     def __init__(self, path: Path) -> None:
         self.size = 0
         self.kept = 0
-        """How many of them, from the start, can be read back."""
+        """How many bytes, from the start, can be read back."""
         self._path = path
         self._closed = False
         self._file: BinaryIO | None = None
@@ -36,7 +36,7 @@ class Spool:
             self.kept += len(data)
 
     def read(self, offset: int, size: int) -> Iterator[bytes]:
-        """Blocks. Raises `OSError` for bytes that were not kept."""
+        """Yields a range of the bytes, and blocks. Raises `OSError` if they were not kept."""
         end = offset + size
         if size and end > self.kept:
             raise OSError("the disk had no room for these bytes")

@@ -22,8 +22,8 @@ from kernelgate.kernels.link import GuestError
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import destinations, intake, merging, notices, sharing
 from kernelgate.sessions.files.directory import MAX_TEXT_CHARS, Directory, FileChanges
-from kernelgate.sessions.files.intake import Arrival
-from kernelgate.sessions.files.room import RoomGauge, under_quotas
+from kernelgate.sessions.files.intake import ReceivedFile
+from kernelgate.sessions.files.room import FreeSpaceGauge, under_quotas
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import file_groups, holdings, lookup, manifests, sessions
 from kernelgate.store.entries import Entry, Manifest, Upload
@@ -33,41 +33,53 @@ from kernelgate.store.sessions import SessionRecord
 
 
 class Workspace:
+    """One session's files, which outlive each of its kernels.
+
+    An upload or a delete is committed to the store first, and then made in the sandbox, if there is
+    one. It is taken back if the sandbox refuses it. What code changes goes the other way, through
+    `collect`. `lock` is the kernel's, and keeps all of this apart from a swap or a save.
+    """
+
     def __init__(
         self, context: Context, session_id: str, journal: Journal, lock: asyncio.Lock
     ) -> None:
-        """`lock` is the kernel's, which keeps uploads and deletes apart from a swap or a save."""
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
         self._journal = journal
-        self._gauge = RoomGauge(context, session_id)
+        self._gauge = FreeSpaceGauge(context, session_id)
         self._lock = lock
         self._directory: Directory | None = None
         self._recorded: Manifest | None = None
         """The attached directory's manifest when the record was last known to match it."""
         self.seen: int | None = None
-        """The session's count of uploads when the directory last caught up with the record."""
+        """The number of the session's last upload when the directory last caught up with the
+        record.
+        """
 
     async def lay_out(self, kernel: Kernel, present: Manifest, wanted: Manifest) -> Directory:
-        """`present` is the manifest of the kernel's checkpoint, if any. No record changes."""
+        """Writes `wanted` into a kernel that has the files `present`, without changing
+        the record.
+        """
         directory = Directory(self._context, self._session_id, self._journal, self._gauge, kernel)
         directory.manifest = present
-        await directory.turn_into(wanted)
+        await directory.sync_to(wanted)
         return directory
 
     def attach(self, directory: Directory | None) -> None:
-        """Make it the one that uploads and deletes reach. Needs the lock."""
+        """Makes this the directory that uploads and deletes reach. The caller must hold
+        the lock.
+        """
         self._directory = directory
-        self._recorded = directory.asked_for if directory else None
+        self._recorded = directory.last_target if directory else None
         self.seen = None
 
     def behind(self, session: SessionRecord) -> bool:
-        """Whether the sandbox may lack what other sessions have done to the files."""
+        """Returns whether the sandbox may lack what other sessions have done to the files."""
         return session.file_group is not None and session.uploads != self.seen
 
     async def catch_up(self) -> None:
-        """Bring their changes into the sandbox. Precondition: no cell's code is running."""
+        """Brings other sessions' changes into the sandbox. No cell's code may be running."""
         async with self._lock:
             if not (directory := self._directory):
                 return
@@ -81,23 +93,31 @@ class Workspace:
                 self._recorded = directory.manifest
             self.seen = session.uploads
 
-    async def number_of_present(self, session: SessionRecord) -> int:
-        """A stored manifest of what the sandbox has. Needs the lock, and a `collect` before."""
+    async def current_manifest_number(self, session: SessionRecord) -> int:
+        """Returns the number of a stored manifest of exactly what the sandbox has.
+
+        The caller must hold the lock, and have called `collect`.
+        """
         if not (self.behind(session) and (directory := self._directory)):
             return session.manifest
         return await self._journal.commit(
             lambda db: manifests.add(db, sessions.get(db, session.id).id, directory.manifest)
         )
 
-    async def mend(self) -> None:
-        """Before a cell: write the files whose blobs could not be read, if they can be now."""
+    async def retry_missing(self) -> None:
+        """Writes the files whose blobs could not be read, if they can be now. Call it before a
+        cell.
+        """
         if (directory := self._directory) and directory.writer.problems:
             async with self._lock:
                 with contextlib.suppress(SandboxError):
-                    await directory.mend()
+                    await directory.retry_missing()
 
     async def collect(self, *, report: bool) -> FileChanges:
-        """Record what the code changed. Needs the lock. Warnings wait for a call that reports."""
+        """Records what the code changed. The caller must hold the lock.
+
+        Without `report`, warnings are kept for the next call that has it.
+        """
         if not (directory := self._directory):
             return FileChanges([], [], [])
         changes = await directory.collect(report=report)
@@ -109,7 +129,7 @@ class Workspace:
         return changes
 
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
-        """Write the file as a program would: through links, and keeping its mode."""
+        """Writes the file as a program would: through links, and keeping its mode."""
         path = destinations.checked(path)
         session, _ = await self._db.read(require_open, self._session_id)
         disk_mb = session.limits.disk_mb
@@ -122,7 +142,7 @@ class Workspace:
         return await self._add(entry, new_blobs, disk_mb)
 
     async def copy(self, path: str, source_id: str, source_path: str) -> Entry:
-        """An upload of another session's file, whose stored bytes the two then share."""
+        """Uploads another session's file, whose stored bytes the two then share."""
         path = destinations.checked(path)
         session, _ = await self._db.read(require_open, self._session_id)
         found = lookup.readable(await self._db.read(recorded, source_id), source_path)
@@ -179,7 +199,9 @@ class Workspace:
         return entry.model_copy(update={"path": path})
 
     async def delete(self, given: str) -> None:
-        """Like `rm -r`, it removes a link at the end of the path, and not what that leads to."""
+        """Deletes a path as `rm -r` does: a link at its end is removed, and not the
+        link's target.
+        """
         async with self._lock:
             before = await self._current()
             path = lookup.resolve_parent(before, given) or ""
@@ -214,7 +236,7 @@ class Workspace:
                 self._recorded = directory.manifest
 
     async def _current(self) -> Manifest:
-        """The session's files, with any that other sessions have made."""
+        """Returns the session's files, with any that other sessions have made."""
         session = await self._db.read(sessions.get, self._session_id)
         if session.files_apart:
             await self._journal.commit(
@@ -231,19 +253,21 @@ class Workspace:
         )
 
     async def _store(self, path: str, spool: Spool) -> tuple[Entry, dict[str, int]]:
-        """Gives the upload's entry, and the blobs that nothing holds yet."""
+        """Stores an upload's bytes, and returns its entry and the blobs that nothing holds yet."""
         change = Change(
             path=unescape(path), type="file", size=spool.size, modified_ns=time.time_ns()
         )
-        arrivals = [Arrival(change, 0, lookup.readable(await self._current(), path))]
+        received = [ReceivedFile(change, 0, lookup.readable(await self._current(), path))]
         room = await self._db.read(under_quotas, self._context.settings, self._session_id)
-        taken = await asyncio.to_thread(intake.store, self._context, spool, arrivals, (), room)
+        taken = await asyncio.to_thread(intake.store, self._context, spool, received, (), room)
         if taken.refused:
             raise taken.refused[path][1]
         return taken.stored[path], taken.new_blobs
 
     async def _write(self, entry: Entry) -> None:
-        """The record has the upload already, so a dead kernel's successor gets it."""
+        """Writes a recorded upload into the sandbox. If the kernel has died, the next one
+        gets it.
+        """
         if directory := self._directory:
             after = manifests.including(directory.manifest, entry)
             try:
@@ -268,7 +292,7 @@ class Workspace:
         *,
         touched: bool,
     ) -> None:
-        """Undo an upload that the sandbox refused, there and in the record."""
+        """Undoes an upload that the sandbox refused, there and in the record."""
         directory = self._directory
         assert directory
         replaced = directory.manifest.get(upload.path)
@@ -306,7 +330,9 @@ class Workspace:
             file_groups.record(db, session, manifest)
 
     def _edit(self, db: Connection, known: Manifest, edit: Callable[[Manifest], Manifest]) -> None:
-        """`known` is the session's files, unless other sessions may have changed them."""
+        """Applies `edit` to the stored files. `known` saves reading them, unless they are
+        shared.
+        """
         session = sessions.get(db, self._session_id)
         files = file_groups.files_of(db, session) if session.file_group else known
         file_groups.record(db, session, edit(files))
@@ -321,7 +347,7 @@ def _no_room(path: str, disk_mb: int) -> TooLarge:
 
 
 def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:
-    """A session with a larger disk may have shared files that this one has no room for."""
+    """Returns the disk that the files take, leaving out shared ones too large for this disk."""
     files = {e.link_group or f"/{path}": e for path, e in manifest.items() if not e.missing}
     sizes = (entry.data_size for entry in files.values())
     return sum(-(-size // PAGE) * PAGE for size in sizes if size <= disk_mb << 20)

@@ -64,7 +64,7 @@ class Replay:
             tools = RecordedTools(toolset, settings.tools, calls, stopped_s)
         elif stopped:
             timeout_s = min(max(ran.duration_ms, 1) / 1000, timeout_s)
-        await self._directory.turn_into(files)
+        await self._directory.sync_to(files)
         recipient = recipient_of(first, Message.execute_request(first.code))
         await passed_env.give(life.context, first, recipient)
         driver = Driver(recipient, timeout_s, settings.interrupt_grace_s, life.meter, tools)
