@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// Included, since each further file costs a start of the compiler.
+// It is included here, since each further file costs a start of the compiler.
 #include "../cpp/stack.c"
 
 static char spare_stack[1 << 16];

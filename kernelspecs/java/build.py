@@ -18,6 +18,8 @@ _JVM_FLAGS = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 
 
 class Source:
+    """One Java file: its package prefix, its public class and its classes with a `main` method."""
+
     def __init__(self, path: str) -> None:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             self.text = file.read()
@@ -81,7 +83,10 @@ def main() -> None:
 
 
 def _run(command: list[str], hidden: str) -> int:
-    """Passes on what it prints, without the folder `hidden`. `subprocess` is slow to import."""
+    """Runs the compiler and passes on its output, with the folder `hidden` removed from paths.
+
+    It does without `subprocess`, which is slow to import.
+    """
     ours, theirs = os.pipe()
     actions = [(os.POSIX_SPAWN_DUP2, theirs, descriptor) for descriptor in (1, 2)]
     pid = os.posix_spawnp(command[0], command, os.environ, file_actions=actions)

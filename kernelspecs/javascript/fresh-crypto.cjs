@@ -1,4 +1,4 @@
-// Loaded by every Node.js process of a session.
+// Replaces two functions of `crypto`, in every Node.js process of a session.
 //
 // `randomUUID` and `randomInt` draw thousands of bytes in advance, so two copies of a process that
 // are restored from one checkpoint would give the same values. These versions use such bytes only
@@ -18,6 +18,7 @@ const { now } = Date;
 const pool = Buffer.alloc(2048);
 let [used, filledAt] = [0, NaN];
 
+/** Returns that many random bytes from the pool, which is refilled in each new millisecond. */
 function take(size) {
   if (now() !== filledAt || used + size > pool.length) {
     [used, filledAt] = [0, now()];

@@ -1,4 +1,4 @@
-// Loaded before the program of a one-shot run.
+// Prepares Node.js for a one-shot run. It is loaded before the program.
 "use strict";
 
 const { createRequire } = require("node:module");

@@ -1,6 +1,7 @@
-"""Runs a program that has top-level `await`, and each of its command's tools as a function.
+"""Runs a LibreChat program, which may use top-level `await` and call its tools as functions.
 
-The one argument is JSON that maps each function's name to its tool's. Descriptor 3 has the code.
+The one argument is JSON that maps each function's name to its tool's. The code is read from
+descriptor 3.
 """
 
 import ast
@@ -32,7 +33,7 @@ def main() -> None:
     sys.modules["__main__"] = program
     linecache.cache[_FILE] = (len(code), None, code.splitlines(keepends=True), _FILE)
     try:
-        if inspect.iscoroutine(running := eval(_compiled(code), vars(program))):
+        if inspect.iscoroutine(running := eval(_compile(code), vars(program))):
             asyncio.run(running)
     except Exception as error:
         shown = traceback.TracebackException.from_exception(error)
@@ -42,8 +43,11 @@ def main() -> None:
         sys.exit(1)
 
 
-def _compiled(code: str) -> Any:
-    """LibreChat tells a model that its code is wrapped in a function, so it may also `return`."""
+def _compile(code: str) -> Any:
+    """Compiles the code, inside an async function if it does not compile at the top level.
+
+    LibreChat tells a model that its code is wrapped in a function, so the code may use `return`.
+    """
     tree = ast.parse(code, _FILE)
     with contextlib.suppress(SyntaxError):
         return compile(tree, _FILE, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

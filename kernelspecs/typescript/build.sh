@@ -8,7 +8,7 @@ bundle() {
         "$3" "$4"
 }
 
-# As a script if it can be one, so that `require.main === module` holds. Top-level await cannot.
+# CommonJS is tried first, so that `require.main === module` holds. Top-level await needs ESM.
 if ! bundle "$1" "$2" --format=cjs --log-override:empty-import-meta=error 2>/dev/null; then
     echo '{"type": "module"}' >"$2/package.json"
     bundle "$1" "$2" --format=esm "--define:import.meta.dirname=\"$PWD\""

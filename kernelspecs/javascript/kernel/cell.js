@@ -1,5 +1,9 @@
 "use strict";
-// Runs a cell.
+// Runs one cell on the main thread, and builds its reply.
+//
+// The cell is rewritten (rewrite.js) and evaluated through the inspector, whose REPL mode allows
+// top-level await. It ends when its code and its pending work (pending.js) are done, when one of
+// its callbacks throws, when it calls `process.exit`, or when it is interrupted.
 
 const { Session } = require("node:inspector");
 const process = require("node:process");
@@ -13,12 +17,12 @@ const { describeError, describeSyntaxError } = require("./errors.js");
 const { HOOKS, makeAssignable } = require("./globals.js");
 const { releaseImmediate } = require("./immediates.js");
 const { importMeta, importModule, importNames } = require("./modules.js");
-const { Work } = require("./pending.js");
+const { PendingWork } = require("./pending.js");
 const { forgetChangedModules } = require("./reloading.js");
 const { rewrite } = require("./rewrite.js");
 const { beginScript } = require("./script.js");
 const { restoreName } = require("./shadows.js");
-const { giveTools, takeTools } = require("./tools.js");
+const { provideTools, removeTools } = require("./tools.js");
 const { markDeclared, watchVariables } = require("./variables.js");
 
 /**
@@ -27,25 +31,25 @@ const { markDeclared, watchVariables } = require("./variables.js");
  * @property {import("./errors.js").Source} source
  * @property {boolean} silent
  * @property {Record<string, string>} expressions
- * @property {Work} work
- * @property {Check} [check] If it is a try's check.
- * @property {Function[]} exitListeners Those from before it.
- * @property {Promise<unknown>[]} entries What the calls of its `main` and the like returned.
+ * @property {PendingWork} work
+ * @property {Check} [check] Present if the cell is a try's check.
+ * @property {Function[]} exitListeners The `exit` listeners that existed before the cell.
+ * @property {Promise<unknown>[]} entries The promises that its entry points, such as `main()`, returned.
  * @property {() => void} [onReturn]
  * @property {() => void} [onUncaught]
- * @property {Failure} [uncaught] What one of its callbacks threw.
- * @property {boolean} [isWaiting] Whether its own code is over.
+ * @property {Failure} [uncaught] The error that one of its callbacks threw.
+ * @property {boolean} [isWaiting] Whether its own code has finished, so that only pending work is left.
  * @property {unknown} [result]
- * @property {{error: unknown, line: number}} [blamed] For errors whose stack does not name the cell.
+ * @property {{error: unknown, line: number}} [errorLine] The line of its latest `throw` or failed `await`.
  */
-/** @typedef {{error: unknown, line: number | null}} Failure The line is for a stack that does not name the cell. */
+/** @typedef {{error: unknown, line: number | null}} Failure The line is used if the error's stack does not name the cell. */
 
 const USERS_FRAME = /[( ](cell-|file:|\/(?!srv\/))/;
 
 /** @type {Cell | null} */
 let current = null;
 let lastId = 0;
-/** @type {(() => object) | null} What the last cell has changed. An interrupt may ask more than once. */
+/** @type {(() => object) | null} Returns the variables that the last cell changed. An interrupt may call it again. */
 let findChanges = null;
 /** @type {unknown} */
 let received;
@@ -58,30 +62,44 @@ session.connect();
 // The cell's own frame has to be in the stack, even from deep inside a library.
 Error.stackTraceLimit = 50;
 
-/** What rewritten cells (rewrite.js) and inspector commands call. */
+/**
+ * The functions that rewritten cells (rewrite.js) and inspector commands call. Most take the id of
+ * the calling cell and the line of the call, and do nothing for a cell that has already ended.
+ */
 const hooks = {
   import: importModule,
   importMeta,
   importNames,
   restoreName,
 
-  /** Called on top of the stack of whatever is about to be terminated. */
+  /** Prepares for a termination. It is called on top of the stack that is about to be unwound. */
   beforeTermination() {
     releaseImmediate();
-    // A cell whose callback is cut short has not ended well.
+    // If one of the cell's callbacks is cut short, the cell counts as interrupted.
     if (current && USERS_FRAME.test(String(new Error().stack))) current.isWaiting = false;
   },
 
-  /** @param {number} id @param {number} line @param {unknown} value */
+  /**
+   * Wraps the operand of a top-level `await`, which then never resumes a cell that has ended.
+   * @param {number} id
+   * @param {number} line
+   * @param {unknown} value
+   */
   wait(id, line, value) {
     const never = () => new Promise(() => {});
     return Promise.resolve(value).then(
       (result) => (current?.id === id ? result : never()),
-      (error) => (current?.id === id ? Promise.reject(hooks.blame(id, line, error)) : never()),
+      (error) => (current?.id === id ? Promise.reject(hooks.noteErrorLine(id, line, error)) : never()),
     );
   },
 
-  /** Imports run on the first line, so that is where a stack has them. @param {number} id @param {number} line @param {Promise<unknown>} loading */
+  /**
+   * Awaits an import, and moves its error from line 1, where imports run, to the line of the
+   * statement.
+   * @param {number} id
+   * @param {number} line
+   * @param {Promise<unknown>} loading
+   */
   waitForImport(id, line, loading) {
     const name = current?.source.name;
     const relocated = loading.catch((error) => {
@@ -92,8 +110,8 @@ const hooks = {
   },
 
   /** @param {number} id @param {number} line @param {unknown} error */
-  blame(id, line, error) {
-    if (current?.id === id) current.blamed = { error, line };
+  noteErrorLine(id, line, error) {
+    if (current?.id === id) current.errorLine = { error, line };
     return error;
   },
 
@@ -108,7 +126,12 @@ const hooks = {
     return hooks.wait(id, line, value).then((result) => hooks.result(id, line, result));
   },
 
-  /** @param {number} id @param {number} line @param {unknown} value */
+  /**
+   * Notes the promise that a call such as `main()` returned, so that the cell waits for it.
+   * @param {number} id
+   * @param {number} line
+   * @param {unknown} value
+   */
   entry(id, line, value) {
     if (current?.id !== id || !isPromise(value)) return;
     const over = hooks.wait(id, line, value);
@@ -117,19 +140,20 @@ const hooks = {
     current.entries.push(over);
   },
 
-  /** @param {number} id */
+  /** Ends the cell at a top-level `return`. @param {number} id */
   return(id) {
     if (current?.id === id) current.onReturn?.();
     return new Promise(() => {});
   },
 
+  /** constants.js redirects each assignment to a top-level `const` to this object. */
   constants: new Proxy(globalThis, {
     set() {
       throw new TypeError("Assignment to constant variable.");
     },
   }),
 
-  /** @param {unknown} value */
+  /** Takes a value from the inspector, for `dereference`. @param {unknown} value */
   receive(value) {
     received = value;
   },
@@ -152,6 +176,7 @@ function dereference({ objectId, unserializableValue, value }) {
 }
 
 /**
+ * Runs a script in the inspector's REPL mode, and resolves with what it threw, if anything.
  * @param {string} expression
  * @returns {Promise<import("node:inspector").Runtime.ExceptionDetails | undefined>}
  */
@@ -187,6 +212,7 @@ function evaluateUserExpression(expression) {
 }
 
 /**
+ * Runs a cell, and resolves with the content of its reply.
  * @param {{code: string, silent: boolean, number: number | null, expressions: Record<string, string>,
  *   tools?: import("./tools.js").Definition[], isCheck?: boolean}} request
  */
@@ -208,9 +234,9 @@ async function execute({ code, silent, number, expressions, tools, isCheck }) {
   findChanges = watchVariables(rewritten.declared);
   forgetChangedModules();
   beginScript(source);
-  giveTools(tools);
+  provideTools(tools);
   /** @type {Cell} */
-  const cell = { id, source, silent, expressions, work: new Work(source.name), exitListeners: process.listeners("exit"), entries: [] };
+  const cell = { id, source, silent, expressions, work: new PendingWork(source.name), exitListeners: process.listeners("exit"), entries: [] };
   if (isCheck) cell.check = new Check(rewritten.final, rewritten.source);
   current = cell;
 
@@ -226,26 +252,30 @@ async function execute({ code, silent, number, expressions, tools, isCheck }) {
   if (cell.uncaught) cell.work.cancel();
   // A listener's job is often to stop what the cell has started.
   const listens = process.listeners("exit").some((each) => ownListeners.has(each));
-  if (listens && !cell.work.goesOn()) runExitListeners(cell, failure || cell.uncaught ? 1 : Number(process.exitCode ?? 0));
-  return conclude(cell, failure ?? cell.uncaught);
+  if (listens && !cell.work.keepsScriptAlive()) runExitListeners(cell, failure || cell.uncaught ? 1 : Number(process.exitCode ?? 0));
+  return finishCell(cell, failure ?? cell.uncaught);
 }
 
 /**
- * An error that nothing catches ends a script, so one from the running cell's callbacks fails it.
+ * Fails the running cell with an uncaught error from one of its callbacks, as that would end a
+ * script.
  * @param {unknown} error
  * @returns {boolean} False if it may come from an earlier cell's work, which must not fail this one.
  */
 function failCell(error) {
   const cell = current;
   if (!cell || cell.uncaught) return false;
-  const isOwn = cell.work.isAlone || describeError(error, cell.source).line !== null;
+  const isOwn = cell.work.hasNoEarlierWork || describeError(error, cell.source).line !== null;
   if (!isOwn) return false;
   cell.uncaught = { error, line: null };
   cell.onUncaught?.();
   return true;
 }
 
-/** Notes the `exit` listeners that cells add themselves. A library's wait for `process.exit`. */
+/**
+ * Notes the `exit` listeners that cells add themselves. A library's listeners run only at
+ * `process.exit`.
+ */
 function watchExitListeners() {
   process.on("newListener", (event, listener) => {
     const caller = event === "exit" && USERS_FRAME.exec(String(new Error().stack));
@@ -268,7 +298,7 @@ function runExitListeners(cell, code, isDue = (listener) => ownListeners.has(lis
 /** @param {Cell} cell @param {string} script @returns {Promise<Failure | undefined>} */
 async function run(cell, script) {
   /** @param {unknown} error @param {number | null} line */
-  const failure = (error, line) => ({ error, line: cell.blamed && Object.is(cell.blamed.error, error) ? cell.blamed.line : line });
+  const failure = (error, line) => ({ error, line: cell.errorLine && Object.is(cell.errorLine.error, error) ? cell.errorLine.line : line });
   /** @type {Promise<undefined>} */
   const returned = new Promise((resolve) => (cell.onReturn = () => resolve(undefined)));
   /** @type {Promise<undefined>} */
@@ -287,7 +317,7 @@ async function run(cell, script) {
  * @param {Failure} [failure]
  * @returns {object} The content of its reply.
  */
-function conclude(cell, failure) {
+function finishCell(cell, failure) {
   const exitCode = process.exitCode === undefined ? undefined : Number(process.exitCode) & 255;
   process.exitCode = undefined;
   const common = { ...abandonCell(), exitCode, warnings: cell.work.warnings() };
@@ -305,25 +335,28 @@ function conclude(cell, failure) {
   }
 }
 
-/** @returns {object | null} The reply of a cell whose code is over, and which only waits for pending work. */
+/** Ends a cell that is only waiting for pending work. @returns {object | null} Its reply, or null for any other. */
 function stopWaiting() {
-  return current?.isWaiting ? { ...conclude(current), onlyWaited: true } : null;
+  return current?.isWaiting ? { ...finishCell(current), onlyWaited: true } : null;
 }
 
-/** @param {number | string | null} [code] @returns {object | null} The reply, if a cell is running. */
+/** Ends the cell for `process.exit`. @param {number | string | null} [code] @returns {object | null} The reply, if a cell is running. */
 function exitCell(code) {
   process.exitCode = code ?? process.exitCode ?? 0;
   const cell = current;
   if (!cell) return null;
   runExitListeners(cell, Number(process.exitCode), () => true);
   cell.work.cancel();
-  return conclude(cell, cell.uncaught);
+  return finishCell(cell, cell.uncaught);
 }
 
-/** Stops the running cell from getting past its present `await`. @returns What it has changed. */
+/**
+ * Stops the running cell from getting past its present `await`.
+ * @returns The variables that it has changed.
+ */
 function abandonCell() {
   current = null;
-  takeTools();
+  removeTools();
   return findChanges?.() ?? {};
 }
 

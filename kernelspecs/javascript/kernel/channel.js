@@ -1,5 +1,5 @@
 "use strict";
-// A ZeroMQ socket that carries Jupyter messages, sent in order and never dropped.
+// One of the kernel's Jupyter channels.
 
 const { writeSync } = require("node:fs");
 const { setTimeout: sleep } = require("node:timers/promises");
@@ -8,6 +8,7 @@ const MAX_RETRY_MS = 50;
 
 /** @typedef {import("./wire.js").Message} Message */
 
+/** A ZeroMQ socket that carries Jupyter messages. It sends them in order and never drops one. */
 class Channel {
   #socket;
   #wire;
@@ -59,8 +60,8 @@ class Channel {
   }
 
   /**
-   * A publisher always polls as writable, so trying again is the only way to wait for a
-   * subscriber that lags.
+   * Sends the frames, and retries while the subscriber lags. A publisher always polls as writable,
+   * so there is no other way to wait for it.
    * @param {(import("node:buffer").Buffer | string)[]} frames
    */
   async #deliver(frames) {

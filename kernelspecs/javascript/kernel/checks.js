@@ -10,14 +10,20 @@ const { childrenOf, parse } = require("./syntax.js");
 
 /** @typedef {import("./syntax.js").Node} Node */
 
-/** `forEach` counts, since it is a loop. */
+/**
+ * Matches the name of a function that throws on failure. `forEach` counts too, as a loop of
+ * assertions.
+ */
 const ASSERTS = /(^|[."':])assert|^expect\(|\.forEach$/;
 const MAY_ASSERT = /(^|[._]|[a-z](?=[A-Z]))([cC]heck|[eE]nsure|[tT]est|[vV]alidate|[vV]erify)(s?$|s?[_A-Z\d])[\w$]*$/;
 const NAME = /^[\w$.]+$/;
 
 let failedAssertions = 0;
 
-/** `console.assert` only prints, but a check that uses it means to fail. */
+/**
+ * Counts the failures of `console.assert`, which only prints, so that a check that uses it can
+ * fail.
+ */
 function watchConsoleAssertions() {
   const print = console.assert;
   console.assert = (holds, ...args) => {
@@ -43,7 +49,11 @@ function firstFunction(node) {
   return "params" in node ? node : childrenOf(node).map(firstFunction).find(Boolean);
 }
 
-/** A function that returns a value means something by `undefined`, whatever its name. @param {string} text */
+/**
+ * Returns whether the function with this source returns nothing but the results of assertions. If
+ * it can return anything else, `undefined` is a result and not a sign of success.
+ * @param {string} text
+ */
 function returnsOnlyAssertions(text) {
   // The text of a method is no expression by itself.
   const isExpression = /^(async\s*)?(function\b|\(|[\w$]+\s*=>)/.test(text);
@@ -68,8 +78,8 @@ function isAssertion(callee) {
   }
 }
 
-/** @param {any} value @param {string | null} callee @returns {string | null} Why the check fails. */
-function faultOf(value, callee) {
+/** @param {any} value @param {string | null} callee @returns {string | null} Why the check fails, or null if it passes. */
+function failureReason(value, callee) {
   if (value === undefined && callee && isAssertion(callee)) return null;
   if (value === undefined) return "The check's value is undefined. End it with something true, or with `assert`.";
   if (!value) return `The check's value is false: ${toText(value)}`;
@@ -83,12 +93,13 @@ function faultOf(value, callee) {
   return null;
 }
 
+/** The verdict on one check. Create it before the check runs. */
 class Check {
   #final;
   #source;
   #failedBefore = failedAssertions;
 
-  /** Make it before the check runs. @param {Node | undefined} final Its last expression. @param {string} source */
+  /** @param {Node | undefined} final The check's last expression. @param {string} source */
   constructor(final, source) {
     this.#final = final;
     this.#source = source;
@@ -96,7 +107,7 @@ class Check {
 
   /** @param {unknown} value */
   verdict(value) {
-    let reason = this.#final ? faultOf(value, calleeOf(this.#final, this.#source)) : null;
+    let reason = this.#final ? failureReason(value, calleeOf(this.#final, this.#source)) : null;
     if (failedAssertions > this.#failedBefore) reason = "A `console.assert` of the check failed.";
     return { passed: reason === null, reason };
   }

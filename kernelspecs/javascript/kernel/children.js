@@ -1,5 +1,6 @@
 "use strict";
-// A child process writes to the kernel's descriptors, where it would overtake text in the output pipe.
+// Sends the buffered output before a child process starts. The child writes straight to the
+// kernel's descriptors, and would otherwise overtake the text in the output pipe.
 
 const childProcess = require("node:child_process");
 

@@ -16,7 +16,10 @@ const MAX_PATH = 500;
 
 /** @typedef {{code: string, cursor_pos?: number, detail_level?: number}} Request */
 
-/** The protocol counts code points, not UTF-16 units. @param {Request} request */
+/**
+ * Splits the code at the cursor, which the protocol counts in code points and not in UTF-16 units.
+ * @param {Request} request
+ */
 function splitAtCursor({ code, cursor_pos: position }) {
   const characters = [...code];
   const cursor = Math.min(position ?? Infinity, characters.length);
@@ -29,7 +32,7 @@ function pathAtEnd(text) {
   return dotted.replace(/^.*\.\.\./, "").split(/\??\./);
 }
 
-/** @param {string[]} path @returns {{value: unknown} | null} */
+/** Looks a dotted name up, and calls no getter of the user's. @param {string[]} path @returns {{value: unknown} | null} */
 function resolve(path) {
   /** @type {unknown} */
   let value = globalThis;

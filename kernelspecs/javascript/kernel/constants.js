@@ -52,7 +52,7 @@ function guardsIn(node, outer) {
   return [...(target ? guardTarget(target, constants) : []), ...childrenOf(node).flatMap((child) => guardsIn(child, constants))];
 }
 
-/** @param {import("acorn").Program} program @returns {Insertion[]} */
+/** @param {import("acorn").Program} program @returns {Insertion[]} The edits that make each such assignment throw. */
 function constantGuards(program) {
   const statements = program.body.map(withoutExport);
   return guardsIn(program, statements.filter((node) => "kind" in node && node.kind === "const").flatMap(namesDeclaredBy));

@@ -1,5 +1,6 @@
 "use strict";
-// What cells are written in: JavaScript, unless the command line names a module that compiles to it.
+// Chooses the language of cells: JavaScript, unless the command line names a module that compiles
+// to it.
 
 const process = require("node:process");
 
@@ -10,7 +11,7 @@ const process = require("node:process");
  * @property {boolean} hasTypes Whether an import may name what exists only for a compiler.
  * @property {RegExp} [helpers] Matches the globals that compiled code declares for itself.
  * @property {(specifier: string, from: string) => string | undefined} [findSource]
- *   The file that an import means, if it is one that only `require` can compile.
+ *   Returns the file that an import names, if only `require` can compile that file.
  */
 
 /** @type {Dialect} */

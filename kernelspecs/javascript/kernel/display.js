@@ -14,7 +14,7 @@ const DISPLAY = Symbol.for("Jupyter.display");
  * @property {object} [metadata]
  */
 
-/** Never throws. @param {unknown} value */
+/** Returns a value's text, and never throws. @param {unknown} value */
 function toText(value) {
   for (const options of [{}, { customInspect: false, showProxy: true }]) {
     try {

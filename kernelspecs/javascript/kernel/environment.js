@@ -1,5 +1,5 @@
 "use strict";
-// Takes a session's `env` and `secrets`.
+// Applies a session's `env` and `secrets` to the kernel's environment.
 
 const process = require("node:process");
 

@@ -1,5 +1,5 @@
 "use strict";
-// Describes thrown values in the protocol's terms.
+// Turns thrown values into the content of Jupyter's `error` message.
 
 const { isNativeError } = require("node:util").types;
 const { toText } = require("./display.js");
@@ -56,10 +56,10 @@ function quote(source, line) {
 }
 
 /**
- * Never throws.
+ * Describes anything that was thrown, and never throws itself.
  * @param {unknown} error
  * @param {Source} [source] The cell that failed.
- * @param {number | null} [fallbackLine] Its line, should no frame be in it.
+ * @param {number | null} [fallbackLine] The line to report if no frame is in that cell.
  */
 function describeError(error, source, fallbackLine = null) {
   const { ename, evalue } = summarize(error);

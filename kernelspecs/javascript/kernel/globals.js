@@ -1,5 +1,5 @@
 "use strict";
-// The global object is where cells keep their variables.
+// Defines properties of the global object, which is where cells keep their variables.
 
 /** The name under which rewritten cells reach the kernel. */
 const HOOKS = "__kernel";

@@ -12,7 +12,9 @@ const { clearImmediate, setImmediate } = require("node:timers");
 
 const nothing = () => {};
 
-/** Called on top of the stuck code's stack, just before it is terminated. */
+/**
+ * Repairs the queue. It is called on top of the stuck code's stack, just before that is terminated.
+ */
 function releaseImmediate() {
   /** @type {any} */
   const running = executionAsyncResource();

@@ -11,10 +11,10 @@ const { Channel } = require("./channel.js");
 const { PipeReader } = require("./pipe.js");
 const { Publisher } = require("./publisher.js");
 const { Requests } = require("./requests.js");
-const { Runner } = require("./runner.js");
+const { MainThread } = require("./main-thread.js");
 const { Wire } = require("./wire.js");
 
-/** Messages that may wait in memory for a subscriber before the cell has to. */
+/** How many messages may wait in memory for the subscriber before the cell is made to wait. */
 const IOPUB_QUEUE = 64;
 /** How long ZeroMQ may take, at exit, to send the messages it still holds. */
 const LINGER_MS = 10_000;
@@ -52,7 +52,7 @@ const shell = router("shell");
 const heartbeat = bind(new zmq.Reply(), "hb");
 
 const publisher = new Publisher(new PipeReader(wiring.pipe), iopub);
-const runner = new Runner(/** @type {import("node:worker_threads").MessagePort} */ (parentPort), async () => {
+const mainThread = new MainThread(/** @type {import("node:worker_threads").MessagePort} */ (parentPort), async () => {
   await publisher.flush();
   // The addon aborts the process if the thread is stopped while a socket is still receiving.
   for (const socket of sockets) socket.close();
@@ -60,13 +60,13 @@ const runner = new Runner(/** @type {import("node:worker_threads").MessagePort} 
   Atomics.store(wiring.flushed, 0, 1);
   Atomics.notify(wiring.flushed, 0);
 });
-const requests = new Requests({ iopub, publisher, runner, language: wiring.language });
+const requests = new Requests({ iopub, publisher, mainThread, language: wiring.language });
 
 async function echoHeartbeats() {
   for await (const frames of heartbeat) await heartbeat.send(frames);
 }
 
-/** The other end is prompt.js. */
+/** Sends the prompts of prompt.js on the stdin channel, and passes the answers back. */
 async function relayPrompts() {
   /** The id of the unanswered question, or 0. */
   let open = 0;
@@ -75,8 +75,8 @@ async function relayPrompts() {
   function respond(answer) {
     open = 0;
     wiring.promptPort.postMessage(answer);
-    Atomics.add(wiring.promptBell, 0, 1);
-    Atomics.notify(wiring.promptBell, 0);
+    Atomics.add(wiring.answerCount, 0, 1);
+    Atomics.notify(wiring.answerCount, 0);
   }
 
   wiring.promptPort.on("message", async (/** @type {import("./prompt.js").Question} */ { id, ...content }) => {

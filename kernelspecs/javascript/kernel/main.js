@@ -58,7 +58,7 @@ const handlers = {
  * @property {import("./dialect.js").Dialect["info"]} language
  * @property {SharedArrayBuffer} pipe
  * @property {import("node:worker_threads").MessagePort} promptPort
- * @property {Int32Array} promptBell Counts the answers put on `promptPort`.
+ * @property {Int32Array} answerCount Counts the answers put on `promptPort`.
  * @property {Int32Array} flushed Becomes 1 when the process may exit.
  */
 
@@ -77,7 +77,7 @@ const wiring = {
   language: dialect.info,
   pipe: createPipe(),
   promptPort: prompts.port2,
-  promptBell: new Int32Array(new SharedArrayBuffer(4)),
+  answerCount: new Int32Array(new SharedArrayBuffer(4)),
   flushed: new Int32Array(new SharedArrayBuffer(4)),
 };
 const output = new PipeWriter(wiring.pipe);
@@ -92,12 +92,12 @@ const io = new Worker(path.join(__dirname, "io.js"), {
 });
 
 /** @param {FromMain} message */
-function tell(message) {
+function postToIo(message) {
   io.postMessage(message);
 }
 
 /** @param {Method} method @param {any} content */
-async function answer(method, content) {
+async function callHandler(method, content) {
   try {
     return await handlers[method](content);
   } catch (error) {
@@ -108,22 +108,23 @@ async function answer(method, content) {
 const { exit } = process;
 let lastCall = 0;
 
-// It ends the cell and not the kernel. An exception would not do, since a `catch` could take it.
+// `process.exit` ends the cell and not the kernel. It cannot throw, since a `catch` could stop
+// that, so it blocks until the I/O thread unwinds the stack.
 process.exit = (code) => {
   const content = exitCell(code);
   if (!content) output.writeText("stderr", "process.exit ended a callback of an earlier cell.\n");
-  tell({ type: "unwind", id: lastCall, content });
+  postToIo({ type: "unwind", id: lastCall, content });
   for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
 };
 
 io.on("message", async (/** @type {ToMain} */ message) => {
   if (message.type === "call") {
     lastCall = message.id;
-    tell({ type: "reply", id: message.id, content: await answer(message.method, message.content) });
+    postToIo({ type: "reply", id: message.id, content: await callHandler(message.method, message.content) });
   } else if (message.type === "interrupt") {
     const content = stopWaiting();
-    if (content) tell({ type: "reply", id: message.id, content });
-    tell({ type: "interrupted", id: message.id, changes: abandonCell() });
+    if (content) postToIo({ type: "reply", id: message.id, content });
+    postToIo({ type: "interrupted", id: message.id, changes: abandonCell() });
   } else {
     exit(0);
   }
@@ -139,7 +140,7 @@ io.on("error", (error) => {
 const internals = /** @type {{reallyExit(code: number): void}} */ (/** @type {unknown} */ (process));
 const { reallyExit } = internals;
 internals.reallyExit = (/** @type {number} */ code) => {
-  tell({ type: "exit" });
+  postToIo({ type: "exit" });
   Atomics.wait(wiring.flushed, 0, 0, EXIT_FLUSH_MS);
   reallyExit.call(process, code);
 };
@@ -155,10 +156,10 @@ function reportUncaught(event, heading) {
 reportUncaught("uncaughtException", "Uncaught");
 reportUncaught("unhandledRejection", "Unhandled rejection:");
 
-// Interrupts come as messages. Clients also send SIGINT, for one just before a shutdown.
+// Interrupts come as messages. SIGINT is ignored, since clients also send it, as before a shutdown.
 process.on("SIGINT", () => {});
 
-const prompt = createPrompt(prompts.port1, wiring.promptBell);
+const prompt = createPrompt(prompts.port1, wiring.answerCount);
 defineGlobals({ display: createDisplay(output), prompt, input: prompt, install });
 proxyFetch();
 installModuleGlobals();

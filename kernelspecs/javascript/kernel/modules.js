@@ -1,5 +1,6 @@
 "use strict";
-// `require` and `import` for cells, as if each were a file in the current working directory.
+// Provides `require` and `import` to cells, as if each were a file in the current working
+// directory.
 
 const { Module, createRequire, isBuiltin } = require("node:module");
 const path = require("node:path");
@@ -14,7 +15,7 @@ const { queryFor, watchRequire } = require("./reloading.js");
 
 const CELL_FILE = "__cell__.js";
 
-/** @type {Map<string, (specifier: string, options?: object) => Promise<any>>} By the file they act as. */
+/** @type {Map<string, (specifier: string, options?: object) => Promise<any>>} An `import` function for each importing file. */
 const importers = new Map();
 
 function cellFile() {
@@ -59,11 +60,11 @@ async function importModule(specifier, options) {
 }
 
 /**
- * What an `import` statement binds.
+ * Imports a module, and returns the values that an `import` statement binds.
  * @param {string} specifier
  * @param {Record<string, string>} attributes
  * @param {(string | null)[]} names Null stands for the namespace.
- * @param {(string | null)[]} mayBeTypes Those of them that need not exist.
+ * @param {(string | null)[]} mayBeTypes The names that may be types, and so need not exist.
  */
 async function importNames(specifier, attributes, names, mayBeTypes) {
   const namespace = await importModule(specifier, { with: attributes });
@@ -87,7 +88,7 @@ function installModuleGlobals() {
   watchRequire();
   const main = new Module(".");
   defineGlobals({ module: main, exports: main.exports });
-  // Getters, so that they follow `process.chdir`.
+  // These are getters, so that they follow `process.chdir`.
   const getters = {
     // Scripts guard their entry point with `require.main === module`.
     require: () => Object.assign(createRequire(cellFile()), { main }),

@@ -12,21 +12,21 @@ const PACKAGES = "/tmp/.packages/javascript";
 const MODULES = path.join(PACKAGES, "node_modules");
 const CACHE = path.join(PACKAGES, "cache");
 
-let searched = false;
+let isOnSearchPath = false;
 
-/** @param {string} specifier Whether it names an installed package, or a file in one. */
+/** @param {string} specifier @returns {boolean} Whether it names an installed package, or a file in one. */
 function isInstalled(specifier) {
   const name = /^(@[^/]+\/)?[^./][^/]*/.exec(specifier);
-  return searched && name !== null && existsSync(path.join(MODULES, name[0]));
+  return isOnSearchPath && name !== null && existsSync(path.join(MODULES, name[0]));
 }
 
 /**
- * Lets every `require` find them. With NODE_PATH, a `require` that failed before an install
- * would make Node remember for good that the package has no package.json.
+ * Lets every `require` find these packages. With NODE_PATH, a `require` that failed before an
+ * install would make Node remember for good that the package has no package.json.
  */
-function search() {
-  if (searched) return;
-  searched = true;
+function addToSearchPath() {
+  if (isOnSearchPath) return;
+  isOnSearchPath = true;
   const loader = /** @type {{_resolveLookupPaths(request: string, parent: unknown): string[] | null}} */ (
     /** @type {unknown} */ (Module)
   );
@@ -34,7 +34,7 @@ function search() {
   loader._resolveLookupPaths = (request, parent) => {
     const paths = usual(request, parent);
     if (!paths || !isInstalled(request)) return paths;
-    // After a module's own dependencies and the user's, and before the image's.
+    // They come after a module's own dependencies and the user's, and before the image's.
     const shared = paths.indexOf("/node_modules");
     return paths.toSpliced(shared < 0 ? paths.length : shared, 0, MODULES);
   };
@@ -47,7 +47,7 @@ function installError(message) {
   return Object.assign(new Error(message), { name: "InstallError" });
 }
 
-/** @param {...(string | string[])} packages As `npm install` takes them. */
+/** @param {...(string | string[])} packages The arguments for `npm install`. */
 async function install(...packages) {
   const wanted = packages.flat();
   if (!wanted.length || wanted.some((name) => typeof name !== "string")) {
@@ -57,21 +57,21 @@ async function install(...packages) {
   const offline = !process.env.NPM_CONFIG_REGISTRY && !process.env.https_proxy;
   const options = [`--prefix=${PACKAGES}`, `--cache=${CACHE}`, "--no-audit", "--no-fund", "--fetch-retries=0"];
   mkdirSync(PACKAGES, { recursive: true });
-  search();
+  addToSearchPath();
   const npm = spawn("npm", ["install", ...options, ...(offline ? ["--offline"] : []), "--", ...wanted], {
     stdio: ["ignore", "pipe", "pipe"],
   });
-  let complaint = "";
+  let errorOutput = "";
   npm.stdout.on("data", (data) => process.stdout.write(data));
   npm.stderr.on("data", (data) => {
-    complaint = (complaint + data).slice(-8000);
+    errorOutput = (errorOutput + data).slice(-8000);
     process.stderr.write(data);
   });
   const [code] = await once(npm, "close");
   rmSync(CACHE, { recursive: true, force: true });
   if (code === 0) return;
-  if (complaint.includes("ENOTCACHED")) throw installError("this sandbox has no package mirror for npm");
-  throw installError(/\(kernelgate: (.*?)\)(?: -|$)/m.exec(complaint)?.[1] ?? `npm failed with code ${code}`);
+  if (errorOutput.includes("ENOTCACHED")) throw installError("this sandbox has no package mirror for npm");
+  throw installError(/\(kernelgate: (.*?)\)(?: -|$)/m.exec(errorOutput)?.[1] ?? `npm failed with code ${code}`);
 }
 
 module.exports = { PACKAGES, install, isInstalled };

@@ -30,6 +30,7 @@ function createPipe() {
   return new SharedArrayBuffer(COUNTERS + CAPACITY);
 }
 
+/** The main thread's end of the pipe. */
 class PipeWriter {
   #counters;
   #ring;
@@ -88,6 +89,7 @@ class PipeWriter {
   }
 }
 
+/** The I/O thread's end of the pipe. */
 class PipeReader {
   #counters;
   #ring;

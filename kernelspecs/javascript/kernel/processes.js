@@ -24,7 +24,7 @@ function unlessGone(action) {
   }
 }
 
-/** @param {number} pid @returns {number[]} Each comes before its own children. */
+/** @param {number} pid @returns {number[]} Its descendants, each before its own children. */
 function descendantsOf(pid) {
   return (unlessGone(() => readdirSync(`/proc/${pid}/task`)) ?? [])
     .flatMap((thread) => unlessGone(() => readFileSync(`/proc/${pid}/task/${thread}/children`, "utf8").match(/\d+/g)) ?? [])

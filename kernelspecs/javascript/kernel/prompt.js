@@ -6,8 +6,8 @@ const { receiveMessageOnPort } = require("node:worker_threads");
 /** @typedef {{id: number, prompt: string, password: boolean}} Question */
 /** @typedef {{id: number, value: string | null}} Answer The value is null if nobody can be asked. */
 
-/** @param {import("node:worker_threads").MessagePort} port @param {Int32Array} bell */
-function createPrompt(port, bell) {
+/** @param {import("node:worker_threads").MessagePort} port @param {Int32Array} answerCount */
+function createPrompt(port, answerCount) {
   let lastId = 0;
 
   /** @param {unknown} [text] @param {{password?: boolean}} [options] */
@@ -15,10 +15,10 @@ function createPrompt(port, bell) {
     const id = ++lastId;
     port.postMessage({ id, prompt: String(text), password: Boolean(options?.password) });
     for (;;) {
-      const rung = Atomics.load(bell, 0);
+      const seen = Atomics.load(answerCount, 0);
       /** @type {Answer | undefined} */
       const answer = receiveMessageOnPort(port)?.message;
-      if (!answer) Atomics.wait(bell, 0, rung);
+      if (!answer) Atomics.wait(answerCount, 0, seen);
       // Any other id answers a prompt that was interrupted.
       if (answer?.id !== id) continue;
       if (answer.value !== null) return answer.value;

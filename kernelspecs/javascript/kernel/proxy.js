@@ -15,7 +15,7 @@ function proxyFetch() {
   defineGlobals({
     /** @param {Parameters<typeof direct>} args */
     fetch(...args) {
-      // Not sooner, because loading it would slow the start of every kernel.
+      // undici is loaded at the first call, because that would slow the start of every kernel.
       if (!prepared) useProxy();
       prepared = true;
       return direct(...args);

@@ -6,6 +6,7 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const BATCH_MS = 10;
 const MAX_STREAM_CHARS = 64_000;
 
+/** Reads the pipe, joins consecutive writes to one stream, and sends them on iopub. */
 class Publisher {
   #pipe;
   #iopub;
@@ -21,7 +22,9 @@ class Publisher {
     this.#iopub = iopub;
   }
 
-  /** Reads no more until a batch is sent, which is how a slow client holds up the cell. */
+  /**
+   * Publishes for ever. It reads no more until a batch is sent, so a slow client holds up the cell.
+   */
   async run() {
     for (;;) {
       await this.#pipe.readable();

@@ -1,5 +1,5 @@
 "use strict";
-// `Math.random` with a state that a fork can reseed, which V8's own does not allow.
+// Replaces `Math.random` with a generator that a fork can reseed, which V8's own does not allow.
 
 const { Buffer } = require("node:buffer");
 const { randomFillSync } = require("node:crypto");

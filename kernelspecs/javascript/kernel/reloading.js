@@ -1,5 +1,6 @@
 "use strict";
-// A script that is run again sees its modules as they are now. Node would keep them as they were.
+// Makes a cell see the edits to the user's modules, as a new script would. Node caches them for
+// ever.
 
 const { readFileSync, statSync } = require("node:fs");
 const { Module, register } = require("node:module");
@@ -41,7 +42,10 @@ function watchRequire() {
   };
 }
 
-/** If one has changed, all are forgotten, since the others may hold what it exported. */
+/**
+ * Clears the cache of all watched files if any has changed, since the others may hold what it
+ * exported.
+ */
 function forgetChangedModules() {
   if ([...loaded].every(([file, stamp]) => stampOf(file) === stamp)) return;
   for (const file of loaded.keys()) delete require.cache[file];
@@ -49,7 +53,12 @@ function forgetChangedModules() {
   generation += 1;
 }
 
-/** Node does not tell which files a module imports. @param {string} file @returns {boolean} Whether there are any. */
+/**
+ * Watches the files that a module imports. Node does not tell which they are, so its text is
+ * searched.
+ * @param {string} file
+ * @returns {boolean} Whether there are any.
+ */
 function watchImportsOf(file) {
   let text = "";
   try {
@@ -62,7 +71,12 @@ function watchImportsOf(file) {
   return files.length > 0;
 }
 
-/** `import` forgets nothing, but takes a new query for a new module. @param {string} file @returns {string} */
+/**
+ * Returns the query to add to a file's URL. `import` has no cache to clear, but takes a new query
+ * for a new module.
+ * @param {string} file
+ * @returns {string}
+ */
 function queryFor(file) {
   if (!watch(file)) return "";
   // The hook costs a thread, so it waits until it is needed.

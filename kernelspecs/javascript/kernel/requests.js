@@ -1,5 +1,5 @@
 "use strict";
-// The protocol: for each request, busy, one reply, idle.
+// Serves the requests of the Jupyter protocol, on the I/O thread.
 
 const process = require("node:process");
 const { PROTOCOL_VERSION } = require("./wire.js");
@@ -26,10 +26,14 @@ const FORWARDED = new Map([
   ["kernelgate_variables_request", "listVariables"],
 ]);
 
+/**
+ * Answers each request with `busy`, one reply and `idle`. Cells and questions about them go to the
+ * main thread.
+ */
 class Requests {
   #iopub;
   #publisher;
-  #runner;
+  #mainThread;
   #language;
   #executionCount = 0;
   /** @type {Message | null} The cell in progress. */
@@ -39,13 +43,13 @@ class Requests {
    * @param {object} parts
    * @param {Channel} parts.iopub
    * @param {import("./publisher.js").Publisher} parts.publisher
-   * @param {import("./runner.js").Runner} parts.runner
+   * @param {import("./main-thread.js").MainThread} parts.mainThread
    * @param {import("./dialect.js").Dialect["info"]} parts.language
    */
-  constructor({ iopub, publisher, runner, language }) {
+  constructor({ iopub, publisher, mainThread, language }) {
     this.#iopub = iopub;
     this.#publisher = publisher;
-    this.#runner = runner;
+    this.#mainThread = mainThread;
     this.#language = language;
   }
 
@@ -61,7 +65,8 @@ class Requests {
         if (stale) return { status: "aborted", execution_count: this.#executionCount };
         const reply = await this.#execute(request);
         const { silent, stop_on_error: stopOnError = true } = request.content;
-        // Taken before the reply goes out, so that a cell sent in response to it runs.
+        // These are taken before the reply goes out, so that a cell that is sent in response to it
+        // runs.
         if (reply.status === "error" && stopOnError && !silent) behindError = await shell.receiveWaiting();
         return reply;
       });
@@ -77,7 +82,8 @@ class Requests {
   }
 
   /**
-   * Does not wait for iopub: an interrupt has to work while a subscriber is stalled.
+   * Serves one request. It does not wait for iopub, since an interrupt has to work while a
+   * subscriber is stalled.
    * @param {Channel} channel
    * @param {Message} request
    * @param {() => Promise<object>} answer
@@ -88,13 +94,13 @@ class Requests {
     // Comm messages are not requests and have no reply.
     if (type.endsWith("_request")) await channel.send(type.replace(/request$/, "reply"), await answer(), request);
     this.#iopub.send("status", { execution_state: "idle" }, request);
-    if (type === "shutdown_request") this.#runner.shutDown();
+    if (type === "shutdown_request") this.#mainThread.shutDown();
   }
 
   /** @param {Message} request */
   async #answerShell(request) {
     const method = FORWARDED.get(request.header.msg_type);
-    return method ? this.#runner.call(method, request.content) : this.#answerAtOnce(request);
+    return method ? this.#mainThread.call(method, request.content) : this.#answerAtOnce(request);
   }
 
   /** @param {Message} request */
@@ -107,7 +113,7 @@ class Requests {
       case "comm_info_request":
         return { status: "ok", comms: {} };
       case "interrupt_request":
-        this.#runner.interrupt();
+        this.#mainThread.interrupt();
         return { status: "ok" };
       case "shutdown_request":
         return { status: "ok", restart: Boolean(content.restart) };
@@ -128,7 +134,7 @@ class Requests {
     this.#publisher.flush();
     this.#publisher.parent = this.running = request;
     if (!silent) this.#iopub.send("execute_input", { code, ...count }, request);
-    const { status, variables = [], deleted = [], exitCode, warnings = [], onlyWaited, ...outcome } = await this.#runner.call("execute", {
+    const { status, variables = [], deleted = [], exitCode, warnings = [], onlyWaited, ...outcome } = await this.#mainThread.call("execute", {
       code,
       silent,
       number: counted ? this.#executionCount : null,

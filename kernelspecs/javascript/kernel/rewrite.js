@@ -22,7 +22,7 @@ const { childrenOf, namesIn, parse } = require("./syntax.js");
 /** Matches the test of `if (require.main === module)` and its relatives. */
 const IS_MAIN = /\b(require\.main|module\.parent|import\.meta|process\.argv\[1\])/;
 
-/** @param {Node} node A statement at the top level. @returns {boolean} Whether it is of the kind that follows `main()`. */
+/** @param {Node} node A statement at the top level. @returns {boolean} Whether it only declares or exports, and so may follow `main()`. */
 function onlyDeclares(node) {
   if (node.type !== "ExpressionStatement") return /^(Function|Export\w+)Declaration$|^EmptyStatement$/.test(node.type);
   const { expression } = node;
@@ -37,7 +37,7 @@ function callsIn(node) {
   return /^(Block|Expression|Try)Statement$|^UnaryExpression$/.test(node.type) ? childrenOf(node).flatMap(callsIn) : [];
 }
 
-/** @param {Node} node @param {Set<string>} names @returns {Set<string>} Those outside imports and lists of exports. */
+/** @param {Node} node @param {Set<string>} names @returns {Set<string>} The identifiers in it, except in imports and export lists. */
 function namesUsedIn(node, names = new Set()) {
   if (node.type === "Identifier") names.add(node.name);
   if (node.type === "ImportDeclaration" || node.type === "ExportSpecifier") return names;
@@ -45,10 +45,13 @@ function namesUsedIn(node, names = new Set()) {
   return names;
 }
 
+/**
+ * Collects the edits for one cell as it walks the syntax tree, and then applies them to the text.
+ */
 class Rewriter {
   #source;
   #id;
-  /** @type {{start: number, end: number, text: string}[]} Applied in this order where they tie. */
+  /** @type {{start: number, end: number, text: string}[]} Edits at the same position are applied in this order. */
   #edits = [];
   /** The statements that take the place of the cell's imports, ahead of its first line's code. */
   #imports = "";
@@ -93,7 +96,7 @@ class Rewriter {
     return `${isStrict ? '"use strict";' : ""}${this.#imports}${script.replace(/^#!/, "//")}`;
   }
 
-  /** @param {Node[]} statements @param {Node | undefined} last Its call, if it is one, is the result. */
+  /** @param {Node[]} statements @param {Node | undefined} last The last statement, which `#result` awaits if it is a call. */
   #findEntries(statements, last) {
     const final = statements.findLast((node) => !onlyDeclares(node));
     for (const node of statements) {
@@ -154,7 +157,7 @@ class Rewriter {
   }
 
   /**
-   * Nothing can import a cell, so only what is being exported is left.
+   * Removes `export` and keeps the declaration, since nothing can import a cell.
    * @param {import("acorn").ExportNamedDeclaration | import("acorn").ExportDefaultDeclaration} node
    */
   #export(node) {
@@ -196,7 +199,7 @@ class Rewriter {
     } else if (topLevel && node.type === "AwaitExpression") {
       return this.#wrap(node, node.start + "await".length, ` ${this.#hook("wait", node)}`);
     } else if (topLevel && node.type === "ThrowStatement") {
-      return this.#wrap(node, node.start + "throw".length, ` ${this.#hook("blame", node)}`);
+      return this.#wrap(node, node.start + "throw".length, ` ${this.#hook("noteErrorLine", node)}`);
     } else if (topLevel && node.type === "ForOfStatement" && node.await) {
       this.#visit(node.left, true);
       this.#visit(node.right, true);
@@ -207,7 +210,7 @@ class Rewriter {
     for (const child of childrenOf(node)) this.#visit(child, topLevel && !("params" in node));
   }
 
-  /** @param {string} name @param {Node} node @returns {string} A call, up to its last argument. */
+  /** @param {string} name @param {Node} node @returns {string} The start of a hook's call, without its last argument. */
   #hook(name, node) {
     return `${HOOKS}.${name}(${this.#id}, ${node.loc?.start.line}, `;
   }

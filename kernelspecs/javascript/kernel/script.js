@@ -1,5 +1,5 @@
 "use strict";
-// What a script expects of its process: an input that it can read to the end, and a file to start again.
+// Gives a cell what a script has: a stdin that it can read to the end, and a file that it can fork.
 
 const childProcess = require("node:child_process");
 const { mkdirSync, writeFileSync } = require("node:fs");
@@ -12,7 +12,9 @@ const threads = require("node:worker_threads");
 const { dialect } = require("./dialect.js");
 const { cellFile } = require("./modules.js");
 
-/** Not the working directory, whose files are stored. */
+/**
+ * Where cells are written as files. The working directory would not do, since its files are stored.
+ */
 const COPIES = "/dev/shm/.cells";
 
 let cell = { name: "", code: "" };
@@ -27,7 +29,7 @@ function beginScript(source) {
   process.exitCode = undefined;
 }
 
-/** @template T @param {T} file @returns {T | string} A real file, if this is the name of the cell. */
+/** @template T @param {T} file @returns {T | string} A file with the cell's code if this names the cell, or else `file`. */
 function realFile(file) {
   const own = cellFile();
   if (file !== own && String(file) !== pathToFileURL(own).href) return file;

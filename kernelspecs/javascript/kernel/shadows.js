@@ -2,7 +2,7 @@
 /*
  * In a script, `const URL = "..."` or `class Map {}` hides the built-in from that file alone. A cell's
  * variables are globals, so it would replace it for every library, and for the kernel. Such a
- * variable therefore has another name, in that cell and all later ones.
+ * variable is therefore renamed, with `SUFFIX`, in that cell and all later ones.
  */
 
 const { HOOKS, defineGlobals } = require("./globals.js");
@@ -16,12 +16,12 @@ const STANDARD = new Set(Object.getOwnPropertyNames(globalThis));
 /** @type {Set<string>} */
 const shadowed = new Set();
 
-/** @param {string} name @returns {string} The global that cells mean by it. */
+/** @param {string} name @returns {string} The global that holds the variable of that name. */
 function globalName(name) {
   return shadowed.has(name) ? name + SUFFIX : name;
 }
 
-/** @param {string} text @returns {string} With the names that the user wrote. */
+/** @param {string} text @returns {string} The text with the names as the user wrote them. */
 function asWritten(text) {
   if (!text.includes(SUFFIX)) return text;
   return [...shadowed].reduce((result, name) => result.replaceAll(name + SUFFIX, name), text);
@@ -48,7 +48,7 @@ function findUses(node, insertions) {
   }
 }
 
-/** @param {ReturnType<typeof parse>} cell @returns {ReturnType<typeof parse>} Its lines keep their numbers. */
+/** @param {ReturnType<typeof parse>} cell @returns {ReturnType<typeof parse>} The cell with such names replaced. Its lines keep their numbers. */
 function renameShadows(cell) {
   const statements = cell.program.body.map(withoutExport);
   for (const name of statements.flatMap(namesDeclaredBy)) {

@@ -9,8 +9,8 @@ const { Writable } = require("node:stream");
 const { StringDecoder } = require("node:string_decoder");
 
 /**
- * Bypasses Writable's queue: an interrupt in the middle of a queued write would leave the
- * stream waiting for its end for ever. The pipe supplies the back-pressure.
+ * Stands in for `process.stdout` or `process.stderr`. It bypasses Writable's queue, which an
+ * interrupt in the middle of a write would block for ever. The pipe supplies the back-pressure.
  */
 class OutputStream extends Writable {
   #decoder = new StringDecoder("utf8");
@@ -36,7 +36,7 @@ class OutputStream extends Writable {
     return true;
   }
 
-  /** Later cells need the stream, so it only claims to finish. @param {any[]} args */
+  /** Emits `finish` but stays open, since later cells need the stream. @param {any[]} args */
   end(...args) {
     if (typeof args.at(-1) === "function") this.once("finish", args.pop());
     if (args[0]) this.write(args[0], args[1]);

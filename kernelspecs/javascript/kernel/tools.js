@@ -1,5 +1,6 @@
 "use strict";
-// `tools`, by which a cell calls its client's functions. The relay's `tool_calls.py` has the rest.
+// Provides `tools`, with which a cell calls its client's functions. kernelgate/guest/tool_calls.py
+// describes the relay's side.
 
 const { Buffer } = require("node:buffer");
 const { connect } = require("node:net");
@@ -7,19 +8,23 @@ const { connect } = require("node:net");
 const { defineGlobals } = require("./globals.js");
 
 const PATH = "/tmp/.tools.socket";
-const AT_ONCE = 64;
+const MAX_CONCURRENT = 64;
 const NO_CELL = "tools can be called only while a cell that was given them runs";
 
 /** @typedef {{name: string, description: string | null, input_schema: object | null}} Definition */
 
+/** The tool failed, or the call was refused. */
 class ToolError extends Error {}
 ToolError.prototype.name = "ToolError";
 
-/** @type {Record<string, unknown>} Those of the running cell. */
+/** @type {Record<string, unknown>} The tools of the running cell. */
 const tools = Object.create(null);
 /** @type {PropertyDescriptor | undefined} A variable of the user's that has the same name. */
 let hidden;
-/** The calls of the running cell. Those that are left over from another never start. */
+/**
+ * The calls of the running cell. A waiting call that is left over from an earlier cell never
+ * starts.
+ */
 let calls = newCalls();
 
 function newCalls() {
@@ -51,10 +56,10 @@ async function call(name, input) {
     throw new TypeError(`the tool ${name} takes one object, as in {key: value}`);
   }
   const line = `${JSON.stringify({ name, input })}\n`;
-  // Made here, so that its stack has the line of the call.
+  // The error is made here, so that its stack has the line of the call.
   const failure = new ToolError();
   const mine = calls;
-  if (mine.underWay < AT_ONCE) mine.underWay += 1;
+  if (mine.underWay < MAX_CONCURRENT) mine.underWay += 1;
   else await new Promise((resolve) => mine.waiting.push(() => resolve(null)));
   const { output, error } = mine === calls ? await exchange(line) : { error: NO_CELL };
   const next = mine.waiting.shift();
@@ -65,9 +70,9 @@ async function call(name, input) {
   throw Object.defineProperty(failure, "message", { value: error, writable: true, configurable: true });
 }
 
-/** Before a cell. @param {Definition[] | undefined} definitions */
-function giveTools(definitions) {
-  takeTools();
+/** Defines `tools` for the cell that is about to run. @param {Definition[] | undefined} definitions */
+function provideTools(definitions) {
+  removeTools();
   if (!definitions?.length) return;
   for (const { name, description, input_schema } of definitions) {
     const tool = (/** @type {unknown} */ input = {}) => call(name, input);
@@ -79,8 +84,8 @@ function giveTools(definitions) {
   if (!Object.hasOwn(globalThis, "ToolError")) defineGlobals({ ToolError });
 }
 
-/** After a cell, however it ended. */
-function takeTools() {
+/** Removes the tools after a cell, however it ended, and restores a variable that they hid. */
+function removeTools() {
   const names = Object.keys(tools);
   if (names.length === 0) return;
   for (const name of names) delete tools[name];
@@ -91,9 +96,9 @@ function takeTools() {
   hidden = undefined;
 }
 
-/** These are not the user's variables. @param {unknown} value */
-function isOfTools(value) {
+/** Returns whether a global is one of this module's, and so not the user's. @param {unknown} value */
+function isToolsGlobal(value) {
   return value === tools || value === ToolError;
 }
 
-module.exports = { giveTools, isOfTools, takeTools };
+module.exports = { provideTools, isToolsGlobal, removeTools };

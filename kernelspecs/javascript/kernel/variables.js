@@ -5,7 +5,7 @@ const { types } = require("node:util");
 const { dialect } = require("./dialect.js");
 const { typeName } = require("./reflection.js");
 const { asWritten } = require("./shadows.js");
-const { isOfTools } = require("./tools.js");
+const { isToolsGlobal } = require("./tools.js");
 
 const MAX_VARIABLES = 20;
 const MAX_LISTED = 500;
@@ -20,12 +20,12 @@ let builtins = new Set();
 /** @type {Set<string>} */
 const declared = new Set();
 
-/** Takes the globals that exist now as not the user's. */
+/** Records the globals that exist now, which are not the user's variables. */
 function markBuiltins() {
   builtins = new Set(Object.getOwnPropertyNames(globalThis));
 }
 
-/** A declared name is the user's even if it hides a built-in. @param {Iterable<string>} names */
+/** Records names as the user's, even if they hide a built-in. @param {Iterable<string>} names */
 function markDeclared(names) {
   for (const name of names) declared.add(name);
 }
@@ -50,7 +50,8 @@ const identities = new WeakMap();
 let lastIdentity = 0;
 
 /**
- * Differs if the variable has another value or size. It must not keep the old value alive.
+ * Returns a value that changes when the variable gets another value or size, and that keeps no
+ * object alive.
  * @param {unknown} value
  */
 function fingerprint(value) {
@@ -65,10 +66,10 @@ function userVariables() {
   return names
     .slice(-MAX_WATCHED)
     .map((name) => ({ name, ...Object.getOwnPropertyDescriptor(globalThis, name) }))
-    .filter(({ value }) => !isOfTools(value));
+    .filter(({ value }) => !isToolsGlobal(value));
 }
 
-/** @param {Set<string>} declaring What the cell about to run declares. @returns A function to call after it. */
+/** @param {Set<string>} declaring What the cell about to run declares. @returns A function that lists the changes since. */
 function watchVariables(declaring) {
   const before = new Map(userVariables().map(({ name, value }) => [name, fingerprint(value)]));
   return () => ({

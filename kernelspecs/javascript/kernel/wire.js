@@ -1,5 +1,5 @@
 "use strict";
-// The Jupyter wire format: frames to messages and back. No I/O.
+// Converts between Jupyter messages and their ZeroMQ frames. It does no I/O.
 
 const { Buffer } = require("node:buffer");
 const { createHmac, randomUUID, timingSafeEqual } = require("node:crypto");
@@ -15,7 +15,7 @@ const DELIMITER = Buffer.from("<IDS|MSG>");
  */
 
 /**
- * JSON without lone surrogates, which strict readers refuse and Python cannot encode again.
+ * Returns JSON without lone surrogates, which strict readers refuse and Python cannot encode again.
  * `JSON.stringify` escapes no other surrogates; escaped backslashes are matched to skip them.
  * @param {object} value
  */
@@ -25,6 +25,7 @@ function toJson(value) {
   return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (escape) => (escape.length === 2 ? escape : "\ufffd"));
 }
 
+/** Encodes, signs, verifies and decodes the messages of one kernel. */
 class Wire {
   #key;
   #hash;

@@ -1,1 +1,5 @@
-"""ipykernel as a sandbox needs it: bounded output that is never lost, and errors with a line."""
+"""The Python kernel: ipykernel, changed so that a cell behaves as the same code in a script.
+
+It also bounds output without losing any, and sends the additions to the Jupyter protocol that
+kernelspecs/README.md lists. `app.py` puts it together, and `kernel.py` handles the requests.
+"""

@@ -1,7 +1,7 @@
 """Tells whether the user's code has left anything that could run between cells.
 
-It runs after every cell, so it counts instead of listing: the link count of `/proc` rises by one
-for each process of the sandbox, orphans too, and that of a `task` folder by one for each thread.
+The check runs after every cell, so it counts instead of listing. The link count of `/proc` rises by
+one for each process of the sandbox, and that of a `task` folder by one for each thread.
 """
 
 import asyncio
@@ -14,7 +14,10 @@ _CPU_TIMERS = ((signal.SIGVTALRM, signal.ITIMER_VIRTUAL), (signal.SIGPROF, signa
 
 
 class Activity:
-    """Precondition: made on the kernel's loop, before any of the user's code has run."""
+    """Compares the present threads, processes, timers and tasks with those of an idle kernel.
+
+    Create it on the kernel's event loop, before any of the user's code has run.
+    """
 
     def __init__(self) -> None:
         self._loop = cast(Any, asyncio.get_running_loop())
@@ -25,11 +28,18 @@ class Activity:
         self.accept_native_threads()
 
     def accept_native_threads(self) -> None:
-        """A template's libraries start workers that act only while a call waits for them."""
+        """Counts the present native threads as the kernel's own.
+
+        A template's libraries start worker threads, which act only while a call waits for them.
+        """
         self._threads = os.stat(self._task_folder).st_nlink
 
     def is_quiet(self) -> bool:
-        """Threads are checked first and last, since one may start the rest or be started by it."""
+        """Returns whether none of the user's code can run before the next request.
+
+        Threads are checked both first and last, since a thread may start any of the other things,
+        or be started by one.
+        """
         try:
             return (
                 _python_threads() == self._python_threads
@@ -54,11 +64,11 @@ class Activity:
 
 
 def _python_threads() -> set[int]:
-    """Unlike `threading`, this knows of `_thread`'s threads, even before they begin to run."""
+    """Returns the ids of all Python threads, even `_thread`'s that have not begun to run."""
     return set(sys._current_exceptions())
 
 
 def _has_timer() -> bool:
-    """A timer of processor time can run code only through a handler, which is free to look up."""
+    """Returns whether an interval timer is set. A CPU timer counts only if it has a handler."""
     handled = [timer for number, timer in _CPU_TIMERS if callable(signal.getsignal(number))]
     return any(signal.getitimer(timer)[0] for timer in (signal.ITIMER_REAL, *handled))

@@ -1,4 +1,4 @@
-"""Puts the kernel together."""
+"""Configures ipykernel, installs this package's changes, and starts the kernel."""
 
 import functools
 import json
@@ -29,16 +29,18 @@ from kernelgate_python import (
     streams,
     widgets,
 )
-from kernelgate_python.direct import Direct
 from kernelgate_python.kernel import Kernel
+from kernelgate_python.shortcut_stream import ShortcutStream
 
 
 def pack(value: object) -> bytes:
-    """Unlike the default packer, this takes lone surrogates and NaN. The host mends both."""
-    return json.dumps(value, default=_plain, skipkeys=True).encode()
+    """Serialises a part of a message. It lets lone surrogates and NaN through for the host
+    to fix.
+    """
+    return json.dumps(value, default=_json_fallback, skipkeys=True).encode()
 
 
-def _plain(value: object) -> object:
+def _json_fallback(value: object) -> object:
     try:
         return json_default(value)
     except TypeError:
@@ -46,25 +48,30 @@ def _plain(value: object) -> object:
 
 
 class App(IPKernelApp):
+    """ipykernel's application, with the shortcut socket and without the threads that we
+    don't need.
+    """
+
     def init_control(self, context: "zmq.Context[Any]") -> None:
         super().init_control(context)
-        # It serves only subshells, and the server runs one request at a time.
+        # That thread serves only subshells, and the server runs one request at a time.
         self.shell_channel_thread = None
 
     def init_iopub(self, context: "zmq.Context[Any]") -> None:
         super().init_iopub(context)
-        self._direct = Direct()
-        streams.keep_in_order(self.iopub_thread, functools.partial(self._direct.send, "iopub"))
+        self._shortcut = ShortcutStream()
+        streams.keep_in_order(self.iopub_thread, functools.partial(self._shortcut.send, "iopub"))
         children.send_output_first()
 
     def init_kernel(self) -> None:
         super().init_kernel()
-        self.kernel.shell_stream = self._direct
+        self.kernel.shell_stream = self._shortcut
 
     def start(self) -> None:
-        """asyncio lets a `SystemExit` in a task or a callback stop the loop, so it is run again.
+        """Runs the event loop, and starts it again whenever the user's code has made it exit.
 
-        So does an exception from one of the user's signal handlers.
+        A `SystemExit` in a task or a callback does that, and so does an exception from a signal
+        handler.
         """
         run, pid = super().start, os.getpid()
         while True:
@@ -84,10 +91,10 @@ class App(IPKernelApp):
             run = self.io_loop.start
 
     def init_poller(self) -> None:
-        """The kernel need not watch its parent: the sandbox ends with the relay."""
+        """Starts no thread to watch the parent, since the sandbox ends with the relay."""
 
     def init_heartbeat(self) -> None:
-        """The relay learns of the kernel's end as its parent, so these threads are saved."""
+        """Starts no heartbeat, since the relay notices the kernel's exit as its parent."""
 
 
 def main() -> None:
@@ -108,7 +115,7 @@ def main() -> None:
     config.Kernel._execute_sleep = 0
     app = App.instance(config=config)
     app.session.pack = pack
-    # It costs a system call for each message, and matters only in a forked child.
+    # This check costs a system call for each message, and matters only in a forked child.
     app.session.check_pid = False
     os.register_at_fork(after_in_child=lambda: setattr(app.session, "check_pid", True))
     app.initialize()

@@ -1,8 +1,8 @@
 """Keeps an interrupt away from the processes that the threads of earlier cells start.
 
-The relay finds a cell's processes by a resource limit that they inherit from the kernel (see
-`kernelgate.guest.interrupts`). All threads share that limit, so a worker that an earlier cell's
-pool replaces would pass for the running cell's.
+The relay finds a cell's processes by a tag: a resource limit that they inherit from the kernel (see
+`kernelgate.guest.interrupts`). All threads share that limit, so a new worker of an earlier cell's
+pool would otherwise pass for the running cell's.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ def begin_cell() -> None:
 
 
 def left_work_running() -> bool:
-    """Whether a thread or a process that the running cell started is still there."""
+    """Returns whether a thread or a process that the running cell started is still there."""
     threads = {each.native_id for each in threading.enumerate()}
     if threads - _earlier_threads - {threading.main_thread().native_id}:
         return True
@@ -36,6 +36,7 @@ def left_work_running() -> bool:
 
 
 def install() -> None:
+    """Removes the tag from each process that a thread of an earlier cell starts."""
     forking = threading.local()
 
     def before_fork() -> None:

@@ -1,7 +1,7 @@
-"""Turns a cell into Python, and changes no more of its text than that takes.
+"""Turns a cell's text into Python, and changes no more of it than is necessary.
 
 IPython tidies every cell as if it had been pasted from a terminal. It strips prompts and blank
-lines' spaces, also inside strings and in the body of `%%writefile`.
+lines' spaces, even inside strings and in the body of `%%writefile`.
 """
 
 import ast
@@ -20,15 +20,18 @@ _LINE = re.compile(r".*\n")
 
 
 class Transformer(TransformerManager):
-    def transform_cell(self, cell: str) -> str:
-        """Gives the first reading that is valid Python. Each line keeps its number."""
-        cell = cell.removeprefix("\ufeff")
-        for reading in self._readings(cell if cell.endswith("\n") else f"{cell}\n"):
-            if is_python(reading):
-                break
-        return reading
+    """Applies IPython's transformations only as far as the cell needs them."""
 
-    def _readings(self, cell: str) -> Iterator[str]:
+    def transform_cell(self, cell: str) -> str:
+        """Returns the least changed form that is valid Python. Each line keeps its number."""
+        cell = cell.removeprefix("\ufeff")
+        for candidate in self._candidates(cell if cell.endswith("\n") else f"{cell}\n"):
+            if is_python(candidate):
+                break
+        return candidate
+
+    def _candidates(self, cell: str) -> Iterator[str]:
+        """Yields the cell as it is, then with its magics expanded, then fully transformed."""
         yield cell
         body = _BLANK_LINES.sub("", cell, count=1)
         blank_lines = "\n" * (cell.count("\n") - body.count("\n"))
@@ -38,7 +41,7 @@ class Transformer(TransformerManager):
 
 
 def is_python(text: str) -> bool:
-    """Python would read a pasted `In [1]: x` as an annotation, which nobody means."""
+    """Returns whether the text parses. A pasted `In [1]: x` does, but is not counted."""
     if _PROMPT.match(text):
         return False
     try:
@@ -49,23 +52,32 @@ def is_python(text: str) -> bool:
 
 
 def may_be_automagic(text: str) -> bool:
-    """IPython would take `reset()` or `history[0]` for a magic, where a script has a NameError."""
+    """Returns whether IPython may treat the text as a magic that lacks its `%`.
+
+    Left to itself, it would do so for `reset()` or `history[0]`, where a script has a NameError.
+    """
     return bool(_SHELL_COMMAND.match(text)) or not is_python(text)
 
 
 def drop_stray_strings(statements: list[ast.stmt]) -> None:
-    """Each statement is compiled as a module, so any bare string would become `__doc__`."""
+    """Replaces the bare constants in the middle of a cell with `pass`.
+
+    Each statement is compiled as a module, so any bare string would become `__doc__`.
+    """
     for index, statement in enumerate(statements[1:-1], 1):
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
             statements[index] = ast.copy_location(ast.Pass(), statement)
 
 
 def check_syntax(statements: list[ast.stmt], filename: str, flags: int) -> None:
-    """IPython compiles one statement at a time, so it would run those ahead of a stray `return`."""
+    """Compiles the whole cell, so that none of it runs if it has a stray `return` or the like.
+
+    IPython compiles and runs one statement at a time.
+    """
     _compile_quietly(ast.Module(statements, []), filename, flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
 
 def _compile_quietly(source: Any, filename: str, flags: int) -> None:
-    """IPython compiles the code again, and gives its warnings then."""
+    """Compiles without warnings, which IPython gives when it compiles the code again."""
     with warnings.catch_warnings(action="ignore"):
         compile(source, filename, "exec", flags, dont_inherit=True)

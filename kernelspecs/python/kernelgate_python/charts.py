@@ -34,12 +34,12 @@ def end_cell() -> None:
 
 
 def _adjust_plotly(module: Any) -> None:
-    """Renderers that need a browser or the network give the bundle too."""
+    """Makes Plotly emit its MIME bundle, even for renderers that need a browser or the network."""
     to_bundle = module.PlotlyRenderer.to_mimebundle
     script = Path(module.__file__).parents[1] / "package_data/plotly.min.js"
 
     def to_bundle_with_script(renderer: Any, figure: Any) -> Any:
-        _send("plotly", script.read_text)
+        _send_script("plotly", script.read_text)
         return {**to_bundle(renderer, figure), "text/plain": "<Plotly chart>"}
 
     module.PlotlyRenderer.to_mimebundle = to_bundle_with_script
@@ -53,7 +53,7 @@ def _adjust_altair(altair: Any) -> None:
         to_bundle = altair.renderers.get()
 
     def render(spec: dict[str, Any], **options: Any) -> Any:
-        _send("vega", lambda: _vega_script(altair.SCHEMA_VERSION.rpartition(".")[0]))
+        _send_script("vega", lambda: _vega_script(altair.SCHEMA_VERSION.rpartition(".")[0]))
         data, metadata = to_bundle(spec, **options)
         return {**data, "text/plain": "<Vega-Lite chart>"}, metadata
 
@@ -63,20 +63,25 @@ def _adjust_altair(altair: Any) -> None:
 
 
 def _vega_script(version: str) -> str:
-    """In a child, since vl-convert's memory and threads would stay in each checkpoint."""
-    kept = Path.home() / f".cache/vega-{version}.js"
-    if kept.exists():
-        return kept.read_text()
+    """Returns Vega's JavaScript.
+
+    A child process builds it, since vl-convert's memory and threads would stay in each checkpoint.
+    """
+    cached = Path.home() / f".cache/vega-{version}.js"
+    if cached.exists():
+        return cached.read_text()
     command = [sys.executable, "-P", "-c", _BUNDLE_VEGA, version]
     script = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     with contextlib.suppress(OSError):
-        kept.with_suffix(".part").write_text(script)
-        kept.with_suffix(".part").rename(kept)
+        cached.with_suffix(".part").write_text(script)
+        cached.with_suffix(".part").rename(cached)
     return script
 
 
-def _send(name: str, read: Callable[[], str]) -> None:
-    """Without the script, the chart's artifact is its JSON."""
+def _send_script(name: str, read: Callable[[], str]) -> None:
+    """Sends a library's script once for each cell. If that fails, a chart's artifact is its
+    JSON.
+    """
     if name in _sent:
         return
     _sent.add(name)

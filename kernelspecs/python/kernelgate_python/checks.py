@@ -10,7 +10,7 @@ from typing import Any
 
 _ASSERTS = re.compile(r"_?assert", re.IGNORECASE)
 _MAY_ASSERT = re.compile(r"(^|_)(check|ensure|expect|test|validate|verify)(s?$|s?_|[A-Z0-9])")
-_GIVES_AN_EXIT_CODE = ("os.system", "subprocess.call")
+_RETURNS_AN_EXIT_CODE = ("os.system", "subprocess.call")
 _RUNS_A_COMMAND = re.compile(r"get_ipython\(\)\.(system\(|run_cell_magic\('(ba)?sh')")
 _TEST_RESULTS: dict[tuple[str, str], Any] = {
     ("doctest", "TestResults"): lambda results: not results.failed,
@@ -19,26 +19,31 @@ _TEST_RESULTS: dict[tuple[str, str], Any] = {
     ("unittest", "TestProgram"): lambda program: program.result.wasSuccessful(),
     ("unittest", "TestResult"): lambda result: result.wasSuccessful(),
 }
-"""Python's own truth says nothing about whether these report success."""
+"""For each type of test result, how to tell success. Their truth value does not show it."""
 
 
 def verdict(
     statements: list[ast.stmt], values: list[object], namespace: dict[str, Any]
 ) -> dict[str, object]:
-    """`values` is empty if the last statement ended the program, as `unittest.main()` does."""
+    """Returns the `check` field of the reply. `values` holds the final expression's value.
+
+    It is empty if the last statement ended the program, as `unittest.main()` does.
+    """
     if not (values and statements and isinstance(statements[-1], ast.Expr)):
         return {"passed": True}
     final, value = statements[-1].value, values[0]
     try:
-        reason = _fault(final.value if isinstance(final, ast.Await) else final, value, namespace)
+        reason = _failure_reason(
+            final.value if isinstance(final, ast.Await) else final, value, namespace
+        )
     except BaseException as error:
         kind = type(value).__name__
         reason = f"The check's value is ambiguous: this {kind} is neither true nor false. {error}"
     return {"passed": reason is None, "reason": reason and reason[:300]}
 
 
-def _fault(final: ast.expr, value: Any, namespace: dict[str, Any]) -> str | None:
-    """Gives why the check fails. Raises if the value has no truth."""
+def _failure_reason(final: ast.expr, value: Any, namespace: dict[str, Any]) -> str | None:
+    """Returns why the check fails, or None. Raises if the value has no truth value."""
     kind = type(value).__name__
     callee = ast.unparse(final.func) if isinstance(final, ast.Call) else ""
     if value is None:
@@ -48,7 +53,7 @@ def _fault(final: ast.expr, value: Any, namespace: dict[str, Any]) -> str | None
     for (module, name), succeeded in _TEST_RESULTS.items():
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return None if succeeded(value) else f"The check's {kind} reports a failure."
-    if callee in _GIVES_AN_EXIT_CODE:
+    if callee in _RETURNS_AN_EXIT_CODE:
         return f"The check's command ended with the status {value}." if value else None
     if isinstance(value, Awaitable | Iterator) or inspect.isroutine(value):
         return f"The check's value is ambiguous: it is a {kind}, whose code has not run."
@@ -58,14 +63,20 @@ def _fault(final: ast.expr, value: Any, namespace: dict[str, Any]) -> str | None
 
 
 def _has_several_truths(value: object) -> bool:
-    """numpy and pandas refuse to give the truth of an array. These would just be true."""
+    """Returns whether the value is a list with a False, or an array without `__bool__`.
+
+    Python would take these as true. numpy's and pandas' arrays raise instead.
+    """
     if isinstance(value, list | tuple):
         return any(type(each).__name__ == "bool" and not each for each in value)
     return hasattr(type(value), "__array__") and not hasattr(type(value), "__bool__")
 
 
 def _is_an_assertion(callee: str, namespace: dict[str, Any]) -> bool:
-    """A function that has a `return` with a value means something by None, whatever its name."""
+    """Returns whether the called function is one that raises on failure, judging by its name.
+
+    A name such as `check_x` does not count if the function can return a value.
+    """
     first, *attributes = names = callee.split(".")
     if _ASSERTS.match(names[-1]):
         return True

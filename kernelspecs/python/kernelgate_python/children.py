@@ -1,4 +1,4 @@
-"""A child process writes to the kernel's descriptors, where it would overtake text that is held.
+"""Sends buffered output before a child process starts, so that the child's cannot overtake it.
 
 An audit hook would see every way to start one, but would also be called for each `id()`.
 """
@@ -14,9 +14,9 @@ from kernelgate_python.streams import Stream
 
 
 def send_output_first() -> None:
-    os.register_at_fork(before=Stream.send_held)
+    os.register_at_fork(before=Stream.send_buffered)
     subprocess.Popen.__init__ = _after_output(subprocess.Popen.__init__)  # type: ignore[method-assign]
-    # pickle looks for it in `posix`.
+    # pickle looks `os.system` up in `posix`.
     os.system = posix.system = _after_output(os.system)
 
 
@@ -24,7 +24,7 @@ def _after_output(start: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(start)
     def send_and_start(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        Stream.send_held()
+        Stream.send_buffered()
         return start(*args, **kwargs)
 
     return send_and_start

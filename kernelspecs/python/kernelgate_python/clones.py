@@ -1,4 +1,4 @@
-"""What a template holds, and what must differ between the kernels restored from it."""
+"""Prepares a kernel to be saved as a template, and makes the clones of that template distinct."""
 
 import contextlib
 import gc
@@ -12,7 +12,10 @@ from IPython.core.interactiveshell import InteractiveShell
 
 
 def forget_first_cell() -> None:
-    """IPython's own `reset` would also begin a new history session, and collect all garbage."""
+    """Removes every trace of the rehearsal cell.
+
+    IPython's own `reset` would also begin a new history session, and collect all garbage.
+    """
     shell: Any = InteractiveShell.instance()
     history, hook = shell.history_manager, shell.displayhook
     shell.execution_count = 1
@@ -30,6 +33,7 @@ def forget_first_cell() -> None:
 
 
 def warm_up() -> None:
+    """Loads the libraries and the code that most sessions need, ahead of the template's save."""
     for name in ("numpy", "numpy.random", "pandas", "matplotlib.pyplot"):
         # An operator's own image may have none of them.
         with contextlib.suppress(ImportError):
@@ -49,7 +53,7 @@ def warm_up() -> None:
     gc.freeze()
 
 
-def make_own_key() -> None:
-    """multiprocessing makes its key when it is imported, which was in the template."""
+def renew_authkey() -> None:
+    """Replaces multiprocessing's authentication key, which every clone got from the template."""
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)

@@ -18,6 +18,8 @@ _MAX_DEPTH = 50
 
 
 class _TooLarge(Exception):
+    """A value is over the limits for these formats."""
+
     def __str__(self) -> str:
         return (
             f"it has over {_MAX_VALUES:,} values, {_MAX_CHARS:,} characters or {_MAX_DEPTH} levels"
@@ -25,14 +27,16 @@ class _TooLarge(Exception):
 
 
 class _Formatter(BaseFormatter):
+    """An IPython formatter for one of the formats, which does nothing unless it is asked for."""
+
     convert: Callable[[Any], Any]
 
-    def __call__(self, shown: Any) -> Any:
+    def __call__(self, obj: Any) -> Any:
         kernel: Any = InteractiveShell.instance().kernel  # type: ignore[attr-defined]
         if not kernel.get_parent("shell").get("metadata", {}).get("kernelgate_e2b_formats"):
             return None
         try:
-            return self.convert(shown)
+            return self.convert(obj)
         except Exception as error:
             return f"left out: {error}"[:300]
 
@@ -44,44 +48,45 @@ def install() -> None:
         display.formatters[kind].convert = convert
 
 
-def _is(shown: object, module: str, name: str) -> bool:
-    """Without importing the library."""
-    return isinstance(shown, getattr(sys.modules.get(module), name, ()))
+def _is_instance(obj: object, module: str, name: str) -> bool:
+    """Returns whether the value is an instance of that class, without importing its library."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
-def _frame(shown: Any) -> Any:
-    if not _is(shown, "pandas", "DataFrame"):
+def _frame(obj: Any) -> Any:
+    if not _is_instance(obj, "pandas", "DataFrame"):
         return None
-    if shown.size > _MAX_VALUES:
+    if obj.size > _MAX_VALUES:
         raise _TooLarge
-    return _as_json(shown.to_dict(orient="list"), str)
+    return _as_json(obj.to_dict(orient="list"), str)
 
 
-def _chart(shown: Any) -> Any:
-    if not _is(shown, "matplotlib.figure", "Figure"):
+def _chart(obj: Any) -> Any:
+    if not _is_instance(obj, "matplotlib.figure", "Figure"):
         return None
-    points = sum(len(line.get_xdata()) for axes in shown.axes for line in axes.lines)
-    points += sum(len(dots.get_offsets()) for axes in shown.axes for dots in axes.collections)
+    points = sum(len(line.get_xdata()) for axes in obj.axes for line in axes.lines)
+    points += sum(len(dots.get_offsets()) for axes in obj.axes for dots in axes.collections)
     if 3 * points > _MAX_VALUES:
         raise _TooLarge
     from e2b_charts import chart_figure_to_dict
 
-    return _as_json(chart_figure_to_dict(shown), str) or None
+    return _as_json(chart_figure_to_dict(obj), str) or None
 
 
-def _collection(shown: Any) -> Any:
-    """A list or a dict that holds something without a JSON form has only its text."""
+def _collection(obj: Any) -> Any:
+    """Returns a list or dict as JSON, or None if it holds something that has no JSON form."""
 
     def refuse(_: object) -> str:
         raise TypeError
 
     try:
-        return _as_json(shown, refuse) if isinstance(shown, list | dict) else None
+        return _as_json(obj, refuse) if isinstance(obj, list | dict) else None
     except TypeError:
         return None
 
 
 def _as_json(whole: Any, other: Callable[[Any], str]) -> Any:
+    """Converts a value to plain JSON within the limits. `other` converts unknown types."""
     values = 0
 
     def convert(value: Any, depth: int) -> Any:
@@ -89,7 +94,7 @@ def _as_json(whole: Any, other: Callable[[Any], str]) -> Any:
         values += 1
         if values > _MAX_VALUES or depth > _MAX_DEPTH:
             raise _TooLarge
-        if _is(value, "numpy", "ndarray") or _is(value, "numpy", "generic"):
+        if _is_instance(value, "numpy", "ndarray") or _is_instance(value, "numpy", "generic"):
             if value.size > _MAX_VALUES:
                 raise _TooLarge
             value = value.tolist()

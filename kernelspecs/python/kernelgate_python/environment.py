@@ -1,4 +1,4 @@
-"""The session's environment variables, which arrive when Python is already running."""
+"""Applies the session's environment variables, which arrive when Python is already running."""
 
 import os
 import sys
@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 
 
 class Environment:
+    """Changes `os.environ`, and remembers how to undo each change."""
+
     def __init__(self) -> None:
         self._replaced: dict[str, str | None] = {}
-        """What each name was before the session set it. Removing the name brings that back."""
+        """Each variable's value before the session set it, which unsetting it brings back."""
         self._search_path: list[str] = []
 
     def change(self, given: Mapping[str, str], removed: Iterable[str]) -> None:
@@ -22,10 +24,10 @@ class Environment:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = now
-        self._read_again(changes)
+        self._reload_cached(changes)
 
-    def _read_again(self, changed: Mapping[str, str | None]) -> None:
-        """Python reads these only once, and a script would have found them as it started."""
+    def _reload_cached(self, changed: Mapping[str, str | None]) -> None:
+        """Applies the variables that Python otherwise reads only once."""
         if "TZ" in changed:
             time.tzset()
         if "TMPDIR" in changed and (tempfile := sys.modules.get("tempfile")):

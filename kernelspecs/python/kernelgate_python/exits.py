@@ -1,4 +1,4 @@
-"""`exit` and `quit`. IPython's let the cell run on, and end the kernel after its reply."""
+"""Makes `exit` and `quit` end the cell. IPython's let it run on, and then end the kernel."""
 
 import ast
 
@@ -8,6 +8,8 @@ NAMES = ("exit", "quit")
 
 
 class Exit(ExitAutocall):
+    """The object behind the names `exit` and `quit`."""
+
     def __call__(self, code: object = None, *, keep_kernel: bool = True) -> None:
         """End the cell, as `sys.exit` does. The kernel is always kept."""
         raise SystemExit if code is None else SystemExit(code)
@@ -20,7 +22,10 @@ def call_if_exit(value: object) -> object:
 
 
 def call_bare_names(tree: ast.AST) -> None:
-    """IPython calls a bare `exit` only in a cell of one line. The name may also be a variable's."""
+    """Rewrites each statement that is a bare `exit` so that it exits, unless that is a variable.
+
+    IPython calls a bare `exit` only in a cell of one line.
+    """
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and getattr(node.value, "id", None) in NAMES:
             call = ast.parse(f"__import__({__name__!r}).exits.call_if_exit()", mode="eval").body
@@ -30,8 +35,8 @@ def call_bare_names(tree: ast.AST) -> None:
             call.args, node.value = [node.value], call
 
 
-def ends_a_program_well(last: ast.stmt, error: BaseException | None) -> bool:
-    """Whether a cell's last statement ran a program, such as `unittest.main()`, that succeeded.
+def is_successful_program_exit(last: ast.stmt, error: BaseException | None) -> bool:
+    """Returns whether the last statement ran a program, such as `unittest.main()`, that exited 0.
 
     A statement that does nothing but ask to exit is reported as the `SystemExit` that it is.
     """

@@ -1,4 +1,4 @@
-"""Makes matplotlib's `show` show, whichever backend the code has chosen."""
+"""Makes matplotlib's `show` display the figure, whichever backend the code has chosen."""
 
 import functools
 from typing import Any
@@ -10,7 +10,7 @@ from kernelgate_python.imports import after_import
 _NEED_A_SCREEN = ("gtk", "macosx", "qt", "tk", "webagg", "wx")
 
 _last_shown: Any = None
-"""Of the running cell."""
+"""The figure that the running cell showed last."""
 
 
 def install() -> None:
@@ -30,7 +30,7 @@ def _adjust(pyplot: Any) -> None:
         switch("agg" if str(newbackend).lower().startswith(_NEED_A_SCREEN) else newbackend)
 
     def show_one(manager: Any) -> None:
-        """Showing closes a figure, as closing its window would, so the next plot starts afresh."""
+        """Displays the figure and closes it, as closing its window would."""
         from IPython.core.pylabtools import print_figure
 
         figure = manager.canvas.figure
@@ -47,7 +47,7 @@ def _adjust(pyplot: Any) -> None:
 
     @functools.wraps(save)
     def save_what_was_shown(*args: Any, **options: Any) -> Any:
-        """A script with no screen can save a figure after `show`, and would not get a blank."""
+        """Saves the figure that was just shown, where a blank one would be saved otherwise."""
         drawn = pyplot.get_fignums() and (pyplot.gcf().get_children()[1:])
         if _last_shown is None or drawn:
             return save(*args, **options)

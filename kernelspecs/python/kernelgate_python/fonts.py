@@ -31,7 +31,10 @@ def install() -> None:
 
 
 def _add_fallbacks(module: Any) -> None:
-    """rcParams can name fallbacks too, but `seaborn.set_theme` and style sheets reset them."""
+    """Adds the fallback fonts to every font look-up.
+
+    rcParams can name fallbacks too, but `seaborn.set_theme` and style sheets reset them.
+    """
     find = module.FontManager._find_fonts_by_props
     installed = {font.name for font in module.fontManager.ttflist}
     families = [family for family in _FALLBACKS if family in installed]

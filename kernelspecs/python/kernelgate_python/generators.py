@@ -1,4 +1,4 @@
-"""Reseeds the generators that keep their state in the kernel's memory, which checkpoints copy."""
+"""Reseeds the random generators whose state is in the kernel's memory, which checkpoints copy."""
 
 import contextlib
 import ctypes
@@ -18,7 +18,7 @@ _GLOBAL_GENERATORS: dict[str, Callable[[Any, int], object]] = {
 
 
 def reseed_global_generators(seed: int) -> None:
-    """A library that is not imported yet will seed itself from the system."""
+    """Seeds the imported libraries' generators. One imported later seeds itself from the system."""
     for offset, (name, reseed) in enumerate(_GLOBAL_GENERATORS.items()):
         if module := sys.modules.get(name):
             # The module may be a file of the user's that has a library's name.
@@ -27,7 +27,7 @@ def reseed_global_generators(seed: int) -> None:
 
 
 def reseed_secret_generators() -> None:
-    """Make a restored kernel draw other secrets and ids than its checkpoint's other copies do."""
+    """Makes a restored kernel draw other secrets and ids than its checkpoint's other copies do."""
     # SQLite's `random()` and `randomblob()` take a new seed from the system after this call.
     if "_sqlite3" in sys.modules and (reset := _sqlite_randomness()):
         reset(0, None)

@@ -16,6 +16,7 @@ _adjustments: "dict[str, Callable[[Any], None]]" = {}
 
 
 def after_import(name: str, adjust: "Callable[[Any], None]") -> None:
+    """Calls `adjust` with the module once it has been imported, or at once if it already is."""
     if not _adjustments:
         sys.meta_path.insert(0, _Finder())
     _adjustments[name] = adjust
@@ -24,6 +25,8 @@ def after_import(name: str, adjust: "Callable[[Any], None]") -> None:
 
 
 class _Finder:
+    """Gives a `_Loader` to the modules that are to be adjusted."""
+
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> ModuleSpec | None:
@@ -35,6 +38,8 @@ class _Finder:
 
 
 class _Loader(SourceFileLoader):
+    """Runs a module, and then its adjustment."""
+
     def exec_module(self, module: "ModuleType") -> None:
         super().exec_module(module)
         _adjustments[self.name](module)

@@ -1,4 +1,4 @@
-"""The kernel and its shell."""
+"""The subclasses of ipykernel's kernel and shell, which handle kernelgate's requests."""
 
 import ast
 import asyncio
@@ -36,14 +36,23 @@ from kernelgate_python.environment import Environment
 from kernelgate_python.leftovers import Leftovers
 from kernelgate_python.results import Results
 from kernelgate_python.script_shell import ScriptShell
-from kernelgate_python.variables import Variables, deleted, listing, names_in, written_by
+from kernelgate_python.variables import (
+    Variables,
+    deleted_names,
+    list_variables,
+    names_in,
+    written_by,
+)
 
-_UNATTENDED_REQUESTS = ("kernelgate_environment_request", "kernelgate_refresh_request")
+_HOST_REQUESTS = ("kernelgate_environment_request", "kernelgate_refresh_request")
+"""The host's own requests, whose output nobody reads."""
 
 
 class Shell(ScriptShell):
+    """The kernel's IPython shell. Code that asks to exit ends its cell, and never the kernel."""
+
     mentions_exit = False
-    """Whether the running cell does. Other cells are spared a walk of their syntax tree."""
+    """Whether the running cell's text has `exit` or `quit`. Only then is its tree searched."""
 
     exiter: Any = Instance(exits.Exit)
 
@@ -56,7 +65,7 @@ class Shell(ScriptShell):
 
     @observe("exit_now")
     def _update_exit_now(self, change: Any) -> None:
-        """Only a shutdown request ends the kernel. A cell gets here by `kernel.do_shutdown`."""
+        """Ends only the cell if it calls `kernel.do_shutdown`. A shutdown request still works."""
         if threading.current_thread() is self.kernel.control_thread:
             super()._update_exit_now(change)
         elif change["new"]:
@@ -80,12 +89,12 @@ class Shell(ScriptShell):
 
     @contextlib.contextmanager
     def _tee(self, channel: str) -> Iterator[None]:
-        """IPython would keep a copy of all output in memory. The server keeps the record."""
+        """Keeps no copy of the output in memory, as IPython would. The server stores it."""
         yield
 
 
 class _NoShellThread:
-    """ipykernel can do without that thread, but asks it for the main one before an async cell."""
+    """Stands in for ipykernel's shell thread, which is asked for its parent in async cells."""
 
     parent_thread = threading.main_thread()
 
@@ -94,12 +103,14 @@ class _NoShellThread:
 
 
 class Kernel(IPythonKernel):
+    """Runs cells, and adds the failing line, the variables and the warnings to each reply."""
+
     shell_class = Type(Shell)
     shell_stream: Any = Instance(object, allow_none=True)
     _supports_kernel_subshells = False
     msg_types = [  # noqa: RUF012
         *IPythonKernel.msg_types,
-        *_UNATTENDED_REQUESTS,
+        *_HOST_REQUESTS,
         "kernelgate_variables_request",
         "kernelgate_widgets_request",
     ]
@@ -133,12 +144,12 @@ class Kernel(IPythonKernel):
         activity = self.activity = self.activity or Activity()
         before = names_in(shell.user_ns, shell.user_ns_hidden)
         request = self.get_parent("shell")
-        with tools.given(request, shell.user_ns):
+        with tools.provided(request, shell.user_ns):
             reply: dict[str, Any] = await super().do_execute(code, silent, *args, **options)
         values, shell.values = shell.values, []
         if request["content"].get("check") and reply["status"] == "ok":
             reply["check"] = checks.verdict(shell.statements or [], values, shell.user_ns)
-        self._stdio.mend()
+        self._stdio.repair()
         for part in (charts, figures, log_setup):
             part.end_cell()
         finished: list[ast.stmt] = shell.statements or []
@@ -153,7 +164,7 @@ class Kernel(IPythonKernel):
             reply["variables"] = self._variables.changed(
                 shell.user_ns, shell.user_ns_hidden, written
             )
-            reply["deleted_variables"] = deleted(before, shell.user_ns)
+            reply["deleted_variables"] = deleted_names(before, shell.user_ns)
         if self.eventloop is None and activity.is_quiet():
             reply["quiet"] = True
         if shell.only_waited:
@@ -165,15 +176,15 @@ class Kernel(IPythonKernel):
         return reply
 
     def set_parent(self, ident: Any, parent: Any, channel: str = "shell") -> None:
-        """What threads print must not be addressed to a request whose output nobody reads."""
-        if parent["header"]["msg_type"] in _UNATTENDED_REQUESTS:
+        """Keeps the threads' output addressed to the last cell during the host's own requests."""
+        if parent["header"]["msg_type"] in _HOST_REQUESTS:
             BaseKernel.set_parent(self, ident, parent, channel)
         else:
             super().set_parent(ident, parent, channel)
 
     def post_handler_hook(self) -> None:
-        """ipykernel flushes the streams next, and would never say `idle` if that failed."""
-        self._stdio.mend_streams()
+        """Repairs the streams, since ipykernel flushes them next and would not send `idle`."""
+        self._stdio.repair_streams()
         super().post_handler_hook()
 
     async def kernelgate_environment_request(self, stream: Any, ident: Any, parent: Any) -> None:
@@ -184,13 +195,13 @@ class Kernel(IPythonKernel):
     async def kernelgate_refresh_request(self, stream: Any, ident: Any, parent: Any) -> None:
         generators.reseed_global_generators(int(parent["content"]["seed"], 16))
         if parent["content"].get("clone"):
-            clones.make_own_key()
+            clones.renew_authkey()
         assert self.session is not None
         self.session.send(stream, "kernelgate_refresh_reply", {"status": "ok"}, parent, ident)
 
     async def kernelgate_variables_request(self, stream: Any, ident: Any, parent: Any) -> None:
         assert self.session is not None and self.shell is not None
-        found = listing(self.shell.user_ns, self.shell.user_ns_hidden)
+        found = list_variables(self.shell.user_ns, self.shell.user_ns_hidden)
         reply = {"status": "ok", "variables": found}
         self.session.send(stream, "kernelgate_variables_reply", reply, parent, ident)
 
@@ -201,7 +212,7 @@ class Kernel(IPythonKernel):
 
     @contextlib.contextmanager
     def _cancel_on_sigint(self, future: asyncio.Future[Any]) -> Iterator[None]:
-        """ipykernel's handler does not wake a loop that is waiting, and this one does.
+        """Interrupts an async cell. Unlike ipykernel's handler, this wakes a waiting loop.
 
         Cancelling cannot stop a cell that is blocked between two awaits, so that gets an exception.
         """
@@ -220,10 +231,10 @@ class Kernel(IPythonKernel):
             signal.signal(signal.SIGINT, saved)
 
     def _abort_queues(self, subshell_id: str | None = None) -> None:
-        """The queue is the server's."""
+        """Aborts nothing after an error, since the server keeps the queue."""
 
     def _failing_lines(self) -> list[int]:
-        """This cell's lines in the traceback, outermost first."""
+        """Returns this cell's line numbers in the traceback, outermost first."""
         assert self.shell is not None
         result = self.shell.last_execution_result
         if result is None:

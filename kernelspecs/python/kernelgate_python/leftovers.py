@@ -1,4 +1,4 @@
-"""Names what a cell leaves behind that would have ended with a script."""
+"""Warns of what a cell leaves behind that would have ended with a script."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from kernelgate_python.stdio import Stdio
 
 
 class Leftovers:
-    """Each is named once, by the cell that left it."""
+    """Finds threads, alarms, redirections and a changed directory, and reports each only once."""
 
     def __init__(self, stdio: Stdio) -> None:
         self._stdio = stdio
@@ -28,7 +28,7 @@ class Leftovers:
         if exit_handlers:
             found.append("Its `atexit` handlers did not run, since work that it started goes on.")
         try:
-            found += self._moved()
+            found += self._check_directory()
             running = set() if quiet else {*map(hash, workers())}
             has_alarm = not quiet and signal.getitimer(signal.ITIMER_REAL)[0] > 0
         except Exception:
@@ -44,7 +44,8 @@ class Leftovers:
         self._workers, self._had_alarm = running, has_alarm
         return found
 
-    def _moved(self) -> list[str]:
+    def _check_directory(self) -> list[str]:
+        """Warns if the cell left the working directory, and goes back if it deleted its own."""
         try:
             directory = os.getcwd()
             if directory != WORKING_DIRECTORY:
@@ -63,7 +64,10 @@ class Leftovers:
 
 
 def workers() -> list[Any]:
-    """Those that a script would wait for as it ends. An executor's own only wait for work."""
+    """Returns the threads and processes that a script would wait for as it ends.
+
+    An executor's workers are left out, since they only wait for work.
+    """
     found: list[Any] = [t for t in threading.enumerate() if t is not threading.main_thread()]
     if process := sys.modules.get("multiprocessing.process"):
         managers = filter(_serves_an_executor, found)

@@ -1,7 +1,7 @@
-"""Lets a cell run an event loop as a script does, although the kernel's own is running.
+"""Lets a cell run an event loop as a script does, although the kernel's own loop is running.
 
-Another loop runs while the kernel's is set aside. The kernel's own, which `get_event_loop` gives,
-is run from within itself, and cannot be stopped or closed.
+While any other loop runs, the kernel's is set aside. The kernel's loop, which `get_event_loop`
+returns, is run from within itself, and user code cannot stop or close it.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ _set_loop = asyncio.DefaultEventLoopPolicy.set_event_loop
 
 
 def install() -> None:
-    """Precondition: it is called on the kernel's loop."""
+    """Patches asyncio. Call it on the kernel's loop."""
     global _kernel_loop
     loop = _kernel_loop = asyncio.get_running_loop()
     for owner, name in [
@@ -30,8 +30,8 @@ def install() -> None:
     ]:
         setattr(owner, name, _with_kernel_loop_aside(getattr(owner, name)))
     asyncio.run = asyncio.runners.run
-    asyncio.DefaultEventLoopPolicy.set_event_loop = _choose_loop  # type: ignore[assignment]
-    nested = _Nested()
+    asyncio.DefaultEventLoopPolicy.set_event_loop = _set_event_loop  # type: ignore[assignment]
+    nested = _NestedRuns()
     vars(loop).update(
         run_until_complete=nested.run_until_complete,
         run_forever=nested.run_forever,
@@ -42,7 +42,9 @@ def install() -> None:
 
 @contextlib.contextmanager
 def blocking_cell() -> Iterator[None]:
-    """Around a cell with no top-level `await`. A loop that it sets is current until it ends."""
+    """Wraps a cell without top-level `await`. A loop that the cell sets is current until it
+    ends.
+    """
     global _in_blocking_cell
     running = asyncio._get_running_loop()
     outer, _in_blocking_cell = _in_blocking_cell, True
@@ -57,8 +59,11 @@ def _on_kernel_thread() -> bool:
     return bool(_kernel_loop._thread_id == threading.get_ident())
 
 
-def _choose_loop(policy: Any, loop: Any) -> None:
-    """`gather` and the like prefer a running loop to the one that was set."""
+def _set_event_loop(policy: Any, loop: Any) -> None:
+    """Replaces `set_event_loop`, and hides the kernel's loop while the cell has set another.
+
+    `gather` and the like would prefer the running loop to the one that was set.
+    """
     _set_loop(policy, loop)
     if _in_blocking_cell and _on_kernel_thread():
         running = asyncio._get_running_loop()
@@ -67,6 +72,8 @@ def _choose_loop(policy: Any, loop: Any) -> None:
 
 
 def _with_kernel_loop_aside(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function that runs a loop, so that it finds no loop running already."""
+
     @functools.wraps(run)
     def run_instead(*args: Any, **options: Any) -> Any:
         global _in_blocking_cell
@@ -85,10 +92,12 @@ def _with_kernel_loop_aside(run: Callable[..., Any]) -> Callable[..., Any]:
     return run_instead
 
 
-class _Nested:
+class _NestedRuns:
+    """Replaces the methods of the kernel's loop that cannot be called while it is running."""
+
     def __init__(self) -> None:
         self._stopped: list[bool] = []
-        """One for each `run_forever` of the user's that is under way."""
+        """For each nested `run_forever` that is under way, whether it has been told to stop."""
 
     def run_until_complete(self, awaitable: Any) -> Any:
         future = asyncio.ensure_future(awaitable, loop=_kernel_loop)
@@ -117,6 +126,7 @@ class _Nested:
             type(_kernel_loop).stop(_kernel_loop)
 
     def _run(self, is_done: Callable[[], bool]) -> None:
+        """Runs passes of the kernel's loop, from inside the cell's own task, until `is_done`."""
         global _in_blocking_cell
         loop, tasks = _kernel_loop, vars(asyncio.tasks)
         if not _on_kernel_thread():
@@ -138,7 +148,8 @@ class _Nested:
                 tasks["_enter_task"](loop, current)
             asyncio._set_running_loop(running)
             _in_blocking_cell = outer
-            # The pass of the loop that this cell is part of has counted its callbacks already.
+            # The outer pass of the loop has already counted its ready callbacks, so they are
+            # replaced.
             nothing = asyncio.Handle(int, (), loop)
             nothing.cancel()
             loop._ready.extend([nothing] * waiting)

@@ -33,18 +33,18 @@ def install() -> None:
 
 
 def begin_cell(shell: InteractiveShell, code: str) -> None:
-    """Libraries take a `__file__` to mean that there is such a file, so it is set only on need."""
+    """Defines `__file__`, but only for code that names it, as libraries expect a real file."""
     if "__file__" in code:
         shell.user_ns.setdefault("__file__", PATH)
 
 
 def has_main_guard(statements: list[ast.stmt]) -> bool:
-    """Such a cell was written as a whole program."""
+    """Returns whether the cell tests `__name__`, which marks it as a whole program."""
     return any(isinstance(s, ast.If) and "__name__" in ast.unparse(s.test) for s in statements)
 
 
 def _adjust_inspect(inspect: Any) -> None:
-    """It looks for a class in its module's file, and each cell has a file of its own."""
+    """Lets `inspect` find a class in its cell. It would look in the file of `__main__`."""
     find = inspect.getfile
 
     @functools.wraps(find)
@@ -56,7 +56,11 @@ def _adjust_inspect(inspect: Any) -> None:
 
 
 def _cell_of(kind: type) -> str | None:
-    """A method knows its cell. Otherwise it is the latest that has such a class on that line."""
+    """Returns the file name of the cell that defined the class.
+
+    The code of a method names its cell. Otherwise it is the latest cell with such a class on that
+    line.
+    """
     cells = list(InteractiveShell.instance().compile._filename_map)
     codes = (getattr(each, "__code__", None) for each in vars(kind).values())
     own = [c.co_filename for c in codes if c and c.co_qualname.startswith(f"{kind.__qualname__}.")]
@@ -67,7 +71,7 @@ def _cell_of(kind: type) -> str | None:
 
 
 def _adjust_start_method(multiprocessing: Any) -> None:
-    """A script may choose it once, and each cell is a script."""
+    """Lets each cell set the start method, which a script may do only once."""
     choose = multiprocessing.set_start_method
 
     @functools.wraps(choose)
@@ -91,21 +95,21 @@ def _adjust_pytest(pytest: Any) -> None:
     main = pytest.main
 
     @functools.wraps(main)
-    def main_afresh(args: Any = None, *rest: Any, **options: Any) -> Any:
+    def main_with_fresh_modules(args: Any = None, *rest: Any, **options: Any) -> Any:
         if isinstance(args, list) and any(str(each).startswith(PATH) for each in args):
             script = _write_script(for_pytest=True)
             args = [str(each).replace(PATH, script) for each in args]
-        with modules.afresh():
+        with modules.fresh_modules():
             return main(args, *rest, **options)
 
-    pytest.main = main_afresh
+    pytest.main = main_with_fresh_modules
 
 
 def _write_script(*, for_pytest: bool = False) -> str:
-    """The definitions of earlier cells, then this cell. No other code of those cells runs again.
+    """Writes a script of the earlier cells' definitions and this cell, and returns its path.
 
-    A cell that does not look at `__name__` was not written to be imported, so it too gives only
-    its definitions.
+    No other code of the earlier cells runs again. A cell that does not look at `__name__` was not
+    written to be imported, so it too contributes only its definitions.
     """
     shell: Any = InteractiveShell.instance()
     cell: list[ast.stmt] = shell.statements or []
@@ -125,7 +129,7 @@ def _write_script(*, for_pytest: bool = False) -> str:
             attempt.body = [statement]
             lines.append(ast.unparse(attempt))
     lines += [line for line in own if line not in futures]
-    text = ast.unparse(_WithPath().visit(ast.parse("\n".join(lines))))
+    text = ast.unparse(_InlineFileName().visit(ast.parse("\n".join(lines))))
     path = _FOLDER / f"cell_{hashlib.sha256(text.encode()).hexdigest()[:8]}.py"
     if not path.exists():
         _FOLDER.mkdir(exist_ok=True)
@@ -133,8 +137,8 @@ def _write_script(*, for_pytest: bool = False) -> str:
     return str(path)
 
 
-class _WithPath(ast.NodeTransformer):
-    """The module's own `__file__` must stay, since pytest checks it."""
+class _InlineFileName(ast.NodeTransformer):
+    """Replaces reads of `__file__` with `PATH`. pytest checks the module's real `__file__`."""
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         is_read = node.id == "__file__" and isinstance(node.ctx, ast.Load)

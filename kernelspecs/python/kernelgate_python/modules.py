@@ -1,8 +1,8 @@
 """Makes an import see the edits to a module in the working directory, as a new script would.
 
-Nothing is run again unasked. Just before a statement that imports an edited package, or one that
-depends on it, that package is taken out of `sys.modules`. It is then run in its old module objects,
-so that names which are bound to those see the new code too.
+Only an import statement reloads anything. Just before one that imports an edited package, or a
+package that depends on it, that package is taken out of `sys.modules`. It is then run in its old
+module objects, so that names which are bound to those see the new code too.
 """
 
 import ast
@@ -19,6 +19,10 @@ WORKING_DIRECTORY = os.getcwd()
 
 
 class _Source(NamedTuple):
+    """A user's module as it was loaded: its file, a hash of its text, and the packages it
+    imports.
+    """
+
     path: str
     digest: int
     imports: frozenset[str]
@@ -36,7 +40,8 @@ def install() -> None:
 
 
 @contextlib.contextmanager
-def current_for(statement: ast.AST | None) -> Iterator[None]:
+def reloading_for(statement: ast.AST | None) -> Iterator[None]:
+    """Wraps one statement of a cell, so that its imports reload the packages that were edited."""
     outdated = _outdated(_imported_by(statement)) if _sources and statement else ()
     if not outdated:
         yield
@@ -52,8 +57,8 @@ def current_for(statement: ast.AST | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def afresh() -> Iterator[None]:
-    """Within it, the working directory's modules are imported anew, and afterwards forgotten."""
+def fresh_modules() -> Iterator[None]:
+    """Makes a block import the working directory's modules anew, and forgets them afterwards."""
     sources, writes = dict(_sources), sys.dont_write_bytecode
     earlier, names = _take_out({*map(_package, sources)}), set(sys.modules)
     sys.dont_write_bytecode = True
@@ -73,7 +78,7 @@ def _take_out(packages: set[str]) -> dict[str, ModuleType]:
 
 
 def _outdated(wanted: set[str]) -> set[str]:
-    """Of the packages that are wanted and those that they import."""
+    """Returns the packages, among `wanted` and their imports, that must be reloaded."""
     imports: dict[str, set[str]] = {}
     for name, source in _sources.items():
         if name in sys.modules:
@@ -93,7 +98,7 @@ def _outdated(wanted: set[str]) -> set[str]:
 
 
 def _is_edited(source: _Source) -> bool:
-    """By content, since an edit may leave the size and the time as they were."""
+    """Compares the content, since an edit may leave the size and the time as they were."""
     try:
         with open(source.path, "rb") as file:
             return hash(file.read()) != source.digest
@@ -120,7 +125,7 @@ def _package(name: str) -> str:
 
 
 def _is_own(path: object) -> bool:
-    """Packages that were installed into the working directory are not the user's to edit."""
+    """Returns whether the path is in the working directory, and not in an installed package."""
     if not isinstance(path, str):
         return False
     path = f"{os.path.abspath(path)}/"
@@ -139,15 +144,18 @@ def _finder(path: str) -> machinery.FileFinder:
 
 
 class _Loader(machinery.SourceFileLoader):
-    """It keeps no bytecode, which Python would trust after an edit within the same second."""
+    """Loads a user's module, into its old module object if it is being reloaded.
 
-    _revived = False
+    It writes no bytecode, which Python would trust after an edit within the same second.
+    """
+
+    _is_reload = False
     _loaded: _Source | None = None
 
     def create_module(self, spec: machinery.ModuleSpec) -> Any:
         old = _taken_out.get(spec.name)
-        self._revived = getattr(old, "__file__", None) == self.path
-        return old if self._revived else None
+        self._is_reload = getattr(old, "__file__", None) == self.path
+        return old if self._is_reload else None
 
     def get_code(self, fullname: str) -> CodeType:
         text = self.get_data(self.path)
@@ -160,7 +168,7 @@ class _Loader(machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         names = vars(module)
         dropped = [name for name in names if name == "__all__" or not name.startswith("__")]
-        old = {name: names.pop(name) for name in dropped} if self._revived else {}
+        old = {name: names.pop(name) for name in dropped} if self._is_reload else {}
         try:
             super().exec_module(module)
         except BaseException:

@@ -22,13 +22,15 @@ _NOT_FOUND = re.compile(r"No matching distribution found for ([A-Za-z0-9._-]+)")
 
 
 class InstallError(Exception):
+    """`%pip` failed."""
+
     def _render_traceback_(self) -> list[str]:
-        """pip has said what happened, and our own frames would add nothing."""
+        """Shows only the message, since pip has said what happened."""
         return [f"InstallError: {self}"]
 
 
-class _Overheard(io.StringIO):
-    """Keeps what it passes on."""
+class _Tee(io.StringIO):
+    """Writes to `sys.stdout`, and keeps a copy."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,22 +42,27 @@ class _Overheard(io.StringIO):
 
 
 def enable(shell: InteractiveShell) -> None:
+    """Adds the `%pip` magic."""
+
     def pip(line: str) -> None:
         """Run pip for this session: `%pip install NAME`. If pip fails, so does the cell."""
         _run_pip(shell, line)
 
     shell.register_magic_function(pip)
-    if _has_a_source():
-        # At once, for the sake of `!pip` and of `sys.executable -m pip`.
-        _enter()
+    if _has_an_index():
+        # This is not left to the first `%pip`, so that `!pip` and `python -m pip` work too.
+        _activate()
 
 
-def _has_a_source() -> bool:
+def _has_an_index() -> bool:
     return "PIP_INDEX_URL" in os.environ or "https_proxy" in os.environ
 
 
-def _enter() -> None:
-    """Not by `venv`, which would take seconds and could not see the image's environment."""
+def _activate() -> None:
+    """Creates the virtual environment and switches to it, unless it exists already.
+
+    `venv` would take seconds, and its environment could not see the image's packages.
+    """
     if _PYTHON.exists():
         return
     shared = [path for path in site.getsitepackages() if path in sys.path and path != str(_SITE)]
@@ -75,20 +82,23 @@ def _enter() -> None:
 
 
 def _run_pip(shell: InteractiveShell, line: str) -> None:
-    _enter()
+    _activate()
     before = set(os.listdir(_SITE))
     # An uploaded wheel can still be installed, and a name fails at once instead of after retries.
-    offline = [] if _has_a_source() else ["PIP_NO_INDEX=1"]
+    offline = [] if _has_an_index() else ["PIP_NO_INDEX=1"]
     command = shlex.join(["env", *offline, str(_PYTHON), "-m", "pip"])
-    with contextlib.redirect_stdout(_Overheard()) as printed:
+    with contextlib.redirect_stdout(_Tee()) as printed:
         shell.system(f"{command} --no-input --no-color --disable-pip-version-check {line}")
     missing = _NOT_FOUND.search(printed.getvalue())
-    _take_in(set(os.listdir(_SITE)) - before)
+    _load_installed(set(os.listdir(_SITE)) - before)
     if code := shell.user_ns.get("_exit_code"):
-        raise InstallError(_why(missing[1]) if missing else f"pip failed with code {code}")
+        raise InstallError(
+            _explain_missing(missing[1]) if missing else f"pip failed with code {code}"
+        )
 
 
-def _take_in(names: set[str]) -> None:
+def _load_installed(names: set[str]) -> None:
+    """Makes newly installed packages importable, and notes those that were already imported."""
     importlib.invalidate_caches()
     for name in sorted(names):
         if name.endswith(".pth"):
@@ -97,8 +107,8 @@ def _take_in(names: set[str]) -> None:
             print(f"Note: {module} was already imported, and this kernel keeps that version.")
 
 
-def _why(name: str) -> str:
-    """pip hides an index's answer, which is where a refusal is explained."""
+def _explain_missing(name: str) -> str:
+    """Returns why a package was not found. It asks the index, whose answer pip hides."""
     if index := os.environ.get("PIP_INDEX_URL"):
         try:
             urllib.request.urlopen(f"{index.rstrip('/')}/{name}/", timeout=10).close()

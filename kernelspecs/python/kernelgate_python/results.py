@@ -30,9 +30,11 @@ _MODULE_OF = vars(type)["__module__"]
 
 
 class Results:
+    """Drops IPython's references to large results and to the last exception."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._settled: set[int] = set()
+        self._known_small: set[int] = set()
         """The numbers of the results that are small, and that no variable can make grow."""
 
     def begin_cell(self, code: str) -> None:
@@ -50,11 +52,11 @@ class Results:
         results = self._shell.history_manager.output_hist
         for number in list(results)[:-_MAX_RESULTS]:
             self._forget(number)
-        for number in {*list(results)[: -1 if spare_latest else None]} - self._settled:
+        for number in {*list(results)[: -1 if spare_latest else None]} - self._known_small:
             if not _is_small(results[number]):
                 self._forget(number)
             elif not self._is_a_variable(results[number]):
-                self._settled.add(number)
+                self._known_small.add(number)
 
     def _is_a_variable(self, result: object) -> bool:
         names = self._shell.user_ns.copy()
@@ -63,7 +65,7 @@ class Results:
     def _forget(self, number: int) -> None:
         shell = self._shell
         result = shell.history_manager.output_hist.pop(number)
-        self._settled.discard(number)
+        self._known_small.discard(number)
         for name in (*_LATEST, f"_{number}"):
             # A value that is not among the hidden ones was assigned by the user.
             if shell.user_ns_hidden.get(name) is result:
@@ -75,7 +77,7 @@ class Results:
 
 
 def _is_small(result: object) -> bool:
-    """Whether all that it keeps alive is. This runs none of the user's code."""
+    """Returns whether all that the result keeps alive is small. It runs none of the user's code."""
     array = getattr(sys.modules.get("numpy"), "ndarray", ())
     waiting, seen, size = [result], set(), 0
     while waiting:
@@ -102,6 +104,6 @@ def _is_small(result: object) -> bool:
 
 
 def _own_bytes(value: object) -> int:
-    """A `__sizeof__` that is written in Python may be the user's, so a built-in one is used."""
+    """Returns the object's size by a built-in `__sizeof__`, as one in Python may be the user's."""
     methods = (vars(base).get("__sizeof__") for base in type.mro(type(value)))
     return int(next(each for each in methods if type(each) is type(object.__sizeof__))(value))

@@ -20,7 +20,7 @@ def install() -> None:
 
 
 def _direction(text: str) -> str | None:
-    """The first letter decides. Shaping gives private characters to some glyphs, which do not."""
+    """Returns the direction of the first letter. The private characters from shaping are none."""
     letters = (unicodedata.bidirectional(each) for each in text if each.isalpha())
     return {"L": "LTR", "R": "RTL", "AL": "RTL"}.get(next(letters, ""))
 
@@ -62,7 +62,7 @@ def _adjust_paragraphs(module: Any) -> None:
 
 
 def _split(fragment: Any) -> Iterator[Any]:
-    """Give each word and space a fragment, but keep a run of left-to-right words in one."""
+    """Yields a fragment for each word and space, but keeps left-to-right words together."""
     text = getattr(fragment, "text", "")
     cuts = {0, len(text)}
     words = [match.span() for match in re.finditer("[^ ]+", text)]

@@ -1,4 +1,4 @@
-"""What the end of a script does, and the end of a cell must do too."""
+"""Does at the end of a cell what Python does at the end of a script."""
 
 import atexit
 import contextlib
@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 from kernelgate_python import leftovers
 
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-_PATIENCE_S = 5
-"""A program may have started a server for later cells, so the wait for its threads ends."""
+_JOIN_TIMEOUT_S = 5
+"""The longest wait for a program's threads, one of which may be a server for later cells."""
 _flush_c_streams = functools.partial(ctypes.CDLL(None).fflush, None)
 
 
@@ -37,7 +37,9 @@ class OpenFiles:
         self._kernels_own = {each for each in listed if os.path.lexists(f"/proc/self/fd/{each}")}
         self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._foreign: dict[int, int] = {}
-        """The inodes, by descriptor, of the open files that have no such object, as SQLite's."""
+        """For each descriptor that has no Python file object, such as SQLite's, its file's
+        inode.
+        """
 
     def flush(self) -> None:
         # Code may have patched any of these calls, and its cell must still get a reply.
@@ -53,7 +55,7 @@ class OpenFiles:
             _flush_c_streams()
 
     def _written_files(self) -> dict[int, int]:
-        """Pipes are left out, since a flush may block on one."""
+        """Returns the inode of each descriptor that writes to a regular file. Pipes may block."""
         found = {}
         for number in map(int, set(os.listdir("/proc/self/fd")) - self._kernels_own):
             with contextlib.suppress(OSError):
@@ -76,7 +78,9 @@ def _descriptor(writer: Any) -> int | None:
 
 
 class ExitHandlers:
-    """Holds what cells give to `atexit`, since the kernel itself never exits."""
+    """Collects what cells pass to `atexit`, to be run when the cell ends. The kernel never
+    exits.
+    """
 
     def __init__(self) -> None:
         self.waiting: list[functools.partial[object]] = []
@@ -103,8 +107,8 @@ class ExitHandlers:
 
 
 def wait_for_workers(earlier: list[Any]) -> None:
-    """Join the threads and processes that a script would wait for."""
-    deadline = time.monotonic() + _PATIENCE_S
+    """Joins the threads and processes that a script would wait for, except the `earlier` ones."""
+    deadline = time.monotonic() + _JOIN_TIMEOUT_S
     while running := [each for each in leftovers.workers() if each not in earlier]:
         if time.monotonic() >= deadline:
             break
@@ -112,7 +116,10 @@ def wait_for_workers(earlier: list[Any]) -> None:
 
 
 def end_forked_child(error: BaseException | None, files: OpenFiles) -> NoReturn:
-    """It would otherwise go on as a second kernel, and its parent would wait for ever."""
+    """Exits a forked child that has reached the end of the cell, as a script's child would.
+
+    It would otherwise go on as a second kernel, and its parent would wait for ever.
+    """
     code: object = error.code if isinstance(error, SystemExit) else int(error is not None)
     try:
         if error and not isinstance(error, SystemExit):

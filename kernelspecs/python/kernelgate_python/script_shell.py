@@ -24,28 +24,36 @@ from kernelgate_python.stdio import Stdio
 
 
 class _DisplayHook(ZMQShellDisplayHook):
+    """Displays a cell's result, and keeps it for the verdict on a check."""
+
     def __call__(self, result: Any = None) -> None:
-        """It flushes the standard streams, which the cell may have closed."""
+        """Repairs the standard streams first, since displaying flushes them."""
         shell: Any = self.shell
-        shell.stdio.mend_streams()
+        shell.stdio.repair_streams()
         shell.values = [result]
         if not shell.forked:
             super().__call__(result)
 
     def log_output(self, format_dict: Any) -> None:
-        """IPython would keep every form of each result in memory. The server keeps the record."""
+        """Keeps no formatted result in memory, as IPython would. The server stores them."""
 
 
 class ScriptShell(ShellWithExitCodes):
+    """An IPython shell that hooks into the start and end of each cell and each statement.
+
+    A magic can run code through the same methods again. `in_statement` tells such a nested call
+    from the cell's own.
+    """
+
     displayhook_class = Type(_DisplayHook)
 
     statements: list[ast.stmt] | None = None
-    """Of the running cell, and not of the code that its magics run."""
+    """The statements of the running cell, without those of the code that its magics run."""
     statements_begun = 0
     in_statement = False
     _final: ast.stmt | None = None
     """The cell's last statement, while it runs."""
-    _exited_well = False
+    _exited_with_success = False
     forked = False
     values: list[object]
     """Holds the value of the running cell's final expression, once there is one."""
@@ -65,19 +73,19 @@ class ScriptShell(ShellWithExitCodes):
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
     def payloadpage_page(self, strg: Any, *args: Any, **options: Any) -> None:
-        """ipykernel puts a pager's text only in the reply, where none but Jupyter clients look."""
+        """Displays a pager's text too. ipykernel puts it only in the reply, for Jupyter clients."""
         super().payloadpage_page(strg, *args, **options)
         data = strg if isinstance(strg, dict) else {"text/plain": strg}
         self.display_pub.publish(data, metadata={"kernelgate_pager": True})
 
     def init_environment(self) -> None:
-        """ipykernel forces colour, which would spoil the output that code captures of a child."""
+        """Stops ipykernel from forcing colour, which would spoil a child's captured output."""
         super().init_environment()
         for name in ("FORCE_COLOR", "CLICOLOR_FORCE"):
             os.environ.pop(name, None)
 
     def init_user_ns(self) -> None:
-        """IPython's own `open` refuses descriptors 0 to 2, which `Stdio` can give back."""
+        """Removes IPython's `open`, which refuses descriptors 0 to 2. `Stdio` can restore those."""
         super().init_user_ns()
         for names in (self.user_ns, self.user_ns_hidden):
             names.pop("open", None)
@@ -89,7 +97,7 @@ class ScriptShell(ShellWithExitCodes):
         return raw_cell if raw_cell.endswith("\n") else f"{raw_cell}\n"
 
     def should_run_async(self, *args: Any, **options: Any) -> bool:
-        """It compiles the cell, which would repeat the warnings that running it gives."""
+        """Suppresses warnings, since this compiles the cell and running it does so again."""
         with warnings.catch_warnings(action="ignore"):
             return bool(super().should_run_async(*args, **options))
 
@@ -117,13 +125,16 @@ class ScriptShell(ShellWithExitCodes):
                 self._end_script(earlier)
             return failed
         finally:
-            self.stdio.mend_streams()
+            self.stdio.repair_streams()
             if self.forked and not was_forked:
                 script_end.end_forked_child(None, files)
             files.flush()
 
     def _end_script(self, earlier_workers: list[Any] | None) -> None:
-        """Only a whole program waits for its workers. Another cell starts them for later cells."""
+        """Waits for the cell's workers if it is a whole program, and runs its `atexit` handlers.
+
+        `earlier_workers` is None for any other cell, whose workers are meant for later cells.
+        """
         try:
             if earlier_workers is not None:
                 script_end.wait_for_workers(earlier_workers)
@@ -134,30 +145,30 @@ class ScriptShell(ShellWithExitCodes):
             self.only_waited = True
 
     async def run_code(self, code_obj: Any, result: Any = None, *, async_: bool = False) -> bool:
-        """IPython calls it for each statement at the top level."""
+        """Runs one top-level statement, after arranging to reload the edited modules it imports."""
         if self.in_statement:
             return bool(await super().run_code(code_obj, result, async_=async_))
         rest = (self.statements or [])[self.statements_begun : self.statements_begun + 2]
         self.statements_begun += 1
         self._final = rest[0] if len(rest) == 1 else None
-        self.in_statement, self._exited_well = True, False
+        self.in_statement, self._exited_with_success = True, False
         try:
-            with modules.current_for(rest[0] if rest else None):
+            with modules.reloading_for(rest[0] if rest else None):
                 failed = await super().run_code(code_obj, result, async_=async_)
         finally:
             if self._final:
-                self.stdio.mend_streams()
+                self.stdio.repair_streams()
             self.in_statement, self._final = False, None
-        if self._exited_well and result is not None:
+        if self._exited_with_success and result is not None:
             result.error_in_exec = None
-        return bool(failed) and not self._exited_well
+        return bool(failed) and not self._exited_with_success
 
     def showtraceback(self, *args: Any, **options: Any) -> None:
-        self.stdio.mend_streams()
+        self.stdio.repair_streams()
         if self.forked and self._files:
             script_end.end_forked_child(sys.exception(), self._files)
-        self._exited_well = self._final is not None and exits.ends_a_program_well(
+        self._exited_with_success = self._final is not None and exits.is_successful_program_exit(
             self._final, sys.exception()
         )
-        if not self._exited_well:
+        if not self._exited_with_success:
             super().showtraceback(*args, **options)

@@ -16,12 +16,12 @@ from kernelgate_python.streams import Stream
 
 _SHELLS = ("bash", "dash", "sh", "zsh")
 _FOLDER = "/dev/shm/.cells"
-"""It needs no room on the session's disk, which may be full."""
+"""Scripts are written here, off the session's disk, which may be full."""
 
 
 @contextlib.contextmanager
 def as_a_file(shell: Any, magic: str, line: str, body: str) -> Iterator[tuple[str, str, str]]:
-    """Gives the magic, line and body to run. Those of other interpreters stay as they are."""
+    """Yields the magic, line and body to run instead. Other interpreters' stay as they are."""
     words = shlex.split(shell.var_expand(line))
     words = words if magic == "script" else [magic, *words]
     options, command = shell.find_cell_magic("script").parser.parse_known_args(words)
@@ -48,7 +48,7 @@ def as_a_file(shell: Any, magic: str, line: str, body: str) -> Iterator[tuple[st
 
 
 def _split_at_input(command: list[str]) -> tuple[list[str], list[str]]:
-    """In `bash -e -s a b`, the `-s` stands for the script, and its arguments follow."""
+    """Splits a command such as `bash -e -s a b` into the words before and after `-s`."""
     if "-s" not in command:
         return command, []
     at = command.index("-s")

@@ -25,7 +25,7 @@ def _adjust_tempfile(tempfile: "Any") -> None:
 
 
 def _adjust_uuid(uuid: "Any") -> None:
-    """`uuid1` would otherwise differ between two copies of a process only by the time."""
+    """Gives `uuid1` a random node, or two copies of a process would differ only by the time."""
     if generate := getattr(uuid, "_generate_time_safe", None):
 
         def generate_with_random_node() -> tuple[bytes, object]:
@@ -37,7 +37,7 @@ def _adjust_uuid(uuid: "Any") -> None:
 
 
 def _adjust_email(utils: "Any") -> None:
-    """`make_msgid` draws from `random`, whose values a rollback repeats on purpose."""
+    """Makes `make_msgid` use the system's randomness, since a rollback repeats `random`'s."""
     import functools
 
     make = utils.make_msgid
@@ -51,7 +51,7 @@ def _adjust_email(utils: "Any") -> None:
 
 
 def _adjust_workers(process: "Any") -> None:
-    """A pool's workers outlive the cell, so what waits in their buffers would never be shown."""
+    """Makes workers line-buffered. A pool's outlive the cell, and would never flush."""
     bootstrap = process.BaseProcess._bootstrap
 
     def print_by_the_line(*args: "Any", **options: "Any") -> "Any":

@@ -1,4 +1,4 @@
-"""Gives the standard streams back after code has closed or broken them, as a script may."""
+"""Restores the standard streams after code has closed or broken them, as a script may."""
 
 import builtins
 import functools
@@ -13,11 +13,13 @@ _input = builtins.input
 
 
 class StdinNotImplementedError(error.StdinNotImplementedError, EOFError):
-    """No client can answer, which a script that reads until `EOFError` takes for the end."""
+    """No client can answer `input`. As an `EOFError`, it ends a loop that reads all input."""
 
 
 class Stdio:
-    """Precondition: made before any of the user's code has run."""
+    """Keeps the original streams and descriptors. Create it before any of the user's code
+    has run.
+    """
 
     def __init__(self) -> None:
         self._streams = {name: getattr(sys, name) for name in _NAMES}
@@ -25,16 +27,20 @@ class Stdio:
         self._spares = [os.dup(descriptor) for descriptor in range(3)]
         self._noted: dict[str, int] = {}
 
-    def mend_streams(self) -> None:
-        """A redirection that works stays, since a later cell may be the one to end it."""
+    def repair_streams(self) -> None:
+        """Puts back `sys.stdout` and `sys.stderr` if they are broken.
+
+        A redirection that works stays, since a later cell may be the one to end it.
+        """
         for name, ours in self._streams.items():
             stream, original = getattr(sys, name, None), getattr(sys, f"__{name}__", None)
             _flush(original)
             if stream is not ours and (not _flush(stream) or stream is original):
                 setattr(sys, name, ours)
 
-    def mend(self) -> None:
-        self.mend_streams()
+    def repair(self) -> None:
+        """Repairs those two streams, and also `sys.stdin` and descriptors 0 to 2."""
+        self.repair_streams()
         for descriptor, spare in enumerate(self._spares):
             if not _is_open(descriptor) and _is_open(spare):
                 os.dup2(spare, descriptor)
@@ -42,7 +48,7 @@ class Stdio:
             sys.stdin = self._stdin = open(0, closefd=False)  # noqa: SIM115
 
     def let_input_follow_stdin(self) -> None:
-        """ipykernel sets `input` for each cell, to ask the client whatever `sys.stdin` is."""
+        """Makes `input` read a replaced `sys.stdin`. ipykernel's would always ask the client."""
         ask_client = builtins.input
 
         @functools.wraps(_input)
@@ -57,7 +63,7 @@ class Stdio:
         builtins.input = input
 
     def newly_redirected(self) -> list[str]:
-        """The streams whose text no longer reaches the reply."""
+        """Returns the streams whose text has stopped reaching the reply since the last call."""
         before, self._noted = self._noted, {}
         for name, ours in self._streams.items():
             stream = getattr(sys, name, ours)
@@ -67,6 +73,7 @@ class Stdio:
 
 
 def _flush(stream: Any) -> bool:
+    """Flushes the stream, and returns whether it is still usable."""
     try:
         stream.flush()
     except Exception:
@@ -89,7 +96,9 @@ def _descriptor(stream: Any) -> object:
 
 
 def _is_open(descriptor: int, is_inheritable: Any = os.get_inheritable) -> bool:
-    """The function is bound early, since code may patch `os`."""
+    """Returns whether the descriptor is open. The default is bound early, as code may patch
+    `os`.
+    """
     try:
         is_inheritable(descriptor)
     except OSError:

@@ -1,7 +1,7 @@
-"""sys.stdout and sys.stderr.
+"""The kernel's `sys.stdout` and `sys.stderr`.
 
-Under gVisor, system calls and thread switches are what costs. ipykernel's stream makes a call for
-each write and waits for another thread at each flush; this one does neither.
+Under gVisor, system calls and thread switches are what takes time. ipykernel's stream makes a
+system call for each write, and waits for another thread at each flush. This one does neither.
 """
 
 import contextlib
@@ -21,21 +21,27 @@ from ipykernel.iostream import IOPubThread, OutStream
 _PIECE = 256 << 10
 _FLUSH_GAP_S = 0.02
 _FLUSH_BURST = 20
-"""This many flushes in a row are carried out at once. After that, one in each gap is."""
+"""This many flushes in a row take effect at once. After that, one in each `_FLUSH_GAP_S` does."""
 _DRAIN_PAUSE_S, _DRAIN_PAUSES = 0.0002, 50
 
 
-class _Descriptor(io.FileIO):
+class _BinaryStream(io.FileIO):
+    """`sys.stdout.buffer`: it writes to the descriptor, after the text that is still buffered."""
+
     def write(self, data: Any) -> int:
-        Stream.send_held()
+        Stream.send_buffered()
         return super().write(data)
 
     def close(self) -> None:
-        """A wrapper that a script puts around `sys.stdout.buffer` closes it when it is dropped."""
+        """Stays open, since a script's wrapper around it would close it when that is dropped."""
 
 
 class Stream(OutStream):
-    """Holds at most one piece, so that a flood waits for the reader instead of filling memory."""
+    """A text stream that sends iopub messages, and keeps all output in the order it was written.
+
+    It buffers at most one piece, so a flood waits for the reader instead of filling memory. Flushes
+    are rate-limited. One that is deferred is carried out before any other output or message.
+    """
 
     flush_interval = 0.05
     flush_timeout = 3600
@@ -46,15 +52,15 @@ class Stream(OutStream):
     _forked = False
     _sending: ClassVar = threading.RLock()
     _flushing: ClassVar = False
-    """Whether whoever holds `_sending` has text in hand, which later text must not overtake."""
-    _owing: ClassVar["Stream | None"] = None
-    """The one whose flush was put off because it came right after another."""
+    """Whether the holder of `_sending` is in a flush, whose text later text must not overtake."""
+    _deferred: ClassVar["Stream | None"] = None
+    """The stream whose flush has been deferred, if any."""
     _all: ClassVar[list["Stream"]] = []
 
-    _held = False
+    _has_text = False
     _unacknowledged = 0
-    _flushes_paid_at = 0.0
-    """When the flushes so far would all have been carried out, at one in each gap."""
+    _flushes_done_at = 0.0
+    """The time by which the flushes so far would have been carried out at the limited rate."""
     _line = ""
     """In a forked child, the start of a line that is not written yet."""
 
@@ -69,17 +75,17 @@ class Stream(OutStream):
 
     @cached_property
     def buffer(self) -> BinaryIO:
-        return _Descriptor(self.fileno(), "wb", closefd=False)
+        return _BinaryStream(self.fileno(), "wb", closefd=False)
 
     def detach(self) -> BinaryIO:
         return self.buffer
 
     def close(self) -> None:
-        """It stays open for the cells to come."""
+        """Only flushes, since later cells need the stream."""
         self.flush()
 
     def reconfigure(self, **_: object) -> None:
-        """Scripts call this to ask for UTF-8 or line buffering, and have both already."""
+        """Does nothing. Scripts call it to ask for UTF-8 or line buffering, and have both."""
 
     def write(self, string: str) -> int:
         if not isinstance(string, str):
@@ -91,12 +97,12 @@ class Stream(OutStream):
             if "\n" in string or len(self._line) > _PIECE:
                 self.flush()
             return len(string)
-        if Stream._owing is not self:
-            Stream.settle()
+        if Stream._deferred is not self:
+            Stream.flush_deferred()
         for start in range(0, len(string), _PIECE):
             piece = string[start : start + _PIECE]
             super().write(piece)
-            self._held = True
+            self._has_text = True
             self._unacknowledged += len(piece)
             if self._unacknowledged >= _PIECE:
                 self._unacknowledged = 0
@@ -108,38 +114,38 @@ class Stream(OutStream):
             line, self._line = self._line, ""
             if line:
                 self.buffer.write(line.encode(errors="replace"))
-        elif self._held:
-            if Stream._owing is not self:
-                Stream.settle()
-            Stream._owing = self
-            if self._flushes_paid_at - time.monotonic() < _FLUSH_BURST * _FLUSH_GAP_S:
-                Stream.settle()
+        elif self._has_text:
+            if Stream._deferred is not self:
+                Stream.flush_deferred()
+            Stream._deferred = self
+            if self._flushes_done_at - time.monotonic() < _FLUSH_BURST * _FLUSH_GAP_S:
+                Stream.flush_deferred()
 
     @classmethod
-    def settle(cls) -> None:
-        """Carry out the flush that is owed, so that what is sent next comes after its text."""
-        owing, Stream._owing = Stream._owing, None
-        if owing and not cls._forked:
-            owing._flush()
+    def flush_deferred(cls) -> None:
+        """Carries out the deferred flush, so that what is sent next comes after its text."""
+        deferred, Stream._deferred = Stream._deferred, None
+        if deferred and not cls._forked:
+            deferred._flush()
 
     @classmethod
-    def send_held(cls) -> None:
-        """Returns once all text is with the relay, flushed or not."""
+    def send_buffered(cls) -> None:
+        """Sends all buffered text of both streams to the relay, whether it was flushed or not."""
         if not cls._forked:
             with cls._sending:
                 for stream in cls._all:
                     stream.flush()
-                cls.settle()
+                cls.flush_deferred()
 
     def _flush(self) -> None:
-        # Both the iopub thread's timer and `settle` come here, and their messages must not cross.
+        # The iopub thread's timer comes here too, and the two threads' messages must not cross.
         with self._sending:
-            if self._held:
+            if self._has_text:
                 now = time.monotonic()
-                paid_at = min(max(self._flushes_paid_at, now), now + _FLUSH_BURST * _FLUSH_GAP_S)
-                self._flushes_paid_at = paid_at + _FLUSH_GAP_S
+                done_at = min(max(self._flushes_done_at, now), now + _FLUSH_BURST * _FLUSH_GAP_S)
+                self._flushes_done_at = done_at + _FLUSH_GAP_S
                 self._wait_for_relay()
-            self._held = False
+            self._has_text = False
             flushing, Stream._flushing = Stream._flushing, True
             try:
                 super()._flush()
@@ -147,7 +153,7 @@ class Stream(OutStream):
                 Stream._flushing = flushing
 
     def _wait_for_relay(self) -> None:
-        """Text must not overtake what a child process or a C library has written before it."""
+        """Waits briefly until the relay has read what a child or a C library wrote before."""
         with contextlib.suppress(OSError):
             for _ in range(_DRAIN_PAUSES):
                 if not any(ioctl(self._pipe, FIONREAD, bytes(4))):
@@ -159,6 +165,7 @@ class Stream(OutStream):
 
 
 def keep_in_order(iopub: IOPubThread, send: Callable[[Sequence[Any]], None]) -> None:
+    """Makes iopub use `send`, and carry out a deferred flush before each other message."""
     through_parent = iopub.send_multipart
 
     def send_after_streams(parts: Sequence[Any], **_: object) -> None:
@@ -167,7 +174,7 @@ def keep_in_order(iopub: IOPubThread, send: Callable[[Sequence[Any]], None]) -> 
             return
         with Stream._sending:
             if not Stream._flushing:
-                Stream.settle()
+                Stream.flush_deferred()
             send(parts)
 
     iopub.send_multipart = send_after_streams  # type: ignore[method-assign]

@@ -1,4 +1,7 @@
-"""`tools`, by which a cell calls its client's functions. The relay's `tool_calls` has the rest."""
+"""The `tools` object, with which a cell calls its client's functions.
+
+`kernelgate.guest.tool_calls` describes the relay's side.
+"""
 
 import asyncio
 import builtins
@@ -10,12 +13,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _PATH = "/tmp/.tools.socket"
-_AT_ONCE = 64
+_MAX_CONCURRENT = 64
 _NO_CELL = "tools can be called only while a cell that was given them runs"
 _ABSENT = object()
 
 _definitions: dict[str, dict[str, Any]] = {}
-_turns: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
+_semaphores: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
 
 
 class ToolError(Exception):
@@ -25,6 +28,8 @@ class ToolError(Exception):
 
 
 class Tool:
+    """One of the client's functions. Call it with keyword arguments, or await its `aio`."""
+
     def __init__(self, definition: dict[str, Any]) -> None:
         self.name = self.__name__ = definition["name"]
         self.description = self.__doc__ = definition["description"]
@@ -44,21 +49,21 @@ class Tool:
                 relay.sendall(request)
                 while data := relay.recv(1 << 18):
                     reply += data
-        return _result(reply)
+        return _parse_result(reply)
 
     async def aio(self, input: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
-        """The same call, to be awaited. Several can be under way at once."""
+        """Makes the same call asynchronously. Several can be under way at once."""
         __tracebackhide__ = True
         loop = asyncio.get_running_loop()
         request, reply = self._request(input, named, alone=False), b""
-        async with _turns.setdefault(loop, asyncio.Semaphore(_AT_ONCE)):
+        async with _semaphores.setdefault(loop, asyncio.Semaphore(_MAX_CONCURRENT)):
             with contextlib.suppress(ConnectionError, FileNotFoundError):
                 # A stream reads only when the loop polls, so no result overtakes an earlier one.
                 reader, writer = await asyncio.open_unix_connection(_PATH)
                 with contextlib.closing(writer):
                     writer.write(request)
                     reply = await reader.read()
-        return _result(reply)
+        return _parse_result(reply)
 
     def _request(self, input: object, named: dict[str, Any], *, alone: bool) -> bytes:
         __tracebackhide__ = True
@@ -66,25 +71,25 @@ class Tool:
             raise TypeError(f"the tool {self.name} takes its arguments by name, as key=value")
         call = {"name": self.name, "input": {**(input or {}), **named}, "alone": alone}
         try:
-            text = json.dumps(call, allow_nan=False, ensure_ascii=False, default=_plain)
+            text = json.dumps(call, allow_nan=False, ensure_ascii=False, default=_json_fallback)
             return text.encode() + b"\n"
         except (TypeError, ValueError) as error:
             raise TypeError(f"the input of the tool {self.name} is not JSON: {error}") from None
 
 
 class Tools:
-    """Those of the running cell. `tools["a-name"]` gives one whose name is no identifier."""
+    """The tools of the running cell. Use `tools["a-name"]` for a name that is no identifier."""
 
     def __getattr__(self, name: str) -> Tool:
         __tracebackhide__ = True
         if name not in _definitions:
-            raise AttributeError(_no_such(name))
+            raise AttributeError(_unknown_tool_message(name))
         return Tool(_definitions[name])
 
     def __getitem__(self, name: str) -> Tool:
         __tracebackhide__ = True
         if name not in _definitions:
-            raise KeyError(_no_such(name))
+            raise KeyError(_unknown_tool_message(name))
         return Tool(_definitions[name])
 
     def __iter__(self) -> Iterator[str]:
@@ -101,8 +106,8 @@ _TOOLS = Tools()
 
 
 @contextlib.contextmanager
-def given(request: dict[str, Any], namespace: dict[str, Any]) -> Iterator[None]:
-    """Around a cell. A variable of the user's that is named `tools` is back afterwards."""
+def provided(request: dict[str, Any], namespace: dict[str, Any]) -> Iterator[None]:
+    """Provides `tools` while a cell runs. A user's variable of that name returns afterwards."""
     if not (definitions := request.get("content", {}).get("tools")):
         yield
         return
@@ -113,25 +118,25 @@ def given(request: dict[str, Any], namespace: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         _definitions.clear()
-        _turns.clear()
+        _semaphores.clear()
         if hidden is not _ABSENT:
             namespace.setdefault("tools", hidden)
 
 
-def _no_such(name: str) -> str:
+def _unknown_tool_message(name: str) -> str:
     there_are = f"There are: {', '.join(_definitions)}" if _definitions else "This cell has none"
     return f"there is no tool {name!r}. {there_are}"
 
 
-def _plain(value: Any) -> Any:
-    """For dates, and the numbers and arrays of numpy and pandas."""
+def _json_fallback(value: Any) -> Any:
+    """Converts dates, and the numbers and arrays of numpy and pandas, for JSON."""
     for method in ("isoformat", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _result(reply: bytes | bytearray) -> Any:
+def _parse_result(reply: bytes | bytearray) -> Any:
     __tracebackhide__ = True
     try:
         result = json.loads(reply)

@@ -11,7 +11,7 @@ _LIBRARIES = (os.path.dirname(os.__file__) + "/", "/srv/")
 
 
 def without_libraries(first: TracebackType) -> TracebackType:
-    """The first entry is IPython's own, which it expects to find and does not show."""
+    """Returns the traceback without library frames, but with the first, which IPython expects."""
     kept, entry = [], first.tb_next
     while entry:
         path = entry.tb_frame.f_code.co_filename

@@ -20,7 +20,7 @@ _PREVIEW_ITEMS = 8
 _FRAMES = 20
 _COLUMNS = 100
 _WATCHED = 2000
-"""The newest names, in a namespace that has more."""
+"""In a namespace with more names than this, only the newest are watched."""
 _SIZED: tuple[Any, ...] = (list, dict, str, tuple, set, frozenset, bytes, bytearray, deque)
 _SHAPED = {
     "pandas": ("DataFrame", "Series", "Index"),
@@ -36,15 +36,20 @@ Shape = int | tuple[int, ...] | None
 
 
 class Variables:
+    """Finds changed variables by comparing each one's identity, type and shape between cells."""
+
     def __init__(self) -> None:
         self._seen: dict[str, tuple[int, int, Shape]] = {}
 
     def changed(
         self, namespace: dict[str, Any], hidden: dict[str, Any], written: set[str]
     ) -> list[dict[str, str | None]]:
-        """Since the last call. `written` names those that may have changed only within."""
+        """Describes the variables that have changed since the last call.
+
+        `written` names those that the cell's code may have changed in place.
+        """
         shapes, seen, changed = _Shapes(), {}, []
-        for name, value in _users(namespace, hidden):
+        for name, value in _user_variables(namespace, hidden):
             kind = type(value)
             # A new number often gets the address of the one that it replaces.
             identity = hash(value) if kind is int or kind is float else id(value)
@@ -54,33 +59,34 @@ class Variables:
         self._seen = seen
         if len(changed) > _REPORTED:
             changed.sort(key=lambda variable: variable[2] is None)
-        return [_described(*variable) for variable in changed[:_REPORTED]]
+        return [_describe(*variable) for variable in changed[:_REPORTED]]
 
 
 def names_in(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[str]:
-    return [name for name, _ in _users(namespace, hidden)]
+    return [name for name, _ in _user_variables(namespace, hidden)]
 
 
-def deleted(before: list[str], namespace: dict[str, Any]) -> list[str]:
+def deleted_names(before: list[str], namespace: dict[str, Any]) -> list[str]:
     return [name[:100] for name in before if name not in namespace][:_REPORTED]
 
 
-def listing(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, Any]]:
-    """The newest frames also have their `columns`, of which a preview shows only the first."""
-    shapes, users = _Shapes(), list(_users(namespace, hidden))[-_LISTED:]
+def list_variables(namespace: dict[str, Any], hidden: dict[str, Any]) -> list[dict[str, Any]]:
+    """Describes all variables, each with a preview. The newest data frames also have `columns`."""
+    shapes, variables = _Shapes(), list(_user_variables(namespace, hidden))[-_LISTED:]
     listed: dict[str, dict[str, Any]] = {
-        name: _described(name, type(value), shapes.of(value)) | {"value": _preview(value)}
-        for name, value in users
+        name: _describe(name, type(value), shapes.of(value)) | {"value": _preview(value)}
+        for name, value in variables
     }
     frame = _loaded("pandas").get("DataFrame")
-    for name, value in [user for user in users if type(user[1]) is frame][-_FRAMES:]:
+    for name, value in [user for user in variables if type(user[1]) is frame][-_FRAMES:]:
         with contextlib.suppress(Exception):
             labels = [_brief(label, depth=1) for label in value.columns[:_COLUMNS]]
             listed[name]["columns"] = labels + ["…"] * (len(value.columns) > _COLUMNS)
     return list(listed.values())
 
 
-def _users(namespace: dict[str, Any], hidden: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _user_variables(namespace: dict[str, Any], hidden: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields the user's variables, without modules, private names and IPython's own."""
     # The copy is atomic, and the user's threads may be running.
     items = [i for i in namespace.copy().items() if type(i[0]) is str and i[0][:1] != "_"]
     for name, value in items[-_WATCHED:]:
@@ -88,7 +94,7 @@ def _users(namespace: dict[str, Any], hidden: dict[str, Any]) -> Iterator[tuple[
             yield name, value
 
 
-def _described(name: str, kind: type, shape: Shape) -> dict[str, str | None]:
+def _describe(name: str, kind: type, shape: Shape) -> dict[str, str | None]:
     return {
         "name": name[:100],
         "type": _TYPE_NAME.__get__(kind)[:100],
@@ -105,7 +111,7 @@ def _preview(value: Any) -> str | None:
 
 
 def _brief(value: Any, depth: int) -> str:
-    """Only of exact types, since a subclass may have a `__repr__` of the user's."""
+    """Returns a short text for a value of a known type. A subclass may have a user's `__repr__`."""
 
     def among(*kinds: Any) -> bool:
         return any(type(value) is kind for kind in kinds)
@@ -138,6 +144,8 @@ def _brief(value: Any, depth: int) -> str:
 
 
 class _Shapes:
+    """Finds the length or shape of containers, arrays and data frames."""
+
     def __init__(self) -> None:
         self._array = _loaded("numpy").get("ndarray")
         self._shaped = {
@@ -160,12 +168,13 @@ class _Shapes:
 
 
 def _loaded(name: str) -> dict[str, Any]:
+    """Returns the names in a module if it is already imported, and otherwise none."""
     module = sys.modules.get(name)
     return vars(module) if type(module) is ModuleType else {}
 
 
 def written_by(statements: list[ast.stmt]) -> Iterator[str]:
-    """Names as in `a[0] = 1`, `a.sort()` and `a.f(inplace=True)`, unless under a condition."""
+    """Yields the `a` of `a[0] = 1`, `a.sort()` and `a.f(inplace=True)`, unless under an `if`."""
     for statement in statements:
         match statement:
             case ast.Assign(targets=targets) | ast.Delete(targets=targets):

@@ -28,7 +28,10 @@ def install() -> None:
 
 
 def send_states(ids: list[str]) -> dict[str, list[str]]:
-    """Of those widgets, of all that they refer to, and of the links between any of them."""
+    """Sends the state of these widgets, of all that they refer to, and of the links among them.
+
+    Returns which of the ids were found, and which belong to widgets that have been closed.
+    """
     module = sys.modules.get(_MODULE)
     if module is None:
         return {}
@@ -37,7 +40,9 @@ def send_states(ids: list[str]) -> dict[str, list[str]]:
     def send(widget: Any) -> None:
         if widget.comm is not None and id(widget) not in seen:
             seen.add(id(widget))
-            for inner in _among((getattr(widget, key) for key in widget.keys), module.Widget):
+            for inner in _instances_in(
+                (getattr(widget, key) for key in widget.keys), module.Widget
+            ):
                 send(inner)
             widget.send_state()
 
@@ -52,12 +57,13 @@ def send_states(ids: list[str]) -> dict[str, list[str]]:
     return {"found": found, "closed": list(set(ids).intersection(_closed))}
 
 
-def _among(values: Iterable[Any], kind: type) -> Iterator[Any]:
+def _instances_in(values: Iterable[Any], kind: type) -> Iterator[Any]:
+    """Yields the instances of `kind` in these values, at any depth."""
     for value in values:
         if isinstance(value, kind):
             yield value
         elif isinstance(value, dict | list | tuple):
-            yield from _among(value.values() if isinstance(value, dict) else value, kind)
+            yield from _instances_in(value.values() if isinstance(value, dict) else value, kind)
 
 
 def _watch_messages(module: Any) -> None:
@@ -77,34 +83,36 @@ def _watch_messages(module: Any) -> None:
 
 
 class _Captures:
-    """Follows the rules of the notebook's widgets/capture.ts."""
+    """Keeps each `Output` widget's contents, by the rules of the notebook's widgets/capture.ts."""
 
     def __init__(self, instances: dict[str, Any]) -> None:
         self._instances = instances
-        self._taking: dict[str, str] = {}
-        """The message whose output each widget takes, the innermost last."""
+        self._capturing: dict[str, str] = {}
+        """For each capturing widget, innermost last, the id of the request whose output it
+        takes.
+        """
         self._clear_before_next: weakref.WeakSet[Any] = weakref.WeakSet()
         self._with_display_ids: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def note(self, kind: str, content: dict[str, Any], parent: str | None) -> None:
         if kind in _OUTPUT_TYPES:
-            takers = [name for name, taken in list(self._taking.items()) if taken == parent]
+            takers = [name for name, taken in list(self._capturing.items()) if taken == parent]
             if takers:
                 self._capture(self._instances[takers[-1]], kind, content)
         elif kind == "comm_msg":
             name, taken = content["comm_id"], content["data"]["state"]["msg_id"]
-            if self._taking.get(name) != taken:
-                self._taking.pop(name, None)
+            if self._capturing.get(name) != taken:
+                self._capturing.pop(name, None)
                 if taken:
-                    self._taking[name] = taken
+                    self._capturing[name] = taken
         elif kind == "comm_close":
-            self._taking.pop(content["comm_id"], None)
+            self._capturing.pop(content["comm_id"], None)
             _closed.append(content["comm_id"])
         elif kind == "update_display_data":
             named = content["transient"]
             for widget in list(self._with_display_ids):
                 now = (o | content if o.get("transient") == named else o for o in widget.outputs)
-                _keep(widget, now)
+                _set_outputs(widget, now)
 
     def _capture(self, widget: Any, kind: str, content: dict[str, Any]) -> None:
         if kind == "clear_output" and content.get("wait"):
@@ -119,9 +127,9 @@ class _Captures:
             output["text"] = (before + output["text"])[-_MAX_TEXT_CHARS:]
         if output.get("transient"):
             self._with_display_ids.add(widget)
-        _keep(widget, [] if kind == "clear_output" else [*kept, output][-_MAX_OUTPUTS:])
+        _set_outputs(widget, [] if kind == "clear_output" else [*kept, output][-_MAX_OUTPUTS:])
 
 
-def _keep(widget: Any, outputs: Iterable[dict[str, Any]]) -> None:
-    """Unannounced, since each frontend has gathered the same."""
+def _set_outputs(widget: Any, outputs: Iterable[dict[str, Any]]) -> None:
+    """Sets the widget's outputs without a message, since each frontend has gathered the same."""
     widget._trait_values["outputs"] = tuple(outputs)

@@ -1,4 +1,4 @@
-"""Imported before the program of a one-shot run, so it avoids all that is slow to import."""
+"""Prepares Python for a one-shot run. It precedes each program, so it imports nothing slow."""
 
 import _signal  # type: ignore[import-not-found]
 import io
@@ -10,8 +10,11 @@ _FOLDER = os.path.dirname(__file__)
 _FLOOD_WRITES_PER_S = 2000
 
 
-def _print_by_the_line(stream: io.TextIOWrapper) -> None:
-    """Until it floods: a system call for each line is dear under gVisor."""
+def _buffer_lines_until_flood(stream: io.TextIOWrapper) -> None:
+    """Makes the stream line-buffered until the program floods it with writes.
+
+    A system call for each line is slow under gVisor.
+    """
     write, count, since = stream.write, 0, time.monotonic()
 
     def counted(text: str) -> int:
@@ -36,14 +39,16 @@ def _flush_and_end(number: int, _: object) -> None:
         _signal.raise_signal(number)
 
 
-def _spare_child() -> None:
-    """A worker that is terminated must end at once, not when its C call returns."""
+def _reset_sigterm() -> None:
+    """Removes that handler in a forked child, which must end at once even inside a C call."""
     if _signal.getsignal(_signal.SIGTERM) is _flush_and_end:
         _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
 
 
-class _Fonts:
-    """Has libraries draw text as they do in a session, but only in a program that imports them."""
+class _FontHook:
+    """An import hook that gives matplotlib and ReportLab a session's font fixes, on their
+    import.
+    """
 
     def __init__(self) -> None:
         self._parts = {"matplotlib": "fonts", "reportlab": "right_to_left"}
@@ -56,8 +61,8 @@ class _Fonts:
             getattr(package, part).install()
 
 
-def _wait_for_a_program() -> None:
-    """In a shared sandbox the interpreter stops here, and each program's fork of it goes on."""
+def _become_supervisor() -> None:
+    """Becomes the supervisor of a shared sandbox. It returns in each program's fork."""
     try:
         sys.path.append(os.path.normpath(f"{_FOLDER}/../../.."))
         from kernelgate.guest import supervisor
@@ -70,7 +75,7 @@ def _wait_for_a_program() -> None:
 
 
 def _wait_in_a_template() -> None:
-    """The interpreter stops here to be saved, and each program's clone of it goes on."""
+    """Waits while the interpreter is saved as a template. It returns in each program's clone."""
     sys.path.append(os.path.normpath(f"{_FOLDER}/../../.."))
     from kernelgate.guest import held
 
@@ -81,13 +86,13 @@ def _wait_in_a_template() -> None:
 sys.path.remove(_FOLDER)
 del os.environ["PYTHONPATH"]
 if "KERNELGATE_SUPERVISOR" in os.environ:
-    _wait_for_a_program()
+    _become_supervisor()
 elif "KERNELGATE_HOLD" in os.environ:
     _wait_in_a_template()
-sys.meta_path.insert(0, _Fonts())
+sys.meta_path.insert(0, _FontHook())
 
 assert isinstance(sys.stdout, io.TextIOWrapper)
-_print_by_the_line(sys.stdout)
-# So that what is still in a buffer at a time-out is kept.
+_buffer_lines_until_flood(sys.stdout)
+# The handler keeps the output that is still in a buffer at a time-out.
 _signal.signal(_signal.SIGTERM, _flush_and_end)
-os.register_at_fork(after_in_child=_spare_child)
+os.register_at_fork(after_in_child=_reset_sigterm)

@@ -18,7 +18,7 @@ const COMMON = {
   removeComments: true,
   sourceMap: true,
 };
-/** An import that this cell does not use stays, since a later cell may. */
+/** A cell keeps even an import that it does not use, since a later cell may. */
 const FOR_CELLS = { ...COMMON, module: ts.ModuleKind.Preserve, verbatimModuleSyntax: true };
 const FOR_FILES = { ...COMMON, module: ts.ModuleKind.CommonJS, esModuleInterop: true };
 
@@ -59,7 +59,11 @@ function compile(code) {
   return script.replace(/^(?:(["'])use strict\1;)?/, (directive) => `${directive}var ${enums.map((name) => `${name} = void 0`)};`);
 }
 
-/** As `tsc` has it, "./a" and "./a.js" both mean a.ts. @param {string} specifier @param {string} from */
+/**
+ * Returns the TypeScript file that an import names. As in `tsc`, "./a" and "./a.js" both mean a.ts.
+ * @param {string} specifier
+ * @param {string} from
+ */
 function findSource(specifier, from) {
   if (!/^\.{0,2}\/|^\.\.?$/.test(specifier)) return undefined;
   const named = path.resolve(path.dirname(from), specifier);
@@ -68,7 +72,7 @@ function findSource(specifier, from) {
   return candidates.find((file) => EXTENSIONS.includes(path.extname(file)) && existsSync(file));
 }
 
-function teachRequire() {
+function addRequireHooks() {
   /** @type {any} */
   const loader = Module;
   for (const extension of EXTENSIONS) {
@@ -90,7 +94,7 @@ function teachRequire() {
   };
 }
 
-teachRequire();
+addRequireHooks();
 // The compiler builds its tables at first use, and an interrupt must not leave them half made.
 compile("enum E { a }; class C { constructor(private a: E) {} }");
 

@@ -16,8 +16,9 @@ const NO_BREAK_AFTER = /^(async|break|continue|return|throw|using|yield)$/;
 const NO_BREAK_BEFORE = /^(=>|\+\+|--)$/;
 
 /**
- * The compiler moves some code, such as decorators, and that must not take what follows with it. So the
- * longest run of the user's own tokens whose lines never go back decides.
+ * Finds how far down each token may be moved. The compiler reorders some code, such as decorators,
+ * which must not drag the following tokens along. So the longest sequence of the user's own tokens
+ * whose lines never go back sets the limits.
  * @param {number[]} lines Negative for tokens that the compiler added.
  * @returns {number[]} For each token, the last line that it may be on.
  */

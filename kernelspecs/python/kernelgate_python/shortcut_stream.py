@@ -1,4 +1,4 @@
-"""The kernel's end of the relay's shortcut. It stands in for the shell stream and for iopub."""
+"""The kernel's end of the relay's shortcut socket (see `kernelgate.guest.shortcut`)."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,9 @@ _DELIMITER = b"<IDS|MSG>"
 _RESTORED = b'"msg_type": "kernelgate_restored_request"'
 
 
-class Direct:
+class ShortcutStream:
+    """Stands in for ipykernel's ZMQ shell stream, and also carries its iopub messages."""
+
     def __init__(self) -> None:
         self._end = socket.socket(fileno=int(os.environ.pop(shortcut.VARIABLE)))
         self._end.set_inheritable(False)
@@ -38,7 +40,9 @@ class Direct:
         os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
 
     def send(self, channel: str, parts: Sequence[Any]) -> None:
-        """Waits while the relay is behind, which slows a flood at its source."""
+        """Sends a message. It blocks while the relay is behind, which slows a flood at its
+        source.
+        """
         if not self._forked:
             body = [bytes(part) for part in parts]
             with self._sending:
@@ -49,9 +53,11 @@ class Direct:
         self.send("shell", parts)
 
     def flush(self, *_: object, **__: object) -> None:
-        """Nothing is ever held back."""
+        """Does nothing, since this stream buffers nothing."""
 
     def on_recv(self, handle: Callable[[list[zmq.Frame]], object], **_: object) -> None:
+        """Passes each shell request to `handle`, as the ZMQ frames that ipykernel expects."""
+
         def read(*_: object) -> None:
             with contextlib.suppress(BlockingIOError):
                 message = None if self._forked else self._reader.read()
@@ -59,7 +65,7 @@ class Direct:
                     # It needs no reply, and ipykernel's handling would hold up the next cell.
                     generators.reseed_secret_generators()
                 elif message:
-                    # The first part is whom an input prompt is sent to.
+                    # The first part is the ZMQ identity to which an input prompt is sent.
                     parts = b"relay", _DELIMITER, b"", *message[1]
                     handling = handle([zmq.Frame(part, copy=True) for part in parts])
                     if inspect.isawaitable(handling):

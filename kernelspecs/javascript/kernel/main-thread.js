@@ -1,5 +1,5 @@
 "use strict";
-// The I/O thread's handle on the main thread: calls it, and gets it back from a cell.
+// Lets the I/O thread call the main thread, and interrupt it.
 
 const { Session } = require("node:inspector");
 const { performance } = require("node:perf_hooks");
@@ -40,7 +40,11 @@ async function terminateExecution(onStuck) {
   session.disconnect();
 }
 
-class Runner {
+/**
+ * The I/O thread's handle on the main thread. Each call gets exactly one reply, even if it is
+ * interrupted or the cell calls `process.exit`.
+ */
+class MainThread {
   #port;
   #lastId = 0;
   /** @type {{id: number, resolve(content: any): void} | null} */
@@ -62,7 +66,7 @@ class Runner {
   }
 
   /**
-   * One call at a time.
+   * Calls one of the handlers in main.js. Only one call may be in progress.
    * @param {import("./main.js").Method} method
    * @param {object} content
    * @returns {Promise<any>} The content of the reply.
@@ -71,7 +75,7 @@ class Runner {
     // An interrupt that is still under way must not hit the next cell.
     if (this.#interrupting) await this.#interrupting;
     const id = ++this.#lastId;
-    this.#tell({ type: "call", id, method, content });
+    this.#post({ type: "call", id, method, content });
     return new Promise((resolve) => (this.#call = { id, resolve }));
   }
 
@@ -83,16 +87,23 @@ class Runner {
   /** Exits the process, whatever the main thread is doing. */
   async shutDown() {
     await (this.#interrupting ??= this.#regainControl());
-    this.#tell({ type: "shutdown" });
+    this.#post({ type: "shutdown" });
   }
 
-  /** The main thread waits for this in `process.exit`. @param {number} id @param {object | null} content The cell's reply. */
+  /**
+   * Unwinds the main thread, which is blocked in `process.exit`, and then gives the cell's reply.
+   * @param {number} id
+   * @param {object | null} content The cell's reply.
+   */
   async #unwind(id, content) {
     await (this.#interrupting ??= terminateExecution(() => {}).then(() => void (this.#interrupting = null)));
     if (content) this.#settle(id, content);
   }
 
-  /** Asks first: a cell that is only waiting can be given up without terminating anything. */
+  /**
+   * Gets the main thread back from a cell. It asks first, since a cell that is only waiting can be
+   * abandoned. If no answer comes, it terminates the running code and signals the cell's processes.
+   */
   async #regainControl() {
     const id = this.#lastId;
     /** @type {Promise<object>} */
@@ -104,8 +115,8 @@ class Runner {
       signalledAt = performance.now();
     };
     for (;;) {
-      // Asked anew each time, because termination may have hit the handler of this message.
-      this.#tell({ type: "interrupt", id });
+      // It asks again each time, because a termination may have hit the handler of this message.
+      this.#post({ type: "interrupt", id });
       if (await settlesInTime(acknowledged)) break;
       // The usual way to be stuck in native code is `execSync`.
       await terminateExecution(signal);
@@ -124,9 +135,9 @@ class Runner {
   }
 
   /** @param {import("./main.js").ToMain} message */
-  #tell(message) {
+  #post(message) {
     this.#port.postMessage(message);
   }
 }
 
-module.exports = { Runner };
+module.exports = { MainThread };
