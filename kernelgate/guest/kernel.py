@@ -1,6 +1,6 @@
-"""The Jupyter protocol, for a kernel that is a Python program driving another process.
+"""A base class for kernels that are a Python program driving another process, as Bash's and Go's.
 
-Its kernelspec sets `KERNEL_SHORTCUT`. Each request gets `busy`, one reply and `idle`.
+Such a kernel's kernelspec must set `KERNEL_SHORTCUT`.
 """
 
 import itertools
@@ -23,7 +23,7 @@ Content = dict[str, Any]
 
 
 def failure(name: str, message: str, line: int | None = None, *details: str) -> Content:
-    """The content of a reply that reports an error."""
+    """Returns the content of a reply that reports an error."""
     return {
         "status": "error",
         "ename": name,
@@ -45,8 +45,11 @@ def cursor_of(request: RawMessage) -> int:
     return min(max(cursor, 0), end) if isinstance(cursor, int) else end
 
 
-class Kernel(ABC):
-    """Shell requests are answered in order by the main thread, and control requests by another."""
+class BaseKernel(ABC):
+    """Speaks the Jupyter protocol: each request gets `busy`, one reply and `idle`.
+
+    The main thread answers shell requests in order, and another thread answers control requests.
+    """
 
     def __init__(self, connection_file: str) -> None:
         self._relay = socket.socket(fileno=int(os.environ.pop(shortcut.VARIABLE)))
@@ -54,30 +57,34 @@ class Kernel(ABC):
         self._connection_file = connection_file
         self._sending = threading.Lock()
         self._cell: Content = {}
-        """The header of the latest cell. It also gets the output of what earlier cells started."""
+        """The header of the latest cell, which also gets the output of what earlier cells
+        started.
+        """
         self._count = 0
         self._uncounted = itertools.count(1)
 
     @abstractmethod
     def info(self) -> Content:
-        """The fields of `kernel_info_reply` that describe this kernel and its language."""
+        """Returns the fields of `kernel_info_reply` that describe this kernel and its language."""
 
     @abstractmethod
     def idle_until(self, descriptor: int) -> None:
-        """Attend to background work, and return when the descriptor can be read."""
+        """Attends to background work, and returns when the descriptor can be read."""
 
     @abstractmethod
     def run_cell(self, name: str, request: RawMessage) -> Content:
-        """Give the reply's fields. `result` among them is published as the cell's result."""
+        """Runs a cell and returns its reply's fields. A `result` among them is published
+        instead.
+        """
 
     def answer(self, request: RawMessage) -> Content:
-        """Answer a request on the shell channel."""
+        """Answers a request on the shell channel."""
         if request.type == "execute_request":
             return self._execute(request)
         return self.answer_at_once(request)
 
     def answer_at_once(self, request: RawMessage) -> Content:
-        """Answer a request on either channel. A cell may be running."""
+        """Answers a request on either channel. A cell may be running meanwhile."""
         match request.type:
             case "kernel_info_request":
                 return {"status": "ok", "protocol_version": "5.3", "help_links": []} | self.info()
@@ -91,7 +98,7 @@ class Kernel(ABC):
         return failure("UnsupportedRequest", f"this kernel cannot answer a {request.type}")
 
     def publish(self, kind: str, content: Content) -> None:
-        """Send output of the latest cell."""
+        """Sends an iopub message as output of the latest cell."""
         self._send(RawMessage.make("iopub", kind, content, self._cell))
 
     def serve(self) -> None:
@@ -146,7 +153,9 @@ class Kernel(ABC):
         return {"status": "ok", "payload": [], "user_expressions": {}} | reply | count
 
     def _send(self, message: RawMessage) -> None:
-        """Blocks while the relay is behind, which slows a flood at its source."""
+        """Sends a message. It blocks while the relay is behind, which slows a flood at its
+        source.
+        """
         with self._sending:
             for packet in shortcut.packets(message.channel, message.parts):
                 self._relay.send(packet)

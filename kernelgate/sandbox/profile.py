@@ -108,7 +108,7 @@ class Profile:
         lines = (line.strip() for line in flags.splitlines())
         self.runsc_flags = [line for line in lines if line and not line.startswith("#")]
         self.digest = _digest(self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0))
-        """A digest of all in the profile that a checkpoint depends on. nsjail.cfg is not in it."""
+        """A digest of all that a checkpoint depends on, without comments and the outer jail."""
         self.confinement = _digest(self.digest, self.nsjail)
         """A digest of the whole jail. Profiles that differ only in network access share it."""
 

@@ -1,3 +1,5 @@
+"""Starts the Bash kernel. The one argument is its connection file."""
+
 import os
 import sys
 

@@ -1,4 +1,4 @@
-# What the kernel calls in its shell. Every name starts with __kg_, and is hidden.
+# The functions that the kernel calls in its shell. Their names start with __kg_, and are hidden.
 #
 # The shell is not interactive, so a cell means what a script would. It reads the kernel's commands
 # from its standard input, and sources each cell. Its own output goes nowhere: the kernel's pipes
@@ -16,11 +16,12 @@ __kg_leave() {
     builtin kill -RTMAX $$
 }
 
+# Succeeds while a cell is being left, and a function or sourced file is still on the stack.
 __kg_unwinds() {
     [[ $__kg_leaving ]] && ((${#BASH_SOURCE[@]} > 1))
 }
 
-# The kernel interrupts a cell with the same signal, which no script has a trap for.
+# Ends the running cell for a signal. The kernel interrupts with SIGRTMAX, which no script traps.
 __kg_signalled() {
     [[ $__kg_running ]] || return 0
     __kg_trace=''
@@ -35,6 +36,7 @@ __kg_pause() {
     builtin set +aeuvx
 }
 
+# Turns the cell's options on again, and restores its last status.
 __kg_resume() {
     __kg_running=1
     builtin set "-E$__kg_options"
@@ -56,18 +58,20 @@ __kg_note() {
     return "$__kg_code"
 }
 
+# Under `set -e`, ends the cell where Bash would end the shell.
 __kg_errexit() {
     if [[ $- == *e* && $BASHPID == "$$" && $__kg_running ]]; then __kg_leave "$__kg_failed"; fi
 }
 
-# Bash is exiting after all, as it does for an unset variable under `set -u`. The kernel gets what
-# a new shell needs to take its place.
+# Runs if Bash exits after all, as it does for an unset variable under `set -u`. It sends the kernel
+# what a new shell needs to take this one's place.
 __kg_exiting() {
     __kg_pause "$?"
     __kg_dump >>"$__kg_reports"
     __kg_end_report
 }
 
+# Prints the commands that recreate this shell's state, and then the pids of its jobs.
 __kg_dump() {
     local IFS=$' \n' __kg_name __kg_names
     __kg_list_names
@@ -105,7 +109,7 @@ __kg_variables() {
     local IFS=' ' __kg_name __kg_names __kg_text __kg_rows=()
     __kg_list_names
     for __kg_name in "${__kg_names[@]:0:2000}"; do
-        # To follow a reference could run a command.
+        # A reference is not followed, since that could run a command.
         if [[ -R $__kg_name ]]; then
             __kg_rows+=("$__kg_name" n '' '')
             continue
@@ -135,6 +139,7 @@ __kg_begin() {
     builtin cd -- "$__kg_cells"
 }
 
+# Returns to the directory that was current before __kg_begin.
 __kg_go_back() {
     ((${#__kg_back[@]})) || return 0
     if ! builtin cd -- "${__kg_back[0]}" 2>/dev/null; then
@@ -163,6 +168,7 @@ __kg_end() {
     { __kg_pause "$__kg_ended"; } 2>/dev/null
 }
 
+# Prints the cell's status, whether it was left early, and its last failure's status and frames.
 __kg_outcome() {
     builtin printf '%s\0' "$__kg_status" "$__kg_leaving" "$__kg_failed" "$__kg_trace"
     __kg_leaving=''
@@ -172,6 +178,7 @@ __kg_end_report() {
     builtin printf '%s\0' "$__kg_mark" >>"$__kg_reports"
 }
 
+# Sets the ERR trap, which notes the failure and then runs the cell's own action, $1.
 __kg_trap_errors() {
     builtin trap -- "{ __kg_note && :; } 2>/dev/null; $1"$'\n{ __kg_errexit; } 2>/dev/null' ERR
 }
@@ -193,6 +200,7 @@ __kg_catch_exec() {
     }
 }
 
+# Ends the cell and not the shell. In a subshell it exits as usual.
 exit() {
     { local __kg_code=${1-$?}; } 2>/dev/null
     {

@@ -51,7 +51,7 @@ def _put(action: str, output: str, body: bytes) -> dict[str, Any]:
 
 
 def _write(path: str, data: bytes) -> None:
-    """Another `go` may be reading it."""
+    """Replaces the file in one step, since another `go` may be reading it."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(draft := f"{path}.{os.getpid()}", "wb") as file:
         file.write(data)

@@ -1,1 +1,1 @@
-"""A Jupyter kernel for Bash: one lasting shell, and a small Python process that drives it."""
+"""A Jupyter kernel for Bash: one long-lived shell, and a small Python process that drives it."""

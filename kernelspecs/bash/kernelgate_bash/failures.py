@@ -5,26 +5,28 @@ import re
 from typing import Any, NamedTuple
 
 from kernelgate.guest.kernel import failure
-from kernelgate_bash.shell import Ending
+from kernelgate_bash.shell import CellResult
 
 _MAX_FRAMES = 20
 _FRAME = re.compile(r"^(\d+) (\S+) (.+)", re.M)
 _UNTRAPPED = re.compile(r"&&|^\s*(?:!|return)\s")
-"""Commands whose failure Bash's ERR trap does not see."""
-_COMPLAINT = re.compile(
+"""Matches the commands whose failure Bash's ERR trap does not see."""
+_BASH_ERROR = re.compile(
     r"^(?P<file>\S+): line (?P<line>\d+): (?P<text>.*)\n(?:\1: line \2: `.*\n)?\Z", re.M
 )
-"""Bash's own message, if that is the last that the cell said. A second line may quote the code."""
+"""Matches an error message of Bash's own at the end of stderr. A second line may quote the code."""
 _SYNTAX = re.compile(r"syntax error|unexpected EOF|unexpected (?:token|argument)")
 
 
 class _Frame(NamedTuple):
+    """One frame of the call stack of a failed command."""
+
     line: int
     file: str
     function: str
 
     def __str__(self) -> str:
-        """As V8 writes a frame, which feedback can read."""
+        """Formats the frame as V8 does, which is a form that the server's feedback can parse."""
         is_cell = self.file.startswith("cell-")
         place = f"{self.file if is_cell else os.path.normpath(self.file)}:{self.line}"
         return (
@@ -32,8 +34,9 @@ class _Frame(NamedTuple):
         )
 
 
-def of_cell(name: str, code: str, ending: Ending) -> dict[str, Any]:
-    status, left, noted_status, trace = ending.report
+def describe_failure(name: str, code: str, result: CellResult) -> dict[str, Any]:
+    """Returns the error content for a cell that failed or was interrupted."""
+    status, left_early, noted_status, trace = result.report
     lines = code.rstrip().split("\n")
     last = max(n for n, text in enumerate(lines, 1) if text.strip()[:1] not in ("", "#"))
     frames = [
@@ -43,19 +46,21 @@ def of_cell(name: str, code: str, ending: Ending) -> dict[str, Any]:
     ]
     own = [frame.line for frame in frames if frame.file == name]
     untrapped = own and own[-1] < last and _UNTRAPPED.search(lines[last - 1])
-    if not left and (noted_status != status or untrapped):
+    if not left_early and (noted_status != status or untrapped):
         # The cell went on from that failure, so it is not why the cell ended.
         frames, own = [], []
     line = min(own[0], last) if own else None
     shown = map(str, frames[:_MAX_FRAMES])
-    if ending.interrupted:
+    if result.interrupted:
         return failure("Interrupted", "execution was interrupted", line, *shown)
 
     message = f"exit status {status}"
-    said = _COMPLAINT.search(ending.stderr)
-    if said and said["file"] == name:
-        if status == "2" and _SYNTAX.search(said["text"]):
-            return failure("SyntaxError", said["text"], min(int(said["line"]), len(lines)))
-        if line in (None, int(said["line"])):
-            line, message = int(said["line"]), f"{message}: {said['text']}"
+    bash_error = _BASH_ERROR.search(result.stderr)
+    if bash_error and bash_error["file"] == name:
+        if status == "2" and _SYNTAX.search(bash_error["text"]):
+            return failure(
+                "SyntaxError", bash_error["text"], min(int(bash_error["line"]), len(lines))
+            )
+        if line in (None, int(bash_error["line"])):
+            line, message = int(bash_error["line"]), f"{message}: {bash_error['text']}"
     return failure("ExitError", message, line or last, *shown)

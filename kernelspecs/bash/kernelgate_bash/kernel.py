@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from kernelgate.guest.kernel import Content, Kernel, code_of, cursor_of, failure
+from kernelgate.guest.kernel import BaseKernel, Content, code_of, cursor_of, failure
 from kernelgate.guest.message import RawMessage
 from kernelgate_bash import editing, failures
 from kernelgate_bash.shell import Shell
@@ -13,7 +13,9 @@ _NO_COMMAND = re.compile(r"(?:\s|#.*)*+")
 _EXEC_OF_A_PROGRAM = re.compile(r"\bexec[ \t]+(?![\d{]*[<>&])")
 
 
-class BashKernel(Kernel):
+class BashKernel(BaseKernel):
+    """Runs each cell in one Bash process, and reports the variables that the cell changed."""
+
     def __init__(self, connection_file: str) -> None:
         super().__init__(connection_file)
         self._shell = Shell(lambda name, text: self.publish("stream", {"name": name, "text": text}))
@@ -46,7 +48,7 @@ class BashKernel(Kernel):
             case "is_complete_request":
                 return editing.is_complete(code_of(request))
             case "kernelgate_variables_request":
-                return {"status": "ok", "variables": self._variables.listed()}
+                return {"status": "ok", "variables": self._variables.list_all()}
             case "kernelgate_environment_request":
                 return self._set_environment(request.content)
             case "kernelgate_refresh_request":
@@ -65,16 +67,18 @@ class BashKernel(Kernel):
         return (error or {}) | self._variables.changes() | status
 
     def _run(self, name: str, code: str) -> tuple[Content, Content | None]:
-        """The exit code as a field of the reply, and the error if there is one."""
+        """Returns the exit code as a field of the reply, and the error if there is one."""
         if "\0" in code:
             line = code.count("\n", 0, code.index("\0")) + 1
             return {"exit_code": 2}, failure("SyntaxError", "a NUL character", line)
         if _NO_COMMAND.fullmatch(code):
             return {"exit_code": 0}, None
-        ending = self._shell.run(name, code, watch_exec=bool(_EXEC_OF_A_PROGRAM.search(code)))
-        status = int(ending.report[0])
-        error = failures.of_cell(name, code, ending) if status or ending.interrupted else None
-        return {} if ending.interrupted else {"exit_code": status}, error
+        result = self._shell.run(name, code, watch_exec=bool(_EXEC_OF_A_PROGRAM.search(code)))
+        status = int(result.report[0])
+        error = (
+            failures.describe_failure(name, code, result) if status or result.interrupted else None
+        )
+        return {} if result.interrupted else {"exit_code": status}, error
 
     def _set_environment(self, content: Content) -> Content:
         values: dict[str, str] = content.get("set", {})

@@ -8,17 +8,17 @@ import time
 
 _TAG = resource.RLIMIT_RSS
 _STEPS = ((0, signal.SIGINT), (0.5, signal.SIGTERM), (1, signal.SIGKILL))
-"""What the processes of a cell that has not ended get, and after how many seconds."""
+"""After how many seconds the processes of an interrupted cell get which signal."""
 
 
 def pass_tag_to(shell: int) -> None:
-    """The relay tags only the kernel's process group, and the shell has one of its own."""
+    """Copies the kernel's tag to the shell. The relay tags only the kernel's own process group."""
     with contextlib.suppress(OSError):
         resource.prlimit(shell, _TAG, resource.getrlimit(_TAG))
 
 
 def started_by_cell(shell: int, *, detached: bool = False) -> list[int]:
-    """Parents come first. `detached` includes the processes that have a session of their own."""
+    """Returns the cell's pids, parents first. `detached` includes those that called `setsid`."""
     found = []
     everyone = {int(name) for name in os.listdir("/proc") if name.isdigit()}
     for pid in sorted(everyone - {os.getpid(), shell}):
@@ -35,7 +35,7 @@ def send(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
-class Stop:
+class Interruption:
     """One interrupt, from its arrival to the end of the cell."""
 
     def __init__(self, shell: int) -> None:
@@ -43,8 +43,11 @@ class Stop:
         self._began = time.monotonic()
         self._sent: set[tuple[int, int]] = set()
 
-    def press(self) -> None:
-        """Called until the cell ends. The shell acts once the command that it waits for is over."""
+    def send_due_signals(self) -> None:
+        """Sends the signals that are due. Call it again and again until the cell has ended.
+
+        The shell acts on its own signal only once the command that it is waiting for has ended.
+        """
         send([self._shell], signal.SIGRTMAX)
         elapsed = time.monotonic() - self._began
         number = [number for after, number in _STEPS if elapsed >= after][-1]
@@ -53,5 +56,5 @@ class Stop:
         self._sent.update((pid, number) for pid in found)
 
     def finish(self) -> None:
-        """Background jobs ignore SIGINT, as they do in any script."""
+        """Terminates the cell's background jobs, which ignore SIGINT as they do in any script."""
         send(started_by_cell(self._shell), signal.SIGTERM)

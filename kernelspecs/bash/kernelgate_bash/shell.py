@@ -17,9 +17,9 @@ _PRELUDE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "prelude.bas
 _CELLS = "/dev/shm/.cells"
 _ENTER = "{ __kg_enter && :; } 2>/dev/null; "
 _READ_BYTES = 1 << 20
-"""No pipe holds more, so one read empties it."""
+"""No pipe holds more than this, so one read empties it."""
 _KEPT_STDERR = 4000
-_PRESS_EVERY_MS = 50
+_SIGNAL_EVERY_MS = 50
 _SUBSTITUTION_WAIT_S = 1
 _RESTARTED = (
     "[Bash exited, and a new shell has its variables, functions and directory. Its jobs still run,"
@@ -27,21 +27,29 @@ _RESTARTED = (
 )
 
 
-class Ending(NamedTuple):
+class CellResult(NamedTuple):
+    """How a cell ended."""
+
     report: list[str]
     """The fields that `__kg_outcome` prints."""
     stderr: str
-    """The end of what the cell wrote there."""
+    """The last part of what the cell wrote to stderr."""
     interrupted: bool
 
 
 class Shell:
+    """Drives one Bash process through its stdin, and reads its output and reports from pipes.
+
+    A *report* is what the prelude prints for the kernel. It ends with a random mark. If Bash exits
+    in a cell but reports its state first, a new Bash takes over with that state.
+    """
+
     def __init__(self, on_output: Callable[[str, str], None]) -> None:
         self._on_output = on_output
         self._home = os.getcwd()
         self._mark = os.urandom(16).hex()
         self._script = os.memfd_create("script")
-        """Holds the code to source. It needs no room on the session's disk, which may be full."""
+        """An in-memory file for the code to source, since the session's disk may be full."""
         self._reports, reports = os.pipe()
         out, err = os.pipe(), os.pipe()
         self._paths = {
@@ -64,7 +72,7 @@ class Shell:
 
     def _start(self) -> None:
         nowhere = subprocess.DEVNULL
-        # In a group of its own, so that `kill 0` spares the kernel.
+        # Bash gets a process group of its own, so that `kill 0` spares the kernel.
         self._process = subprocess.Popen(
             ["bash"], 0, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, process_group=0
         )
@@ -73,7 +81,7 @@ class Shell:
         self._send(f"{settings}; . {shlex.quote(_PRELUDE)}")
 
     def interrupt(self) -> None:
-        """Any thread may call it."""
+        """Asks for the running cell to be stopped. Any thread may call it."""
         self._interrupted = True
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b".")
@@ -85,7 +93,7 @@ class Shell:
         self._interrupted = False
 
     def ask(self, commands: str) -> str:
-        """Runs commands of the kernel's own, and gives what they print."""
+        """Runs commands of the kernel's own, and returns what they print."""
         self._load(commands)
         self._send(f'\\builtin . {_path(self._script)} >>"$__kg_reports"', "__kg_end_report")
         while (report := self._take_report()) is None:
@@ -93,7 +101,10 @@ class Shell:
             self._poll(None, self._reports)
         return report.decode(errors="replace")
 
-    def run(self, name: str, code: str, *, watch_exec: bool) -> Ending:
+    def run(self, name: str, code: str, *, watch_exec: bool) -> CellResult:
+        """Runs a cell as the script `name`. `watch_exec` keeps an `exec` from replacing the
+        shell.
+        """
         self._load(_ENTER + code.removesuffix("\n") + "\n")
         os.makedirs(_CELLS, exist_ok=True)
         link = f"{_CELLS}/{name}"
@@ -111,9 +122,14 @@ class Shell:
             self._await_substitutions()
         for pipe in self._streams:
             self._forward(pipe, final=True)
-        return Ending(report.decode(errors="replace").split("\0")[:-1], self._stderr, interrupted)
+        return CellResult(
+            report.decode(errors="replace").split("\0")[:-1], self._stderr, interrupted
+        )
 
     def _await_cell(self, finish: tuple[str, ...]) -> tuple[bytes, bool]:
+        """Forwards output until the cell ends. Returns its report, and whether it was
+        interrupted.
+        """
         stop, state = None, None
         while True:
             dead = self._process.poll() is not None
@@ -130,11 +146,12 @@ class Shell:
             elif dead:
                 self._exit_if_dead()
             if self._interrupted:
-                stop = stop or processes.Stop(self._process.pid)
-                stop.press()
-            self._poll(_PRESS_EVERY_MS if stop else None, self._reports)
+                stop = stop or processes.Interruption(self._process.pid)
+                stop.send_due_signals()
+            self._poll(_SIGNAL_EVERY_MS if stop else None, self._reports)
 
     def _replace(self, state: bytes) -> None:
+        """Starts a new Bash with the state that the last one reported as it exited."""
         _, commands, jobs = state.split(b"\0")
         self._start()
         processes.pass_tag_to(self._process.pid)
@@ -144,13 +161,13 @@ class Shell:
             self._on_output("stderr", _RESTARTED.format(" ".join(jobs.decode().split())))
 
     def _await_substitutions(self) -> None:
-        """After `exec > >(tee log)`, the last of the cell's output is still on its way."""
+        """Waits briefly for process substitutions, as in `exec > >(tee log)`, to pass output on."""
         deadline = time.monotonic() + _SUBSTITUTION_WAIT_S
         while processes.started_by_cell(self._process.pid) and time.monotonic() < deadline:
             self._poll(10)
 
     def _exit_if_dead(self) -> None:
-        """The shell's state went with it, which the server reports as a crash."""
+        """Ends the kernel if Bash has died, since its state is lost. The server reports a crash."""
         if (code := self._process.poll()) is not None:
             for pipe in self._streams:
                 self._forward(pipe, final=True)

@@ -1,4 +1,4 @@
-"""The shell's variables and functions, as far as cells made or changed them."""
+"""Finds the shell's variables and functions that cells have made or changed."""
 
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ _NOT_THE_USERS = ("PWD", "OLDPWD")
 
 
 class _Variable(NamedTuple):
+    """One row of `__kg_variables`. `start` holds the first characters of the value."""
+
     name: str
     attributes: str
     size: str
@@ -30,14 +32,16 @@ class _Variable(NamedTuple):
 
 
 class Variables:
+    """Compares the shell's variables and functions between cells."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._now = self._read()
         self._given = set(self._now.values())
-        """What the shell started with and what the server set, which may be secret."""
+        """The variables that the shell started with or the server set. They may be secret."""
 
     def changes(self) -> dict[str, Any]:
-        """Since the last call."""
+        """Returns the reply's fields for what has changed since the last call."""
         before, self._now = self._now, self._read()
         changed = [each for key, each in self._now.items() if before.get(key) != each]
         deleted = [each.name[:_MAX_CHARS] for key, each in before.items() if key not in self._now]
@@ -47,11 +51,12 @@ class Variables:
         }
 
     def hide(self, names: set[str]) -> None:
+        """Keeps these variables, which the server has just set, out of changes and listings."""
         self._now = self._read()
         self._given = {each for each in self._given if each.name not in names}
         self._given |= {each for each in self._now.values() if each.name in names}
 
-    def listed(self) -> list[dict[str, Any]]:
+    def list_all(self) -> list[dict[str, Any]]:
         own = [each for each in self._now.values() if each not in self._given]
         return [each.describe() | {"value": _preview(each)} for each in own[:_MAX_LISTED]]
 

@@ -1,4 +1,4 @@
-"""Runs the compilers. `image/cmd/go-cell/session.go` describes what go-cell takes and gives."""
+"""Runs the compilers. `image/cmd/go-cell/session.go` describes go-cell's requests and replies."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from kernelgate.guest.kernel import Content
 from kernelgate_go import failures
 
-# It is not on the session's disk, which may be smaller than a program.
+# Builds are kept off the session's disk, which may be smaller than a program.
 _DIRECTORY = "/dev/shm/.go-cell"
 _BUILD_PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "build.sh")
 # The tools collect garbage only to stay within the kernel's overhead.
@@ -31,7 +31,7 @@ def build_directory() -> Iterator[None]:
 
 @contextlib.contextmanager
 def in_memory(library: str) -> Iterator[None]:
-    """Make the path a link to an anonymous copy, since a loaded library would fill /dev/shm."""
+    """Makes the path a link to an anonymous copy, since a loaded library would fill /dev/shm."""
     with open(os.memfd_create(os.path.basename(library)), "wb") as copy:
         with open(library, "rb") as built:
             shutil.copyfileobj(built, copy)
@@ -42,6 +42,7 @@ def in_memory(library: str) -> Iterator[None]:
 
 
 def go_cell(action: str, session: Content, code: str, **fields: object) -> Any:
+    """Runs one action of go-cell, the compiler's front end, and returns its reply."""
     request = {"Action": action, "Session": session, "Code": code, "Directory": _DIRECTORY} | fields
     ran = _run_tool(["/opt/go-kernel/go-cell"], json.dumps(request))
     if ran.returncode:
@@ -51,7 +52,7 @@ def go_cell(action: str, session: Content, code: str, **fields: object) -> Any:
 
 
 def run_program(code: str, directory: str, environment: list[str]) -> Content:
-    """Build and run a whole program, and give the fields of the reply."""
+    """Builds and runs a whole program, and returns the fields of the reply."""
     built = _run_tool(["sh", _BUILD_PROGRAM, _DIRECTORY], code)
     if built.returncode:
         return failures.of_build((built.stdout + built.stderr).decode(errors="replace"))

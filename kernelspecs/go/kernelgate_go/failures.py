@@ -18,6 +18,7 @@ def not_compiled(problems: list[Content]) -> Content:
 
 
 def methods_in_use(types: list[str], holders: list[str]) -> Content:
+    """Returns the error for a cell that changes methods which live values would still use."""
     named = ", ".join(types[:_MAX_NAMED])
     return failure(
         "CompileError",
@@ -28,7 +29,7 @@ def methods_in_use(types: list[str], holders: list[str]) -> Content:
 
 
 def of_cell(name: str, outcome: Content) -> Content:
-    """The error of a cell that panicked or exited, and otherwise nothing."""
+    """Returns the error of a cell that panicked or exited, and otherwise an empty dict."""
     frames = outcome.get("frames", [])
     line = next((frame["line"] for frame in frames if frame["file"] == name), None)
     # Feedback can read frames as V8 writes them.
@@ -41,13 +42,14 @@ def of_cell(name: str, outcome: Content) -> Content:
 
 
 def of_build(printed: str) -> Content:
+    """Returns the error of a whole program that did not compile."""
     if first := _COMPILER_MESSAGE.search(printed):
         return failure("CompileError", first[2], int(first[1]), *printed.splitlines())
     return failure("CompileError", printed.strip() or "the compiler was killed")
 
 
 def of_program(code: int, printed: str) -> Content:
-    """The error of a whole program that failed, and otherwise nothing."""
+    """Returns the error of a whole program that failed, and otherwise an empty dict."""
     if code == 2 and (crash := _CRASH.search(printed)):
         frame = _FRAME.search(printed, crash.end())
         name = "Panic" if crash[1] == "panic" else "FatalError"

@@ -5,7 +5,7 @@ import math
 import os
 import re
 
-from kernelgate.guest.kernel import Content, Kernel, code_of, cursor_of
+from kernelgate.guest.kernel import BaseKernel, Content, code_of, cursor_of
 from kernelgate.guest.message import RawMessage
 from kernelgate_go import compiler, failures
 from kernelgate_go.process import GoProcess
@@ -15,7 +15,9 @@ _MAX_LISTED = 500
 _SELECTOR = re.compile(r"[\w.]*\Z")
 
 
-class GoKernel(Kernel):
+class GoKernel(BaseKernel):
+    """Compiles each cell against the earlier cells' declarations, and has the Go process run it."""
+
     def __init__(self, connection_file: str) -> None:
         super().__init__(connection_file)
         self._process = GoProcess(lambda data: self.publish("display_data", data))
@@ -82,6 +84,7 @@ class GoKernel(Kernel):
         return unchanged | failures.methods_in_use(plan["changed_types"], holders)
 
     def _holders_of_changed_types(self, plan: Content) -> list[str]:
+        """Returns the variables that would keep using the methods that this cell replaces."""
         if not plan["changed_types"]:
             return []
         query = {
@@ -92,6 +95,7 @@ class GoKernel(Kernel):
         return list(self._process.ask(Holders=query))
 
     def _run_plan(self, name: str, plan: Content, *, is_check: bool) -> Content:
+        """Runs a compiled cell, records what it declared, and returns the reply's fields."""
         known = self._types()
         with compiler.in_memory(plan["libraries"][-1]):
             outcome = self._process.ask(Run=plan["libraries"])
@@ -120,7 +124,7 @@ class GoKernel(Kernel):
         return reply | error
 
     def _types(self) -> dict[str, str]:
-        """The type of each top-level name that has a value."""
+        """Returns the type of each top-level name that has a value."""
         variables = self._session.get("variables", {})
         shown = {name: record["shown"] for name, record in variables.items()}
         return dict(self._session.get("names", {})) | shown
@@ -155,12 +159,14 @@ class GoKernel(Kernel):
         return {"status": "ok", "found": bool(data), "data": data, "metadata": {}}
 
     def _reseed(self, **seeds: bytes) -> None:
-        """`image/live/random.go` says which generators each seed is for."""
+        """Seeds the generators. `image/live/random.go` says which ones each seed is for."""
         self._process.ask(Reseed={k: base64.b64encode(v).decode() for k, v in seeds.items()})
 
 
 def _verdict(result: Content | None, *, hides_value: bool) -> Content:
-    """Judge a check that is not true, where the host could not tell that from its result's text."""
+    """Judges a check that is not true, where the host could not tell that from its result's
+    text.
+    """
     if hides_value:
         reason = "It ends with a call that prints. End it with the condition itself."
     elif result and result["data"].get("text/plain") == "true":

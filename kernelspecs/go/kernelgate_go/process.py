@@ -13,7 +13,7 @@ from kernelgate.guest.kernel import Content
 
 
 class GoProcess:
-    """When the process ends, the kernel ends in the same way, since the variables are gone."""
+    """Talks to that process. If it ends, the kernel ends likewise, since the variables are gone."""
 
     def __init__(self, on_display: Callable[[Content], None]) -> None:
         self._on_display = on_display
@@ -24,6 +24,7 @@ class GoProcess:
         self._unread = bytearray()
 
     def ask(self, **request: object) -> Any:
+        """Sends one request, and waits for its reply."""
         try:
             self._socket.sendall(json.dumps(request).encode())
         except ConnectionError:
@@ -33,12 +34,12 @@ class GoProcess:
         return replies[0]
 
     def idle_until(self, descriptor: int) -> None:
-        """Goroutines of earlier cells may display something, or crash."""
+        """Passes on what earlier cells' goroutines display, until the descriptor can be read."""
         while descriptor not in select.select([descriptor, self._socket.fileno()], [], [])[0]:
             self._receive()
 
     def _receive(self) -> list[Any]:
-        """Read what has come, pass on the displays, and give the replies."""
+        """Reads what has arrived, passes on the displays, and returns the replies."""
         try:
             data = self._socket.recv(1 << 18)
         except ConnectionError:
@@ -56,6 +57,7 @@ class GoProcess:
         return [message["reply"] for message in messages if "reply" in message]
 
     def _end(self) -> NoReturn:
+        """Ends the kernel with the Go process's exit code or signal."""
         code = self._child.wait()
         if code < 0:
             if -code != signal.SIGKILL:
