@@ -21,7 +21,7 @@ FOLDER = "gvisor"
 
 
 class Releases:
-    """One directory of such copies."""
+    """A directory of copies of runsc, one of which is marked as current."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory

@@ -1,4 +1,4 @@
-"""Gives a cell that ended with a status other than 0 a name, a line and a traceback."""
+"""Works out the error's name, line and traceback for a cell whose status is not 0."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Gives each way in which a Go cell can fail a name and a line."""
+"""Turns each way in which a Go cell can fail into an error with a name and a line."""
 
 import re
 import signal

@@ -11,7 +11,7 @@ class Exit(ExitAutocall):
     """The object behind the names `exit` and `quit`."""
 
     def __call__(self, code: object = None, *, keep_kernel: bool = True) -> None:
-        """End the cell, as `sys.exit` does. The kernel is always kept."""
+        """Ends the cell, as `sys.exit` does. The kernel is always kept."""
         raise SystemExit if code is None else SystemExit(code)
 
 
