@@ -11,15 +11,19 @@ from typing import Any, NoReturn
 
 from kernelgate.guest.kernel import Content
 
+_PROGRAM = "/opt/go-kernel/go-kernel"
+
 
 class GoProcess:
     """Talks to that process. If it ends, the kernel ends likewise, since the variables are gone."""
 
     def __init__(self, on_display: Callable[[Content], None]) -> None:
+        if not os.path.exists(_PROGRAM):
+            raise SystemExit("the runtime image has no Go kernel. Run `sudo kernelgate setup`")
         self._on_display = on_display
         self._socket, far_end = socket.socketpair()
         with far_end:
-            command = ["/opt/go-kernel/go-kernel", str(far_end.fileno())]
+            command = [_PROGRAM, str(far_end.fileno())]
             self._child = subprocess.Popen(command, pass_fds=[far_end.fileno()])
         self._unread = bytearray()
 
