@@ -3,11 +3,11 @@
 import json
 
 from kernelgate.gateway import openapi
-from kernelgate.gateway.server import OPERATIONS
+from kernelgate.gateway.server import ROUTES
 from kernelgate.gateway.ui import introspection
 from kernelgate.gateway.ui.sign_in import Account
 
-document = openapi.document([*OPERATIONS, *introspection.operations], "kernelgate", "")
+document = openapi.document([*ROUTES, *introspection.routes], "kernelgate", "")
 account = Account.model_json_schema(ref_template="#/components/schemas/{model}")
 document["components"]["schemas"] |= {**account.pop("$defs"), "Account": account}
 print(json.dumps(document))

@@ -1,6 +1,7 @@
 """What every handler shares: the Host check, keys, and errors as JSON."""
 
 import asyncio
+import codecs
 import contextlib
 import http
 import ipaddress
@@ -54,11 +55,22 @@ class Gateway:
         found: T = self.parts[kind]
         return found
 
+    def track(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        """Keeps the task alive, and has a stopping server wait a moment for it."""
+        self.requests.add(task)
+        task.add_done_callback(self.requests.discard)
+        return task
+
+    def track_current_task(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.track(task)
+
 
 class Handler(web.RequestHandler):
     key_id: str | None = None
-    route: str | None = None
-    """For metrics, where the class serves several."""
+    route_label: str | None = None
+    """The route's name in metrics. By default it is the name of the class."""
     body_unread = False
     """True in a handler that streams its request's body, until all of that has come."""
 
@@ -114,6 +126,11 @@ class Handler(web.RequestHandler):
         if name not in (*allowed, *_LOOPBACK_NAMES, settings.host, public):
             raise Forbidden("this Host is not served. The operator can add it to allowed_hosts")
 
+    def allows_origin(self, origin: str) -> bool:
+        """Returns whether the origin is this server's own, or one that the operator allows."""
+        own = "/".join(self.base_url.split("/")[:3])
+        return origin == own or origin in self.gateway.settings.allowed_origins
+
     async def authenticate(self, *, in_query: bool = False) -> Caller:
         scheme, _, token = self.request.headers.get("Authorization", "").strip().partition(" ")
         if scheme.lower() not in ("bearer", "token"):
@@ -139,8 +156,9 @@ class Handler(web.RequestHandler):
             }
             return model.model_validate({name: value for name, value in given.items() if value})
 
-    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
-        self.set_status(status)
+    def reply(self, body: object, status: int = 200, reason: str | None = None) -> None:
+        """Finishes the reply with a pydantic model or a JSON value."""
+        self.set_status(status, reason)
         self.set_header("Content-Type", "application/json")
         if isinstance(body, BaseModel):
             self.finish(body.model_dump_json(by_alias=True))
@@ -151,9 +169,16 @@ class Handler(web.RequestHandler):
         refusal = as_refusal(details.get("exc_info", (None, None))[1], status_code)
         if refusal.retry_after_s:
             self.set_header("Retry-After", refusal.retry_after_s)
+        self.reply_refusal(refusal)
+
+    def reply_refusal(self, refusal: Refusal) -> None:
         if isinstance(refusal, Unauthorized):
             self.set_header("WWW-Authenticate", "Bearer")
-        self.reply(refusal.body(), refusal.status)
+        self.reply(self.refusal_body(refusal), refusal.status)
+
+    def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
+        """Returns the JSON of a refusal. An API with another form of error overrides this."""
+        return refusal.body()
 
     def log_exception(
         self,
@@ -162,10 +187,8 @@ class Handler(web.RequestHandler):
         tb: TracebackType | None,
     ) -> None:
         """Tornado's own would log the query string, which may hold a key."""
-        if isinstance(value, errors.StorageError):
-            log.error("%s %r failed: %s", self.request.method, self.request.path, value)
-        elif not isinstance(value, Refusal | web.HTTPError):
-            log.error("%s %r failed", self.request.method, self.request.path, exc_info=value)
+        if value and not isinstance(value, web.HTTPError):
+            report(value, f"{self.request.method} {self.request.path!r}")
 
 
 class NoSuchRoute(Handler):
@@ -185,6 +208,21 @@ def as_refusal(error: BaseException | None, status: int = 500) -> Refusal:
     refusal = kind(http.HTTPStatus(status).phrase.lower())
     refusal.status = status
     return refusal
+
+
+def report(error: BaseException, what: str) -> Refusal:
+    """Logs that `what` failed, unless the error is a refusal. Returns what the client is told."""
+    if isinstance(error, errors.StorageError):
+        log.error("%s failed: %s", what, error)
+    elif not isinstance(error, Refusal):
+        log.error("%s failed", what, exc_info=error)
+    return as_refusal(error)
+
+
+def parse_json(model: type[M], body: bytes) -> M:
+    """Parses a request's body. An empty one counts as `{}`."""
+    with refusing_invalid():
+        return model.model_validate_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import time
 from kernelgate.errors import StorageError, Unavailable
 from kernelgate.gateway.base import Handler
 from kernelgate.schemas.records import Record
-from kernelgate.service.interface import Records
+from kernelgate.service.interface import Service
 
 _PROBLEMS = {
     "draining": "the server is shutting down",
@@ -25,18 +25,20 @@ class CommitProbe:
         self._commit: asyncio.Task[bool] | None = None
         self._began = 0.0
 
-    async def commits(self, records: Records) -> bool:
+    async def commits(self, service: Service) -> bool:
         now = time.monotonic()
         if self._commit is None or (self._commit.done() and now - self._began > _TRUSTED_S):
-            self._commit, self._began = asyncio.create_task(self._write(records)), now
+            self._commit, self._began = asyncio.create_task(self._write(service)), now
         commit = self._commit
         await asyncio.wait([commit], timeout=max(self._began + _COMMIT_DEADLINE_S - now, 0))
         return commit.done() and commit.result()
 
-    async def _write(self, records: Records) -> bool:
+    async def _write(self, service: Service) -> bool:
         now = time.time()
         try:
-            await records.put(Record(kind="health", name="probe", value=str(now), expires_at=now))
+            await service.records.put(
+                Record(kind="health", name="probe", value=str(now), expires_at=now)
+            )
         except StorageError:
             return False
         return True
@@ -45,13 +47,13 @@ class CommitProbe:
 class Healthz(Handler):
     """Has no Host check, since probes address a server by whichever name they know."""
 
-    route = "/healthz"
+    route_label = "/healthz"
 
     def initialize(self, probe: CommitProbe) -> None:
         self._probe = probe
 
     async def get(self) -> None:
-        if not await self._probe.commits(self.gateway.service.records):
+        if not await self._probe.commits(self.gateway.service):
             raise Unavailable("the database does not commit, so no code can run")
         health = await self.gateway.service.health()
         if health.status != "ok":

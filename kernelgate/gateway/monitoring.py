@@ -17,7 +17,7 @@ access_log = logging.getLogger("kernelgate.access")
 
 
 class Metrics(Handler):
-    route = "/metrics"
+    route_label = "/metrics"
 
     async def get(self) -> None:
         service, token = self.gateway.service, self.gateway.settings.metrics_token
@@ -38,7 +38,7 @@ def rules() -> list[routing.URLSpec]:
 
 
 def log_request(handler: web.RequestHandler) -> None:
-    route = getattr(handler, "route", None) or type(handler).__name__
+    route = getattr(handler, "route_label", None) or type(handler).__name__
     record(handler.request, route, handler.get_status(), getattr(handler, "key_id", None))
 
 

@@ -21,7 +21,7 @@ class Part:
 
 
 class Form:
-    """Call `next_part`, and read as much of `content` as you need."""
+    """RouteContext `next_part`, and read as much of `content` as you need."""
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from kernelgate import __version__
-from kernelgate.gateway.operations import Operation
+from kernelgate.gateway.routes import TypedRoute
 from kernelgate.schemas.server import Download
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -27,12 +27,12 @@ class Refused(BaseModel):
     error: Problem
 
 
-def document(operations: Sequence[Operation], title: str, description: str) -> dict[str, Any]:
+def document(routes: Sequence[TypedRoute], title: str, description: str) -> dict[str, Any]:
     """All but `servers`, which depends on the request."""
     uses: list[Use] = [(Refused, "serialization")]
-    for operation in operations:
+    for route in routes:
         for name, mode in (("body", "validation"), ("return", "serialization")):
-            model = operation.types.get(name)
+            model = route.types.get(name)
             if isinstance(model, type) and issubclass(model, BaseModel):
                 uses.append((model, mode))  # type: ignore[arg-type]
     references, schemas = models_json_schema(uses, ref_template="#/components/schemas/{model}")
@@ -40,16 +40,23 @@ def document(operations: Sequence[Operation], title: str, description: str) -> d
     for name in _referred_to(sent, schemas["$defs"]):
         _put_defaults_in_words(schemas["$defs"][name])
     paths: dict[str, dict[str, Any]] = {}
-    for operation in operations:
-        path = paths.setdefault(operation.path.replace(":path}", "}"), {})
-        path[operation.method.lower()] = _operation(operation, references)
+    for route in routes:
+        path = paths.setdefault(route.path.replace(":path}", "}"), {})
+        path[route.method.lower()] = _describe(route, references)
+    return assemble(title, description, paths, schemas["$defs"])
+
+
+def assemble(
+    title: str, description: str, paths: dict[str, Any], schemas: dict[str, Any]
+) -> dict[str, Any]:
+    """Returns the document around these paths and schemas, for routes that take a key."""
     return {
         "openapi": "3.1.0",
         "info": {"title": title, "description": description, "version": __version__},
         "security": [{"key": []}],
         "paths": paths,
         "components": {
-            "schemas": schemas["$defs"],
+            "schemas": schemas,
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
@@ -71,46 +78,45 @@ def _put_defaults_in_words(schema: dict[str, Any]) -> None:
             field["description"] = words.strip()
 
 
-def _operation(operation: Operation, references: dict[Any, dict[str, Any]]) -> dict[str, Any]:
+def _describe(route: TypedRoute, references: dict[Any, dict[str, Any]]) -> dict[str, Any]:
     def as_json(model: type[BaseModel], mode: JsonSchemaMode) -> dict[str, Any]:
         return {"application/json": {"schema": references[model, mode]}}
 
-    result = operation.types["return"]
+    result = route.types["return"]
     success: dict[str, Any] = {"description": "Done."}
-    responses = {str(operation.status): success}
+    responses = {str(route.status): success}
     if result is Download:
         success["content"] = {"*/*": {}}
     elif result is not type(None):
         success["content"] = as_json(result, "serialization")
-        if "wait_s" in {**_fields(operation, "body"), **_fields(operation, "query")}:
+        if "wait_s" in {**_fields(route, "body"), **_fields(route, "query")}:
             responses["202"] = {**success, "description": "Not finished yet: poll it."}
     responses["default"] = {"description": "Refused.", "content": as_json(Refused, "serialization")}
     described = {
-        "operationId": operation.function.__name__,
-        "summary": operation.summary,
-        "parameters": _parameters(operation),
+        "operationId": route.function.__name__,
+        "summary": route.summary,
+        "parameters": _parameters(route),
         "responses": responses,
-        **operation.extensions,
     }
-    if body := operation.model("body"):
+    if body := route.model("body"):
         required = any(field.is_required() for field in body.model_fields.values())
         described["requestBody"] = {"required": required, "content": as_json(body, "validation")}
-    elif "upload" in operation.types:
+    elif route.streams_body:
         described["requestBody"] = {"content": _BYTES}
     return described
 
 
-def _fields(operation: Operation, parameter: str) -> dict[str, Any]:
-    model = operation.model(parameter)
+def _fields(route: TypedRoute, parameter: str) -> dict[str, Any]:
+    model = route.model(parameter)
     return model.model_fields if model else {}
 
 
-def _parameters(operation: Operation) -> list[dict[str, Any]]:
+def _parameters(route: TypedRoute) -> list[dict[str, Any]]:
     parameters: list[dict[str, Any]] = []
-    for name in re.findall(r"\{(\w+)", operation.path):
-        kind = "integer" if operation.types[name] is int else "string"
+    for name in re.findall(r"\{(\w+)", route.path):
+        kind = "integer" if route.types[name] is int else "string"
         parameters.append({"name": name, "in": "path", "required": True, "schema": {"type": kind}})
-    if query := operation.model("query"):
+    if query := route.model("query"):
         schema = query.model_json_schema()
         for name, field in schema["properties"].items():
             about = {"description": field.pop("description")} if "description" in field else {}

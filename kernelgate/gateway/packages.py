@@ -9,12 +9,12 @@ from pydantic import AfterValidator, Field
 
 from kernelgate.errors import Conflict
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import ExecuteRequest, Execution, Name, Wait
 from kernelgate.schemas.limits import Amount, Strict
 
-operations = Operations()
+routes = Routes()
 
 # Nothing that could be an option, a URL, or code in the cell.
 _PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.,@^~<>=!*+|\[\] -]{0,200}", re.ASCII)
@@ -43,25 +43,24 @@ class InstallRequest(Strict):
     wait_s: Wait = 25
 
 
-async def install_cell(gateway: Gateway, language: str, packages: list[str]) -> str:
+def install_cell(gateway: Gateway, language: str, packages: list[str]) -> str:
     if not gateway.settings.packages.mirrored:
         raise NoPackages("this server has no package mirror, so nothing can be installed")
-    kernels = await gateway.service.languages()
-    cell = next((kernel.install for kernel in kernels if kernel.language == language), None)
+    cell = gateway.service.language(language).install
     if cell is None:
         raise NoPackages(f"packages cannot be installed into a {language} session")
     cell = cell.replace("{packages_json}", json.dumps(packages))
     return cell.replace("{packages}", shlex.join(packages))
 
 
-@operations.route("POST", "/v1/sessions/{id}/packages")
-async def install_packages(call: Call, id: str, body: InstallRequest) -> Execution:
+@routes.add("POST", "/v1/sessions/{id}/packages")
+async def install_packages(context: RouteContext, id: str, body: InstallRequest) -> Execution:
     """Install packages into this session alone, as a cell whose version is restorable."""
-    session = await call.service.session(call.caller, id)
+    session = await context.service.session(context.caller, id)
     request = ExecuteRequest(
         **body.model_dump(exclude={"packages"}),
-        code=await install_cell(call.gateway, session.language, body.packages),
+        code=install_cell(context.gateway, session.language, body.packages),
         session_id=id,
         checkpoint=True,
     )
-    return call.signed(await call.service.call(call.caller, op.RunCell(request)))
+    return context.sign(await context.call(op.RunCell(request)))

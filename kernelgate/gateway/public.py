@@ -7,7 +7,7 @@ from tornado import routing, web
 
 from kernelgate.gateway import openapi
 from kernelgate.gateway.base import Handler
-from kernelgate.gateway.operations import Operation
+from kernelgate.gateway.routes import TypedRoute
 
 
 class Public(Handler):
@@ -33,12 +33,12 @@ class OpenApi(Public):
         self.reply({**self._document, "servers": [{"url": self.base_url}]})
 
 
-def rules(operations: Sequence[Operation]) -> list[routing.URLSpec]:
+def rules(routes: Sequence[TypedRoute]) -> list[routing.URLSpec]:
     about = "Stateful Jupyter kernels, each in its own sandbox."
     return [
         web.url(
             r"/openapi\.json",
             OpenApi,
-            {"document": openapi.document(operations, "kernelgate", about)},
+            {"document": openapi.document(routes, "kernelgate", about)},
         ),
     ]

@@ -1,69 +1,61 @@
 """`/v1/refine`."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from pydantic import BaseModel, Field
 from tornado import routing, web
 
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.operations import Call, Operations
-from kernelgate.gateway.sockets import Socket
-from kernelgate.gateway.v1 import AfterQuery, WaitQuery
+from kernelgate.gateway.routes import RouteContext, Routes
+from kernelgate.gateway.sockets import EventSocket
+from kernelgate.gateway.v1 import WaitQuery
 from kernelgate.refine.refiner import Refiner
-from kernelgate.schemas.refine import Refinement, RefineRequest
+from kernelgate.schemas.refine import RefineEvent, Refinement, RefineRequest
 
-operations = Operations()
-route = operations.route
+routes = Routes()
 
 
 class EraseQuery(BaseModel):
     purge: bool = Field(False, description="Also erase its record. Its session stays.")
 
 
-@route("POST", "/v1/refine")
-async def refine(call: Call, body: RefineRequest) -> Refinement:
+@routes.add("POST", "/v1/refine")
+async def refine(context: RouteContext, body: RefineRequest) -> Refinement:
     """Have the server's model write or repair code until it runs and its check passes."""
-    return await call.gateway.part(Refiner).start(call.caller, body)
+    return await context.gateway.part(Refiner).start(context.caller, body)
 
 
-@route("GET", "/v1/refine/{id}")
-async def get_refinement(call: Call, id: str, query: WaitQuery) -> Refinement:
+@routes.add("GET", "/v1/refine/{id}")
+async def get_refinement(context: RouteContext, id: str, query: WaitQuery) -> Refinement:
     """The refinement so far. The websocket at `/stream?after=SEQ` gives its progress."""
-    return await call.gateway.part(Refiner).get(call.caller, id, query.wait_s)
+    return await context.gateway.part(Refiner).get(context.caller, id, query.wait_s)
 
 
-@route("POST", "/v1/refine/{id}/cancel")
-async def cancel_refinement(call: Call, id: str) -> Refinement:
+@routes.add("POST", "/v1/refine/{id}/cancel")
+async def cancel_refinement(context: RouteContext, id: str) -> Refinement:
     """Stop it, and undo the attempt that is under way."""
-    return await call.gateway.part(Refiner).cancel(call.caller, id)
+    return await context.gateway.part(Refiner).cancel(context.caller, id)
 
 
-@route("DELETE", "/v1/refine/{id}", status=204)
-async def end_refinement(call: Call, id: str, query: EraseQuery) -> None:
+@routes.add("DELETE", "/v1/refine/{id}", status=204)
+async def end_refinement(context: RouteContext, id: str, query: EraseQuery) -> None:
     """Cancel it. It stays readable unless it is purged."""
-    refiner = call.gateway.part(Refiner)
-    await (refiner.erase if query.purge else refiner.cancel)(call.caller, id)
+    refiner = context.gateway.part(Refiner)
+    await (refiner.erase if query.purge else refiner.cancel)(context.caller, id)
 
 
-class RefineSocket(Socket):
-    async def prepare(self) -> None:
-        await super().prepare()
-        self._after = self.query(AfterQuery).after
-        await self.gateway.part(Refiner).get(self.caller, self.path_kwargs["id"])
+class RefineSocket(EventSocket[RefineEvent]):
+    """`/v1/refine/{id}/stream`: a refinement's progress."""
 
-    def open(self, *_: str, **__: str) -> None:
-        self.pump(self._forward())
+    async def find_source(self, id: str) -> str:
+        return (await self.gateway.part(Refiner).get(self.caller, id)).id
+
+    def events(self, after: int) -> AsyncGenerator[RefineEvent, None]:
+        return self.gateway.part(Refiner).events(self.caller, self.source_id, after)
 
     def on_message(self, _: str | bytes) -> None:
-        """It only sends, and ignores what it receives."""
-
-    async def _forward(self) -> None:
-        refiner = self.gateway.part(Refiner)
-        events = refiner.events(self.caller, self.path_kwargs["id"], self._after)
-        async with contextlib.aclosing(events):
-            async for event in events:
-                await self.send(event.model_dump_json())
+        """Ignores what the client sends."""
 
 
 @contextlib.asynccontextmanager

@@ -10,14 +10,16 @@ from typing import Any
 from tornado import httpserver, routing, web
 from tornado.httputil import HTTPServerRequest
 
-from kernelgate.gateway import commands, dispatch, monitoring, packages, public, refine, runs, v1
+from kernelgate.gateway import commands, monitoring, packages, public, refine, runs, v1
 from kernelgate.gateway.base import Gateway, NoSuchRoute
+from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.e2b import routes as e2b
 from kernelgate.gateway.jupyter import routes as jupyter
 from kernelgate.gateway.librechat import routes as librechat
 from kernelgate.gateway.links import Links
 from kernelgate.gateway.model import routes as model
 from kernelgate.gateway.ports import routes as ports
+from kernelgate.gateway.routes import MAX_BODY_BYTES
 from kernelgate.gateway.sockets import watch_keys
 from kernelgate.gateway.stream import StreamSocket
 from kernelgate.gateway.terminal import TerminalSocket
@@ -25,18 +27,17 @@ from kernelgate.gateway.ui import routes as ui
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
-OPERATIONS = [
-    *v1.operations,
-    *commands.operations,
-    *runs.operations,
-    *refine.operations,
-    *ui.operations,
-    *packages.operations,
-    *ports.operations,
+ROUTES = [
+    *v1.routes,
+    *commands.routes,
+    *runs.routes,
+    *refine.routes,
+    *ui.routes,
+    *packages.routes,
+    *ports.routes,
 ]
 """What `/openapi.json` describes."""
 _ROUTE_GROUPS = (
-    runs.open_routes,
     refine.open_routes,
     model.open_routes,
     jupyter.open_routes,
@@ -71,10 +72,11 @@ async def serving(
     gateway = Gateway(service, settings, links)
     async with contextlib.AsyncExitStack() as stack:
         rules = [
-            *dispatch.rules(OPERATIONS),
+            *Dispatcher.rules(ROUTES),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/stream", StreamSocket),
             web.url(r"/v1/sessions/(?P<id>[^/]+)/terminal", TerminalSocket),
-            *public.rules(OPERATIONS),
+            web.url(r"/v1/runs/(?P<id>[^/]+)/stream", runs.RunSocket),
+            *public.rules(ROUTES),
             *monitoring.rules(),
         ]
         for open_routes in _ROUTE_GROUPS:
@@ -98,7 +100,7 @@ def _server(
         gateway=gateway,
         default_handler_class=NoSuchRoute,
         log_function=monitoring.log_request,
-        websocket_max_message_size=dispatch.MAX_BODY_BYTES,
+        websocket_max_message_size=MAX_BODY_BYTES,
         websocket_ping_interval=gateway.settings.ping_interval_s,
         # A reader that is only slow answers no ping either, and must not be dropped for it.
         # The pings keep proxies from closing a quiet socket, and make TCP notice a dead peer.
@@ -108,7 +110,7 @@ def _server(
         application,
         ssl_options=tls,
         xheaders=gateway.settings.behind_proxy,
-        max_body_size=dispatch.MAX_BODY_BYTES,
+        max_body_size=MAX_BODY_BYTES,
         chunk_size=1 << 20,
         idle_connection_timeout=300,
         body_timeout=3600,

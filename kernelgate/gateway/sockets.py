@@ -2,23 +2,28 @@
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import Coroutine
-from typing import Any
+import json
+from collections.abc import AsyncGenerator, Coroutine
+from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel, Field
 from tornado import websocket
+from websockets.frames import CloseCode
 
 from kernelgate.errors import Refusal, StorageError, Unauthorized
-from kernelgate.gateway.base import Gateway, Handler
+from kernelgate.gateway.base import Gateway, Handler, report
 from kernelgate.schemas.sessions import Caller
 
-_POLICY_VIOLATION = 1008
-_RESTARTING = 1012
-_SERVER_ERROR = 1011
+E = TypeVar("E", bound=BaseModel)
+
 _RECHECK_S = 0.25
 _RECHECK_COOKIES_S = 2
 
-log = logging.getLogger(__name__)
+
+class AfterQuery(BaseModel):
+    """Selects the events that follow one which the client already has."""
+
+    after: int = Field(0, ge=0, lt=2**62, description="The last `seq` that was seen.")
 
 
 class Socket(Handler, websocket.WebSocketHandler):
@@ -30,12 +35,7 @@ class Socket(Handler, websocket.WebSocketHandler):
         self.caller = await self.authenticate(in_query=True)
 
     def check_origin(self, origin: str) -> bool:
-        allowed = self.gateway.settings.allowed_origins
-        return (
-            origin in allowed
-            or origin == "/".join(self.base_url.split("/")[:3])
-            or super().check_origin(origin)
-        )
+        return self.allows_origin(origin) or super().check_origin(origin)
 
     def pump(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` for as long as the socket is open, and close the socket when it returns."""
@@ -50,11 +50,11 @@ class Socket(Handler, websocket.WebSocketHandler):
             await self.write_message(data, binary=isinstance(data, bytes))
 
     def shut_down(self) -> None:
-        self.close(_RESTARTING, "the server is shutting down")
+        self.close(CloseCode.SERVICE_RESTART, "the server is shutting down")
 
     def refuse(self, refusal: Refusal) -> None:
         """Nothing more is sent, even if the client ignores the closing."""
-        self.close(_POLICY_VIOLATION, str(refusal))
+        self.close(CloseCode.POLICY_VIOLATION, str(refusal))
         Socket.on_close(self)
 
     def on_close(self) -> None:
@@ -63,10 +63,44 @@ class Socket(Handler, websocket.WebSocketHandler):
             self._pump.cancel()
 
     def _pumped(self, task: asyncio.Task[None]) -> None:
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Refusal | StorageError):
-            log.error("the websocket %r failed", self.request.path, exc_info=error)
-        self.close(_SERVER_ERROR if error else 1000)
+        if error := None if task.cancelled() else task.exception():
+            report(error, f"the websocket {self.request.path!r}")
+        self.close(CloseCode.INTERNAL_ERROR if error else CloseCode.NORMAL_CLOSURE)
+
+
+class EventSocket(Socket, Generic[E]):
+    """Sends the numbered events of one session, run or refinement, from `?after=SEQ` on."""
+
+    async def prepare(self) -> None:
+        await super().prepare()
+        self._after = self.query(AfterQuery).after
+        self.source_id = await self.find_source(self.path_kwargs["id"])
+
+    async def find_source(self, id: str) -> str:
+        """Returns the id of what has the events, or refuses if the caller may not see it."""
+        raise NotImplementedError
+
+    def events(self, after: int) -> AsyncGenerator[E, None]:
+        raise NotImplementedError
+
+    def view(self, event: E) -> BaseModel | None:
+        """Returns what the client is sent for the event, if anything."""
+        return event
+
+    def open(self, *_: str, **__: str) -> None:
+        self.pump(self._forward())
+
+    async def send_refusal(self, refusal: Refusal) -> None:
+        """Answers a bad message. The answer is not a stored event, so it has no number."""
+        content = refusal.body()["error"]
+        notice = {"seq": None, "execution_id": None, "type": "refused", "content": content}
+        await self.send(json.dumps(notice))
+
+    async def _forward(self) -> None:
+        async with contextlib.aclosing(self.events(self._after)) as events:
+            async for event in events:
+                if view := self.view(event):
+                    await self.send(view.model_dump_json())
 
 
 async def watch_keys(gateway: Gateway) -> None:

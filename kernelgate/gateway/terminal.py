@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Iterator
 from typing import Literal
 
+from websockets.frames import CloseCode
+
 from kernelgate.errors import Conflict, Refusal, StorageError
-from kernelgate.gateway.base import as_refusal, refusing_invalid
+from kernelgate.gateway.base import refusing_invalid, report
 from kernelgate.gateway.sockets import Socket
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
@@ -25,9 +26,6 @@ _ASLEEP_CHECK_S = 1
 _HANG_UP_S = 120
 """For a shell whose gateway has died, and for its copy in a fork."""
 _REASON_BYTES = 120
-_NORMAL, _REFUSED, _FAILED = 1000, 1008, 1011
-
-log = logging.getLogger(__name__)
 
 
 class Resize(TerminalSize):
@@ -105,7 +103,7 @@ class TerminalSocket(Socket):
                         await self.send(b"".join(chunk.data for chunk in found.chunks))
                     if found.process.status != "running":
                         self._process = None
-                        self._close(_NORMAL, _ending(found.process))
+                        self._close(CloseCode.NORMAL_CLOSURE, _ending(found.process))
                         return
         finally:
             self._hang_up()
@@ -118,19 +116,16 @@ class TerminalSocket(Socket):
 
         if process := self._process:
             self._process = None
-            task = asyncio.create_task(hang_up(process.id))
-            self.gateway.requests.add(task)
-            task.add_done_callback(self.gateway.requests.discard)
+            self.gateway.track(asyncio.create_task(hang_up(process.id)))
 
     @contextlib.contextmanager
     def _closing_on_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not isinstance(error, Refusal | StorageError):
-                log.exception("a terminal failed")
-            refusal = as_refusal(error)
-            self._close(_FAILED if refusal.status >= 500 else _REFUSED, str(refusal))
+            refusal = report(error, "a terminal")
+            code = CloseCode.INTERNAL_ERROR if refusal.status >= 500 else CloseCode.POLICY_VIOLATION
+            self._close(code, str(refusal))
 
     def _close(self, code: int, reason: str) -> None:
         self.close(code, reason.encode()[:_REASON_BYTES].decode(errors="ignore"))

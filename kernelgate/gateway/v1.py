@@ -1,11 +1,12 @@
 """`/v1`: the complete API."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
 from kernelgate.errors import NotFound
-from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.gateway.routes import CONVERSATION_HEADERS, RouteContext, Routes, Upload
+from kernelgate.gateway.sockets import AfterQuery
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import (
     Diff,
@@ -36,8 +37,9 @@ from kernelgate.schemas.sessions import (
 from kernelgate.schemas.tools import MAX_RESULTS_BYTES
 from kernelgate.schemas.tries import Try, TryRequest
 
-operations = Operations()
-route = operations.route
+R = TypeVar("R", ExecuteRequest, SessionRequest)
+
+routes = Routes()
 
 
 class WaitQuery(BaseModel):
@@ -46,10 +48,6 @@ class WaitQuery(BaseModel):
 
 class EndQuery(BaseModel):
     purge: bool = Field(False, description="Also erase all that the session stored.")
-
-
-class AfterQuery(BaseModel):
-    after: int = Field(0, ge=0, lt=2**62, description="The last `seq` that was seen.")
 
 
 class StreamEvent(BaseModel):
@@ -76,180 +74,177 @@ class EventPage(BaseModel):
     next: int | None = Field(description="Pass it as `after`. Null on the last, empty page.")
 
 
-@route("POST", "/v1/execute")
-async def execute(call: Call, body: ExecuteRequest) -> Execution:
+@routes.add("POST", "/v1/execute")
+async def execute(context: RouteContext, body: ExecuteRequest) -> Execution:
     """Run a cell in the named session, else in the conversation's, else in a new one."""
-    if not body.conversation_id and call.conversation_id:
-        body = ExecuteRequest.model_validate(
-            {**dict(body), "conversation_id": call.conversation_id}
-        )
-    return call.signed(await call.service.call(call.caller, op.RunCell(body)))
+    return context.sign(await context.call(op.RunCell(_in_conversation(context, body))))
 
 
-@route("GET", "/v1/executions/{id}")
-async def get_execution(call: Call, id: str, query: WaitQuery) -> Execution:
+@routes.add("GET", "/v1/executions/{id}")
+async def get_execution(context: RouteContext, id: str, query: WaitQuery) -> Execution:
     """The execution so far."""
-    return call.signed(await call.service.execution(call.caller, id, query.wait_s))
+    return context.sign(await context.service.execution(context.caller, id, query.wait_s))
 
 
-@route("POST", "/v1/executions/{id}/tool_results", max_body_bytes=MAX_RESULTS_BYTES)
-async def send_tool_results(call: Call, id: str, body: ToolResults) -> Execution:
+@routes.add("POST", "/v1/executions/{id}/tool_results", max_body_bytes=MAX_RESULTS_BYTES)
+async def send_tool_results(context: RouteContext, id: str, body: ToolResults) -> Execution:
     """Answer some or all of a waiting cell's tool calls. It is safe to repeat."""
-    return call.signed(await call.service.call(call.caller, op.AnswerTools(id, body)))
+    return context.sign(await context.call(op.AnswerTools(id, body)))
 
 
-@route("GET", "/v1/executions/{id}/events")
-async def list_events(call: Call, id: str, query: AfterQuery) -> EventPage:
+@routes.add("GET", "/v1/executions/{id}/events")
+async def list_events(context: RouteContext, id: str, query: AfterQuery) -> EventPage:
     """Its iopub messages, which hold far more output than the execution's own fields."""
-    events = await call.service.history.outputs(call.caller, id, query.after)
+    events = await context.service.history.outputs(context.caller, id, query.after)
     return EventPage(events=[*map(StreamEvent.of, events)], next=events[-1].seq if events else None)
 
 
-@route("GET", "/v1/executions/{id}/artifacts/{index}", access="key_or_link")
-async def get_artifact(call: Call, id: str, index: int) -> Download:
+@routes.add("GET", "/v1/executions/{id}/artifacts/{index}", takes_link=True)
+async def get_artifact(context: RouteContext, id: str, index: int) -> Download:
     """An artifact's bytes. The signed URL in the execution needs no key."""
-    return await call.service.history.artifact(call.caller, id, index)
+    return await context.service.history.artifact(context.caller, id, index)
 
 
-@route("POST", "/v1/sessions", status=201)
-async def create_session(call: Call, body: SessionRequest) -> Session:
+@routes.add("POST", "/v1/sessions", status=201)
+async def create_session(context: RouteContext, body: SessionRequest) -> Session:
     """Start a session. If it names a conversation, that conversation's budget starts again."""
-    if not body.conversation_id and call.conversation_id:
-        body = SessionRequest.model_validate(
-            {**dict(body), "conversation_id": call.conversation_id}
-        )
-    return await call.service.call(call.caller, op.CreateSession(body))
+    return await context.call(op.CreateSession(_in_conversation(context, body)))
 
 
-@route("GET", "/v1/sessions")
-async def list_sessions(call: Call, query: SessionQuery) -> SessionPage:
+@routes.add("GET", "/v1/sessions")
+async def list_sessions(context: RouteContext, query: SessionQuery) -> SessionPage:
     """The key's sessions, newest first."""
-    return await call.service.sessions(call.caller, query)
+    return await context.service.sessions(context.caller, query)
 
 
-@route("GET", "/v1/sessions/{id}")
-async def get_session(call: Call, id: str) -> Session:
+@routes.add("GET", "/v1/sessions/{id}")
+async def get_session(context: RouteContext, id: str) -> Session:
     """A session, with what is left of its budget."""
-    return await call.service.session(call.caller, id)
+    return await context.service.session(context.caller, id)
 
 
-@route("PATCH", "/v1/sessions/{id}")
-async def change_session(call: Call, id: str, body: SessionChange) -> Session:
+@routes.add("PATCH", "/v1/sessions/{id}")
+async def change_session(context: RouteContext, id: str, body: SessionChange) -> Session:
     """Change its time, memory, CPUs or budget. Its state is kept."""
-    return await call.service.call(call.caller, op.ChangeSession(id, body))
+    return await context.call(op.ChangeSession(id, body))
 
 
-@route("DELETE", "/v1/sessions/{id}", status=204)
-async def end_session(call: Call, id: str, query: EndQuery) -> None:
+@routes.add("DELETE", "/v1/sessions/{id}", status=204)
+async def end_session(context: RouteContext, id: str, query: EndQuery) -> None:
     """End it. Its history stays readable, unless it is purged."""
-    await call.service.call(call.caller, op.EndSession(id, purge=query.purge))
+    await context.call(op.EndSession(id, purge=query.purge))
 
 
-@route("POST", "/v1/sessions/{id}/interrupt")
-async def interrupt(call: Call, id: str) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/interrupt")
+async def interrupt(context: RouteContext, id: str) -> Session:
     """Stop the running cell. Queued cells still run."""
-    return await call.service.call(call.caller, op.Interrupt(id))
+    return await context.call(op.Interrupt(id))
 
 
-@route("POST", "/v1/sessions/{id}/restart")
-async def restart(call: Call, id: str) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/restart")
+async def restart(context: RouteContext, id: str) -> Session:
     """Go on with a fresh kernel. History, files and budget stay."""
-    return await call.service.call(call.caller, op.Restart(id))
+    return await context.call(op.Restart(id))
 
 
-@route("POST", "/v1/sessions/{id}/checkpoint")
-async def checkpoint(call: Call, id: str) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/checkpoint")
+async def checkpoint(context: RouteContext, id: str) -> Session:
     """Make its current version restorable now."""
-    return await call.service.call(call.caller, op.Checkpoint(id))
+    return await context.call(op.Checkpoint(id))
 
 
-@route("POST", "/v1/sessions/{id}/hibernate")
-async def hibernate(call: Call, id: str) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/hibernate")
+async def hibernate(context: RouteContext, id: str) -> Session:
     """Save it to disk now. Its next cell wakes it."""
-    return await call.service.call(call.caller, op.Hibernate(id))
+    return await context.call(op.Hibernate(id))
 
 
-@route("POST", "/v1/sessions/{id}/rollback")
-async def rollback(call: Call, id: str, body: RollbackRequest) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/rollback")
+async def rollback(context: RouteContext, id: str, body: RollbackRequest) -> Session:
     """Return its variables and files to how they were after a version."""
-    return await call.service.call(call.caller, op.Rollback(id, body))
+    return await context.call(op.Rollback(id, body))
 
 
-@route("POST", "/v1/sessions/{id}/try")
-async def try_code(call: Call, id: str, body: TryRequest) -> Try:
+@routes.add("POST", "/v1/sessions/{id}/try")
+async def try_code(context: RouteContext, id: str, body: TryRequest) -> Try:
     """Run several candidates from one state, and keep the first that passes."""
-    return call.signed(
-        await call.service.call(
-            call.caller, op.TryCandidates(SessionChoice.model_construct(session_id=id), body)
-        )
-    )
+    where = SessionChoice.model_construct(session_id=id)
+    return context.sign(await context.call(op.TryCandidates(where, body)))
 
 
-@route("GET", "/v1/sessions/{id}/try/{try_id}")
-async def get_try(call: Call, id: str, try_id: str, query: WaitQuery) -> Try:
+@routes.add("GET", "/v1/sessions/{id}/try/{try_id}")
+async def get_try(context: RouteContext, id: str, try_id: str, query: WaitQuery) -> Try:
     """The try so far. `/v1/executions/{try_id}` gives the same."""
-    found = await call.service.execution(call.caller, try_id, query.wait_s)
+    found = await context.service.execution(context.caller, try_id, query.wait_s)
     if not isinstance(found, Try) or found.session_id != id:
         raise NotFound(f"the session has no try {try_id[:64]!r}")
-    return call.signed(found)
+    return context.sign(found)
 
 
-@route("POST", "/v1/sessions/{id}/forks", status=201)
-async def forks(call: Call, id: str, body: ForksRequest) -> Forks:
+@routes.add("POST", "/v1/sessions/{id}/forks", status=201)
+async def forks(context: RouteContext, id: str, body: ForksRequest) -> Forks:
     """Start several independent sessions from one version."""
-    return await call.service.call(call.caller, op.ForkMany(id, body))
+    return await context.call(op.ForkMany(id, body))
 
 
-@route("POST", "/v1/sessions/{id}/fork", status=201)
-async def fork(call: Call, id: str, body: ForkRequest) -> Session:
+@routes.add("POST", "/v1/sessions/{id}/fork", status=201)
+async def fork(context: RouteContext, id: str, body: ForkRequest) -> Session:
     """Start an independent session from a version's variables, files and history."""
-    return await call.service.call(call.caller, op.Fork(id, body))
+    return await context.call(op.Fork(id, body))
 
 
-@route("GET", "/v1/sessions/{id}/versions")
-async def list_versions(call: Call, id: str, query: VersionQuery) -> VersionPage:
+@routes.add("GET", "/v1/sessions/{id}/versions")
+async def list_versions(context: RouteContext, id: str, query: VersionQuery) -> VersionPage:
     """Its versions, or those of one snippet, oldest first."""
-    return await call.service.history.versions(call.caller, id, query)
+    return await context.service.history.versions(context.caller, id, query)
 
 
-@route("GET", "/v1/sessions/{id}/versions/{version}")
-async def get_version(call: Call, id: str, version: int) -> VersionDetail:
+@routes.add("GET", "/v1/sessions/{id}/versions/{version}")
+async def get_version(context: RouteContext, id: str, version: int) -> VersionDetail:
     """A version with its execution."""
-    detail = await call.service.history.version(call.caller, id, version)
-    return detail.model_copy(update={"execution": call.signed(detail.execution)})
+    detail = await context.service.history.version(context.caller, id, version)
+    return detail.model_copy(update={"execution": context.sign(detail.execution)})
 
 
-@route("GET", "/v1/sessions/{id}/diff")
-async def diff(call: Call, id: str, query: DiffQuery) -> Diff:
+@routes.add("GET", "/v1/sessions/{id}/diff")
+async def diff(context: RouteContext, id: str, query: DiffQuery) -> Diff:
     """How the code of two versions differs."""
-    return await call.service.history.diff(call.caller, id, query)
+    return await context.service.history.diff(context.caller, id, query)
 
 
-@route("GET", "/v1/sessions/{id}/notebook")
-async def export_notebook(call: Call, id: str) -> Download:
+@routes.add("GET", "/v1/sessions/{id}/notebook")
+async def export_notebook(context: RouteContext, id: str) -> Download:
     """The current version's ancestry, with outputs, as an `.ipynb`."""
-    return await call.service.history.notebook(call.caller, id)
+    return await context.service.history.notebook(context.caller, id)
 
 
-@route("GET", "/v1/sessions/{id}/files")
-async def list_files(call: Call, id: str, query: FileQuery) -> FilePage:
+@routes.add("GET", "/v1/sessions/{id}/files")
+async def list_files(context: RouteContext, id: str, query: FileQuery) -> FilePage:
     """The files in its working directory, by path."""
-    return await call.service.history.files(call.caller, id, query)
+    return await context.service.history.files(context.caller, id, query)
 
 
-@route("GET", "/v1/sessions/{id}/files/{path:path}")
-async def download_file(call: Call, id: str, path: str) -> Download:
+@routes.add("GET", "/v1/sessions/{id}/files/{path:path}")
+async def download_file(context: RouteContext, id: str, path: str) -> Download:
     """A file's bytes. This wakes no sandbox."""
-    return await call.service.history.download(call.caller, id, path)
+    return await context.service.history.download(context.caller, id, path)
 
 
-@route("PUT", "/v1/sessions/{id}/files/{path:path}", status=201)
-async def upload_file(call: Call, id: str, path: str, upload: Upload) -> File:
+@routes.add("PUT", "/v1/sessions/{id}/files/{path:path}", status=201)
+async def upload_file(context: RouteContext, id: str, path: str, upload: Upload) -> File:
     """Store the request's bytes as a file. It survives a crash and a rollback."""
-    return await call.service.upload(call.caller, id, path, upload)
+    return await context.service.upload(context.caller, id, path, upload)
 
 
-@route("DELETE", "/v1/sessions/{id}/files/{path:path}", status=204)
-async def delete_file(call: Call, id: str, path: str) -> None:
+@routes.add("DELETE", "/v1/sessions/{id}/files/{path:path}", status=204)
+async def delete_file(context: RouteContext, id: str, path: str) -> None:
     """Delete a file, or a folder with all that is in it."""
-    await call.service.call(call.caller, op.DeleteFile(id, path))
+    await context.call(op.DeleteFile(id, path))
+
+
+def _in_conversation(context: RouteContext, body: R) -> R:
+    """Returns the request, with the conversation of the headers if it names none itself."""
+    named = next(filter(None, map(context.headers.get, CONVERSATION_HEADERS)), None)
+    if body.conversation_id or not named:
+        return body
+    return body.model_validate({**dict(body), "conversation_id": named})

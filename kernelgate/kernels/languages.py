@@ -110,7 +110,8 @@ class Languages:
     def find(name: str | None, among: list[Language]) -> Language:
         """Returns the language of that name or alias, or the default one for None."""
         wanted = (name or DEFAULT).strip().lower()
-        for language in among:
+        # An operator's name for a language beats a built-in alias.
+        for language in sorted(among, key=lambda language: language.name != wanted):
             if wanted in (language.name, language.kernel_name, *language.traits.aliases):
                 return language
         known = ", ".join(language.name for language in among)

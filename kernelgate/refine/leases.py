@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from kernelgate.errors import StorageError
 from kernelgate.schemas.records import Record
-from kernelgate.service.interface import Records
 from kernelgate.settings import Settings
+from kernelgate.store.records import StoredRecords
 
 POLL_S = 0.25
 _ALIVE, _CANCELLED = "refinement-alive", "refinement-cancelled"
@@ -21,7 +21,7 @@ class RefinementLeases:
     On one machine it stores nothing: a refinement that this process does not run is not running.
     """
 
-    def __init__(self, records: Records, settings: Settings) -> None:
+    def __init__(self, records: StoredRecords, settings: Settings) -> None:
         self._records = records
         self._shared = settings.clustered
         self._lease_s = settings.cluster.lease_s

@@ -236,11 +236,9 @@ class Refiner:
         if session.end_reason:
             details = {"reason": session.end_reason, "session_id": session.id}
             raise SessionEnded("the session has ended", **details)
-        names = [session.language]
-        for info in await service.languages():
-            if info.language == session.language:
-                names += [info.kernel_name, *info.aliases]
-        if request.language and request.language.strip().lower() not in names:
+        kernel = service.language(session.language)
+        names = [kernel.language, kernel.kernel_name, *kernel.aliases]
+        if request.language and service.language(request.language) is not kernel:
             raise InvalidField("language", f"this session runs {session.language}")
         return session, names
 

@@ -115,9 +115,8 @@ class Toolchains:
         self._by_name = {language.name: _load(language) for language in runnable}
 
     def named(self, name: str | None) -> Toolchain:
-        """Returns a language's toolchain. An operator's name for one beats a built-in alias."""
-        exact = self._by_name.get((name or "").strip().lower())
-        return exact or self._by_name[Languages.find(name, self.languages).name]
+        """Returns the toolchain of the language with that name or alias."""
+        return self._by_name[Languages.find(name, self.languages).name]
 
     def prestarted(self) -> Toolchain | None:
         """Returns the toolchain whose interpreter a shared sandbox keeps ready."""

@@ -1,6 +1,5 @@
 """The part of the service that needs no sandbox, and so is the same in a cluster."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Protocol, TypeVar
@@ -68,6 +67,8 @@ class BaseService(ABC):
         self.db = store.db
         self.draining = False
         self._languages = languages
+        kernels = filter(None, map(responses.kernel_info, languages))
+        self._kernels = {kernel.language: kernel for kernel in kernels}
         self._toolchains = Toolchains(languages)
         self._network = NetworkReach(store.db, settings)
 
@@ -108,10 +109,11 @@ class BaseService(ABC):
     async def reaches_network(self, caller: Caller) -> bool:
         return await self._network.of_key(caller.key_id)
 
-    async def languages(self) -> list[KernelInfo]:
-        return await asyncio.to_thread(
-            lambda: [*filter(None, map(responses.kernel_info, self._languages))]
-        )
+    def languages(self) -> list[KernelInfo]:
+        return [*self._kernels.values()]
+
+    def language(self, name: str | None) -> KernelInfo:
+        return self._kernels[self._languages.with_kernel(name).name]
 
     async def script(self, language: str, code: str, args: list[str], limits: Limits) -> Invocation:
         return as_command(self._toolchains.named(language), code, args, limits)

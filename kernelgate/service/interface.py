@@ -19,9 +19,6 @@ from kernelgate.store.records import StoredRecords
 
 R = TypeVar("R")
 
-Access = KeyAccess
-Records = StoredRecords
-
 
 class PortStream(Protocol):
     """A TCP connection into a sandbox. It raises `BadGateway` once its server or kernel is gone."""
@@ -43,7 +40,7 @@ class Service(Protocol):
 
     access: KeyAccess
     history: History
-    records: Records
+    records: StoredRecords
 
     async def call(self, caller: Caller, operation: Operation[R]) -> R:
         """Performs the operation: here, or on the worker that holds its session."""
@@ -83,8 +80,11 @@ class Service(Protocol):
     async def reaches_network(self, caller: Caller) -> bool:
         """Whether code in an open or a new session of the key can reach a host or a mirror."""
 
-    async def languages(self) -> list[KernelInfo]:
+    def languages(self) -> list[KernelInfo]:
         """Returns the languages that have a kernel."""
+
+    def language(self, name: str | None) -> KernelInfo:
+        """Returns the language with a kernel that has this name or alias, or the default one."""
 
     async def script(self, language: str, code: str, args: list[str], limits: Limits) -> Invocation:
         """Returns a command that compiles and runs a whole program in a session, as a run would."""

@@ -57,7 +57,7 @@ def session(db: Connection, record: SessionRecord) -> Session:
 
 
 def kernel_info(language: Language) -> KernelInfo | None:
-    """Reads the language's logos from disk, so call it in a thread."""
+    """Describes the language's kernel, if it has one. It reads the logos from disk."""
     if language.kernelspec is None:
         return None
     return KernelInfo(

@@ -1,7 +1,7 @@
 """The `records` table: a key-value store with expiry, for whatever needs no table of its own."""
 
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, or_, select
 
@@ -44,6 +44,14 @@ class StoredRecords:
 
     async def page(self, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
         return await self._db.read(page, kind, key_id, after)
+
+    async def scan(self, kind: str, key_id: str | None = None) -> AsyncIterator[Record]:
+        """Yields the records of all pages, by name."""
+        after = ""
+        while found := await self.page(kind, key_id, after):
+            after = found[-1].name
+            for record in found:
+                yield record
 
 
 def put(db: Connection, record: Record, *, replace: bool = True) -> Record:

@@ -6,7 +6,7 @@ import socket
 from kernelgate.gateway import server as gateway
 from kernelgate.gateway.e2b.routes import ROUTES as E2B_ROUTES
 from kernelgate.gateway.jupyter.routes import ROUTES as JUPYTER_ROUTES
-from kernelgate.gateway.librechat.routes import OPERATIONS as LIBRECHAT_OPERATIONS
+from kernelgate.gateway.librechat.routes import ROUTES as LIBRECHAT_ROUTES
 from tests.gateway.e2b.test_access import Client
 
 ODD = ["%ff", "\xff", "%ed%a0%80"]
@@ -27,7 +27,7 @@ OTHER_ROUTES = [
 def routes(client):
     plugin = client.get("/plugin/openapi.json").json()["paths"]
     return [
-        *((each.method, each.path) for each in (*gateway.OPERATIONS, *LIBRECHAT_OPERATIONS)),
+        *((each.method, each.path) for each in (*gateway.ROUTES, *LIBRECHAT_ROUTES)),
         *((each.method, f"/e2b{each.path}") for each in E2B_ROUTES),
         *(("GET", re.sub(r"\(.*?\)", "{name}", pattern)) for pattern in JUPYTER_ROUTES),
         *((method.upper(), path) for path in plugin for method in plugin[path]),

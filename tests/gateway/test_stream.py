@@ -60,5 +60,5 @@ def test_a_bad_message_is_refused_and_the_socket_lives(session):
             socket.send(message)
             answer = json.loads(socket.recv(60))
             assert answer["type"] == "refused" and named in answer["content"]["message"]
-        socket.send(json.dumps({"type": "execute", "content": {"code": "6 * 7"}}))
+        socket.send(json.dumps({"type": "execute", "code": "6 * 7"}))
         assert receive_until(socket, "execution_done")[-1]["content"]["result"] == "42"

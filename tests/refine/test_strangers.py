@@ -104,15 +104,15 @@ def filled(path, owned):
 
 def requests(owned):
     """Method, path and options of each, and whether it names something of the owner's."""
-    for operation in (
-        *gateway.OPERATIONS,
-        *introspection.operations,
-        *preview.operations,
-        *widgets.operations,
-        *files.operations,
+    for route in (
+        *gateway.ROUTES,
+        *introspection.routes,
+        *preview.routes,
+        *widgets.routes,
+        *files.routes,
     ):
-        options = {"params": {"to": 1}, "json": BODIES.get(operation.function.__name__, {})}
-        yield operation.method, filled(operation.path, owned), options, "{id}" in operation.path
+        options = {"params": {"to": 1}, "json": BODIES.get(route.function.__name__, {})}
+        yield route.method, filled(route.path, owned), options, "{id}" in route.path
     for path, field in (("/v1/execute", "code"), ("/v1/refine", "task")):
         yield "POST", path, {"json": {field: "mine", "session_id": owned.session_id}}, True
     for pattern, handler in ROUTES.items():

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +16,7 @@ END = 2
 """The flag of a stream's last envelope."""
 
 _HEAD = struct.Struct(">BI")
+_CUT_OFF = "the body ends within a message"
 _CODES = {
     400: "invalid_argument",
     401: "unauthenticated",
@@ -51,19 +52,35 @@ def envelope(message: dict[str, Any], flags: int = 0) -> bytes:
 
 
 async def messages(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Yields each message of a streamed body as soon as it is complete."""
     unread = bytearray()
     async for chunk in chunks:
         unread += chunk
-        while len(unread) >= _HEAD.size:
-            flags, size = _HEAD.unpack_from(unread)
-            if flags:
-                raise Refusal("the body must be Connect envelopes of JSON, without compression")
-            if size > MAX_MESSAGE_BYTES:
-                raise TooLarge(f"a message is over the limit of {MAX_MESSAGE_BYTES} bytes")
-            if len(unread) < (end := _HEAD.size + size):
-                break
-            message = bytes(unread[_HEAD.size : end])
-            del unread[:end]
+        for message in _take_messages(unread):
             yield message
     if unread:
-        raise Refusal("the body ends within a message")
+        raise Refusal(_CUT_OFF)
+
+
+def unwrap(body: bytes) -> bytes:
+    """Returns a whole body without the headers of its envelopes."""
+    unread = bytearray(body)
+    content = b"".join(_take_messages(unread))
+    if unread:
+        raise Refusal(_CUT_OFF)
+    return content
+
+
+def _take_messages(unread: bytearray) -> Iterator[bytes]:
+    """Removes the complete envelopes from the start of the buffer, and yields their messages."""
+    while len(unread) >= _HEAD.size:
+        flags, size = _HEAD.unpack_from(unread)
+        if flags:
+            raise Refusal("the body must be Connect envelopes of JSON, without compression")
+        if size > MAX_MESSAGE_BYTES:
+            raise TooLarge(f"a message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+        if len(unread) < (end := _HEAD.size + size):
+            return
+        message = bytes(unread[_HEAD.size : end])
+        del unread[:end]
+        yield message

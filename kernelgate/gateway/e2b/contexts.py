@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from kernelgate.errors import Conflict, InvalidField, NotFound
 from kernelgate.gateway.e2b import directories
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME, Context, Sandbox
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import Directory
@@ -21,60 +21,65 @@ class NewContext(BaseModel):
     cwd: Directory | None = None
 
 
-async def create(call: Call) -> dict[str, str]:
-    body = await call.body(NewContext)
+async def create(handler: E2bHandler) -> dict[str, str]:
+    body = handler.body(NewContext)
     cwd = posixpath.normpath(posixpath.join(HOME, body.cwd or ""))
-    return _view(await _add(call, await _language(call, body.language), cwd, default=False))
+    language = handler.service.language(
+        body.language or handler.sandbox.contexts[0].language
+    ).language
+    return _view(await _add(handler, language, cwd, default=False))
 
 
-async def page(call: Call) -> list[dict[str, str]]:
-    return [*map(_view, (await without_ended(call, call.sandbox.id)).contexts)]
+async def page(handler: E2bHandler) -> list[dict[str, str]]:
+    return [*map(_view, (await without_ended(handler, handler.sandbox.id)).contexts)]
 
 
-async def remove(call: Call) -> None:
-    context = _named(call.sandbox, call.path_kwargs["id"])
-    if context.session_id == call.sandbox.id:
+async def remove(handler: E2bHandler) -> None:
+    context = _named(handler.sandbox, handler.path_kwargs["id"])
+    if context.session_id == handler.sandbox.id:
         raise Conflict("the first context holds the sandbox's commands, and can only be restarted")
-    await call.sandboxes.end(call.caller, [context], purge=False)
-    await _forget(call, call.sandbox, [context])
+    await handler.sandboxes.end(handler.caller, [context], purge=False)
+    await _forget(handler, handler.sandbox, [context])
 
 
-async def restart(call: Call) -> None:
-    context = await choose(call, call.path_kwargs["id"], None)
-    await call.sandboxes.restart(call.caller, context)
+async def restart(handler: E2bHandler) -> None:
+    context = await choose(handler, handler.path_kwargs["id"], None)
+    await handler.sandboxes.restart(handler.caller, context)
 
 
-async def choose(call: Call, context_id: str | None, language: str | None) -> Context:
+async def choose(handler: E2bHandler, context_id: str | None, language: str | None) -> Context:
     """A language's default context is made when it is first used."""
     if context_id and language:
         raise InvalidField("language", "cannot go with `context_id`")
-    context: Context | None = call.sandbox.contexts[0]
+    context: Context | None = handler.sandbox.contexts[0]
     if context_id:
-        context = _named(call.sandbox, context_id)
-    elif language and not (context := _default(call.sandbox, language)):
-        language = await _language(call, language)
-        context = _default(call.sandbox, language) or await _add(call, language, HOME, default=True)
+        context = _named(handler.sandbox, context_id)
+    elif language and not (context := _default(handler.sandbox, language)):
+        language = handler.service.language(language).language
+        context = _default(handler.sandbox, language) or await _add(
+            handler, language, HOME, default=True
+        )
     assert context
-    if context.session_id != call.sandbox.id and await _has_ended(call, context):
-        await _forget(call, call.sandbox, [context])
+    if context.session_id != handler.sandbox.id and await _has_ended(handler, context):
+        await _forget(handler, handler.sandbox, [context])
         raise NotFound(f"the session of the context {context.id} has ended, with its variables")
     return context
 
 
-async def without_ended(call: Call, sandbox_id: str) -> Sandbox:
+async def without_ended(handler: E2bHandler, sandbox_id: str) -> Sandbox:
     """The sandbox, without the contexts that a budget or another API has ended."""
-    sandbox = await call.sandboxes.find(sandbox_id, call.caller)
-    await call.sandboxes.session(sandbox)
-    ended = [context for context in sandbox.contexts[1:] if await _has_ended(call, context)]
-    return await _forget(call, sandbox, ended) if ended else sandbox
+    sandbox = await handler.sandboxes.find(sandbox_id, handler.caller)
+    await handler.sandboxes.session(sandbox)
+    ended = [context for context in sandbox.contexts[1:] if await _has_ended(handler, context)]
+    return await _forget(handler, sandbox, ended) if ended else sandbox
 
 
-async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context:
+async def _add(handler: E2bHandler, language: str, cwd: str, *, default: bool) -> Context:
     def edit(sandbox: Sandbox) -> None:
         if not (default and _default(sandbox, language)):
             sandbox.contexts.append(context)
 
-    first = await call.sandboxes.session(call.sandbox)
+    first = await handler.sandboxes.session(handler.sandbox)
     request = SessionRequest(
         language=language,
         interactive=True,
@@ -83,42 +88,33 @@ async def _add(call: Call, language: str, cwd: str, *, default: bool) -> Context
         inherit_variables=True,
         undo=first.undo,
     )
-    session = await call.service.call(call.caller, op.CreateSession(request))
+    session = await handler.call(op.CreateSession(request))
     context = Context(
         id=session.id, session_id=session.id, language=language, cwd=cwd, default=default
     )
     kept = None
     try:
-        await directories.enter(call.service, call.caller, context)
-        sandbox = await call.sandboxes.records.change(call.sandbox.id, edit)
+        await directories.enter(handler.service, handler.caller, context)
+        sandbox = await handler.sandboxes.records.change(handler.sandbox.id, edit)
         # Two first cells of a language may have come at once.
         kept = (default and _default(sandbox, language)) or context
         return kept
     finally:
         if kept != context:
-            await call.sandboxes.end(call.caller, [context], purge=True)
+            await handler.sandboxes.end(handler.caller, [context], purge=True)
 
 
-async def _language(call: Call, name: str | None) -> str:
-    known = await call.service.languages()
-    wanted = (name or call.sandbox.contexts[0].language).strip().lower()
-    for each in known:
-        if wanted in (each.language, each.kernel_name, *each.aliases):
-            return each.language
-    raise InvalidField("language", f"must be one of {', '.join(each.language for each in known)}")
-
-
-async def _has_ended(call: Call, context: Context) -> bool:
+async def _has_ended(handler: E2bHandler, context: Context) -> bool:
     with contextlib.suppress(NotFound):
-        return (await call.service.session(call.caller, context.session_id)).state == "ended"
+        return (await handler.service.session(handler.caller, context.session_id)).state == "ended"
     return True
 
 
-async def _forget(call: Call, sandbox: Sandbox, gone: list[Context]) -> Sandbox:
+async def _forget(handler: E2bHandler, sandbox: Sandbox, gone: list[Context]) -> Sandbox:
     def edit(sandbox: Sandbox) -> None:
         sandbox.contexts = [context for context in sandbox.contexts if context not in gone]
 
-    return await call.sandboxes.records.change(sandbox.id, edit)
+    return await handler.sandboxes.records.change(sandbox.id, edit)
 
 
 def _named(sandbox: Sandbox, context_id: str) -> Context:

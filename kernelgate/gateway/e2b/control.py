@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 
 from kernelgate.errors import InvalidField, NotFound
 from kernelgate.gateway.e2b import bodies, views
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import Context, Sandbox
 from kernelgate.gateway.e2b.sandboxes import end_of
 from kernelgate.schemas import operations as op
@@ -19,19 +19,19 @@ from kernelgate.schemas.sessions import Caller, SessionChange
 _CLOCK_SKEW_S = 5
 
 
-async def info(call: Call) -> dict[str, Any]:
-    sandbox = await _named(call)
-    return views.detail(sandbox, (await call.sandboxes.session(sandbox)).limits)
+async def info(handler: E2bHandler) -> dict[str, Any]:
+    sandbox = await _named(handler)
+    return views.detail(sandbox, (await handler.sandboxes.session(sandbox)).limits)
 
 
-async def page(call: Call) -> list[dict[str, Any]]:
-    query, now = call.query(bodies.SandboxQuery), time.time()
+async def page(handler: E2bHandler) -> list[dict[str, Any]]:
+    query, now = handler.query(bodies.SandboxQuery), time.time()
     # The SDKs quote each name and value, and then encode the pairs as a query.
     wanted = {unquote(k): unquote(v) for k, v in parse_qsl(query.metadata, keep_blank_values=True)}
     since = query.started_after.timestamp() if query.started_after else 0
     found = [
         sandbox
-        async for sandbox in call.sandboxes.records.of_key(call.caller.key_id)
+        async for sandbox in handler.sandboxes.records.of_key(handler.caller.key_id)
         if sandbox.state in query.state.split(",")
         and (sandbox.due_at > now or sandbox.auto_pause)
         and wanted.items() <= sandbox.metadata.items()
@@ -39,67 +39,67 @@ async def page(call: Call) -> list[dict[str, Any]]:
         and sandbox.started_at >= since
     ]
     shown = []
-    for sandbox in views.page_of(call, found, _place, query, newest_first=query.order == "desc"):
+    for sandbox in views.page_of(handler, found, _place, query, newest_first=query.order == "desc"):
         with contextlib.suppress(NotFound):
-            shown.append(views.detail(sandbox, (await call.sandboxes.session(sandbox)).limits))
+            shown.append(views.detail(sandbox, (await handler.sandboxes.session(sandbox)).limits))
     return shown
 
 
-async def kill(call: Call) -> None:
-    await call.sandboxes.kill(await _named(call))
+async def kill(handler: E2bHandler) -> None:
+    await handler.sandboxes.kill(await _named(handler))
 
 
-async def set_timeout(call: Call) -> None:
-    body = await call.body(bodies.Timeout)
-    await call.sandboxes.set_timeout(await _open(call), body.timeout)
+async def set_timeout(handler: E2bHandler) -> None:
+    body = handler.body(bodies.Timeout)
+    await handler.sandboxes.set_timeout(await _open(handler), body.timeout)
 
 
-async def set_paused_retention(call: Call) -> None:
+async def set_paused_retention(handler: E2bHandler) -> None:
     def edit(sandbox: Sandbox) -> None:
         sandbox.paused_retention_s = body.paused_retention_seconds
 
-    body = await call.body(bodies.Retention)
-    await call.sandboxes.records.change((await _open(call)).id, edit)
+    body = handler.body(bodies.Retention)
+    await handler.sandboxes.records.change((await _open(handler)).id, edit)
 
 
-async def pause(call: Call) -> None:
-    body = await call.body(bodies.Pause)
-    await call.sandboxes.pause(await _open(call), memory=body.memory)
+async def pause(handler: E2bHandler) -> None:
+    body = handler.body(bodies.Pause)
+    await handler.sandboxes.pause(await _open(handler), memory=body.memory)
 
 
-async def connect(call: Call) -> dict[str, Any]:
+async def connect(handler: E2bHandler) -> dict[str, Any]:
     """A sandbox that runs is only given more time, as on E2B."""
 
     async def resize(caller: Caller, context: Context) -> None:
         change = SessionChange(limits=body.limits)
-        await call.service.call(caller, op.ChangeSession(context.session_id, change))
+        await handler.service.call(caller, op.ChangeSession(context.session_id, change))
 
-    body = await call.body(bodies.Connect)
-    sandbox = await _open(call)
+    body = handler.body(bodies.Connect)
+    sandbox = await _open(handler)
     end_of(body.timeout, sandbox.expires_at)
     if body.limits != LimitsRequest():
-        await call.sandboxes.for_each(sandbox, resize)
+        await handler.sandboxes.for_each(sandbox, resize)
     if sandbox.state == "paused":
-        sandbox = await call.sandboxes.resume(sandbox, body.timeout, memory=body.memory)
+        sandbox = await handler.sandboxes.resume(sandbox, body.timeout, memory=body.memory)
     else:
-        sandbox = await call.sandboxes.set_timeout(sandbox, body.timeout, only_longer=True)
-    return views.connection(call, sandbox)
+        sandbox = await handler.sandboxes.set_timeout(sandbox, body.timeout, only_longer=True)
+    return views.connection(handler, sandbox)
 
 
-async def metrics(call: Call) -> list[dict[str, Any]]:
+async def metrics(handler: E2bHandler) -> list[dict[str, Any]]:
     """One sample, of all its contexts that are awake. No history of them is kept."""
 
     async def measure(caller: Caller, context: Context) -> None:
-        if usage := await call.service.call(caller, op.MeasureUsage(context.session_id)):
+        if usage := await handler.service.call(caller, op.MeasureUsage(context.session_id)):
             used.append(usage)
 
-    asked, sandbox, now = call.query(bodies.Interval), await _named(call), time.time()
-    limits = (await call.sandboxes.session(sandbox)).limits
+    asked, sandbox, now = handler.query(bodies.Interval), await _named(handler), time.time()
+    limits = (await handler.sandboxes.session(sandbox)).limits
     if asked.end is not None and asked.end < now - _CLOCK_SKEW_S:
         raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
     used: list[SandboxUsage] = []
     if (asked.start or 0) <= now + _CLOCK_SKEW_S:
-        await call.sandboxes.for_each(sandbox, measure)
+        await handler.sandboxes.for_each(sandbox, measure)
     if not used:
         return []
     cpus = limits.cpus * len(used)
@@ -117,17 +117,17 @@ async def metrics(call: Call) -> list[dict[str, Any]]:
     return [sample]
 
 
-async def health(call: Call) -> None:
-    await call.sandboxes.session(call.sandbox)
+async def health(handler: E2bHandler) -> None:
+    await handler.sandboxes.session(handler.sandbox)
 
 
-async def _named(call: Call) -> Sandbox:
-    return await call.sandboxes.find(call.path_kwargs["id"], call.caller)
+async def _named(handler: E2bHandler) -> Sandbox:
+    return await handler.sandboxes.find(handler.path_kwargs["id"], handler.caller)
 
 
-async def _open(call: Call) -> Sandbox:
-    sandbox = await _named(call)
-    await call.sandboxes.session(sandbox)
+async def _open(handler: E2bHandler) -> Sandbox:
+    sandbox = await _named(handler)
+    await handler.sandboxes.session(sandbox)
     return sandbox
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal
 from kernelgate.gateway.e2b import bodies, contexts, network, snapshots, views
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME, Context, Gone, Sandbox
 from kernelgate.gateway.e2b.sandboxes import USUAL_TIMEOUT_S, end_of
 from kernelgate.schemas import operations as op
@@ -23,44 +23,46 @@ _LACKING = {
 }
 
 
-async def create(call: Call) -> dict[str, Any]:
-    body = await call.body(bodies.Create)
-    if "/v2/" not in call.request.path and body.allow_internet_access:
+async def create(handler: E2bHandler) -> dict[str, Any]:
+    body = handler.body(bodies.Create)
+    if "/v2/" not in handler.request.path and body.allow_internet_access:
         # Older SDKs, which use this route, send it unless they are told otherwise.
         body.allow_internet_access = None
     for field, value in body.model_dump(by_alias=True).items():
         if value and field in _LACKING:
             raise InvalidField(field, _LACKING[field])
-    await network.check(call, body.allow_internet_access, body.network or {})
+    await network.check(handler, body.allow_internet_access, body.network or {})
 
-    key = call.request.headers.get("Idempotency-Key", "")
+    key = handler.request.headers.get("Idempotency-Key", "")
     if len(key) > _MAX_IDEMPOTENCY_KEY:
         raise InvalidField("Idempotency-Key", f"is longer than {_MAX_IDEMPOTENCY_KEY} characters")
-    name, records = f"{call.caller.key_id}:{key}", call.service.records
+    name, records = f"{handler.caller.key_id}:{key}", handler.service.records
     if key and (first := await records.get(_REPEAT, name)):
-        return await _repeated(call, first.value)
-    sandbox = await _create(call, body)
+        return await _repeated(handler, first.value)
+    sandbox = await _create(handler, body)
     if key:
         owner = {"key_id": sandbox.key_id, "session_id": sandbox.id}
         mine = Record(
             kind=_REPEAT, name=name, value=sandbox.id, expires_at=time.time() + _REPEAT_S, **owner
         )
         if (first := await records.put(mine, replace=False)).value != sandbox.id:
-            await call.sandboxes.end(call.caller, sandbox.contexts, purge=True)
-            return await _repeated(call, first.value)
-    return views.connection(call, sandbox)
+            await handler.sandboxes.end(handler.caller, sandbox.contexts, purge=True)
+            return await _repeated(handler, first.value)
+    return views.connection(handler, sandbox)
 
 
-async def fork(call: Call) -> list[dict[str, Any]]:
+async def fork(handler: E2bHandler) -> list[dict[str, Any]]:
     """The service makes a batch whole or not at all. A later batch may fail alone."""
-    body = await call.body(bodies.Fork)
-    source = await contexts.without_ended(call, call.path_kwargs["id"])
+    body = handler.body(bodies.Fork)
+    source = await contexts.without_ended(handler, handler.path_kwargs["id"])
     made: list[dict[str, Any]] = []
     try:
         while left := body.count - len(made):
-            copies = await call.sandboxes.copy(call.caller, source.contexts, min(left, MAX_FORKS))
-            forks = await _register(call, copies, body.timeout, source.model_dump())
-            made += ({"sandbox": views.connection(call, each)} for each in forks)
+            copies = await handler.sandboxes.copy(
+                handler.caller, source.contexts, min(left, MAX_FORKS)
+            )
+            forks = await _register(handler, copies, body.timeout, source.model_dump())
+            made += ({"sandbox": views.connection(handler, each)} for each in forks)
     except Refusal as refusal:
         if not made:
             raise
@@ -69,8 +71,8 @@ async def fork(call: Call) -> list[dict[str, Any]]:
     return made
 
 
-async def _create(call: Call, body: bodies.Create) -> Sandbox:
-    service, caller, given = call.service, call.caller, body.env_vars or {}
+async def _create(handler: E2bHandler, body: bodies.Create) -> Sandbox:
+    caller, given = handler.caller, body.env_vars or {}
     # E2B has one field for both.
     secrets: Variables = {name: given[name] for name in given if is_credential(name, given[name])}
     env: Variables = {name: given[name] for name in given if name not in secrets}
@@ -80,20 +82,20 @@ async def _create(call: Call, body: bodies.Create) -> Sandbox:
             limits=body.limits,
             env={"HOME": HOME, **env},
             secrets=secrets or None,
-            undo=call.gateway.settings.checkpoints.other_apis_undo,
+            undo=handler.gateway.settings.checkpoints.other_apis_undo,
         )
-        session = await service.call(caller, op.CreateSession(request))
+        session = await handler.call(op.CreateSession(request))
         made = [
             Context(id=session.id, session_id=session.id, language=session.language, default=True)
         ]
-    elif snapshot := await snapshots.find(call, body.template_id):
-        [made] = await call.sandboxes.copy(caller, snapshot.contexts, 1)
+    elif snapshot := await snapshots.find(handler, body.template_id):
+        [made] = await handler.sandboxes.copy(caller, snapshot.contexts, 1)
         try:
             change = SessionChange(limits=body.limits, env=env, secrets=secrets or None)
             for context in made:
-                await service.call(caller, op.ChangeSession(context.session_id, change))
+                await handler.call(op.ChangeSession(context.session_id, change))
         except Refusal:
-            await call.sandboxes.end(caller, made, purge=True)
+            await handler.sandboxes.end(caller, made, purge=True)
             raise
     else:
         raise NotFound(
@@ -108,21 +110,21 @@ async def _create(call: Call, body: bodies.Create) -> Sandbox:
         "auto_resume": body.auto_resume.enabled,
         "paused_retention_s": body.paused_retention_seconds,
     }
-    return (await _register(call, [made], body.timeout, fields))[0]
+    return (await _register(handler, [made], body.timeout, fields))[0]
 
 
 async def _register(
-    call: Call, made: list[list[Context]], timeout_s: int | None, fields: dict[str, Any]
+    handler: E2bHandler, made: list[list[Context]], timeout_s: int | None, fields: dict[str, Any]
 ) -> list[Sandbox]:
     """Each set of sessions becomes a sandbox. If one cannot, all are purged."""
     sandboxes = []
     try:
         for each in made:
-            session = await call.service.session(call.caller, each[0].session_id)
+            session = await handler.service.session(handler.caller, each[0].session_id)
             expires_at = session.budget.expires_at.timestamp()
             own = {
                 "id": session.id,
-                "key_id": call.caller.key_id,
+                "key_id": handler.caller.key_id,
                 "contexts": each,
                 "state": "running",
                 "started_at": time.time(),
@@ -131,15 +133,15 @@ async def _register(
                 "timeout_s": max(timeout_s or 0, USUAL_TIMEOUT_S),
             }
             sandboxes.append(Sandbox.model_validate(fields | own))
-            await call.sandboxes.records.add(sandboxes[-1])
+            await handler.sandboxes.records.add(sandboxes[-1])
     except Refusal:
-        await call.sandboxes.end(call.caller, (c for each in made for c in each), purge=True)
+        await handler.sandboxes.end(handler.caller, (c for each in made for c in each), purge=True)
         raise
     return sandboxes
 
 
-async def _repeated(call: Call, sandbox_id: str) -> dict[str, Any]:
+async def _repeated(handler: E2bHandler, sandbox_id: str) -> dict[str, Any]:
     try:
-        return views.connection(call, await call.sandboxes.find(sandbox_id, call.caller))
+        return views.connection(handler, await handler.sandboxes.find(sandbox_id, handler.caller))
     except Gone:
         raise Conflict("that Idempotency-Key made a sandbox which has since ended") from None

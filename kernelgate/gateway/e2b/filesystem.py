@@ -7,10 +7,11 @@ from typing import Any
 from kernelgate.errors import Forbidden, Refusal, StorageError
 from kernelgate.gateway.e2b import paths
 from kernelgate.gateway.e2b.connect import Proto
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.filesystem import FileCall
+from kernelgate.tasks import wait_briefly
 
 Reply = dict[str, Any]
 
@@ -35,65 +36,65 @@ class Watcher(Proto):
     watcher_id: str
 
 
-async def stat(call: Call) -> Reply:
-    asked = FileCall(action="stat", path=await _path(call))
-    return {"entry": paths.view(await paths.entry_of(call, asked))}
+async def stat(handler: E2bHandler) -> Reply:
+    asked = FileCall(action="stat", path=_path(handler))
+    return {"entry": paths.view(await paths.entry_of(handler, asked))}
 
 
-async def make_dir(call: Call) -> Reply:
-    asked = FileCall(action="make_directory", path=await _path(call))
-    return {"entry": paths.view(await paths.entry_of(call, asked))}
+async def make_dir(handler: E2bHandler) -> Reply:
+    asked = FileCall(action="make_directory", path=_path(handler))
+    return {"entry": paths.view(await paths.entry_of(handler, asked))}
 
 
-async def move(call: Call) -> Reply:
-    body = await call.body(Move)
+async def move(handler: E2bHandler) -> Reply:
+    body = handler.body(Move)
     source, destination = _movable(paths.absolute(body.source)), paths.absolute(body.destination)
     asked = FileCall(action="move", path=source, destination=destination)
-    return {"entry": paths.view(await paths.entry_of(call, asked))}
+    return {"entry": paths.view(await paths.entry_of(handler, asked))}
 
 
-async def remove(call: Call) -> Reply:
-    await paths.ask(call, FileCall(action="remove", path=_movable(await _path(call))))
+async def remove(handler: E2bHandler) -> Reply:
+    await paths.ask(handler, FileCall(action="remove", path=_movable(_path(handler))))
     return {}
 
 
-async def list_dir(call: Call) -> Reply:
-    body = await call.body(AtPath)
+async def list_dir(handler: E2bHandler) -> Reply:
+    body = handler.body(AtPath)
     asked = FileCall(action="list", path=paths.absolute(body.path), depth=body.depth or 1)
-    return {"entries": [*map(paths.view, (await paths.ask(call, asked)).entries)]}
+    return {"entries": [*map(paths.view, (await paths.ask(handler, asked)).entries)]}
 
 
-async def create_watcher(call: Call) -> Reply:
-    return {"watcherId": await _watch(call, forget_s=None)}
+async def create_watcher(handler: E2bHandler) -> Reply:
+    return {"watcherId": await _watch(handler, forget_s=None)}
 
 
-async def watcher_events(call: Call) -> Reply:
-    return {"events": await _changes(call, (await call.body(Watcher)).watcher_id)}
+async def watcher_events(handler: E2bHandler) -> Reply:
+    return {"events": await _changes(handler, handler.body(Watcher).watcher_id)}
 
 
-async def remove_watcher(call: Call) -> Reply:
-    watch_id = (await call.body(Watcher)).watcher_id
-    await paths.ask(call, FileCall(action="unwatch", watch_id=watch_id))
+async def remove_watcher(handler: E2bHandler) -> Reply:
+    watch_id = handler.body(Watcher).watcher_id
+    await paths.ask(handler, FileCall(action="unwatch", watch_id=watch_id))
     return {}
 
 
-async def watch_dir(call: Call) -> None:
-    watch_id = await _watch(call, forget_s=_FORGET_S)
+async def watch_dir(handler: E2bHandler) -> None:
+    watch_id = await _watch(handler, forget_s=_FORGET_S)
     try:
-        await call.send_message({"start": {}})
+        await handler.send_message({"start": {}})
         while True:
-            for change in await _changes(call, watch_id):
-                await call.send_message({"filesystem": change})
-            await call.rest(_LOOK_AGAIN_S)
-            await call.keep_alive({"keepalive": {}})
+            for change in await _changes(handler, watch_id):
+                await handler.send_message({"filesystem": change})
+            await wait_briefly(handler.hung_up, _LOOK_AGAIN_S)
+            await handler.keep_alive({"keepalive": {}})
     finally:
         with contextlib.suppress(Refusal, StorageError):
             asked = FileCall(action="unwatch", watch_id=watch_id, wake=False)
-            await call.service.call(call.caller, op.AccessLiveFiles(call.sandbox.id, asked))
+            await handler.call(op.AccessLiveFiles(handler.sandbox.id, asked))
 
 
-async def _path(call: Call) -> str:
-    return paths.absolute((await call.body(AtPath)).path)
+def _path(handler: E2bHandler) -> str:
+    return paths.absolute(handler.body(AtPath).path)
 
 
 def _movable(path: str) -> str:
@@ -102,8 +103,8 @@ def _movable(path: str) -> str:
     return path
 
 
-async def _watch(call: Call, forget_s: float | None) -> str:
-    body = await call.body(AtPath)
+async def _watch(handler: E2bHandler, forget_s: float | None) -> str:
+    body = handler.body(AtPath)
     asked = FileCall(
         action="watch",
         watch_id=uuid.uuid4().hex,
@@ -112,12 +113,12 @@ async def _watch(call: Call, forget_s: float | None) -> str:
         with_entries=body.include_entry,
         forget_s=forget_s,
     )
-    await paths.ask(call, asked)
+    await paths.ask(handler, asked)
     return asked.watch_id
 
 
-async def _changes(call: Call, watch_id: str) -> list[Reply]:
-    reply = await paths.ask(call, FileCall(action="changes", watch_id=watch_id, wake=False))
+async def _changes(handler: E2bHandler, watch_id: str) -> list[Reply]:
+    reply = await paths.ask(handler, FileCall(action="changes", watch_id=watch_id, wake=False))
     return [
         {"name": change.name, "type": f"EVENT_TYPE_{change.kind.upper()}"}
         | ({"entry": paths.view(change.entry)} if change.entry else {})

@@ -5,23 +5,23 @@ from typing import Any
 from pydantic import RootModel
 
 from kernelgate.errors import InvalidField
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 
 _SET_BY = "which the operator sets in the key's jail profile"
 
 
-async def update(call: Call) -> None:
-    asked = (await call.body(RootModel[dict[str, Any]])).root
-    await call.sandboxes.find(call.path_kwargs["id"], call.caller)
-    await check(call, asked.pop("allow_internet_access", None), asked)
+async def update(handler: E2bHandler) -> None:
+    asked = handler.body(RootModel[dict[str, Any]]).root
+    await handler.sandboxes.find(handler.path_kwargs["id"], handler.caller)
+    await check(handler, asked.pop("allow_internet_access", None), asked)
 
 
-async def check(call: Call, internet: bool | None, rules: dict[str, Any]) -> None:
+async def check(handler: E2bHandler, internet: bool | None, rules: dict[str, Any]) -> None:
     """An empty or false rule asks for nothing that a sandbox lacks."""
     asked = [name for name, value in rules.items() if value]
     if internet is None and not asked:
         return
-    reaches = await call.service.reaches_network(call.caller)
+    reaches = await handler.service.reaches_network(handler.caller)
     has = "reach some hosts or package mirrors" if reaches else "have no network"
     if internet is not None and internet != reaches:
         raise InvalidField("allow_internet_access", f"this key's sandboxes {has}, {_SET_BY}")

@@ -6,7 +6,7 @@ import stat
 from typing import Any
 
 from kernelgate.errors import Conflict, Forbidden, NotFound, Refusal, TooManyRequests
-from kernelgate.gateway.e2b.handler import Call
+from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME
 from kernelgate.gateway.e2b.views import moment
 from kernelgate.schemas import operations as op
@@ -41,11 +41,10 @@ def absolute(path: str) -> str:
     return posixpath.normpath(posixpath.join(HOME, path))
 
 
-async def ask(call: Call, asked: FileCall) -> FileReply:
+async def ask(handler: E2bHandler, asked: FileCall) -> FileReply:
     """A sandbox that runs but sleeps, as an idle one may, is woken."""
-    service, sandbox_id = call.service, call.sandbox.id
-    while (reply := await service.call(call.caller, op.AccessLiveFiles(sandbox_id, asked))) is None:
-        await call.require_running()
+    while (reply := await handler.call(op.AccessLiveFiles(handler.sandbox.id, asked))) is None:
+        await handler.require_running()
         asked = asked.model_copy(update={"wake": True})
     if reply.errno is None:
         return reply
@@ -56,8 +55,8 @@ async def ask(call: Call, asked: FileCall) -> FileReply:
     raise kind(f"{about}: {reply.problem}{hint}")
 
 
-async def entry_of(call: Call, asked: FileCall) -> FileEntry:
-    return only_entry(await ask(call, asked))
+async def entry_of(handler: E2bHandler, asked: FileCall) -> FileEntry:
+    return only_entry(await ask(handler, asked))
 
 
 def only_entry(reply: FileReply) -> FileEntry:

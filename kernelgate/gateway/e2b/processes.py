@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import math
 import shlex
 import signal
 from typing import Any, Literal
@@ -13,7 +14,8 @@ from kernelgate.errors import GatewayTimeout, InvalidField, NotFound, Refusal, S
 from kernelgate.feedback.secret_values import MARK
 from kernelgate.gateway.e2b import connect, paths
 from kernelgate.gateway.e2b.connect import Proto
-from kernelgate.gateway.e2b.handler import CHECK_S, Call
+from kernelgate.gateway.e2b.handler import E2bHandler
+from kernelgate.gateway.streaming import CHECK_S
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
     MAX_LABEL_CHARS,
@@ -82,10 +84,10 @@ class InputEvent(Proto):
     data: About | None = None
 
 
-async def start(call: Call) -> None:
+async def start(handler: E2bHandler) -> None:
     """As on E2B, the call's deadline is the command's."""
-    body = await call.body(Start)
-    deadline_ms = call.request.headers.get("Connect-Timeout-Ms", "0")
+    body = handler.body(Start)
+    deadline_ms = handler.request.headers.get("Connect-Timeout-Ms", "0")
     if not (deadline_ms.isascii() and deadline_ms.isdecimal() and len(deadline_ms) <= 10):
         raise InvalidField("Connect-Timeout-Ms", "must be a number of at most 10 digits")
     request = ProcessRequest(
@@ -99,85 +101,86 @@ async def start(call: Call) -> None:
         patience_s=_PATIENCE_S,
         label=_label(body),
     )
-    process = await call.service.call(call.caller, op.StartProcess(call.sandbox.id, request))
+    process = await handler.call(op.StartProcess(handler.sandbox.id, request))
     if process.pid is None:
-        read = op.ReadProcess(call.sandbox.id, process.id, ProcessQuery())
-        found = await call.service.call(call.caller, read)
+        read = op.ReadProcess(handler.sandbox.id, process.id, ProcessQuery())
+        found = await handler.call(read)
         said = b"".join(chunk.data for chunk in found.chunks) if found else b""
         raise Refusal(said.decode(errors="replace").strip() or "The command could not start")
-    await _follow(call, process, 0)
+    await _follow(handler, process, 0)
 
 
-async def reconnect(call: Call) -> None:
+async def reconnect(handler: E2bHandler) -> None:
     """As on E2B, it gets the output from now on."""
-    process = await _selected(call, (await call.body(About)).process)
-    await _follow(call, process, process.output_bytes)
+    process = await _selected(handler, handler.body(About).process)
+    await _follow(handler, process, process.output_bytes)
 
 
-async def page(call: Call) -> Reply:
-    return {"processes": [{**_shown(each), "pid": each.pid} for each in await _running(call)]}
+async def page(handler: E2bHandler) -> Reply:
+    return {"processes": [{**_shown(each), "pid": each.pid} for each in await _running(handler)]}
 
 
-async def send_input(call: Call) -> Reply:
-    body = await call.body(About, connect.MAX_MESSAGE_BYTES)
-    await _type(call, await _selected(call, body.process), body.input)
+async def send_input(handler: E2bHandler) -> Reply:
+    body = handler.body(About)
+    await _type(handler, await _selected(handler, body.process), body.input)
     return {}
 
 
-async def stream_input(call: Call) -> None:
+async def stream_input(handler: E2bHandler) -> None:
     process = None
-    async for message in connect.messages(call.chunks()):
+    # Input may pause for as long as the sandbox runs.
+    async for message in connect.messages(handler.chunks(timeout_s=math.inf)):
         event = InputEvent.model_validate_json(message)
         if event.start:
-            process = await _selected(call, event.start.process)
+            process = await _selected(handler, event.start.process)
         elif event.data:
             if process is None:
                 raise Refusal("a stream of input must begin with `start`")
-            await _type(call, process, event.data.input)
-    await call.send_message({})
+            await _type(handler, process, event.data.input)
+    await handler.send_message({})
 
 
-async def close_stdin(call: Call) -> Reply:
-    process = await _selected(call, (await call.body(About)).process)
-    await _control(call, process, ProcessControl(close_input=True))
+async def close_stdin(handler: E2bHandler) -> Reply:
+    process = await _selected(handler, handler.body(About).process)
+    await _control(handler, process, ProcessControl(close_input=True))
     return {}
 
 
-async def update(call: Call) -> Reply:
-    body = await call.body(About)
+async def update(handler: E2bHandler) -> Reply:
+    body = handler.body(About)
     control = ProcessControl(size=body.pty.size if body.pty else None)
-    await _control(call, await _selected(call, body.process), control)
+    await _control(handler, await _selected(handler, body.process), control)
     return {}
 
 
-async def send_signal(call: Call) -> Reply:
+async def send_signal(handler: E2bHandler) -> Reply:
     """A kill is waited for, so that the next list lacks the command."""
-    body = await call.body(Signal)
-    process = await _selected(call, body.process)
-    await _control(call, process, ProcessControl(signal=_SIGNALS[body.signal]))
+    body = handler.body(Signal)
+    process = await _selected(handler, body.process)
+    await _control(handler, process, ProcessControl(signal=_SIGNALS[body.signal]))
     if body.signal == "SIGNAL_SIGKILL":
         query = ProcessQuery(offset=_PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
-        await call.service.call(call.caller, op.ReadProcess(call.sandbox.id, process.id, query))
+        await handler.call(op.ReadProcess(handler.sandbox.id, process.id, query))
     return {}
 
 
-async def _follow(call: Call, process: Process, offset: int) -> None:
-    service, caller, named = call.service, call.caller, (call.sandbox.id, process.id)
+async def _follow(handler: E2bHandler, process: Process, offset: int) -> None:
+    named = handler.sandbox.id, process.id
     query = ProcessQuery(offset=offset, wait_s=CHECK_S, wake=False)
     try:
-        await call.send_message({"event": {"start": {"pid": process.pid}}})
+        await handler.send_message({"event": {"start": {"pid": process.pid}}})
         while True:
-            await call.keep_alive({"event": {"keepalive": {}}})
-            if (found := await service.call(caller, op.ReadProcess(*named, query))) is None:
+            await handler.keep_alive({"event": {"keepalive": {}}})
+            if (found := await handler.call(op.ReadProcess(*named, query))) is None:
                 # It may have been paused, and must then not be woken.
-                await call.require_running()
-                await service.call(caller, op.ListProcesses(call.sandbox.id))
+                await handler.require_running()
+                await handler.call(op.ListProcesses(handler.sandbox.id))
                 continue
             if (dropped := found.offset - query.offset) > 0:
                 notice = f"\n[kernelgate] {dropped:,} bytes of output were dropped unread\n"
-                await _send_output(call, process, "stderr", notice.encode())
+                await _send_output(handler, process, "stderr", notice.encode())
             for chunk in found.chunks:
-                await _send_output(call, process, chunk.stream, chunk.data)
+                await _send_output(handler, process, chunk.stream, chunk.data)
             query.offset = found.next_offset
             if found.process.status != "running":
                 process = found.process
@@ -185,15 +188,13 @@ async def _follow(call: Call, process: Process, offset: int) -> None:
     finally:
         if process.status == "running":
             with contextlib.suppress(Refusal, StorageError):
-                await service.call(
-                    caller, op.ControlProcess(*named, ProcessControl(stop_pacing=True))
-                )
-    await call.send_message({"event": {"end": _ending(process)}})
+                await handler.call(op.ControlProcess(*named, ProcessControl(stop_pacing=True)))
+    await handler.send_message({"event": {"end": _ending(process)}})
 
 
-async def _send_output(call: Call, process: Process, stream: str, data: bytes) -> None:
+async def _send_output(handler: E2bHandler, process: Process, stream: str, data: bytes) -> None:
     output = {"pty" if process.terminal else stream: base64.b64encode(data).decode()}
-    await call.send_message({"event": {"data": output}})
+    await handler.send_message({"event": {"data": output}})
 
 
 def _ending(process: Process) -> Reply:
@@ -240,13 +241,13 @@ def _shown(process: Process) -> Reply:
     return {"config": {"cmd": "/bin/bash", "args": ["-c", process.command]}}
 
 
-async def _running(call: Call) -> list[Process]:
-    processes = await call.service.call(call.caller, op.ListProcesses(call.sandbox.id))
+async def _running(handler: E2bHandler) -> list[Process]:
+    processes = await handler.call(op.ListProcesses(handler.sandbox.id))
     return [process for process in processes if process.status == "running"]
 
 
-async def _selected(call: Call, selector: Selector) -> Process:
-    for process in await _running(call):
+async def _selected(handler: E2bHandler, selector: Selector) -> Process:
+    for process in await _running(handler):
         if process.pid == selector.pid or (
             selector.tag and _shown(process).get("tag") == selector.tag
         ):
@@ -254,11 +255,11 @@ async def _selected(call: Call, selector: Selector) -> Process:
     raise NotFound(f"no command runs as {selector.pid or (selector.tag or '')[:256]!r}")
 
 
-async def _type(call: Call, process: Process, given: Input) -> None:
+async def _type(handler: E2bHandler, process: Process, given: Input) -> None:
     data = given.stdin + given.pty
     for at in range(0, len(data), MAX_STDIN_BYTES):
-        await _control(call, process, ProcessControl(input=data[at : at + MAX_STDIN_BYTES]))
+        await _control(handler, process, ProcessControl(input=data[at : at + MAX_STDIN_BYTES]))
 
 
-async def _control(call: Call, process: Process, control: ProcessControl) -> None:
-    await call.service.call(call.caller, op.ControlProcess(call.sandbox.id, process.id, control))
+async def _control(handler: E2bHandler, process: Process, control: ProcessControl) -> None:
+    await handler.call(op.ControlProcess(handler.sandbox.id, process.id, control))

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from kernelgate.errors import NotFound
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
-from kernelgate.service.interface import Records
+from kernelgate.service.interface import Service
 
 HOME = "/home/user"
 """In the image, a link to the working directory."""
@@ -70,8 +70,8 @@ class Sandbox(BaseModel):
 
 
 class SandboxRecords:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, service: Service) -> None:
+        self._records = service.records
 
     async def add(self, sandbox: Sandbox) -> None:
         await self._records.put(_record(sandbox))
@@ -101,7 +101,7 @@ class SandboxRecords:
         await self._records.take(_DUE, _due_name(sandbox))
 
     async def of_key(self, key_id: str) -> AsyncIterator[Sandbox]:
-        async for record in all_records(self._records, _SANDBOX, key_id):
+        async for record in self._records.scan(_SANDBOX, key_id):
             yield Sandbox.model_validate_json(record.value)
 
     async def due(self) -> list[Sandbox]:
@@ -124,14 +124,6 @@ class SandboxRecords:
         await self._records.put(
             Record(kind=_DUE, name=_due_name(sandbox), value=sandbox.id, **owner)
         )
-
-
-async def all_records(records: Records, kind: str, key_id: str) -> AsyncIterator[Record]:
-    after = ""
-    while page := await records.page(kind, key_id, after):
-        after = page[-1].name
-        for record in page:
-            yield record
 
 
 def _record(sandbox: Sandbox) -> Record:

@@ -1,7 +1,6 @@
 """The routes of E2B's API. Its three services have no path in common, so one URL serves all."""
 
 import contextlib
-import re
 from collections.abc import AsyncIterator
 
 from tornado import routing, web
@@ -18,73 +17,80 @@ from kernelgate.gateway.e2b import (
     processes,
     snapshots,
 )
-from kernelgate.gateway.e2b.handler import Call, Route, SignedUrl, Unsupported
+from kernelgate.gateway.e2b.connect import MAX_MESSAGE_BYTES
+from kernelgate.gateway.e2b.handler import E2bHandler, E2bRoute, SignedUrlHandler, Unsupported
 from kernelgate.gateway.e2b.sandboxes import Sandboxes
 
 _FILES, _PROCESS = "/filesystem.Filesystem", "/process.Process"
 ROUTES = [
-    Route("POST", "/v2/sandboxes", creation.create, "control", 201),
-    Route("POST", "/sandboxes", creation.create, "control", 201),
-    Route("GET", "/v2/sandboxes", control.page, "control"),
-    Route("GET", "/sandboxes/{id}", control.info, "control"),
-    Route("DELETE", "/sandboxes/{id}", control.kill, "control"),
-    Route("POST", "/v2/sandboxes/{id}/connect", control.connect, "control"),
-    Route("POST", "/sandboxes/{id}/connect", control.connect, "control"),
-    Route("POST", "/sandboxes/{id}/timeout", control.set_timeout, "control"),
-    Route("PUT", "/sandboxes/{id}/paused-retention", control.set_paused_retention, "control"),
-    Route("POST", "/sandboxes/{id}/pause", control.pause, "control"),
-    Route("GET", "/sandboxes/{id}/metrics", control.metrics, "control"),
-    Route("PUT", "/sandboxes/{id}/network", network.update, "control"),
-    Route("POST", "/sandboxes/{id}/fork", creation.fork, "control", 201),
-    Route("POST", "/sandboxes/{id}/snapshots", snapshots.take, "control", 201),
-    Route("GET", "/snapshots", snapshots.page, "control"),
-    Route("DELETE", "/templates/{id}", snapshots.delete, "control"),
-    Route("POST", "/execute", execute.execute, "sandbox"),
-    Route("POST", "/contexts", contexts.create, "sandbox"),
-    Route("GET", "/contexts", contexts.page, "sandbox"),
-    Route("DELETE", "/contexts/{id}", contexts.remove, "sandbox"),
-    Route("POST", "/contexts/{id}/restart", contexts.restart, "sandbox"),
-    Route("GET", "/health", control.health, "sandbox"),
-    Route("GET", "/files", files.read, "sandbox"),
-    Route("POST", "/files", files.write, "sandbox", endless_body=True),
-    Route("POST", f"{_FILES}/Stat", filesystem.stat, "unary"),
-    Route("POST", f"{_FILES}/ListDir", filesystem.list_dir, "unary"),
-    Route("POST", f"{_FILES}/MakeDir", filesystem.make_dir, "unary"),
-    Route("POST", f"{_FILES}/Move", filesystem.move, "unary"),
-    Route("POST", f"{_FILES}/Remove", filesystem.remove, "unary"),
-    Route("POST", f"{_FILES}/CreateWatcher", filesystem.create_watcher, "unary"),
-    Route("POST", f"{_FILES}/GetWatcherEvents", filesystem.watcher_events, "unary"),
-    Route("POST", f"{_FILES}/RemoveWatcher", filesystem.remove_watcher, "unary"),
-    Route("POST", f"{_FILES}/WatchDir", filesystem.watch_dir, "stream"),
-    Route("POST", f"{_PROCESS}/Start", processes.start, "stream"),
-    Route("POST", f"{_PROCESS}/Connect", processes.reconnect, "stream"),
-    Route("POST", f"{_PROCESS}/StreamInput", processes.stream_input, "stream", endless_body=True),
-    Route("POST", f"{_PROCESS}/List", processes.page, "unary"),
-    Route("POST", f"{_PROCESS}/SendInput", processes.send_input, "unary"),
-    Route("POST", f"{_PROCESS}/CloseStdin", processes.close_stdin, "unary"),
-    Route("POST", f"{_PROCESS}/SendSignal", processes.send_signal, "unary"),
-    Route("POST", f"{_PROCESS}/Update", processes.update, "unary"),
+    E2bRoute("POST", "/v2/sandboxes", creation.create, "control", status=201),
+    E2bRoute("POST", "/sandboxes", creation.create, "control", status=201),
+    E2bRoute("GET", "/v2/sandboxes", control.page, "control"),
+    E2bRoute("GET", "/sandboxes/{id}", control.info, "control"),
+    E2bRoute("DELETE", "/sandboxes/{id}", control.kill, "control"),
+    E2bRoute("POST", "/v2/sandboxes/{id}/connect", control.connect, "control"),
+    E2bRoute("POST", "/sandboxes/{id}/connect", control.connect, "control"),
+    E2bRoute("POST", "/sandboxes/{id}/timeout", control.set_timeout, "control"),
+    E2bRoute("PUT", "/sandboxes/{id}/paused-retention", control.set_paused_retention, "control"),
+    E2bRoute("POST", "/sandboxes/{id}/pause", control.pause, "control"),
+    E2bRoute("GET", "/sandboxes/{id}/metrics", control.metrics, "control"),
+    E2bRoute("PUT", "/sandboxes/{id}/network", network.update, "control"),
+    E2bRoute("POST", "/sandboxes/{id}/fork", creation.fork, "control", status=201),
+    E2bRoute("POST", "/sandboxes/{id}/snapshots", snapshots.take, "control", status=201),
+    E2bRoute("GET", "/snapshots", snapshots.page, "control"),
+    E2bRoute("DELETE", "/templates/{id}", snapshots.delete, "control"),
+    E2bRoute("POST", "/execute", execute.execute, "sandbox"),
+    E2bRoute("POST", "/contexts", contexts.create, "sandbox"),
+    E2bRoute("GET", "/contexts", contexts.page, "sandbox"),
+    E2bRoute("DELETE", "/contexts/{id}", contexts.remove, "sandbox"),
+    E2bRoute("POST", "/contexts/{id}/restart", contexts.restart, "sandbox"),
+    E2bRoute("GET", "/health", control.health, "sandbox"),
+    E2bRoute("GET", "/files", files.read, "sandbox"),
+    E2bRoute("POST", "/files", files.write, "sandbox", streams_body=True),
+    E2bRoute("POST", f"{_FILES}/Stat", filesystem.stat, "unary"),
+    E2bRoute("POST", f"{_FILES}/ListDir", filesystem.list_dir, "unary"),
+    E2bRoute("POST", f"{_FILES}/MakeDir", filesystem.make_dir, "unary"),
+    E2bRoute("POST", f"{_FILES}/Move", filesystem.move, "unary"),
+    E2bRoute("POST", f"{_FILES}/Remove", filesystem.remove, "unary"),
+    E2bRoute("POST", f"{_FILES}/CreateWatcher", filesystem.create_watcher, "unary"),
+    E2bRoute("POST", f"{_FILES}/GetWatcherEvents", filesystem.watcher_events, "unary"),
+    E2bRoute("POST", f"{_FILES}/RemoveWatcher", filesystem.remove_watcher, "unary"),
+    E2bRoute("POST", f"{_FILES}/WatchDir", filesystem.watch_dir, "stream"),
+    E2bRoute("POST", f"{_PROCESS}/Start", processes.start, "stream"),
+    E2bRoute("POST", f"{_PROCESS}/Connect", processes.reconnect, "stream"),
+    E2bRoute(
+        "POST", f"{_PROCESS}/StreamInput", processes.stream_input, "stream", streams_body=True
+    ),
+    E2bRoute("POST", f"{_PROCESS}/List", processes.page, "unary"),
+    E2bRoute(
+        "POST",
+        f"{_PROCESS}/SendInput",
+        processes.send_input,
+        "unary",
+        max_body_bytes=MAX_MESSAGE_BYTES,
+    ),
+    E2bRoute("POST", f"{_PROCESS}/CloseStdin", processes.close_stdin, "unary"),
+    E2bRoute("POST", f"{_PROCESS}/SendSignal", processes.send_signal, "unary"),
+    E2bRoute("POST", f"{_PROCESS}/Update", processes.update, "unary"),
 ]
 
 
-async def _unsupported(call: Call) -> None:
+async def _unsupported(handler: E2bHandler) -> None:
     raise Unsupported("kernelgate has none of E2B's template builds, volumes, secrets or logs")
 
 
 @contextlib.asynccontextmanager
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
-    by_pattern: dict[str, dict[str, Route]] = {}
-    for route in ROUTES:
-        pattern = re.escape(f"/e2b{route.path}").replace(r"\{id\}", r"(?P<id>[^/]+)")
-        by_pattern.setdefault(pattern, {})[route.method] = route
-    others = {m: Route(m, "/{other}", _unsupported, "control") for m in Call.SUPPORTED_METHODS}
+    others = {
+        m: E2bRoute(m, "/{other}", _unsupported, "control") for m in E2bHandler.SUPPORTED_METHODS
+    }
     sandboxes = gateway.parts[Sandboxes] = Sandboxes(gateway.service)
     sandboxes.tasks.start(sandboxes.sweep())
     try:
         yield [
-            *(web.url(pattern, Call, {"routes": routes}) for pattern, routes in by_pattern.items()),
-            web.url(r"/e2b/.*", Call, {"routes": others}),
-            web.url(r"/files", SignedUrl, {"routes": others}),
+            *E2bHandler.rules(ROUTES),
+            web.url(r"/e2b/.*", E2bHandler, {"routes": others}),
+            web.url(r"/files", SignedUrlHandler, {"routes": others}),
         ]
     finally:
         await sandboxes.tasks.cancel()

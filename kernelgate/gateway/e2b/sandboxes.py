@@ -28,7 +28,7 @@ class AlreadyPaused(Conflict):
 
 class Sandboxes:
     def __init__(self, service: Service) -> None:
-        self.records = SandboxRecords(service.records)
+        self.records = SandboxRecords(service)
         self.tasks = Tasks()
         """What goes on after its client has left, until the server stops."""
         self._service = service

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from kernelgate.errors import InvalidField, NotFound, Refusal
 from kernelgate.gateway.e2b import bodies, contexts, views
-from kernelgate.gateway.e2b.handler import Call
-from kernelgate.gateway.e2b.records import Context, all_records
+from kernelgate.gateway.e2b.handler import E2bHandler
+from kernelgate.gateway.e2b.records import Context
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.records import Record
 
@@ -29,19 +29,19 @@ class Snapshot(BaseModel):
         return {"snapshotID": self.id, "names": [self.id] if self.named else []}
 
 
-async def take(call: Call) -> dict[str, Any]:
-    body, service, caller = await call.body(bodies.TakeSnapshot), call.service, call.caller
+async def take(handler: E2bHandler) -> dict[str, Any]:
+    body, caller = handler.body(bodies.TakeSnapshot), handler.caller
     if body.name in TEMPLATES:
         raise InvalidField("name", "is that of a built-in template")
-    source = await contexts.without_ended(call, call.path_kwargs["id"])
-    [copies] = await call.sandboxes.copy(caller, source.contexts, 1)
+    source = await contexts.without_ended(handler, handler.path_kwargs["id"])
+    [copies] = await handler.sandboxes.copy(caller, source.contexts, 1)
     try:
         for copy in copies:
             if not body.memory:
-                await call.sandboxes.restart(caller, copy)
-            await service.call(caller, op.Hibernate(copy.session_id))
+                await handler.sandboxes.restart(caller, copy)
+            await handler.call(op.Hibernate(copy.session_id))
     except Refusal:
-        await call.sandboxes.end(caller, copies, purge=True)
+        await handler.sandboxes.end(caller, copies, purge=True)
         raise
     snapshot = Snapshot(
         id=body.name or copies[0].session_id,
@@ -52,27 +52,27 @@ async def take(call: Call) -> dict[str, Any]:
     )
     record = Record(
         kind=_KIND,
-        name=_name(call, snapshot.id),
+        name=_name(handler, snapshot.id),
         value=snapshot.model_dump_json(),
         key_id=caller.key_id,
         session_id=copies[0].session_id,
     )
     # It takes the place of one with its name.
-    while (earlier := await service.records.put(record, replace=False)) != record:
-        if await service.records.swap(record, earlier.value):
-            await _purge(call, earlier)
+    while (earlier := await handler.service.records.put(record, replace=False)) != record:
+        if await handler.service.records.swap(record, earlier.value):
+            await _purge(handler, earlier)
             break
     return snapshot.view()
 
 
-async def find(call: Call, snapshot_id: str) -> Snapshot | None:
-    record = await call.service.records.get(_KIND, _name(call, snapshot_id))
+async def find(handler: E2bHandler, snapshot_id: str) -> Snapshot | None:
+    record = await handler.service.records.get(_KIND, _name(handler, snapshot_id))
     return Snapshot.model_validate_json(record.value) if record else None
 
 
-async def page(call: Call) -> list[dict[str, Any]]:
-    query = call.query(bodies.SnapshotQuery)
-    records = all_records(call.service.records, _KIND, call.caller.key_id)
+async def page(handler: E2bHandler) -> list[dict[str, Any]]:
+    query = handler.query(bodies.SnapshotQuery)
+    records = handler.service.records.scan(_KIND, handler.caller.key_id)
     found = [
         snapshot
         async for record in records
@@ -80,26 +80,28 @@ async def page(call: Call) -> list[dict[str, Any]]:
         and query.sandbox_id in (None, snapshot.sandbox_id)
         and query.name in (None, snapshot.id)
     ]
-    return [each.view() for each in views.page_of(call, found, _place, query, newest_first=True)]
+    return [each.view() for each in views.page_of(handler, found, _place, query, newest_first=True)]
 
 
-async def delete(call: Call) -> None:
-    snapshot_id = call.path_kwargs["id"]
-    name = _name(call, snapshot_id)
-    if not (snapshot_id.isprintable() and (record := await call.service.records.get(_KIND, name))):
+async def delete(handler: E2bHandler) -> None:
+    snapshot_id = handler.path_kwargs["id"]
+    name = _name(handler, snapshot_id)
+    if not (
+        snapshot_id.isprintable() and (record := await handler.service.records.get(_KIND, name))
+    ):
         raise NotFound(f"there is no snapshot {snapshot_id[:100]!r}")
-    await _purge(call, record)
+    await _purge(handler, record)
 
 
-async def _purge(call: Call, record: Record) -> None:
+async def _purge(handler: E2bHandler, record: Record) -> None:
     """The record goes with the first session, so a purge that fails can be asked for again."""
     first, *others = Snapshot.model_validate_json(record.value).contexts
-    await call.sandboxes.end(call.caller, others, purge=True)
-    await call.sandboxes.end(call.caller, [first], purge=True)
+    await handler.sandboxes.end(handler.caller, others, purge=True)
+    await handler.sandboxes.end(handler.caller, [first], purge=True)
 
 
-def _name(call: Call, snapshot_id: str) -> str:
-    return f"{call.caller.key_id}:{snapshot_id}"
+def _name(handler: E2bHandler, snapshot_id: str) -> str:
+    return f"{handler.caller.key_id}:{snapshot_id}"
 
 
 def _place(snapshot: Snapshot) -> str:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from kernelgate.gateway.e2b.bodies import Page
-from kernelgate.gateway.e2b.handler import Call, token_of
+from kernelgate.gateway.e2b.handler import E2bHandler, token_of
 from kernelgate.gateway.e2b.records import Sandbox
 from kernelgate.schemas.limits import Limits
 
@@ -22,9 +22,9 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def connection(call: Call, sandbox: Sandbox) -> dict[str, Any]:
+def connection(handler: E2bHandler, sandbox: Sandbox) -> dict[str, Any]:
     """The routes of contexts get only the second token, and the others only the first."""
-    token = token_of(call.gateway, sandbox.id)
+    token = token_of(handler.gateway, sandbox.id)
     return {**_names(sandbox), "envdAccessToken": token, "trafficAccessToken": token}
 
 
@@ -48,14 +48,19 @@ def detail(sandbox: Sandbox, limits: Limits) -> dict[str, Any]:
 
 
 def page_of(
-    call: Call, items: Iterable[T], place: Callable[[T], str], page: Page, *, newest_first: bool
+    handler: E2bHandler,
+    items: Iterable[T],
+    place: Callable[[T], str],
+    page: Page,
+    *,
+    newest_first: bool,
 ) -> list[T]:
     """Sets the header that leads to the next page."""
     ordered = sorted(items, key=place, reverse=newest_first)
     if after := page.next_token:
         ordered = [i for i in ordered if (place(i) < after if newest_first else place(i) > after)]
     if len(ordered) > page.limit:
-        call.set_header("X-Next-Token", place(ordered[page.limit - 1]))
+        handler.set_header("X-Next-Token", place(ordered[page.limit - 1]))
     return ordered[: page.limit]
 
 

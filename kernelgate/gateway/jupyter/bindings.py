@@ -120,12 +120,12 @@ class Bindings:
             await self._service.call(caller, op.EndSession(kernel.id, purge=False))
             await self._records.take(_KIND, binding_id)
 
-    async def model(self, bound: Bound) -> dict[str, Any]:
+    def model(self, bound: Bound) -> dict[str, Any]:
         binding, kernel = bound
         model = binding.model_dump(exclude={"kernel_id"})
         if binding.type == "notebook":
             model["notebook"] = {"path": binding.path, "name": binding.name}
-        return {**model, "kernel": await self._kernels.model(kernel)}
+        return {**model, "kernel": self._kernels.model(kernel)}
 
     def _lock(self, caller: Caller, subject: str) -> asyncio.Lock:
         return self._locks.setdefault((caller.key_id, subject), asyncio.Lock())
@@ -155,10 +155,8 @@ class Bindings:
         return None
 
     async def _stored(self, caller: Caller) -> list[Binding]:
-        found: list[Binding] = []
-        while page := await self._records.page(_KIND, caller.key_id, found[-1].id if found else ""):
-            found += (Binding.model_validate_json(record.value) for record in page)
-        return found
+        records = self._records.scan(_KIND, caller.key_id)
+        return [Binding.model_validate_json(record.value) async for record in records]
 
     async def _store(self, caller: Caller, binding: Binding) -> None:
         record = Record(
@@ -181,21 +179,21 @@ class BindingHandler(KernelHandler):
 class BindingList(BindingHandler):
     async def get(self) -> None:
         found = await self.bindings.all(self.caller)
-        self.reply_list([await self.bindings.model(bound) for bound in found])
+        self.reply([self.bindings.model(bound) for bound in found])
 
     async def post(self) -> None:
         bound = await self.bindings.create(self.caller, self.body(Creation))
         self.set_header("Location", f"{self.gateway.settings.base_path}/api/sessions/{bound[0].id}")
-        self.reply(await self.bindings.model(bound), 201)
+        self.reply(self.bindings.model(bound), 201)
 
 
 class OneBinding(BindingHandler):
     async def get(self, id: str) -> None:
-        self.reply(await self.bindings.model(await self.bindings.get(self.caller, id)))
+        self.reply(self.bindings.model(await self.bindings.get(self.caller, id)))
 
     async def patch(self, id: str) -> None:
         bound = await self.bindings.change(self.caller, id, self.body(Change))
-        self.reply(await self.bindings.model(bound))
+        self.reply(self.bindings.model(bound))
 
     async def delete(self, id: str) -> None:
         await self.bindings.delete(self.caller, id)

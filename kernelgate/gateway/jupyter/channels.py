@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable
 
 from tornado import websocket
 
 from kernelgate.errors import Conflict, NotFound, Refusal, TooManyRequests
-from kernelgate.gateway.base import as_refusal
+from kernelgate.gateway.base import report
 from kernelgate.gateway.jupyter import framing, incoming, outgoing
 from kernelgate.gateway.jupyter.cursors import ClientCursors, Cursor
 from kernelgate.gateway.sockets import Socket
@@ -19,8 +18,6 @@ MAX_FRAME_BYTES = 32 << 20
 """Well above what a kernel takes, so that most messages that are too large get an answer."""
 _INBOX_MESSAGES = 512
 _SMALL_BYTES = 32 << 10
-
-log = logging.getLogger(__name__)
 
 
 class Channels(Socket):
@@ -71,9 +68,7 @@ class Channels(Socket):
         if request.channel == "shell" and not handle:
             await self._inbox.put(request)
             if self._submitting is None or self._submitting.done():
-                self._submitting = asyncio.create_task(self._empty_inbox())
-                self.gateway.requests.add(self._submitting)
-                self._submitting.add_done_callback(self.gateway.requests.discard)
+                self._submitting = self.gateway.track(asyncio.create_task(self._empty_inbox()))
             if len(frame) > _SMALL_BYTES:
                 await self._inbox.join()
         else:
@@ -105,9 +100,7 @@ class Channels(Socket):
             await self.admit(self.caller)
             await handle(request)
         except Exception as error:
-            if not isinstance(error, Refusal):
-                log.exception("a Jupyter message failed")
-            await self._send_messages(outgoing.refused(request, as_refusal(error)))
+            await self._send_messages(outgoing.refused(request, report(error, "a Jupyter message")))
 
     async def _submit(self, request: Message) -> None:
         """Once a cell finds the queue full, so do all that follow, until those ahead have run.

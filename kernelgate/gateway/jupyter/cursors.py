@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
-from kernelgate.service.interface import Records
+from kernelgate.service.interface import Service
 from kernelgate.tasks import Tasks
 
 _KIND = "jupyter_seat"
@@ -45,8 +45,8 @@ class Cursor:
 
 
 class ClientCursors:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, service: Service) -> None:
+        self._records = service.records
         self._cursors: dict[str, dict[str, Cursor]] = {}
         """By kernel and client. A detached one stays until its position is stored."""
         self._storing = asyncio.Lock()

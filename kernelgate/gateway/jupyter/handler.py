@@ -1,15 +1,12 @@
 """What Jupyter's HTTP routes share: a key in the query too, CORS, and Jupyter's form of error."""
 
-import asyncio
-import codecs
 import http
-import json
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from kernelgate.errors import Refusal
-from kernelgate.gateway.base import Handler, refusing_invalid
+from kernelgate.gateway.base import Handler, parse_json
 from kernelgate.schemas.sessions import Caller
 
 M = TypeVar("M", bound=BaseModel)
@@ -34,31 +31,20 @@ class JupyterHandler(Handler):
         self.check_host()
         if self.request.method != "OPTIONS":
             self.caller = await self.authenticate(in_query=True)
-        task = asyncio.current_task()
-        assert task
-        self.gateway.requests.add(task)
-        task.add_done_callback(self.gateway.requests.discard)
+        self.gateway.track_current_task()
 
     def options(self, **_: str) -> None:
         """A browser's preflight carries no key, and learns nothing."""
         self.set_status(204)
 
     def body(self, model: type[M]) -> M:
-        raw = self.request.body.removeprefix(codecs.BOM_UTF8).strip()
+        raw = self.request.body
         try:
-            with refusing_invalid():
-                return model.model_validate_json(b"{}" if raw in (b"", b"null") else raw)
+            return parse_json(model, b"" if raw.strip() == b"null" else raw)
         except Refusal as refusal:
             refusal.status = 400
             raise
 
-    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
-        if isinstance(body, dict) and "error" in body:
-            message = body["error"]["message"]
-            reason = http.HTTPStatus(status).phrase
-            body = {**body, "reason": reason, "message": message, "short_message": message}
-        super().reply(body, status)
-
-    def reply_list(self, models: list[dict[str, Any]]) -> None:
-        self.set_header("Content-Type", "application/json")
-        self.finish(json.dumps(models))
+    def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
+        reason, message = http.HTTPStatus(refusal.status).phrase, str(refusal)
+        return {**refusal.body(), "reason": reason, "message": message, "short_message": message}

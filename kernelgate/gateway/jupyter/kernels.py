@@ -7,7 +7,7 @@ import jupyter_server
 from pydantic import BaseModel
 
 from kernelgate import __version__
-from kernelgate.errors import NotFound, SessionEnded
+from kernelgate.errors import InvalidField, NotFound, Refusal, SessionEnded
 from kernelgate.gateway.jupyter.cursors import ClientCursors
 from kernelgate.gateway.jupyter.handler import JupyterHandler
 from kernelgate.schemas import operations as op
@@ -37,22 +37,18 @@ class Kernels:
         self._service = service
         self._undo = undo
         self._cursors = cursors
-        self._specs: list[KernelInfo] = []
         self._started = datetime.now(UTC)
 
-    async def specs(self) -> list[KernelInfo]:
-        self._specs = self._specs or await self._service.languages()
-        return self._specs
-
-    async def spec(self, name: str) -> KernelInfo:
-        for info in await self.specs():
-            if name.lower() in (info.kernel_name, info.language, *info.aliases):
-                return info
-        known = ", ".join(info.kernel_name for info in self._specs)
-        raise NoSuchKernelspec(f"there is no kernel named {name[:100]!r}, only {known}")
+    def spec(self, name: str) -> KernelInfo:
+        try:
+            return self._service.language(name)
+        except InvalidField:
+            known = ", ".join(info.kernel_name for info in self._service.languages())
+            message = f"there is no kernel named {name[:100]!r}, only {known}"
+            raise NoSuchKernelspec(message) from None
 
     async def start(self, caller: Caller, request: KernelRequest) -> Session:
-        language = (await self.spec(request.name or DEFAULT)).language
+        language = self.spec(request.name or DEFAULT).language
         wanted = SessionRequest(
             language=language,
             limits=request.limits,
@@ -79,8 +75,8 @@ class Kernels:
                 return found
             query.after = page.next
 
-    async def model(self, session: Session) -> dict[str, Any]:
-        names = {info.language: info.kernel_name for info in await self.specs()}
+    def model(self, session: Session) -> dict[str, Any]:
+        names = {info.language: info.kernel_name for info in self._service.languages()}
         return {
             "id": session.id,
             "name": names.get(session.language, session.language),
@@ -129,27 +125,26 @@ class KernelHandler(JupyterHandler):
     def kernels(self) -> Kernels:
         return self.gateway.part(Kernels)
 
-    def write_error(self, status_code: int, **details: Any) -> None:
-        error = details.get("exc_info", (None, None))[1]
-        if isinstance(error, SessionEnded):
-            error.status = 404
-        super().write_error(status_code, **details)
+    def reply_refusal(self, refusal: Refusal) -> None:
+        if isinstance(refusal, SessionEnded):
+            refusal.status = 404
+        super().reply_refusal(refusal)
 
 
 class KernelList(KernelHandler):
     async def get(self) -> None:
         running = await self.kernels.running(self.caller)
-        self.reply_list([await self.kernels.model(session) for session in running])
+        self.reply([self.kernels.model(session) for session in running])
 
     async def post(self) -> None:
         session = await self.kernels.start(self.caller, self.body(KernelRequest))
         self.set_header("Location", f"{self.gateway.settings.base_path}/api/kernels/{session.id}")
-        self.reply(await self.kernels.model(session), 201)
+        self.reply(self.kernels.model(session), 201)
 
 
 class Kernel(KernelHandler):
     async def get(self, id: str) -> None:
-        self.reply(await self.kernels.model(await self.kernels.find(self.caller, id)))
+        self.reply(self.kernels.model(await self.kernels.find(self.caller, id)))
 
     async def delete(self, id: str) -> None:
         """Succeeds if a budget has already ended it, since agents clean up without asking."""
@@ -167,6 +162,4 @@ class Interrupt(KernelHandler):
 
 class Restart(KernelHandler):
     async def post(self, id: str) -> None:
-        self.reply(
-            await self.kernels.model(await self.gateway.service.call(self.caller, op.Restart(id)))
-        )
+        self.reply(self.kernels.model(await self.gateway.service.call(self.caller, op.Restart(id))))

@@ -11,22 +11,22 @@ from kernelgate.schemas.server import KernelInfo
 
 
 class Specs(JupyterHandler):
-    async def get(self) -> None:
-        specs = await self.gateway.part(Kernels).specs()
+    def get(self) -> None:
+        specs = self.gateway.service.languages()
         base_path = self.gateway.settings.base_path
         models = {spec.kernel_name: _model(spec, base_path) for spec in specs}
         self.reply({"default": DEFAULT, "kernelspecs": models})
 
 
 class Spec(JupyterHandler):
-    async def get(self, name: str) -> None:
-        spec = await self.gateway.part(Kernels).spec(name)
+    def get(self, name: str) -> None:
+        spec = self.gateway.part(Kernels).spec(name)
         self.reply(_model(spec, self.gateway.settings.base_path))
 
 
 class Resource(JupyterHandler):
-    async def get(self, name: str, file: str) -> None:
-        resources = (await self.gateway.part(Kernels).spec(name)).resources
+    def get(self, name: str, file: str) -> None:
+        resources = self.gateway.part(Kernels).spec(name).resources
         if file not in resources:
             raise NotFound("the kernelspec has no such resource")
         mime_type = mimetypes.types_map.get(PurePosixPath(file).suffix, "application/octet-stream")

@@ -29,7 +29,7 @@ ROUTES: dict[str, type[web.RequestHandler]] = {
 
 @contextlib.asynccontextmanager
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
-    cursors = gateway.parts[ClientCursors] = ClientCursors(gateway.service.records)
+    cursors = gateway.parts[ClientCursors] = ClientCursors(gateway.service)
     undo = gateway.settings.checkpoints.other_apis_undo
     gateway.parts[kernels.Kernels] = kernels.Kernels(gateway.service, cursors, undo)
     gateway.parts[bindings.Bindings] = bindings.Bindings(gateway)

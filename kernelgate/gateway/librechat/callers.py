@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from pydantic import ValidationError
 from tornado.httputil import HTTPHeaders
 
+from kernelgate.accounts.access import KeyAccess
 from kernelgate.errors import NotFound, Unauthorized
 from kernelgate.schemas.sessions import Caller
-from kernelgate.service.interface import Access
 from kernelgate.settings.librechat import TokenIssuer, load_public_key
 
 KEY_HOLDER = "librechat"
@@ -21,7 +21,7 @@ _CLOCK_SKEW_S = 30
 
 
 class Callers:
-    def __init__(self, access: Access, signers: Sequence[TokenIssuer]) -> None:
+    def __init__(self, access: KeyAccess, signers: Sequence[TokenIssuer]) -> None:
         self._access = access
         self._signers = [(signer, load_public_key(signer.public_key)) for signer in signers]
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field, RootModel
 from kernelgate.errors import Conflict, InvalidField, Refusal, TooLarge
 from kernelgate.gateway.librechat.storage import Batch, Storage, StoredFile, new_id
 from kernelgate.gateway.multipart import Form
-from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.gateway.routes import RouteContext, Routes, Upload
 from kernelgate.schemas.server import Download
 
-operations = Operations()
+routes = Routes()
 
 _MAX_PARTS = 1000
 _MAX_FORM_BYTES = 256 << 20
@@ -53,52 +53,52 @@ class Listing(RootModel[list[Described]]):
     pass
 
 
-@operations.route("POST", "/librechat/upload")
-async def upload_file(call: Call, upload: Upload) -> Uploaded:
+@routes.add("POST", "/librechat/upload")
+async def upload_file(context: RouteContext, upload: Upload) -> Uploaded:
     """Store the files of a form, or none if one is refused."""
-    return await _store(call, upload, in_part=False)
+    return await _store(context, upload, in_part=False)
 
 
-@operations.route("POST", "/librechat/upload/batch")
-async def upload_batch(call: Call, upload: Upload) -> Uploaded:
+@routes.add("POST", "/librechat/upload/batch")
+async def upload_batch(context: RouteContext, upload: Upload) -> Uploaded:
     """Store those files of a form that can be stored."""
-    return await _store(call, upload, in_part=True)
+    return await _store(context, upload, in_part=True)
 
 
-@operations.route("GET", "/librechat/download/{storage_id}/{file_id}")
-async def download_file(call: Call, storage_id: str, file_id: str) -> Download:
-    storage = call.gateway.part(Storage)
-    batch, file = await storage.find(call.caller, storage_id, file_id)
-    return await storage.download(call.caller, batch, file)
+@routes.add("GET", "/librechat/download/{storage_id}/{file_id}")
+async def download_file(context: RouteContext, storage_id: str, file_id: str) -> Download:
+    storage = context.gateway.part(Storage)
+    batch, file = await storage.find(context.caller, storage_id, file_id)
+    return await storage.download(context.caller, batch, file)
 
 
-@operations.route("GET", "/librechat/sessions/{storage_id}/objects/{file_id}")
-async def describe_file(call: Call, storage_id: str, file_id: str) -> Described:
+@routes.add("GET", "/librechat/sessions/{storage_id}/objects/{file_id}")
+async def describe_file(context: RouteContext, storage_id: str, file_id: str) -> Described:
     """LibreChat uploads a file again if this fails, or says that it is 23 hours old."""
-    batch, _ = await call.gateway.part(Storage).find(call.caller, storage_id, file_id)
+    batch, _ = await context.gateway.part(Storage).find(context.caller, storage_id, file_id)
     return _described(storage_id, batch, file_id)
 
 
-@operations.route("GET", "/librechat/files/{storage_id}")
-async def list_files(call: Call, storage_id: str) -> Listing:
-    batch = await call.gateway.part(Storage).batch(call.caller, storage_id)
+@routes.add("GET", "/librechat/files/{storage_id}")
+async def list_files(context: RouteContext, storage_id: str) -> Listing:
+    batch = await context.gateway.part(Storage).batch(context.caller, storage_id)
     return Listing([_described(storage_id, batch, file_id) for file_id in batch.files])
 
 
-@operations.route("DELETE", "/librechat/files/{storage_id}/{file_id}")
-async def delete_file(call: Call, storage_id: str, file_id: str) -> None:
-    await call.gateway.part(Storage).delete(call.caller, storage_id, file_id)
+@routes.add("DELETE", "/librechat/files/{storage_id}/{file_id}")
+async def delete_file(context: RouteContext, storage_id: str, file_id: str) -> None:
+    await context.gateway.part(Storage).delete(context.caller, storage_id, file_id)
 
 
-async def _store(call: Call, upload: Upload, *, in_part: bool) -> Uploaded:
-    storage = call.gateway.part(Storage)
-    form = Form(call.headers.get("Content-Type", ""), upload, _MAX_PARTS, _MAX_FORM_BYTES)
-    session, storage_id = await storage.begin(call.caller), None
+async def _store(context: RouteContext, upload: Upload, *, in_part: bool) -> Uploaded:
+    storage = context.gateway.part(Storage)
+    form = Form(context.headers.get("Content-Type", ""), upload, _MAX_PARTS, _MAX_FORM_BYTES)
+    session, storage_id = await storage.begin(context.caller), None
     try:
-        results, files = await _receive(call, form, session.id, in_part=in_part)
-        storage_id = await storage.add(call.caller, session.id, files)
+        results, files = await _receive(context, form, session.id, in_part=in_part)
+        storage_id = await storage.add(context.caller, session.id, files)
     finally:
-        await storage.end(call.caller, session.id, purge=storage_id is None)
+        await storage.end(context.caller, session.id, purge=storage_id is None)
     return Uploaded(
         message="success" if len(files) == len(results) else "partial_success",
         storage_session_id=storage_id,
@@ -110,7 +110,7 @@ async def _store(call: Call, upload: Upload, *, in_part: bool) -> Uploaded:
 
 
 async def _receive(
-    call: Call, form: Form, session_id: str, *, in_part: bool
+    context: RouteContext, form: Form, session_id: str, *, in_part: bool
 ) -> tuple[list[UploadedFile], dict[str, StoredFile]]:
     results: list[UploadedFile] = []
     files: dict[str, StoredFile] = {}
@@ -125,7 +125,7 @@ async def _receive(
             if any(file.name == name for file in files.values()):
                 raise Conflict(f"the form has two files named {name!r}")
             content = _observed(form.content(), md5.update)
-            stored = await call.service.upload(call.caller, session_id, name, content)
+            stored = await context.service.upload(context.caller, session_id, name, content)
         except _ONE_FILES_FAULT as refusal:
             if not in_part or refusal.details.get("field") == "body":
                 raise

@@ -6,7 +6,7 @@ import posixpath
 import stat
 
 from kernelgate.errors import Conflict, InvalidField, Refusal
-from kernelgate.gateway.operations import Call
+from kernelgate.gateway.routes import RouteContext
 from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.files import MAX_DEPTH, check_relative
@@ -23,24 +23,24 @@ def is_marker(path: str, size: int) -> bool:
     return path.endswith(_MARKER) and not size
 
 
-async def make(call: Call, session_id: str, marker: str) -> None:
+async def make(context: RouteContext, session_id: str, marker: str) -> None:
     """Make the marker's folder. The marker itself stays out, so the folder is empty."""
     try:
         path = f"{ROOT}/{posixpath.dirname(check_relative(marker))}"
     except ValueError as error:
         raise InvalidField("path", str(error)) from None
     asked = FileCall(action="make_directory", path=path)
-    reply = await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked))
+    reply = await context.call(op.AccessLiveFiles(session_id, asked))
     if reply and reply.errno not in (None, errno.EEXIST):
         raise Conflict(reply.problem)
 
 
-async def find(call: Call, session_id: str) -> dict[str, bool] | None:
+async def find(context: RouteContext, session_id: str) -> dict[str, bool] | None:
     """Each folder, and whether it is empty. None if the sandbox has stopped or has too many."""
     asked = FileCall(action="list", path=ROOT, depth=MAX_DEPTH, wake=False)
     reply = None
     with contextlib.suppress(Refusal):
-        reply = await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked))
+        reply = await context.call(op.AccessLiveFiles(session_id, asked))
     if reply is None or reply.errno:
         return None
     filled = {posixpath.dirname(entry.path) for entry in reply.entries}

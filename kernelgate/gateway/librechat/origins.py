@@ -7,7 +7,7 @@ would overwrite what the code has done to it since.
 from pydantic import BaseModel
 
 from kernelgate.gateway.librechat.storage import StoredFile, digest
-from kernelgate.gateway.operations import Call
+from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas.records import Record
 
 _KIND = "librechat-origin"
@@ -22,8 +22,8 @@ class _Origin(BaseModel):
 
 
 class Origins:
-    def __init__(self, call: Call, session_id: str) -> None:
-        self._call = call
+    def __init__(self, context: RouteContext, session_id: str) -> None:
+        self._context = context
         self._session_id = session_id
 
     async def holds(self, path: str, file_id: str, file: StoredFile) -> bool | None:
@@ -43,7 +43,7 @@ class Origins:
         await self._put(path, _Origin(ids=[*ids[:1], *ids[1:][-_MAX_IDS:], file_id]))
 
     async def _get(self, path: str) -> _Origin | None:
-        record = await self._call.service.records.get(_KIND, self._name(path))
+        record = await self._context.service.records.get(_KIND, self._name(path))
         return _Origin.model_validate_json(record.value) if record else None
 
     async def _put(self, path: str, origin: _Origin) -> None:
@@ -51,10 +51,10 @@ class Origins:
             kind=_KIND,
             name=self._name(path),
             value=origin.model_dump_json(),
-            key_id=self._call.caller.key_id,
+            key_id=self._context.caller.key_id,
             session_id=self._session_id,
         )
-        await self._call.service.records.put(record)
+        await self._context.service.records.put(record)
 
     def _name(self, path: str) -> str:
-        return digest(self._call.caller, self._session_id, path)
+        return digest(self._context.caller, self._session_id, path)

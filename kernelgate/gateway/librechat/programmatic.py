@@ -11,33 +11,28 @@ from pydantic import BaseModel, Field, model_validator
 
 from kernelgate.errors import Conflict, NeedsRestart, NotFound, SessionEnded, TooLarge
 from kernelgate.gateway.base import refusing_invalid
-from kernelgate.gateway.librechat import tool_scripts
+from kernelgate.gateway.librechat import running, tool_scripts
 from kernelgate.gateway.librechat import workspace as workspaces
-from kernelgate.gateway.librechat.programs import FOR_THE_MODEL
 from kernelgate.gateway.librechat.storage import digest, new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import (
-    MAX_WAIT_S,
     Execution,
     Name,
-    SessionChoice,
     ToolResults,
 )
-from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.records import Record
-from kernelgate.schemas.sessions import SessionChange
 from kernelgate.schemas.tools import MAX_RESULTS_BYTES, Tool, ToolCall, ToolResult
 
-operations = Operations()
+routes = Routes()
 
 _PROGRAM = "librechat-program"
 _REQUEST = "librechat-request"
 """What a request is running, or nothing if it was cancelled first."""
 _REQUEST_HEADER = "X-LibreChat-Code-Request-ID"
-_SPARE_S = 60
+_CANCELLATION_KEPT_S = 300
 
 
 class Definition(BaseModel):
@@ -78,48 +73,45 @@ class Reply(Result):
     error: str | None = None
 
 
-class _Program(BaseModel):
+class _Program(running.StartedProgram):
     token: str
-    workspace: Workspace
-    before: dict[str, float]
-    execution_id: str
-    expires_at: float
 
 
-@operations.route("POST", "/librechat/exec/programmatic", max_body_bytes=MAX_RESULTS_BYTES)
-async def run_with_tools(call: Call, body: Round) -> Reply:
+@routes.add("POST", "/librechat/exec/programmatic", max_body_bytes=MAX_RESULTS_BYTES)
+async def run_with_tools(context: RouteContext, body: Round) -> Reply:
     """Start a program, or give it results, and run it until it needs a tool or has ended."""
     if body.continuation_token:
-        record = await call.service.records.get(
-            _PROGRAM, digest(call.caller, body.continuation_token)
+        record = await context.service.records.get(
+            _PROGRAM, digest(context.caller, body.continuation_token)
         )
         if record is None:
             return _failed("The program is no longer waiting for its tools.")
         program = _Program.model_validate_json(record.value)
-        return await _follow(call, program, await _answer(call, program, body.tool_results))
-    workspace = await workspaces.choose(call, body)
+        return await _follow(context, program, await _answer(context, program, body.tool_results))
+    workspace = await workspaces.choose(context, body)
     try:
-        program, execution = await _start(call, workspace, body)
+        program, execution = await _start(context, workspace, body)
     except BaseException as error:
-        await workspaces.close(call, workspace)
-        if isinstance(error, (*FOR_THE_MODEL, NeedsRestart)):
+        await workspaces.close(context, workspace)
+        if isinstance(error, (*running.FOR_THE_MODEL, NeedsRestart)):
             return _failed(f"The code was not run: {error}.")
         raise
-    return await _follow(call, program, execution)
+    return await _follow(context, program, execution)
 
 
-@operations.route("POST", "/librechat/exec/programmatic/cancel", status=204)
-async def cancel(call: Call, body: Cancel) -> None:
+@routes.add("POST", "/librechat/exec/programmatic/cancel", status=204)
+async def cancel(context: RouteContext, body: Cancel) -> None:
     """Stop the program of that request, which may not have started yet."""
-    if running := await _note_request(call, body.request_id, ""):
-        await _interrupt(call, *running.split())
+    if noted := await _note_request(context, body.request_id, ""):
+        await _interrupt(context, *noted.split())
 
 
-async def _start(call: Call, workspace: Workspace, first: Round) -> tuple[_Program, Execution]:
-    settings, session = call.gateway.settings, workspace.session
+async def _start(
+    context: RouteContext, workspace: Workspace, first: Round
+) -> tuple[_Program, Execution]:
     names = [*dict.fromkeys(tool.name for tool in first.tools)]
     script = tool_scripts.bash if first.lang == "bash" else tool_scripts.python
-    timeout_s = workspaces.timeout_s(call, workspace, first)
+    timeout_s = workspaces.timeout_s(context, workspace, first)
     with refusing_invalid():
         request = CommandRequest(
             command=script(first.code or "", names),
@@ -127,44 +119,27 @@ async def _start(call: Call, workspace: Workspace, first: Round) -> tuple[_Progr
             timeout_s=timeout_s,
             wait_s=0,
         )
-    await workspaces.attach(call, workspace, first)
-    before = await workspaces.listing(call, workspace)
-    most_s = timeout_s + settings.tools.total_wait_s + _SPARE_S
-    if not workspace.runtime_status:
-        # If LibreChat gives the program up, no request comes to end its session.
-        age_s = time.time() - session.created_at.timestamp()
-        budget = BudgetRequest(lifetime_s=min(age_s + most_s, session.budget.lifetime_s))
-        await call.service.call(
-            call.caller, op.ChangeSession(session.id, SessionChange(budget=budget))
-        )
-    where = SessionChoice(session_id=session.id)
-    execution = await call.service.call(call.caller, op.RunCommand(where, request))
-    program = _Program(
-        token=new_id(),
-        workspace=workspace,
-        before=before,
-        execution_id=execution.id,
-        expires_at=time.time() + most_s,
-    )
+    started, execution = await running.start(context, workspace, first, request)
+    program = _Program(**dict(started), token=new_id())
     record = Record(
         kind=_PROGRAM,
-        name=digest(call.caller, program.token),
+        name=digest(context.caller, program.token),
         value=program.model_dump_json(),
-        key_id=call.caller.key_id,
-        session_id=session.id,
+        key_id=context.caller.key_id,
+        session_id=workspace.session.id,
         expires_at=program.expires_at,
     )
-    await call.service.records.put(record)
+    await context.service.records.put(record)
     return program, execution
 
 
-async def _answer(call: Call, program: _Program, answers: list[Answer]) -> Execution:
+async def _answer(context: RouteContext, program: _Program, answers: list[Answer]) -> Execution:
     """An output that cannot be taken becomes an error in the program, and spoils no other."""
 
     async def send(results: list[ToolResult]) -> Execution:
         with refusing_invalid():
             body = ToolResults(results=results, wait_s=0)
-        return await call.service.call(call.caller, op.AnswerTools(program.execution_id, body))
+        return await context.call(op.AnswerTools(program.execution_id, body))
 
     try:
         try:
@@ -177,7 +152,7 @@ async def _answer(call: Call, program: _Program, answers: list[Answer]) -> Execu
                     await send([ToolResult(id=answer.call_id, error=str(refusal))])
     except Conflict:
         pass  # It was stopped meanwhile, and the reply will say why.
-    return await call.service.execution(call.caller, program.execution_id, 0)
+    return await context.service.execution(context.caller, program.execution_id, 0)
 
 
 def _result(answer: Answer) -> ToolResult:
@@ -187,14 +162,12 @@ def _result(answer: Answer) -> ToolResult:
         return ToolResult(id=answer.call_id, output=answer.result)
 
 
-async def _follow(call: Call, program: _Program, execution: Execution) -> Reply:
-    service, workspace = call.service, program.workspace
-    if request_id := call.headers.get(_REQUEST_HEADER):
-        running = f"{execution.session_id} {execution.id}"
-        if not await _note_request(call, request_id, running, program.expires_at):
-            await _interrupt(call, execution.session_id, execution.id)
-    while execution.status in ("queued", "running"):
-        execution = await service.execution(call.caller, execution.id, MAX_WAIT_S)
+async def _follow(context: RouteContext, program: _Program, execution: Execution) -> Reply:
+    if request_id := context.headers.get(_REQUEST_HEADER):
+        noted = f"{execution.session_id} {execution.id}"
+        if not await _note_request(context, request_id, noted, program.expires_at):
+            await _interrupt(context, execution.session_id, execution.id)
+    execution = await running.wait(context, execution)
     if execution.tool_calls:
         return Reply(
             status="tool_call_required",
@@ -203,31 +176,31 @@ async def _follow(call: Call, program: _Program, execution: Execution) -> Reply:
             tool_calls=execution.tool_calls,
         )
     try:
-        result = await workspaces.conclude(call, workspace, program.before, execution)
+        result = await workspaces.conclude(context, program.workspace, program.before, execution)
     finally:
-        await service.records.take(_PROGRAM, digest(call.caller, program.token))
-        await workspaces.close(call, workspace)
+        await context.service.records.take(_PROGRAM, digest(context.caller, program.token))
+        await workspaces.close(context, program.workspace)
     # Of an `error`, LibreChat would drop the stdout and the files.
     return Reply(**{**dict(result), "status": "completed"})
 
 
 async def _note_request(
-    call: Call, request_id: str, running: str, expires_at: float | None = None
+    context: RouteContext, request_id: str, noted: str, expires_at: float | None = None
 ) -> str:
     """Gives what the request or its cancellation noted, whichever came first."""
     record = Record(
         kind=_REQUEST,
-        name=digest(call.caller, request_id),
-        value=running,
-        key_id=call.caller.key_id,
-        expires_at=expires_at or time.time() + 5 * _SPARE_S,
+        name=digest(context.caller, request_id),
+        value=noted,
+        key_id=context.caller.key_id,
+        expires_at=expires_at or time.time() + _CANCELLATION_KEPT_S,
     )
-    return (await call.service.records.put(record, replace=False)).value
+    return (await context.service.records.put(record, replace=False)).value
 
 
-async def _interrupt(call: Call, session_id: str, execution_id: str) -> None:
+async def _interrupt(context: RouteContext, session_id: str, execution_id: str) -> None:
     with contextlib.suppress(NotFound, SessionEnded):
-        await call.service.call(call.caller, op.InterruptExecution(session_id, execution_id))
+        await context.call(op.InterruptExecution(session_id, execution_id))
 
 
 def _failed(why: str) -> Reply:

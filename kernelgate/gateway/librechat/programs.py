@@ -6,22 +6,21 @@ import re
 
 from pydantic import Field
 
-from kernelgate.errors import InvalidField, Refusal, Screened, SessionEnded, TooLarge
+from kernelgate.errors import Refusal
+from kernelgate.gateway.librechat import running
 from kernelgate.gateway.librechat import workspace as workspaces
 from kernelgate.gateway.librechat.storage import new_id
 from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
-from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, Execution, Name, SessionChoice
+from kernelgate.schemas.executions import MAX_WAIT_S, Name
 from kernelgate.schemas.filesystem import FileCall
 from kernelgate.schemas.runs import MAX_ARGS, Argument
 
-operations = Operations()
+routes = Routes()
 
-FOR_THE_MODEL = (InvalidField, Screened, SessionEnded, TooLarge)
-"""LibreChat replaces the text of any refusal, so those that a model can act on go in stderr."""
 
 _READ_FILE = re.compile(r"cat '((?:[^'\0]|'\\''){1,4096})'")
 """How LibreChat's `read_file` and `edit_file` get a file's text."""
@@ -37,43 +36,39 @@ class Program(Placement):
     args: list[Argument] | None = Field(None, max_length=MAX_ARGS)
 
 
-@operations.route("POST", "/librechat/exec")
-async def run_program(call: Call, body: Program) -> Result:
+@routes.add("POST", "/librechat/exec")
+async def run_program(context: RouteContext, body: Program) -> Result:
     """Run it to its end, and give its output and the files that it changed."""
-    workspace = await workspaces.choose(call, body)
+    workspace = await workspaces.choose(context, body)
     try:
-        return await _run(call, workspace, body)
-    except FOR_THE_MODEL as refusal:
+        return await _run(context, workspace, body)
+    except running.FOR_THE_MODEL as refusal:
         return Result(session_id=new_id(), stderr=f"The code was not run: {refusal}.\n")
     finally:
-        await workspaces.close(call, workspace)
+        await workspaces.close(context, workspace)
 
 
-async def _run(call: Call, workspace: Workspace, program: Program) -> Result:
-    service, session = call.service, workspace.session
+async def _run(context: RouteContext, workspace: Workspace, program: Program) -> Result:
+    service, session = context.service, workspace.session
     script = await service.script(program.lang, program.code, program.args or [], session.limits)
-    await workspaces.attach(call, workspace, program)
-    before = await workspaces.listing(call, workspace)
-    timeout_s = workspaces.timeout_s(call, workspace, program)
-    request = CommandRequest(**dict(script), timeout_s=timeout_s, wait_s=MAX_WAIT_S)
-    where = SessionChoice(session_id=session.id)
-    execution: Execution = await service.call(call.caller, op.RunCommand(where, request))
-    while execution.status in UNFINISHED:
-        execution = await service.execution(call.caller, execution.id, MAX_WAIT_S)
-    result = await workspaces.conclude(call, workspace, before, execution)
+    timeout_s = workspaces.timeout_s(context, workspace, program)
+    command = CommandRequest(**dict(script), timeout_s=timeout_s, wait_s=MAX_WAIT_S)
+    started, execution = await running.start(context, workspace, program, command)
+    execution = await running.wait(context, execution)
+    result = await workspaces.conclude(context, workspace, started.before, execution)
     read = _READ_FILE.fullmatch(program.code) if program.lang == "bash" else None
     if read and result.stdout:
         path = posixpath.join(ROOT, read[1].replace("'\\''", "'"))
-        if result.stdout.encode() != await _first_bytes(call, session.id, path):
+        if result.stdout.encode() != await _first_bytes(context, session.id, path):
             # `edit_file` writes all of stdout back, unless that is empty and stderr is not.
             result.stdout, result.stderr = "", _NOT_EXACT + result.stdout + result.stderr
     return result
 
 
-async def _first_bytes(call: Call, session_id: str, path: str) -> bytes | None:
+async def _first_bytes(context: RouteContext, session_id: str, path: str) -> bytes | None:
     """The file's first megabyte, which is more than stdout can hold."""
     with contextlib.suppress(Refusal):
         asked = FileCall(action="read", path=path)
-        if reply := await call.service.call(call.caller, op.AccessLiveFiles(session_id, asked)):
+        if reply := await context.call(op.AccessLiveFiles(session_id, asked)):
             return reply.data
     return None

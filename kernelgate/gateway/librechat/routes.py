@@ -5,28 +5,31 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from pydantic import BaseModel
-from tornado import routing, web
+from tornado import routing
 
-from kernelgate.gateway import dispatch
+from kernelgate.errors import Refusal
 from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.librechat import files, programmatic, programs
 from kernelgate.gateway.librechat.callers import Callers
 from kernelgate.gateway.librechat.storage import Storage
 from kernelgate.schemas.sessions import Caller
 
-OPERATIONS = [*programs.operations, *programmatic.operations, *files.operations]
+ROUTES = [*programs.routes, *programmatic.routes, *files.routes]
 
 
-class Dispatcher(dispatch.Dispatcher):
-    async def _caller(self) -> Caller:
+class LibreChatHandler(Dispatcher):
+    """Also takes LibreChat's JWTs, and reports a rate limit in the form that LibreChat retries."""
+
+    async def identify(self) -> Caller:
         return await self.admit(await self.gateway.part(Callers).identify(self.request.headers))
 
-    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
-        if status == 429 and isinstance(body, dict):
-            wait_s = int(self._headers["Retry-After"])
-            body = {**body["error"], "error": "rate_limited", "retry_after_seconds": wait_s}
-        super().reply(body, status)
+    def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
+        body: dict[str, Any] = refusal.body()
+        if refusal.status != 429:
+            return body
+        wait_s = refusal.retry_after_s
+        return {**body["error"], "error": "rate_limited", "retry_after_seconds": wait_s}
 
 
 @contextlib.asynccontextmanager
@@ -36,6 +39,6 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     storage = gateway.parts[Storage] = Storage(service, settings.retention_s)
     purging = asyncio.create_task(storage.keep_purging())
     try:
-        yield [web.url(r.regex, Dispatcher, r.kwargs) for r in dispatch.rules(OPERATIONS)]
+        yield LibreChatHandler.rules(ROUTES)
     finally:
         purging.cancel()

@@ -150,19 +150,13 @@ class Storage:
         while True:
             await asyncio.sleep(min(_PURGE_EVERY_S, self._retention_s))
             try:
-                async for record in self._due():
+                now = f"{int(time.time()):012d}"
+                async for record in self._records.scan(_EXPIRY):
+                    if record.name[: len(now)] >= now:
+                        break
                     await self._purge(record)
             except KernelgateError as error:
                 log.warning("LibreChat's expired files could not be listed: %s", error)
-
-    async def _due(self) -> AsyncIterator[Record]:
-        now, after = f"{int(time.time()):012d}", ""
-        while page := await self._records.page(_EXPIRY, after=after):
-            for record in page:
-                if record.name[: len(now)] >= now:
-                    return
-                yield record
-            after = page[-1].name
 
     async def _purge(self, record: Record) -> None:
         assert record.key_id and record.session_id

@@ -12,7 +12,7 @@ from kernelgate.gateway.librechat import folders
 from kernelgate.gateway.librechat.callers import KEY_HOLDER
 from kernelgate.gateway.librechat.origins import Origins
 from kernelgate.gateway.librechat.storage import Storage, StoredFile, digest, new_id
-from kernelgate.gateway.operations import Call
+from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution, Name
 from kernelgate.schemas.files import File, FileQuery
@@ -85,33 +85,37 @@ class Workspace(BaseModel):
     """What the model must be told, after stderr."""
 
 
-async def choose(call: Call, request: Placement) -> Workspace:
+async def choose(context: RouteContext, request: Placement) -> Workspace:
     """Whoever calls this must call `close`."""
     if not request.runtime_session_hint:
-        return Workspace(session=await call.gateway.part(Storage).begin(call.caller))
-    claimed = request.user_id if call.caller.user == KEY_HOLDER else None
-    return await _runtime(call, digest(call.caller, claimed or "", request.runtime_session_hint))
+        return Workspace(session=await context.gateway.part(Storage).begin(context.caller))
+    claimed = request.user_id if context.caller.user == KEY_HOLDER else None
+    return await _runtime(
+        context, digest(context.caller, claimed or "", request.runtime_session_hint)
+    )
 
 
-async def close(call: Call, workspace: Workspace) -> None:
+async def close(context: RouteContext, workspace: Workspace) -> None:
     if not workspace.runtime_status:
-        await call.gateway.part(Storage).end(call.caller, workspace.session.id)
+        await context.gateway.part(Storage).end(context.caller, workspace.session.id)
 
 
-def timeout_s(call: Call, workspace: Workspace, request: Placement) -> float:
+def timeout_s(context: RouteContext, workspace: Workspace, request: Placement) -> float:
     """A runtime has a person's limits, so that it lasts, but by default a model's time per call."""
-    limits = call.gateway.settings.limits
+    limits = context.gateway.settings.limits
     asked_s = request.timeout / 1000 if request.timeout else limits.default.timeout_s
     return min(max(asked_s, limits.floor.timeout_s), workspace.session.limits.timeout_s)
 
 
-async def attach(call: Call, workspace: Workspace, request: Placement) -> None:
+async def attach(context: RouteContext, workspace: Workspace, request: Placement) -> None:
     """A file that cannot be had is named and left out, since later calls would bring it too."""
-    present = await listing(call, workspace) if workspace.runtime_status and request.files else {}
+    present = (
+        await listing(context, workspace) if workspace.runtime_status and request.files else {}
+    )
     problems = []
     for path, reference in {each.name: each for each in request.files or ()}.items():
         try:
-            await _attach_file(call, workspace, reference, is_present=path in present)
+            await _attach_file(context, workspace, reference, is_present=path in present)
         except NotFound:
             problems.append(f"{path[-200:]!r} was not attached: it has expired or was deleted.")
         except (Conflict, InvalidField, TooLarge) as refusal:
@@ -122,43 +126,43 @@ async def attach(call: Call, workspace: Workspace, request: Placement) -> None:
 
 
 async def _attach_file(
-    call: Call, workspace: Workspace, reference: FileReference, *, is_present: bool
+    context: RouteContext, workspace: Workspace, reference: FileReference, *, is_present: bool
 ) -> None:
-    storage, session_id, path = call.gateway.part(Storage), workspace.session.id, reference.name
+    storage, session_id, path = context.gateway.part(Storage), workspace.session.id, reference.name
     storage_id = reference.storage_session_id or reference.session_id or ""
-    batch, file = await storage.find(call.caller, storage_id, reference.id)
+    batch, file = await storage.find(context.caller, storage_id, reference.id)
     if folders.is_marker(path, file.size):
-        await folders.make(call, session_id, path)
+        await folders.make(context, session_id, path)
         workspace.attached_folders.append(path.rpartition("/")[0])
         return
     if not workspace.runtime_status:
-        await storage.copy(call.caller, batch, file, session_id, path)
+        await storage.copy(context.caller, batch, file, session_id, path)
     else:
-        origins = Origins(call, session_id)
+        origins = Origins(context, session_id)
         holds = await origins.holds(path, reference.id, file)
         # A runtime keeps a file of its own making as that is now, even if a rollback removed it.
         is_own = batch.session_id == session_id and file.name == path
         if not (holds is not False if is_own else holds and is_present):
-            await storage.copy(call.caller, batch, file, session_id, path)
+            await storage.copy(context.caller, batch, file, session_id, path)
             await origins.note_copied(path, reference.id, file)
     workspace.attached[path] = file.read_only
 
 
-async def listing(call: Call, workspace: Workspace) -> dict[str, float]:
+async def listing(context: RouteContext, workspace: Workspace) -> dict[str, float]:
     """When each of the session's files was last changed."""
-    return {file.path: file.modified_at.timestamp() for file in await _files(call, workspace)}
+    return {file.path: file.modified_at.timestamp() for file in await _files(context, workspace)}
 
 
-async def _files(call: Call, workspace: Workspace) -> list[File]:
+async def _files(context: RouteContext, workspace: Workspace) -> list[File]:
     query = FileQuery(limit=10_000)
-    return (await call.service.history.files(call.caller, workspace.session.id, query)).files
+    return (await context.service.history.files(context.caller, workspace.session.id, query)).files
 
 
 async def conclude(
-    call: Call, workspace: Workspace, before: dict[str, float], execution: Execution
+    context: RouteContext, workspace: Workspace, before: dict[str, float], execution: Execution
 ) -> Result:
     """`before` is the `listing` from when the execution, which has now ended, began."""
-    after = {file.path: file for file in await _files(call, workspace)}
+    after = {file.path: file for file in await _files(context, workspace)}
     runtime = workspace.runtime_status is not None
     returned = [
         StoredFile(name=each.name, size=each.size, artifact=index if runtime else None)
@@ -175,20 +179,20 @@ async def conclude(
     gone = [path for path, fixed in workspace.attached.items() if not (fixed or path in after)]
     if not runtime:
         # The session ends with this call, so whatever is not returned is lost.
-        found = await folders.find(call, workspace.session.id)
+        found = await folders.find(context, workspace.session.id)
         returned += _also_returned(workspace, unlisted, found or {})
         known = workspace.attached_folders if found is not None else []
         gone += [folders.marker_of(folder) for folder in known if folder not in (found or {})]
     made = {new_id(): file for file in returned}
-    storage_id = await call.gateway.part(Storage).add(
-        call.caller, workspace.session.id, made, execution.id if runtime else None
+    storage_id = await context.gateway.part(Storage).add(
+        context.caller, workspace.session.id, made, execution.id if runtime else None
     )
     for file_id, file in made.items() if runtime else ():
-        await Origins(call, workspace.session.id).note_returned(file.name, file_id)
+        await Origins(context, workspace.session.id).note_returned(file.name, file_id)
     kept = {file.name for file in returned}
     skipped = [file.path for file in unlisted if not (file.path in kept or _is_hidden(file.path))]
 
-    redactor = call.gateway.part(Redactor)
+    redactor = context.gateway.part(Redactor)
     stderr = _with_lines(execution.stderr, [*_ending(execution), *workspace.notices])
     stdout, stderr = await asyncio.to_thread(
         lambda: [*map(redactor.text, (execution.stdout, stderr))]
@@ -244,15 +248,15 @@ def _also_returned(
     return edited + hidden[:_MAX_HIDDEN]
 
 
-async def _runtime(call: Call, name: str) -> Workspace:
-    service, caller, conversation_id = call.service, call.caller, f"librechat-{name}"
+async def _runtime(context: RouteContext, name: str) -> Workspace:
+    service, caller, conversation_id = context.service, context.caller, f"librechat-{name}"
     query = SessionQuery(conversation_id=conversation_id, open=True)
     if found := (await service.sessions(caller, query)).sessions:
         return Workspace(session=found[-1], runtime_status="reused")
     request = SessionRequest(
         conversation_id=conversation_id,
         interactive=True,
-        undo=call.gateway.settings.checkpoints.other_apis_undo,
+        undo=context.gateway.settings.checkpoints.other_apis_undo,
     )
     new = await service.call(caller, op.CreateSession(request))
     # Of simultaneous first calls, all take the oldest session.

@@ -84,9 +84,7 @@ async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
         conversation_id=context.conversation_id,
         wait_s=context.wait_s,
     )
-    execution = await context.service.call(
-        context.caller, op.RunCell(request, resendable=context.resendable)
-    )
+    execution = await context.call(op.RunCell(request, resendable=context.resendable))
     return await result_of(context, execution, atomic=arguments.atomic)
 
 
@@ -100,9 +98,7 @@ async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
         **arguments.model_dump(include=named), conversation_id=context.conversation_id
     )
     request = TryRequest(**arguments.model_dump(exclude=named), wait_s=context.wait_s)
-    tried = await context.service.call(
-        context.caller, op.TryCandidates(where, request, resendable=context.resendable)
-    )
+    tried = await context.call(op.TryCandidates(where, request, resendable=context.resendable))
     return await result_of(context, tried)
 
 
@@ -112,17 +108,15 @@ async def install_packages(context: ToolContext, arguments: Install) -> Result:
     if arguments.session_id:
         language = (await context.service.session(context.caller, arguments.session_id)).language
     else:
-        language = await context.language(arguments.language or "python")
+        language = context.service.language(arguments.language).language
     request = ExecuteRequest(
         **arguments.model_dump(exclude={"packages"}),
-        code=await install_cell(context.gateway, language, arguments.packages),
+        code=install_cell(context.gateway, language, arguments.packages),
         checkpoint=True,
         conversation_id=context.conversation_id,
         wait_s=context.wait_s,
     )
-    execution = await context.service.call(
-        context.caller, op.RunCell(request, resendable=context.resendable)
-    )
+    execution = await context.call(op.RunCell(request, resendable=context.resendable))
     return await result_of(context, execution)
 
 

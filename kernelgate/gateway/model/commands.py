@@ -136,9 +136,7 @@ async def run_command(context: ToolContext, arguments: Shell) -> CommandResult:
     request = CommandRequest(
         **arguments.model_dump(exclude={"session_id", "language"}), wait_s=wait_s
     )
-    command = await context.service.call(
-        context.caller, op.RunCommand(where, request, resendable=context.resendable)
-    )
+    command = await context.call(op.RunCommand(where, request, resendable=context.resendable))
     if command.background:
         return CommandResult(**(await _progress(context, command)).fields())
     shown = await result_of(context, command, atomic=arguments.atomic)
@@ -154,7 +152,7 @@ async def read_command(context: ToolContext, arguments: Reading) -> Progress:
     wait_s = min(arguments.wait_s, context.wait_s)
     query = CommandQuery(offset=arguments.offset, wait_s=wait_s)
     read = op.ReadCommand(session_id, arguments.command_id, query)
-    return await _progress(context, await context.service.call(context.caller, read))
+    return await _progress(context, await context.call(read))
 
 
 @tools.add("POST", "/plugin/stop", "writes")
@@ -162,14 +160,14 @@ async def stop_command(context: ToolContext, arguments: Named) -> Progress:
     """Stop a command and all that it has started."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
     stop = op.StopCommand(session_id, arguments.command_id)
-    return await _progress(context, await context.service.call(context.caller, stop))
+    return await _progress(context, await context.call(stop))
 
 
 @tools.add("GET", "/plugin/commands", "reads")
 async def list_commands(context: ToolContext, arguments: InSession) -> Running:
     """List the commands that are still running."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
-    running = await context.service.call(context.caller, op.ListCommands(session_id))
+    running = await context.call(op.ListCommands(session_id))
     listed = (
         Listed(
             command_id=each.id,
@@ -213,11 +211,11 @@ async def _change(
         wait_s=max(context.wait_s, _EDIT_WAIT_S),
     )
     where = await _where(context, arguments)
-    done = await context.service.call(
-        context.caller, op.RunCommand(where, request, resendable=context.resendable, counted=False)
+    done = await context.call(
+        op.RunCommand(where, request, resendable=context.resendable, counted=False)
     )
     if done.status == "error" and not done.state_change:
-        await context.service.call(context.caller, op.MarkDelivered(done.id))
+        await context.call(op.MarkDelivered(done.id))
         raise NotEdited(plain(done.stderr).strip().removesuffix("."), session_id=done.session_id)
     return await result_of(context, done)
 

@@ -10,28 +10,19 @@ from tornado.httputil import HTTPHeaders
 
 from kernelgate.errors import InvalidField
 from kernelgate.feedback.redact import Redactor
-from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model.mcp_options import McpOptions
+from kernelgate.gateway.routes import CONVERSATION_HEADERS, RouteContext
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.sessions import Caller, SecretScope, Session, SessionQuery
-from kernelgate.service.interface import Service
-from kernelgate.settings import Settings
 
 _USER = ("Openai-Ephemeral-User-Id", "X-OpenWebUI-User-Id"), "openai/subject"
-_CONVERSATION = ("Openai-Conversation-Id", "X-OpenWebUI-Chat-Id"), "openai/session"
+_CONVERSATION = CONVERSATION_HEADERS, "openai/session"
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
-def redactor(settings: Settings) -> Redactor:
-    return Redactor(settings.secret_values())
-
-
 @dataclass(frozen=True)
-class ToolContext:
-    gateway: Gateway
-    caller: Caller
+class ToolContext(RouteContext):
     conversation_id: str | None
-    base_url: str
     resendable: bool = False
     """The client may send a call again if it never got the reply."""
     mcp: McpOptions | None = None
@@ -43,30 +34,26 @@ class ToolContext:
     @classmethod
     def of(
         cls,
-        gateway: Gateway,
-        key: Caller,
-        base_url: str,
-        headers: HTTPHeaders,
+        request: RouteContext,
         meta: Mapping[str, Any] | None = None,
         *,
         resendable: bool = False,
         mcp: McpOptions | None = None,
     ) -> "ToolContext":
         """The user and the conversation only choose among the key's own sessions."""
+        headers = request.headers
         user, conversation_id = (_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION))
-        caller = Caller(key_id=key.key_id, is_model=True, user=user)
+        caller = Caller(key_id=request.caller.key_id, is_model=True, user=user)
         conversation_id = conversation_id or (mcp.conversation if mcp else None)
-        return cls(gateway, caller, conversation_id, base_url, resendable, mcp)
+        return cls(
+            request.gateway, caller, headers, request.base_url, conversation_id, resendable, mcp
+        )
 
     @property
     def wait_s(self) -> float:
         """How long a tool waits for work before it answers that the work goes on."""
         usual = self.gateway.settings.model_routes.wait_s
         return min(usual, self.mcp.wait_s) if self.mcp and self.mcp.wait_s is not None else usual
-
-    @property
-    def service(self) -> Service:
-        return self.gateway.service
 
     @property
     def redactor(self) -> Redactor:
@@ -115,7 +102,7 @@ class ToolContext:
         found = await self.conversation_sessions()
         newest = {session.language: session for session in reversed(found)}
         if language and self.conversation_id:
-            return newest.get(await self.language(language))
+            return newest.get(self.service.language(language).language)
         return max(newest.values(), key=lambda session: session.last_activity, default=None)
 
     async def conversation_sessions(self, other_id: str | None = None) -> list[Session]:
@@ -131,13 +118,6 @@ class ToolContext:
             shared = {s.id for s in (await self.service.sessions(nobody, query)).sessions}
             found = [session for session in found if session.id not in shared]
         return found
-
-    async def language(self, name: str) -> str:
-        kernels = await self.service.languages()
-        for kernel in kernels:
-            if name.lower() in (kernel.language, kernel.kernel_name, *kernel.aliases):
-                return kernel.language
-        raise InvalidField("language", f"must be one of {', '.join(k.language for k in kernels)}")
 
 
 def _claim(

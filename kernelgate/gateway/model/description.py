@@ -5,7 +5,8 @@ from typing import Any
 
 from tornado import routing, web
 
-from kernelgate import __version__, resources
+from kernelgate import resources
+from kernelgate.gateway import openapi
 from kernelgate.gateway.model import catalog, files, origins, plugin
 from kernelgate.gateway.model.tool import Tool, flat_schema
 from kernelgate.gateway.public import OpenApi, Page, Public
@@ -52,16 +53,7 @@ def document(about: str) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for tool in catalog.TOOLS.values():
         paths.setdefault(tool.path, {})[tool.method.lower()] = _operation(tool)
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "kernelgate", "description": about, "version": __version__},
-        "security": [{"key": []}],
-        "paths": paths,
-        "components": {
-            "schemas": {},
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+    return openapi.assemble("kernelgate", about, paths, {})
 
 
 def _operation(tool: Tool) -> dict[str, Any]:

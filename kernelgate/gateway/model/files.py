@@ -24,14 +24,14 @@ from kernelgate.gateway.model.tool import (
     SessionId,
     Tools,
 )
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
 from kernelgate.schemas.files import File, FileQuery
 from kernelgate.schemas.server import Download
 
 tools = Tools()
-operations = Operations()
+routes = Routes()
 
 ATTACHMENTS = "files"
 """The argument that a chat's host fills in with the user's attachments."""
@@ -133,7 +133,7 @@ async def read_file(context: ToolContext, arguments: Reading) -> Content:
         url=f"/v1/sessions/{session_id}/shared/{digest_of(path)}",
     )
     holder = Execution(id="", session_id=session_id, version=None, status="ok", artifacts=[file])
-    (file,) = context.gateway.links.sign(holder, context.caller, context.base_url).artifacts
+    (file,) = context.sign(holder).artifacts
     content = Content(feedback=feedback, file=file, **dict(paging.page(text, arguments.offset)))
     if arguments.offset == 0:
         content.linked.append(Linked(file, open_file))
@@ -169,14 +169,14 @@ async def upload_files(context: ToolContext, arguments: Upload) -> Uploaded:
     return Uploaded(feedback=feedback, session_id=session_id, files=stored)
 
 
-@operations.route("GET", "/v1/sessions/{id}/shared/{digest}", access="key_or_link")
-async def shared_file(call: Call, id: str, digest: str) -> Download:
+@routes.add("GET", "/v1/sessions/{id}/shared/{digest}", takes_link=True)
+async def shared_file(context: RouteContext, id: str, digest: str) -> Download:
     """What `read_file` links to. The URL leaves out the path, which may hold a secret."""
-    history = call.service.history
-    page = await history.files(call.caller, id, FileQuery(limit=10_000))
+    history = context.service.history
+    page = await history.files(context.caller, id, FileQuery(limit=10_000))
     for file in page.files:
         if digest_of(file.path) == digest:
-            return await history.download(call.caller, id, file.path)
+            return await history.download(context.caller, id, file.path)
     raise NotFound("the file is no longer in its session")
 
 
@@ -220,7 +220,7 @@ async def session_for(context: ToolContext, language: str | None) -> str:
     request = ExecuteRequest(
         code="", language=language, conversation_id=context.conversation_id, wait_s=10
     )
-    return (await context.service.call(context.caller, op.RunCell(request))).session_id
+    return (await context.call(op.RunCell(request))).session_id
 
 
 def _file_name(given: str, taken: set[str]) -> str:

@@ -5,10 +5,8 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from tornado.httputil import HTTPHeaders
-
-from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model.mcp_options import McpOptions
+from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import Caller
 
@@ -18,10 +16,7 @@ _KEPT_BEYOND_REPLY_S = 60
 
 @dataclass(eq=False)
 class McpRequest:
-    gateway: Gateway
-    key: Caller
-    base_url: str
-    headers: HTTPHeaders
+    context: RouteContext
     options: McpOptions
     request_id: str | int | None = None
     received_at: float = field(default_factory=time.time)
@@ -33,19 +28,19 @@ class McpRequest:
 
         The notification may reach another gateway than the request did, so it goes into the store.
         """
-        kept_s = self.gateway.settings.model_routes.reply_s + _KEPT_BEYOND_REPLY_S
+        kept_s = self.context.gateway.settings.model_routes.reply_s + _KEPT_BEYOND_REPLY_S
         cancellation = Record(
             kind=_CANCELLATION,
             name=self._name_of(request_id),
             value=str(self.received_at),
-            key_id=self.key.key_id,
+            key_id=self.context.caller.key_id,
             expires_at=self.received_at + kept_s,
         )
-        await self.gateway.service.records.put(cancellation)
+        await self.context.service.records.put(cancellation)
 
     async def is_cancelled(self) -> bool:
         """Whether its client has given up on the reply, and so may send the request again."""
-        found = await self.gateway.service.records.get(
+        found = await self.context.service.records.get(
             _CANCELLATION, self._name_of(self.request_id)
         )
         return found is not None and float(found.value) >= self.received_at
@@ -56,5 +51,5 @@ class McpRequest:
         If clients that share both collide, the worst result is that the next cell with the very
         same code is taken for a resend.
         """
-        linked_by = json.dumps([self.headers["Authorization"], request_id])
+        linked_by = json.dumps([self.context.headers["Authorization"], request_id])
         return hashlib.sha256(linked_by.encode()).hexdigest()

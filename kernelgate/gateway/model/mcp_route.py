@@ -1,6 +1,5 @@
 """`/mcp`: checks the Origin and the credentials, and knows whether a reply went out."""
 
-import asyncio
 import contextlib
 import json
 
@@ -12,10 +11,11 @@ from kernelgate.gateway.model import asgi, origins
 from kernelgate.gateway.model.mcp_options import McpOptions
 from kernelgate.gateway.model.mcp_requests import McpRequest
 from kernelgate.gateway.model.oauth.grants import Grants
+from kernelgate.gateway.routes import RouteContext
+from kernelgate.gateway.streaming import wait_until_sent
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.sessions import Caller
 
-_SEND_DEADLINE_S = 120
 _NOTICE_BYTES = 16 << 10
 
 
@@ -29,7 +29,7 @@ class McpHandler(Handler):
     def prepare(self) -> None:
         self.check_host()
         origin = self.request.headers.get("Origin")
-        if origin is not None and not origins.is_allowed(self, origin):
+        if origin is not None and not self.allows_origin(origin):
             raise Forbidden("this Origin is not served. The operator can add it to allowed_origins")
 
     def on_connection_close(self) -> None:
@@ -39,10 +39,7 @@ class McpHandler(Handler):
         self.set_status(204)
 
     async def post(self) -> None:
-        task = asyncio.current_task()
-        assert task
-        self.gateway.requests.add(task)
-        task.add_done_callback(self.gateway.requests.discard)
+        self.gateway.track_current_task()
         try:
             key = await self._key()
         except Unauthorized as refusal:
@@ -52,7 +49,8 @@ class McpHandler(Handler):
         await asgi.load("kernelgate.gateway.model.mcp_server")
         from kernelgate.gateway.model.mcp_server import application
 
-        mcp_request = McpRequest(self.gateway, key, self.base_url, self.request.headers, options)
+        context = RouteContext(self.gateway, key, self.request.headers, self.base_url)
+        mcp_request = McpRequest(context, options)
         if isinstance(cancelled_id := self._cancelled_id(), str | int):
             await mcp_request.cancel_other(cancelled_id)
         response = await asgi.call(application, self.request, mcp_request=mcp_request)
@@ -96,8 +94,8 @@ class McpHandler(Handler):
             self.set_header("Content-Length", len(body))
             self.write(body[:-1])
             body = body[-1:]
-            with contextlib.suppress(iostream.StreamClosedError, TimeoutError, Refusal):
-                await asyncio.wait_for(asyncio.shield(self.flush()), _SEND_DEADLINE_S)
+            with contextlib.suppress(iostream.StreamClosedError, Refusal):
+                await wait_until_sent(self.flush())
                 if not self._hung_up:
                     caller, execution_id = mcp_request.finished
                     await self.gateway.service.call(caller, op.MarkDelivered(execution_id))

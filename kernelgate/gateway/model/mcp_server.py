@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 from kernelgate import __version__
 from kernelgate.errors import Refusal
 from kernelgate.feedback.redact import Redactor
-from kernelgate.gateway.base import as_refusal, refusing_invalid
+from kernelgate.gateway.base import refusing_invalid, report
 from kernelgate.gateway.model import asgi, catalog, files
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.mcp_requests import McpRequest
@@ -30,8 +29,6 @@ _SIGNATURES = {
     b"GIF8": "image/gif",
     b"RIFF": "image/webp",
 }
-
-log = logging.getLogger(__name__)
 
 
 def _described(tool: Tool, *, networked: bool) -> types.Tool:
@@ -63,7 +60,7 @@ async def _list_tools(
 ) -> types.ListToolsResult:
     assert context.request
     mcp_request: McpRequest = context.request.scope["mcp_request"]
-    networked = await mcp_request.gateway.service.reaches_network(mcp_request.key)
+    networked = await mcp_request.context.service.reaches_network(mcp_request.context.caller)
     return types.ListToolsResult(tools=[*(_NETWORKED_TOOLS if networked else _TOOLS).values()])
 
 
@@ -79,10 +76,8 @@ async def _call_tool(
     try:
         return await _answer(tool, params, mcp_request)
     except Exception as error:
-        if not isinstance(error, Refusal):
-            log.error("%s failed", tool.name, exc_info=error)
-        refusal = as_refusal(error)
-        body = refusal_body(refusal, mcp_request.gateway.part(Redactor).text)
+        refusal = report(error, tool.name)
+        body = refusal_body(refusal, mcp_request.context.gateway.part(Redactor).text)
         if refusal.retry_after_s:
             body["error"]["retry_after_s"] = refusal.retry_after_s
         return types.CallToolResult(content=[_text(body)], is_error=True)
@@ -91,19 +86,14 @@ async def _call_tool(
 async def _answer(
     tool: Tool, params: types.CallToolRequestParams, mcp_request: McpRequest
 ) -> types.CallToolResult:
-    gateway = mcp_request.gateway
     with refusing_invalid():
         tool_context = ToolContext.of(
-            gateway,
-            mcp_request.key,
-            mcp_request.base_url,
-            mcp_request.headers,
-            params.meta,
-            resendable=True,
-            mcp=mcp_request.options,
+            mcp_request.context, params.meta, resendable=True, mcp=mcp_request.options
         )
         reply = await tool.call(tool_context, tool.arguments.model_validate(params.arguments or {}))
-    images = await _images(reply.linked, gateway.settings.model_routes.images_kb * 1000)
+    images = await _images(
+        reply.linked, tool_context.gateway.settings.model_routes.images_kb * 1000
+    )
     failed = False
     # A `running` reply delivers nothing: until a poll has, the same code still attaches.
     if isinstance(reply, Result) and reply.status not in UNFINISHED:

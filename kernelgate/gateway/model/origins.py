@@ -3,16 +3,11 @@
 from kernelgate.gateway.base import Handler
 
 
-def is_allowed(handler: Handler, origin: str) -> bool:
-    own = "/".join(handler.base_url.split("/")[:3])
-    return origin == own or origin in handler.gateway.settings.allowed_origins
-
-
 def add_cors_headers(handler: Handler, *, anyone: bool = False) -> None:
     """No route takes a cookie, so a page gains only what the key that it sends gives it."""
     headers = handler.request.headers
     origin = headers.get("Origin")
-    if origin and (anyone or is_allowed(handler, origin)):
+    if origin and (anyone or handler.allows_origin(origin)):
         handler.set_header("Access-Control-Allow-Origin", "*" if anyone else origin)
         handler.set_header("Access-Control-Expose-Headers", "WWW-Authenticate, Retry-After")
         if is_preflight(handler):

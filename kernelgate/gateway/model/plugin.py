@@ -6,17 +6,16 @@ import contextlib
 from typing import Any
 
 from pydantic import BaseModel
-from tornado import routing, web
+from tornado import routing
 
 from kernelgate.errors import Refusal
 from kernelgate.feedback.redact import Redactor
-from kernelgate.gateway import dispatch
-from kernelgate.gateway.base import as_refusal
+from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.model import files, origins
 from kernelgate.gateway.model.catalog import TOOLS
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import Arguments, Linked, Tool, refusal_body
-from kernelgate.gateway.operations import Call, Operation
+from kernelgate.gateway.routes import RouteContext, TypedRoute
 
 FILE_RESPONSE = "openaiFileResponse"
 
@@ -34,7 +33,7 @@ class Fields(BaseModel, extra="allow"):
     """Carries a tool's arguments and its reply through the dispatcher."""
 
 
-class PluginHandler(dispatch.Dispatcher):
+class PluginHandler(Dispatcher):
     def set_default_headers(self) -> None:
         super().set_default_headers()
         origins.add_cors_headers(self)
@@ -43,26 +42,19 @@ class PluginHandler(dispatch.Dispatcher):
         if not origins.is_preflight(self):
             await super().options()
 
-    def write_error(self, status_code: int, **details: Any) -> None:
-        self._failure = as_refusal(details.get("exc_info", (None, None))[1], status_code)
-        super().write_error(status_code, **details)
-
-    def reply(self, body: BaseModel | dict[str, Any], status: int = 200) -> None:
-        if status >= 400:
-            body = refusal_body(self._failure, self.gateway.part(Redactor).text)
-        super().reply(body, status)
+    def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
+        return refusal_body(refusal, self.gateway.part(Redactor).text)
 
 
 def rules() -> list[routing.URLSpec]:
-    plain = dispatch.rules([_operation(tool) for tool in TOOLS.values()])
-    return [web.url(rule.regex, PluginHandler, rule.kwargs) for rule in plain]
+    return PluginHandler.rules(map(_route, TOOLS.values()))
 
 
 def in_path(tool: Tool) -> list[str]:
     return [name for name in tool.arguments.model_fields if f"{{{name}}}" in tool.path]
 
 
-def _operation(tool: Tool) -> Operation:
+def _route(tool: Tool) -> TypedRoute:
     types: dict[str, Any] = dict.fromkeys(in_path(tool), str)
     if tool.method == "POST":
         types["body"] = tool.arguments
@@ -70,15 +62,18 @@ def _operation(tool: Tool) -> Operation:
         types["query"] = Fields
 
     async def answer(
-        call: Call, body: Arguments | None = None, query: Fields | None = None, **path: str
+        route_context: RouteContext,
+        body: Arguments | None = None,
+        query: Fields | None = None,
+        **path: str,
     ) -> Fields:
-        context = ToolContext.of(call.gateway, call.caller, call.base_url, call.headers)
+        context = ToolContext.of(route_context)
         arguments = body or tool.arguments.model_validate({**dict(query or {}), **path})
         reply = await tool.call(context, arguments)
         offered = await _offered(reply.linked, context.redactor)
         return Fields(**reply.fields(), **({FILE_RESPONSE: offered} if offered else {}))
 
-    return Operation(tool.method, tool.path, 200, "key", {}, answer, types)
+    return TypedRoute(tool.method, tool.path, answer, types=types)
 
 
 async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:

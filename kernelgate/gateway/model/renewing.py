@@ -44,7 +44,7 @@ async def new_session(context: ToolContext, arguments: NewSession) -> State:
         request = SessionRequest(
             language=arguments.language, conversation_id=context.conversation_id
         )
-        session = await context.service.call(context.caller, op.CreateSession(request))
+        session = await context.call(op.CreateSession(request))
         lines = [f"A new {session.language} session, with no variables and no files."]
         if session.shares_files_with:
             lines = [
@@ -90,7 +90,7 @@ async def _sources(context: ToolContext, arguments: NewSession) -> tuple[list[Se
     if named:
         named = await _latest_of(context, named, found)
     elif arguments.language:
-        named = newest.get(await context.language(arguments.language))
+        named = newest.get(context.service.language(arguments.language).language)
     if named:
         newest.pop(named.language, None)
     others = sorted(newest.values(), key=lambda session: session.last_activity, reverse=True)

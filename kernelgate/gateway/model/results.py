@@ -60,7 +60,7 @@ async def result_of(
         context.redactor.execution, execution, gateway.settings.feedback_chars, has_tools=True
     )
     holder = _holder_of_files(safe)
-    made = gateway.links.sign(holder, context.caller, context.base_url).artifacts if holder else []
+    made = context.sign(holder).artifacts if holder else []
     artifacts = paging.fitting(_few(made))
     feedback, limit = safe.feedback, gateway.settings.feedback_chars
     links = _image_links(artifacts, limit // 3) if context.mcp else ""

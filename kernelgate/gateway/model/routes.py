@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator
 
 from tornado import routing, web
 
-from kernelgate.gateway import dispatch
+from kernelgate.feedback.redact import Redactor
 from kernelgate.gateway.base import Gateway
-from kernelgate.gateway.model import context, description, files, plugin
+from kernelgate.gateway.dispatch import Dispatcher
+from kernelgate.gateway.model import description, files, plugin
 from kernelgate.gateway.model.mcp_route import McpHandler
 from kernelgate.gateway.model.oauth import routes as oauth
 from kernelgate.gateway.model.oauth.documents import ClientDocuments
@@ -20,7 +21,7 @@ from kernelgate.gateway.signing import Signer
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     service, settings = gateway.service, gateway.settings
     parts = (
-        context.redactor(settings),
+        Redactor(settings.secret_values()),
         Transcripts(),
         Grants(service, settings.model_routes),
         ClientDocuments(settings.model_routes),
@@ -30,7 +31,7 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     yield [
         *plugin.rules(),
         *description.rules(),
-        *dispatch.rules(files.operations),
+        *Dispatcher.rules(files.routes),
         web.url(r"/mcp/?", McpHandler),
         *oauth.rules(),
     ]

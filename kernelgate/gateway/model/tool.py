@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import re
 import typing
 from collections.abc import Awaitable, Callable
@@ -14,6 +13,7 @@ from pydantic import BaseModel, Field, PrivateAttr, model_validator
 from kernelgate.errors import Conflict, Refusal, SessionEnded
 from kernelgate.feedback.advice import RENEW
 from kernelgate.feedback.secret_values import SecretValues
+from kernelgate.gateway.base import report
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.schemas.executions import Artifact, Name
 from kernelgate.schemas.limits import Strict
@@ -40,8 +40,6 @@ Language = Annotated[
 ]
 
 _NOT_TEXT = re.compile("(^|_)(id|url|status|type)$")
-
-log = logging.getLogger(__name__)
 
 
 class StillWorking(Conflict):
@@ -96,9 +94,7 @@ class Tool:
 
     async def call(self, context: ToolContext, arguments: Arguments) -> Reply:
         """Answers in time. Neither that deadline nor being cancelled stops the work itself."""
-        work = asyncio.ensure_future(self._work(context, arguments))
-        context.gateway.requests.add(work)
-        work.add_done_callback(context.gateway.requests.discard)
+        work = context.gateway.track(asyncio.create_task(self._work(context, arguments)))
         try:
             await asyncio.wait([work], timeout=context.gateway.settings.model_routes.reply_s)
         finally:
@@ -136,9 +132,8 @@ class Tool:
         return typing.cast(Reply, reply)
 
     def _log_late_failure(self, work: asyncio.Future[Reply]) -> None:
-        error = None if work.cancelled() else work.exception()
-        if error and not isinstance(error, Refusal):
-            log.error("%s failed", self.name, exc_info=error)
+        if not work.cancelled() and (error := work.exception()):
+            report(error, self.name)
 
 
 class Tools(list[Tool]):

@@ -114,7 +114,7 @@ async def rollback(context: ToolContext, arguments: Rollback) -> RolledBack:
     """
     session_id = await context.session_id(arguments.session_id, arguments.language)
     request = RollbackRequest(**arguments.model_dump(include={"version", "before", "replay"}))
-    session = await context.service.call(context.caller, op.Rollback(session_id, request))
+    session = await context.call(op.Rollback(session_id, request))
     lines = [_arrival(session, request), *session.warnings]
     if session.autosaved:
         lines.append(f"What had changed outside cells is kept as version {session.autosaved}.")

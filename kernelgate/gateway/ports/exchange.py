@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 import string
 import time
 import uuid
@@ -22,25 +21,21 @@ from kernelgate.errors import (
     GatewayTimeout,
     MethodNotAllowed,
     Refusal,
-    StorageError,
     TooLarge,
     Unauthorized,
     Unavailable,
 )
 from kernelgate.gateway import monitoring
-from kernelgate.gateway.base import Gateway, as_refusal
+from kernelgate.gateway.base import Gateway, report
 from kernelgate.gateway.ports import headers, urls
 from kernelgate.gateway.ports.boundaries import FrameBoundaries
 from kernelgate.gateway.ports.headers import Pairs
 from kernelgate.gateway.ports.upstream import Upstream
 from kernelgate.gateway.ports.visitor import Visitor
+from kernelgate.gateway.streaming import HungUp
 from kernelgate.schemas.sessions import Caller
 
 _ROUTE = f"{urls.PREFIX}{{token}}"
-_HUNG_UP = 499
-"""nginx's status for a client that left before its answer."""
-
-log = logging.getLogger(__name__)
 
 
 class Exchange:
@@ -71,14 +66,11 @@ class Exchange:
         except StreamClosedError:
             self.visitor.hang_up()
         except Exception as error:
-            if not isinstance(error, Refusal):
-                trace = None if isinstance(error, StorageError) else error
-                log.error("a request to a port failed: %s", error, exc_info=trace)
-            await self._tell(as_refusal(error))
+            await self._tell(report(error, "a request to a port"))
         finally:
             self._gateway.sockets.discard(self)
             key_id = self.caller.key_id if self.caller else None
-            monitoring.record(self._request, _ROUTE, self.visitor.status or _HUNG_UP, key_id)
+            monitoring.record(self._request, _ROUTE, self.visitor.status or HungUp.status, key_id)
 
     async def _carry_until_stopped(self) -> None:
         if self._stopped_by:

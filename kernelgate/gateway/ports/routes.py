@@ -8,22 +8,22 @@ from tornado.httputil import HTTPMessageDelegate, HTTPServerRequest
 from kernelgate.errors import InvalidField
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.links import expiry
-from kernelgate.gateway.operations import Call, Operations
 from kernelgate.gateway.ports import urls
 from kernelgate.gateway.ports.exchange import Exchange
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.ports import Port, PortRequest
 from kernelgate.schemas.sessions import Caller
 
-operations = Operations()
+routes = Routes()
 
 _LAST_EXPIRY = 2**32 - 1
 
 
-@operations.route("POST", "/v1/sessions/{id}/ports")
-async def open_port(call: Call, id: str, body: PortRequest) -> Port:
+@routes.add("POST", "/v1/sessions/{id}/ports")
+async def open_port(context: RouteContext, id: str, body: PortRequest) -> Port:
     """Get a signed, expiring URL for an HTTP or websocket server inside the sandbox."""
-    return await signed_port(call.gateway, call.caller, call.base_url, id, body)
+    return await signed_port(context.gateway, context.caller, context.base_url, id, body)
 
 
 async def signed_port(
@@ -50,7 +50,5 @@ def take(gateway: Gateway, request: HTTPServerRequest) -> HTTPMessageDelegate | 
     if address is None:
         return None
     exchange = Exchange(gateway, request, address)
-    task = asyncio.create_task(exchange.run())
-    gateway.requests.add(task)
-    task.add_done_callback(gateway.requests.discard)
+    gateway.track(asyncio.create_task(exchange.run()))
     return exchange.visitor

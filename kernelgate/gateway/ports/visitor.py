@@ -1,7 +1,7 @@
 """The outer side of a request to a port: its body as it comes, and the answer as it goes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from http.client import responses
 
 from tornado import httputil, iostream
@@ -9,9 +9,9 @@ from tornado.http1connection import HTTP1Connection
 
 from kernelgate.errors import BadGateway
 from kernelgate.gateway.ports.headers import Pairs
+from kernelgate.gateway.streaming import BodyPipe, wait_until_sent
 from kernelgate.tasks import wait_briefly
 
-_SEND_DEADLINE_S = 120
 _DISCARD_S = 5
 """Closing a socket that has unread bytes can lose the answer."""
 _READ_BYTES = 128 << 10
@@ -27,10 +27,8 @@ class Visitor(httputil.HTTPMessageDelegate):
         self._request = request
         self._connection = request.connection
         self._on_gone = on_gone
-        self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
-        self._taken = asyncio.Event()
+        self._pipe = BodyPipe()
         self._all_read = asyncio.Event()
-        self._discarding = False
         self._upgraded: iostream.IOStream | None = None
         # The bytes are counted as they pass, which gives a clearer refusal than Tornado's.
         self._connection.set_max_body_size(1 << 60)
@@ -38,22 +36,18 @@ class Visitor(httputil.HTTPMessageDelegate):
         self._connection.stream.set_nodelay(True)
 
     async def data_received(self, chunk: bytes) -> None:
-        if chunk and not self._discarding:
-            self._taken.clear()
-            self._pieces.put_nowait(chunk)
-            await self._taken.wait()
+        await self._pipe.put(chunk)
 
     def finish(self) -> None:
-        self._pieces.put_nowait(b"")
+        self._pipe.end()
         self._all_read.set()
 
     def on_connection_close(self) -> None:
         self._on_gone()
 
     async def body(self) -> AsyncIterator[bytes]:
-        while piece := await self._pieces.get():
+        while piece := await self._pipe.get():
             yield piece
-            self._taken.set()
 
     async def begin_answer(self, status: int, pairs: Pairs) -> None:
         headers = httputil.HTTPHeaders()
@@ -64,7 +58,7 @@ class Visitor(httputil.HTTPMessageDelegate):
             raise BadGateway("the server in the sandbox sent a header that is not valid") from None
         self.status = status
         line = httputil.ResponseStartLine("HTTP/1.1", status, responses.get(status, "Unknown"))
-        await _sent(self._connection.write_headers(line, headers))
+        await wait_until_sent(self._connection.write_headers(line, headers))
 
     async def upgrade(self) -> AsyncIterator[bytes]:
         """After a 101. Gives what the visitor sends from then on."""
@@ -74,12 +68,12 @@ class Visitor(httputil.HTTPMessageDelegate):
 
     async def send(self, data: bytes) -> None:
         if self._upgraded:
-            await _sent(self._upgraded.write(data))
+            await wait_until_sent(self._upgraded.write(data))
         elif self._request.method != "HEAD":
-            await _sent(self._connection.write(data))
+            await wait_until_sent(self._connection.write(data))
 
     async def end_answer(self) -> None:
-        self._discard()
+        self._pipe.discard()
         await wait_briefly(self._all_read, _DISCARD_S)
         self._connection.finish()
         if self._request.version != "HTTP/1.1":
@@ -88,23 +82,10 @@ class Visitor(httputil.HTTPMessageDelegate):
 
     def hang_up(self) -> None:
         """The only way left to say that an answer is incomplete."""
-        self._discard()
+        self._pipe.discard()
         (self._upgraded or self._connection).close()
-
-    def _discard(self) -> None:
-        self._discarding = True
-        self._taken.set()
 
 
 async def _received(stream: iostream.IOStream) -> AsyncIterator[bytes]:
     while True:
         yield await stream.read_bytes(_READ_BYTES, partial=True)
-
-
-async def _sent(written: Awaitable[None]) -> None:
-    # Tornado does not expect its future to be cancelled.
-    sending = asyncio.ensure_future(written)
-    sending.add_done_callback(lambda done: done.cancelled() or done.exception())
-    if not (await asyncio.wait([sending], timeout=_SEND_DEADLINE_S))[0]:
-        raise iostream.StreamClosedError
-    sending.result()

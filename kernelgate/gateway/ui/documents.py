@@ -1,28 +1,29 @@
 """A session's document: the notebook as a person edits it."""
 
 import asyncio
+import contextlib
 import json
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from kernelgate.errors import InvalidField, Refusal, Stale, TooLarge
-from kernelgate.gateway.operations import Call, Operations, Upload
+from kernelgate.gateway.routes import RouteContext, Routes, Upload
 from kernelgate.gateway.ui import ipynb, summaries
 from kernelgate.gateway.ui.ipynb import OURS, Json
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.records import Document
-from kernelgate.schemas.server import Download, KernelInfo
+from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import Session, SessionRequest
+from kernelgate.service.interface import Service
 
 MAX_BYTES = 64 << 20
 
-operations = Operations()
-route = operations.route
+routes = Routes()
 
 
 class Saved(BaseModel):
@@ -48,38 +49,41 @@ class NeedsRevision(Refusal):
     code = "precondition_required"
 
 
-@route("GET", "/v1/sessions/{id}/document")
-async def get_document(call: Call, id: str) -> Download:
+@routes.add("GET", "/v1/sessions/{id}/document")
+async def get_document(context: RouteContext, id: str) -> Download:
     """The notebook as a person edits it. Its revision is the ETag, and 0 while it is empty."""
-    document = await _stored(call, id)
+    document = await _stored(context, id)
     return _download(f"{id}.ipynb", document.notebook, Saved(revision=document.revision).etag)
 
 
-@route("PUT", "/v1/sessions/{id}/document")
-async def save_document(call: Call, id: str, upload: Upload) -> Saved:
+@routes.add("PUT", "/v1/sessions/{id}/document")
+async def save_document(context: RouteContext, id: str, upload: Upload) -> Saved:
     """Replace it with an `.ipynb`. `If-Match` names the revision that was edited."""
-    revision = _edited(call, await _stored(call, id))
-    return await _save(call, id, await asyncio.to_thread(ipynb.read, await _body(upload)), revision)
+    revision = _edited(context, await _stored(context, id))
+    return await _save(
+        context, id, await asyncio.to_thread(ipynb.read, await _body(upload)), revision
+    )
 
 
-@route("PATCH", "/v1/sessions/{id}/document")
-async def change_document(call: Call, id: str, upload: Upload) -> Saved:
+@routes.add("PATCH", "/v1/sessions/{id}/document")
+async def change_document(context: RouteContext, id: str, upload: Upload) -> Saved:
     """Like PUT, for `{"cells", "metadata"}`. An id stands for a cell that has not changed, and
     keys that `metadata` lacks are kept.
     """
-    document = await _stored(call, id)
-    revision = _edited(call, document)
+    document = await _stored(context, id)
+    revision = _edited(context, document)
     notebook = await asyncio.to_thread(_changed, document.notebook, await _body(upload))
-    return await _save(call, id, notebook, revision)
+    return await _save(context, id, notebook, revision)
 
 
-@route("GET", "/v1/sessions/{id}/document/export")
-async def export_document(call: Call, id: str) -> Download:
+@routes.add("GET", "/v1/sessions/{id}/document/export")
+async def export_document(context: RouteContext, id: str) -> Download:
     """The document as Jupyter would save it, without the page's own notes."""
-    document, session = await _stored(call, id), await call.service.session(call.caller, id)
-    kernel = next(
-        (k for k in await call.service.languages() if k.language == session.language), None
+    document, session = (
+        await _stored(context, id),
+        await context.service.session(context.caller, id),
     )
+    kernel = next((k for k in context.service.languages() if k.language == session.language), None)
 
     def write() -> bytes:
         notebook = json.loads(document.notebook)
@@ -88,40 +92,40 @@ async def export_document(call: Call, id: str) -> Download:
             notebook["metadata"].setdefault("kernelspec", {**spec, "language": kernel.language})
         return ipynb.exported(notebook)
 
-    title = (await summaries.read(call, id)).title(session)
+    title = (await summaries.read(context, id)).title(session)
     name = re.sub(r"[/\x00-\x1f\ud800-\udfff]", "-", title)[:200]
     return _download(f"{name}.ipynb", await asyncio.to_thread(write))
 
 
-@route("POST", "/v1/notebooks", status=201)
-async def import_notebook(call: Call, query: ImportQuery, upload: Upload) -> Session:
+@routes.add("POST", "/v1/notebooks", status=201)
+async def import_notebook(context: RouteContext, query: ImportQuery, upload: Upload) -> Session:
     """Start an interactive session whose document is this `.ipynb`. No cell is run."""
     notebook = await asyncio.to_thread(ipynb.read, await _body(upload))
     for cell in notebook["cells"]:
         cell["metadata"].pop(OURS, None)
     notebook["metadata"][OURS] = {"name": query.name} if query.name else {}
-    language = query.language or _language(notebook["metadata"], await call.service.languages())
+    language = query.language or _language(notebook["metadata"], context.service)
     request = SessionRequest(
         language=language,
         interactive=True,
-        undo=call.gateway.settings.checkpoints.model_and_notebook_undo,
+        undo=context.gateway.settings.checkpoints.model_and_notebook_undo,
     )
-    session = await call.service.call(call.caller, op.CreateSession(request))
+    session = await context.call(op.CreateSession(request))
     try:
-        await _save(call, session.id, notebook, 0)
+        await _save(context, session.id, notebook, 0)
     except Exception:
-        await call.service.call(call.caller, op.EndSession(session.id, purge=True))
+        await context.call(op.EndSession(session.id, purge=True))
         raise
     return session
 
 
-async def _stored(call: Call, id: str) -> Document:
-    document = await call.service.history.document(call.caller, id)
+async def _stored(context: RouteContext, id: str) -> Document:
+    document = await context.service.history.document(context.caller, id)
     return document or Document(revision=0, notebook=ipynb.stored(ipynb.empty()))
 
 
-def _edited(call: Call, document: Document) -> int:
-    given = call.headers.get("If-Match")
+def _edited(context: RouteContext, document: Document) -> int:
+    given = context.headers.get("If-Match")
     if given is None and document.revision:
         raise NeedsRevision("send `If-Match` with the ETag of the document that was edited")
     # A proxy that compresses a reply marks its tag as weak.
@@ -161,13 +165,13 @@ def _changed(document: bytes, body: bytes) -> Json:
     return notebook
 
 
-async def _save(call: Call, id: str, notebook: Json, revision: int) -> Saved:
+async def _save(context: RouteContext, id: str, notebook: Json, revision: int) -> Saved:
     raw = await asyncio.to_thread(ipynb.stored, notebook)
     _check_size(len(raw))
-    return Saved(revision=await call.service.call(call.caller, op.SaveDocument(id, raw, revision)))
+    return Saved(revision=await context.call(op.SaveDocument(id, raw, revision)))
 
 
-def _language(metadata: Json, kernels: Sequence[KernelInfo]) -> str | None:
+def _language(metadata: Json, service: Service) -> str | None:
     """None if the notebook does not say. A kernel's name is often only that of an environment."""
 
     def said(part: str, field: str) -> str:
@@ -175,12 +179,11 @@ def _language(metadata: Json, kernels: Sequence[KernelInfo]) -> str | None:
         return str(found.get(field) or "").lower() if isinstance(found, dict) else ""
 
     language = said("kernelspec", "language") or said("language_info", "name")
-    for kernel in kernels:
-        names = (kernel.language, kernel.kernel_name, *kernel.aliases)
-        if (language.rstrip("0123456789. ") or said("kernelspec", "name")) in names:
-            return kernel.language
+    if name := language.rstrip("0123456789. ") or said("kernelspec", "name"):
+        with contextlib.suppress(InvalidField):
+            return service.language(name).language
     if language:
-        offered = ", ".join(kernel.language for kernel in kernels)
+        offered = ", ".join(kernel.language for kernel in service.languages())
         problem = f"the notebook is in {language[:40]}, and this server runs {offered}"
         raise InvalidField("language", problem)
     return None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from kernelgate.errors import NeedsRestart
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.gateway.ui import summaries
 from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas import operations as op
@@ -16,8 +16,7 @@ from kernelgate.schemas.filesystem import FileCall
 from kernelgate.schemas.limits import Strict
 from kernelgate.service.questions import ask_kernel
 
-operations = Operations()
-route = operations.route
+routes = Routes()
 
 
 class Question(Strict):
@@ -35,12 +34,12 @@ class LiveFiles(BaseModel):
     sizes: dict[str, int] | None = Field(description="By path. Null if the sandbox cannot say.")
 
 
-@route("GET", "/ui/sessions/{id}/files")
-async def live_files(call: Call, id: str) -> LiveFiles:
+@routes.add("GET", "/ui/sessions/{id}/files")
+async def live_files(context: RouteContext, id: str) -> LiveFiles:
     """The files that the sandbox has now. What a cell writes is stored only when it ends."""
     listing = FileCall(action="list", path=ROOT, depth=MAX_PATH_BYTES, wake=False)
     try:
-        reply = await call.service.call(call.caller, op.AccessLiveFiles(id, listing))
+        reply = await context.call(op.AccessLiveFiles(id, listing))
     except NeedsRestart:
         return LiveFiles(sizes=None)
     if reply and reply.errno:
@@ -50,15 +49,15 @@ async def live_files(call: Call, id: str) -> LiveFiles:
     return LiveFiles(sizes={each.path.removeprefix(f"{ROOT}/"): each.size for each in files})
 
 
-@route("GET", "/ui/sessions/{id}/summary")
-async def summary(call: Call, id: str) -> summaries.Summary:
+@routes.add("GET", "/ui/sessions/{id}/summary")
+async def summary(context: RouteContext, id: str) -> summaries.Summary:
     """Enough to list it, and to tell whether its document has changed."""
-    return await summaries.read(call, id)
+    return await summaries.read(context, id)
 
 
-@route("POST", "/ui/sessions/{id}/question")
-async def question(call: Call, id: str, body: Question) -> Answer:
+@routes.add("POST", "/ui/sessions/{id}/question")
+async def question(context: RouteContext, id: str, body: Question) -> Answer:
     """The kernel's reply. It makes no version and takes no iteration."""
     content = {"code": body.code, "cursor_pos": body.cursor_pos, "detail_level": 0}
-    reply, execution = await ask_kernel(call.service, call.caller, id, body.type, content)
+    reply, execution = await ask_kernel(context.service, context.caller, id, body.type, content)
     return Answer(content=reply, memory_mb=execution.peak_memory_mb)

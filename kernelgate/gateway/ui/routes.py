@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator
 from tornado import routing, web
 
 from kernelgate import resources
-from kernelgate.gateway import dispatch
 from kernelgate.gateway.base import Gateway
+from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.ui import bundle, documents, introspection, preview, widgets
 from kernelgate.gateway.ui.page import Assets, Index, Static
 from kernelgate.gateway.ui.sign_in import AccountRoute, Cookies
 
-operations = documents.operations
+routes = documents.routes
 
 
 @contextlib.asynccontextmanager
@@ -27,7 +27,5 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         web.url(r"/", Index),
         web.url(r"/ui/static/([\w.-]+)", Static),
         web.url(r"/ui/account", AccountRoute),
-        *dispatch.rules(introspection.operations),
-        *dispatch.rules(preview.operations),
-        *dispatch.rules(widgets.operations),
+        *Dispatcher.rules([*introspection.routes, *preview.routes, *widgets.routes]),
     ]

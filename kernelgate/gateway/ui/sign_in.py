@@ -62,7 +62,7 @@ class AccountRoute(Public):
     async def get(self) -> None:
         if (caller := await self.gateway.part(Cookies).caller(self)) is None:
             raise Unauthorized("sign in first")
-        await self._describe(caller, self.get_cookie(self._name, ""))
+        self._describe(caller, self.get_cookie(self._name, ""))
 
     async def post(self) -> None:
         service = self.gateway.service
@@ -77,7 +77,7 @@ class AccountRoute(Public):
         if earlier := self.get_cookie(self._name):
             await COOKIES.revoke(service, earlier)
         self.set_cookie(self._name, ticket, max_age=COOKIES.lifetime_s, **self._attributes())
-        await self._describe(caller, ticket)
+        self._describe(caller, ticket)
 
     async def delete(self) -> None:
         if ticket := self.get_cookie(self._name):
@@ -94,7 +94,7 @@ class AccountRoute(Public):
         secure = base.scheme == "https"
         return {"path": f"{base.path}/", "secure": secure, "httponly": True, "samesite": "Strict"}
 
-    async def _describe(self, caller: Caller, ticket: str) -> None:
+    def _describe(self, caller: Caller, ticket: str) -> None:
         settings = self.gateway.settings
         languages = [
             Language(
@@ -102,7 +102,7 @@ class AccountRoute(Public):
                 display_name=kernel.spec["display_name"],
                 kernel_name=kernel.kernel_name,
             )
-            for kernel in await self.gateway.service.languages()
+            for kernel in self.gateway.service.languages()
         ]
         account = Account(
             key_id=caller.key_id,

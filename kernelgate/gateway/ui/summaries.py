@@ -4,7 +4,7 @@ import asyncio
 
 from pydantic import BaseModel
 
-from kernelgate.gateway.operations import Call
+from kernelgate.gateway.routes import RouteContext
 from kernelgate.gateway.ui import ipynb
 from kernelgate.schemas.executions import VersionQuery
 from kernelgate.schemas.sessions import Session
@@ -20,11 +20,11 @@ class Summary(BaseModel):
         return self.name or session.conversation_id or self.first_line or "Untitled"
 
 
-async def read(call: Call, session_id: str) -> Summary:
-    history = call.service.history
-    document = await history.document(call.caller, session_id)
+async def read(context: RouteContext, session_id: str) -> Summary:
+    history = context.service.history
+    document = await history.document(context.caller, session_id)
     notes = await asyncio.to_thread(ipynb.notes, document.notebook) if document else {}
-    first = await history.versions(call.caller, session_id, VersionQuery(limit=1, wait=False))
+    first = await history.versions(context.caller, session_id, VersionQuery(limit=1, wait=False))
     code = first.versions[0].code if first.versions else ""
     return Summary(
         revision=document.revision if document else 0,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
-from kernelgate.gateway.operations import Call, Operations
+from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.limits import Strict
 from kernelgate.schemas.messages import Message
@@ -18,8 +18,7 @@ _MAX_BODY_BYTES = 24 << 20
 Id = Annotated[str, Field(min_length=1, max_length=200)]
 Ids = Annotated[list[Id], Field(max_length=_MAX_IDS)]
 
-operations = Operations()
-route = operations.route
+routes = Routes()
 
 
 class Wanted(Strict):
@@ -38,22 +37,22 @@ class WidgetMessage(Strict):
     buffers: list[Base64Bytes] = Field([], max_length=1000)
 
 
-@route("POST", "/ui/sessions/{id}/widgets")
-async def find_widgets(call: Call, id: str, body: Wanted) -> Found:
+@routes.add("POST", "/ui/sessions/{id}/widgets")
+async def find_widgets(context: RouteContext, id: str, body: Wanted) -> Found:
     """Has the kernel send the whole state of these widgets and of those that they refer to.
 
     It makes no version and takes no iteration. A kernel that does not know the request has none.
     """
     content = {"ids": body.ids}
-    reply, _ = await ask_kernel(call.service, call.caller, id, "kernelgate_widgets", content)
+    reply, _ = await ask_kernel(context.service, context.caller, id, "kernelgate_widgets", content)
     with contextlib.suppress(ValidationError):
         return Found.model_validate(reply)
     return Found()
 
 
-@route("POST", "/ui/sessions/{id}/widget_message", status=204, max_body_bytes=_MAX_BODY_BYTES)
-async def send_widget_message(call: Call, id: str, body: WidgetMessage) -> None:
+@routes.add("POST", "/ui/sessions/{id}/widget_message", status=204, max_body_bytes=_MAX_BODY_BYTES)
+async def send_widget_message(context: RouteContext, id: str, body: WidgetMessage) -> None:
     """Queues a `comm_msg` as for a Jupyter client. Its `idle` has this `msg_id` as parent."""
     message = Message.make("shell", "comm_msg", {"comm_id": body.comm_id, "data": body.data})
     message.header["msg_id"], message.buffers = body.msg_id, body.buffers
-    await call.service.call(call.caller, op.QueueMessage(id, message))
+    await context.call(op.QueueMessage(id, message))

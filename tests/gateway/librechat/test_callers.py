@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from kernelgate import settings
 from kernelgate.errors import ConfigurationError
-from kernelgate.gateway.librechat.routes import OPERATIONS
+from kernelgate.gateway.librechat.routes import ROUTES
 from tests.gateway.librechat import calls
 from tests.gateway.librechat.calls import User, token
 from tests.harness import eventually, refusal
@@ -25,10 +25,10 @@ def test_a_subject_sees_only_its_own_files_and_runtimes_on_every_route(chat_serv
     strangers = [token(sub="bob"), token(sub="ann", tenant_id="other"), chat_server.owner.token]
     for each in [*strangers, chat_server.client.token]:
         with User(chat_server, each) as stranger:
-            for operation in OPERATIONS:
-                if "{" in operation.path:
-                    path = operation.path.removeprefix("/librechat").format(**names)
-                    refusal(stranger.request(operation.method, path), 404, "not_found")
+            for route in ROUTES:
+                if "{" in route.path:
+                    path = route.path.removeprefix("/librechat").format(**names)
+                    refusal(stranger.request(route.method, path), 404, "not_found")
     with User(chat_server, strangers[1]) as stranger:
         result = stranger.run("cat *", files=[file], **hint)
         assert result["runtime_session_id"] != runtime and MINE not in str(result)
@@ -38,8 +38,8 @@ def test_a_subject_sees_only_its_own_files_and_runtimes_on_every_route(chat_serv
 
 def test_every_route_needs_a_key_or_a_token_which_no_other_route_takes(chat_server, user):
     with httpx.Client(base_url=chat_server.url, trust_env=False) as nobody:
-        for operation in OPERATIONS:
-            refused = refusal(nobody.request(operation.method, operation.path), 401, "unauthorized")
+        for route in ROUTES:
+            refused = refusal(nobody.request(route.method, route.path), 401, "unauthorized")
             assert "CODEAPI_JWT_ENABLED" in refused["message"]
     refusal(user.get(f"{chat_server.url}/v1/sessions"), 401, "unauthorized")
 

@@ -23,7 +23,9 @@ async def test_neither_the_deadline_nor_a_cancellation_stops_the_work(cancelled)
 
     service = AsyncMock(**{"secret_values.return_value": []})
     gateway = Gateway(service, Settings(model_routes={"reply_s": 100 if cancelled else 0.01}), None)
-    call = asyncio.create_task(tools[0].call(ToolContext(gateway, None, None, ""), Arguments()))
+    call = asyncio.create_task(
+        tools[0].call(ToolContext(gateway, None, None, "", None), Arguments())
+    )
     await asyncio.sleep(0)
     (work,) = gateway.requests
     if cancelled:

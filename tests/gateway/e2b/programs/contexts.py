@@ -28,7 +28,7 @@ def four_languages_share_one_directory(sandbox):
     languages = [context.language for context in sandbox.list_code_contexts()]
     same(languages, ["python", "javascript", "typescript", "bash"])
     assert sandbox.run_code("false", language="bash").error
-    with raises(SandboxException, "must be one of"):
+    with raises(SandboxException, "is not one of"):
         sandbox.run_code("1", language="r")
 
 

@@ -13,7 +13,7 @@ const cell = await sandbox.runCode("import os; x = 1; print(os.environ['A'] + os
 assert.deepEqual([lines.join(""), cell.results[0].json, cell.executionCount], ["ab\n", [1], 1]);
 assert.equal((await sandbox.runCode("1 / 0")).error.name, "ZeroDivisionError");
 await assert.rejects(sandbox.runCode("import time; time.sleep(600)", { timeoutMs: 1000 }), TimeoutError);
-await assert.rejects(sandbox.runCode("1", { language: "r" }), /must be one of/);
+await assert.rejects(sandbox.runCode("1", { language: "r" }), /is not one of/);
 
 await files.write([{ path: "d/é", data: "one" }, { path: "/tmp/b", data: new Blob(["two"]) }]);
 await files.write("d/zipped", "three", { gzip: true });
