@@ -1,4 +1,4 @@
-"""What every handler shares: the Host check, keys, and errors as JSON."""
+"""What every handler shares: the Host check, authentication, and errors as JSON."""
 
 import asyncio
 import codecs
@@ -39,20 +39,23 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Gateway:
+    """The state that all handlers of one server share."""
+
     service: Service
     settings: Settings
     links: Links
     sockets: set[Any] = field(default_factory=set)
-    """Open websockets, each a `Socket`."""
+    """The open websockets and connections to ports, which end when their key or the server does."""
     requests: set[asyncio.Task[Any]] = field(default_factory=set)
+    """The tasks that a stopping server waits for."""
     large_bodies: LargeBodies = field(default_factory=LargeBodies)
-    parts: dict[type, Any] = field(default_factory=dict)
+    components: dict[type, Any] = field(default_factory=dict)
     """The objects that a group of routes shares, by their class."""
     signed_in: Callable[["Handler"], Awaitable[Caller | None]] | None = None
-    """Who a browser's cookie says that it is. Asked when a request brings no key."""
+    """Finds the caller from a browser's cookie, for a request that brings no key."""
 
-    def part(self, kind: type[T]) -> T:
-        found: T = self.parts[kind]
+    def component(self, kind: type[T]) -> T:
+        found: T = self.components[kind]
         return found
 
     def track(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
@@ -68,11 +71,13 @@ class Gateway:
 
 
 class Handler(web.RequestHandler):
+    """The base of all handlers. It gives each request an id, and reports errors as JSON."""
+
     key_id: str | None = None
     route_label: str | None = None
     """The route's name in metrics. By default it is the name of the class."""
     body_unread = False
-    """True in a handler that streams its request's body, until all of that has come."""
+    """This is true in a handler that streams its request's body, until all of it has arrived."""
 
     def __init__(
         self, application: web.Application, request: HTTPServerRequest, **options: Any
@@ -100,7 +105,7 @@ class Handler(web.RequestHandler):
         self.set_header("Cache-Control", "no-store")
 
     def decode_argument(self, value: bytes, name: str | None = None) -> str:
-        """Tornado's own error would name no field, and is no `Refusal`."""
+        """Decodes a path or query argument. Tornado's own error would name no field."""
         try:
             return value.decode()
         except UnicodeDecodeError:
@@ -132,6 +137,10 @@ class Handler(web.RequestHandler):
         return origin == own or origin in self.gateway.settings.allowed_origins
 
     async def authenticate(self, *, in_query: bool = False) -> Caller:
+        """Returns the admitted caller of the request's key or cookie.
+
+        With `in_query`, the key may also come as `?token=`, as a browser's websocket needs.
+        """
         scheme, _, token = self.request.headers.get("Authorization", "").strip().partition(" ")
         if scheme.lower() not in ("bearer", "token"):
             token = self.get_query_argument("token", "") if in_query else ""
@@ -142,13 +151,14 @@ class Handler(web.RequestHandler):
         return await self.admit(await self.gateway.service.access.authenticate(token.strip()))
 
     async def admit(self, caller: Caller) -> Caller:
-        """For every request, however it proved its key."""
+        """Applies the key's suspension and rate limit. Every way to authenticate ends here."""
         self.key_id = caller.key_id
         current_key.set(caller.key_id)
         await self.gateway.service.access.admit(caller)
         return caller
 
     def query(self, model: type[M]) -> M:
+        """Parses the query string. A parameter with an empty value counts as absent."""
         with refusing_invalid():
             given = {
                 name: self.get_query_argument(name, strip=False)
@@ -186,18 +196,20 @@ class Handler(web.RequestHandler):
         value: BaseException | None,
         tb: TracebackType | None,
     ) -> None:
-        """Tornado's own would log the query string, which may hold a key."""
+        """Logs a failure. Tornado's own method would log the query, which may hold a key."""
         if value and not isinstance(value, web.HTTPError):
             report(value, f"{self.request.method} {self.request.path!r}")
 
 
 class NoSuchRoute(Handler):
+    """Answers every request that matches no route."""
+
     def prepare(self) -> None:
         raise errors.NotFound("there is no such route. /openapi.json lists them")
 
 
 def as_refusal(error: BaseException | None, status: int = 500) -> Refusal:
-    """Only a refusal's message is shown to a client."""
+    """Returns what a client is told of an error. Only a refusal's own message is shown."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, errors.StorageError):
@@ -227,6 +239,7 @@ def parse_json(model: type[M], body: bytes) -> M:
 
 @contextlib.contextmanager
 def refusing_invalid() -> Iterator[None]:
+    """Turns pydantic's validation errors into a refusal that names the first bad field."""
     try:
         yield
     except ValidationError as error:

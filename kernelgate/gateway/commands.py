@@ -17,7 +17,7 @@ async def run_command(context: RouteContext, id: str, body: CommandRequest) -> C
 
 @routes.add("GET", "/v1/sessions/{id}/commands")
 async def list_commands(context: RouteContext, id: str) -> RunningCommands:
-    """The commands and terminals that have not ended."""
+    """List the commands and terminals that have not ended."""
     return await context.call(op.ListCommands(id))
 
 
@@ -25,7 +25,7 @@ async def list_commands(context: RouteContext, id: str) -> RunningCommands:
 async def get_command(
     context: RouteContext, id: str, command_id: str, query: CommandQuery
 ) -> Command:
-    """A command with its output so far."""
+    """Get a command with its output so far."""
     return context.sign(await context.call(op.ReadCommand(id, command_id, query)))
 
 

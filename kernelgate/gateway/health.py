@@ -15,11 +15,11 @@ _PROBLEMS = {
 }
 _COMMIT_DEADLINE_S = 3
 _TRUSTED_S = 1
-"""The route needs no key, so however often it is called, it causes one commit in this time."""
+"""The route needs no key, so however often it is called, it makes one commit in this time."""
 
 
 class CommitProbe:
-    """Finds out whether the store commits, with one write at a time."""
+    """Checks that the store commits, with at most one write under way."""
 
     def __init__(self) -> None:
         self._commit: asyncio.Task[bool] | None = None
@@ -45,7 +45,7 @@ class CommitProbe:
 
 
 class Healthz(Handler):
-    """Has no Host check, since probes address a server by whichever name they know."""
+    """Answers `/healthz`. It checks no Host, since probes use whichever name they know."""
 
     route_label = "/healthz"
 

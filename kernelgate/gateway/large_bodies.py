@@ -10,7 +10,7 @@ _MOST_STRUCTURE_BYTES = 2 << 20
 
 
 class LargeBodies:
-    """Counts the bytes of those that each key has sent and that are not yet parsed."""
+    """Counts each key's bytes of large bodies that have arrived and are not parsed yet."""
 
     def __init__(self) -> None:
         self._of_key = collections.Counter[str]()
@@ -25,7 +25,7 @@ class LargeBodies:
 
 
 def check_structure(body: bytes) -> None:
-    """A body may be large for its text only: millions of small values take gigabytes to parse."""
+    """Refuses a body with very many JSON values, which would take gigabytes to parse."""
     pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * _MOST_STRINGS)
     if len(pieces) > 2 * _MOST_STRINGS or sum(map(len, pieces[::2])) > _MOST_STRUCTURE_BYTES:
         message = (

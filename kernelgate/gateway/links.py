@@ -17,24 +17,28 @@ E = TypeVar("E", bound=Execution)
 
 
 class Signature(BaseModel):
+    """The query of a signed URL."""
+
     owner: str = ""
     expires: int = 0
     signature: str = ""
 
 
 def expiry(lifetime_s: float) -> int:
-    """Rounded up, so that asking twice usually gives the same URL."""
+    """Returns when a new link expires, rounded up so that a repeat usually gets the same URL."""
     step = max(lifetime_s // 24, 1)
     return int(((time.time() + lifetime_s) // step + 1) * step)
 
 
 class Links:
+    """Signs the URLs of artifacts, and verifies them when they are used."""
+
     def __init__(self, secret: str, lifetime_s: float) -> None:
         self.signer = Signer(secret)
         self._lifetime_s = lifetime_s
 
     def sign(self, execution: E, caller: Caller, base_url: str) -> E:
-        """A copy whose artifacts have absolute, signed URLs."""
+        """Returns a copy of the execution whose artifacts have absolute, signed URLs."""
         if isinstance(execution, Try):
             attempts = [self.sign(attempt, caller, base_url) for attempt in execution.attempts]
             execution = execution.model_copy(update={"attempts": attempts})
@@ -52,6 +56,7 @@ class Links:
         return execution.model_copy(update={"artifacts": signed})
 
     def verify(self, path: str, given: Signature) -> Caller:
+        """Returns the caller for whom the URL was signed, or refuses a wrong or expired one."""
         expected = self.signer.signature(path, f"{given.owner}\n{given.expires}")
         if not hmac.compare_digest(expected.encode(), given.signature.encode()):
             raise Unauthorized("the link's signature is wrong")

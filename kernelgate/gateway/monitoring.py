@@ -17,6 +17,8 @@ access_log = logging.getLogger("kernelgate.access")
 
 
 class Metrics(Handler):
+    """Answers `/metrics` in Prometheus's format, for the admin key or the metrics token."""
+
     route_label = "/metrics"
 
     async def get(self) -> None:
@@ -38,12 +40,13 @@ def rules() -> list[routing.URLSpec]:
 
 
 def log_request(handler: web.RequestHandler) -> None:
+    """Records a request that a Tornado handler has finished."""
     route = getattr(handler, "route_label", None) or type(handler).__name__
     record(handler.request, route, handler.get_status(), getattr(handler, "key_id", None))
 
 
 def record(request: HTTPServerRequest, route: str, status: int, key_id: str | None) -> None:
-    """Without the query string, which may hold a key or a signature, or a port's token."""
+    """Logs and times a request. Its query and any port's token are secret, and are left out."""
     seconds = request.request_time()
     method = request.method if request.method in web.RequestHandler.SUPPORTED_METHODS else "other"
     metrics.request_seconds.labels(method, route, status).observe(seconds)

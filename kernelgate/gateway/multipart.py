@@ -15,13 +15,15 @@ _MAX_BOUNDARY_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Part:
+class FormPart:
+    """The names of one field or file of a form."""
+
     name: str
     filename: str | None
 
 
 class Form:
-    """RouteContext `next_part`, and read as much of `content` as you need."""
+    """A form that is read part by part. Call `next_part`, and then read any of its `content`."""
 
     def __init__(
         self,
@@ -40,8 +42,8 @@ class Form:
         self._bytes = self._parts = 0
         self._headers = bytearray()
         self._whole = False
-        self._parsed = collections.deque[Part | bytes | None]()
-        """A part, its content in pieces, and None at its end."""
+        self._parsed = collections.deque[FormPart | bytes | None]()
+        """What is parsed and not read yet: each part, then its content in pieces, then None."""
         self._parser = MultipartParser(
             boundary,
             {
@@ -55,9 +57,10 @@ class Form:
             },
         )
 
-    async def next_part(self) -> Part | None:
+    async def next_part(self) -> FormPart | None:
+        """Skips the rest of the present part, and returns the next one, if there is one."""
         while await self._fill():
-            if isinstance(part := self._parsed.popleft(), Part):
+            if isinstance(part := self._parsed.popleft(), FormPart):
                 return part
         return None
 
@@ -66,7 +69,7 @@ class Form:
             yield data
 
     async def _fill(self) -> bool:
-        """False once all has been given."""
+        """Parses until there is something to read. Returns False at the end of the form."""
         while not (self._parsed or self._whole):
             if (chunk := await anext(self._body, None)) is None:
                 raise Refusal("the form ends before its last boundary")
@@ -93,7 +96,7 @@ class Form:
         found = (line[len(name) :] for line in lines if line.lower().startswith(name))
         options = parse_options_header(next(found, b""))[1]
         text = {key: value.decode(errors="replace") for key, value in options.items()}
-        self._parsed.append(Part(text.get(b"name", ""), text.get(b"filename")))
+        self._parsed.append(FormPart(text.get(b"name", ""), text.get(b"filename")))
 
     def _end(self) -> None:
         self._whole = True

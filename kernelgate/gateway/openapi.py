@@ -1,4 +1,4 @@
-"""An OpenAPI document from declared operations and their pydantic models."""
+"""Builds an OpenAPI document from typed routes and their pydantic models."""
 
 import json
 import re
@@ -19,16 +19,20 @@ Use = tuple[type[BaseModel], JsonSchemaMode]
 
 
 class Problem(BaseModel, extra="allow"):
+    """Why a request was refused. Some refusals have further fields, such as `field`."""
+
     code: str
     message: str
 
 
 class Refused(BaseModel):
+    """The body of every refusal."""
+
     error: Problem
 
 
 def document(routes: Sequence[TypedRoute], title: str, description: str) -> dict[str, Any]:
-    """All but `servers`, which depends on the request."""
+    """Returns the document without `servers`, which depends on the request."""
     uses: list[Use] = [(Refused, "serialization")]
     for route in routes:
         for name, mode in (("body", "validation"), ("return", "serialization")):
@@ -63,7 +67,7 @@ def assemble(
 
 
 def _referred_to(references: list[dict[str, Any]], schemas: dict[str, Any]) -> list[str]:
-    """The names of those schemas, and of all that they refer to in turn."""
+    """Returns the names of the referenced schemas, and of all that they refer to in turn."""
     found = _SCHEMA_NAME.findall(json.dumps(references))
     for name in found:
         found += set(_SCHEMA_NAME.findall(json.dumps(schemas[name]))).difference(found)
@@ -71,7 +75,7 @@ def _referred_to(references: list[dict[str, Any]], schemas: dict[str, Any]) -> l
 
 
 def _put_defaults_in_words(schema: dict[str, Any]) -> None:
-    """openapi-typescript makes a field that has a `default` required, even in a request."""
+    """Moves each `default` into its description, or openapi-typescript would require the field."""
     for field in schema.get("properties", {}).values():
         if (default := field.pop("default", None)) is not None:
             words = f"{field.get('description', '')} Default: {json.dumps(default)}."

@@ -16,11 +16,13 @@ from kernelgate.schemas.limits import Amount, Strict
 
 routes = Routes()
 
-# Nothing that could be an option, a URL, or code in the cell.
+# This matches nothing that could be an option, a URL, or code in the cell.
 _PACKAGE = re.compile(r"(@[\w.-]+/)?\w[\w.,@^~<>=!*+|\[\] -]{0,200}", re.ASCII)
 
 
 class NoPackages(Conflict):
+    """The server has no mirror, or the session's language has no packages."""
+
     code = "no_packages"
 
 
@@ -37,6 +39,8 @@ Packages = Annotated[
 
 
 class InstallRequest(Strict):
+    """The packages to install into a session."""
+
     packages: Packages
     timeout_s: Amount | None = Field(None, description="Replaces the session's time limit.")
     idempotency_key: Name | None = Field(None, description="A repeat runs nothing.")
@@ -44,6 +48,7 @@ class InstallRequest(Strict):
 
 
 def install_cell(gateway: Gateway, language: str, packages: list[str]) -> str:
+    """Returns the code of the cell that installs those packages in that language."""
     if not gateway.settings.packages.mirrored:
         raise NoPackages("this server has no package mirror, so nothing can be installed")
     cell = gateway.service.language(language).install

@@ -10,12 +10,16 @@ from kernelgate.gateway.base import Handler
 from kernelgate.gateway.routes import TypedRoute
 
 
-class Public(Handler):
+class PublicHandler(Handler):
+    """A handler that checks the Host, and no key."""
+
     def prepare(self) -> None:
         self.check_host()
 
 
-class Page(Public):
+class FixedPage(PublicHandler):
+    """Serves bytes that never change."""
+
     def initialize(self, body: bytes, mime_type: str) -> None:
         self._body, self._mime_type = body, mime_type
 
@@ -25,7 +29,9 @@ class Page(Public):
         self.finish(self._body)
 
 
-class OpenApi(Public):
+class OpenApi(PublicHandler):
+    """Serves an OpenAPI document, with this server's address filled in."""
+
     def initialize(self, document: dict[str, Any]) -> None:
         self._document = document
 

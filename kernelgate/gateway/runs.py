@@ -1,4 +1,4 @@
-"""`/v1/runs`."""
+"""`/v1/runs`: one-shot programs."""
 
 from collections.abc import AsyncGenerator
 
@@ -22,13 +22,13 @@ async def start_run(context: RouteContext, body: RunRequest) -> Run:
 
 @routes.add("POST", "/api/execute", max_body_bytes=_MAX_BODY_BYTES)
 async def execute_program(context: RouteContext, body: RunRequest) -> Run:
-    """The same as `POST /v1/runs`."""
+    """Do the same as `POST /v1/runs`."""
     return await start_run(context, body)
 
 
 @routes.add("GET", "/v1/runs/{id}")
 async def get_run(context: RouteContext, id: str, query: WaitQuery) -> Run:
-    """The run so far."""
+    """Get the run so far."""
     return await context.service.run(context.caller, id, query.wait_s)
 
 

@@ -36,7 +36,7 @@ ROUTES = [
     *packages.routes,
     *ports.routes,
 ]
-"""What `/openapi.json` describes."""
+"""The routes that `/openapi.json` describes."""
 _ROUTE_GROUPS = (
     refine.open_routes,
     model.open_routes,
@@ -45,19 +45,21 @@ _ROUTE_GROUPS = (
     librechat.open_routes,
     ui.open_routes,
 )
-"""Each gives its other routes, and holds what they need for as long as the server runs."""
+"""Each context manager yields an API's rules, and holds what they need while the server runs."""
 
 _CLOSING_S = 5
 
 
 class Application(web.Application):
+    """Tornado's router, with the base path and the requests for ports handled first."""
+
     def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
-        """A proxy may pass the base path on or take it off."""
+        """Finds the handler, whether a proxy has passed the base path on or taken it off."""
         gateway: Gateway = self.settings["gateway"]
         base_path = gateway.settings.base_path
         if base_path and request.path.startswith(f"{base_path}/"):
             request.path = request.path.removeprefix(base_path)
-        return ports.take(gateway, request) or super().find_handler(request, **options)
+        return ports.start_exchange(gateway, request) or super().find_handler(request, **options)
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +69,7 @@ async def serving(
     sockets: Sequence[socket.socket],
     tls: ssl.SSLContext | None,
 ) -> AsyncIterator[Gateway]:
-    """On leaving, replies that are under way get a moment to go out."""
+    """Serves on the sockets during the block, and then gives replies under way a moment."""
     links = Links(await service.access.secret("links"), settings.link_lifetime_s)
     gateway = Gateway(service, settings, links)
     async with contextlib.AsyncExitStack() as stack:

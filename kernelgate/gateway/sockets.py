@@ -1,4 +1,4 @@
-"""What every websocket shares: a key, an exact Origin, pings, and an orderly end."""
+"""What every websocket shares: a key, an exact Origin, and an orderly end."""
 
 import asyncio
 import contextlib
@@ -27,8 +27,10 @@ class AfterQuery(BaseModel):
 
 
 class Socket(Handler, websocket.WebSocketHandler):
+    """An authenticated websocket. It is closed when its key stops working or the server stops."""
+
     caller: Caller
-    _pump: asyncio.Task[None] | None = None
+    _task: asyncio.Task[None] | None = None
 
     async def prepare(self) -> None:
         self.check_host()
@@ -37,15 +39,15 @@ class Socket(Handler, websocket.WebSocketHandler):
     def check_origin(self, origin: str) -> bool:
         return self.allows_origin(origin) or super().check_origin(origin)
 
-    def pump(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work` for as long as the socket is open, and close the socket when it returns."""
+    def run_while_open(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work` for as long as the socket is open, and closes the socket when it returns."""
         self.set_nodelay(True)
         self.gateway.sockets.add(self)
-        self._pump = asyncio.create_task(work)
-        self._pump.add_done_callback(self._pumped)
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._on_task_done)
 
     async def send(self, data: str | bytes) -> None:
-        """Waits while the reader is behind, so that nothing piles up here."""
+        """Sends a message, and waits while the reader is behind, so that nothing piles up here."""
         with contextlib.suppress(websocket.WebSocketClosedError):
             await self.write_message(data, binary=isinstance(data, bytes))
 
@@ -53,16 +55,16 @@ class Socket(Handler, websocket.WebSocketHandler):
         self.close(CloseCode.SERVICE_RESTART, "the server is shutting down")
 
     def refuse(self, refusal: Refusal) -> None:
-        """Nothing more is sent, even if the client ignores the closing."""
+        """Closes the socket. Nothing more is sent, even if the client ignores the closing."""
         self.close(CloseCode.POLICY_VIOLATION, str(refusal))
         Socket.on_close(self)
 
     def on_close(self) -> None:
         self.gateway.sockets.discard(self)
-        if self._pump:
-            self._pump.cancel()
+        if self._task:
+            self._task.cancel()
 
-    def _pumped(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         if error := None if task.cancelled() else task.exception():
             report(error, f"the websocket {self.request.path!r}")
         self.close(CloseCode.INTERNAL_ERROR if error else CloseCode.NORMAL_CLOSURE)
@@ -88,7 +90,7 @@ class EventSocket(Socket, Generic[E]):
         return event
 
     def open(self, *_: str, **__: str) -> None:
-        self.pump(self._forward())
+        self.run_while_open(self._forward())
 
     async def send_refusal(self, refusal: Refusal) -> None:
         """Answers a bad message. The answer is not a stored event, so it has no number."""
@@ -104,12 +106,12 @@ class EventSocket(Socket, Generic[E]):
 
 
 async def watch_keys(gateway: Gateway) -> None:
-    """Closes the sockets whose right to be open has ended. Runs until it is cancelled."""
+    """Closes the sockets that may no longer be open. It runs until it is cancelled."""
     await asyncio.gather(_watch_callers(gateway), _watch_cookies(gateway))
 
 
 async def _watch_callers(gateway: Gateway) -> None:
-    """A key may be revoked or suspended."""
+    """Closes the sockets of keys that have been revoked or suspended."""
     while True:
         await asyncio.sleep(_RECHECK_S)
         for caller in {socket.caller for socket in gateway.sockets}:
@@ -123,11 +125,11 @@ async def _watch_callers(gateway: Gateway) -> None:
 
 
 async def _watch_cookies(gateway: Gateway) -> None:
-    """A browser may sign out, and its cookie may expire."""
+    """Closes the sockets of browsers that have signed out, or whose cookie has expired."""
     while gateway.signed_in:
         await asyncio.sleep(_RECHECK_COOKIES_S)
         for socket in [each for each in gateway.sockets if each.caller.in_notebook]:
-            # A key that is refused is `_watch_callers`'s to find.
+            # `_watch_callers` deals with a key that is refused.
             with contextlib.suppress(Refusal, StorageError):
                 if await gateway.signed_in(socket) is None:
                     socket.refuse(Unauthorized("this browser is no longer signed in"))

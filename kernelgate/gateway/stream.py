@@ -17,23 +17,31 @@ from kernelgate.schemas.tools import CALL, RESULT
 
 
 class ExecuteMessage(CellRequest):
+    """A client's request to queue a cell."""
+
     type: Literal["execute"]
     allow_stdin: bool = True
 
 
 class InterruptMessage(BaseModel):
+    """A client's request to stop the running cell."""
+
     type: Literal["interrupt"]
 
 
 class InputMessage(BaseModel):
+    """A client's answer to the running cell's prompt."""
+
     type: Literal["input_reply"]
     value: str
 
 
 class ResultsMessage(ToolResults):
+    """A client's results for a cell's tool calls."""
+
     type: Literal["tool_results"]
     execution_id: Name | None = None
-    """By default, that of the last call on this socket."""
+    """The cell that made the calls. By default it is that of the last call on this socket."""
 
 
 Incoming = ExecuteMessage | InterruptMessage | InputMessage | ResultsMessage
@@ -41,7 +49,7 @@ _INCOMING: TypeAdapter[Incoming] = TypeAdapter(Annotated[Incoming, Field(discrim
 
 
 class NotebookEvent(StreamEvent):
-    """With what only widgets need."""
+    """An event as the notebook gets it, with the two fields that only widgets need."""
 
     parent_id: str
     buffers: list[str]
@@ -60,7 +68,7 @@ class StreamSocket(EventSocket[Event]):
         return self.gateway.service.events(self.caller, self.source_id, after)
 
     async def on_message(self, raw: str | bytes) -> None:
-        """Tornado reads the next message only when this returns, which keeps cells in order."""
+        """Handles one message. Tornado waits for this, which keeps a client's cells in order."""
         try:
             await self.admit(self.caller)
             with refusing_invalid():

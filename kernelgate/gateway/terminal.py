@@ -24,15 +24,19 @@ from kernelgate.tasks import wait_briefly
 _READ_WAIT_S = 20
 _ASLEEP_CHECK_S = 1
 _HANG_UP_S = 120
-"""For a shell whose gateway has died, and for its copy in a fork."""
+"""How long a shell lives unread: after its gateway has died, or as a copy in a fork."""
 _REASON_BYTES = 120
 
 
 class Resize(TerminalSize):
+    """The one text message of a terminal's socket. Keys and output are binary messages."""
+
     type: Literal["resize"]
 
 
 class TerminalSocket(Socket):
+    """Starts a shell, passes bytes both ways, and hangs the shell up when the socket closes."""
+
     _process: Process | None = None
 
     async def prepare(self) -> None:
@@ -48,7 +52,7 @@ class TerminalSocket(Socket):
         self._typed = asyncio.Event()
 
     async def open(self, *_: str, **__: str) -> None:
-        """Tornado reads no message before this returns, so early keys wait for the shell."""
+        """Starts the shell. Tornado reads no message before this returns, so early keys wait."""
         request = ProcessRequest(
             command="exec bash", terminal=self._size, paced=True, hang_up_s=_HANG_UP_S
         )
@@ -57,12 +61,12 @@ class TerminalSocket(Socket):
                 self.caller, op.StartProcess(self._session_id, request)
             )
             if self.ws_connection:
-                self.pump(self._forward(self._process.id))
+                self.run_while_open(self._forward(self._process.id))
             else:
                 self._hang_up()
 
     async def on_message(self, raw: str | bytes) -> None:
-        """Tornado reads the next message only when this returns, which bounds the input."""
+        """Passes on keys or a size. Tornado waits for this, which bounds the input."""
         with self._closing_on_error():
             if isinstance(raw, str):
                 with refusing_invalid():
@@ -87,7 +91,7 @@ class TerminalSocket(Socket):
         )
 
     async def _forward(self, process_id: str) -> None:
-        """The shell waits while this does, so a slow reader loses nothing and costs nothing."""
+        """Sends the output. The shell waits while this does, so a slow reader loses nothing."""
         query = ProcessQuery(wait_s=_READ_WAIT_S, wake=False)
         try:
             with self._closing_on_error():
@@ -103,7 +107,7 @@ class TerminalSocket(Socket):
                         await self.send(b"".join(chunk.data for chunk in found.chunks))
                     if found.process.status != "running":
                         self._process = None
-                        self._close(CloseCode.NORMAL_CLOSURE, _ending(found.process))
+                        self._close(CloseCode.NORMAL_CLOSURE, _close_reason(found.process))
                         return
         finally:
             self._hang_up()
@@ -131,7 +135,7 @@ class TerminalSocket(Socket):
         self.close(code, reason.encode()[:_REASON_BYTES].decode(errors="ignore"))
 
 
-def _ending(process: Process) -> str:
+def _close_reason(process: Process) -> str:
     if process.status == "lost":
         return "the shell is gone: the session was restarted, crashed or went back to before it"
     return f"the shell exited with code {process.exit_code}"

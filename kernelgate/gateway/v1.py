@@ -1,4 +1,4 @@
-"""`/v1`: the complete API."""
+"""`/v1`: the routes for cells, sessions, versions and files."""
 
 from typing import Any, TypeVar
 
@@ -43,10 +43,14 @@ routes = Routes()
 
 
 class WaitQuery(BaseModel):
+    """Says how long to wait for work to finish."""
+
     wait_s: Wait = 0
 
 
 class EndQuery(BaseModel):
+    """Says whether a session is also erased when it is ended."""
+
     purge: bool = Field(False, description="Also erase all that the session stored.")
 
 
@@ -70,6 +74,8 @@ class StreamEvent(BaseModel):
 
 
 class EventPage(BaseModel):
+    """One page of an execution's events."""
+
     events: list[StreamEvent]
     next: int | None = Field(description="Pass it as `after`. Null on the last, empty page.")
 
@@ -82,7 +88,7 @@ async def execute(context: RouteContext, body: ExecuteRequest) -> Execution:
 
 @routes.add("GET", "/v1/executions/{id}")
 async def get_execution(context: RouteContext, id: str, query: WaitQuery) -> Execution:
-    """The execution so far."""
+    """Get the execution so far."""
     return context.sign(await context.service.execution(context.caller, id, query.wait_s))
 
 
@@ -94,14 +100,14 @@ async def send_tool_results(context: RouteContext, id: str, body: ToolResults) -
 
 @routes.add("GET", "/v1/executions/{id}/events")
 async def list_events(context: RouteContext, id: str, query: AfterQuery) -> EventPage:
-    """Its iopub messages, which hold far more output than the execution's own fields."""
+    """List the execution's iopub messages, which hold far more output than its own fields."""
     events = await context.service.history.outputs(context.caller, id, query.after)
     return EventPage(events=[*map(StreamEvent.of, events)], next=events[-1].seq if events else None)
 
 
 @routes.add("GET", "/v1/executions/{id}/artifacts/{index}", takes_link=True)
 async def get_artifact(context: RouteContext, id: str, index: int) -> Download:
-    """An artifact's bytes. The signed URL in the execution needs no key."""
+    """Download an artifact. The signed URL in the execution needs no key."""
     return await context.service.history.artifact(context.caller, id, index)
 
 
@@ -113,25 +119,25 @@ async def create_session(context: RouteContext, body: SessionRequest) -> Session
 
 @routes.add("GET", "/v1/sessions")
 async def list_sessions(context: RouteContext, query: SessionQuery) -> SessionPage:
-    """The key's sessions, newest first."""
+    """List the key's sessions, newest first."""
     return await context.service.sessions(context.caller, query)
 
 
 @routes.add("GET", "/v1/sessions/{id}")
 async def get_session(context: RouteContext, id: str) -> Session:
-    """A session, with what is left of its budget."""
+    """Get a session, with what is left of its budget."""
     return await context.service.session(context.caller, id)
 
 
 @routes.add("PATCH", "/v1/sessions/{id}")
 async def change_session(context: RouteContext, id: str, body: SessionChange) -> Session:
-    """Change its time, memory, CPUs or budget. Its state is kept."""
+    """Change the session's time, memory, CPUs or budget. Its state is kept."""
     return await context.call(op.ChangeSession(id, body))
 
 
 @routes.add("DELETE", "/v1/sessions/{id}", status=204)
 async def end_session(context: RouteContext, id: str, query: EndQuery) -> None:
-    """End it. Its history stays readable, unless it is purged."""
+    """End the session. Its history stays readable, unless it is purged."""
     await context.call(op.EndSession(id, purge=query.purge))
 
 
@@ -149,19 +155,19 @@ async def restart(context: RouteContext, id: str) -> Session:
 
 @routes.add("POST", "/v1/sessions/{id}/checkpoint")
 async def checkpoint(context: RouteContext, id: str) -> Session:
-    """Make its current version restorable now."""
+    """Make the session's current version restorable now."""
     return await context.call(op.Checkpoint(id))
 
 
 @routes.add("POST", "/v1/sessions/{id}/hibernate")
 async def hibernate(context: RouteContext, id: str) -> Session:
-    """Save it to disk now. Its next cell wakes it."""
+    """Save the session to disk now. Its next cell wakes it."""
     return await context.call(op.Hibernate(id))
 
 
 @routes.add("POST", "/v1/sessions/{id}/rollback")
 async def rollback(context: RouteContext, id: str, body: RollbackRequest) -> Session:
-    """Return its variables and files to how they were after a version."""
+    """Return the session's variables and files to how they were after a version."""
     return await context.call(op.Rollback(id, body))
 
 
@@ -174,7 +180,7 @@ async def try_code(context: RouteContext, id: str, body: TryRequest) -> Try:
 
 @routes.add("GET", "/v1/sessions/{id}/try/{try_id}")
 async def get_try(context: RouteContext, id: str, try_id: str, query: WaitQuery) -> Try:
-    """The try so far. `/v1/executions/{try_id}` gives the same."""
+    """Get the try so far. `/v1/executions/{try_id}` gives the same."""
     found = await context.service.execution(context.caller, try_id, query.wait_s)
     if not isinstance(found, Try) or found.session_id != id:
         raise NotFound(f"the session has no try {try_id[:64]!r}")
@@ -195,38 +201,38 @@ async def fork(context: RouteContext, id: str, body: ForkRequest) -> Session:
 
 @routes.add("GET", "/v1/sessions/{id}/versions")
 async def list_versions(context: RouteContext, id: str, query: VersionQuery) -> VersionPage:
-    """Its versions, or those of one snippet, oldest first."""
+    """List the session's versions, or those of one snippet, oldest first."""
     return await context.service.history.versions(context.caller, id, query)
 
 
 @routes.add("GET", "/v1/sessions/{id}/versions/{version}")
 async def get_version(context: RouteContext, id: str, version: int) -> VersionDetail:
-    """A version with its execution."""
+    """Get a version with its execution."""
     detail = await context.service.history.version(context.caller, id, version)
     return detail.model_copy(update={"execution": context.sign(detail.execution)})
 
 
 @routes.add("GET", "/v1/sessions/{id}/diff")
 async def diff(context: RouteContext, id: str, query: DiffQuery) -> Diff:
-    """How the code of two versions differs."""
+    """Compare the code of two versions."""
     return await context.service.history.diff(context.caller, id, query)
 
 
 @routes.add("GET", "/v1/sessions/{id}/notebook")
 async def export_notebook(context: RouteContext, id: str) -> Download:
-    """The current version's ancestry, with outputs, as an `.ipynb`."""
+    """Download the current version's ancestry, with outputs, as an `.ipynb`."""
     return await context.service.history.notebook(context.caller, id)
 
 
 @routes.add("GET", "/v1/sessions/{id}/files")
 async def list_files(context: RouteContext, id: str, query: FileQuery) -> FilePage:
-    """The files in its working directory, by path."""
+    """List the files in the session's working directory, by path."""
     return await context.service.history.files(context.caller, id, query)
 
 
 @routes.add("GET", "/v1/sessions/{id}/files/{path:path}")
 async def download_file(context: RouteContext, id: str, path: str) -> Download:
-    """A file's bytes. This wakes no sandbox."""
+    """Download a file. This wakes no sandbox."""
     return await context.service.history.download(context.caller, id, path)
 
 

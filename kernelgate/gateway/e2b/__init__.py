@@ -1,5 +1,5 @@
 """E2B's control API, code interpreter and `envd`, all under `/e2b`.
 
-A sandbox is a Python session, whose id it has, and a record of what E2B knows beyond that. Its
-other contexts are sessions that share the first one's files.
+An E2B sandbox is a Python session, whose id it has, and a record of what only E2B knows. Each of
+its other code contexts is a session that shares the first one's files.
 """

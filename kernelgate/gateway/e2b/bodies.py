@@ -20,15 +20,21 @@ def _bounded(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
-class Body(Strict):
+class ControlBody(Strict):
+    """A request whose fields are in camel case."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
 
-class Timeout(Body):
+class TimeoutBody(ControlBody):
+    """Sets the seconds from now after which a sandbox times out."""
+
     timeout: Seconds | None = None
 
 
-class Size(Timeout):
+class SizeBody(TimeoutBody):
+    """Also sets a sandbox's CPUs and memory."""
+
     cpu_count: Count | None = None
     memory_mb: Count | None = Field(None, alias="memoryMB")
 
@@ -37,15 +43,21 @@ class Size(Timeout):
         return LimitsRequest(cpus=self.cpu_count, memory_mb=self.memory_mb)
 
 
-class AutoResume(Body):
+class AutoResume(ControlBody):
+    """Says whether a request to a paused sandbox resumes it."""
+
     enabled: bool = False
 
 
-class Retention(Body):
+class RetentionBody(ControlBody):
+    """Sets how long a paused sandbox is kept."""
+
     paused_retention_seconds: Seconds | None = None
 
 
-class Create(Size, Retention):
+class CreateBody(SizeBody, RetentionBody):
+    """A request for a new sandbox."""
+
     template_id: Name = Field("base", alias="templateID")
     metadata: Annotated[dict[str, str], AfterValidator(_bounded)] | None = None
     env_vars: dict[str, str] | None = None
@@ -53,7 +65,7 @@ class Create(Size, Retention):
     auto_pause_memory: bool = True
     auto_resume: AutoResume = AutoResume()
     secure: bool | None = None
-    """Every sandbox is."""
+    """This is accepted and ignored, since every sandbox needs its token."""
     allow_internet_access: bool | None = Field(None, alias="allow_internet_access")
     network: dict[str, Any] | None = None
     mcp: Any = None
@@ -61,33 +73,45 @@ class Create(Size, Retention):
     volume_mounts: Any = None
 
 
-class Connect(Size):
+class ConnectBody(SizeBody):
+    """A request to connect to a sandbox. Without `memory`, a paused one gets fresh kernels."""
+
     memory: bool = True
 
 
-class Pause(Body):
+class PauseBody(ControlBody):
+    """A request to pause a sandbox. Without `memory`, only its files are kept."""
+
     memory: bool = True
     require_healthy_guest: bool = False
-    """A pause that cannot save the state is always refused."""
+    """This is ignored, since a pause that cannot save the state is always refused."""
 
 
-class Fork(Timeout):
+class ForkBody(TimeoutBody):
+    """A request for copies of a sandbox."""
+
     count: int = Field(1, ge=1, le=MAX_FORKS)
 
 
-class TakeSnapshot(Body):
+class SnapshotBody(ControlBody):
+    """A request to take a snapshot. Without `memory`, it holds only the files."""
+
     name: Name | None = None
     memory: bool = True
 
 
-class Page(BaseModel):
+class PageQuery(BaseModel):
+    """Selects one page of a list."""
+
     model_config = ConfigDict(alias_generator=to_camel)
 
     limit: int = Field(100, ge=1, le=1000)
     next_token: str = ""
 
 
-class SandboxQuery(Page):
+class SandboxQuery(PageQuery):
+    """Filters and sorts the list of sandboxes."""
+
     metadata: str = ""
     state: str = Field("running,paused", pattern=r"^(running|paused)(,(running|paused))*$")
     template: str | None = None
@@ -95,11 +119,15 @@ class SandboxQuery(Page):
     order: Literal["asc", "desc"] = "desc"
 
 
-class SnapshotQuery(Page):
+class SnapshotQuery(PageQuery):
+    """Filters the list of snapshots."""
+
     sandbox_id: str | None = Field(None, alias="sandboxID")
     name: str | None = None
 
 
-class Interval(BaseModel):
+class MetricsQuery(BaseModel):
+    """The span of time for which metrics are wanted, in Unix seconds."""
+
     start: Seconds | None = None
     end: Seconds | None = None

@@ -33,8 +33,8 @@ _CODES = {
 }
 
 
-class Proto(BaseModel):
-    """As in protobuf, a field that is unknown is skipped."""
+class ProtoMessage(BaseModel):
+    """A protobuf message as JSON. As in protobuf, an unknown field is skipped."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, val_json_bytes="base64"
@@ -42,6 +42,7 @@ class Proto(BaseModel):
 
 
 def error(refusal: Refusal, status: int) -> dict[str, str]:
+    """Returns the refusal as Connect's error, whose code follows from the HTTP status."""
     code = refusal.code if refusal.code == "already_exists" else _CODES.get(status, "internal")
     return {"code": code, "message": str(refusal)}
 

@@ -1,4 +1,4 @@
-"""The control API's calls on sandboxes that exist."""
+"""The control API's routes for sandboxes that exist."""
 
 import contextlib
 import math
@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, unquote
 from kernelgate.errors import InvalidField, NotFound
 from kernelgate.gateway.e2b import bodies, views
 from kernelgate.gateway.e2b.handler import E2bHandler
-from kernelgate.gateway.e2b.records import Context, Sandbox
-from kernelgate.gateway.e2b.sandboxes import end_of
+from kernelgate.gateway.e2b.records import CodeContext, E2bSandbox
+from kernelgate.gateway.e2b.sandboxes import timeout_at
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import SandboxUsage
 from kernelgate.schemas.limits import LimitsRequest
@@ -19,12 +19,12 @@ from kernelgate.schemas.sessions import Caller, SessionChange
 _CLOCK_SKEW_S = 5
 
 
-async def info(handler: E2bHandler) -> dict[str, Any]:
-    sandbox = await _named(handler)
+async def describe(handler: E2bHandler) -> dict[str, Any]:
+    sandbox = await _find(handler)
     return views.detail(sandbox, (await handler.sandboxes.session(sandbox)).limits)
 
 
-async def page(handler: E2bHandler) -> list[dict[str, Any]]:
+async def list_sandboxes(handler: E2bHandler) -> list[dict[str, Any]]:
     query, now = handler.query(bodies.SandboxQuery), time.time()
     # The SDKs quote each name and value, and then encode the pairs as a query.
     wanted = {unquote(k): unquote(v) for k, v in parse_qsl(query.metadata, keep_blank_values=True)}
@@ -39,44 +39,46 @@ async def page(handler: E2bHandler) -> list[dict[str, Any]]:
         and sandbox.started_at >= since
     ]
     shown = []
-    for sandbox in views.page_of(handler, found, _place, query, newest_first=query.order == "desc"):
+    for sandbox in views.page_of(
+        handler, found, _sort_key, query, newest_first=query.order == "desc"
+    ):
         with contextlib.suppress(NotFound):
             shown.append(views.detail(sandbox, (await handler.sandboxes.session(sandbox)).limits))
     return shown
 
 
 async def kill(handler: E2bHandler) -> None:
-    await handler.sandboxes.kill(await _named(handler))
+    await handler.sandboxes.kill(await _find(handler))
 
 
 async def set_timeout(handler: E2bHandler) -> None:
-    body = handler.body(bodies.Timeout)
-    await handler.sandboxes.set_timeout(await _open(handler), body.timeout)
+    body = handler.body(bodies.TimeoutBody)
+    await handler.sandboxes.set_timeout(await _find_open(handler), body.timeout)
 
 
 async def set_paused_retention(handler: E2bHandler) -> None:
-    def edit(sandbox: Sandbox) -> None:
+    def edit(sandbox: E2bSandbox) -> None:
         sandbox.paused_retention_s = body.paused_retention_seconds
 
-    body = handler.body(bodies.Retention)
-    await handler.sandboxes.records.change((await _open(handler)).id, edit)
+    body = handler.body(bodies.RetentionBody)
+    await handler.sandboxes.records.change((await _find_open(handler)).id, edit)
 
 
 async def pause(handler: E2bHandler) -> None:
-    body = handler.body(bodies.Pause)
-    await handler.sandboxes.pause(await _open(handler), memory=body.memory)
+    body = handler.body(bodies.PauseBody)
+    await handler.sandboxes.pause(await _find_open(handler), memory=body.memory)
 
 
 async def connect(handler: E2bHandler) -> dict[str, Any]:
-    """A sandbox that runs is only given more time, as on E2B."""
+    """Resumes a paused sandbox. One that is running is only given more time, as on E2B."""
 
-    async def resize(caller: Caller, context: Context) -> None:
+    async def resize(caller: Caller, context: CodeContext) -> None:
         change = SessionChange(limits=body.limits)
         await handler.service.call(caller, op.ChangeSession(context.session_id, change))
 
-    body = handler.body(bodies.Connect)
-    sandbox = await _open(handler)
-    end_of(body.timeout, sandbox.expires_at)
+    body = handler.body(bodies.ConnectBody)
+    sandbox = await _find_open(handler)
+    timeout_at(body.timeout, sandbox.expires_at)
     if body.limits != LimitsRequest():
         await handler.sandboxes.for_each(sandbox, resize)
     if sandbox.state == "paused":
@@ -87,13 +89,13 @@ async def connect(handler: E2bHandler) -> dict[str, Any]:
 
 
 async def metrics(handler: E2bHandler) -> list[dict[str, Any]]:
-    """One sample, of all its contexts that are awake. No history of them is kept."""
+    """Returns one sample, taken now, of all the contexts that are awake. No history is kept."""
 
-    async def measure(caller: Caller, context: Context) -> None:
+    async def measure(caller: Caller, context: CodeContext) -> None:
         if usage := await handler.service.call(caller, op.MeasureUsage(context.session_id)):
             used.append(usage)
 
-    asked, sandbox, now = handler.query(bodies.Interval), await _named(handler), time.time()
+    asked, sandbox, now = handler.query(bodies.MetricsQuery), await _find(handler), time.time()
     limits = (await handler.sandboxes.session(sandbox)).limits
     if asked.end is not None and asked.end < now - _CLOCK_SKEW_S:
         raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
@@ -104,7 +106,7 @@ async def metrics(handler: E2bHandler) -> list[dict[str, Any]]:
         return []
     cpus = limits.cpus * len(used)
     sample = {
-        "timestamp": views.moment(now),
+        "timestamp": views.timestamp(now),
         "timestampUnix": int(now),
         "cpuCount": math.ceil(cpus),
         "cpuUsedPct": round(min(100 * sum(each.cpus for each in used) / cpus, 100), 1),
@@ -121,15 +123,16 @@ async def health(handler: E2bHandler) -> None:
     await handler.sandboxes.session(handler.sandbox)
 
 
-async def _named(handler: E2bHandler) -> Sandbox:
+async def _find(handler: E2bHandler) -> E2bSandbox:
     return await handler.sandboxes.find(handler.path_kwargs["id"], handler.caller)
 
 
-async def _open(handler: E2bHandler) -> Sandbox:
-    sandbox = await _named(handler)
+async def _find_open(handler: E2bHandler) -> E2bSandbox:
+    """Returns the sandbox that the path names, or refuses if its session has ended."""
+    sandbox = await _find(handler)
     await handler.sandboxes.session(sandbox)
     return sandbox
 
 
-def _place(sandbox: Sandbox) -> str:
+def _sort_key(sandbox: E2bSandbox) -> str:
     return f"{sandbox.started_at:018.6f}:{sandbox.id}"

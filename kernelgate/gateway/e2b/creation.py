@@ -1,4 +1,4 @@
-"""New sandboxes: empty, from a snapshot, or forked from one that runs."""
+"""Makes new sandboxes: empty, from a snapshot, or forked from one that is running."""
 
 import time
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal
 from kernelgate.gateway.e2b import bodies, contexts, network, snapshots, views
 from kernelgate.gateway.e2b.handler import E2bHandler
-from kernelgate.gateway.e2b.records import HOME, Context, Gone, Sandbox
-from kernelgate.gateway.e2b.sandboxes import USUAL_TIMEOUT_S, end_of
+from kernelgate.gateway.e2b.records import HOME, CodeContext, E2bSandbox, SandboxGone
+from kernelgate.gateway.e2b.sandboxes import DEFAULT_TIMEOUT_S, timeout_at
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.environment import Variables, is_credential
 from kernelgate.schemas.records import Record
@@ -16,7 +16,7 @@ from kernelgate.schemas.sessions import MAX_FORKS, SessionChange, SessionRequest
 _REPEAT = "e2b_create"
 _REPEAT_S = 86400
 _MAX_IDEMPOTENCY_KEY = 255
-_LACKING = {
+_UNSUPPORTED_FIELDS = {
     "mcp": "this server has no MCP gateway for sandboxes",
     "iam": "this server gives sandboxes no identity tokens",
     "volumeMounts": "this server has no volumes. The operator can mount `datasets`",
@@ -24,13 +24,14 @@ _LACKING = {
 
 
 async def create(handler: E2bHandler) -> dict[str, Any]:
-    body = handler.body(bodies.Create)
+    """Makes a sandbox, or returns the one that the same `Idempotency-Key` has made."""
+    body = handler.body(bodies.CreateBody)
     if "/v2/" not in handler.request.path and body.allow_internet_access:
-        # Older SDKs, which use this route, send it unless they are told otherwise.
+        # E2B's older SDKs, which use this route, send it unless they are told otherwise.
         body.allow_internet_access = None
     for field, value in body.model_dump(by_alias=True).items():
-        if value and field in _LACKING:
-            raise InvalidField(field, _LACKING[field])
+        if value and field in _UNSUPPORTED_FIELDS:
+            raise InvalidField(field, _UNSUPPORTED_FIELDS[field])
     await network.check(handler, body.allow_internet_access, body.network or {})
 
     key = handler.request.headers.get("Idempotency-Key", "")
@@ -38,7 +39,7 @@ async def create(handler: E2bHandler) -> dict[str, Any]:
         raise InvalidField("Idempotency-Key", f"is longer than {_MAX_IDEMPOTENCY_KEY} characters")
     name, records = f"{handler.caller.key_id}:{key}", handler.service.records
     if key and (first := await records.get(_REPEAT, name)):
-        return await _repeated(handler, first.value)
+        return await _connect_to_earlier(handler, first.value)
     sandbox = await _create(handler, body)
     if key:
         owner = {"key_id": sandbox.key_id, "session_id": sandbox.id}
@@ -47,14 +48,14 @@ async def create(handler: E2bHandler) -> dict[str, Any]:
         )
         if (first := await records.put(mine, replace=False)).value != sandbox.id:
             await handler.sandboxes.end(handler.caller, sandbox.contexts, purge=True)
-            return await _repeated(handler, first.value)
+            return await _connect_to_earlier(handler, first.value)
     return views.connection(handler, sandbox)
 
 
 async def fork(handler: E2bHandler) -> list[dict[str, Any]]:
-    """The service makes a batch whole or not at all. A later batch may fail alone."""
-    body = handler.body(bodies.Fork)
-    source = await contexts.without_ended(handler, handler.path_kwargs["id"])
+    """Forks the sandbox in batches. Each is all or nothing, so a later one may fail alone."""
+    body = handler.body(bodies.ForkBody)
+    source = await contexts.drop_ended(handler, handler.path_kwargs["id"])
     made: list[dict[str, Any]] = []
     try:
         while left := body.count - len(made):
@@ -71,9 +72,9 @@ async def fork(handler: E2bHandler) -> list[dict[str, Any]]:
     return made
 
 
-async def _create(handler: E2bHandler, body: bodies.Create) -> Sandbox:
+async def _create(handler: E2bHandler, body: bodies.CreateBody) -> E2bSandbox:
     caller, given = handler.caller, body.env_vars or {}
-    # E2B has one field for both.
+    # E2B has one field for plain variables and secrets.
     secrets: Variables = {name: given[name] for name in given if is_credential(name, given[name])}
     env: Variables = {name: given[name] for name in given if name not in secrets}
     if body.template_id in snapshots.TEMPLATES:
@@ -86,7 +87,9 @@ async def _create(handler: E2bHandler, body: bodies.Create) -> Sandbox:
         )
         session = await handler.call(op.CreateSession(request))
         made = [
-            Context(id=session.id, session_id=session.id, language=session.language, default=True)
+            CodeContext(
+                id=session.id, session_id=session.id, language=session.language, default=True
+            )
         ]
     elif snapshot := await snapshots.find(handler, body.template_id):
         [made] = await handler.sandboxes.copy(caller, snapshot.contexts, 1)
@@ -114,9 +117,12 @@ async def _create(handler: E2bHandler, body: bodies.Create) -> Sandbox:
 
 
 async def _register(
-    handler: E2bHandler, made: list[list[Context]], timeout_s: int | None, fields: dict[str, Any]
-) -> list[Sandbox]:
-    """Each set of sessions becomes a sandbox. If one cannot, all are purged."""
+    handler: E2bHandler,
+    made: list[list[CodeContext]],
+    timeout_s: int | None,
+    fields: dict[str, Any],
+) -> list[E2bSandbox]:
+    """Records each list of contexts as a sandbox. If one fails, all their sessions are purged."""
     sandboxes = []
     try:
         for each in made:
@@ -128,11 +134,11 @@ async def _register(
                 "contexts": each,
                 "state": "running",
                 "started_at": time.time(),
-                "end_at": end_of(timeout_s, expires_at),
+                "end_at": timeout_at(timeout_s, expires_at),
                 "expires_at": expires_at,
-                "timeout_s": max(timeout_s or 0, USUAL_TIMEOUT_S),
+                "timeout_s": max(timeout_s or 0, DEFAULT_TIMEOUT_S),
             }
-            sandboxes.append(Sandbox.model_validate(fields | own))
+            sandboxes.append(E2bSandbox.model_validate(fields | own))
             await handler.sandboxes.records.add(sandboxes[-1])
     except Refusal:
         await handler.sandboxes.end(handler.caller, (c for each in made for c in each), purge=True)
@@ -140,8 +146,8 @@ async def _register(
     return sandboxes
 
 
-async def _repeated(handler: E2bHandler, sandbox_id: str) -> dict[str, Any]:
+async def _connect_to_earlier(handler: E2bHandler, sandbox_id: str) -> dict[str, Any]:
     try:
         return views.connection(handler, await handler.sandboxes.find(sandbox_id, handler.caller))
-    except Gone:
+    except SandboxGone:
         raise Conflict("that Idempotency-Key made a sandbox which has since ended") from None

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from kernelgate.errors import InvalidField
-from kernelgate.gateway.e2b.records import HOME, Context
+from kernelgate.gateway.e2b.records import HOME, CodeContext
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_WAIT_S, UNFINISHED, ExecuteRequest
 from kernelgate.schemas.sessions import Caller
@@ -19,8 +19,8 @@ _CELLS: dict[str, Callable[[str], str]] = {
 }
 
 
-async def enter(service: Service, caller: Caller, context: Context) -> None:
-    """In a cell like any other, so that a replay does it too."""
+async def change_to_cwd(service: Service, caller: Caller, context: CodeContext) -> None:
+    """Changes the kernel's directory in an ordinary cell, so that a replay does it too."""
     if context.cwd == HOME:
         return
     if context.language not in _CELLS:

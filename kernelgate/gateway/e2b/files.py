@@ -17,9 +17,9 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 
 async def read(handler: E2bHandler) -> None:
-    """A file that grows meanwhile is sent as long as it was at first."""
-    asked = FileCall(action="read", path=paths.absolute(_given_path(handler)))
-    reply = await paths.ask(handler, asked)
+    """Streams a file. One that grows meanwhile is sent at the length that it had at first."""
+    file_call = FileCall(action="read", path=paths.absolute(_given_path(handler)))
+    reply = await paths.call_files(handler, file_call)
     first = paths.only_entry(reply)
     # The size of a long file in /proc is 0, and it is sent until it ends.
     size = first.size or None if len(reply.data) == CHUNK_BYTES else len(reply.data)
@@ -28,18 +28,19 @@ async def read(handler: E2bHandler) -> None:
     if size is not None:
         handler.set_header("Content-Length", size)
     while True:
-        await handler.send(reply.data if size is None else reply.data[: size - asked.offset])
-        asked.offset += len(reply.data)
-        if asked.offset >= (_LONGEST_UNSIZED if size is None else size):
+        await handler.send(reply.data if size is None else reply.data[: size - file_call.offset])
+        file_call.offset += len(reply.data)
+        if file_call.offset >= (_LONGEST_UNSIZED if size is None else size):
             break
-        reply = await paths.ask(handler, asked)
+        reply = await paths.call_files(handler, file_call)
         if not reply.data or paths.only_entry(reply).inode != first.inode:
             break
-    if asked.offset < (size or 0) or (size is None and reply.data):
+    if file_call.offset < (size or 0) or (size is None and reply.data):
         raise Conflict("the file was replaced or cut short while it was read, or has no end")
 
 
 async def write(handler: E2bHandler) -> list[dict[str, str]]:
+    """Writes the body to `path`, or each file of a form to its own name."""
     headers, path = handler.request.headers, _given_path(handler)
     if any(name.lower().startswith("x-metadata-") for name in headers):
         raise InvalidField("metadata", "this server keeps no metadata with files")
@@ -58,11 +59,11 @@ async def write(handler: E2bHandler) -> list[dict[str, str]]:
 
 
 async def _write(handler: E2bHandler, given: str, chunks: AsyncIterator[bytes]) -> dict[str, str]:
-    """In the working directory it is an upload: stored before the reply, and kept by a rollback."""
+    """Writes one file. In the working directory that is an upload, which a rollback keeps."""
     if not given:
         raise InvalidField("path", "is required")
     path = paths.absolute(given)
-    there = await paths.ask(handler, FileCall(action="resolve", path=path))
+    there = await paths.call_files(handler, FileCall(action="resolve", path=path))
     if there.entries and not stat.S_ISREG(there.entries[0].mode):
         raise InvalidField("path", f"{path} exists, and is not a regular file")
     if inside := paths.within_workdir(there.resolved):
@@ -73,18 +74,20 @@ async def _write(handler: E2bHandler, given: str, chunks: AsyncIterator[bytes]) 
     else:
         offset = 0
         async for data in _in_chunks(chunks):
-            await paths.ask(handler, FileCall(action="write", path=path, offset=offset, data=data))
+            await paths.call_files(
+                handler, FileCall(action="write", path=path, offset=offset, data=data)
+            )
             offset += len(data)
     return {"name": posixpath.basename(path), "path": path, "type": "file"}
 
 
 def _given_path(handler: E2bHandler) -> str:
-    """Tornado's own reading would turn control characters into spaces."""
+    """Returns the query's `path`. Tornado would turn its control characters into spaces."""
     return handler.decode_argument(handler.request.query_arguments.get("path", [b""])[-1], "path")
 
 
 async def _in_chunks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """At least one, so that an empty file is made too."""
+    """Yields chunks that fit a frame, and at least one, so that an empty file is made too."""
     held = bytearray()
     async for piece in pieces:
         held += piece

@@ -1,4 +1,4 @@
-"""The `filesystem.Filesystem` service."""
+"""The Connect service `filesystem.Filesystem`, on the sandbox's live files."""
 
 import contextlib
 import uuid
@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelgate.errors import Forbidden, Refusal, StorageError
 from kernelgate.gateway.e2b import paths
-from kernelgate.gateway.e2b.connect import Proto
+from kernelgate.gateway.e2b.connect import ProtoMessage
 from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME
 from kernelgate.schemas import operations as op
@@ -15,53 +15,59 @@ from kernelgate.tasks import wait_briefly
 
 Reply = dict[str, Any]
 
-_LOOK_AGAIN_S = 0.2
+_POLL_S = 0.2
 _FORGET_S = 120
-"""For a stream's watch whose gateway has died, and for its copy in a fork."""
+"""How long a stream's watch lives unread: after its gateway has died, or as a copy in a fork."""
 
 
-class AtPath(Proto):
+class PathMessage(ProtoMessage):
+    """A request about one path. Listing and watching use the other fields."""
+
     path: str = ""
     depth: int = 1
     recursive: bool = False
     include_entry: bool = False
 
 
-class Move(Proto):
+class MoveMessage(ProtoMessage):
+    """A request to move a file or a folder."""
+
     source: str
     destination: str
 
 
-class Watcher(Proto):
+class WatcherMessage(ProtoMessage):
+    """A request about a watch that the client polls."""
+
     watcher_id: str
 
 
 async def stat(handler: E2bHandler) -> Reply:
-    asked = FileCall(action="stat", path=_path(handler))
-    return {"entry": paths.view(await paths.entry_of(handler, asked))}
+    file_call = FileCall(action="stat", path=_path(handler))
+    return {"entry": paths.view(await paths.entry_of(handler, file_call))}
 
 
 async def make_dir(handler: E2bHandler) -> Reply:
-    asked = FileCall(action="make_directory", path=_path(handler))
-    return {"entry": paths.view(await paths.entry_of(handler, asked))}
+    file_call = FileCall(action="make_directory", path=_path(handler))
+    return {"entry": paths.view(await paths.entry_of(handler, file_call))}
 
 
 async def move(handler: E2bHandler) -> Reply:
-    body = handler.body(Move)
+    body = handler.body(MoveMessage)
     source, destination = _movable(paths.absolute(body.source)), paths.absolute(body.destination)
-    asked = FileCall(action="move", path=source, destination=destination)
-    return {"entry": paths.view(await paths.entry_of(handler, asked))}
+    file_call = FileCall(action="move", path=source, destination=destination)
+    return {"entry": paths.view(await paths.entry_of(handler, file_call))}
 
 
 async def remove(handler: E2bHandler) -> Reply:
-    await paths.ask(handler, FileCall(action="remove", path=_movable(_path(handler))))
+    await paths.call_files(handler, FileCall(action="remove", path=_movable(_path(handler))))
     return {}
 
 
 async def list_dir(handler: E2bHandler) -> Reply:
-    body = handler.body(AtPath)
-    asked = FileCall(action="list", path=paths.absolute(body.path), depth=body.depth or 1)
-    return {"entries": [*map(paths.view, (await paths.ask(handler, asked)).entries)]}
+    body = handler.body(PathMessage)
+    file_call = FileCall(action="list", path=paths.absolute(body.path), depth=body.depth or 1)
+    return {"entries": [*map(paths.view, (await paths.call_files(handler, file_call)).entries)]}
 
 
 async def create_watcher(handler: E2bHandler) -> Reply:
@@ -69,32 +75,33 @@ async def create_watcher(handler: E2bHandler) -> Reply:
 
 
 async def watcher_events(handler: E2bHandler) -> Reply:
-    return {"events": await _changes(handler, handler.body(Watcher).watcher_id)}
+    return {"events": await _changes(handler, handler.body(WatcherMessage).watcher_id)}
 
 
 async def remove_watcher(handler: E2bHandler) -> Reply:
-    watch_id = handler.body(Watcher).watcher_id
-    await paths.ask(handler, FileCall(action="unwatch", watch_id=watch_id))
+    watch_id = handler.body(WatcherMessage).watcher_id
+    await paths.call_files(handler, FileCall(action="unwatch", watch_id=watch_id))
     return {}
 
 
 async def watch_dir(handler: E2bHandler) -> None:
+    """Streams the changes in a folder, until the client hangs up."""
     watch_id = await _watch(handler, forget_s=_FORGET_S)
     try:
         await handler.send_message({"start": {}})
         while True:
             for change in await _changes(handler, watch_id):
                 await handler.send_message({"filesystem": change})
-            await wait_briefly(handler.hung_up, _LOOK_AGAIN_S)
+            await wait_briefly(handler.hung_up, _POLL_S)
             await handler.keep_alive({"keepalive": {}})
     finally:
         with contextlib.suppress(Refusal, StorageError):
-            asked = FileCall(action="unwatch", watch_id=watch_id, wake=False)
-            await handler.call(op.AccessLiveFiles(handler.sandbox.id, asked))
+            file_call = FileCall(action="unwatch", watch_id=watch_id, wake=False)
+            await handler.call(op.AccessLiveFiles(handler.sandbox.id, file_call))
 
 
 def _path(handler: E2bHandler) -> str:
-    return paths.absolute(handler.body(AtPath).path)
+    return paths.absolute(handler.body(PathMessage).path)
 
 
 def _movable(path: str) -> str:
@@ -104,8 +111,9 @@ def _movable(path: str) -> str:
 
 
 async def _watch(handler: E2bHandler, forget_s: float | None) -> str:
-    body = handler.body(AtPath)
-    asked = FileCall(
+    """Starts a watch of the request's path, and returns its id."""
+    body = handler.body(PathMessage)
+    file_call = FileCall(
         action="watch",
         watch_id=uuid.uuid4().hex,
         path=paths.absolute(body.path),
@@ -113,12 +121,14 @@ async def _watch(handler: E2bHandler, forget_s: float | None) -> str:
         with_entries=body.include_entry,
         forget_s=forget_s,
     )
-    await paths.ask(handler, asked)
-    return asked.watch_id
+    await paths.call_files(handler, file_call)
+    return file_call.watch_id
 
 
 async def _changes(handler: E2bHandler, watch_id: str) -> list[Reply]:
-    reply = await paths.ask(handler, FileCall(action="changes", watch_id=watch_id, wake=False))
+    reply = await paths.call_files(
+        handler, FileCall(action="changes", watch_id=watch_id, wake=False)
+    )
     return [
         {"name": change.name, "type": f"EVENT_TYPE_{change.kind.upper()}"}
         | ({"entry": paths.view(change.entry)} if change.entry else {})

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 from kernelgate.errors import InvalidField, Refusal, SessionEnded, Unauthorized, Unavailable
 from kernelgate.gateway.base import Gateway, refusing_invalid
 from kernelgate.gateway.e2b import connect
-from kernelgate.gateway.e2b.records import Gone, Sandbox
+from kernelgate.gateway.e2b.records import E2bSandbox, SandboxGone
 from kernelgate.gateway.e2b.sandboxes import Sandboxes
 from kernelgate.gateway.routes import Route
 from kernelgate.gateway.streaming import CHECK_S, StreamingHandler
@@ -59,7 +59,7 @@ class E2bHandler(StreamingHandler[E2bRoute]):
     """
 
     prefix = "/e2b"
-    sandbox: Sandbox
+    sandbox: E2bSandbox
     """The sandbox whose token the request brought. A `control` route has none."""
 
     def initialize(self, routes: dict[str, E2bRoute]) -> None:
@@ -72,7 +72,7 @@ class E2bHandler(StreamingHandler[E2bRoute]):
 
     @property
     def sandboxes(self) -> Sandboxes:
-        return self.gateway.part(Sandboxes)
+        return self.gateway.component(Sandboxes)
 
     async def call(self, operation: Operation[R]) -> R:
         """Performs the operation for this request's caller."""
@@ -124,7 +124,7 @@ class E2bHandler(StreamingHandler[E2bRoute]):
         self._checked_at = time.monotonic()
         await self.service.access.admit(self.caller, counted=False)
         if (await self.sandboxes.find(self.sandbox.id)).state != "running":
-            raise Gone("it is paused")
+            raise SandboxGone("it is paused")
 
     async def send_message(self, message: dict[str, Any]) -> None:
         """Sends one message of a stream, as a Connect envelope or as a line of JSON."""
@@ -149,8 +149,8 @@ class E2bHandler(StreamingHandler[E2bRoute]):
     def reply_refusal(self, refusal: Refusal) -> None:
         kind, status = self.route.kind, 400 if refusal.status == 422 else refusal.status
         if isinstance(refusal, SessionEnded):
-            refusal, status = Gone(str(refusal)), Gone.status
-        if isinstance(refusal, Gone) and kind != "control":
+            refusal, status = SandboxGone(str(refusal)), SandboxGone.status
+        if isinstance(refusal, SandboxGone) and kind != "control":
             status = 502
         if kind == "stream":
             self.set_status(200)
@@ -178,7 +178,7 @@ class E2bHandler(StreamingHandler[E2bRoute]):
         caller = await self.admit(sandbox.caller)
         if sandbox.state == "paused":
             if not sandbox.auto_resume:
-                raise Gone("it is paused. Connect to it first")
+                raise SandboxGone("it is paused. Connect to it first")
             left_s = sandbox.expires_at - time.time() - 1
             sandbox = await self.sandboxes.resume(sandbox, min(sandbox.timeout_s, left_s))
         self.sandbox = sandbox

@@ -11,13 +11,14 @@ _SET_BY = "which the operator sets in the key's jail profile"
 
 
 async def update(handler: E2bHandler) -> None:
+    """Accepts a change of a sandbox's network only if it changes nothing."""
     asked = handler.body(RootModel[dict[str, Any]]).root
     await handler.sandboxes.find(handler.path_kwargs["id"], handler.caller)
     await check(handler, asked.pop("allow_internet_access", None), asked)
 
 
 async def check(handler: E2bHandler, internet: bool | None, rules: dict[str, Any]) -> None:
-    """An empty or false rule asks for nothing that a sandbox lacks."""
+    """Refuses network options that differ from the key's. Empty and false rules ask for nothing."""
     asked = [name for name, value in rules.items() if value]
     if internet is None and not asked:
         return

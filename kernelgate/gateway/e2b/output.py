@@ -25,7 +25,9 @@ _TEXTS = {
 _VALUES = {"application/json": "json", "e2b/json": "json", "e2b/data": "data", "e2b/chart": "chart"}
 
 
-class Lines:
+class OutputTranslator:
+    """Translates the events of one cell, and notes whether it has ended or was stopped."""
+
     def __init__(self, request_id: str) -> None:
         self.done = False
         self.stopped = False
@@ -33,7 +35,7 @@ class Lines:
         self._error: dict[str, Any] = {}
         self._told: str | None = None
 
-    def of(self, message: Message) -> Iterator[Line]:
+    def translate(self, message: Message) -> Iterator[Line]:
         content, mine = message.content, message.parent_id == self._request_id
         if message.type == "stream":
             yield _printed(content["name"], content["text"])
@@ -52,10 +54,14 @@ class Lines:
             yield _notice(content["message"])
         elif message.channel == "service" and message.type == "execution_done":
             self.done = True
-            yield from self._ending(Execution.model_validate(content))
+            yield from self._final_lines(Execution.model_validate(content))
 
-    def _ending(self, cell: Execution) -> Iterator[Line]:
-        """The server's verdict names a limit or a crash, and the kernel's text is not shortened."""
+    def _final_lines(self, cell: Execution) -> Iterator[Line]:
+        """Yields the server's notices, and the error of a cell that failed.
+
+        The error's name is the server's, which may be a limit or a crash. Its text is the kernel's
+        where the names agree, since that is not shortened.
+        """
         self.stopped = cell.status == "interrupted"
         change = cell.state_change
         if change and change.cause != RESTARTED and describe_change(change) != self._told:
@@ -77,7 +83,7 @@ def _printed(name: str, text: str) -> Line:
 
 
 def _notice(text: str) -> Line:
-    """E2B has no place for what the server says, such as that state was lost."""
+    """Returns a line of stderr, since E2B has no other place for what the server says."""
     return _printed("stderr", f"[kernelgate] {text}\n")
 
 

@@ -8,16 +8,20 @@ from typing import Any
 from kernelgate.errors import Conflict, Forbidden, NotFound, Refusal, TooManyRequests
 from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.e2b.records import HOME
-from kernelgate.gateway.e2b.views import moment
+from kernelgate.gateway.e2b.views import timestamp
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.filesystem import FileCall, FileEntry, FileReply
 
 
 class AlreadyExists(Conflict):
+    """The path exists. The SDKs know this by its code."""
+
     code = "already_exists"
 
 
 class NoSpace(Refusal):
+    """The file does not fit the sandbox's disk or the key's quota."""
+
     status = 507
     code = "no_space"
 
@@ -41,22 +45,22 @@ def absolute(path: str) -> str:
     return posixpath.normpath(posixpath.join(HOME, path))
 
 
-async def ask(handler: E2bHandler, asked: FileCall) -> FileReply:
-    """A sandbox that runs but sleeps, as an idle one may, is woken."""
-    while (reply := await handler.call(op.AccessLiveFiles(handler.sandbox.id, asked))) is None:
+async def call_files(handler: E2bHandler, file_call: FileCall) -> FileReply:
+    """Makes the call, and raises a failure as a refusal. A running sandbox that sleeps is woken."""
+    while (reply := await handler.call(op.AccessLiveFiles(handler.sandbox.id, file_call))) is None:
         await handler.require_running()
-        asked = asked.model_copy(update={"wake": True})
+        file_call = file_call.model_copy(update={"wake": True})
     if reply.errno is None:
         return reply
-    about = asked.watch_id if asked.action in ("changes", "unwatch") else asked.path
+    about = file_call.watch_id if file_call.action in ("changes", "unwatch") else file_call.path
     hint = f". Only {HOME} and /tmp can be written" if reply.errno == errno.EROFS else ""
-    missing = reply.errno == errno.ENOTDIR and asked.action in ("stat", "read")
+    missing = reply.errno == errno.ENOTDIR and file_call.action in ("stat", "read")
     kind = NotFound if missing else _REFUSALS.get(reply.errno, Refusal)
     raise kind(f"{about}: {reply.problem}{hint}")
 
 
-async def entry_of(handler: E2bHandler, asked: FileCall) -> FileEntry:
-    return only_entry(await ask(handler, asked))
+async def entry_of(handler: E2bHandler, file_call: FileCall) -> FileEntry:
+    return only_entry(await call_files(handler, file_call))
 
 
 def only_entry(reply: FileReply) -> FileEntry:
@@ -66,6 +70,7 @@ def only_entry(reply: FileReply) -> FileEntry:
 
 
 def view(entry: FileEntry) -> dict[str, Any]:
+    """Returns the entry as `envd` describes a file."""
     shown = {
         "name": posixpath.basename(entry.path) or "/",
         "type": f"FILE_TYPE_{_TYPES.get(stat.S_IFMT(entry.mode), 'UNSPECIFIED')}",
@@ -75,7 +80,7 @@ def view(entry: FileEntry) -> dict[str, Any]:
         "permissions": stat.filemode(entry.mode),
         "owner": _OWNERS.get(entry.uid, str(entry.uid)),
         "group": _OWNERS.get(entry.gid, str(entry.gid)),
-        "modifiedTime": moment(entry.modified),
+        "modifiedTime": timestamp(entry.modified),
     }
     # To a client, its home is a directory like any other.
     if entry.target is not None and entry.path != HOME:
@@ -84,7 +89,7 @@ def view(entry: FileEntry) -> dict[str, Any]:
 
 
 def within_workdir(resolved: str) -> str | None:
-    """The path from the working directory, of one that has no links."""
+    """Returns a path without links relative to the working directory, or None if it is outside."""
     return resolved.removeprefix("/mnt/data/") if resolved.startswith("/mnt/data/") else None
 
 

@@ -1,4 +1,4 @@
-"""The `process.Process` service. Every command runs beside the cells, and outlives its stream."""
+"""The Connect service `process.Process`. Each command is a process, which outlives its stream."""
 
 import base64
 import contextlib
@@ -13,7 +13,7 @@ from pydantic import Field
 from kernelgate.errors import GatewayTimeout, InvalidField, NotFound, Refusal, StorageError
 from kernelgate.feedback.secret_values import MARK
 from kernelgate.gateway.e2b import connect, paths
-from kernelgate.gateway.e2b.connect import Proto
+from kernelgate.gateway.e2b.connect import ProtoMessage
 from kernelgate.gateway.e2b.handler import E2bHandler
 from kernelgate.gateway.streaming import CHECK_S
 from kernelgate.schemas import operations as op
@@ -36,57 +36,75 @@ _PAST_ALL_OUTPUT = 2**61
 _SIGNALS = {"SIGNAL_SIGTERM": signal.SIGTERM, "SIGNAL_SIGKILL": signal.SIGKILL}
 
 
-class Config(Proto):
+class ProcessConfig(ProtoMessage):
+    """A program with its arguments, variables and directory."""
+
     cmd: str = Field(min_length=1)
     args: list[str] = Field(default_factory=list)
     envs: dict[str, str] = Field(default_factory=dict)
     cwd: str | None = None
 
 
-class Pty(Proto):
+class Pty(ProtoMessage):
+    """The terminal that a process runs in."""
+
     size: TerminalSize = TerminalSize()
 
 
-class Start(Proto):
-    process: Config
+class StartMessage(ProtoMessage):
+    """A request to start a process."""
+
+    process: ProcessConfig
     pty: Pty | None = None
     tag: str | None = Field(None, max_length=256)
     stdin: bool = True
 
 
-class _Label(Proto):
-    config: Config
+class _Label(ProtoMessage):
+    """What the sandbox keeps with a process, so that a list can show how it was started."""
+
+    config: ProcessConfig
     tag: str | None = None
 
 
-class Selector(Proto):
+class ProcessSelector(ProtoMessage):
+    """Names a process by its pid or by its tag."""
+
     pid: int | None = None
     tag: str | None = None
 
 
-class Input(Proto):
+class ProcessInput(ProtoMessage):
+    """Bytes for a process's standard input or its terminal."""
+
     stdin: bytes = b""
     pty: bytes = b""
 
 
-class About(Proto):
-    process: Selector = Selector()
-    input: Input = Input()
+class ProcessMessage(ProtoMessage):
+    """A request about a running process: to follow it, give it input or resize it."""
+
+    process: ProcessSelector = ProcessSelector()
+    input: ProcessInput = ProcessInput()
     pty: Pty | None = None
 
 
-class Signal(About):
+class SignalMessage(ProcessMessage):
+    """A request to signal a process."""
+
     signal: Literal["SIGNAL_SIGTERM", "SIGNAL_SIGKILL"]
 
 
-class InputEvent(Proto):
-    start: About | None = None
-    data: About | None = None
+class InputEvent(ProtoMessage):
+    """One message of a stream of input. The first names the process, and the rest bring bytes."""
+
+    start: ProcessMessage | None = None
+    data: ProcessMessage | None = None
 
 
 async def start(handler: E2bHandler) -> None:
-    """As on E2B, the call's deadline is the command's."""
-    body = handler.body(Start)
+    """Starts a process and streams its output. As on E2B, the RPC's deadline is the process's."""
+    body = handler.body(StartMessage)
     deadline_ms = handler.request.headers.get("Connect-Timeout-Ms", "0")
     if not (deadline_ms.isascii() and deadline_ms.isdecimal() and len(deadline_ms) <= 10):
         raise InvalidField("Connect-Timeout-Ms", "must be a number of at most 10 digits")
@@ -99,7 +117,7 @@ async def start(handler: E2bHandler) -> None:
         timeout_s=int(deadline_ms) / 1000 or None,
         paced=True,
         patience_s=_PATIENCE_S,
-        label=_label(body),
+        label=_write_label(body),
     )
     process = await handler.call(op.StartProcess(handler.sandbox.id, request))
     if process.pid is None:
@@ -111,18 +129,20 @@ async def start(handler: E2bHandler) -> None:
 
 
 async def reconnect(handler: E2bHandler) -> None:
-    """As on E2B, it gets the output from now on."""
-    process = await _selected(handler, handler.body(About).process)
+    """Streams a running process's output from now on, as E2B does."""
+    process = await _select(handler, handler.body(ProcessMessage).process)
     await _follow(handler, process, process.output_bytes)
 
 
-async def page(handler: E2bHandler) -> Reply:
-    return {"processes": [{**_shown(each), "pid": each.pid} for each in await _running(handler)]}
+async def list_processes(handler: E2bHandler) -> Reply:
+    return {
+        "processes": [{**_read_label(each), "pid": each.pid} for each in await _running(handler)]
+    }
 
 
 async def send_input(handler: E2bHandler) -> Reply:
-    body = handler.body(About)
-    await _type(handler, await _selected(handler, body.process), body.input)
+    body = handler.body(ProcessMessage)
+    await _send_input(handler, await _select(handler, body.process), body.input)
     return {}
 
 
@@ -132,31 +152,31 @@ async def stream_input(handler: E2bHandler) -> None:
     async for message in connect.messages(handler.chunks(timeout_s=math.inf)):
         event = InputEvent.model_validate_json(message)
         if event.start:
-            process = await _selected(handler, event.start.process)
+            process = await _select(handler, event.start.process)
         elif event.data:
             if process is None:
                 raise Refusal("a stream of input must begin with `start`")
-            await _type(handler, process, event.data.input)
+            await _send_input(handler, process, event.data.input)
     await handler.send_message({})
 
 
 async def close_stdin(handler: E2bHandler) -> Reply:
-    process = await _selected(handler, handler.body(About).process)
+    process = await _select(handler, handler.body(ProcessMessage).process)
     await _control(handler, process, ProcessControl(close_input=True))
     return {}
 
 
 async def update(handler: E2bHandler) -> Reply:
-    body = handler.body(About)
+    body = handler.body(ProcessMessage)
     control = ProcessControl(size=body.pty.size if body.pty else None)
-    await _control(handler, await _selected(handler, body.process), control)
+    await _control(handler, await _select(handler, body.process), control)
     return {}
 
 
 async def send_signal(handler: E2bHandler) -> Reply:
-    """A kill is waited for, so that the next list lacks the command."""
-    body = handler.body(Signal)
-    process = await _selected(handler, body.process)
+    """Signals a process. It waits for a kill, so that the next list lacks the process."""
+    body = handler.body(SignalMessage)
+    process = await _select(handler, body.process)
     await _control(handler, process, ProcessControl(signal=_SIGNALS[body.signal]))
     if body.signal == "SIGNAL_SIGKILL":
         query = ProcessQuery(offset=_PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
@@ -165,6 +185,7 @@ async def send_signal(handler: E2bHandler) -> Reply:
 
 
 async def _follow(handler: E2bHandler, process: Process, offset: int) -> None:
+    """Streams the process's output from that offset, and then its end."""
     named = handler.sandbox.id, process.id
     query = ProcessQuery(offset=offset, wait_s=CHECK_S, wake=False)
     try:
@@ -189,7 +210,7 @@ async def _follow(handler: E2bHandler, process: Process, offset: int) -> None:
         if process.status == "running":
             with contextlib.suppress(Refusal, StorageError):
                 await handler.call(op.ControlProcess(*named, ProcessControl(stop_pacing=True)))
-    await handler.send_message({"event": {"end": _ending(process)}})
+    await handler.send_message({"event": {"end": _end_event(process)}})
 
 
 async def _send_output(handler: E2bHandler, process: Process, stream: str, data: bytes) -> None:
@@ -197,7 +218,7 @@ async def _send_output(handler: E2bHandler, process: Process, stream: str, data:
     await handler.send_message({"event": {"data": output}})
 
 
-def _ending(process: Process) -> Reply:
+def _end_event(process: Process) -> Reply:
     if process.status == "timeout":
         raise GatewayTimeout("the command was stopped at its timeout")
     if (code := process.exit_code) is None:
@@ -209,8 +230,8 @@ def _ending(process: Process) -> Reply:
     )
 
 
-def _command(config: Config) -> str:
-    """Not as a login shell: Debian's profile would take Python and the packages off the PATH."""
+def _command(config: ProcessConfig) -> str:
+    """Returns the shell command, without `-l`, since Debian's profile would reset the PATH."""
     match [config.cmd, *config.args]:
         case ["/bin/bash", "-l", "-c", text]:
             return text
@@ -220,10 +241,10 @@ def _command(config: Config) -> str:
             return f"exec {shlex.join(words)}"
 
 
-def _label(body: Start) -> str:
-    """What a list shows of it. That of a large request has only the start of its arguments."""
+def _write_label(body: StartMessage) -> str:
+    """Returns the process's label. A long one loses its variables, and then its arguments."""
     config = body.process
-    short = Config(cmd=config.cmd[:100], args=[each[:80] for each in config.args[:3]])
+    short = ProcessConfig(cmd=config.cmd[:100], args=[each[:80] for each in config.args[:3]])
     for each in (config, config.model_copy(update={"envs": {}}), short):
         label = json.dumps({"config": each.model_dump(exclude_none=True), "tag": body.tag})
         if len(label) <= MAX_LABEL_CHARS:
@@ -231,8 +252,8 @@ def _label(body: Start) -> str:
     return label
 
 
-def _shown(process: Process) -> Reply:
-    """Another API may have started it, and the sandbox can say anything."""
+def _read_label(process: Process) -> Reply:
+    """Returns a process's config and tag. The label may be another API's, or forged."""
     with contextlib.suppress(ValueError):
         shown = _Label.model_validate_json(process.label or "")
         envs = shown.config.envs
@@ -246,16 +267,16 @@ async def _running(handler: E2bHandler) -> list[Process]:
     return [process for process in processes if process.status == "running"]
 
 
-async def _selected(handler: E2bHandler, selector: Selector) -> Process:
+async def _select(handler: E2bHandler, selector: ProcessSelector) -> Process:
     for process in await _running(handler):
         if process.pid == selector.pid or (
-            selector.tag and _shown(process).get("tag") == selector.tag
+            selector.tag and _read_label(process).get("tag") == selector.tag
         ):
             return process
     raise NotFound(f"no command runs as {selector.pid or (selector.tag or '')[:256]!r}")
 
 
-async def _type(handler: E2bHandler, process: Process, given: Input) -> None:
+async def _send_input(handler: E2bHandler, process: Process, given: ProcessInput) -> None:
     data = given.stdin + given.pty
     for at in range(0, len(data), MAX_STDIN_BYTES):
         await _control(handler, process, ProcessControl(input=data[at : at + MAX_STDIN_BYTES]))

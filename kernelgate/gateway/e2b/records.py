@@ -1,4 +1,4 @@
-"""What is stored of a sandbox, and the list of the times at which sandboxes are due."""
+"""What is stored of each E2B sandbox, and an index of the times at which they are due."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -17,8 +17,8 @@ HOME = "/home/user"
 _SANDBOX, _DUE = "e2b_sandbox", "e2b_due"
 
 
-class Gone(NotFound):
-    """The SDKs know a sandbox that is not running by the words `was not found`."""
+class SandboxGone(NotFound):
+    """The sandbox is not running. The SDKs know that by the words `was not found`."""
 
     code = "sandbox_gone"
 
@@ -26,29 +26,33 @@ class Gone(NotFound):
         super().__init__(f"the sandbox was not found: {why}")
 
 
-class Context(BaseModel):
+class CodeContext(BaseModel):
+    """One kernel of a sandbox, which is a session."""
+
     id: str
-    """Its first session's. A fork keeps it, so that a client's context works there too."""
+    """The id of the context's first session. A fork keeps it, so clients can go on using it."""
     session_id: str
     language: str
     cwd: str = HOME
     default: bool = False
-    """Code that names only a language runs here."""
+    """If this is true, code that names only the language runs here."""
 
 
-class Sandbox(BaseModel):
+class E2bSandbox(BaseModel):
+    """The record of a sandbox: its sessions, its state and when that changes by itself."""
+
     id: str
     key_id: str
     template: str
     metadata: dict[str, str]
-    contexts: list[Context]
-    """The first is the session that also has the commands and the live files."""
+    contexts: list[CodeContext]
+    """The code contexts. The first one's session also has the commands and the live files."""
     state: Literal["running", "paused", "killed"] = "running"
     started_at: float
     end_at: float
-    """When it times out, or when it was paused."""
+    """When the sandbox times out, or when it was paused."""
     expires_at: float
-    """The end of its session's lifetime."""
+    """The end of the first session's lifetime."""
     timeout_s: float
     auto_pause: bool = False
     auto_pause_memory: bool = True
@@ -61,7 +65,7 @@ class Sandbox(BaseModel):
 
     @property
     def due_at(self) -> float:
-        """When it leaves its state by itself."""
+        """When the sandbox times out or, if it is paused, when its retention ends."""
         if self.state != "paused":
             return self.end_at if self.state == "running" else 0
         if self.paused_retention_s is None:
@@ -70,21 +74,23 @@ class Sandbox(BaseModel):
 
 
 class SandboxRecords:
+    """Stores the sandboxes, and keeps the index of their due times beside them."""
+
     def __init__(self, service: Service) -> None:
         self._records = service.records
 
-    async def add(self, sandbox: Sandbox) -> None:
+    async def add(self, sandbox: E2bSandbox) -> None:
         await self._records.put(_record(sandbox))
         await self._schedule(sandbox)
 
-    async def get(self, sandbox_id: str) -> Sandbox | None:
+    async def get(self, sandbox_id: str) -> E2bSandbox | None:
         record = await self._records.get(_SANDBOX, sandbox_id)
-        return Sandbox.model_validate_json(record.value) if record else None
+        return E2bSandbox.model_validate_json(record.value) if record else None
 
-    async def change(self, sandbox_id: str, edit: Callable[[Sandbox], None]) -> Sandbox:
-        """`edit` is called again if another request has changed the sandbox meanwhile."""
+    async def change(self, sandbox_id: str, edit: Callable[[E2bSandbox], None]) -> E2bSandbox:
+        """Applies `edit` and stores the result, and starts over after a concurrent change."""
         while record := await self._records.get(_SANDBOX, sandbox_id):
-            sandbox = Sandbox.model_validate_json(record.value)
+            sandbox = E2bSandbox.model_validate_json(record.value)
             if sandbox.state == "killed":
                 break
             was_due = _due_name(sandbox)
@@ -94,18 +100,18 @@ class SandboxRecords:
                     await self._schedule(sandbox)
                     await self._records.take(_DUE, was_due)
                 return sandbox
-        raise Gone
+        raise SandboxGone
 
-    async def remove(self, sandbox: Sandbox) -> None:
+    async def remove(self, sandbox: E2bSandbox) -> None:
         await self._records.take(_SANDBOX, sandbox.id)
         await self._records.take(_DUE, _due_name(sandbox))
 
-    async def of_key(self, key_id: str) -> AsyncIterator[Sandbox]:
+    async def of_key(self, key_id: str) -> AsyncIterator[E2bSandbox]:
         async for record in self._records.scan(_SANDBOX, key_id):
-            yield Sandbox.model_validate_json(record.value)
+            yield E2bSandbox.model_validate_json(record.value)
 
-    async def due(self) -> list[Sandbox]:
-        """Also mends the list, which is written after the sandbox and so may be behind it."""
+    async def due(self) -> list[E2bSandbox]:
+        """Returns the sandboxes whose time is up, and repairs the index where it is behind."""
         found = []
         for entry in await self._records.page(_DUE):
             if float(entry.name.partition(":")[0]) > time.time():
@@ -119,14 +125,14 @@ class SandboxRecords:
             await self._records.take(_DUE, entry.name)
         return found
 
-    async def _schedule(self, sandbox: Sandbox) -> None:
+    async def _schedule(self, sandbox: E2bSandbox) -> None:
         owner = {"key_id": sandbox.key_id, "session_id": sandbox.id}
         await self._records.put(
             Record(kind=_DUE, name=_due_name(sandbox), value=sandbox.id, **owner)
         )
 
 
-def _record(sandbox: Sandbox) -> Record:
+def _record(sandbox: E2bSandbox) -> Record:
     return Record(
         kind=_SANDBOX,
         name=sandbox.id,
@@ -136,6 +142,6 @@ def _record(sandbox: Sandbox) -> Record:
     )
 
 
-def _due_name(sandbox: Sandbox) -> str:
-    """Names sort by time."""
+def _due_name(sandbox: E2bSandbox) -> str:
+    """Returns the sandbox's name in the index. These names sort by time."""
     return f"{int(sandbox.due_at + 1):012d}:{sandbox.id}"

@@ -25,8 +25,8 @@ _FILES, _PROCESS = "/filesystem.Filesystem", "/process.Process"
 ROUTES = [
     E2bRoute("POST", "/v2/sandboxes", creation.create, "control", status=201),
     E2bRoute("POST", "/sandboxes", creation.create, "control", status=201),
-    E2bRoute("GET", "/v2/sandboxes", control.page, "control"),
-    E2bRoute("GET", "/sandboxes/{id}", control.info, "control"),
+    E2bRoute("GET", "/v2/sandboxes", control.list_sandboxes, "control"),
+    E2bRoute("GET", "/sandboxes/{id}", control.describe, "control"),
     E2bRoute("DELETE", "/sandboxes/{id}", control.kill, "control"),
     E2bRoute("POST", "/v2/sandboxes/{id}/connect", control.connect, "control"),
     E2bRoute("POST", "/sandboxes/{id}/connect", control.connect, "control"),
@@ -37,11 +37,11 @@ ROUTES = [
     E2bRoute("PUT", "/sandboxes/{id}/network", network.update, "control"),
     E2bRoute("POST", "/sandboxes/{id}/fork", creation.fork, "control", status=201),
     E2bRoute("POST", "/sandboxes/{id}/snapshots", snapshots.take, "control", status=201),
-    E2bRoute("GET", "/snapshots", snapshots.page, "control"),
+    E2bRoute("GET", "/snapshots", snapshots.list_snapshots, "control"),
     E2bRoute("DELETE", "/templates/{id}", snapshots.delete, "control"),
     E2bRoute("POST", "/execute", execute.execute, "sandbox"),
     E2bRoute("POST", "/contexts", contexts.create, "sandbox"),
-    E2bRoute("GET", "/contexts", contexts.page, "sandbox"),
+    E2bRoute("GET", "/contexts", contexts.list_contexts, "sandbox"),
     E2bRoute("DELETE", "/contexts/{id}", contexts.remove, "sandbox"),
     E2bRoute("POST", "/contexts/{id}/restart", contexts.restart, "sandbox"),
     E2bRoute("GET", "/health", control.health, "sandbox"),
@@ -61,7 +61,7 @@ ROUTES = [
     E2bRoute(
         "POST", f"{_PROCESS}/StreamInput", processes.stream_input, "stream", streams_body=True
     ),
-    E2bRoute("POST", f"{_PROCESS}/List", processes.page, "unary"),
+    E2bRoute("POST", f"{_PROCESS}/List", processes.list_processes, "unary"),
     E2bRoute(
         "POST",
         f"{_PROCESS}/SendInput",
@@ -84,7 +84,7 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     others = {
         m: E2bRoute(m, "/{other}", _unsupported, "control") for m in E2bHandler.SUPPORTED_METHODS
     }
-    sandboxes = gateway.parts[Sandboxes] = Sandboxes(gateway.service)
+    sandboxes = gateway.components[Sandboxes] = Sandboxes(gateway.service)
     sandboxes.tasks.start(sandboxes.sweep())
     try:
         yield [

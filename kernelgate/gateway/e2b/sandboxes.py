@@ -1,4 +1,4 @@
-"""A sandbox's life: its sessions are made, paused, woken, forked and ended together."""
+"""The life of an E2B sandbox, whose sessions are paused, woken, forked and ended together."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from kernelgate.errors import Conflict, InvalidField, NotFound, Refusal, SessionEnded, StorageError
 from kernelgate.gateway.e2b import directories
-from kernelgate.gateway.e2b.records import Context, Gone, Sandbox, SandboxRecords
+from kernelgate.gateway.e2b.records import CodeContext, E2bSandbox, SandboxGone, SandboxRecords
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.sessions import Caller, ForkRequest, ForksRequest, Session
 from kernelgate.service.interface import Service
 from kernelgate.tasks import Tasks
 
-USUAL_TIMEOUT_S = 300
+DEFAULT_TIMEOUT_S = 300
 
 _SWEEP_S = 1
 
@@ -23,60 +23,71 @@ log = logging.getLogger(__name__)
 
 
 class AlreadyPaused(Conflict):
+    """The sandbox is already paused."""
+
     code = "already_paused"
 
 
 class Sandboxes:
+    """Changes the state of sandboxes, on request and when their time is up.
+
+    A change is marked in the record before the sessions follow it, so that other requests and other
+    gateways see it at once.
+    """
+
     def __init__(self, service: Service) -> None:
         self.records = SandboxRecords(service)
         self.tasks = Tasks()
-        """What goes on after its client has left, until the server stops."""
+        """The work that goes on after its client has left, until the server stops."""
         self._service = service
         self._expiring: set[str] = set()
 
-    async def find(self, sandbox_id: str, caller: Caller | None = None) -> Sandbox:
-        """One that runs or is paused. Without a caller, its token has been verified."""
+    async def find(self, sandbox_id: str, caller: Caller | None = None) -> E2bSandbox:
+        """Returns a running or paused sandbox. Omit `caller` only after verifying its token."""
         sandbox = await self.records.get(sandbox_id) if sandbox_id.isprintable() else None
         if sandbox is None or (caller and caller.key_id != sandbox.key_id):
-            raise Gone
+            raise SandboxGone
         if time.time() >= sandbox.due_at and not _pauses_when_due(sandbox):
-            raise Gone
+            raise SandboxGone
         return sandbox
 
-    async def session(self, sandbox: Sandbox) -> Session:
-        """Its first, which a budget or another API may have ended."""
+    async def session(self, sandbox: E2bSandbox) -> Session:
+        """Returns the sandbox's first session, or kills the sandbox if that has ended."""
         session = await self._service.session(sandbox.caller, sandbox.id)
         if session.end_reason:
             self.tasks.start(self.kill(sandbox))
-            raise Gone(f"its session has ended, for the reason `{session.end_reason}`")
+            raise SandboxGone(f"its session has ended, for the reason `{session.end_reason}`")
         return session
 
     async def set_timeout(
-        self, sandbox: Sandbox, timeout_s: float | None, *, only_longer: bool = False
-    ) -> Sandbox:
-        def edit(sandbox: Sandbox) -> None:
+        self, sandbox: E2bSandbox, timeout_s: float | None, *, only_longer: bool = False
+    ) -> E2bSandbox:
+        def edit(sandbox: E2bSandbox) -> None:
             if sandbox.state != "running":
-                raise Gone("it is paused")
+                raise SandboxGone("it is paused")
             sandbox.end_at = max(end_at, sandbox.end_at) if only_longer else end_at
 
-        end_at = end_of(timeout_s, sandbox.expires_at)
+        end_at = timeout_at(timeout_s, sandbox.expires_at)
         return await self.records.change(sandbox.id, edit)
 
-    async def pause(self, sandbox: Sandbox, *, memory: bool, overdue: bool = False) -> None:
-        """One that is `overdue` does not wait for its cells, and stays paused whatever fails."""
+    async def pause(self, sandbox: E2bSandbox, *, memory: bool, overdue: bool = False) -> None:
+        """Hibernates the sandbox's sessions. Without `memory`, it restarts them first.
+
+        An `overdue` pause interrupts running cells, and the sandbox stays paused even if it fails.
+        """
         end_at = sandbox.end_at
 
-        def mark(sandbox: Sandbox) -> None:
+        def mark(sandbox: E2bSandbox) -> None:
             nonlocal end_at
             if sandbox.state == "paused" or (overdue and sandbox.end_at > time.time()):
                 raise AlreadyPaused("the sandbox is already paused")
             end_at, sandbox.end_at, sandbox.state = sandbox.end_at, time.time(), "paused"
 
-        def unmark(sandbox: Sandbox) -> None:
+        def unmark(sandbox: E2bSandbox) -> None:
             if sandbox.state == "paused":
                 sandbox.end_at, sandbox.state = end_at, "running"
 
-        async def hibernate(caller: Caller, context: Context) -> None:
+        async def hibernate(caller: Caller, context: CodeContext) -> None:
             if not memory:
                 await self.restart(caller, context)
             elif overdue:
@@ -95,26 +106,26 @@ class Sandboxes:
             raise
 
     async def resume(
-        self, sandbox: Sandbox, timeout_s: float | None, *, memory: bool = True
-    ) -> Sandbox:
-        def edit(sandbox: Sandbox) -> None:
+        self, sandbox: E2bSandbox, timeout_s: float | None, *, memory: bool = True
+    ) -> E2bSandbox:
+        def edit(sandbox: E2bSandbox) -> None:
             sandbox.state, sandbox.end_at = "running", end_at
 
-        async def wake(caller: Caller, context: Context) -> None:
+        async def wake(caller: Caller, context: CodeContext) -> None:
             await self._service.call(caller, op.ListProcesses(context.session_id))
 
-        end_at = end_of(timeout_s, sandbox.expires_at)
+        end_at = timeout_at(timeout_s, sandbox.expires_at)
         await self.for_each(sandbox, wake if memory else self.restart)
         return await self.records.change(sandbox.id, edit)
 
-    async def restart(self, caller: Caller, context: Context) -> None:
+    async def restart(self, caller: Caller, context: CodeContext) -> None:
         await self._service.call(caller, op.Restart(context.session_id))
-        await directories.enter(self._service, caller, context)
+        await directories.change_to_cwd(self._service, caller, context)
 
-    async def kill(self, sandbox: Sandbox, *, overdue: bool = False) -> None:
-        """The mark comes first: its tokens are dead at once, and a sweep can finish the work."""
+    async def kill(self, sandbox: E2bSandbox, *, overdue: bool = False) -> None:
+        """Marks the sandbox, which voids its tokens and lets a sweep finish, and ends it."""
 
-        def mark(sandbox: Sandbox) -> None:
+        def mark(sandbox: E2bSandbox) -> None:
             if overdue and sandbox.due_at > time.time():
                 raise Conflict("the sandbox was given more time")
             sandbox.state = "killed"
@@ -128,17 +139,17 @@ class Sandboxes:
         finally:
             self._expiring.discard(sandbox.id)
 
-    async def end(self, caller: Caller, contexts: Iterable[Context], *, purge: bool) -> None:
+    async def end(self, caller: Caller, contexts: Iterable[CodeContext], *, purge: bool) -> None:
         async def end(session_id: str) -> None:
             with contextlib.suppress(NotFound):
                 await self._service.call(caller, op.EndSession(session_id, purge=purge, save=False))
 
-        await _all(end(context.session_id) for context in contexts)
+        await _gather_all(end(context.session_id) for context in contexts)
 
     async def copy(
-        self, caller: Caller, contexts: Sequence[Context], count: int
-    ) -> list[list[Context]]:
-        """Forks of all the contexts, each set with files and a budget of its own. All or none."""
+        self, caller: Caller, contexts: Sequence[CodeContext], count: int
+    ) -> list[list[CodeContext]]:
+        """Makes `count` copies of the contexts, or none. Each copy has its own files and budget."""
         first, *others = contexts
         # E2B's own forks are exact copies of a machine, with its generators.
         request = ForksRequest(count=count, budget=BudgetRequest(), reseed=False)
@@ -156,21 +167,21 @@ class Sandboxes:
         return copies
 
     async def for_each(
-        self, sandbox: Sandbox, act: Callable[[Caller, Context], Awaitable[None]]
+        self, sandbox: E2bSandbox, act: Callable[[Caller, CodeContext], Awaitable[None]]
     ) -> None:
-        """A context that has ended is passed over, unless it is the first."""
+        """Acts on all contexts at once. One that has ended is skipped, unless it is the first."""
 
-        async def attempt(context: Context) -> None:
+        async def attempt(context: CodeContext) -> None:
             try:
                 await act(sandbox.caller, context)
             except (NotFound, SessionEnded):
                 if context.session_id == sandbox.id:
                     raise
 
-        await _all(map(attempt, sandbox.contexts))
+        await _gather_all(map(attempt, sandbox.contexts))
 
     async def sweep(self) -> None:
-        """Pauses and kills those whose time is up. Every gateway runs it, until it is cancelled."""
+        """Keeps pausing or killing the sandboxes whose time is up. Every gateway runs it."""
         while True:
             await asyncio.sleep(_SWEEP_S)
             try:
@@ -183,7 +194,7 @@ class Sandboxes:
                     self._expiring.add(sandbox.id)
                     self.tasks.start(self._expire(sandbox))
 
-    async def _expire(self, sandbox: Sandbox) -> None:
+    async def _expire(self, sandbox: E2bSandbox) -> None:
         try:
             if _pauses_when_due(sandbox):
                 await self.pause(sandbox, memory=sandbox.auto_pause_memory, overdue=True)
@@ -193,22 +204,22 @@ class Sandboxes:
             self._expiring.discard(sandbox.id)
 
 
-def end_of(timeout_s: float | None, expires_at: float) -> float:
-    """When a sandbox times out. Only the usual timeout is shortened to fit its lifetime."""
+def timeout_at(timeout_s: float | None, expires_at: float) -> float:
+    """Returns when a sandbox times out. Only the default is shortened to fit its lifetime."""
     now = time.time()
     if timeout_s is None:
-        return min(now + USUAL_TIMEOUT_S, expires_at)
+        return min(now + DEFAULT_TIMEOUT_S, expires_at)
     if now + timeout_s > expires_at:
         left_s = max(int(expires_at - now), 0)
         raise InvalidField("timeout", f"the key's `budget.lifetime_s` leaves only {left_s} seconds")
     return now + timeout_s
 
 
-def _pauses_when_due(sandbox: Sandbox) -> bool:
+def _pauses_when_due(sandbox: E2bSandbox) -> bool:
     return sandbox.state == "running" and sandbox.auto_pause
 
 
-async def _all(calls: Iterable[Awaitable[None]]) -> None:
-    """Each runs to its end, even if another fails."""
+async def _gather_all(calls: Iterable[Awaitable[None]]) -> None:
+    """Runs every call to its end, and then raises the first failure."""
     for failure in filter(None, await asyncio.gather(*calls, return_exceptions=True)):
         raise failure

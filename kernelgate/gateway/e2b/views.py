@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from kernelgate.gateway.e2b.bodies import Page
+from kernelgate.gateway.e2b.bodies import PageQuery
 from kernelgate.gateway.e2b.handler import E2bHandler, token_of
-from kernelgate.gateway.e2b.records import Sandbox
+from kernelgate.gateway.e2b.records import E2bSandbox
 from kernelgate.schemas.limits import Limits
 
 T = TypeVar("T")
@@ -15,31 +15,31 @@ T = TypeVar("T")
 _ENVD_VERSION = "0.6.4"
 """The SDKs use only those features that this version of `envd` has."""
 _DOMAIN = "e2b.invalid"
-"""For `get_host`, whose names would otherwise lead to E2B's own servers."""
+"""The domain of `get_host`, whose names would otherwise lead to E2B's own servers."""
 
 
-def moment(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def connection(handler: E2bHandler, sandbox: Sandbox) -> dict[str, Any]:
-    """The routes of contexts get only the second token, and the others only the first."""
+def connection(handler: E2bHandler, sandbox: E2bSandbox) -> dict[str, Any]:
+    """Returns what an SDK needs to use the sandbox. It sends one token or the other, by route."""
     token = token_of(handler.gateway, sandbox.id)
     return {**_names(sandbox), "envdAccessToken": token, "trafficAccessToken": token}
 
 
-def detail(sandbox: Sandbox, limits: Limits) -> dict[str, Any]:
+def detail(sandbox: E2bSandbox, limits: Limits) -> dict[str, Any]:
     return {
         **_names(sandbox),
         "metadata": sandbox.metadata,
         "state": sandbox.state,
-        "startedAt": moment(sandbox.started_at),
-        "endAt": moment(sandbox.end_at),
+        "startedAt": timestamp(sandbox.started_at),
+        "endAt": timestamp(sandbox.end_at),
         "cpuCount": math.ceil(limits.cpus),
         "memoryMB": limits.memory_mb,
         "diskSizeMB": limits.disk_mb,
         "pausedRetentionSeconds": sandbox.paused_retention_s,
-        "expiresAt": moment(sandbox.due_at) if sandbox.state == "paused" else None,
+        "expiresAt": timestamp(sandbox.due_at) if sandbox.state == "paused" else None,
         "lifecycle": {
             "onTimeout": "pause" if sandbox.auto_pause else "kill",
             "autoResume": sandbox.auto_resume,
@@ -50,21 +50,23 @@ def detail(sandbox: Sandbox, limits: Limits) -> dict[str, Any]:
 def page_of(
     handler: E2bHandler,
     items: Iterable[T],
-    place: Callable[[T], str],
-    page: Page,
+    sort_key: Callable[[T], str],
+    page: PageQuery,
     *,
     newest_first: bool,
 ) -> list[T]:
-    """Sets the header that leads to the next page."""
-    ordered = sorted(items, key=place, reverse=newest_first)
+    """Returns one page of the items, and sets the header that leads to the next."""
+    ordered = sorted(items, key=sort_key, reverse=newest_first)
     if after := page.next_token:
-        ordered = [i for i in ordered if (place(i) < after if newest_first else place(i) > after)]
+        ordered = [
+            i for i in ordered if (sort_key(i) < after if newest_first else sort_key(i) > after)
+        ]
     if len(ordered) > page.limit:
-        handler.set_header("X-Next-Token", place(ordered[page.limit - 1]))
+        handler.set_header("X-Next-Token", sort_key(ordered[page.limit - 1]))
     return ordered[: page.limit]
 
 
-def _names(sandbox: Sandbox) -> dict[str, str]:
+def _names(sandbox: E2bSandbox) -> dict[str, str]:
     return {
         "sandboxID": sandbox.id,
         "templateID": sandbox.template,

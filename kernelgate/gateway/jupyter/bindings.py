@@ -28,22 +28,30 @@ Label = Annotated[str, Field(max_length=4096)]
 
 
 class KernelChoice(KernelRequest):
+    """Names a running kernel by its id, or else describes a new one."""
+
     id: Label | None = None
 
 
-class Change(BaseModel):
+class BindingChange(BaseModel):
+    """The fields of a binding that a request changes."""
+
     path: Label | None = None
     name: Label | None = None
     type: Label | None = None
     kernel: KernelChoice | None = None
 
 
-class Creation(Change):
+class BindingRequest(BindingChange):
+    """A request for a new binding."""
+
     path: Label
     type: Label
 
 
 class Binding(BaseModel):
+    """What Jupyter calls a session: a path, and the kernel that serves it."""
+
     id: str
     path: str
     name: str
@@ -55,12 +63,12 @@ Bound = tuple[Binding, Session]
 
 
 class Bindings:
-    """A binding lasts as long as its kernel, and is erased when it is next seen without one."""
+    """Stores each key's bindings. One whose kernel has ended is erased when it is next read."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._service = gateway.service
         self._records = gateway.service.records
-        self._kernels = gateway.part(Kernels)
+        self._kernels = gateway.component(Kernels)
         self._lifetime_s = gateway.settings.budget.ceiling.lifetime_s
         self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = (
             weakref.WeakValueDictionary()
@@ -78,8 +86,8 @@ class Bindings:
                 return bound
         raise NotFound("there is no such session")
 
-    async def create(self, caller: Caller, wanted: Creation) -> Bound:
-        """Gives the path's binding if it has one."""
+    async def create(self, caller: Caller, wanted: BindingRequest) -> Bound:
+        """Returns the path's binding, and first makes one if it has none."""
         async with self._lock(caller, wanted.path):
             stored = await self._stored(caller)
             for binding in stored:
@@ -100,8 +108,8 @@ class Bindings:
             await self._store(caller, binding)
         return binding, kernel
 
-    async def change(self, caller: Caller, binding_id: str, change: Change) -> Bound:
-        """A kernel that is replaced is shut down."""
+    async def change(self, caller: Caller, binding_id: str, change: BindingChange) -> Bound:
+        """Changes the binding, and shuts down a kernel that it replaces."""
         async with self._lock(caller, binding_id):
             before, kernel = await self.get(caller, binding_id)
             if change.kernel and (change.kernel.id or change.kernel.name):
@@ -121,6 +129,7 @@ class Bindings:
             await self._records.take(_KIND, binding_id)
 
     def model(self, bound: Bound) -> dict[str, Any]:
+        """Returns the binding as Jupyter's session model."""
         binding, kernel = bound
         model = binding.model_dump(exclude={"kernel_id"})
         if binding.type == "notebook":
@@ -131,7 +140,7 @@ class Bindings:
         return self._locks.setdefault((caller.key_id, subject), asyncio.Lock())
 
     async def _choose(self, caller: Caller, choice: KernelChoice) -> Session:
-        """Refuses with the statuses that Jupyter uses on these routes."""
+        """Finds or starts the kernel, and refuses with the statuses that Jupyter uses here."""
         try:
             if choice.id:
                 return await self._kernels.find(caller, choice.id)
@@ -143,6 +152,7 @@ class Bindings:
             raise Refusal(f"kernel.id: {refusal}", field="kernel.id") from None
 
     async def _with_kernel(self, caller: Caller, binding: Binding) -> Bound | None:
+        """Returns the binding and its kernel, or erases a binding whose kernel has ended."""
         try:
             return binding, await self._kernels.find(caller, binding.kernel_id)
         except NotFound:
@@ -171,28 +181,34 @@ class Bindings:
 
 
 class BindingHandler(KernelHandler):
+    """The base of the handlers under `/api/sessions`."""
+
     @property
     def bindings(self) -> Bindings:
-        return self.gateway.part(Bindings)
+        return self.gateway.component(Bindings)
 
 
 class BindingList(BindingHandler):
+    """Lists and creates bindings."""
+
     async def get(self) -> None:
         found = await self.bindings.all(self.caller)
         self.reply([self.bindings.model(bound) for bound in found])
 
     async def post(self) -> None:
-        bound = await self.bindings.create(self.caller, self.body(Creation))
+        bound = await self.bindings.create(self.caller, self.body(BindingRequest))
         self.set_header("Location", f"{self.gateway.settings.base_path}/api/sessions/{bound[0].id}")
         self.reply(self.bindings.model(bound), 201)
 
 
 class OneBinding(BindingHandler):
+    """Reads, changes or deletes a binding. Deleting it shuts its kernel down."""
+
     async def get(self, id: str) -> None:
         self.reply(self.bindings.model(await self.bindings.get(self.caller, id)))
 
     async def patch(self, id: str) -> None:
-        bound = await self.bindings.change(self.caller, id, self.body(Change))
+        bound = await self.bindings.change(self.caller, id, self.body(BindingChange))
         self.reply(self.bindings.model(bound))
 
     async def delete(self, id: str) -> None:

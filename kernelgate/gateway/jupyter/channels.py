@@ -15,12 +15,19 @@ from kernelgate.schemas import operations as op
 from kernelgate.schemas.messages import Message
 
 MAX_FRAME_BYTES = 32 << 20
-"""Well above what a kernel takes, so that most messages that are too large get an answer."""
+"""This is well above what a kernel takes, so that most oversized messages get an answer."""
 _INBOX_MESSAGES = 512
 _SMALL_BYTES = 32 << 10
 
 
 class Channels(Socket):
+    """One Jupyter client's connection to a session.
+
+    Shell messages wait in an inbox, from which they join the session's queue in order. Any other
+    message waits for the inbox to empty, and is then handled at once. The session's events are sent
+    from the client's cursor on, so a client that reconnects misses none.
+    """
+
     _cursor: Cursor | None = None
 
     @property
@@ -33,7 +40,7 @@ class Channels(Socket):
         return self._cursor
 
     async def prepare(self) -> None:
-        """A session whose budget has ended still takes a socket, to say so to each request."""
+        """Finds the session. One whose budget has ended is accepted, to say so to each request."""
         await super().prepare()
         self._session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
         if self._session.end_reason == "deleted":
@@ -52,10 +59,10 @@ class Channels(Socket):
     def open(self, *_: str, **__: str) -> None:
         name, session = self.get_query_argument("session_id", ""), self._session
         self._cursor = Cursor.new(self.caller, session.id, name, session.last_seq, self._evict)
-        self.pump(self._forward())
+        self.run_while_open(self._forward())
 
     async def on_message(self, frame: str | bytes) -> None:
-        """Tornado reads no further frame until this returns."""
+        """Handles one frame. Tornado reads no other until this returns."""
         request = None
         try:
             sent = framing.decode(frame, self._subprotocol)
@@ -76,16 +83,18 @@ class Channels(Socket):
             await self._handle_or_refuse(handle or self._send_to_kernel, request)
 
     def on_pong(self, data: bytes) -> None:
+        """Moves the cursor on, since a pong confirms the event whose number its ping carried."""
         if self._cursor and data.isdigit():
             self._cursor.position = max(self._cursor.position, int(data[:18]))
 
     def on_close(self) -> None:
-        """The kernel stays, and what is in the inbox still runs."""
+        """Saves the client's position. The kernel stays, and what is in the inbox still runs."""
         super().on_close()
         if self._cursor:
-            self.gateway.part(ClientCursors).detach(self._cursor)
+            self.gateway.component(ClientCursors).detach(self._cursor)
 
     def _own_requests(self) -> dict[str, Callable[[Message], Awaitable[None]]]:
+        """Returns the handlers of the requests that the server answers in the kernel's place."""
         return {"interrupt_request": self._interrupt, "shutdown_request": self._shut_kernel_down}
 
     async def _empty_inbox(self) -> None:
@@ -103,9 +112,10 @@ class Channels(Socket):
             await self._send_messages(outgoing.refused(request, report(error, "a Jupyter message")))
 
     async def _submit(self, request: Message) -> None:
-        """Once a cell finds the queue full, so do all that follow, until those ahead have run.
+        """Queues a shell message.
 
-        Otherwise running a long notebook would skip some cells and go on with later ones.
+        Once a cell finds the queue full, all later ones are refused too, until those ahead have
+        run. Otherwise running a long notebook would skip some cells and go on with later ones.
         """
         is_cell = request.type == "execute_request"
         if is_cell and self._overflow and self._last_cell:
@@ -150,7 +160,7 @@ class Channels(Socket):
 
     async def _forward(self) -> None:
         service, cursor = self.gateway.service, self.cursor
-        await asyncio.shield(self.gateway.part(ClientCursors).attach(cursor))
+        await asyncio.shield(self.gateway.component(ClientCursors).attach(cursor))
         if cursor.orphaned:
             # Jupyter's word for "the kernel died, so stop waiting".
             await self._send_messages([outgoing.status("restarting")])
@@ -170,10 +180,10 @@ class Channels(Socket):
             await self._send_messages([outgoing.status("dead")])
 
     async def _deliver(self, frame: str | bytes, seq: int) -> None:
-        """The protocol has no receipts, but every websocket answers a ping with the ping's data.
+        """Sends an event, with a ping whose pong is its receipt, since the protocol has none.
 
-        The ping goes ahead of a small frame, which then arrives with it: some clients answer
-        only while they read, and would never confirm their last message.
+        The ping goes ahead of a small frame, which then arrives with it: some clients answer only
+        while they read, and would never confirm their last message.
         """
         small = len(frame) <= _SMALL_BYTES
         if small:
@@ -192,7 +202,7 @@ class Channels(Socket):
             await self.send(frame)
 
     def _frame(self, message: Message) -> str | bytes | None:
-        shown = outgoing.shown(message, self.cursor.kernel_id, self.cursor.client)
+        shown = outgoing.for_client(message, self.cursor.kernel_id, self.cursor.client)
         return framing.encode(shown, self._subprotocol) if shown else None
 
     def _evict(self) -> None:

@@ -1,4 +1,4 @@
-"""Who is connected to each kernel, and how far each has read, so that a reconnect can go on."""
+"""Tracks who is connected to each kernel and how far each has read, so a reconnect can go on."""
 
 import asyncio
 import hashlib
@@ -15,22 +15,24 @@ from kernelgate.tasks import Tasks
 _KIND = "jupyter_seat"
 _KEPT_S = 86400
 _CONNECTED = "occupied"
-"""Stored in place of a position, so it is still there if the server ends without warning."""
+"""This is stored in place of a position, so it is still there if the server dies."""
 
 
 @dataclass(eq=False)
 class Cursor:
+    """One client's place in a kernel's events."""
+
     kernel_id: str
     client: str
     key_id: str
     named: bool
-    """Whether the client gave a `session_id`, without which it cannot come back."""
+    """Whether the client gave a `session_id`, without which it cannot resume."""
     position: int
-    """The last event that it is known to have."""
+    """The number of the last event that the client is known to have."""
     evict: Callable[[], None]
     connected: bool = True
     orphaned: bool = False
-    """It was connected to a server that died, so its requests may never be answered."""
+    """Whether the client's last server died, so that its requests may never be answered."""
 
     @classmethod
     def new(
@@ -45,10 +47,12 @@ class Cursor:
 
 
 class ClientCursors:
+    """The cursors of this gateway's clients. A named client's position is stored when it leaves."""
+
     def __init__(self, service: Service) -> None:
         self._records = service.records
         self._cursors: dict[str, dict[str, Cursor]] = {}
-        """By kernel and client. A detached one stays until its position is stored."""
+        """The cursors by kernel and client. A detached one stays until its position is stored."""
         self._storing = asyncio.Lock()
         self._tasks = Tasks()
         self._closed = False
@@ -57,7 +61,7 @@ class ClientCursors:
         return sum(cursor.connected for cursor in self._cursors.get(kernel_id, {}).values())
 
     async def attach(self, cursor: Cursor) -> None:
-        """Moves the cursor back to where its client was. A socket that still holds it is stale."""
+        """Moves the cursor back to where its client was, and closes any earlier socket."""
         if not cursor.named:
             self._cursors.setdefault(cursor.kernel_id, {})[cursor.client] = cursor
             return

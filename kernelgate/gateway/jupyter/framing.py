@@ -1,4 +1,4 @@
-"""Websocket frames to and from messages, by jupyter_server's code for both of its framings."""
+"""Converts between websocket frames and messages, with jupyter_server's code for both framings."""
 
 import json
 import struct
@@ -32,7 +32,7 @@ def encode(message: Message, subprotocol: str | None) -> str | bytes:
 
 
 def decode(frame: str | bytes, subprotocol: str | None) -> dict[str, Any]:
-    """Gives what the client sent, unchecked, except that `buffers` is a list of bytes."""
+    """Returns what the client sent, unchecked, except that `buffers` is a list of bytes."""
     try:
         if isinstance(frame, str):
             return {**json.loads(frame), "buffers": []}
@@ -50,7 +50,7 @@ def decode(frame: str | bytes, subprotocol: str | None) -> dict[str, Any]:
 
 
 def _check_offsets(frame: bytes, byte_order: str, integer: str) -> None:
-    """jupyter_server trusts the table, so a few false bytes could make it allocate gigabytes."""
+    """Checks a frame's table of offsets. jupyter_server trusts it, and could allocate gigabytes."""
     (count,) = struct.unpack_from(byte_order + integer, frame)
     if count > _MAX_OFFSETS:
         raise ValueError(f"it claims {count} parts")

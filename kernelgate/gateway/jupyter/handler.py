@@ -13,6 +13,8 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class JupyterHandler(Handler):
+    """The base of Jupyter's HTTP handlers."""
+
     caller: Caller
 
     def set_default_headers(self) -> None:
@@ -34,10 +36,11 @@ class JupyterHandler(Handler):
         self.gateway.track_current_task()
 
     def options(self, **_: str) -> None:
-        """A browser's preflight carries no key, and learns nothing."""
+        """Answers a browser's preflight, which carries no key and learns nothing."""
         self.set_status(204)
 
     def body(self, model: type[M]) -> M:
+        """Parses the body as JSON. Jupyter's status for any bad body is 400."""
         raw = self.request.body
         try:
             return parse_json(model, b"" if raw.strip() == b"null" else raw)

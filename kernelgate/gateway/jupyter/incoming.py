@@ -19,7 +19,7 @@ _CONTROL_ONLY = ("interrupt_request", "debug_request")
 
 
 def envelope(sent: dict[str, Any], client: str) -> Message:
-    """Its channel and header, which are enough to answer it.
+    """Returns a message with only the channel and the header, which are enough to answer it.
 
     The header's `session` gains the client's name. A kernel copies the header into all that it
     sends in answer, so each stored event says whose it is, whatever sessions clients claim.
@@ -46,6 +46,7 @@ def envelope(sent: dict[str, Any], client: str) -> Message:
 
 
 def fill(message: Message, sent: dict[str, Any]) -> None:
+    """Checks the content, metadata and buffers that were sent, and puts them in the message."""
     content, metadata = sent.get("content") or {}, sent.get("metadata") or {}
     if not isinstance(content, dict) or not isinstance(metadata, dict):
         raise Refusal("a message's `content` and `metadata` must be objects")

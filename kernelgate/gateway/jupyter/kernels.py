@@ -17,15 +17,17 @@ from kernelgate.schemas.sessions import Caller, Session, SessionQuery, SessionRe
 from kernelgate.service.interface import Service
 
 DEFAULT = "python3"
-"""The name that Jupyter's clients fall back on."""
+"""The kernel name that Jupyter's clients fall back on."""
 
 
 class NoSuchKernelspec(NotFound):
+    """No language has a kernel of that name."""
+
     code = "no_such_kernelspec"
 
 
 class KernelRequest(BaseModel):
-    """Jupyter's `env` and `path` describe the client's machine, and are ignored."""
+    """A request for a kernel. `env` and `path` describe the client's machine, and are ignored."""
 
     name: str | None = None
     limits: LimitsRequest | None = None
@@ -33,6 +35,8 @@ class KernelRequest(BaseModel):
 
 
 class Kernels:
+    """Starts and finds sessions, and describes them as Jupyter's kernels."""
+
     def __init__(self, service: Service, cursors: ClientCursors, undo: UndoMode) -> None:
         self._service = service
         self._undo = undo
@@ -59,7 +63,7 @@ class Kernels:
         return await self._service.call(caller, op.CreateSession(wanted))
 
     async def find(self, caller: Caller, kernel_id: str) -> Session:
-        """To Jupyter, a session that has ended is a kernel that was culled."""
+        """Returns an open session. To Jupyter, one that has ended is a kernel that was culled."""
         session = await self._service.session(caller, kernel_id)
         if session.end_reason:
             raise NotFound(f"the kernel has ended ({session.end_reason})")
@@ -76,6 +80,7 @@ class Kernels:
             query.after = page.next
 
     def model(self, session: Session) -> dict[str, Any]:
+        """Returns the session as Jupyter's kernel model."""
         names = {info.language: info.kernel_name for info in self._service.languages()}
         return {
             "id": session.id,
@@ -86,7 +91,7 @@ class Kernels:
         }
 
     async def status(self, caller: Caller) -> dict[str, Any]:
-        """Of this key's kernels alone."""
+        """Returns Jupyter's server status, counting only this key's kernels."""
         running = await self.running(caller)
         active_at = max([self._started, *(session.last_activity for session in running)])
         return {
@@ -98,12 +103,12 @@ class Kernels:
 
 
 def _timestamp(moment: datetime) -> str:
-    """jupyter_server parses exactly this form."""
+    """Returns the time in the one form that jupyter_server parses."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-class Version(JupyterHandler):
-    """Clients ask this before they have a key. One that is sent must still be valid."""
+class ApiVersion(JupyterHandler):
+    """Answers `/api`, which clients ask before they have a key. One that is sent must be valid."""
 
     async def prepare(self) -> None:
         self.check_host()
@@ -115,15 +120,19 @@ class Version(JupyterHandler):
         self.reply({"version": jupyter_server.__version__, **ours})
 
 
-class Status(JupyterHandler):
+class ApiStatus(JupyterHandler):
+    """Answers `/api/status`."""
+
     async def get(self) -> None:
-        self.reply(await self.gateway.part(Kernels).status(self.caller))
+        self.reply(await self.gateway.component(Kernels).status(self.caller))
 
 
 class KernelHandler(JupyterHandler):
+    """The base of the handlers that use kernels. To them, a session that has ended is not found."""
+
     @property
     def kernels(self) -> Kernels:
-        return self.gateway.part(Kernels)
+        return self.gateway.component(Kernels)
 
     def reply_refusal(self, refusal: Refusal) -> None:
         if isinstance(refusal, SessionEnded):
@@ -132,6 +141,8 @@ class KernelHandler(JupyterHandler):
 
 
 class KernelList(KernelHandler):
+    """Lists and starts kernels."""
+
     async def get(self) -> None:
         running = await self.kernels.running(self.caller)
         self.reply([self.kernels.model(session) for session in running])
@@ -142,24 +153,30 @@ class KernelList(KernelHandler):
         self.reply(self.kernels.model(session), 201)
 
 
-class Kernel(KernelHandler):
+class OneKernel(KernelHandler):
+    """Describes a kernel, or shuts it down."""
+
     async def get(self, id: str) -> None:
         self.reply(self.kernels.model(await self.kernels.find(self.caller, id)))
 
     async def delete(self, id: str) -> None:
-        """Succeeds if a budget has already ended it, since agents clean up without asking."""
+        """Ends the session, even if a budget already has, since agents clean up without asking."""
         if (await self.gateway.service.session(self.caller, id)).end_reason == "deleted":
             raise NotFound("the kernel was already deleted")
         await self.gateway.service.call(self.caller, op.EndSession(id, purge=False))
         self.set_status(204)
 
 
-class Interrupt(KernelHandler):
+class KernelInterrupt(KernelHandler):
+    """Interrupts a kernel."""
+
     async def post(self, id: str) -> None:
         await self.gateway.service.call(self.caller, op.Interrupt(id))
         self.set_status(204)
 
 
-class Restart(KernelHandler):
+class KernelRestart(KernelHandler):
+    """Restarts a kernel."""
+
     async def post(self, id: str) -> None:
         self.reply(self.kernels.model(await self.gateway.service.call(self.caller, op.Restart(id))))

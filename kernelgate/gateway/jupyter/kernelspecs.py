@@ -10,7 +10,9 @@ from kernelgate.gateway.jupyter.kernels import DEFAULT, Kernels
 from kernelgate.schemas.server import KernelInfo
 
 
-class Specs(JupyterHandler):
+class SpecList(JupyterHandler):
+    """Lists the kernelspecs."""
+
     def get(self) -> None:
         specs = self.gateway.service.languages()
         base_path = self.gateway.settings.base_path
@@ -18,15 +20,19 @@ class Specs(JupyterHandler):
         self.reply({"default": DEFAULT, "kernelspecs": models})
 
 
-class Spec(JupyterHandler):
+class OneSpec(JupyterHandler):
+    """Describes one kernelspec."""
+
     def get(self, name: str) -> None:
-        spec = self.gateway.part(Kernels).spec(name)
+        spec = self.gateway.component(Kernels).spec(name)
         self.reply(_model(spec, self.gateway.settings.base_path))
 
 
-class Resource(JupyterHandler):
+class SpecResource(JupyterHandler):
+    """Serves a kernelspec's logo."""
+
     def get(self, name: str, file: str) -> None:
-        resources = self.gateway.part(Kernels).spec(name).resources
+        resources = self.gateway.component(Kernels).spec(name).resources
         if file not in resources:
             raise NotFound("the kernelspec has no such resource")
         mime_type = mimetypes.types_map.get(PurePosixPath(file).suffix, "application/octet-stream")

@@ -11,8 +11,8 @@ _NOT_OFFERED = ("debugger", "kernel subshells")
 """Both exist to run code beside the running cell, which the session's queue does not allow."""
 
 
-def shown(message: Message, kernel_id: str, client: str) -> Message | None:
-    """A copy for this client, or None if it is not the client's to see."""
+def for_client(message: Message, kernel_id: str, client: str) -> Message | None:
+    """Returns a copy of the message for this client, or None if the client should not see it."""
     if _repeats_a_payload(message):
         return None
     parent = message.parent_header
@@ -36,7 +36,7 @@ def shown(message: Message, kernel_id: str, client: str) -> Message | None:
 
 
 def _repeats_a_payload(message: Message) -> bool:
-    """A pager's text is in the reply too, from where JupyterLab and VS Code show it."""
+    """Returns whether this is a pager's text, which JupyterLab and VS Code show from the reply."""
     metadata = message.content.get("metadata")
     return isinstance(metadata, dict) and "kernelgate_pager" in metadata
 
@@ -47,7 +47,7 @@ def status(state: str, request: Message | None = None) -> Message:
 
 
 def answer(request: Message, content: dict[str, Any]) -> list[Message]:
-    """All that a kernel would send, up to `idle`."""
+    """Returns all that a kernel would send for a request with that reply, up to `idle`."""
     said = [status("busy", request)]
     if content["status"] == "error":
         failure = {name: content[name] for name in ("ename", "evalue", "traceback")}
@@ -60,7 +60,7 @@ def answer(request: Message, content: dict[str, Any]) -> list[Message]:
 
 
 def refused(request: Message | None, refusal: Refusal) -> list[Message]:
-    """Agent frameworks show only the traceback, so the reason is there too."""
+    """Returns a refusal as an error whose traceback has the reason, for agents that show that."""
     name = refusal.code.title().replace("_", "")
     failure = {"ename": name, "evalue": str(refusal), "traceback": [f"{name}: {refusal}"]}
     if request is None:
@@ -69,6 +69,7 @@ def refused(request: Message | None, refusal: Refusal) -> list[Message]:
 
 
 def _content(message: Message) -> dict[str, Any]:
+    """Returns the message's content, without features that are not offered or breaks in base64."""
     content = message.content
     if message.type == "kernel_info_reply":
         features = content.get("supported_features")

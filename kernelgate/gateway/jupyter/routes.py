@@ -12,15 +12,15 @@ from kernelgate.gateway.jupyter.cursors import ClientCursors
 
 _ID = r"(?P<id>[^/]+)"
 ROUTES: dict[str, type[web.RequestHandler]] = {
-    r"/api": kernels.Version,
-    r"/api/status": kernels.Status,
-    r"/api/kernelspecs": kernelspecs.Specs,
-    r"/api/kernelspecs/(?P<name>[^/]+)": kernelspecs.Spec,
-    r"/kernelspecs/(?P<name>[^/]+)/(?P<file>[^/]+)": kernelspecs.Resource,
+    r"/api": kernels.ApiVersion,
+    r"/api/status": kernels.ApiStatus,
+    r"/api/kernelspecs": kernelspecs.SpecList,
+    r"/api/kernelspecs/(?P<name>[^/]+)": kernelspecs.OneSpec,
+    r"/kernelspecs/(?P<name>[^/]+)/(?P<file>[^/]+)": kernelspecs.SpecResource,
     r"/api/kernels": kernels.KernelList,
-    rf"/api/kernels/{_ID}": kernels.Kernel,
-    rf"/api/kernels/{_ID}/interrupt": kernels.Interrupt,
-    rf"/api/kernels/{_ID}/restart": kernels.Restart,
+    rf"/api/kernels/{_ID}": kernels.OneKernel,
+    rf"/api/kernels/{_ID}/interrupt": kernels.KernelInterrupt,
+    rf"/api/kernels/{_ID}/restart": kernels.KernelRestart,
     rf"/api/kernels/{_ID}/channels": Channels,
     r"/api/sessions": bindings.BindingList,
     rf"/api/sessions/{_ID}": bindings.OneBinding,
@@ -29,10 +29,10 @@ ROUTES: dict[str, type[web.RequestHandler]] = {
 
 @contextlib.asynccontextmanager
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
-    cursors = gateway.parts[ClientCursors] = ClientCursors(gateway.service)
+    cursors = gateway.components[ClientCursors] = ClientCursors(gateway.service)
     undo = gateway.settings.checkpoints.other_apis_undo
-    gateway.parts[kernels.Kernels] = kernels.Kernels(gateway.service, cursors, undo)
-    gateway.parts[bindings.Bindings] = bindings.Bindings(gateway)
+    gateway.components[kernels.Kernels] = kernels.Kernels(gateway.service, cursors, undo)
+    gateway.components[bindings.Bindings] = bindings.Bindings(gateway)
     try:
         yield [web.url(f"{pattern}/?", handler) for pattern, handler in ROUTES.items()]
     finally:

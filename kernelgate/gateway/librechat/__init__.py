@@ -1,5 +1,6 @@
-"""LibreChat's code API, under /librechat.
+"""LibreChat's code API, under `/librechat`.
 
-It runs whole programs on files that it names by reference. An upload is a session that has ended,
-and so is a call, unless it names a runtime: a session that stays open for one user's later calls.
+It runs whole programs on files that it names by reference. Each upload is kept in a session that
+has ended, and so are the files of each call. A call may instead name a *runtime*, which is
+LibreChat's word for a session that stays open for one user's later calls.
 """

@@ -1,4 +1,4 @@
-"""Who a request is from: the holder of a key, or a user for whom LibreChat has signed a token."""
+"""Finds who sent a request: the holder of a key, or a user for whom LibreChat has signed a JWT."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,12 +15,14 @@ from kernelgate.schemas.sessions import Caller
 from kernelgate.settings.librechat import TokenIssuer, load_public_key
 
 KEY_HOLDER = "librechat"
-"""The user of all calls that bring a key, since most of them say nothing of a person."""
+"""The user of every request that brings a key, since most of them name no person."""
 
 _CLOCK_SKEW_S = 30
 
 
-class Callers:
+class Authenticator:
+    """Turns a key or a JWT into a caller. A JWT acts under its signer's key, as its own user."""
+
     def __init__(self, access: KeyAccess, signers: Sequence[TokenIssuer]) -> None:
         self._access = access
         self._signers = [(signer, load_public_key(signer.public_key)) for signer in signers]
@@ -48,6 +50,7 @@ class Callers:
             raise Unauthorized("the JWT's tenant_id and sub are too long") from None
 
     def _verify(self, token: str) -> tuple[TokenIssuer, dict[str, Any]]:
+        """Returns the configured signer that signed the JWT, and its claims."""
         problem, general = "", "no public key in librechat.signers has signed it"
         for signer, key in self._signers:
             try:

@@ -24,7 +24,7 @@ def is_marker(path: str, size: int) -> bool:
 
 
 async def make(context: RouteContext, session_id: str, marker: str) -> None:
-    """Make the marker's folder. The marker itself stays out, so the folder is empty."""
+    """Makes the marker's folder. The marker itself stays out, so the folder is empty."""
     try:
         path = f"{ROOT}/{posixpath.dirname(check_relative(marker))}"
     except ValueError as error:
@@ -36,7 +36,7 @@ async def make(context: RouteContext, session_id: str, marker: str) -> None:
 
 
 async def find(context: RouteContext, session_id: str) -> dict[str, bool] | None:
-    """Each folder, and whether it is empty. None if the sandbox has stopped or has too many."""
+    """Returns whether each folder is empty, or None if the sandbox has stopped or has too many."""
     asked = FileCall(action="list", path=ROOT, depth=MAX_DEPTH, wake=False)
     reply = None
     with contextlib.suppress(Refusal):

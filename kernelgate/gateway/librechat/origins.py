@@ -15,19 +15,23 @@ _MAX_IDS = 50
 
 
 class _Origin(BaseModel):
+    """Where the file at one path came from."""
+
     ids: list[str]
-    """The file that was copied in, and the later states of it that calls have returned."""
+    """The ids of the file that was copied in, and of its later states that calls have returned."""
     md5: str | None = None
-    """Of the file that was copied in, until a call returns a later state of it."""
+    """The MD5 of the file that was copied in, until a call returns a later state of it."""
 
 
-class Origins:
+class FileOrigins:
+    """The origins of one runtime's files."""
+
     def __init__(self, context: RouteContext, session_id: str) -> None:
         self._context = context
         self._session_id = session_id
 
     async def holds(self, path: str, file_id: str, file: StoredFile) -> bool | None:
-        """Whether the path has that file, or what code made of it. None if nothing is known.
+        """Returns whether the path has that file or what code made of it, or None if unknown.
 
         LibreChat uploads a file again under a new id after 23 hours, so its bytes count too.
         """

@@ -14,7 +14,7 @@ from kernelgate.gateway.base import refusing_invalid
 from kernelgate.gateway.librechat import running, tool_scripts
 from kernelgate.gateway.librechat import workspace as workspaces
 from kernelgate.gateway.librechat.storage import digest, new_id
-from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
+from kernelgate.gateway.librechat.workspace import ExecResult, ProgramOptions, ProgramWorkspace
 from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
@@ -30,30 +30,34 @@ routes = Routes()
 
 _PROGRAM = "librechat-program"
 _REQUEST = "librechat-request"
-"""What a request is running, or nothing if it was cancelled first."""
+"""Such a record names a request's execution. It is empty if the cancellation came first."""
 _REQUEST_HEADER = "X-LibreChat-Code-Request-ID"
 _CANCELLATION_KEPT_S = 300
 
 
-class Definition(BaseModel):
+class ToolDefinition(BaseModel):
+    """A tool that the program may call. Only its name is used."""
+
     name: str
 
 
-class Answer(BaseModel):
+class ToolAnswer(BaseModel):
+    """The result of one tool call."""
+
     call_id: str
     result: Any = None
     is_error: bool = False
     error_message: str | None = None
 
 
-class Round(Placement):
-    """The first has `code` and `tools`, and each later one the other two."""
+class RoundRequest(ProgramOptions):
+    """One request of a program. The first has `code` and `tools`, and the others have results."""
 
     code: str | None = None
     lang: Literal["py", "python", "bash"] = "py"
-    tools: list[Definition] = Field(default_factory=list)
+    tools: list[ToolDefinition] = Field(default_factory=list)
     continuation_token: Name | None = None
-    tool_results: list[Answer] = Field(default_factory=list, max_length=1000)
+    tool_results: list[ToolAnswer] = Field(default_factory=list, max_length=1000)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -62,23 +66,29 @@ class Round(Placement):
         return self
 
 
-class Cancel(BaseModel):
+class CancelRequest(BaseModel):
+    """Names the request whose program is to be stopped."""
+
     request_id: Name
 
 
-class Reply(Result):
+class RoundResult(ExecResult):
+    """The program's result, or the tool calls that it waits for and the token to answer with."""
+
     status: Literal["tool_call_required", "completed", "error"]  # type: ignore[assignment]
     continuation_token: str | None = None
     tool_calls: list[ToolCall] = Field(default_factory=list)
     error: str | None = None
 
 
-class _Program(running.StartedProgram):
+class _ResumableProgram(running.StartedProgram):
+    """A program as it is stored between requests, with the token that finds it."""
+
     token: str
 
 
 @routes.add("POST", "/librechat/exec/programmatic", max_body_bytes=MAX_RESULTS_BYTES)
-async def run_with_tools(context: RouteContext, body: Round) -> Reply:
+async def run_with_tools(context: RouteContext, body: RoundRequest) -> RoundResult:
     """Start a program, or give it results, and run it until it needs a tool or has ended."""
     if body.continuation_token:
         record = await context.service.records.get(
@@ -86,7 +96,7 @@ async def run_with_tools(context: RouteContext, body: Round) -> Reply:
         )
         if record is None:
             return _failed("The program is no longer waiting for its tools.")
-        program = _Program.model_validate_json(record.value)
+        program = _ResumableProgram.model_validate_json(record.value)
         return await _follow(context, program, await _answer(context, program, body.tool_results))
     workspace = await workspaces.choose(context, body)
     try:
@@ -100,15 +110,15 @@ async def run_with_tools(context: RouteContext, body: Round) -> Reply:
 
 
 @routes.add("POST", "/librechat/exec/programmatic/cancel", status=204)
-async def cancel(context: RouteContext, body: Cancel) -> None:
+async def cancel(context: RouteContext, body: CancelRequest) -> None:
     """Stop the program of that request, which may not have started yet."""
     if noted := await _note_request(context, body.request_id, ""):
         await _interrupt(context, *noted.split())
 
 
 async def _start(
-    context: RouteContext, workspace: Workspace, first: Round
-) -> tuple[_Program, Execution]:
+    context: RouteContext, workspace: ProgramWorkspace, first: RoundRequest
+) -> tuple[_ResumableProgram, Execution]:
     names = [*dict.fromkeys(tool.name for tool in first.tools)]
     script = tool_scripts.bash if first.lang == "bash" else tool_scripts.python
     timeout_s = workspaces.timeout_s(context, workspace, first)
@@ -120,7 +130,7 @@ async def _start(
             wait_s=0,
         )
     started, execution = await running.start(context, workspace, first, request)
-    program = _Program(**dict(started), token=new_id())
+    program = _ResumableProgram(**dict(started), token=new_id())
     record = Record(
         kind=_PROGRAM,
         name=digest(context.caller, program.token),
@@ -133,8 +143,10 @@ async def _start(
     return program, execution
 
 
-async def _answer(context: RouteContext, program: _Program, answers: list[Answer]) -> Execution:
-    """An output that cannot be taken becomes an error in the program, and spoils no other."""
+async def _answer(
+    context: RouteContext, program: _ResumableProgram, answers: list[ToolAnswer]
+) -> Execution:
+    """Gives the program its results. One that is too large becomes an error for its own call."""
 
     async def send(results: list[ToolResult]) -> Execution:
         with refusing_invalid():
@@ -155,39 +167,44 @@ async def _answer(context: RouteContext, program: _Program, answers: list[Answer
     return await context.service.execution(context.caller, program.execution_id, 0)
 
 
-def _result(answer: Answer) -> ToolResult:
+def _result(answer: ToolAnswer) -> ToolResult:
     with refusing_invalid():
         if answer.is_error:
             return ToolResult(id=answer.call_id, error=answer.error_message or "the tool failed")
         return ToolResult(id=answer.call_id, output=answer.result)
 
 
-async def _follow(context: RouteContext, program: _Program, execution: Execution) -> Reply:
+async def _follow(
+    context: RouteContext, program: _ResumableProgram, execution: Execution
+) -> RoundResult:
+    """Waits until the program needs tools or has ended. At its end, the workspace is closed."""
     if request_id := context.headers.get(_REQUEST_HEADER):
         noted = f"{execution.session_id} {execution.id}"
         if not await _note_request(context, request_id, noted, program.expires_at):
             await _interrupt(context, execution.session_id, execution.id)
     execution = await running.wait(context, execution)
     if execution.tool_calls:
-        return Reply(
+        return RoundResult(
             status="tool_call_required",
             session_id=program.token,
             continuation_token=program.token,
             tool_calls=execution.tool_calls,
         )
     try:
-        result = await workspaces.conclude(context, program.workspace, program.before, execution)
+        result = await workspaces.build_result(
+            context, program.workspace, program.before, execution
+        )
     finally:
         await context.service.records.take(_PROGRAM, digest(context.caller, program.token))
         await workspaces.close(context, program.workspace)
-    # Of an `error`, LibreChat would drop the stdout and the files.
-    return Reply(**{**dict(result), "status": "completed"})
+    # With the status `error`, LibreChat would drop the stdout and the files.
+    return RoundResult(**{**dict(result), "status": "completed"})
 
 
 async def _note_request(
     context: RouteContext, request_id: str, noted: str, expires_at: float | None = None
 ) -> str:
-    """Gives what the request or its cancellation noted, whichever came first."""
+    """Stores the note unless the request or its cancellation has, and returns the first note."""
     record = Record(
         kind=_REQUEST,
         name=digest(context.caller, request_id),
@@ -203,6 +220,6 @@ async def _interrupt(context: RouteContext, session_id: str, execution_id: str) 
         await context.call(op.InterruptExecution(session_id, execution_id))
 
 
-def _failed(why: str) -> Reply:
-    """LibreChat shows a model the stderr, but only those errors that it knows."""
-    return Reply(status="error", session_id=new_id(), error=why, stderr=why)
+def _failed(why: str) -> RoundResult:
+    """Returns an error that is also in stderr, since LibreChat hides errors it does not know."""
+    return RoundResult(status="error", session_id=new_id(), error=why, stderr=why)

@@ -10,7 +10,7 @@ from kernelgate.errors import Refusal
 from kernelgate.gateway.librechat import running
 from kernelgate.gateway.librechat import workspace as workspaces
 from kernelgate.gateway.librechat.storage import new_id
-from kernelgate.gateway.librechat.workspace import Placement, Result, Workspace
+from kernelgate.gateway.librechat.workspace import ExecResult, ProgramOptions, ProgramWorkspace
 from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas import operations as op
@@ -23,39 +23,43 @@ routes = Routes()
 
 
 _READ_FILE = re.compile(r"cat '((?:[^'\0]|'\\''){1,4096})'")
-"""How LibreChat's `read_file` and `edit_file` get a file's text."""
+"""The program with which LibreChat's `read_file` and `edit_file` get a file's text."""
 _NOT_EXACT = (
     "This file is too long, is not UTF-8 or holds a secret, so the text below is not exactly the "
     "file's, and must not be written back. To change the file, use a command such as sed.\n"
 )
 
 
-class Program(Placement):
+class ExecRequest(ProgramOptions):
+    """A whole program to run."""
+
     lang: Name
     code: str
     args: list[Argument] | None = Field(None, max_length=MAX_ARGS)
 
 
 @routes.add("POST", "/librechat/exec")
-async def run_program(context: RouteContext, body: Program) -> Result:
-    """Run it to its end, and give its output and the files that it changed."""
+async def run_program(context: RouteContext, body: ExecRequest) -> ExecResult:
+    """Run a program to its end, and give its output and the files that it changed."""
     workspace = await workspaces.choose(context, body)
     try:
         return await _run(context, workspace, body)
     except running.FOR_THE_MODEL as refusal:
-        return Result(session_id=new_id(), stderr=f"The code was not run: {refusal}.\n")
+        return ExecResult(session_id=new_id(), stderr=f"The code was not run: {refusal}.\n")
     finally:
         await workspaces.close(context, workspace)
 
 
-async def _run(context: RouteContext, workspace: Workspace, program: Program) -> Result:
+async def _run(
+    context: RouteContext, workspace: ProgramWorkspace, program: ExecRequest
+) -> ExecResult:
     service, session = context.service, workspace.session
     script = await service.script(program.lang, program.code, program.args or [], session.limits)
     timeout_s = workspaces.timeout_s(context, workspace, program)
     command = CommandRequest(**dict(script), timeout_s=timeout_s, wait_s=MAX_WAIT_S)
     started, execution = await running.start(context, workspace, program, command)
     execution = await running.wait(context, execution)
-    result = await workspaces.conclude(context, workspace, started.before, execution)
+    result = await workspaces.build_result(context, workspace, started.before, execution)
     read = _READ_FILE.fullmatch(program.code) if program.lang == "bash" else None
     if read and result.stdout:
         path = posixpath.join(ROOT, read[1].replace("'\\''", "'"))
@@ -66,7 +70,7 @@ async def _run(context: RouteContext, workspace: Workspace, program: Program) ->
 
 
 async def _first_bytes(context: RouteContext, session_id: str, path: str) -> bytes | None:
-    """The file's first megabyte, which is more than stdout can hold."""
+    """Returns the file's first megabyte, which is more than stdout can hold."""
     with contextlib.suppress(Refusal):
         asked = FileCall(action="read", path=path)
         if reply := await context.call(op.AccessLiveFiles(session_id, asked)):

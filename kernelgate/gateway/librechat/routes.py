@@ -1,4 +1,4 @@
-"""Puts the routes under LibreChat's way of proving who calls, and of being told to wait."""
+"""The routes of LibreChat's API, and the handler that answers them."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,8 @@ from kernelgate.errors import Refusal
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.librechat import files, programmatic, programs
-from kernelgate.gateway.librechat.callers import Callers
-from kernelgate.gateway.librechat.storage import Storage
+from kernelgate.gateway.librechat.callers import Authenticator
+from kernelgate.gateway.librechat.storage import FileStorage
 from kernelgate.schemas.sessions import Caller
 
 ROUTES = [*programs.routes, *programmatic.routes, *files.routes]
@@ -22,7 +22,9 @@ class LibreChatHandler(Dispatcher):
     """Also takes LibreChat's JWTs, and reports a rate limit in the form that LibreChat retries."""
 
     async def identify(self) -> Caller:
-        return await self.admit(await self.gateway.part(Callers).identify(self.request.headers))
+        return await self.admit(
+            await self.gateway.component(Authenticator).identify(self.request.headers)
+        )
 
     def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
         body: dict[str, Any] = refusal.body()
@@ -35,8 +37,8 @@ class LibreChatHandler(Dispatcher):
 @contextlib.asynccontextmanager
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     service, settings = gateway.service, gateway.settings.librechat
-    gateway.parts[Callers] = Callers(service.access, settings.signers)
-    storage = gateway.parts[Storage] = Storage(service, settings.retention_s)
+    gateway.components[Authenticator] = Authenticator(service.access, settings.signers)
+    storage = gateway.components[FileStorage] = FileStorage(service, settings.retention_s)
     purging = asyncio.create_task(storage.keep_purging())
     try:
         yield LibreChatHandler.rules(ROUTES)

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from kernelgate.errors import InvalidField, Screened, SessionEnded, TooLarge
 from kernelgate.gateway.librechat import workspace as workspaces
-from kernelgate.gateway.librechat.workspace import Placement, Workspace
+from kernelgate.gateway.librechat.workspace import ProgramOptions, ProgramWorkspace
 from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
@@ -23,7 +23,7 @@ _SPARE_S = 60
 class StartedProgram(BaseModel):
     """A program that is under way. It is plain data, so it can be stored between two requests."""
 
-    workspace: Workspace
+    workspace: ProgramWorkspace
     before: dict[str, float]
     """When each of the session's files had last changed, as the program started."""
     execution_id: str
@@ -32,12 +32,15 @@ class StartedProgram(BaseModel):
 
 
 async def start(
-    context: RouteContext, workspace: Workspace, request: Placement, command: CommandRequest
+    context: RouteContext,
+    workspace: ProgramWorkspace,
+    request: ProgramOptions,
+    command: CommandRequest,
 ) -> tuple[StartedProgram, Execution]:
     """Copies the request's files into the workspace, and queues the command."""
     session = workspace.session
     await workspaces.attach(context, workspace, request)
-    before = await workspaces.listing(context, workspace)
+    before = await workspaces.modified_times(context, workspace)
     most_s = (command.timeout_s or 0) + context.gateway.settings.tools.total_wait_s + _SPARE_S
     if command.tools and not workspace.runtime_status:
         # If LibreChat gives the program up, no request comes to end its session.

@@ -25,40 +25,43 @@ from kernelgate.service.interface import Service
 
 _FILES = "librechat-files"
 _DELETED = "librechat-deleted"
-"""A record of its own for each file, so that two deletes cannot undo each other."""
+"""Each deleted file has a record of its own, so that two deletes cannot undo each other."""
 _EXPIRY = "librechat-expiry"
-"""Named by when its session is to be purged, so the first page has those that are due."""
+"""Such a record is named by when its session is to be purged, so the due ones come first."""
 _PURGE_EVERY_S = 60
 
 log = logging.getLogger(__name__)
 
 
 class StoredFile(BaseModel):
+    """One file that LibreChat can name."""
+
     name: str
     size: int
     read_only: bool = False
     artifact: int | None = None
-    """Its index in the execution, if that ran in a runtime, where the file itself may change."""
+    """The index of the file's artifact, if it was made in a runtime, where it may change."""
     md5: str | None = None
-    """Of an upload. LibreChat compares it with its own, and then does not upload the file again."""
+    """An upload's MD5. If it matches LibreChat's own, LibreChat does not upload the file again."""
 
 
-class Batch(BaseModel):
+class FileBatch(BaseModel):
     """The files of one upload or one call, by their ids."""
 
     session_id: str
     execution_id: str | None
-    """Only if the session is a runtime."""
+    """The execution whose artifacts the files are, if the session is a runtime."""
     stored_at: datetime
     files: dict[str, StoredFile]
 
 
 def new_id() -> str:
-    """LibreChat takes only 21 characters of this alphabet."""
+    """Returns a random id in the only form that LibreChat takes: 21 URL-safe characters."""
     return secrets.token_urlsafe(16)[:21]
 
 
 def digest(caller: Caller, *names: str) -> str:
+    """Returns a record's name that only this key and user can arrive at."""
     return hashlib.sha256(repr((caller.key_id, caller.user, *names)).encode()).hexdigest()[:40]
 
 
@@ -66,14 +69,16 @@ async def _no_bytes() -> AsyncIterator[bytes]:
     yield b""
 
 
-class Storage:
+class FileStorage:
+    """Keeps batches of files for `retention_s`, and finds them by LibreChat's ids."""
+
     def __init__(self, service: Service, retention_s: float) -> None:
         self._service = service
         self._records = service.records
         self._retention_s = retention_s
 
     async def begin(self, caller: Caller) -> Session:
-        """A session for one upload or one call. Whatever becomes of that, it expires."""
+        """Starts a session for one upload or one call. It is purged in time, whatever happens."""
         # Like a run, it is bound by the key's quotas, and not by a model's hourly budget.
         owner = caller.model_copy(update={"is_model": False})
         session = await self._service.call(owner, op.CreateSession(SessionRequest(undo="off")))
@@ -94,18 +99,18 @@ class Storage:
         files: Mapping[str, StoredFile],
         execution_id: str | None = None,
     ) -> str:
-        """Gives the id under which they are found."""
+        """Records the session's files as a batch, and returns its storage id."""
         storage_id, now = new_id(), datetime.now(UTC)
         if files:
-            batch = Batch(
+            batch = FileBatch(
                 session_id=session_id, execution_id=execution_id, stored_at=now, files=dict(files)
             )
             await self._put(caller, batch, _FILES, [storage_id], batch.model_dump_json())
         return storage_id
 
-    async def batch(self, caller: Caller, storage_id: str) -> Batch:
-        """Without the files that were deleted."""
-        batch = await self._whole(caller, storage_id)
+    async def batch(self, caller: Caller, storage_id: str) -> FileBatch:
+        """Returns the batch, without the files that were deleted."""
+        batch = await self._load(caller, storage_id)
         batch.files = {
             file_id: file
             for file_id, file in batch.files.items()
@@ -113,13 +118,15 @@ class Storage:
         }
         return batch
 
-    async def find(self, caller: Caller, storage_id: str, file_id: str) -> tuple[Batch, StoredFile]:
-        batch = await self._whole(caller, storage_id)
+    async def find(
+        self, caller: Caller, storage_id: str, file_id: str
+    ) -> tuple[FileBatch, StoredFile]:
+        batch = await self._load(caller, storage_id)
         if file_id not in batch.files or await self._is_deleted(caller, storage_id, file_id):
             raise NotFound(f"there is no file {file_id[:64]!r}")
         return batch, batch.files[file_id]
 
-    async def download(self, caller: Caller, batch: Batch, file: StoredFile) -> Download:
+    async def download(self, caller: Caller, batch: FileBatch, file: StoredFile) -> Download:
         history = self._service.history
         if folders.is_marker(file.name, file.size):
             return Download(file.name, "application/octet-stream", 0, _no_bytes())
@@ -128,7 +135,7 @@ class Storage:
         return await history.download(caller, batch.session_id, file.name)
 
     async def copy(
-        self, caller: Caller, batch: Batch, file: StoredFile, session_id: str, path: str
+        self, caller: Caller, batch: FileBatch, file: StoredFile, session_id: str, path: str
     ) -> None:
         if batch.execution_id or folders.is_marker(file.name, file.size):
             chunks = (await self.download(caller, batch, file)).chunks
@@ -139,6 +146,7 @@ class Storage:
             )
 
     async def delete(self, caller: Caller, storage_id: str, file_id: str) -> None:
+        """Deletes a file, and purges its session once that holds no other and is no runtime."""
         batch, _ = await self.find(caller, storage_id, file_id)
         await self._put(caller, batch, _DELETED, [storage_id, file_id], "")
         with contextlib.suppress(NotFound):
@@ -146,7 +154,7 @@ class Storage:
                 await self.end(caller, batch.session_id, purge=True)
 
     async def keep_purging(self) -> None:
-        """Every gateway does so, and a session that is gone already is no fault."""
+        """Purges expired sessions until it is cancelled. Every gateway does, so one may be gone."""
         while True:
             await asyncio.sleep(min(_PURGE_EVERY_S, self._retention_s))
             try:
@@ -165,16 +173,16 @@ class Storage:
         except KernelgateError as error:
             log.warning("session %s has expired, but is not purged: %s", record.session_id, error)
 
-    async def _whole(self, caller: Caller, storage_id: str) -> Batch:
+    async def _load(self, caller: Caller, storage_id: str) -> FileBatch:
         if not (record := await self._records.get(_FILES, digest(caller, storage_id))):
             raise NotFound(f"there are no files under {storage_id[:64]!r}. They may have expired")
-        return Batch.model_validate_json(record.value)
+        return FileBatch.model_validate_json(record.value)
 
     async def _is_deleted(self, caller: Caller, storage_id: str, file_id: str) -> bool:
         return await self._records.get(_DELETED, digest(caller, storage_id, file_id)) is not None
 
     async def _put(
-        self, caller: Caller, batch: Batch, kind: str, ids: list[str], value: str
+        self, caller: Caller, batch: FileBatch, kind: str, ids: list[str], value: str
     ) -> None:
         record = Record(
             kind=kind,

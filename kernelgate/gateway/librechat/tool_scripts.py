@@ -21,23 +21,26 @@ _ADDED_TO_BASH = ': &\nwait "$!"\n'
 
 
 def python(code: str, tools: Collection[str]) -> str:
-    functions = json.dumps(_used(code, tools, r"[-\s]", keyword.kwlist))
+    """Returns the command that runs Python code with each tool as a function."""
+    functions = json.dumps(_function_names(code, tools, r"[-\s]", keyword.kwlist))
     end = f"END_{secrets.token_hex(8)}"
     return f"python3 {_RUNNER} {shlex.quote(functions)} 3<<'{end}'\n{code}\n{end}"
 
 
 def bash(code: str, tools: Collection[str]) -> str:
-    """An input goes through a pipe, since it may be longer than an argument can be."""
+    """Returns the code with a function for each tool. Inputs may be long, so they are piped."""
     functions = "".join(
         f'{function}() {{ builtin printf %s "${{1:-"{{}}"}}" | '
         f"command tools {shlex.quote(name)} -; }}; builtin export -f {function}; "
-        for function, name in _used(code, tools, r"[-\s.]", _RESERVED_IN_BASH).items()
+        for function, name in _function_names(code, tools, r"[-\s.]", _RESERVED_IN_BASH).items()
     )
     return functions + code.removeprefix(_ADDED_TO_BASH)
 
 
-def _used(code: str, tools: Collection[str], gap: str, reserved: Collection[str]) -> dict[str, str]:
-    """Each function's tool. If there are many, only those that the code names, to save room."""
+def _function_names(
+    code: str, tools: Collection[str], gap: str, reserved: Collection[str]
+) -> dict[str, str]:
+    """Returns each tool by its function's name. Of many, it keeps those that the code names."""
     functions = {}
     for name in tools:
         function = re.sub(r"[^a-zA-Z0-9_]", "", re.sub(gap, "_", name))

@@ -10,8 +10,8 @@ from kernelgate.feedback.redact import Redactor
 from kernelgate.feedback.text import CUT_NOTICE
 from kernelgate.gateway.librechat import folders
 from kernelgate.gateway.librechat.callers import KEY_HOLDER
-from kernelgate.gateway.librechat.origins import Origins
-from kernelgate.gateway.librechat.storage import Storage, StoredFile, digest, new_id
+from kernelgate.gateway.librechat.origins import FileOrigins
+from kernelgate.gateway.librechat.storage import FileStorage, StoredFile, digest, new_id
 from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution, Name
@@ -21,21 +21,23 @@ from kernelgate.schemas.sessions import Session, SessionQuery, SessionRequest
 
 MAX_FILES = 1000
 _MAX_HIDDEN = 50
-"""Of the hidden files and empty folders that one call returns."""
-_NAMED = 20
-"""Of the files that were left out. LibreChat ignores a longer list."""
+"""The most hidden files and empty folders that one call returns."""
+_MAX_NAMED = 20
+"""The most files that are named as left out. LibreChat ignores a longer list."""
 
 
 class FileReference(BaseModel):
+    """A stored file, and the path that it gets in the session."""
+
     id: Name
     name: str = Field(max_length=1000)
     storage_session_id: Name | None = None
     session_id: Name | None = None
-    """What older releases of LibreChat call it."""
+    """The storage id, under the name that older releases of LibreChat send."""
 
 
-class Placement(BaseModel):
-    """The fields of a request that say where and how long it runs. Unknown ones are ignored."""
+class ProgramOptions(BaseModel):
+    """Says where, on which files and how long a program runs. Unknown fields are ignored."""
 
     files: list[FileReference] | None = Field(None, max_length=MAX_FILES)
     runtime_session_hint: str | None = Field(None, max_length=1000)
@@ -44,26 +46,32 @@ class Placement(BaseModel):
 
 
 class MadeFile(BaseModel):
+    """A file that a program made or changed."""
+
     id: str
     name: str
     storage_session_id: str
 
 
 class Truncation(BaseModel):
+    """The changed files that a reply leaves out."""
+
     code: Literal["artifact_truncated"] = "artifact_truncated"
     reasons: dict[str, int]
     skipped: list[str]
     skipped_count: int
 
 
-class Result(BaseModel):
+class ExecResult(BaseModel):
+    """A program's output and its changes to the files."""
+
     session_id: str
     """The storage session of `files`."""
     stdout: str = ""
     stderr: str = ""
     code: int | None = None
     status: Literal["OL"] | None = None
-    """Says that stdout was cut, whereupon LibreChat reads an image in smaller pieces."""
+    """`OL` says that stdout was cut, whereupon LibreChat reads an image in smaller pieces."""
     files: list[MadeFile] = Field(default_factory=list)
     deleted_files: list[str] = Field(default_factory=list)
     artifact_truncation: Truncation | None = None
@@ -71,46 +79,56 @@ class Result(BaseModel):
     runtime_status: Literal["new", "reused"] | None = None
 
 
-class Workspace(BaseModel):
-    """Plain data, so that a call which spans requests can store it."""
+class ProgramWorkspace(BaseModel):
+    """A call's session and what was put in it. It is plain data, so it can be stored."""
 
     session: Session
     runtime_status: Literal["new", "reused"] | None = None
-    """None if the session is for this call alone."""
+    """This is None if the session is for this call alone."""
     attached: dict[str, bool] = Field(default_factory=dict)
     """The paths of the request's files, and whether each is read-only."""
     attached_folders: list[str] = Field(default_factory=list)
-    """Those that the request's `.dirkeep` files stand for."""
+    """The folders that the request's `.dirkeep` files stand for."""
     notices: list[str] = Field(default_factory=list)
-    """What the model must be told, after stderr."""
+    """The lines that the model must be told, after stderr."""
 
 
-async def choose(context: RouteContext, request: Placement) -> Workspace:
-    """Whoever calls this must call `close`."""
+async def choose(context: RouteContext, request: ProgramOptions) -> ProgramWorkspace:
+    """Returns the request's runtime, or else a new session. The caller must call `close`."""
     if not request.runtime_session_hint:
-        return Workspace(session=await context.gateway.part(Storage).begin(context.caller))
+        return ProgramWorkspace(
+            session=await context.gateway.component(FileStorage).begin(context.caller)
+        )
     claimed = request.user_id if context.caller.user == KEY_HOLDER else None
-    return await _runtime(
+    return await _open_runtime(
         context, digest(context.caller, claimed or "", request.runtime_session_hint)
     )
 
 
-async def close(context: RouteContext, workspace: Workspace) -> None:
+async def close(context: RouteContext, workspace: ProgramWorkspace) -> None:
+    """Ends the session, unless it is a runtime."""
     if not workspace.runtime_status:
-        await context.gateway.part(Storage).end(context.caller, workspace.session.id)
+        await context.gateway.component(FileStorage).end(context.caller, workspace.session.id)
 
 
-def timeout_s(context: RouteContext, workspace: Workspace, request: Placement) -> float:
-    """A runtime has a person's limits, so that it lasts, but by default a model's time per call."""
+def timeout_s(context: RouteContext, workspace: ProgramWorkspace, request: ProgramOptions) -> float:
+    """Returns the program's time limit. The default is a model's, even in a runtime."""
     limits = context.gateway.settings.limits
     asked_s = request.timeout / 1000 if request.timeout else limits.default.timeout_s
     return min(max(asked_s, limits.floor.timeout_s), workspace.session.limits.timeout_s)
 
 
-async def attach(context: RouteContext, workspace: Workspace, request: Placement) -> None:
-    """A file that cannot be had is named and left out, since later calls would bring it too."""
+async def attach(
+    context: RouteContext, workspace: ProgramWorkspace, request: ProgramOptions
+) -> None:
+    """Copies the request's files into the session.
+
+    A file that cannot be had is named and left out. Refusing would fail every later call too.
+    """
     present = (
-        await listing(context, workspace) if workspace.runtime_status and request.files else {}
+        await modified_times(context, workspace)
+        if workspace.runtime_status and request.files
+        else {}
     )
     problems = []
     for path, reference in {each.name: each for each in request.files or ()}.items():
@@ -120,15 +138,23 @@ async def attach(context: RouteContext, workspace: Workspace, request: Placement
             problems.append(f"{path[-200:]!r} was not attached: it has expired or was deleted.")
         except (Conflict, InvalidField, TooLarge) as refusal:
             problems.append(f"{path[-200:]!r} was not attached: {str(refusal)[-300:]}.")
-    workspace.notices += problems[:_NAMED]
-    if len(problems) > _NAMED:
-        workspace.notices.append(f"{len(problems) - _NAMED} more files were not attached.")
+    workspace.notices += problems[:_MAX_NAMED]
+    if len(problems) > _MAX_NAMED:
+        workspace.notices.append(f"{len(problems) - _MAX_NAMED} more files were not attached.")
 
 
 async def _attach_file(
-    context: RouteContext, workspace: Workspace, reference: FileReference, *, is_present: bool
+    context: RouteContext,
+    workspace: ProgramWorkspace,
+    reference: FileReference,
+    *,
+    is_present: bool,
 ) -> None:
-    storage, session_id, path = context.gateway.part(Storage), workspace.session.id, reference.name
+    storage, session_id, path = (
+        context.gateway.component(FileStorage),
+        workspace.session.id,
+        reference.name,
+    )
     storage_id = reference.storage_session_id or reference.session_id or ""
     batch, file = await storage.find(context.caller, storage_id, reference.id)
     if folders.is_marker(path, file.size):
@@ -138,7 +164,7 @@ async def _attach_file(
     if not workspace.runtime_status:
         await storage.copy(context.caller, batch, file, session_id, path)
     else:
-        origins = Origins(context, session_id)
+        origins = FileOrigins(context, session_id)
         holds = await origins.holds(path, reference.id, file)
         # A runtime keeps a file of its own making as that is now, even if a rollback removed it.
         is_own = batch.session_id == session_id and file.name == path
@@ -148,20 +174,26 @@ async def _attach_file(
     workspace.attached[path] = file.read_only
 
 
-async def listing(context: RouteContext, workspace: Workspace) -> dict[str, float]:
-    """When each of the session's files was last changed."""
+async def modified_times(context: RouteContext, workspace: ProgramWorkspace) -> dict[str, float]:
+    """Returns when each of the session's files was last changed."""
     return {file.path: file.modified_at.timestamp() for file in await _files(context, workspace)}
 
 
-async def _files(context: RouteContext, workspace: Workspace) -> list[File]:
+async def _files(context: RouteContext, workspace: ProgramWorkspace) -> list[File]:
     query = FileQuery(limit=10_000)
     return (await context.service.history.files(context.caller, workspace.session.id, query)).files
 
 
-async def conclude(
-    context: RouteContext, workspace: Workspace, before: dict[str, float], execution: Execution
-) -> Result:
-    """`before` is the `listing` from when the execution, which has now ended, began."""
+async def build_result(
+    context: RouteContext,
+    workspace: ProgramWorkspace,
+    before: dict[str, float],
+    execution: Execution,
+) -> ExecResult:
+    """Returns the reply for a program that has ended, and stores the files that it names.
+
+    `before` is what `modified_times` returned when the program started.
+    """
     after = {file.path: file for file in await _files(context, workspace)}
     runtime = workspace.runtime_status is not None
     returned = [
@@ -180,24 +212,24 @@ async def conclude(
     if not runtime:
         # The session ends with this call, so whatever is not returned is lost.
         found = await folders.find(context, workspace.session.id)
-        returned += _also_returned(workspace, unlisted, found or {})
+        returned += _files_to_carry_over(workspace, unlisted, found or {})
         known = workspace.attached_folders if found is not None else []
         gone += [folders.marker_of(folder) for folder in known if folder not in (found or {})]
     made = {new_id(): file for file in returned}
-    storage_id = await context.gateway.part(Storage).add(
+    storage_id = await context.gateway.component(FileStorage).add(
         context.caller, workspace.session.id, made, execution.id if runtime else None
     )
     for file_id, file in made.items() if runtime else ():
-        await Origins(context, workspace.session.id).note_returned(file.name, file_id)
+        await FileOrigins(context, workspace.session.id).note_returned(file.name, file_id)
     kept = {file.name for file in returned}
     skipped = [file.path for file in unlisted if not (file.path in kept or _is_hidden(file.path))]
 
-    redactor = context.gateway.part(Redactor)
-    stderr = _with_lines(execution.stderr, [*_ending(execution), *workspace.notices])
+    redactor = context.gateway.component(Redactor)
+    stderr = _with_lines(execution.stderr, [*_status_lines(execution), *workspace.notices])
     stdout, stderr = await asyncio.to_thread(
         lambda: [*map(redactor.text, (execution.stdout, stderr))]
     )
-    result = Result(
+    result = ExecResult(
         session_id=storage_id,
         stdout=stdout,
         stderr=stderr,
@@ -214,17 +246,19 @@ async def conclude(
     if skipped and execution.truncated:
         result.artifact_truncation = Truncation(
             reasons={"max_files": len(skipped)},
-            skipped=skipped[:_NAMED],
+            skipped=skipped[:_MAX_NAMED],
             skipped_count=len(skipped),
         )
     return result
 
 
-def _also_returned(
-    workspace: Workspace, unlisted: list[File], found: dict[str, bool]
+def _files_to_carry_over(
+    workspace: ProgramWorkspace, unlisted: list[File], found: dict[str, bool]
 ) -> list[StoredFile]:
-    """What the next call needs besides the artifacts: changes to attached files, hidden files and
-    empty folders. The model is told of the hidden folders, which are too large to carry.
+    """Returns what the next call needs besides the artifacts.
+
+    That is the changed attachments, hidden files and empty folders. Hidden folders are too large to
+    carry, so the model is told that they are lost.
     """
     edited, hidden, lost = [], [], set()
     for file in unlisted:
@@ -242,17 +276,18 @@ def _also_returned(
     ]
     lost = {path for path in lost if not path.endswith("__pycache__")}
     if names := sorted({*lost, *(file.name for file in hidden[_MAX_HIDDEN:])}):
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        shown = ", ".join(repr(name[-200:]) for name in names[:_NAMED])
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        shown = ", ".join(repr(name[-200:]) for name in names[:_MAX_NAMED])
         workspace.notices.append(f"Not kept for the next call: {shown}{more}.")
     return edited + hidden[:_MAX_HIDDEN]
 
 
-async def _runtime(context: RouteContext, name: str) -> Workspace:
+async def _open_runtime(context: RouteContext, name: str) -> ProgramWorkspace:
+    """Returns the open session of that name, and starts one if there is none."""
     service, caller, conversation_id = context.service, context.caller, f"librechat-{name}"
     query = SessionQuery(conversation_id=conversation_id, open=True)
     if found := (await service.sessions(caller, query)).sessions:
-        return Workspace(session=found[-1], runtime_status="reused")
+        return ProgramWorkspace(session=found[-1], runtime_status="reused")
     request = SessionRequest(
         conversation_id=conversation_id,
         interactive=True,
@@ -263,16 +298,16 @@ async def _runtime(context: RouteContext, name: str) -> Workspace:
     oldest = [new, *(await service.sessions(caller, query)).sessions][-1]
     if oldest.id != new.id:
         await service.call(caller, op.EndSession(new.id, purge=True))
-        return Workspace(session=oldest, runtime_status="reused")
-    workspace = Workspace(session=new, runtime_status="new")
+        return ProgramWorkspace(session=oldest, runtime_status="reused")
+    workspace = ProgramWorkspace(session=new, runtime_status="new")
     ever = await service.sessions(caller, SessionQuery(conversation_id=conversation_id))
     if any(session.end_reason for session in ever.sessions):
         workspace.notices.append("The machine was reset. Only the attached files are in /mnt/data.")
     return workspace
 
 
-def _ending(execution: Execution) -> list[str]:
-    """LibreChat shows a model nothing but stdout and stderr."""
+def _status_lines(execution: Execution) -> list[str]:
+    """Returns the failure and warnings as lines, since LibreChat shows a model only output."""
     if execution.status == "ok":
         return execution.warnings
     if execution.status == "error" and execution.exit_code:
@@ -292,7 +327,7 @@ def _is_hidden(path: str) -> bool:
 
 
 def _hidden_start(path: str) -> str:
-    """The path up to and with its first hidden name."""
+    """Returns the path up to and including its first hidden name."""
     while _is_hidden(parent := path.rpartition("/")[0]):
         path = parent
     return path

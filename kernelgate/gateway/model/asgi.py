@@ -19,27 +19,29 @@ _loading = asyncio.Lock()
 
 
 @dataclass
-class Response:
+class AsgiResponse:
+    """The whole response of an ASGI application."""
+
     status: int = 500
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
 
-    def start(self, handler: RequestHandler) -> None:
+    def set_head_on(self, handler: RequestHandler) -> None:
         handler.set_status(self.status)
         for name, value in self.headers.items():
             handler.set_header(name, value)
 
 
 async def load(module: str) -> None:
-    """Imports it off the event loop. One at a time, since the SDK's modules import each other."""
+    """Imports a module off the event loop, and one at a time, since the SDK's import each other."""
     if module not in _loaded:
         async with _loading:
             await asyncio.to_thread(importlib.import_module, module)
         _loaded.add(module)
 
 
-async def call(application: Application, request: HTTPServerRequest, **extra: Any) -> Response:
-    """The application is never told of a disconnect, so it cancels nothing."""
+async def call(application: Application, request: HTTPServerRequest, **extra: Any) -> AsgiResponse:
+    """Runs the application for one request. It never hears of a hang-up, so it cancels nothing."""
     scope = {
         "type": "http",
         "asgi": {"version": "3.0"},
@@ -53,7 +55,7 @@ async def call(application: Application, request: HTTPServerRequest, **extra: An
         ],
         **extra,
     }
-    response = Response()
+    response = AsgiResponse()
     incoming: asyncio.Queue[Event] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": request.body})
 

@@ -8,8 +8,14 @@ from kernelgate.errors import InvalidField
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.paging import Offset, TextPage
-from kernelgate.gateway.model.results import AnyResult, CellResult, Result, TryResult, result_of
-from kernelgate.gateway.model.tool import Arguments, Language, SessionId, Tools
+from kernelgate.gateway.model.results import (
+    AnyReply,
+    CellReply,
+    ExecutionReply,
+    TryReply,
+    reply_for,
+)
+from kernelgate.gateway.model.tool import Language, ModelTools, SessionId, ToolArguments
 from kernelgate.gateway.model.transcripts import Transcripts
 from kernelgate.gateway.packages import Packages, install_cell
 from kernelgate.schemas import operations as op
@@ -17,12 +23,14 @@ from kernelgate.schemas.executions import ExecuteRequest, Name, SessionChoice, S
 from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.tries import CHECK_RULE, MAX_CANDIDATES, Try, TryAttempt, TryRequest
 
-tools = Tools()
+tools = ModelTools()
 
 ExecutionId = Annotated[Name, Field(description="From an earlier reply.")]
 
 
-class Code(Arguments):
+class CellArguments(ToolArguments):
+    """The arguments of `execute_code`."""
+
     code: str = Field(description="The cell. Its last expression is its result.")
     atomic: bool = Field(
         False,
@@ -34,7 +42,9 @@ class Code(Arguments):
     session_id: SessionId = None
 
 
-class Candidates(Arguments):
+class TryArguments(ToolArguments):
+    """The arguments of `try_code`."""
+
     candidates: list[str] = Field(
         min_length=1,
         max_length=MAX_CANDIDATES,
@@ -56,26 +66,34 @@ class Candidates(Arguments):
     session_id: SessionId = None
 
 
-class Install(Arguments):
+class InstallArguments(ToolArguments):
+    """The arguments of `install_packages`."""
+
     packages: Packages
     language: Name | None = Field(None, description="python or javascript.")
     session_id: SessionId = None
 
 
-class Poll(Arguments):
+class PollArguments(ToolArguments):
+    """The arguments of `poll_execution`."""
+
     execution_id: ExecutionId
 
 
-class OutputQuery(Poll):
+class OutputArguments(PollArguments):
+    """The arguments of `read_output`."""
+
     offset: Offset = 0
 
 
-class Output(TextPage):
+class OutputPage(TextPage):
+    """One page of an execution's transcript, and its status."""
+
     status: Status
 
 
 @tools.add("POST", "/plugin/execute", "runs")
-async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
+async def execute_code(context: ToolContext, arguments: CellArguments) -> CellReply:
     """Run code in a sandboxed Jupyter kernel. Variables and files (in /mnt/data) last
     between calls if you pass the reply's session_id. Plots and changed files come back as links.
     """
@@ -85,11 +103,11 @@ async def execute_code(context: ToolContext, arguments: Code) -> CellResult:
         wait_s=context.wait_s,
     )
     execution = await context.call(op.RunCell(request, resendable=context.resendable))
-    return await result_of(context, execution, atomic=arguments.atomic)
+    return await reply_for(context, execution, atomic=arguments.atomic)
 
 
 @tools.add("POST", "/plugin/try", "runs")
-async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
+async def try_code(context: ToolContext, arguments: TryArguments) -> TryReply:
     """When unsure which code will work, run several candidates from the same state, for one
     iteration. The session goes on from the first that passes; the others change nothing in it.
     """
@@ -99,11 +117,11 @@ async def try_code(context: ToolContext, arguments: Candidates) -> TryResult:
     )
     request = TryRequest(**arguments.model_dump(exclude=named), wait_s=context.wait_s)
     tried = await context.call(op.TryCandidates(where, request, resendable=context.resendable))
-    return await result_of(context, tried)
+    return await reply_for(context, tried)
 
 
 @tools.add("POST", "/plugin/packages", "fetches")
-async def install_packages(context: ToolContext, arguments: Install) -> Result:
+async def install_packages(context: ToolContext, arguments: InstallArguments) -> ExecutionReply:
     """Install pip or npm packages, if this server allows it."""
     if arguments.session_id:
         language = (await context.service.session(context.caller, arguments.session_id)).language
@@ -117,11 +135,11 @@ async def install_packages(context: ToolContext, arguments: Install) -> Result:
         wait_s=context.wait_s,
     )
     execution = await context.call(op.RunCell(request, resendable=context.resendable))
-    return await result_of(context, execution)
+    return await reply_for(context, execution)
 
 
 @tools.add("GET", "/plugin/executions/{execution_id}", "reads")
-async def poll_execution(context: ToolContext, arguments: Poll) -> AnyResult:
+async def poll_execution(context: ToolContext, arguments: PollArguments) -> AnyReply:
     """Wait for a queued or running cell or try, instead of sending its code again.
     For a finished one, get its reply with fresh links.
     """
@@ -131,11 +149,11 @@ async def poll_execution(context: ToolContext, arguments: Poll) -> AnyResult:
     if await context.service.history.is_attempt(context.caller, execution.id):
         # By its own id, it looks like a cell that ran in the session's kernel.
         execution = TryAttempt(**dict(execution))
-    return await result_of(context, execution)
+    return await reply_for(context, execution)
 
 
 @tools.add("GET", "/plugin/executions/{execution_id}/output", "reads")
-async def read_output(context: ToolContext, arguments: OutputQuery) -> Output:
+async def read_output(context: ToolContext, arguments: OutputArguments) -> OutputPage:
     """Page through the whole output and traceback of a cell, attempt or check, when its feedback
     was cut.
     """
@@ -147,5 +165,5 @@ async def read_output(context: ToolContext, arguments: OutputQuery) -> Output:
                 "execution_id", "is a try that has kept nothing. Pass one of its `attempts`"
             )
         shown = execution.attempts[execution.kept]
-    text = await context.gateway.part(Transcripts).of(context, shown)
-    return Output(status=execution.stored_status, **dict(paging.page(text, arguments.offset)))
+    text = await context.gateway.component(Transcripts).get(context, shown)
+    return OutputPage(status=execution.stored_status, **dict(paging.page(text, arguments.offset)))

@@ -1,4 +1,4 @@
-"""The tools that run shell commands, and those that write and edit files by one."""
+"""The tools that run shell commands, and those that use a command to write or edit a file."""
 
 import asyncio
 import json
@@ -12,8 +12,8 @@ from kernelgate.feedback.text import plain, shorten
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.files import MAX_PATH_CHARS, in_workdir, session_for
-from kernelgate.gateway.model.results import CellResult, result_of
-from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.gateway.model.results import CellReply, reply_for
+from kernelgate.gateway.model.tool import ModelTools, SessionArguments, ToolReply
 from kernelgate.guest.names import unescape
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
@@ -29,13 +29,13 @@ from kernelgate.schemas.executions import Artifact, Name, SessionChoice, Status
 from kernelgate.schemas.files import check_relative
 from kernelgate.schemas.limits import Amount
 
-tools = Tools()
+tools = ModelTools()
 
 _EDITOR = "python3 -IS /srv/kernelgate/guest/editor.py"
 _FIRST_OUTPUT_S = 2
-"""A background command that fails as it starts does so in the reply that started it."""
+"""A background command is watched this long, so that the first reply shows an early failure."""
 _EDIT_WAIT_S = 20
-"""An edit is quick, and only its own reply can be a refusal."""
+"""An edit is waited for at least this long, since only its own reply can be a refusal."""
 _LISTED_CHARS = 200
 
 Path = Annotated[
@@ -46,10 +46,14 @@ Path = Annotated[
 
 
 class NotEdited(Conflict):
+    """A file could not be written or edited, and the message says why."""
+
     code = "not_edited"
 
 
-class Shell(InSession):
+class CommandArguments(SessionArguments):
+    """The arguments of `run_command`."""
+
     command: Text = Field(description="For bash. Each call has a new shell.")
     cwd: Directory | None = Field(None, description="By default /mnt/data.")
     stdin: Stdin | None = Field(None, description="By default it is empty.")
@@ -60,21 +64,29 @@ class Shell(InSession):
     )
 
 
-class Named(InSession):
+class CommandIdArguments(SessionArguments):
+    """The arguments that name a command."""
+
     command_id: Name = Field(description="From run_command.")
 
 
-class Reading(Named):
+class ReadCommandArguments(CommandIdArguments):
+    """The arguments of `read_command`."""
+
     offset: int = Field(0, ge=0, lt=2**62, description="`next_offset`, for only newer output.")
     wait_s: float = Field(0, ge=0, description="Seconds to wait for it to end.")
 
 
-class Writing(InSession):
+class WriteArguments(SessionArguments):
+    """The arguments of `write_file`."""
+
     path: Path
     content: Stdin = Field(description="The whole text, at most 1 MB.")
 
 
-class Editing(InSession):
+class EditArguments(SessionArguments):
+    """The arguments of `edit_file`, also under the names that models know from other tools."""
+
     path: Path
     old_text: str = Field(
         min_length=1,
@@ -87,7 +99,9 @@ class Editing(InSession):
     )
 
 
-class Progress(Reply):
+class CommandProgress(ToolReply):
+    """A command's status and its output so far."""
+
     status: Status
     feedback: str
     session_id: str
@@ -96,7 +110,9 @@ class Progress(Reply):
     next_offset: int | None = None
 
 
-class CommandResult(Progress):
+class CommandReply(CommandProgress):
+    """The reply of `run_command`, in the foreground or the background."""
+
     links_files = True
 
     # Only a command in the foreground has these.
@@ -106,29 +122,33 @@ class CommandResult(Progress):
     undone: bool = False
 
 
-class _ForegroundResult(CellResult, CommandResult):
-    pass
+class _ForegroundReply(CellReply, CommandReply):
+    """The reply for a foreground command, which is also an execution's."""
 
 
-class Listed(BaseModel):
+class ListedCommand(BaseModel):
+    """One command that is still running."""
+
     command_id: str
     command: str
     background: bool
 
 
-class Running(Reply):
+class CommandList(ToolReply):
+    """The reply of `list_commands`."""
+
     session_id: str
-    commands: list[Listed]
+    commands: list[ListedCommand]
 
 
 @tools.add("POST", "/plugin/commands", "runs")
-async def run_command(context: ToolContext, arguments: Shell) -> CommandResult:
+async def run_command(context: ToolContext, arguments: CommandArguments) -> CommandReply:
     """Run a shell command in the session's sandbox, with its files. It gives the exit code, and is
     a version that rollback can undo, unless it runs in the background.
     """
     if arguments.background and arguments.atomic:
         raise InvalidField("atomic", "a background command makes no version, and cannot be undone")
-    where = await _where(context, arguments)
+    where = await _choose_session(context, arguments)
     wait_s = context.wait_s
     if arguments.background:
         session_id = where.session_id or await session_for(context, where.language)
@@ -138,15 +158,15 @@ async def run_command(context: ToolContext, arguments: Shell) -> CommandResult:
     )
     command = await context.call(op.RunCommand(where, request, resendable=context.resendable))
     if command.background:
-        return CommandResult(**(await _progress(context, command)).fields())
-    shown = await result_of(context, command, atomic=arguments.atomic)
-    result = _ForegroundResult(**shown.fields(), command_id=command.id, exit_code=command.exit_code)
+        return CommandReply(**(await _progress(context, command)).fields())
+    shown = await reply_for(context, command, atomic=arguments.atomic)
+    result = _ForegroundReply(**shown.fields(), command_id=command.id, exit_code=command.exit_code)
     result.linked.extend(shown.linked)
     return result
 
 
 @tools.add("GET", "/plugin/commands/{command_id}", "reads")
-async def read_command(context: ToolContext, arguments: Reading) -> Progress:
+async def read_command(context: ToolContext, arguments: ReadCommandArguments) -> CommandProgress:
     """Get the status and output of a background command."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
     wait_s = min(arguments.wait_s, context.wait_s)
@@ -156,7 +176,7 @@ async def read_command(context: ToolContext, arguments: Reading) -> Progress:
 
 
 @tools.add("POST", "/plugin/stop", "writes")
-async def stop_command(context: ToolContext, arguments: Named) -> Progress:
+async def stop_command(context: ToolContext, arguments: CommandIdArguments) -> CommandProgress:
     """Stop a command and all that it has started."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
     stop = op.StopCommand(session_id, arguments.command_id)
@@ -164,12 +184,12 @@ async def stop_command(context: ToolContext, arguments: Named) -> Progress:
 
 
 @tools.add("GET", "/plugin/commands", "reads")
-async def list_commands(context: ToolContext, arguments: InSession) -> Running:
+async def list_commands(context: ToolContext, arguments: SessionArguments) -> CommandList:
     """List the commands that are still running."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
     running = await context.call(op.ListCommands(session_id))
     listed = (
-        Listed(
+        ListedCommand(
             command_id=each.id,
             command=shorten(context.redactor.text(plain(each.command)), _LISTED_CHARS),
             background=each.background,
@@ -177,19 +197,21 @@ async def list_commands(context: ToolContext, arguments: InSession) -> Running:
         for each in running.commands
         if not each.terminal
     )
-    return Running(session_id=session_id, commands=await asyncio.to_thread(paging.fitting, listed))
+    return CommandList(
+        session_id=session_id, commands=await asyncio.to_thread(paging.take_page, listed)
+    )
 
 
 @tools.add("POST", "/plugin/file", "writes")
-async def write_file(context: ToolContext, arguments: Writing) -> CellResult:
+async def write_file(context: ToolContext, arguments: WriteArguments) -> CellReply:
     """Make or replace a text file in /mnt/data, and its folders. It usually takes no iteration,
     and rollback can undo it.
     """
-    return await _change(context, arguments, "write", arguments.content)
+    return await _run_editor(context, arguments, "write", arguments.content)
 
 
 @tools.add("POST", "/plugin/file/edit", "writes")
-async def edit_file(context: ToolContext, arguments: Editing) -> CellResult:
+async def edit_file(context: ToolContext, arguments: EditArguments) -> CellReply:
     """Replace one exact passage of a file in /mnt/data, or learn why that is not possible. It
     usually takes no iteration, and rollback can undo it.
     """
@@ -198,37 +220,37 @@ async def edit_file(context: ToolContext, arguments: Editing) -> CellResult:
     )
     if len(passages.encode()) > MAX_STDIN_BYTES:
         raise InvalidField("new_text", f"with old_text, is over {MAX_STDIN_BYTES} bytes")
-    return await _change(context, arguments, "edit", passages)
+    return await _run_editor(context, arguments, "edit", passages)
 
 
-async def _change(
-    context: ToolContext, arguments: Writing | Editing, action: str, stdin: str
-) -> CellResult:
-    """As a command and not an upload, so that it takes its turn and a rollback undoes it."""
+async def _run_editor(
+    context: ToolContext, arguments: WriteArguments | EditArguments, action: str, stdin: str
+) -> CellReply:
+    """Changes a file by a command and not an upload, so it takes its turn and can be undone."""
     request = CommandRequest(
         command=f"{_EDITOR} {action} {_shell_word(arguments.path)}",
         stdin=stdin,
         wait_s=max(context.wait_s, _EDIT_WAIT_S),
     )
-    where = await _where(context, arguments)
+    where = await _choose_session(context, arguments)
     done = await context.call(
         op.RunCommand(where, request, resendable=context.resendable, counted=False)
     )
     if done.status == "error" and not done.state_change:
         await context.call(op.MarkDelivered(done.id))
         raise NotEdited(plain(done.stderr).strip().removesuffix("."), session_id=done.session_id)
-    return await result_of(context, done)
+    return await reply_for(context, done)
 
 
 def _shell_word(path: str) -> str:
-    """A command is text, so a name that is not UTF-8 is spelled out byte by byte."""
+    """Quotes a path for bash. A name that is not UTF-8 is spelled out byte by byte."""
     if (name := unescape(path)) == path:
         return shlex.quote(path)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in name.encode(errors="surrogateescape")) + "'"
 
 
-async def _where(context: ToolContext, arguments: InSession) -> SessionChoice:
-    """Unless it is told otherwise, a command goes where the conversation's last code went."""
+async def _choose_session(context: ToolContext, arguments: SessionArguments) -> SessionChoice:
+    """Chooses a command's session. By default it is where the conversation's last code went."""
     language = arguments.language
     if not (arguments.session_id or language) and (
         last := await context.conversation_session(None)
@@ -239,10 +261,10 @@ async def _where(context: ToolContext, arguments: InSession) -> SessionChoice:
     )
 
 
-async def _progress(context: ToolContext, command: Command) -> Progress:
-    return Progress(
+async def _progress(context: ToolContext, command: Command) -> CommandProgress:
+    return CommandProgress(
         status=command.stored_status,
-        feedback=(await result_of(context, command)).feedback,
+        feedback=(await reply_for(context, command)).feedback,
         session_id=command.session_id,
         command_id=command.id,
         exit_code=command.exit_code,

@@ -1,4 +1,4 @@
-"""Who is calling a tool, and which session they mean."""
+"""Finds who is calling a tool, and which session they mean."""
 
 import asyncio
 from collections.abc import Mapping
@@ -22,14 +22,16 @@ _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 @dataclass(frozen=True)
 class ToolContext(RouteContext):
+    """One call of a tool: its caller and conversation, and the secrets to hide from its reply."""
+
     conversation_id: str | None
     resendable: bool = False
-    """The client may send a call again if it never got the reply."""
+    """Whether the client may send a call again if it never got the reply."""
     mcp: McpOptions | None = None
     earlier_sessions: frozenset[str] | None = None
-    """The conversation's from before the call, if the call may start one."""
+    """The ids of the conversation's sessions before the call, if the call may start one."""
     _secrets: set[str] = field(default_factory=set)
-    """Those of the sessions that the call is about, once it has learnt them."""
+    """The secrets of the sessions that the call is about, after `load_secrets`."""
 
     @classmethod
     def of(
@@ -40,9 +42,11 @@ class ToolContext(RouteContext):
         resendable: bool = False,
         mcp: McpOptions | None = None,
     ) -> "ToolContext":
-        """The user and the conversation only choose among the key's own sessions."""
+        """Reads the user and the conversation, which only choose among the key's own sessions."""
         headers = request.headers
-        user, conversation_id = (_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION))
+        user, conversation_id = (
+            _read_claim(headers, meta or {}, *n) for n in (_USER, _CONVERSATION)
+        )
         caller = Caller(key_id=request.caller.key_id, is_model=True, user=user)
         conversation_id = conversation_id or (mcp.conversation if mcp else None)
         return cls(
@@ -57,10 +61,10 @@ class ToolContext(RouteContext):
 
     @property
     def redactor(self) -> Redactor:
-        return self.gateway.part(Redactor).including(frozenset(self._secrets))
+        return self.gateway.component(Redactor).including(frozenset(self._secrets))
 
-    async def learn_secrets(self, session_id: str | None, execution_id: str | None) -> bool:
-        """Has `redactor` hide those sessions' secrets, or else the conversation's, if any."""
+    async def load_secrets(self, session_id: str | None, execution_id: str | None) -> bool:
+        """Adds the session's or else the conversation's secrets, and returns if there are any."""
         scope = SecretScope(
             session_id=session_id, execution_id=execution_id, conversation_id=self.conversation_id
         )
@@ -71,17 +75,18 @@ class ToolContext(RouteContext):
         return bool(self._secrets)
 
     async def files_session_id(self, given: str | None, language: str | None) -> str:
-        """A language that has no session yet will have the files of the conversation's others."""
+        """Returns the session whose files are meant. A language without one shares the others'."""
         if not given and language and not await self.conversation_session(language):
             language = None
         return await self.session_id(given, language)
 
-    async def noting_sessions(self) -> "ToolContext":
+    async def with_earlier_sessions(self) -> "ToolContext":
+        """Returns a copy that can tell later whether the call has started a session."""
         earlier = frozenset(session.id for session in await self.conversation_sessions())
         return replace(self, earlier_sessions=earlier)
 
     def new_session_notice(self, session_id: str | None) -> str:
-        """A last line for the feedback if this call started that session, or the empty string."""
+        """Returns a last line for the feedback if this call started that session, or else ""."""
         if not session_id or self.earlier_sessions is None or session_id in self.earlier_sessions:
             return ""
         advice = "" if self.conversation_id else " Pass its session_id to go on in it."
@@ -89,6 +94,7 @@ class ToolContext(RouteContext):
         return f"\nThis call started a new session, with {lacking} from earlier calls.{advice}"
 
     async def session_id(self, given: str | None, language: str | None) -> str:
+        """Returns the given session, or else the conversation's. It refuses if there is neither."""
         if given:
             return given
         if session := await self.conversation_session(language):
@@ -98,7 +104,7 @@ class ToolContext(RouteContext):
         )
 
     async def conversation_session(self, language: str | None) -> Session | None:
-        """Its newest in that language; without a language, the one that was used last."""
+        """Returns the conversation's newest session in that language, or else the one used last."""
         found = await self.conversation_sessions()
         newest = {session.language: session for session in reversed(found)}
         if language and self.conversation_id:
@@ -106,7 +112,7 @@ class ToolContext(RouteContext):
         return max(newest.values(), key=lambda session: session.last_activity, default=None)
 
     async def conversation_sessions(self, other_id: str | None = None) -> list[Session]:
-        """Of this conversation or of another, newest first."""
+        """Returns the sessions of this conversation or of another, newest first."""
         if not (conversation_id := other_id or self.conversation_id):
             return []
         query = SessionQuery(conversation_id=conversation_id)
@@ -120,10 +126,13 @@ class ToolContext(RouteContext):
         return found
 
 
-def _claim(
+def _read_claim(
     headers: HTTPHeaders, meta: Mapping[str, Any], header_names: tuple[str, ...], meta_name: str
 ) -> str | None:
-    """A bad one is refused: ignoring it would make a session that all the key's users can see."""
+    """Returns the name that a header or MCP's `_meta` gives, if any.
+
+    A bad one is refused: ignoring it would make a session that all the key's users can see.
+    """
     claims = {**{name: headers.get(name) for name in header_names}, meta_name: meta.get(meta_name)}
     for name, value in claims.items():
         if value not in (None, ""):

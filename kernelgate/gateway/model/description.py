@@ -8,13 +8,15 @@ from tornado import routing, web
 from kernelgate import resources
 from kernelgate.gateway import openapi
 from kernelgate.gateway.model import catalog, files, origins, plugin
-from kernelgate.gateway.model.tool import Tool, flat_schema
-from kernelgate.gateway.public import OpenApi, Page, Public
+from kernelgate.gateway.model.tool import ModelTool, flat_schema
+from kernelgate.gateway.public import FixedPage, OpenApi, PublicHandler
 
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 
 
-class Manifest(Public):
+class PluginManifest(PublicHandler):
+    """Serves `ai-plugin.json`, with this server's address filled in."""
+
     def initialize(self, manifest: dict[str, Any]) -> None:
         self._manifest = manifest
 
@@ -26,7 +28,9 @@ class Manifest(Public):
         self.reply(manifest)
 
 
-class Document(OpenApi):
+class PluginDocument(OpenApi):
+    """Serves the plugin's OpenAPI document, also to the pages that may call the plugin."""
+
     def set_default_headers(self) -> None:
         super().set_default_headers()
         origins.add_cors_headers(self)
@@ -42,21 +46,21 @@ def rules() -> list[routing.URLSpec]:
     logo = (folder / "logo.svg").read_bytes()
     about = manifest["description_for_human"]
     return [
-        web.url(r"/\.well-known/ai-plugin\.json", Manifest, {"manifest": manifest}),
-        web.url(r"/plugin/logo\.svg", Page, {"body": logo, "mime_type": "image/svg+xml"}),
-        web.url(r"/plugin/openapi\.json", Document, {"document": document(about)}),
+        web.url(r"/\.well-known/ai-plugin\.json", PluginManifest, {"manifest": manifest}),
+        web.url(r"/plugin/logo\.svg", FixedPage, {"body": logo, "mime_type": "image/svg+xml"}),
+        web.url(r"/plugin/openapi\.json", PluginDocument, {"document": document(about)}),
     ]
 
 
 def document(about: str) -> dict[str, Any]:
-    """All but `servers`, which depends on the request. It goes into prompts, so it is short."""
+    """Returns the document without `servers`. It goes into prompts, so it is kept short."""
     paths: dict[str, dict[str, Any]] = {}
     for tool in catalog.TOOLS.values():
-        paths.setdefault(tool.path, {})[tool.method.lower()] = _operation(tool)
+        paths.setdefault(tool.path, {})[tool.method.lower()] = _describe(tool)
     return openapi.assemble("kernelgate", about, paths, {})
 
 
-def _operation(tool: Tool) -> dict[str, Any]:
+def _describe(tool: ModelTool) -> dict[str, Any]:
     arguments = flat_schema(tool.arguments.model_json_schema())
     operation = {
         "operationId": tool.name,
@@ -85,7 +89,7 @@ def _operation(tool: Tool) -> dict[str, Any]:
     return {**operation, "requestBody": body}
 
 
-def _responses(tool: Tool) -> dict[str, Any]:
+def _responses(tool: ModelTool) -> dict[str, Any]:
     reply = flat_schema(tool.reply.model_json_schema(mode="serialization"), nullable=True)
     if tool.reply.links_files:
         reply["properties"][plugin.FILE_RESPONSE] = _STRINGS

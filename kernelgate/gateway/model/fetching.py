@@ -17,18 +17,22 @@ _REDIRECTS = 3
 
 
 class FetchFailed(Refusal):
+    """An attachment could not be downloaded."""
+
     status = 422
     code = "fetch_failed"
 
 
 class Fetched(NamedTuple):
+    """A download that has begun."""
+
     name: str | None
-    """What its server calls it."""
+    """The file's name, if its server gave one."""
     chunks: AsyncIterator[bytes]
 
 
 def is_allowed(url: "httpx2.URL", hosts: Iterable[str]) -> bool:
-    """It takes the client's own parsed URL, so that the two cannot read an address differently."""
+    """Returns whether the URL may be fetched. It checks the very parse that the client uses."""
     if url.userinfo:
         return False
     name, origin = url.raw_host.decode(), f"{url.scheme}://{url.netloc.decode()}"
@@ -46,7 +50,7 @@ def is_allowed(url: "httpx2.URL", hosts: Iterable[str]) -> bool:
 
 @contextlib.asynccontextmanager
 async def fetch(link: str, settings: ModelRouteSettings) -> AsyncIterator[Fetched]:
-    """The deadline is only on the waits for the network, so it cancels nothing of the reader's."""
+    """Starts a download. The deadline covers only waits for the network, and not the reader."""
     await asyncio.to_thread(importlib.import_module, "httpx2")
     import httpx2
 
@@ -80,7 +84,7 @@ async def fetch(link: str, settings: ModelRouteSettings) -> AsyncIterator[Fetche
         with explained():
             url = httpx2.URL(link)
             _check_host(url, settings)
-            # Making a client reads the certificates. A proxy is for the way out, which is HTTPS.
+            # Making a client reads the certificates. The environment's proxy is for HTTPS only.
             client = await asyncio.to_thread(
                 httpx2.AsyncClient, timeout=None, trust_env=url.scheme == "https"
             )

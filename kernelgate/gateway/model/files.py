@@ -16,13 +16,13 @@ from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.fetching import fetch
 from kernelgate.gateway.model.paging import Offset, TextPage
 from kernelgate.gateway.model.tool import (
-    Arguments,
-    InSession,
     Language,
-    Linked,
-    Reply,
+    LinkedFile,
+    ModelTools,
+    SessionArguments,
     SessionId,
-    Tools,
+    ToolArguments,
+    ToolReply,
 )
 from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.schemas import operations as op
@@ -30,7 +30,7 @@ from kernelgate.schemas.executions import Artifact, ExecuteRequest, Execution
 from kernelgate.schemas.files import File, FileQuery
 from kernelgate.schemas.server import Download
 
-tools = Tools()
+tools = ModelTools()
 routes = Routes()
 
 ATTACHMENTS = "files"
@@ -45,16 +45,22 @@ _UNSURE_CHARS = 8 << 10
 _LISTED = 200
 
 
-class Listing(InSession):
+class ListFilesArguments(SessionArguments):
+    """The arguments of `list_files`."""
+
     start: int = Field(0, ge=0, lt=2**31, description="`next` of the last page.")
 
 
-class Reading(InSession):
+class ReadFileArguments(SessionArguments):
+    """The arguments of `read_file`."""
+
     path: str = Field(min_length=1, max_length=MAX_PATH_CHARS, description="Within /mnt/data.")
     offset: Offset = 0
 
 
 class Attachment(BaseModel):
+    """A file that the user attached to a chat, under the field names of any host."""
+
     download_url: str = Field(validation_alias=AliasChoices("download_url", "download_link"))
     file_id: str = Field(validation_alias=AliasChoices("file_id", "id"))
     file_name: str | None = Field(None, validation_alias=AliasChoices("file_name", "name"))
@@ -68,7 +74,9 @@ def _attachments(given: Any) -> Any:
     return given
 
 
-class Upload(Arguments):
+class UploadArguments(ToolArguments):
+    """The arguments of `upload_files`."""
+
     files: Annotated[list[Attachment], BeforeValidator(_attachments)] = Field(
         min_length=1,
         max_length=10,
@@ -79,53 +87,61 @@ class Upload(Arguments):
     session_id: SessionId = None
 
 
-class Entry(BaseModel):
+class ListedFile(BaseModel):
+    """A file's redacted path and its size."""
+
     path: str
     size: int
 
 
-class Files(Reply):
+class FileList(ToolReply):
+    """One page of a session's files."""
+
     session_id: str
-    files: list[Entry]
+    files: list[ListedFile]
     next: int | None = Field(description="Pass it as `start` for the next page.")
 
 
-class Content(TextPage):
+class FileContent(TextPage):
+    """One page of a file's text, and a link to the whole file."""
+
     links_files = True
 
     feedback: str
     file: Artifact
 
 
-class Uploaded(Reply):
+class UploadReply(ToolReply):
+    """The attachments that were stored."""
+
     feedback: str
     session_id: str
-    files: list[Entry]
+    files: list[ListedFile]
 
 
 @tools.add("GET", "/plugin/files", "reads")
-async def list_files(context: ToolContext, arguments: Listing) -> Files:
+async def list_files(context: ToolContext, arguments: ListFilesArguments) -> FileList:
     """List the files in a session's working directory, /mnt/data, with their sizes in bytes."""
     session_id = await context.files_session_id(arguments.session_id, arguments.language)
     # Paged by number: a path as the cursor could hold a secret.
     query = FileQuery(limit=min(arguments.start + _LISTED, 10_000))
     page = await context.service.history.files(context.caller, session_id, query)
     rest = page.files[arguments.start :]
-    entries = paging.fitting(_entry(context, file) for file in rest)
+    entries = paging.take_page(_entry(context, file) for file in rest)
     more = entries and (page.next or len(entries) < len(rest))
     following = arguments.start + len(entries) if more else None
-    return Files(session_id=session_id, files=entries, next=following)
+    return FileList(session_id=session_id, files=entries, next=following)
 
 
 @tools.add("GET", "/plugin/file", "reads")
-async def read_file(context: ToolContext, arguments: Reading) -> Content:
+async def read_file(context: ToolContext, arguments: ReadFileArguments) -> FileContent:
     """Get a download link for any file in /mnt/data, and read a text file a page at a time."""
     session_id = await context.files_session_id(arguments.session_id, arguments.language)
     path = in_workdir(arguments.path)
     open_file = partial(context.service.history.download, context.caller, session_id, path)
     download = await open_file()
-    raw = await head(download, _READ_BYTES + 1)
-    text, feedback = await asyncio.to_thread(_readable, context, raw)
+    raw = await read_start(download, _READ_BYTES + 1)
+    text, feedback = await asyncio.to_thread(_decode, context, raw)
     file = Artifact(
         name=context.redactor.text(path),
         mime_type=download.mime_type,
@@ -134,14 +150,14 @@ async def read_file(context: ToolContext, arguments: Reading) -> Content:
     )
     holder = Execution(id="", session_id=session_id, version=None, status="ok", artifacts=[file])
     (file,) = context.sign(holder).artifacts
-    content = Content(feedback=feedback, file=file, **dict(paging.page(text, arguments.offset)))
+    content = FileContent(feedback=feedback, file=file, **dict(paging.page(text, arguments.offset)))
     if arguments.offset == 0:
-        content.linked.append(Linked(file, open_file))
+        content.linked.append(LinkedFile(file, open_file))
     return content
 
 
 @tools.add("POST", "/plugin/files", "fetches")
-async def upload_files(context: ToolContext, arguments: Upload) -> Uploaded:
+async def upload_files(context: ToolContext, arguments: UploadArguments) -> UploadReply:
     """Copy files that the user attached to the conversation into /mnt/data, for code to read."""
     session_id = arguments.session_id or await session_for(context, arguments.language)
     await context.service.session(context.caller, session_id)
@@ -166,12 +182,12 @@ async def upload_files(context: ToolContext, arguments: Upload) -> Uploaded:
         raise refused[0]
     lines = [f"Stored {len(stored)} of {len(outcomes)} in {_WORKDIR}", *map(str, refused)]
     feedback = context.redactor.text("\n".join(lines))
-    return Uploaded(feedback=feedback, session_id=session_id, files=stored)
+    return UploadReply(feedback=feedback, session_id=session_id, files=stored)
 
 
 @routes.add("GET", "/v1/sessions/{id}/shared/{digest}", takes_link=True)
 async def shared_file(context: RouteContext, id: str, digest: str) -> Download:
-    """What `read_file` links to. The URL leaves out the path, which may hold a secret."""
+    """Download what `read_file` links to. The URL leaves out the path, which may hold a secret."""
     history = context.service.history
     page = await history.files(context.caller, id, FileQuery(limit=10_000))
     for file in page.files:
@@ -181,13 +197,14 @@ async def shared_file(context: RouteContext, id: str, digest: str) -> Download:
 
 
 def in_workdir(path: str) -> str:
-    """A path as a model may spell it, made relative to the working directory."""
+    """Returns a path, however a model has spelled it, relative to the working directory."""
     for prefix in ("sandbox:", _WORKDIR, "/home/user/", "./"):
         path = path.removeprefix(prefix)
     return path
 
 
-async def head(download: Download, size: int) -> bytes:
+async def read_start(download: Download, size: int) -> bytes:
+    """Returns the first `size` bytes of a download."""
     raw = bytearray()
     async for chunk in download.chunks:
         raw += chunk
@@ -196,8 +213,8 @@ async def head(download: Download, size: int) -> bytes:
     return bytes(raw[:size])
 
 
-def _readable(context: ToolContext, raw: bytes) -> tuple[str, str]:
-    """Its redacted text, and what a model should know about that."""
+def _decode(context: ToolContext, raw: bytes) -> tuple[str, str]:
+    """Returns a file's redacted text, and the feedback that tells a model about it."""
     decoded = raw.decode("utf-8-sig", "replace")
     if "\0" in decoded or decoded.count("\ufffd") > len(decoded) / 4:
         return "", "It is not text in UTF-8. It may be binary or UTF-16: use code, or its link."
@@ -212,7 +229,7 @@ def _readable(context: ToolContext, raw: bytes) -> tuple[str, str]:
 
 
 async def session_for(context: ToolContext, language: str | None) -> str:
-    """The session that `execute_code` would use for that language."""
+    """Returns the session that `execute_code` would use for that language, or starts it."""
     session = await context.conversation_session(language or "python")
     if session and not session.end_reason:
         return session.id
@@ -224,14 +241,15 @@ async def session_for(context: ToolContext, language: str | None) -> str:
 
 
 def _file_name(given: str, taken: set[str]) -> str:
+    """Returns a plain name for an attachment, with a number if the name is taken."""
     name = given.replace("\\", "/").rpartition("/")[2].strip()
     stem, extension = posixpath.splitext(name if name.strip(".") else "attachment")
     numbered = (f"{stem} ({number}){extension}" for number in itertools.count(2))
     return next(n for n in itertools.chain([stem + extension], numbered) if n not in taken)
 
 
-def _entry(context: ToolContext, file: File) -> Entry:
-    return Entry(path=context.redactor.text(file.path), size=file.size)
+def _entry(context: ToolContext, file: File) -> ListedFile:
+    return ListedFile(path=context.redactor.text(file.path), size=file.size)
 
 
 def digest_of(path: str) -> str:

@@ -8,11 +8,11 @@ from kernelgate.schemas.executions import Name
 
 
 class McpOptions(BaseModel, frozen=True):
-    """Other parameters are ignored, since hosts and proxies add their own."""
+    """The URL's options. Other parameters are ignored, since hosts and proxies add their own."""
 
     conversation: Name | None = None
-    """For calls whose host names none."""
+    """The conversation of calls whose host names none."""
     wait_s: float | None = Field(None, ge=0, allow_inf_nan=False)
-    """It can only shorten the server's."""
+    """How long a tool waits for its work. It can only shorten the server's setting."""
     is_error: Literal["failures", "refusals"] = "failures"
     """With `refusals`, code that ran and failed is an ordinary result."""

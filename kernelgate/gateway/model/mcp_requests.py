@@ -16,6 +16,8 @@ _KEPT_BEYOND_REPLY_S = 60
 
 @dataclass(eq=False)
 class McpRequest:
+    """What the route and the SDK's callbacks share about one request."""
+
     context: RouteContext
     options: McpOptions
     request_id: str | int | None = None
@@ -24,9 +26,10 @@ class McpRequest:
     """The execution whose outcome the reply holds, and who may see it."""
 
     async def cancel_other(self, request_id: object) -> None:
-        """Before 2026-07-28 a client cancels by a notification and may leave the request open.
+        """Records the cancellation of another request, which may be on another gateway.
 
-        The notification may reach another gateway than the request did, so it goes into the store.
+        Before the protocol's version 2026-07-28, a client cancels by a notification and may leave
+        the request open.
         """
         kept_s = self.context.gateway.settings.model_routes.reply_s + _KEPT_BEYOND_REPLY_S
         cancellation = Record(
@@ -39,14 +42,14 @@ class McpRequest:
         await self.context.service.records.put(cancellation)
 
     async def is_cancelled(self) -> bool:
-        """Whether its client has given up on the reply, and so may send the request again."""
+        """Returns whether the client has given up on the reply, and so may ask again."""
         found = await self.context.service.records.get(
             _CANCELLATION, self._name_of(self.request_id)
         )
         return found is not None and float(found.value) >= self.received_at
 
     def _name_of(self, request_id: object) -> str:
-        """Only a request's id and the credentials link it to its cancellation.
+        """Returns the name of a cancellation's record, from the request's id and the credentials.
 
         If clients that share both collide, the worst result is that the next cell with the very
         same code is taken for a resend.

@@ -20,6 +20,8 @@ _NOTICE_BYTES = 16 << 10
 
 
 class McpHandler(Handler):
+    """Passes each request to the SDK's server, and records that an outcome was delivered."""
+
     _hung_up = False
 
     def set_default_headers(self) -> None:
@@ -41,7 +43,7 @@ class McpHandler(Handler):
     async def post(self) -> None:
         self.gateway.track_current_task()
         try:
-            key = await self._key()
+            key = await self._identify()
         except Unauthorized as refusal:
             self._challenge(refusal)
             return
@@ -58,23 +60,25 @@ class McpHandler(Handler):
 
     get = delete = post
 
-    async def _key(self) -> Caller:
-        """A key, or an OAuth token. No other route looks for the latter."""
+    async def _identify(self) -> Caller:
+        """Authenticates a key or an OAuth token. No other route takes the latter."""
         try:
             return await self.authenticate()
         except Unauthorized:
             token = self.request.headers.get("Authorization", "").strip().partition(" ")[2].strip()
-            if token and (grant := await self.gateway.part(Grants).find("access", token)):
+            if token and (grant := await self.gateway.component(Grants).find("access", token)):
                 return await self.admit(Caller(key_id=grant.key_id))
             raise
 
     def _challenge(self, refusal: Unauthorized) -> None:
+        """Refuses with the header from which a client discovers OAuth."""
         metadata = f"{self.base_url}/.well-known/oauth-protected-resource/mcp"
         error = 'error="invalid_token", ' if "Authorization" in self.request.headers else ""
         self.set_header("WWW-Authenticate", f'Bearer {error}resource_metadata="{metadata}"')
         self.reply(refusal.body(), refusal.status)
 
     def _cancelled_id(self) -> object:
+        """Returns the id of the request that this one cancels, if it is such a notification."""
         if len(self.request.body) <= _NOTICE_BYTES:
             with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
                 message = json.loads(self.request.body)
@@ -82,13 +86,13 @@ class McpHandler(Handler):
                     return message["params"]["requestId"]
         return None
 
-    async def _send(self, response: asgi.Response, mcp_request: McpRequest) -> None:
-        """An outcome counts as delivered when all but its last byte has gone to a live client.
+    async def _send(self, response: asgi.AsgiResponse, mcp_request: McpRequest) -> None:
+        """Sends the reply, and marks its outcome as delivered just before the last byte goes out.
 
         Any later, and a client that has read it could run the same code on purpose before the
         delivery is recorded, and be given the old outcome.
         """
-        response.start(self)
+        response.set_head_on(self)
         body = response.body
         if mcp_request.finished and not (self._hung_up or await mcp_request.is_cancelled()):
             self.set_header("Content-Length", len(body))

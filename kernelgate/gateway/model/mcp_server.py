@@ -1,4 +1,4 @@
-"""The tools on the SDK's server, for both eras of the protocol."""
+"""Serves the tools with the `mcp` SDK, to clients of every version of the protocol."""
 
 import base64
 import contextlib
@@ -18,8 +18,8 @@ from kernelgate.gateway.base import refusing_invalid, report
 from kernelgate.gateway.model import asgi, catalog, files
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.mcp_requests import McpRequest
-from kernelgate.gateway.model.results import Result
-from kernelgate.gateway.model.tool import Linked, Tool, flat_schema, refusal_body
+from kernelgate.gateway.model.results import ExecutionReply
+from kernelgate.gateway.model.tool import LinkedFile, ModelTool, flat_schema, refusal_body
 from kernelgate.schemas.executions import UNFINISHED
 
 _IMAGES = 4
@@ -31,7 +31,7 @@ _SIGNATURES = {
 }
 
 
-def _described(tool: Tool, *, networked: bool) -> types.Tool:
+def _described(tool: ModelTool, *, networked: bool) -> types.Tool:
     takes_files = files.ATTACHMENTS in tool.arguments.model_fields
     replies = tool.reply.model_json_schema(mode="serialization")
     return types.Tool(
@@ -77,14 +77,14 @@ async def _call_tool(
         return await _answer(tool, params, mcp_request)
     except Exception as error:
         refusal = report(error, tool.name)
-        body = refusal_body(refusal, mcp_request.context.gateway.part(Redactor).text)
+        body = refusal_body(refusal, mcp_request.context.gateway.component(Redactor).text)
         if refusal.retry_after_s:
             body["error"]["retry_after_s"] = refusal.retry_after_s
         return types.CallToolResult(content=[_text(body)], is_error=True)
 
 
 async def _answer(
-    tool: Tool, params: types.CallToolRequestParams, mcp_request: McpRequest
+    tool: ModelTool, params: types.CallToolRequestParams, mcp_request: McpRequest
 ) -> types.CallToolResult:
     with refusing_invalid():
         tool_context = ToolContext.of(
@@ -96,7 +96,7 @@ async def _answer(
     )
     failed = False
     # A `running` reply delivers nothing: until a poll has, the same code still attaches.
-    if isinstance(reply, Result) and reply.status not in UNFINISHED:
+    if isinstance(reply, ExecutionReply) and reply.status not in UNFINISHED:
         mcp_request.finished = tool_context.caller, reply.execution_id
         failed = reply.status != "ok" and mcp_request.options.is_error == "failures"
     fields = reply.fields()
@@ -109,14 +109,14 @@ def _text(fields: dict[str, Any]) -> types.TextContent:
     return types.TextContent(text=json.dumps(fields, ensure_ascii=False))
 
 
-async def _images(linked: list[Linked], room: int) -> list[types.ImageContent]:
-    """Typed by their bytes: a model's API refuses a whole turn over one mislabelled image."""
+async def _images(linked: list[LinkedFile], room: int) -> list[types.ImageContent]:
+    """Returns the images that fit, typed by their bytes, since a wrong type fails a turn."""
     images: list[types.ImageContent] = []
     for artifact, open_file in linked:
         wanted = artifact.mime_type in _SIGNATURES.values() and len(images) < _IMAGES
         if wanted and artifact.size <= room:
             with contextlib.suppress(Refusal):
-                raw = await files.head(await open_file(), artifact.size)
+                raw = await files.read_start(await open_file(), artifact.size)
                 if kind := next((k for s, k in _SIGNATURES.items() if raw.startswith(s)), None):
                     room -= len(raw)
                     data = base64.b64encode(raw).decode()
@@ -139,7 +139,7 @@ async def application(
     receive: Callable[[], Awaitable[asgi.Event]],
     send: Callable[[asgi.Event], Awaitable[None]],
 ) -> None:
-    """Stateless, so any gateway can answer any request and a restart ends no connection."""
+    """Answers one request. It keeps no state, so any gateway will do and a restart ends nothing."""
     manager = StreamableHTTPSessionManager(_SERVER, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, receive, send)

@@ -1,10 +1,10 @@
-"""Which web pages may call the model's routes."""
+"""The CORS headers of the model's routes."""
 
 from kernelgate.gateway.base import Handler
 
 
 def add_cors_headers(handler: Handler, *, anyone: bool = False) -> None:
-    """No route takes a cookie, so a page gains only what the key that it sends gives it."""
+    """Lets an allowed page read the reply. No route takes a cookie, so it still needs a key."""
     headers = handler.request.headers
     origin = headers.get("Origin")
     if origin and (anyone or handler.allows_origin(origin)):

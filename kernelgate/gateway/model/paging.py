@@ -8,12 +8,12 @@ from pydantic import BaseModel, Field
 
 from kernelgate.errors import InvalidField
 from kernelgate.feedback.text import encoded_length
-from kernelgate.gateway.model.tool import Reply
+from kernelgate.gateway.model.tool import ToolReply
 
 M = TypeVar("M", bound=BaseModel)
 
 PAGE_CHARS = 16_000
-"""As escaped JSON. MCP sends a reply twice, and one of the two is escaped twice."""
+"""A page's size as escaped JSON. MCP sends a reply twice, and one of the two is escaped twice."""
 
 Offset = Annotated[
     int,
@@ -25,7 +25,9 @@ Offset = Annotated[
 ]
 
 
-class TextPage(Reply):
+class TextPage(ToolReply):
+    """One page of a long text."""
+
     text: str
     offset: int
     next_offset: int | None = Field(description="Null on the last page.")
@@ -33,7 +35,7 @@ class TextPage(Reply):
 
 
 def page(text: str, offset: int) -> TextPage:
-    """Precondition: `text` is redacted, since half a secret cannot be recognised."""
+    """Returns the page at that offset. Redact `text` first, since half a secret is not found."""
     if offset > len(text):
         raise InvalidField("offset", f"is past the end, which is at {len(text)}")
     start = offset if offset >= 0 else max(len(text) + offset, 0)
@@ -47,8 +49,8 @@ def page(text: str, offset: int) -> TextPage:
     return TextPage(text=part, offset=start, next_offset=following, total_chars=len(text))
 
 
-def fitting(items: Iterable[M]) -> list[M]:
-    """As many of the first as fit a page, and always one."""
+def take_page(items: Iterable[M]) -> list[M]:
+    """Returns as many of the first items as fit a page, and always one."""
     taken: list[M] = []
     room = PAGE_CHARS
     for item in items:

@@ -1,4 +1,4 @@
-"""`/plugin`: the tools as HTTP operations."""
+"""`/plugin`: the tools as HTTP routes."""
 
 import asyncio
 import codecs
@@ -14,7 +14,7 @@ from kernelgate.gateway.dispatch import Dispatcher
 from kernelgate.gateway.model import files, origins
 from kernelgate.gateway.model.catalog import TOOLS
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.tool import Arguments, Linked, Tool, refusal_body
+from kernelgate.gateway.model.tool import LinkedFile, ModelTool, ToolArguments, refusal_body
 from kernelgate.gateway.routes import RouteContext, TypedRoute
 
 FILE_RESPONSE = "openaiFileResponse"
@@ -23,17 +23,19 @@ _OFFERED_FILES = 10
 _OFFERED_BYTES = 10_000_000
 """ChatGPT's limit for one file. It is ours for all together, since each is searched for secrets."""
 _WIDE_TEXT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-"""A model could read such a file, but the search for secrets reads only UTF-8."""
+"""Such files are not offered: a model can read them, but secrets are sought only in UTF-8."""
 _SEARCH_S = 2
 _WINDOW_CHARS = 256 << 10
 _OVERLAP_CHARS = 8 << 10
 
 
-class Fields(BaseModel, extra="allow"):
-    """Carries a tool's arguments and its reply through the dispatcher."""
+class AnyFields(BaseModel, extra="allow"):
+    """Carries a tool's query and its reply through the dispatcher, whatever their fields."""
 
 
 class PluginHandler(Dispatcher):
+    """Also answers CORS preflights, and redacts refusals."""
+
     def set_default_headers(self) -> None:
         super().set_default_headers()
         origins.add_cors_headers(self)
@@ -43,41 +45,42 @@ class PluginHandler(Dispatcher):
             await super().options()
 
     def refusal_body(self, refusal: Refusal) -> dict[str, Any]:
-        return refusal_body(refusal, self.gateway.part(Redactor).text)
+        return refusal_body(refusal, self.gateway.component(Redactor).text)
 
 
 def rules() -> list[routing.URLSpec]:
     return PluginHandler.rules(map(_route, TOOLS.values()))
 
 
-def in_path(tool: Tool) -> list[str]:
+def in_path(tool: ModelTool) -> list[str]:
+    """Returns the tool's arguments that are part of its path."""
     return [name for name in tool.arguments.model_fields if f"{{{name}}}" in tool.path]
 
 
-def _route(tool: Tool) -> TypedRoute:
+def _route(tool: ModelTool) -> TypedRoute:
     types: dict[str, Any] = dict.fromkeys(in_path(tool), str)
     if tool.method == "POST":
         types["body"] = tool.arguments
     else:
-        types["query"] = Fields
+        types["query"] = AnyFields
 
     async def answer(
         route_context: RouteContext,
-        body: Arguments | None = None,
-        query: Fields | None = None,
+        body: ToolArguments | None = None,
+        query: AnyFields | None = None,
         **path: str,
-    ) -> Fields:
+    ) -> AnyFields:
         context = ToolContext.of(route_context)
         arguments = body or tool.arguments.model_validate({**dict(query or {}), **path})
         reply = await tool.call(context, arguments)
-        offered = await _offered(reply.linked, context.redactor)
-        return Fields(**reply.fields(), **({FILE_RESPONSE: offered} if offered else {}))
+        offered = await _files_to_offer(reply.linked, context.redactor)
+        return AnyFields(**reply.fields(), **({FILE_RESPONSE: offered} if offered else {}))
 
     return TypedRoute(tool.method, tool.path, answer, types=types)
 
 
-async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:
-    """ChatGPT fetches these into the conversation, where the model can read them as they are."""
+async def _files_to_offer(linked: list[LinkedFile], redactor: Redactor) -> list[str]:
+    """Returns the URLs that ChatGPT may fetch for the model. Files with a secret are left out."""
     offered: list[str] = []
     room, loop = _OFFERED_BYTES, asyncio.get_running_loop()
     deadline = loop.time() + _SEARCH_S
@@ -89,7 +92,7 @@ async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:
         room -= artifact.size
         with contextlib.suppress(Refusal):
             download = await open_file()
-            raw = await files.head(download, artifact.size)
+            raw = await files.read_start(download, artifact.size)
             safe = redactor.text(download.name) == download.name and not raw.startswith(_WIDE_TEXT)
             if safe and not await asyncio.to_thread(_holds_secret, raw, redactor):
                 offered.append(artifact.url)
@@ -97,7 +100,7 @@ async def _offered(linked: list[Linked], redactor: Redactor) -> list[str]:
 
 
 def _holds_secret(raw: bytes, redactor: Redactor) -> bool:
-    """A window at a time, since a search keeps the interpreter from the event loop."""
+    """Searches a window at a time, since one search keeps the interpreter from the event loop."""
     text = raw.decode("utf-8-sig", "replace")
     starts = range(0, len(text), _WINDOW_CHARS)
     windows = (text[start : start + _WINDOW_CHARS + _OVERLAP_CHARS] for start in starts)

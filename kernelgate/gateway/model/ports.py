@@ -2,28 +2,32 @@
 
 from kernelgate.errors import NotListening
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.tool import InSession, Reply, Tools
+from kernelgate.gateway.model.tool import ModelTools, SessionArguments, ToolReply
 from kernelgate.gateway.ports.routes import signed_port
 from kernelgate.schemas.ports import PortNumber, PortRequest
 
-tools = Tools()
+tools = ModelTools()
 
 _SILENT = "Nothing listens on port {port} yet. Start a server in the background; the URL stays."
 _RELATIVE = "Pages must use relative URLs, with no leading slash, and have no cookies or storage."
 
 
-class OpenPort(InSession):
+class PortArguments(SessionArguments):
+    """The arguments of `open_port`."""
+
     port: PortNumber
 
 
-class OpenedPort(Reply):
+class PortReply(ToolReply):
+    """A port's URL, and whether anything listens there."""
+
     feedback: str
     session_id: str
     url: str
 
 
 @tools.add("POST", "/plugin/ports", "shares")
-async def open_port(context: ToolContext, arguments: OpenPort) -> OpenedPort:
+async def open_port(context: ToolContext, arguments: PortArguments) -> PortReply:
     """Get an expiring URL at which the user can reach a web server running in the sandbox."""
     session_id = await context.session_id(arguments.session_id, arguments.language)
     gateway, caller, port = context.gateway, context.caller, arguments.port
@@ -41,4 +45,4 @@ async def open_port(context: ToolContext, arguments: OpenPort) -> OpenedPort:
     )
     if not gateway.settings.ports.domain:
         lines.append(_RELATIVE)
-    return OpenedPort(feedback=" ".join(lines), session_id=session_id, url=opened.url)
+    return PortReply(feedback=" ".join(lines), session_id=session_id, url=opened.url)

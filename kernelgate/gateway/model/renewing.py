@@ -8,18 +8,20 @@ from pydantic import Field
 
 from kernelgate.errors import InvalidField, NotFound, Refusal, SessionEnded
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.tool import Arguments, Language, Tools
-from kernelgate.gateway.model.versions import State, state_feedback
+from kernelgate.gateway.model.tool import Language, ModelTools, ToolArguments
+from kernelgate.gateway.model.versions import SessionReply, state_feedback
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import BudgetRequest
 from kernelgate.schemas.records import CONTINUED, Record
 from kernelgate.schemas.sessions import ForkRequest, Session, SessionRequest
 
-tools = Tools()
+tools = ModelTools()
 
 
-class NewSession(Arguments):
+class NewSessionArguments(ToolArguments):
+    """The arguments of `new_session`."""
+
     keep_state: bool = Field(
         False, description="Go on with the present variables and files. Without it they are lost."
     )
@@ -30,7 +32,7 @@ class NewSession(Arguments):
 
 
 @tools.add("POST", "/plugin/sessions", "renews")
-async def new_session(context: ToolContext, arguments: NewSession) -> State:
+async def new_session(context: ToolContext, arguments: NewSessionArguments) -> SessionReply:
     """Get a new budget, only if the user wants to go on or start over. With keep_state, variables
     and files carry over; otherwise it is empty. execute_code starts the first session by itself.
     """
@@ -52,11 +54,13 @@ async def new_session(context: ToolContext, arguments: NewSession) -> State:
                 "conversation's other languages have: delete those that you do not want."
             ]
     feedback = state_feedback(context, session, lines)
-    return State(feedback=feedback, session_id=session.id, version=session.version)
+    return SessionReply(feedback=feedback, session_id=session.id, version=session.version)
 
 
-async def _continue_all(context: ToolContext, arguments: NewSession) -> tuple[Session, list[str]]:
-    """The first fork renews the budget, which the conversation's other languages share."""
+async def _continue_all(
+    context: ToolContext, arguments: NewSessionArguments
+) -> tuple[Session, list[str]]:
+    """Continues each language's session. The first fork renews the budget, which they share."""
     sources, chosen = await _sources(context, arguments)
     first: Session | None = None
     refusals: list[Refusal] = []
@@ -72,14 +76,16 @@ async def _continue_all(context: ToolContext, arguments: NewSession) -> tuple[Se
             lines.append(f"The {source.language} state was NOT carried over: {refusal}.")
         else:
             first = first or session
-            lines += _outcome(source, session)
+            lines += _describe_outcome(source, session)
     if first is None:
         raise refusals[0]
     return first, ["The budget is new.", *lines]
 
 
-async def _sources(context: ToolContext, arguments: NewSession) -> tuple[list[Session], bool]:
-    """One for each language, the main one first, and whether the call chose that one."""
+async def _sources(
+    context: ToolContext, arguments: NewSessionArguments
+) -> tuple[list[Session], bool]:
+    """Returns each language's session, the main one first, and whether the call chose that."""
     named = None
     if arguments.session_id:
         named = await context.service.session(context.caller, arguments.session_id)
@@ -100,7 +106,10 @@ async def _sources(context: ToolContext, arguments: NewSession) -> tuple[list[Se
 
 
 async def _latest_of(context: ToolContext, session: Session, found: list[Session]) -> Session:
-    """Where its work went on. Otherwise a stop could be undone by naming an earlier session."""
+    """Returns the session in which this one's work went on.
+
+    Otherwise a stop could be undone by naming an earlier session.
+    """
     successors = {each.forked_from: each.id for each in reversed(found)}
     while True:
         record = await context.service.records.get(CONTINUED, session.id)
@@ -114,6 +123,7 @@ async def _latest_of(context: ToolContext, session: Session, found: list[Session
 
 
 async def _continue(context: ToolContext, source: Session, *, renew: bool) -> Session:
+    """Forks the session to take its place. Without `renew`, one that is open stays as it is."""
     service, caller = context.service, context.caller
     source = await _latest_of(context, await service.session(caller, source.id), [])
     if not (renew or source.end_reason):
@@ -132,7 +142,7 @@ async def _continue(context: ToolContext, source: Session, *, renew: bool) -> Se
     return fork
 
 
-def _outcome(source: Session, session: Session) -> list[str]:
+def _describe_outcome(source: Session, session: Session) -> list[str]:
     if session.id == source.id:
         return [f"The {session.language} session {session.id} stays open."]
     goes_on = f"The {session.language} work goes on in session {session.id}"

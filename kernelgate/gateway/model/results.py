@@ -11,14 +11,16 @@ from kernelgate.feedback.parts import LINKED_OF_MANY, LISTED, unlisted_warning
 from kernelgate.feedback.render import render
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.tool import Linked, Reply
+from kernelgate.gateway.model.tool import LinkedFile, ToolReply
 from kernelgate.schemas.executions import Artifact, Execution, Status
 from kernelgate.schemas.tries import Try, TryAttempt
 
 _DISPLAYED = re.compile(r"(?:image|chart|display)-\d\d?\.\w+")
 
 
-class Verdict(BaseModel):
+class AttemptSummary(BaseModel):
+    """How one attempt of a try ended."""
+
     passed: bool
     status: Status
     version: int | None
@@ -26,7 +28,9 @@ class Verdict(BaseModel):
     check_execution_id: str | None
 
 
-class Result(Reply):
+class ExecutionReply(ToolReply):
+    """The fields of every reply about an execution."""
+
     links_files = True
 
     status: Status
@@ -37,23 +41,27 @@ class Result(Reply):
     artifacts: list[Artifact]
 
 
-class CellResult(Result):
+class CellReply(ExecutionReply):
+    """The reply about a cell."""
+
     undone: bool = False
 
 
-class TryResult(Result):
-    attempts: list[Verdict] = Field(default_factory=list)
+class TryReply(ExecutionReply):
+    """The reply about a try."""
+
+    attempts: list[AttemptSummary] = Field(default_factory=list)
     kept: int | None = Field(None, description="An index into `attempts`.")
 
 
-class AnyResult(CellResult, TryResult):
-    pass
+class AnyReply(CellReply, TryReply):
+    """The reply about an execution that may be a cell or a try."""
 
 
-async def result_of(
+async def reply_for(
     context: ToolContext, execution: Execution, *, atomic: bool = False
-) -> AnyResult:
-    """`undone` is shown if it is true or `atomic` was asked for, and `attempts` for a try."""
+) -> AnyReply:
+    """Builds the reply. It has `attempts` for a try, and `undone` if that or `atomic` is true."""
     gateway = context.gateway
     execution = _without_unlisted_warning(execution)
     safe = await asyncio.to_thread(
@@ -61,14 +69,14 @@ async def result_of(
     )
     holder = _holder_of_files(safe)
     made = context.sign(holder).artifacts if holder else []
-    artifacts = paging.fitting(_few(made))
+    artifacts = paging.take_page(_first_of_many(made))
     feedback, limit = safe.feedback, gateway.settings.feedback_chars
     links = _image_links(artifacts, limit // 3) if context.mcp else ""
     if added := len(links + context.new_session_notice(safe.session_id)):
         feedback = await asyncio.to_thread(render, safe, limit - added, has_tools=True) + links
     if len(artifacts) < len(made):
         feedback += f"\nOnly {len(artifacts)} files are linked here. read_file links any other."
-    result = AnyResult(
+    result = AnyReply(
         status=safe.stored_status,
         feedback=feedback,
         session_id=safe.session_id,
@@ -77,17 +85,17 @@ async def result_of(
         artifacts=artifacts,
     )
     if isinstance(safe, Try):
-        result.attempts, result.kept = [*map(_verdict, safe.attempts)], safe.kept
+        result.attempts, result.kept = [*map(_summarize, safe.attempts)], safe.kept
     elif safe.undone or atomic:
         result.undone = safe.undone
     if holder:
         open_file = partial(context.service.history.artifact, context.caller, holder.id)
-        result.linked.extend(Linked(a, partial(open_file, n)) for n, a in enumerate(artifacts))
+        result.linked.extend(LinkedFile(a, partial(open_file, n)) for n, a in enumerate(artifacts))
     return result
 
 
-def _few(artifacts: list[Artifact]) -> list[Artifact]:
-    """What was displayed comes first, and stays, since `read_file` cannot reach it."""
+def _first_of_many(artifacts: list[Artifact]) -> list[Artifact]:
+    """Shortens a long list of files. Displays all stay, since `read_file` cannot reach them."""
     displayed = sum(1 for _ in takewhile(lambda a: _DISPLAYED.fullmatch(a.name), artifacts))
     return (
         artifacts[: displayed + LINKED_OF_MANY]
@@ -97,7 +105,7 @@ def _few(artifacts: list[Artifact]) -> list[Artifact]:
 
 
 def _without_unlisted_warning(execution: Execution) -> Execution:
-    """It counts the links of `/v1`, and a model gets fewer."""
+    """Removes the warning that counts the links of `/v1`, since a model gets fewer."""
     changes: dict[str, object] = {
         "warnings": [w for w in execution.warnings if w != unlisted_warning(execution)]
     }
@@ -107,7 +115,7 @@ def _without_unlisted_warning(execution: Execution) -> Execution:
 
 
 def _image_links(artifacts: list[Artifact], room: int) -> str:
-    """Some MCP hosts drop image blocks from a result that has structured content."""
+    """Returns Markdown links to the images, since some MCP hosts drop a result's image blocks."""
     links = ""
     for artifact in artifacts:
         name = re.sub(r"[^\w .-]", "_", artifact.name[-60:])
@@ -118,14 +126,14 @@ def _image_links(artifacts: list[Artifact], room: int) -> str:
 
 
 def _holder_of_files(execution: Execution) -> Execution | None:
-    """What was undone or not kept is not in the session, and so it is not linked."""
+    """Returns the execution whose files are linked. What was undone or not kept has none."""
     if isinstance(execution, Try):
         return None if execution.kept is None else execution.attempts[execution.kept]
     return None if execution.undone else execution
 
 
-def _verdict(attempt: TryAttempt) -> Verdict:
-    return Verdict(
+def _summarize(attempt: TryAttempt) -> AttemptSummary:
+    return AttemptSummary(
         passed=attempt.passed,
         status=attempt.stored_status,
         version=attempt.version,

@@ -1,4 +1,4 @@
-"""Opens what the model's routes share, and gives the routes."""
+"""Creates what the model's routes share, and yields their rules."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -27,7 +27,7 @@ async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
         ClientDocuments(settings.model_routes),
         Signer(await service.access.secret("oauth")),
     )
-    gateway.parts.update({type(part): part for part in parts})
+    gateway.components.update({type(part): part for part in parts})
     yield [
         *plugin.rules(),
         *description.rules(),

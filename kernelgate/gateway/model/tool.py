@@ -22,7 +22,7 @@ from kernelgate.schemas.server import Download
 from kernelgate.schemas.sessions import STOPPED
 
 V = TypeVar("V")
-F = TypeVar("F", bound=Callable[..., Awaitable["Reply"]])
+F = TypeVar("F", bound=Callable[..., Awaitable["ToolReply"]])
 
 Effect = Literal["reads", "shares", "writes", "runs", "fetches", "renews"]
 """What a tool may do at most, from which its MCP annotations follow.
@@ -43,58 +43,72 @@ _NOT_TEXT = re.compile("(^|_)(id|url|status|type)$")
 
 
 class StillWorking(Conflict):
+    """A tool did not finish before its reply was due, and its work goes on."""
+
     code = "still_working"
 
 
-class Arguments(Strict):
+class ToolArguments(Strict):
+    """The base of each tool's arguments."""
+
     @model_validator(mode="before")
     @classmethod
     def _blank_is_absent(cls, given: Any) -> Any:
-        """Models often fill in an optional argument with null or an empty string."""
+        """Drops optional arguments that are null or empty, which is how models often omit them."""
         if not isinstance(given, dict):
             return given
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
         return {k: v for k, v in given.items() if k not in optional or v not in (None, "")}
 
 
-class InSession(Arguments):
+class SessionArguments(ToolArguments):
+    """The arguments of a tool that works in an existing session."""
+
     session_id: SessionId = None
     language: Name | None = Field(None, description="Chooses among this conversation's sessions.")
 
 
-class Linked(NamedTuple):
+class LinkedFile(NamedTuple):
+    """A file that a reply links to, and the way to read it."""
+
     artifact: Artifact
     open: Callable[[], Awaitable[Download]]
 
 
-class Reply(BaseModel):
+class ToolReply(BaseModel):
+    """The base of each tool's reply."""
+
     links_files: ClassVar[bool] = False
-    _linked: list[Linked] = PrivateAttr(default_factory=list)
+    _linked: list[LinkedFile] = PrivateAttr(default_factory=list)
 
     @property
-    def linked(self) -> list[Linked]:
-        """The files that it links to. The plugin and MCP each show those that suit them."""
+    def linked(self) -> list[LinkedFile]:
+        """The files that the reply links to. The plugin and MCP each show those that suit them."""
         return self._linked
 
     def fields(self) -> dict[str, Any]:
-        """As JSON. A field with a default is there only if it was set."""
+        """Returns the reply as JSON. A field with a default is there only if it was set."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
 @dataclass(frozen=True)
-class Tool:
+class ModelTool:
+    """A tool that a model can call, with its plugin route and its types."""
+
     name: str
     description: str
     method: Literal["GET", "POST"]
     path: str
     effect: Effect
-    arguments: type[Arguments]
-    reply: type[Reply]
-    function: Callable[..., Awaitable[Reply]]
+    arguments: type[ToolArguments]
+    reply: type[ToolReply]
+    function: Callable[..., Awaitable[ToolReply]]
 
-    async def call(self, context: ToolContext, arguments: Arguments) -> Reply:
-        """Answers in time. Neither that deadline nor being cancelled stops the work itself."""
-        work = context.gateway.track(asyncio.create_task(self._work(context, arguments)))
+    async def call(self, context: ToolContext, arguments: ToolArguments) -> ToolReply:
+        """Answers or refuses within `reply_s`. The work goes on even if this is cancelled."""
+        work = context.gateway.track(
+            asyncio.create_task(self._call_hiding_secrets(context, arguments))
+        )
         try:
             await asyncio.wait([work], timeout=context.gateway.settings.model_routes.reply_s)
         finally:
@@ -107,62 +121,73 @@ class Tool:
             )
         return work.result()
 
-    async def _work(self, context: ToolContext, arguments: Arguments) -> Reply:
-        """Every tool's reply and refusal passes here, and leaves its sessions' secrets behind."""
+    async def _call_hiding_secrets(
+        self, context: ToolContext, arguments: ToolArguments
+    ) -> ToolReply:
+        """Calls the tool, and hides its sessions' secrets in its reply or its refusal."""
         named = (getattr(arguments, name, None) for name in ("session_id", "execution_id"))
-        has_secrets = await context.learn_secrets(*named)
+        has_secrets = await context.load_secrets(*named)
         try:
-            reply = await self._answer(context, arguments)
+            reply = await self._call_naming_new_session(context, arguments)
         except Refusal as refusal:
             if isinstance(refusal, SessionEnded):
-                refusal.args = (f"{refusal}. {await _after_the_end(context, refusal)}",)
+                refusal.args = (f"{refusal}. {await _advice_after_end(context, refusal)}",)
             if has_secrets:
                 refusal.args = (context.redactor.named.hide_in_full(str(refusal)),)
             raise
-        return _hidden(context.redactor.named, reply) if has_secrets else reply
+        return _hide_secrets(context.redactor.named, reply) if has_secrets else reply
 
-    async def _answer(self, context: ToolContext, arguments: Arguments) -> Reply:
-        """Whichever tool starts a session unasked, its feedback says so."""
+    async def _call_naming_new_session(
+        self, context: ToolContext, arguments: ToolArguments
+    ) -> ToolReply:
+        """Calls the tool. If that starts a session unasked, the feedback says so."""
         may_start = self.effect not in ("reads", "renews") and "feedback" in self.reply.model_fields
         if not may_start or getattr(arguments, "session_id", None):
             return await self.function(context, arguments)
-        context = await context.noting_sessions()
+        context = await context.with_earlier_sessions()
         reply: Any = await self.function(context, arguments)
         reply.feedback += context.new_session_notice(getattr(reply, "session_id", None))
-        return typing.cast(Reply, reply)
+        return typing.cast(ToolReply, reply)
 
-    def _log_late_failure(self, work: asyncio.Future[Reply]) -> None:
+    def _log_late_failure(self, work: asyncio.Future[ToolReply]) -> None:
         if not work.cancelled() and (error := work.exception()):
             report(error, self.name)
 
 
-class Tools(list[Tool]):
+class ModelTools(list[ModelTool]):
+    """The tools of one module."""
+
     def add(self, method: Literal["GET", "POST"], path: str, effect: Effect) -> Callable[[F], F]:
-        """A tool takes a `ToolContext` and `arguments`. A model reads its name and docstring."""
+        """Returns a decorator that adds its function as a tool.
+
+        The function takes a `ToolContext` and `arguments`. A model reads its name and docstring.
+        """
 
         def register(function: F) -> F:
             types = typing.get_type_hints(function)
             about = " ".join((inspect.getdoc(function) or "").split())
             shapes = types["arguments"], types["return"]
-            self.append(Tool(function.__name__, about, method, path, effect, *shapes, function))
+            self.append(
+                ModelTool(function.__name__, about, method, path, effect, *shapes, function)
+            )
             return function
 
         return register
 
 
-def _hidden(secrets: SecretValues, value: V) -> V:
-    """A tool redacts a text before it cuts it. This catches whatever else it returns."""
+def _hide_secrets(secrets: SecretValues, value: V) -> V:
+    """Hides secrets in every text of a reply, in case a tool has not redacted one itself."""
     if isinstance(value, BaseModel):
         texts = {name: item for name, item in value if not _NOT_TEXT.search(name)}
-        hidden = {name: _hidden(secrets, item) for name, item in texts.items()}
+        hidden = {name: _hide_secrets(secrets, item) for name, item in texts.items()}
         return value.model_copy(update={k: v for k, v in hidden.items() if v != texts[k]})
     if isinstance(value, list):
-        return typing.cast(V, [_hidden(secrets, item) for item in value])
+        return typing.cast(V, [_hide_secrets(secrets, item) for item in value])
     found = secrets.hide(value) if isinstance(value, str) else secrets.hide_within(value)
     return typing.cast(V, found)
 
 
-async def _after_the_end(context: ToolContext, refusal: SessionEnded) -> str:
+async def _advice_after_end(context: ToolContext, refusal: SessionEnded) -> str:
     if refusal.details.get("reason") in STOPPED:
         return "Tell the user. Only a person can bring back a session that was stopped"
     session_id = refusal.details.get("session_id")
@@ -172,13 +197,17 @@ async def _after_the_end(context: ToolContext, refusal: SessionEnded) -> str:
 
 
 def refusal_body(refusal: Refusal, redact: Callable[[str], str]) -> dict[str, Any]:
+    """Returns a refusal's JSON, with each text redacted and bounded."""
     details = {"message": str(refusal), **refusal.details}
     shown = {k: redact(v)[:2000] if isinstance(v, str) else v for k, v in details.items()}
     return {"error": {"code": refusal.code, **shown}}
 
 
 def flat_schema(root: dict[str, Any], *, nullable: bool = False) -> dict[str, Any]:
-    """As every client can take it: no references or unions, and nothing that wastes a prompt."""
+    """Returns the schema in a form that every client takes, with no references or unions.
+
+    It also drops what would only lengthen a prompt, such as titles and the docstrings of classes.
+    """
     dropped = ("$defs", "$ref", "anyOf", "title", "pattern", "minLength", "maxLength")
 
     def flat(schema: dict[str, Any]) -> dict[str, Any]:
@@ -192,6 +221,7 @@ def flat_schema(root: dict[str, Any], *, nullable: bool = False) -> dict[str, An
         if "items" in own:
             own["items"] = flat(own["items"])
         if "properties" in own:
+            own.pop("description", None)
             own["properties"] = {name: flat(field) for name, field in own["properties"].items()}
         return own
 

@@ -19,17 +19,17 @@ _SECTIONS = ("stdout", "stderr", "displayed", "result", "error")
 
 
 class Transcripts:
-    """Keeps the last few, so that reading on does not redact megabytes again for each page."""
+    """Builds transcripts, and caches a few so that each page does not redact megabytes again."""
 
     def __init__(self) -> None:
         self._recent = LRUCache[str, str](_KEPT)
-        self._room = FairQueue(2)
+        self._slots = FairQueue(2)
 
-    async def of(self, context: ToolContext, execution: Execution) -> str:
-        """Precondition: the service gave `execution` to this context's caller."""
+    async def get(self, context: ToolContext, execution: Execution) -> str:
+        """Returns the transcript of an execution that the service has shown to this caller."""
         text = self._recent.get(execution.id)
         if text is None:
-            async with self._room.hold(context.caller.key_id):
+            async with self._slots.hold(context.caller.key_id):
                 sections = await _collect(context, execution)
                 text = await asyncio.to_thread(_joined, sections, context.redactor)
         if execution.status not in UNFINISHED:
@@ -38,7 +38,7 @@ class Transcripts:
 
 
 async def _collect(context: ToolContext, execution: Execution) -> dict[str, list[str]]:
-    """By section, not by arrival: a secret must not be split by the other stream's text."""
+    """Gathers the texts by section, so that the other stream's text cannot split a secret."""
     sections: dict[str, list[str]] = {name: [] for name in _SECTIONS}
     room = dict.fromkeys(_SECTIONS, _SECTION_CHARS)
     after = 0
@@ -53,6 +53,7 @@ async def _collect(context: ToolContext, execution: Execution) -> dict[str, list
 
 
 def _text(message: Message) -> tuple[str, str] | None:
+    """Returns the section and the text of a message, if it has any."""
     content = message.content
     if message.type == "stream":
         return content["name"], content["text"]

@@ -10,6 +10,8 @@ _MAX_REASON_BYTES = 123
 
 
 class FrameBoundaries:
+    """Tracks where one direction of a websocket stands: inside a frame, or between two."""
+
     def __init__(self) -> None:
         self._header = b""
         self._payload_left = 0
@@ -29,7 +31,7 @@ class FrameBoundaries:
         self._header, self._payload_left = data[offset:], max(offset - len(data), 0)
 
     def close_frame(self, code: int, reason: str) -> bytes:
-        """Empty in the middle of a frame, or if the server has sent its own."""
+        """Returns a close frame, or no bytes inside a frame or after the server's own close."""
         if self._header or self._payload_left or self._closed:
             return b""
         reason = reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")

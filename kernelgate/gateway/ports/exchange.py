@@ -39,9 +39,16 @@ _ROUTE = f"{urls.PREFIX}{{token}}"
 
 
 class Exchange:
-    """While it is among the gateway's sockets, it ends with its key and with the server."""
+    """One request to a port, from checking its token to the end of its answer.
 
-    def __init__(self, gateway: Gateway, request: HTTPServerRequest, address: urls.Address) -> None:
+    It cannot be a Tornado handler, since it passes any method and raw headers, sends and receives
+    at once, and may become a websocket. It counts among the gateway's sockets, so it ends when its
+    key stops working or the server stops.
+    """
+
+    def __init__(
+        self, gateway: Gateway, request: HTTPServerRequest, address: urls.PortAddress
+    ) -> None:
         self.visitor = Visitor(request, lambda: self._stop(StreamClosedError()))
         self.caller: Caller | None = None
         self._gateway = gateway
@@ -66,7 +73,7 @@ class Exchange:
         except StreamClosedError:
             self.visitor.hang_up()
         except Exception as error:
-            await self._tell(report(error, "a request to a port"))
+            await self._send_refusal(report(error, "a request to a port"))
         finally:
             self._gateway.sockets.discard(self)
             key_id = self.caller.key_id if self.caller else None
@@ -93,7 +100,7 @@ class Exchange:
             self.visitor.hang_up()
 
     async def _carry(self) -> bool:
-        """Gives False for a websocket, whose connection carries no more requests."""
+        """Passes the request and its answer. Returns False if that was a websocket."""
         gateway, address = self._gateway, self._address
         grant = urls.verify(gateway.links.signer, address.token)
         self._expires = grant.expires
@@ -101,27 +108,29 @@ class Exchange:
         await gateway.service.access.admit(caller)
         gateway.sockets.add(self)
         headers.refuse_use_by_notebook(self._request.headers, address)
-        if await self._answer_alone():
+        if await self._answer_without_sandbox():
             return True
-        request = self._forwarded(grant.port)
+        request = self._upstream_request(grant.port)
         async with gateway.service.connect(caller, grant.session_id, grant.port) as stream:
             self._extend_deadline()
             upstream = Upstream(stream, request, self._extend_deadline)
-            with self._meanwhile(upstream.send_request(self.visitor.body())):
+            with self._in_background(upstream.send_request(self.visitor.body())):
                 answer = await upstream.answer()
-                await self._begin_answer(answer.status_code, self._passed(answer, grant.port))
+                await self._begin_answer(
+                    answer.status_code, self._answer_headers(answer, grant.port)
+                )
                 if answer.status_code != 101:
                     async for piece in upstream.body():
                         await self.visitor.send(piece)
                     return True
-            with self._meanwhile(_pass_on(await self.visitor.upgrade(), upstream)):
+            with self._in_background(_pass_on(await self.visitor.upgrade(), upstream)):
                 async for piece in upstream.upgraded():
                     self._frames.feed(piece)
                     await self.visitor.send(piece)
             return False
 
-    async def _answer_alone(self) -> bool:
-        """What needs no sandbox. Gives whether the request was of that kind."""
+    async def _answer_without_sandbox(self) -> bool:
+        """Answers a CORS preflight or adds a missing slash. Returns whether it did either."""
         request, address = self._request, self._address
         if address.own_host:
             return False
@@ -133,11 +142,11 @@ class Exchange:
             await self._begin_answer(308, [("location", location), ("content-length", "0")])
         return self.visitor.status is not None
 
-    def _forwarded(self, port: int) -> h11.Request:
+    def _upstream_request(self, port: int) -> h11.Request:
         request, address, given = self._request, self._address, self._request.headers
         if request.method == "CONNECT" or not address.target.startswith("/"):
             raise MethodNotAllowed("a port takes requests for its paths. It is not a proxy")
-        pairs = headers.going_in(given, address, port, request.protocol)
+        pairs = headers.to_server(given, address, port, request.protocol)
         length, most_mb = given.get("Content-Length"), self._gateway.settings.ports.connection_mb
         if "Transfer-Encoding" in given:
             pairs.append(("Transfer-Encoding", "chunked"))
@@ -159,9 +168,9 @@ class Exchange:
         except h11.LocalProtocolError:
             raise Refusal("that is not a valid HTTP request") from None
 
-    def _passed(self, answer: h11.Response | h11.InformationalResponse, port: int) -> Pairs:
+    def _answer_headers(self, answer: h11.Response | h11.InformationalResponse, port: int) -> Pairs:
         given = [(name.decode(), value.decode("latin-1")) for name, value in answer.headers]
-        pairs, named = headers.coming_out(given, self._address, port), dict(given)
+        pairs, named = headers.to_visitor(given, self._address, port), dict(given)
         if answer.status_code == 101:
             return [*pairs, ("connection", "Upgrade"), ("upgrade", "websocket")]
         has_length = "content-length" in named and "transfer-encoding" not in named
@@ -170,13 +179,13 @@ class Exchange:
         return pairs
 
     async def _begin_answer(self, status: int, pairs: Pairs) -> None:
-        added = headers.ours(self._request.headers, self._address, pairs)
+        added = headers.added_to_answer(self._request.headers, self._address, pairs)
         await self.visitor.begin_answer(
             status, [*pairs, *added, ("x-request-id", self._request_id)]
         )
 
-    async def _tell(self, refusal: Refusal) -> None:
-        """As an answer, as a websocket's close frame, or else by cutting the answer short."""
+    async def _send_refusal(self, refusal: Refusal) -> None:
+        """Sends the refusal as an answer or a close frame, or else cuts the answer short."""
         with contextlib.suppress(StreamClosedError):
             if self.visitor.status is None:
                 body = json.dumps(refusal.body()).encode()
@@ -193,8 +202,8 @@ class Exchange:
         self.visitor.hang_up()
 
     @contextlib.contextmanager
-    def _meanwhile(self, work: Coroutine[Any, Any, None]) -> Iterator[None]:
-        """Runs it beside the block, which its failure stops."""
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> Iterator[None]:
+        """Runs `work` during the block. If it fails, the exchange stops."""
 
         def on_done(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
@@ -219,7 +228,7 @@ class Exchange:
 
 
 async def _pass_on(received: AsyncIterator[bytes], upstream: Upstream) -> None:
-    """If the server has hung up, what it sent last is still to be read."""
+    """Sends a websocket's bytes to the server. If that hangs up, its last bytes are still read."""
     with contextlib.suppress(BadGateway):
         async for data in received:
             await upstream.write(data)

@@ -1,7 +1,7 @@
-"""Which headers pass between a visitor and a server in a sandbox. It does no I/O.
+"""Decides which headers pass between a visitor and a server in a sandbox. It does no I/O.
 
-Under `/ports/`, the server shares the notebook's host, so its pages get an opaque origin and it
-can set nothing that a browser keeps for the host. On a host of its own it may have cookies.
+Under `/ports/`, the server shares the notebook's host, so its pages get an opaque origin and it can
+set nothing that a browser keeps for the host. On a host of its own it may have cookies.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tornado.httputil import HTTPHeaders
 
 from kernelgate.errors import Forbidden
-from kernelgate.gateway.ports.urls import Address
+from kernelgate.gateway.ports.urls import PortAddress
 
 Pairs = list[tuple[str, str]]
 
@@ -42,16 +42,16 @@ _DOMAIN_ATTRIBUTE = re.compile(r"\s*domain\s*(=|$)", re.IGNORECASE)
 _SCRIPTS = ("script", "style", "worker", "sharedworker", "audioworklet", "paintworklet")
 
 
-def refuse_use_by_notebook(given: HTTPHeaders, address: Address) -> None:
-    """The notebook's policy trusts scripts from its own host. A port's page is never on it."""
+def refuse_use_by_notebook(given: HTTPHeaders, address: PortAddress) -> None:
+    """Refuses to serve code to the notebook, whose policy trusts scripts from its own host."""
     by_notebook = given.get("Sec-Fetch-Site") == "same-origin"
     as_code = by_notebook and given.get("Sec-Fetch-Dest") in _SCRIPTS
     if not address.own_host and (as_code or "Service-Worker" in given):
         raise Forbidden("what a port serves cannot run on the notebook's origin")
 
 
-def going_in(given: HTTPHeaders, address: Address, port: int, scheme: str) -> Pairs:
-    """Without those that frame the body or upgrade the connection."""
+def to_server(given: HTTPHeaders, address: PortAddress, port: int, scheme: str) -> Pairs:
+    """Returns the request's headers for the server, but none that frame a body or upgrade."""
     host = given.get("Host", "") if address.own_host else f"localhost:{port}"
     kept = [("Host", host)]
     for name, value in _end_to_end(given.get_all()):
@@ -67,8 +67,8 @@ def going_in(given: HTTPHeaders, address: Address, port: int, scheme: str) -> Pa
     return [*kept, ("X-Forwarded-Proto", scheme)] if address.own_host else kept
 
 
-def coming_out(answer: Pairs, address: Address, port: int) -> Pairs:
-    """Without those that frame the body or upgrade the connection."""
+def to_visitor(answer: Pairs, address: PortAddress, port: int) -> Pairs:
+    """Returns the answer's headers for the visitor, but none that frame a body or upgrade."""
     kept = []
     for name, value in _end_to_end(answer):
         if _NEVER_OUT.fullmatch(name):
@@ -86,8 +86,8 @@ def coming_out(answer: Pairs, address: Address, port: int) -> Pairs:
     return kept
 
 
-def ours(given: HTTPHeaders, address: Address, answer: Pairs) -> Pairs:
-    """What is added to every answer, refusals included."""
+def added_to_answer(given: HTTPHeaders, address: PortAddress, answer: Pairs) -> Pairs:
+    """Returns the headers that are added to every answer, and to refusals too."""
     names = dict.fromkeys(name for name, _ in answer)
     added = [] if "cache-control" in names else [("cache-control", "no-store")]
     if address.own_host:
@@ -115,14 +115,15 @@ def preflight(given: HTTPHeaders) -> Pairs:
 
 
 def _end_to_end(headers: Iterable[tuple[str, str]]) -> Pairs:
+    """Returns the headers in lower case, without those that `Connection` lists."""
     pairs = [(name.lower(), value) for name, value in headers]
     listed = ",".join(value for name, value in pairs if name == "connection")
     hop_by_hop = {name.strip().lower() for name in listed.split(",")}
     return [pair for pair in pairs if pair[0] not in hop_by_hop]
 
 
-def _relocated(location: str, address: Address, port: int) -> str:
-    """A server that redirects to itself knows only its address in the sandbox."""
+def _relocated(location: str, address: PortAddress, port: int) -> str:
+    """Rewrites a server's redirect to itself, which names its address inside the sandbox."""
     inside = rf"(?i)(https?:)?//(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):{port}(/|(?=[?#]|$))"
     if found := re.match(inside, location):
         return f"{address.root}/{location[found.end() :].lstrip('/')}"

@@ -29,12 +29,13 @@ async def open_port(context: RouteContext, id: str, body: PortRequest) -> Port:
 async def signed_port(
     gateway: Gateway, caller: Caller, base_url: str, session_id: str, request: PortRequest
 ) -> Port:
+    """Records that the port is open, and returns a signed URL for it."""
     longest_s = gateway.settings.link_lifetime_s
     if request.lifetime_s and request.lifetime_s > longest_s:
         raise InvalidField("lifetime_s", f"must be at most {longest_s:g}")
     await gateway.service.call(caller, op.OpenPort(session_id, request.port))
     expires = min(expiry(request.lifetime_s or longest_s), _LAST_EXPIRY)
-    token = urls.sign(gateway.links.signer, urls.Grant(session_id, request.port, expires))
+    token = urls.sign(gateway.links.signer, urls.PortGrant(session_id, request.port, expires))
     return Port(
         session_id=session_id,
         port=request.port,
@@ -43,8 +44,11 @@ async def signed_port(
     )
 
 
-def take(gateway: Gateway, request: HTTPServerRequest) -> HTTPMessageDelegate | None:
-    """None if the request is not for a port. No other route answers on a port's host."""
+def start_exchange(gateway: Gateway, request: HTTPServerRequest) -> HTTPMessageDelegate | None:
+    """Starts to carry a request for a port, and returns what Tornado passes its body to.
+
+    It returns None for any other request. No other route answers on a port's own host.
+    """
     settings = gateway.settings
     address = urls.address_of(request, settings.base_path, settings.ports.domain)
     if address is None:

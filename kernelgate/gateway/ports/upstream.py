@@ -11,7 +11,7 @@ from kernelgate.service.interface import PortStream
 
 _MAX_HEAD_BYTES = 64 << 10
 _EVENTS_AT_ONCE = 200
-"""So that a flood of tiny chunks does not hold the event loop."""
+"""The parser yields after this many, so a flood of tiny chunks does not hold the event loop."""
 _LARGE_HEAD = f"the server in the sandbox sent over {_MAX_HEAD_BYTES >> 10} KB of headers"
 
 
@@ -29,7 +29,7 @@ class Upstream:
         self._at_eof = False
 
     async def send_request(self, body: AsyncIterator[bytes]) -> None:
-        """A server may answer and hang up before it has read it all. Reading will tell."""
+        """Sends the request. A server may answer and hang up early, which reading will tell."""
         with contextlib.suppress(BadGateway):
             await self.write(self._head)
             async for piece in body:
@@ -37,7 +37,7 @@ class Upstream:
             await self.write(self._http.send(h11.EndOfMessage()))
 
     async def answer(self) -> h11.Response | h11.InformationalResponse:
-        """The final one, or a 101 that the request asked for."""
+        """Returns the head of the final answer, or of a 101 that the request asked for."""
         while True:
             event = await self._next_event()
             if event is h11.NEED_DATA:
@@ -50,7 +50,7 @@ class Upstream:
                 return event
 
     async def body(self) -> AsyncIterator[bytes]:
-        """Gives at once all that has come."""
+        """Yields the answer's body, each time with all that has arrived."""
         gathered = bytearray()
         while True:
             event = await self._next_event()
@@ -65,7 +65,7 @@ class Upstream:
             await self._receive()
 
     async def upgraded(self) -> AsyncIterator[bytes]:
-        """What the server sends after its 101."""
+        """Yields what the server sends after its 101."""
         if early := self._http.trailing_data[0]:
             yield early
         while data := await self._stream.read():

@@ -22,36 +22,38 @@ _SIGNATURE_BYTES = 16
 _TOKEN = re.compile(r"[a-z2-7]{61}")
 
 
-class Grant(NamedTuple):
+class PortGrant(NamedTuple):
+    """What a token allows: one port of one session, until a time."""
+
     session_id: str
     port: int
     expires: int
 
 
-class Address(NamedTuple):
-    """Where a request is going, as it says itself."""
+class PortAddress(NamedTuple):
+    """Where a request says that it is going. Its token is not verified yet."""
 
     token: str
     target: str
     """The path and the query, still encoded."""
     root: str
-    """What stands before the server's own paths. Empty on a host of its own."""
+    """The path that stands before the server's own paths. It is empty on a port's own host."""
 
     @property
     def own_host(self) -> bool:
         return not self.root
 
 
-def sign(signer: Signer, grant: Grant) -> str:
+def sign(signer: Signer, grant: PortGrant) -> str:
     claim = _CLAIM.pack(uuid.UUID(grant.session_id).bytes, grant.port, grant.expires)
     signature = bytes.fromhex(signer.signature("port", claim.hex()))[:_SIGNATURE_BYTES]
     return base64.b32encode(claim + signature).decode().rstrip("=").lower()
 
 
-def verify(signer: Signer, token: str) -> Grant:
+def verify(signer: Signer, token: str) -> PortGrant:
     if _TOKEN.fullmatch(token):
         session, port, expires = _CLAIM.unpack_from(base64.b32decode(f"{token.upper()}==="))
-        grant = Grant(str(uuid.UUID(bytes=session)), port, expires)
+        grant = PortGrant(str(uuid.UUID(bytes=session)), port, expires)
         if hmac.compare_digest(sign(signer, grant), token):
             if time.time() > expires:
                 raise Unauthorized(EXPIRED)
@@ -67,8 +69,10 @@ def url_of(token: str, base_url: str, domain: str | None) -> str:
     return f"{base.scheme}://{token}.{domain}{port[0] if port else ''}/"
 
 
-def address_of(request: HTTPServerRequest, base_path: str, domain: str | None) -> Address | None:
-    """None for a request to kernelgate itself. Its `path` has no base path any more."""
+def address_of(
+    request: HTTPServerRequest, base_path: str, domain: str | None
+) -> PortAddress | None:
+    """Returns None unless the request is for a port. Its `path` must have lost the base path."""
     host = request.host_name.rstrip(".")
     if domain and f".{host}".endswith(f".{domain}"):
         token, path, root = host.removesuffix(f".{domain}"), (request.uri or "").split("?")[0], ""
@@ -79,9 +83,9 @@ def address_of(request: HTTPServerRequest, base_path: str, domain: str | None) -
         return None
     # The URL ends in a slash, and what was appended to it may begin with one.
     path = path[1:] if path.startswith("//") else path
-    return Address(token, path + "".join((request.uri or "").partition("?")[1:]), root)
+    return PortAddress(token, path + "".join((request.uri or "").partition("?")[1:]), root)
 
 
 def without_tokens(path: str) -> str:
-    """For the log. A mistyped URL, which reaches no port, may still hold most of a good token."""
+    """Returns a path that may be logged. Even a mistyped URL may hold most of a good token."""
     return re.sub(r"(?i)(ports/+)[^/]{40,}|[a-z2-7]{61}", r"\1-", path)

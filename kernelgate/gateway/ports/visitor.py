@@ -13,17 +13,17 @@ from kernelgate.gateway.streaming import BodyPipe, wait_until_sent
 from kernelgate.tasks import wait_briefly
 
 _DISCARD_S = 5
-"""Closing a socket that has unread bytes can lose the answer."""
+"""How long the rest of a body is read, since closing on unread bytes can lose the answer."""
 _READ_BYTES = 128 << 10
 
 
 class Visitor(httputil.HTTPMessageDelegate):
-    """Holds one piece of the body at a time. Sending raises `StreamClosedError` once it is gone."""
+    """The client's connection. Sending raises `StreamClosedError` once the client has gone."""
 
     def __init__(self, request: httputil.HTTPServerRequest, on_gone: Callable[[], None]) -> None:
         assert isinstance(request.connection, HTTP1Connection)
         self.status: int | None = None
-        """Set once the answer has begun."""
+        """The answer's status, once the answer has begun."""
         self._request = request
         self._connection = request.connection
         self._on_gone = on_gone
@@ -61,7 +61,7 @@ class Visitor(httputil.HTTPMessageDelegate):
         await wait_until_sent(self._connection.write_headers(line, headers))
 
     async def upgrade(self) -> AsyncIterator[bytes]:
-        """After a 101. Gives what the visitor sends from then on."""
+        """Takes the connection over after a 101, and returns what the visitor then sends."""
         await self._all_read.wait()
         stream = self._upgraded = self._connection.detach()
         return _received(stream)
@@ -81,7 +81,7 @@ class Visitor(httputil.HTTPMessageDelegate):
             self._connection.close()
 
     def hang_up(self) -> None:
-        """The only way left to say that an answer is incomplete."""
+        """Closes the connection, which is the only way left to say that an answer is incomplete."""
         self._pipe.discard()
         (self._upgraded or self._connection).close()
 

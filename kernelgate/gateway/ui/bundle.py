@@ -13,12 +13,12 @@ from pathlib import Path
 BUILD = (
     "npm ci --omit=dev --ignore-scripts --no-audit --no-fund --no-update-notifier && node build.js"
 )
-"""For `sh`, in a copy of the sources. It leaves the bundle in `out`."""
+"""The command for `sh` that builds a copy of the sources, and leaves the bundle in `out`."""
 
 _OLDEST_NODE = 18
 _INPUTS = ("build.js", "package.json", "package-lock.json", "tsconfig.json", "src/**/*")
 _GENERATED = Path("src/server/types.ts")
-"""Only the type checker reads it, so a bundle is the same with it and without."""
+"""Only the type checker reads this file, so a bundle is the same with it and without."""
 
 
 def digest(sources: Path) -> str:
@@ -29,7 +29,7 @@ def digest(sources: Path) -> str:
 
 
 def places(sources: Path, home: Path) -> tuple[Path, Path]:
-    """Where a wheel has it, and where `kernelgate setup` puts it."""
+    """Returns where a wheel has the bundle, and where `kernelgate setup` puts it."""
     name = digest(sources)
     return sources / "dist" / name, home / "notebook" / name
 
@@ -47,7 +47,10 @@ def host_has_node() -> bool:
 
 
 def build(sources: Path, target: Path, run_in: Callable[[Path], object]) -> None:
-    """`run_in` runs `BUILD` in a folder. The sources stay clean, and `target` appears whole."""
+    """Builds the bundle in a copy of the sources, so they stay clean and `target` appears whole.
+
+    `run_in` must run `BUILD` in the folder that it is given.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".build-", dir=target.parent) as scratch:
         for path in _inputs(sources):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from kernelgate.errors import InvalidField, Refusal, Stale, TooLarge
 from kernelgate.gateway.routes import RouteContext, Routes, Upload
 from kernelgate.gateway.ui import ipynb, summaries
-from kernelgate.gateway.ui.ipynb import OURS, Json
+from kernelgate.gateway.ui.ipynb import NOTES_KEY, Json
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Name
 from kernelgate.schemas.limits import Strict
@@ -27,6 +27,8 @@ routes = Routes()
 
 
 class Saved(BaseModel):
+    """The revision that a document has after it was saved."""
+
     revision: int
 
     @property
@@ -34,53 +36,59 @@ class Saved(BaseModel):
         return f'"{self.revision}"'
 
 
-class Change(Strict):
+class DocumentChange(Strict):
+    """A document's new cells and metadata. A cell that has not changed is only its id."""
+
     cells: list[str | dict[str, Any]]
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 class ImportQuery(BaseModel):
+    """The name and the language of an imported notebook's session."""
+
     name: Name | None = Field(None, description="What the session list calls it.")
     language: Name | None = Field(None, description="By default the notebook's own.")
 
 
 class NeedsRevision(Refusal):
+    """A request to save a document did not say which revision it replaces."""
+
     status = 428
     code = "precondition_required"
 
 
 @routes.add("GET", "/v1/sessions/{id}/document")
 async def get_document(context: RouteContext, id: str) -> Download:
-    """The notebook as a person edits it. Its revision is the ETag, and 0 while it is empty."""
-    document = await _stored(context, id)
+    """Get the notebook as a person edits it. Its revision is the ETag, and 0 while it is empty."""
+    document = await _load(context, id)
     return _download(f"{id}.ipynb", document.notebook, Saved(revision=document.revision).etag)
 
 
 @routes.add("PUT", "/v1/sessions/{id}/document")
 async def save_document(context: RouteContext, id: str, upload: Upload) -> Saved:
-    """Replace it with an `.ipynb`. `If-Match` names the revision that was edited."""
-    revision = _edited(context, await _stored(context, id))
+    """Replace the document with an `.ipynb`. `If-Match` names the revision that was edited."""
+    revision = _check_revision(context, await _load(context, id))
     return await _save(
-        context, id, await asyncio.to_thread(ipynb.read, await _body(upload)), revision
+        context, id, await asyncio.to_thread(ipynb.read, await _read_body(upload)), revision
     )
 
 
 @routes.add("PATCH", "/v1/sessions/{id}/document")
 async def change_document(context: RouteContext, id: str, upload: Upload) -> Saved:
-    """Like PUT, for `{"cells", "metadata"}`. An id stands for a cell that has not changed, and
+    """Save `{"cells", "metadata"}` as PUT does. An id stands for a cell that has not changed, and
     keys that `metadata` lacks are kept.
     """
-    document = await _stored(context, id)
-    revision = _edited(context, document)
-    notebook = await asyncio.to_thread(_changed, document.notebook, await _body(upload))
+    document = await _load(context, id)
+    revision = _check_revision(context, document)
+    notebook = await asyncio.to_thread(_apply_change, document.notebook, await _read_body(upload))
     return await _save(context, id, notebook, revision)
 
 
 @routes.add("GET", "/v1/sessions/{id}/document/export")
 async def export_document(context: RouteContext, id: str) -> Download:
-    """The document as Jupyter would save it, without the page's own notes."""
+    """Download the document as Jupyter would save it, without the page's own notes."""
     document, session = (
-        await _stored(context, id),
+        await _load(context, id),
         await context.service.session(context.caller, id),
     )
     kernel = next((k for k in context.service.languages() if k.language == session.language), None)
@@ -100,10 +108,10 @@ async def export_document(context: RouteContext, id: str) -> Download:
 @routes.add("POST", "/v1/notebooks", status=201)
 async def import_notebook(context: RouteContext, query: ImportQuery, upload: Upload) -> Session:
     """Start an interactive session whose document is this `.ipynb`. No cell is run."""
-    notebook = await asyncio.to_thread(ipynb.read, await _body(upload))
+    notebook = await asyncio.to_thread(ipynb.read, await _read_body(upload))
     for cell in notebook["cells"]:
-        cell["metadata"].pop(OURS, None)
-    notebook["metadata"][OURS] = {"name": query.name} if query.name else {}
+        cell["metadata"].pop(NOTES_KEY, None)
+    notebook["metadata"][NOTES_KEY] = {"name": query.name} if query.name else {}
     language = query.language or _language(notebook["metadata"], context.service)
     request = SessionRequest(
         language=language,
@@ -119,12 +127,13 @@ async def import_notebook(context: RouteContext, query: ImportQuery, upload: Upl
     return session
 
 
-async def _stored(context: RouteContext, id: str) -> Document:
+async def _load(context: RouteContext, id: str) -> Document:
     document = await context.service.history.document(context.caller, id)
     return document or Document(revision=0, notebook=ipynb.stored(ipynb.empty()))
 
 
-def _edited(context: RouteContext, document: Document) -> int:
+def _check_revision(context: RouteContext, document: Document) -> int:
+    """Returns the document's revision, or refuses unless `If-Match` names it."""
     given = context.headers.get("If-Match")
     if given is None and document.revision:
         raise NeedsRevision("send `If-Match` with the ETag of the document that was edited")
@@ -135,7 +144,7 @@ def _edited(context: RouteContext, document: Document) -> int:
     return document.revision
 
 
-async def _body(upload: Upload) -> bytes:
+async def _read_body(upload: Upload) -> bytes:
     body = bytearray()
     async for chunk in upload:
         body += chunk
@@ -148,9 +157,9 @@ def _check_size(size: int) -> None:
         raise TooLarge(f"the notebook is over {MAX_BYTES >> 20} MB. Clear some of its outputs")
 
 
-def _changed(document: bytes, body: bytes) -> Json:
+def _apply_change(document: bytes, body: bytes) -> Json:
     notebook: Json = json.loads(document)
-    change = Change.model_validate(ipynb.parse(body))
+    change = DocumentChange.model_validate(ipynb.parse(body))
     unchanged = {cell["id"]: cell for cell in notebook["cells"]}
     taken = {cell for cell in change.cells if isinstance(cell, str)}
     notebook["metadata"] |= change.metadata
@@ -172,7 +181,10 @@ async def _save(context: RouteContext, id: str, notebook: Json, revision: int) -
 
 
 def _language(metadata: Json, service: Service) -> str | None:
-    """None if the notebook does not say. A kernel's name is often only that of an environment."""
+    """Returns the notebook's language, or None if it names none.
+
+    Its kernel's name counts last, since that is often only the name of an environment.
+    """
 
     def said(part: str, field: str) -> str:
         found = metadata.get(part)

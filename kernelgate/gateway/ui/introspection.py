@@ -20,23 +20,29 @@ routes = Routes()
 
 
 class Question(Strict):
+    """A request to the kernel for completions, help or its variables."""
+
     type: Literal["complete", "inspect", "kernelgate_variables"]
     code: str = Field("", max_length=MAX_CODE_BYTES)
     cursor_pos: int = Field(0, ge=0, le=MAX_CODE_BYTES)
 
 
 class Answer(BaseModel):
+    """The content of the kernel's reply, and the memory that the sandbox uses."""
+
     content: dict[str, Any]
     memory_mb: float
 
 
 class LiveFiles(BaseModel):
+    """The sizes of the files that a sandbox has now."""
+
     sizes: dict[str, int] | None = Field(description="By path. Null if the sandbox cannot say.")
 
 
 @routes.add("GET", "/ui/sessions/{id}/files")
 async def live_files(context: RouteContext, id: str) -> LiveFiles:
-    """The files that the sandbox has now. What a cell writes is stored only when it ends."""
+    """List the files that the sandbox has now. What a cell writes is stored only when it ends."""
     listing = FileCall(action="list", path=ROOT, depth=MAX_PATH_BYTES, wake=False)
     try:
         reply = await context.call(op.AccessLiveFiles(id, listing))
@@ -51,13 +57,13 @@ async def live_files(context: RouteContext, id: str) -> LiveFiles:
 
 @routes.add("GET", "/ui/sessions/{id}/summary")
 async def summary(context: RouteContext, id: str) -> summaries.Summary:
-    """Enough to list it, and to tell whether its document has changed."""
+    """Get enough to list the session, and to tell whether its document has changed."""
     return await summaries.read(context, id)
 
 
 @routes.add("POST", "/ui/sessions/{id}/question")
 async def question(context: RouteContext, id: str, body: Question) -> Answer:
-    """The kernel's reply. It makes no version and takes no iteration."""
+    """Ask the kernel a question. That makes no version and takes no iteration."""
     content = {"code": body.code, "cursor_pos": body.cursor_pos, "detail_level": 0}
     reply, execution = await ask_kernel(context.service, context.caller, id, body.type, content)
     return Answer(content=reply, memory_mb=execution.peak_memory_mb)

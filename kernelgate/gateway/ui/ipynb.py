@@ -15,12 +15,12 @@ from kernelgate.errors import Refusal
 
 Json = dict[str, Any]
 
-OURS = "kernelgate"
+NOTES_KEY = "kernelgate"
 """The key, in a notebook's or a cell's metadata, under which the page keeps its own notes."""
 
 _MINOR = 5
 _CELL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_IMPOSTORS = {
+_CAUSES_BY_PATTERN = {
     r"\A\s*\Z": "the file is empty",
     r"\A\s*<[!?A-Za-z]": "this is a web page. Download the raw .ipynb file instead",
     r"\A\s*```": "it is inside a Markdown code fence. Delete its first and last line",
@@ -37,6 +37,8 @@ _DEFAULTS: dict[str, Json] = {
 
 
 class BadNotebook(Refusal):
+    """The file cannot be read as a notebook."""
+
     status = 422
     code = "bad_notebook"
 
@@ -49,6 +51,7 @@ def empty() -> Json:
 
 
 def parse(raw: bytes) -> Any:
+    """Parses JSON, or refuses with the likely reason why the file is not JSON."""
     try:
         # Python writes NaN and infinities, which no browser reads.
         return json.loads(raw, strict=False, parse_constant=lambda _: None, parse_float=_finite)
@@ -66,7 +69,7 @@ def parse(raw: bytes) -> Any:
 
 
 def read(raw: bytes) -> Json:
-    """In the current format, with an id for each cell and every text in one piece."""
+    """Returns the notebook in the current format, with cell ids and each text in one piece."""
     found = parse(raw)
     if not isinstance(found, dict) or not {"cells", "worksheets"} & set(found):
         raise BadNotebook("it is JSON, but has no `cells`")
@@ -88,7 +91,7 @@ def read(raw: bytes) -> Json:
 
 
 def read_cell(cell: Any, number: int, taken: set[str]) -> Json:
-    """Fills in what other tools leave out. Its id is added to `taken`."""
+    """Validates a cell, fills in what other tools leave out, and adds its id to `taken`."""
     if not isinstance(cell, dict):
         raise BadNotebook(f"cell {number} is not an object")
     kind = cell.get("cell_type")
@@ -115,19 +118,21 @@ def read_cell(cell: Any, number: int, taken: set[str]) -> Json:
 
 
 def stored(notebook: Json) -> bytes:
-    """The metadata comes first, so that `notes` need not parse the rest."""
+    """Serializes a document with its metadata first, so that `notes` need not parse the rest."""
     return json.dumps({"metadata": notebook["metadata"], **notebook}).encode()
 
 
 def notes(document: bytes) -> Json:
+    """Returns the page's own notes from a result of `stored`."""
     metadata, _ = json.JSONDecoder().raw_decode(document.decode(), len('{"metadata": '))
-    found = metadata.get(OURS)
+    found = metadata.get(NOTES_KEY)
     return found if isinstance(found, dict) else {}
 
 
 def exported(notebook: Json) -> bytes:
+    """Serializes a document as Jupyter would, without the page's notes. It changes `notebook`."""
     for part in (notebook, *notebook["cells"]):
-        part["metadata"].pop(OURS, None)
+        part["metadata"].pop(NOTES_KEY, None)
         # The page keeps them, in case the cell is made Markdown again. nbformat forbids them.
         if part.get("cell_type") == "code":
             part.pop("attachments", None)
@@ -166,7 +171,7 @@ def _validate(cell: Json, number: int) -> None:
 
 def _why_not_json(error: json.JSONDecodeError) -> str:
     text = error.doc
-    for pattern, cause in _IMPOSTORS.items():
+    for pattern, cause in _CAUSES_BY_PATTERN.items():
         if found := re.search(pattern, text):
             return cause.format(line=text.count("\n", 0, found.start()) + 1)
     if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kernelgate.errors import NotFound
-from kernelgate.gateway.public import Public
+from kernelgate.gateway.public import PublicHandler
 from kernelgate.gateway.ui import bundle
 
 _HTML = "text/html; charset=utf-8"
@@ -37,6 +37,8 @@ _POPUPS = " allow-popups allow-popups-to-escape-sandbox"
 
 
 class Asset:
+    """One file of the bundle."""
+
     def __init__(self, name: str, body: bytes) -> None:
         self.body = body
         scripts = re.findall(rb"<script>(.*)</script>", body, re.S) if ".html" in name else [body]
@@ -44,7 +46,7 @@ class Asset:
             f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
             for script in scripts
         )
-        """As a policy lists them."""
+        """The digests of the file's scripts, as a Content-Security-Policy lists them."""
 
     @functools.cached_property
     def zipped(self) -> bytes:
@@ -52,7 +54,7 @@ class Asset:
 
 
 class Assets:
-    """Held in memory, so that a later `setup` may delete the folder."""
+    """The bundle's files, held in memory so that a later `setup` may delete the folder."""
 
     def __init__(self, places: Sequence[Path], missing: bytes) -> None:
         self.missing = missing
@@ -60,7 +62,7 @@ class Assets:
         self._files: dict[str, Asset] = {}
 
     async def files(self) -> dict[str, Asset]:
-        """Empty while there is no bundle."""
+        """Returns the files by name, or none while there is no bundle."""
         self._files = self._files or await asyncio.to_thread(self._read)
         return self._files
 
@@ -70,9 +72,11 @@ class Assets:
         return {name: Asset(name, body) for name, body in bodies.items()}
 
 
-class Index(Public):
+class Index(PublicHandler):
+    """Serves the page, or one that says how to build it."""
+
     async def get(self) -> None:
-        assets, nonce = self.gateway.part(Assets), secrets.token_urlsafe(16)
+        assets, nonce = self.gateway.component(Assets), secrets.token_urlsafe(16)
         page = (await assets.files()).get("index.html")
         self.set_header("Content-Type", _HTML)
         policy = _PAGE_POLICY.format(nonce=nonce, ports=self._origins_of_ports())
@@ -83,7 +87,7 @@ class Index(Public):
     head = get
 
     def _origins_of_ports(self) -> str:
-        """Those that the preview may show, besides the page's own."""
+        """Returns the origins that the preview may show, besides the page's own."""
         settings = self.gateway.settings
         if domain := settings.ports.domain:
             return f" http://*.{domain}:* https://*.{domain}:*"
@@ -91,11 +95,11 @@ class Index(Public):
         return f" {base.scheme}://{base.netloc}" if base.netloc else ""
 
 
-class Static(Public):
-    """Each file's name holds its digest, so a browser may keep it for ever."""
+class Static(PublicHandler):
+    """Serves the bundle's other files. Each name holds a digest, so browsers keep it for ever."""
 
     async def get(self, name: str) -> None:
-        files = await self.gateway.part(Assets).files()
+        files = await self.gateway.component(Assets).files()
         asset = files.get(name)
         if asset is None or name == "index.html":
             raise NotFound("the notebook has no such file. Reload the page")
@@ -111,7 +115,7 @@ class Static(Public):
             self.finish(asset.body)
 
     def _frame_policy(self, frame: Asset, files: dict[str, Asset]) -> str:
-        """The frame shows an output on an opaque origin, from which nothing can be fetched."""
+        """Returns the policy of an output's frame: an opaque origin that can fetch nothing."""
         asked = self.request.query_arguments
         if "scripts" in asked:
             return _FRAME_POLICY.format(allowed="", scripts="'unsafe-inline' 'unsafe-eval'")

@@ -9,7 +9,7 @@ routes = Routes()
 
 @routes.add("POST", "/ui/sessions/{id}/preview")
 async def preview_port(context: RouteContext, id: str, body: PortRequest) -> Port:
-    """Opens a port only if something listens, since the page cannot read a refusal in a frame."""
+    """Open a port only if something listens, since the page cannot read a refusal in a frame."""
     opened = await signed_port(context.gateway, context.caller, context.base_url, id, body)
     async with context.service.connect(context.caller, id, body.port):
         return opened

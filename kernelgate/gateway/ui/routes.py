@@ -20,8 +20,8 @@ routes = documents.routes
 async def open_routes(gateway: Gateway) -> AsyncIterator[list[routing.URLSpec]]:
     sources = resources.folder("web_ui")
     places = await asyncio.to_thread(bundle.places, sources, gateway.settings.home)
-    gateway.parts[Assets] = Assets(places, (sources / "unbuilt.html").read_bytes())
-    cookies = gateway.parts[Cookies] = Cookies(await gateway.service.access.secret("notebook"))
+    gateway.components[Assets] = Assets(places, (sources / "unbuilt.html").read_bytes())
+    cookies = gateway.components[Cookies] = Cookies(await gateway.service.access.secret("notebook"))
     gateway.signed_in = cookies.caller
     yield [
         web.url(r"/", Index),

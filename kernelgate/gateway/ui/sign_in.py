@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from kernelgate.errors import Forbidden, Unauthorized
 from kernelgate.gateway.base import Handler, refusing_invalid
-from kernelgate.gateway.public import Public
+from kernelgate.gateway.public import PublicHandler
 from kernelgate.gateway.ui.tickets import CODES, COOKIES, derive
 from kernelgate.schemas.limits import Budget, Limits, Strict
 from kernelgate.schemas.sessions import Caller, UndoMode
@@ -17,19 +17,25 @@ _XSRF_HEADER = "X-XSRF-Token"
 
 
 class SignIn(Strict):
+    """A key, or the code that stands for one in the URL that `serve` prints."""
+
     key: str = Field(max_length=4096)
 
 
-class Language(BaseModel):
+class AccountLanguage(BaseModel):
+    """A language that the page can start a session in."""
+
     name: str
     display_name: str
     kernel_name: str
 
 
 class Account(BaseModel):
+    """What the page needs to know about the key and the server."""
+
     key_id: str
     xsrf: str
-    languages: list[Language]
+    languages: list[AccountLanguage]
     has_model: bool
     limits: Limits
     budget: Budget
@@ -37,11 +43,14 @@ class Account(BaseModel):
 
 
 class Cookies:
+    """Authenticates a browser by the ticket in its cookie."""
+
     def __init__(self, secret: str) -> None:
         # A browser shares cookies between a host's ports, where other servers may be.
         self.name = f"kernelgate-{derive('cookie', secret)[:8]}"
 
     async def caller(self, handler: Handler) -> Caller | None:
+        """Returns the cookie's caller, if any. It refuses what another page may have sent."""
         service, request = handler.gateway.service, handler.request
         ticket = handler.get_cookie(self.name)
         key = ticket and await COOKIES.key(service, ticket)
@@ -54,13 +63,15 @@ class Cookies:
         return (await service.access.authenticate(key)).model_copy(update={"in_notebook": True})
 
 
-class AccountRoute(Public):
+class AccountRoute(PublicHandler):
+    """Describes the account on GET, signs in on POST, and signs out on DELETE."""
+
     @property
     def _name(self) -> str:
-        return self.gateway.part(Cookies).name
+        return self.gateway.component(Cookies).name
 
     async def get(self) -> None:
-        if (caller := await self.gateway.part(Cookies).caller(self)) is None:
+        if (caller := await self.gateway.component(Cookies).caller(self)) is None:
             raise Unauthorized("sign in first")
         self._describe(caller, self.get_cookie(self._name, ""))
 
@@ -87,6 +98,7 @@ class AccountRoute(Public):
         self.set_status(204)
 
     def _attributes(self) -> dict[str, Any]:
+        """Returns the attributes of the cookie."""
         base, origin = urlsplit(self.base_url), urlsplit(self.request.headers.get("Origin", ""))
         # On the server's own machine, a browser may come to it directly and not by `public_url`.
         if origin.hostname and origin[:2] != base[:2]:
@@ -97,7 +109,7 @@ class AccountRoute(Public):
     def _describe(self, caller: Caller, ticket: str) -> None:
         settings = self.gateway.settings
         languages = [
-            Language(
+            AccountLanguage(
                 name=kernel.language,
                 display_name=kernel.spec["display_name"],
                 kernel_name=kernel.kernel_name,
@@ -117,7 +129,7 @@ class AccountRoute(Public):
 
 
 def _require_own_page(handler: Handler) -> None:
-    """SameSite lets a page on another port or subdomain send the cookie."""
+    """Refuses a page on another port or subdomain, which SameSite lets send the cookie."""
     if handler.request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
         raise Forbidden("only the notebook's own page may use its cookie. Send a key")
 

@@ -11,12 +11,14 @@ from kernelgate.schemas.sessions import Session
 
 
 class Summary(BaseModel):
+    """A session's name and first line of code, and the revision of its document."""
+
     revision: int
     name: str
     first_line: str
 
     def title(self, session: Session) -> str:
-        """The same as the page's `titleOf`."""
+        """Returns the same title as the page's `titleOf`."""
         return self.name or session.conversation_id or self.first_line or "Untitled"
 
 

@@ -15,6 +15,8 @@ from kernelgate.service.interface import Service
 
 @dataclass(frozen=True)
 class Tickets:
+    """Issues, redeems and revokes the tickets of one kind."""
+
     kind: str
     lifetime_s: int
 
@@ -31,6 +33,7 @@ class Tickets:
         return ticket
 
     async def key(self, service: Service, ticket: str) -> str | None:
+        """Returns the key that the ticket stands for, or None if it is unknown or has expired."""
         record = await service.records.get(self.kind, derive("name", ticket))
         return _masked(ticket, bytes.fromhex(record.value)).decode() if record else None
 
@@ -40,10 +43,11 @@ class Tickets:
 
 COOKIES = Tickets("notebook-cookie", 30 * 86400)
 CODES = Tickets("notebook-code", 3600)
-"""For the URL that `serve` prints, when it must not print the key."""
+"""The tickets in the URL that `serve` prints, when it must not print the key."""
 
 
 def derive(purpose: str, ticket: str) -> str:
+    """Returns a value for that purpose, from which the ticket cannot be found."""
     return hashlib.sha256(f"{purpose}\n{ticket}".encode()).hexdigest()
 
 

@@ -12,7 +12,7 @@ from mcp import Client
 from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
-from kernelgate.gateway.model.oauth.pending import Pending
+from kernelgate.gateway.model.oauth.pending import PendingAuthorization
 from kernelgate.gateway.signing import Signer
 from tests.gateway.model.clients import ERAS, run, unique
 from tests.harness import eventually
@@ -244,8 +244,8 @@ def test_a_pending_request_expires_and_is_no_client_id():
     signer = Signer("secret")
     texts = dict.fromkeys(("client_id", "client_name", "redirect_uri", "code_challenge"), "x")
     fields = {**texts, "redirect_uri_given": True, "scopes": [], "state": None}
-    fresh, stale = (Pending(**fields, expires_at=time.time() + s) for s in (1000, -1))
-    assert Pending.verified(signer, fresh.signed(signer)) == fresh
-    assert Pending.verified(signer, stale.signed(signer)) is None
-    assert Pending.verified(Signer("another"), fresh.signed(signer)) is None
+    fresh, stale = (PendingAuthorization(**fields, expires_at=time.time() + s) for s in (1000, -1))
+    assert PendingAuthorization.verified(signer, fresh.signed(signer)) == fresh
+    assert PendingAuthorization.verified(signer, stale.signed(signer)) is None
+    assert PendingAuthorization.verified(Signer("another"), fresh.signed(signer)) is None
     assert signer.verify("client", fresh.signed(signer)) is None

@@ -8,23 +8,23 @@ from kernelgate.feedback.text import encoded_length
 from kernelgate.gateway.base import Gateway
 from kernelgate.gateway.model import paging
 from kernelgate.gateway.model.context import ToolContext
-from kernelgate.gateway.model.tool import Arguments, Reply, StillWorking, Tools
+from kernelgate.gateway.model.tool import ModelTools, StillWorking, ToolArguments, ToolReply
 from kernelgate.settings import Settings
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_neither_the_deadline_nor_a_cancellation_stops_the_work(cancelled):
-    tools, gate = Tools(), asyncio.Event()
+    tools, gate = ModelTools(), asyncio.Event()
 
     @tools.add("GET", "/slow", "reads")
-    async def slow(context: ToolContext, arguments: Arguments) -> Reply:
+    async def slow(context: ToolContext, arguments: ToolArguments) -> ToolReply:
         await gate.wait()
-        return Reply()
+        return ToolReply()
 
     service = AsyncMock(**{"secret_values.return_value": []})
     gateway = Gateway(service, Settings(model_routes={"reply_s": 100 if cancelled else 0.01}), None)
     call = asyncio.create_task(
-        tools[0].call(ToolContext(gateway, None, None, "", None), Arguments())
+        tools[0].call(ToolContext(gateway, None, None, "", None), ToolArguments())
     )
     await asyncio.sleep(0)
     (work,) = gateway.requests
@@ -33,7 +33,7 @@ async def test_neither_the_deadline_nor_a_cancellation_stops_the_work(cancelled)
     with pytest.raises(asyncio.CancelledError if cancelled else StillWorking):
         await call
     gate.set()
-    assert await work == Reply()
+    assert await work == ToolReply()
 
 
 def test_by_default_a_reply_comes_before_chatgpt_gives_up():

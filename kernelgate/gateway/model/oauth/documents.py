@@ -38,10 +38,12 @@ _URL = re.compile(
 
 
 class UnusableDocument(Exception):
-    """Its message is shown to anyone, so it quotes nothing that was fetched."""
+    """A document cannot be used. Anyone sees the message, so it quotes nothing that was fetched."""
 
 
-class Location(NamedTuple):
+class DocumentLocation(NamedTuple):
+    """The parts of a document's URL."""
+
     authority: str
     host: str
     port: int
@@ -49,6 +51,8 @@ class Location(NamedTuple):
 
 
 class ClientDocument(BaseModel):
+    """A client's description of itself."""
+
     client_id: str
     client_name: str
     redirect_uris: list[AnyUrl] = Field(min_length=1)
@@ -68,12 +72,12 @@ class ClientDocument(BaseModel):
 
 
 def is_url(client_id: str) -> bool:
-    """The id of a registered client never is."""
+    """Returns whether the id is a document's URL, which that of a registered client never is."""
     return "://" in client_id
 
 
-def locate(url: str, hosts: Sequence[str]) -> Location:
-    """Where the document is, if that may be asked. It does no I/O."""
+def locate(url: str, hosts: Sequence[str]) -> DocumentLocation:
+    """Parses a document's URL, and raises if it may not be fetched. It does no I/O."""
     found = _URL.fullmatch(url) if len(url) <= _URL_CHARS else None
     if not found or {".", ".."} & {*found[2].lower().replace("%2e", ".").split("/")}:
         raise UnusableDocument(
@@ -86,10 +90,11 @@ def locate(url: str, hosts: Sequence[str]) -> Location:
         raise UnusableDocument("client_id has no valid host") from None
     if not is_named(host, port or 443, hosts):
         raise UnusableDocument(f"{found[1]} is not in model_routes.client_document_hosts")
-    return Location(found[1], host, port or 443, found[2] + (found[3] or ""))
+    return DocumentLocation(found[1], host, port or 443, found[2] + (found[3] or ""))
 
 
 def cache_s(cache_control: str) -> int:
+    """Returns how long a document with that Cache-Control header is cached."""
     if re.search(r"\bno-(store|cache)\b", cache_control, re.I):
         return 0
     found = re.search(r"\bmax-age=([0-9]{1,12})", cache_control, re.I)
@@ -97,6 +102,8 @@ def cache_s(cache_control: str) -> int:
 
 
 class ClientDocuments:
+    """Fetches and caches documents, and limits how often anyone can cause a fetch."""
+
     def __init__(self, settings: ModelRouteSettings) -> None:
         self._hosts = settings.client_document_hosts
         self._ranges = settings.client_document_ranges
@@ -131,7 +138,7 @@ class ClientDocuments:
         self._cache[url] = document, cache_s(cache_control)
         return document
 
-    async def _fetch(self, location: Location) -> tuple[bytes, str]:
+    async def _fetch(self, location: DocumentLocation) -> tuple[bytes, str]:
         await asyncio.to_thread(importlib.import_module, "httpx2")
         import httpx2
 
@@ -155,7 +162,9 @@ class ClientDocuments:
             raise UnusableDocument(f"the download failed ({type(error).__name__})") from None
 
 
-async def _download(location: Location, address: Address, tls: ssl.SSLContext) -> tuple[bytes, str]:
+async def _download(
+    location: DocumentLocation, address: Address, tls: ssl.SSLContext
+) -> tuple[bytes, str]:
     """Connects to the very address that was checked, which must have the host's certificate."""
     import httpx2
 

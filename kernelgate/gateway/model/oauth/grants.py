@@ -29,10 +29,12 @@ class Grant(BaseModel):
     client_id: str
     scopes: list[str]
     request: str = ""
-    """For a code: the authorization request that it answers."""
+    """The authorization request that a code answers. A token has none."""
 
 
 class Grants:
+    """Issues, finds, spends and revokes the codes and tokens of grants."""
+
     def __init__(self, service: Service, settings: ModelRouteSettings) -> None:
         self._records = service.records
         self._access = service.access
@@ -49,7 +51,7 @@ class Grants:
         return token
 
     async def find(self, kind: Kind, token: str) -> Grant | None:
-        """A spent one is still found, so that `spend` can notice its second use."""
+        """Returns a token's valid grant, even if it is spent, so that `spend` sees its reuse."""
         record = await self._records.get(f"oauth-{kind}", _digest(token))
         if record is None:
             return None
@@ -60,7 +62,7 @@ class Grants:
         return grant if valid else None
 
     async def spend(self, kind: Kind, token: str, grant: Grant) -> bool:
-        """True once. A second use means that someone else has it too, and ends the grant."""
+        """Returns True on a token's first use. A second suggests theft, and ends the grant."""
         now, name = time.time(), _digest(token)
         mark = Record(
             kind="oauth-spent",

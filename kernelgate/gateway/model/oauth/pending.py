@@ -12,7 +12,9 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _RUN_BY_BROWSERS = ("about", "blob", "data", "file", "ftp", "javascript", "vbscript", "ws", "wss")
 
 
-class Pending(BaseModel):
+class PendingAuthorization(BaseModel):
+    """A request that waits for consent. It is signed and travels in the page's URL."""
+
     client_id: str
     client_name: str
     redirect_uri: str
@@ -26,14 +28,14 @@ class Pending(BaseModel):
         return signer.sign("request", self.model_dump_json())
 
     @classmethod
-    def verified(cls, signer: Signer, signed: str) -> "Pending | None":
+    def verified(cls, signer: Signer, signed: str) -> "PendingAuthorization | None":
         text = signer.verify("request", signed)
         pending = cls.model_validate_json(text) if text else None
         return pending if pending and time.time() < pending.expires_at else None
 
 
 def is_safe_redirect(uri: str) -> bool:
-    """HTTPS, or an application on the user's own machine."""
+    """Returns whether the URI is HTTPS, or leads to an application on the user's own machine."""
     parts = urlsplit(uri)
     if "#" in uri or "@" in parts.netloc or parts.scheme in _RUN_BY_BROWSERS:
         return False

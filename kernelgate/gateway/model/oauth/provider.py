@@ -30,22 +30,29 @@ from starlette.routing import request_response
 from kernelgate.gateway.model import asgi
 from kernelgate.gateway.model.oauth.documents import ClientDocument, ClientDocuments
 from kernelgate.gateway.model.oauth.grants import Grant, Grants, Kind
-from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, is_safe_redirect, with_query
+from kernelgate.gateway.model.oauth.pending import (
+    LOOPBACK,
+    PendingAuthorization,
+    is_safe_redirect,
+    with_query,
+)
 from kernelgate.gateway.signing import Signer
 
 _CONSENT_S = 900
 _CLIENT_ID_CHARS = 2000
 _REQUEST_CHARS = 7000
-"""Proxies commonly refuse a longer URL."""
+"""The most characters of a signed request. Proxies commonly refuse a longer URL."""
 
 
-class Client(OAuthClientInformationFull):
+class OAuthClient(OAuthClientInformationFull):
+    """A client, with looser checks of its scopes and its loopback redirects than the SDK's."""
+
     def validate_scope(self, requested_scope: str | None) -> list[str] | None:
-        """There is one level of access, so a client may call it what it likes."""
+        """Accepts any scope, since there is only one level of access."""
         return (requested_scope or "").split()
 
     def validate_redirect_uri(self, redirect_uri: AnyUrl | None) -> AnyUrl:
-        """A desktop client listens on whichever port is free (RFC 8252, section 7.3)."""
+        """Accepts any loopback port, since an app takes a free one (RFC 8252, section 7.3)."""
         if redirect_uri and (redirect_uri.host or "").strip("[]") in LOOPBACK:
             known = {_without_port(uri) for uri in self.redirect_uris or ()}
             if _without_port(redirect_uri) in known:
@@ -53,26 +60,36 @@ class Client(OAuthClientInformationFull):
         return super().validate_redirect_uri(redirect_uri)
 
 
-class Code(AuthorizationCode):
+class GrantedCode(AuthorizationCode):
+    """The SDK's authorization code, with its grant."""
+
     grant: Grant
 
 
-class Refresh(RefreshToken):
+class GrantedRefreshToken(RefreshToken):
+    """The SDK's refresh token, with its grant."""
+
     grant: Grant
 
 
-class Access(AccessToken):
+class GrantedAccessToken(AccessToken):
+    """The SDK's access token, with its grant."""
+
     grant: Grant
 
 
 @dataclass
-class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
+class OAuthProvider(
+    OAuthAuthorizationServerProvider[GrantedCode, GrantedRefreshToken, GrantedAccessToken]
+):
+    """Gives the SDK's handlers the clients, codes and tokens, for one request."""
+
     grants: Grants
     signer: Signer
     base_url: str
     documents: ClientDocuments
     document: ClientDocument | None = None
-    """Of the client that an authorization request names."""
+    """The metadata document of the client that an authorization request names."""
 
     def application(self, endpoint: str) -> asgi.Application:
         clients = ClientAuthenticator(self)
@@ -85,7 +102,7 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         return request_response(handlers[endpoint])
 
     async def register_client(self, client_info: OAuthClientInformationFull) -> None:
-        """The id holds the registration, so that unauthenticated clients store nothing."""
+        """Signs the registration into the client's id, so that anonymous clients store nothing."""
         uris = [*map(str, client_info.redirect_uris or ())]
         if not uris or not all(map(is_safe_redirect, uris)):
             raise RegistrationError(
@@ -101,14 +118,14 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         if client_info.client_secret:
             client_info.client_secret = self.signer.signature("secret", client_info.client_id)
 
-    async def get_client(self, client_id: str) -> Client | None:
+    async def get_client(self, client_id: str) -> OAuthClient | None:
         if self.documents.accepts(client_id):
             # Only authorization needs the document, since a code is bound to the client and the
             # redirect that were checked then. So tokens outlast an outage of the document's host.
             known = (
                 self.document if self.document and self.document.client_id == client_id else None
             )
-            return Client(
+            return OAuthClient(
                 client_id=client_id,
                 client_name=known.client_name[:60] if known else None,
                 token_endpoint_auth_method="none",
@@ -117,7 +134,7 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
         if not (fields := self.signer.verify("client", client_id)):
             return None
         _, name, method, *uris = json.loads(fields)
-        return Client(
+        return OAuthClient(
             client_id=client_id,
             client_name=name,
             client_secret=None if method == "none" else self.signer.signature("secret", client_id),
@@ -136,7 +153,7 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
             )
         if not re.fullmatch(r"[\w-]{43}", params.code_challenge, re.ASCII):
             raise AuthorizeError("invalid_request", "code_challenge is not a SHA-256 in base64url")
-        pending = Pending(
+        pending = PendingAuthorization(
             client_id=client.client_id,
             client_name=client.client_name or "",
             redirect_uri=str(params.redirect_uri),
@@ -152,11 +169,11 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
 
     async def load_authorization_code(
         self, client: OAuthClientInformationFull, authorization_code: str
-    ) -> Code | None:
+    ) -> GrantedCode | None:
         if not (grant := await self.grants.find("code", authorization_code)):
             return None
-        pending = Pending.model_validate_json(grant.request)
-        return Code(
+        pending = PendingAuthorization.model_validate_json(grant.request)
+        return GrantedCode(
             code=authorization_code,
             grant=grant,
             client_id=grant.client_id,
@@ -170,29 +187,34 @@ class OAuthProvider(OAuthAuthorizationServerProvider[Code, Refresh, Access]):
 
     async def load_refresh_token(
         self, client: OAuthClientInformationFull, refresh_token: str
-    ) -> Refresh | None:
+    ) -> GrantedRefreshToken | None:
         if not (grant := await self.grants.find("refresh", refresh_token)):
             return None
-        return Refresh(
+        return GrantedRefreshToken(
             token=refresh_token, grant=grant, client_id=grant.client_id, scopes=grant.scopes
         )
 
-    async def load_access_token(self, token: str) -> Access | None:
+    async def load_access_token(self, token: str) -> GrantedAccessToken | None:
         if not (grant := await self.grants.find("access", token)):
             return None
-        return Access(token=token, grant=grant, client_id=grant.client_id, scopes=grant.scopes)
+        return GrantedAccessToken(
+            token=token, grant=grant, client_id=grant.client_id, scopes=grant.scopes
+        )
 
     async def exchange_authorization_code(
-        self, client: OAuthClientInformationFull, authorization_code: Code
+        self, client: OAuthClientInformationFull, authorization_code: GrantedCode
     ) -> OAuthToken:
         return await self._exchange("code", authorization_code.code, authorization_code.grant)
 
     async def exchange_refresh_token(
-        self, client: OAuthClientInformationFull, refresh_token: Refresh, scopes: list[str]
+        self,
+        client: OAuthClientInformationFull,
+        refresh_token: GrantedRefreshToken,
+        scopes: list[str],
     ) -> OAuthToken:
         return await self._exchange("refresh", refresh_token.token, refresh_token.grant)
 
-    async def revoke_token(self, token: Access | Refresh) -> None:
+    async def revoke_token(self, token: GrantedAccessToken | GrantedRefreshToken) -> None:
         await self.grants.revoke(token.grant)
 
     async def _exchange(self, kind: Kind, token: str, grant: Grant) -> OAuthToken:

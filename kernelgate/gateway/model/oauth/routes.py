@@ -10,8 +10,8 @@ from kernelgate.errors import MethodNotAllowed, TooLarge, Unauthorized
 from kernelgate.gateway.model import asgi, origins
 from kernelgate.gateway.model.oauth.documents import ClientDocuments, UnusableDocument, is_url
 from kernelgate.gateway.model.oauth.grants import Grant, Grants
-from kernelgate.gateway.model.oauth.pending import LOOPBACK, Pending, with_query
-from kernelgate.gateway.public import Public
+from kernelgate.gateway.model.oauth.pending import LOOPBACK, PendingAuthorization, with_query
+from kernelgate.gateway.public import PublicHandler
 from kernelgate.gateway.signing import Signer
 
 _BODY_BYTES = 32 << 10
@@ -19,8 +19,8 @@ _CLIENT_METHODS = ["client_secret_post", "client_secret_basic", "none"]
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"
 
 
-class Open(Public):
-    """Clients that run in a browser call these from their own origin."""
+class AnyOriginHandler(PublicHandler):
+    """A handler that any page may call, since some clients run in a browser."""
 
     def set_default_headers(self) -> None:
         super().set_default_headers()
@@ -30,7 +30,9 @@ class Open(Public):
         self.set_status(204)
 
 
-class ResourceMetadata(Open):
+class ResourceMetadata(AnyOriginHandler):
+    """Tells a client which authorization server protects `/mcp` (RFC 9728)."""
+
     def get(self) -> None:
         self.reply(
             {
@@ -42,7 +44,9 @@ class ResourceMetadata(Open):
         )
 
 
-class ServerMetadata(Open):
+class ServerMetadata(AnyOriginHandler):
+    """Tells a client the authorization server's endpoints and features (RFC 8414)."""
+
     def get(self) -> None:
         self.reply(
             {
@@ -64,7 +68,9 @@ class ServerMetadata(Open):
         )
 
 
-class Endpoint(Open):
+class Endpoint(AnyOriginHandler):
+    """Passes a request to authorize, register, revoke or get a token to the SDK's handler."""
+
     async def get(self, name: str) -> None:
         if name != "authorize":
             raise MethodNotAllowed("this route takes POST")
@@ -76,7 +82,7 @@ class Endpoint(Open):
         await asgi.load("kernelgate.gateway.model.oauth.provider")
         from kernelgate.gateway.model.oauth.provider import OAuthProvider
 
-        part = self.gateway.part
+        part = self.gateway.component
         provider = OAuthProvider(part(Grants), part(Signer), self.base_url, part(ClientDocuments))
         client_id = self.get_argument("client_id", "", strip=False)
         if name == "authorize" and is_url(client_id):
@@ -90,12 +96,12 @@ class Endpoint(Open):
         location = response.headers.get("location")
         if location and not location.startswith(f"{self.base_url}/oauth/consent?"):
             response.headers["location"] = with_query(location, iss=self.base_url)
-        response.start(self)
+        response.set_head_on(self)
         self.finish(response.body or None)
 
 
-class Consent(Public):
-    """It sets no cookie: only a key typed into this very form grants anything."""
+class Consent(PublicHandler):
+    """The consent page. It takes no cookie: only a key typed into this form grants anything."""
 
     def initialize(self, page: template.Template) -> None:
         self._page = page
@@ -112,7 +118,7 @@ class Consent(Public):
         else:
             await self._allow(pending)
 
-    async def _allow(self, pending: Pending) -> None:
+    async def _allow(self, pending: PendingAuthorization) -> None:
         try:
             key = await self.gateway.service.access.authenticate(self.get_body_argument("key", ""))
         except Unauthorized:
@@ -125,16 +131,18 @@ class Consent(Public):
             scopes=pending.scopes,
             request=pending.model_dump_json(),
         )
-        self._answer(pending, code=await self.gateway.part(Grants).issue("code", grant))
+        self._answer(pending, code=await self.gateway.component(Grants).issue("code", grant))
 
-    def _pending(self) -> Pending | None:
-        return Pending.verified(self.gateway.part(Signer), self.get_argument("request", ""))
+    def _pending(self) -> PendingAuthorization | None:
+        return PendingAuthorization.verified(
+            self.gateway.component(Signer), self.get_argument("request", "")
+        )
 
-    def _answer(self, pending: Pending, **values: str) -> None:
+    def _answer(self, pending: PendingAuthorization, **values: str) -> None:
         target = with_query(pending.redirect_uri, **values, state=pending.state, iss=self.base_url)
         self.redirect(target, status=303)
 
-    def _show(self, pending: Pending | None, problem: str = "") -> None:
+    def _show(self, pending: PendingAuthorization | None, problem: str = "") -> None:
         self.set_status(400 if pending is None else 403 if problem else 200)
         self.set_header("Content-Security-Policy", f"{_PAGE_POLICY}; frame-ancestors 'none'")
         self.set_header("X-Frame-Options", "DENY")
@@ -167,7 +175,7 @@ def _is_local(uri: str) -> bool:
 
 
 def _destination(uri: str) -> str:
-    """Who gets the access. Unlike its name, a client cannot make this up."""
+    """Describes who gets the access. Unlike its name, a client cannot make this up."""
     parts = urlsplit(uri)
     if parts.scheme not in ("http", "https"):
         return f"the app on this computer that opens {parts.scheme}: links"
