@@ -24,10 +24,10 @@ def service_with(records):
     async def get(kind, name):
         return SimpleNamespace(value=records[kind, name]) if (kind, name) in records else None
 
-    async def is_valid(caller):
-        return True
+    async def standing(caller):
+        return SimpleNamespace(revoked=False)
 
-    access = SimpleNamespace(is_valid=is_valid)
+    access = SimpleNamespace(standing=standing)
     return SimpleNamespace(records=SimpleNamespace(get=get), access=access)
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -20,8 +21,10 @@ async def test_only_a_late_second_use_of_a_refresh_token_ends_the_grant(
     with contextlib.closing(Sqlite(tmp_path)) as db:
         db.migrate()
         await db.write(keys.create, "name", "token")
-        archive = SimpleNamespace(is_valid=lambda caller: db.read(keys.get, caller.key_id))
-        service = SimpleNamespace(records=StoredRecords(db), access=archive)
+        keys_access = SimpleNamespace(
+            standing=AsyncMock(return_value=SimpleNamespace(revoked=False))
+        )
+        service = SimpleNamespace(records=StoredRecords(db), access=keys_access)
         grants = Grants(service, ModelRouteSettings())
         grant = Grant(id="1", key_id=await db.read(keys.identify, "token"), client_id="", scopes=[])
         access, refresh = [await grants.issue(kind, grant) for kind in ("access", "refresh")]
