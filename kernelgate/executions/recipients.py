@@ -26,7 +26,7 @@ class Recipient(ABC):
     def __init__(self, request: Message) -> None:
         self.request = request
 
-    async def prepare(self, kernel: Kernel) -> None:  # noqa: B027
+    def prepare(self, kernel: Kernel) -> None:  # noqa: B027
         """Refuses a sandbox that cannot take the code."""
 
     @abstractmethod
@@ -80,8 +80,8 @@ class ShellRecipient(Recipient):
         super().__init__(request)
         self._invocation = invocation
 
-    async def prepare(self, kernel: Kernel) -> None:
-        await kernel.processes.require()
+    def prepare(self, kernel: Kernel) -> None:
+        kernel.capabilities.require("commands")
 
     def set_env(self, env: dict[str, str]) -> None:
         self._invocation.env = env

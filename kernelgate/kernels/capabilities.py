@@ -8,7 +8,9 @@ from kernelgate.errors import NeedsRestart
 from kernelgate.guest.frames import Capability
 from kernelgate.kernels.link import Link
 
-_OF_RELEASE_4BD0408: tuple[Capability, ...] = ("commands", "filesystem", "ports", "tools")
+_OF_4BD0408: frozenset[Capability] = frozenset(
+    ("commands", "filesystem", "ports", "tools", "exact_scans")
+)
 _REPLY: TypeAdapter[frozenset[str] | None] = TypeAdapter(frozenset[str] | None)
 
 
@@ -44,7 +46,5 @@ class Capabilities:
         except ValidationError as error:
             raise link.reject("the sandbox sent a false list of its capabilities") from error
         if names is None:
-            names = frozenset(
-                _OF_RELEASE_4BD0408 if await link.request("has_ports") == b"true" else ()
-            )
+            names = _OF_4BD0408 if await link.request("has_ports") == b"true" else frozenset()
         self._names = names

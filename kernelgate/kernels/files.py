@@ -69,18 +69,15 @@ class Changes(BaseModel):
     """The listing of one scan. The bytes arrive in the order of `changed`, then `databases`."""
 
     changed: list[Change]
-    databases: list[Change] | None = None
-    """SQLite databases with their logs applied, as changes to the files that `changed` leaves.
-
-    None from a relay of release 4bd0408 or before.
-    """
+    databases: list[Change] = []
+    """SQLite databases with their logs applied, as changes to the files that `changed` leaves."""
     removed: list[RelayPath]
     skipped: int = Field(ge=0)
     """How many entries the relay could not send."""
     stale: list[RelayPath] = []
     """The skipped entries of which the host has an older copy."""
-    reasons: dict[RelayPath, Reason] | None = Field(None, max_length=100)
-    """Why some of the entries were skipped. None from a relay of release 333e072."""
+    reasons: dict[RelayPath, Reason] = Field({}, max_length=100)
+    """Why some of the entries were skipped."""
 
 
 class _IncomingScan:
@@ -115,7 +112,7 @@ class _IncomingScan:
             changes = Changes.model_validate(json.loads(self.listing))
         except (OverflowError, RecursionError) as error:
             raise ValueError("it cannot be read") from error
-        changed, databases, max_bytes = changes.changed, changes.databases or [], self._max_bytes
+        changed, databases, max_bytes = changes.changed, changes.databases, self._max_bytes
         if (
             sum(change.sent for change in (*changed, *databases)) != self._received
             or sum(change.data_size for change in changed) > max_bytes
@@ -135,22 +132,21 @@ class KernelFiles:
 
     def __init__(self, link: Link, capabilities: Capabilities) -> None:
         self._link = link
-        self._capabilities = capabilities
+        self.capabilities = capabilities
         self._requested: _IncomingScan | None = None
         self._final: _IncomingScan | None = None
 
     async def scan(self, sink: Sink, resend: Collection[str] = ()) -> Changes:
         """Returns what changed in the working directory, and passes the changed bytes to `sink`.
 
-        The files in `resend` are sent whole, changed or not. A relay of release 333e072 ignores
-        that.
+        The files in `resend` are sent whole, changed or not, if the relay has `exact_scans`.
         """
         return await self._scan(sink, resend, self._link.sandbox.spec.disk_mb << 20)
 
     async def scan_all(self, sink: Sink) -> Changes:
-        """Makes a relay of release 333e072 send every file.
+        """Makes a relay without `exact_scans` send every file.
 
-        That relay forgets the files for which a scan has no room, so the first scan allows none.
+        Such a relay forgets the files for which a scan has no room, so the first scan allows none.
         """
         known = (await self._scan(sink, (), -1)).removed
         changes = await self.scan(sink)
@@ -189,10 +185,6 @@ class KernelFiles:
         finally:
             self._requested = None
 
-    async def has_file_kinds(self) -> bool:
-        """Returns whether the relay can make holes, hard links and FIFOs."""
-        return "file_kinds" in self._capabilities
-
     async def write(
         self, entry: Entry, offset: int, data: bytes, *, in_place: bool = False
     ) -> None:
@@ -200,7 +192,7 @@ class KernelFiles:
 
         With `in_place`, the file's other hard links change with it.
         """
-        if entry.type == "fifo" and "file_kinds" not in self._capabilities:
+        if entry.type == "fifo" and "file_kinds" not in self.capabilities:
             raise GuestError(errno.ENOTSUP)
         described = entry.model_dump(include=set(PathInfo.model_fields)) | {
             "path": unescape(entry.path),
@@ -213,17 +205,16 @@ class KernelFiles:
 
     async def link(self, path: str, same_as: str) -> None:
         """Makes `path` a hard link to `same_as`."""
-        if "file_kinds" not in self._capabilities:
+        if "file_kinds" not in self.capabilities:
             raise GuestError(errno.ENOTSUP)
         await self._link.request("link", path=unescape(path), same_as=unescape(same_as))
 
     async def remove(self, path: str) -> None:
         await self._link.request("remove", path=unescape(path))
 
-    async def call(self, call: FileCall) -> FileReply | None:
-        """Performs a call on any path in the sandbox. Returns None if the relay is too old."""
-        if "filesystem" not in self._capabilities:
-            return None
+    async def call(self, call: FileCall) -> FileReply:
+        """Performs a call on any path in the sandbox."""
+        self.capabilities.require("filesystem")
         parts = [call.model_dump_json(exclude={"data"}).encode(), call.data]
         reply = await self._link.request("filesystem", parts)
         try:

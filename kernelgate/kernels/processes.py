@@ -68,10 +68,6 @@ class KernelProcesses:
         self._typed = LRUCache[str, bytes](MAX_RUNNING)
         """The last keys that each terminal was sent."""
 
-    async def require(self) -> None:
-        """Raises `NeedsRestart` if the relay cannot run commands."""
-        self._capabilities.require("commands")
-
     def run(self, request: Message, invocation: Invocation) -> None:
         """Starts a foreground command, whose messages answer `request` as a cell's would.
 

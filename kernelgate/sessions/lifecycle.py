@@ -205,7 +205,7 @@ class Lifecycle:
         asks = execution.state.request.only_asks
         effect: Effect = "none" if asks else "hidden" if record.hidden else "version"
         kernel = await self.wake()
-        await execution.recipient.prepare(kernel)
+        execution.recipient.prepare(kernel)
         if not (asks or execution.recipient.can_interrupt(kernel)) and state.unattempted != "none":
             # The only way to stop this cell will be to kill the kernel.
             await self.save()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection
 
 from kernelgate.accounts import quotas
-from kernelgate.errors import Conflict, NeedsRestart, SandboxError, Unavailable
+from kernelgate.errors import Conflict, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.processes import InputFull, too_many
@@ -65,7 +65,7 @@ class SessionProcesses:
         """Commits `begin` before the sandbox hears of the process. False starts nothing."""
         await self._catch_up()
         async with self._kernel(lasting=True) as kernel:
-            await kernel.processes.require()
+            kernel.capabilities.require("commands")
             if kernel.processes.active >= MAX_RUNNING:
                 raise too_many()
             self._life.activity.on_process()
@@ -137,8 +137,7 @@ class SessionProcesses:
         async with self._kernel(wake=call.wake, lasting=call.changes_files) as kernel:
             if call.changes_files or call.action == "watch":
                 self._life.activity.on_process()
-            if (reply := await kernel.files.call(call)) is None:
-                raise NeedsRestart("restart the session: its kernel is from an older release")
+            reply = await kernel.files.call(call)
         if call.action == "write":
             self._scan_soon()
         elif call.changes_files:

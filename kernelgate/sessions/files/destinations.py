@@ -3,7 +3,7 @@
 import contextlib
 import stat
 
-from kernelgate.errors import Conflict, InvalidField, SandboxError
+from kernelgate.errors import Conflict, InvalidField, NeedsRestart, SandboxError
 from kernelgate.guest.names import escape, unescape
 from kernelgate.guest.workdir import ROOT
 from kernelgate.schemas.filesystem import FileCall
@@ -51,8 +51,8 @@ async def _ask_sandbox(
     """
     if not (directory and directory.kernel.alive and directory.manifest is files):
         return None
-    with contextlib.suppress(SandboxError, ValueError):
+    with contextlib.suppress(NeedsRestart, SandboxError, ValueError):
         reply = await directory.kernel.files.call(FileCall(action="resolve", path=f"{ROOT}/{path}"))
-        if reply and reply.entries and stat.S_ISREG(mode := reply.entries[0].mode):
+        if reply.entries and stat.S_ISREG(mode := reply.entries[0].mode):
             return lookup.within(reply.resolved), stat.S_IMODE(mode)
     return None

@@ -168,9 +168,9 @@ class Directory:
         stored paths.
         """
         changed: set[str] = set()
-        old_relay = await self._scan(changed, keep, [], everything=False)
+        await self._scan(changed, keep, [], everything=False)
         again = await self._worth_refetching(keep)
-        if old_relay:
+        if "exact_scans" not in self.kernel.capabilities:
             size = sum(entry.size for entry in self.manifest.values())
             small = size <= _SMALL_BYTES and len(self.manifest) <= _SMALL_ENTRIES
             if again or (size and (small or thorough)):
@@ -195,17 +195,14 @@ class Directory:
 
     async def _scan(
         self, changed: set[str], keep: bool, again: list[str], *, everything: bool
-    ) -> bool:
-        """Makes one scan, adds what it stores to `changed`, and returns whether the relay
-        is old.
-        """
+    ) -> None:
+        """Makes one scan, and adds the paths that it stores to `changed`."""
         files = self.kernel.files
         with contextlib.closing(Spool(self._context.jail.scratch_path())) as spool:
             scan = files.scan_all(spool.write) if everything else files.scan(spool.write, again)
             changes = await scan
             self._unstored |= dict.fromkeys(again, _SpaceNeeded(quota=math.inf))
             changed |= await self._apply_scan(changes, spool, keep=keep, everything=everything)
-        return changes.reasons is None
 
     async def _apply_scan(
         self, changes: Changes, spool: Spool, *, keep: bool, everything: bool
@@ -218,7 +215,8 @@ class Directory:
         removed = self._removed(changes, everything)
         if received or removed or changes.stale:
             received = self._list_as_unstored(received, removed, changes.stale, changed)
-        self._skipped, self._skipped_warnings = changes.skipped, notices.skipped(changes)
+        self._skipped = changes.skipped
+        self._skipped_warnings = notices.skipped(changes, self.kernel.capabilities)
         if received:
             sizes = {received_file.change.size for received_file in received}
             # A file may have been renamed or copied.
@@ -258,7 +256,7 @@ class Directory:
         An old relay also reports as removed the files that newcomers have pushed out of its list.
         While that may be so, they count as stale, which keeps their last stored copy.
         """
-        if changes.reasons is not None:
+        if "exact_scans" in self.kernel.capabilities:
             return changes.removed
         if self._skipped and not changes.skipped:
             self._unstored = dict.fromkeys(self._unstored, _SpaceNeeded())

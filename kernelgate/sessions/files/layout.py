@@ -113,7 +113,7 @@ class FileWriter:
 
     async def write(self, entry: Entry, *, in_place: bool = False) -> None:
         """Writes the file, leaving its holes unwritten if the relay can. Raises if that fails."""
-        skip_holes = entry.data_size < entry.size and await self._files.has_file_kinds()
+        skip_holes = entry.data_size < entry.size and "file_kinds" in self._files.capabilities
         if not entry.size or (skip_holes and entry.pieces[0].is_hole):
             await self._files.write(entry, 0, b"", in_place=in_place)
         offset = 0

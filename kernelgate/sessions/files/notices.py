@@ -4,6 +4,7 @@ import collections
 from collections.abc import Collection, Mapping
 
 from kernelgate.guest.scan import MAX_DEPTH, MAX_ENTRIES, MAX_HOLE_BYTES, MAX_PATH_BYTES
+from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.files import Changes, Reason
 
 _NAMED = 5
@@ -34,16 +35,16 @@ def left_out(reasons: Mapping[str, str]) -> list[str]:
     ]
 
 
-def skipped(changes: Changes) -> list[str]:
+def skipped(changes: Changes, capabilities: Capabilities) -> list[str]:
     """Returns warnings about the entries that the relay did not send."""
     if not changes.skipped:
         return []
-    if changes.reasons is None:
+    if "exact_scans" not in capabilities:
         return [
             f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
             "unreadable, sparse or hard links, or their path is over 512 bytes or not UTF-8."
         ]
-    texts = _OLD_RELAY_REASONS if changes.databases is None else REASONS
+    texts = REASONS if "file_kinds" in capabilities else _OLD_RELAY_REASONS
     groups = _grouped({path: texts[reason] for path, reason in changes.reasons.items()})
     unnamed = changes.skipped - len(changes.reasons)
     largest = max(groups.values(), key=len, default=None)
