@@ -154,7 +154,7 @@ class QuotaEnforcer:
             last.at, last.cpu_s = now, total_s
         for live in sessions:
             if kernel := live.kernel:
-                kernel.weigh(1 / len(working) if live in working else 1)
+                kernel.set_cpu_weight(1 / len(working) if live in working else 1)
 
     async def _watch_burn(self, live: WatchedSession) -> None:
         reading, settings = self._readings[live], self._settings.abuse

@@ -132,7 +132,7 @@ async def _round_trip(settings: Settings, jail: Jail, language: Language) -> Non
         kernel = await Kernel.boot(jail, jail.profiles.usual, language, limits)
         undo.push_async_callback(kernel.stop)
         if settings.checkpoints.enabled:
-            async with kernel.silenced():
+            async with kernel.relay_paused():
                 await kernel.checkpoint(saved)
             snapshot = Snapshot(saved, kernel.runtime, kernel.spec)
             kernel = await Kernel.restore(jail, jail.profiles.usual, language, limits, snapshot)

@@ -144,7 +144,7 @@ class Worker:
                 await asyncio.sleep(0.3)
             if self._has_room():
                 await self._serve_next(shared_streams(self._runtime), 250 if has_memory else 1)
-            elif self._service.context.capacity.owes_room(None, _SESSION_BYTES):
+            elif self._service.context.capacity.fits_fair_share(None, _SESSION_BYTES):
                 # A notice of new cells does not name their key, so `_find_cells` decides on those.
                 await self._serve_next(shared_streams(self._runtime), 1, notices=False)
 
@@ -217,7 +217,7 @@ class Worker:
     async def _owes_room(self, session_id: str) -> bool:
         """A full worker still takes a session whose key has less than its share here."""
         key_id = (await self._db.read(sessions.get, session_id)).key_id
-        return self._service.context.capacity.owes_room(key_id, _SESSION_BYTES)
+        return self._service.context.capacity.fits_fair_share(key_id, _SESSION_BYTES)
 
     async def _end_overdue(self) -> None:
         for record in await self._db.read(sessions.overdue, None):

@@ -17,7 +17,7 @@ _MAX_HEAD_BYTES = 64 << 10
 _HOUR_S = 3600
 
 
-class Stream(Protocol):
+class GuestStream(Protocol):
     """A byte stream to a program in a sandbox."""
 
     async def read(self) -> bytes:
@@ -41,7 +41,7 @@ class EgressRefused(KernelgateError):
 
 
 @dataclass
-class Usage:
+class TrafficUsage:
     """One key's open connections and bytes this hour. A fork or a new session gets no more."""
 
     connections: int = 0
@@ -62,7 +62,7 @@ class ProxyConnection:
     `sent` counts the bytes from the sandbox, and `received` the bytes to it.
     """
 
-    def __init__(self, stream: Stream, bounds: Network, usage: Usage) -> None:
+    def __init__(self, stream: GuestStream, bounds: Network, usage: TrafficUsage) -> None:
         self.target = ""
         self.address = ""
         self.sent = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import h11
 
 from kernelgate.egress import forwarding
-from kernelgate.egress.connection import EgressRefused, ProxyConnection, Stream, Usage
+from kernelgate.egress.connection import EgressRefused, GuestStream, ProxyConnection, TrafficUsage
 from kernelgate.egress.mirrors import Mirrors
 from kernelgate.fairness import current_key
 from kernelgate.settings.access import Access
@@ -17,7 +17,7 @@ from kernelgate.settings.contents import PackageSettings
 log = logging.getLogger("kernelgate.egress")
 
 
-class Client(NamedTuple):
+class ProxyClient(NamedTuple):
     """The session that a connection comes from, by the host's own record, and what it may reach."""
 
     session_id: str
@@ -30,9 +30,9 @@ class EgressProxy:
 
     def __init__(self, packages: PackageSettings) -> None:
         self._mirrors = Mirrors(packages)
-        self._usage: dict[str, Usage] = collections.defaultdict(Usage)
+        self._usage: dict[str, TrafficUsage] = collections.defaultdict(TrafficUsage)
 
-    async def serve(self, stream: Stream, client: Client) -> bool:
+    async def serve(self, stream: GuestStream, client: ProxyClient) -> bool:
         """Serves one connection. Returns whether the sandbox got a whole answer or refusal."""
         current_key.set(client.key_id)
         usage, began = self._usage[client.key_id], time.monotonic()
@@ -55,7 +55,9 @@ class EgressProxy:
             _log(client, connection, outcome, reason, time.monotonic() - began)
         return outcome != "cut"
 
-    async def _route(self, connection: ProxyConnection, access: Access, usage: Usage) -> None:
+    async def _route(
+        self, connection: ProxyConnection, access: Access, usage: TrafficUsage
+    ) -> None:
         over_limit = usage.connections > access.network.connections
         request = await connection.event()
         if not isinstance(request, h11.Request):
@@ -73,7 +75,7 @@ class EgressProxy:
 
 
 def _log(
-    client: Client, connection: ProxyConnection, outcome: str, reason: str, seconds: float
+    client: ProxyClient, connection: ProxyConnection, outcome: str, reason: str, seconds: float
 ) -> None:
     """Logs the connection, without paths and headers, which may hold the user's secrets."""
     fields = {

@@ -67,7 +67,7 @@ class Driver:
         await self._begin()
         self._kernel = kernel
         meter.read(kernel)
-        with kernel.attended():
+        with kernel.awaited():
             self._perform(state.on_begun(self._now()))
             while not await wait_briefly(self._over, _TICK_S):
                 self._tick(meter.read(kernel))

@@ -25,9 +25,10 @@ from kernelgate.guest.message import RawMessage
 from kernelgate.guest.ports import PortConnections
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.guest.stdio import HostConnection
 from kernelgate.guest.tunnel import Tunnel
-from kernelgate.guest.workdir import ROOT, Workdir
+from kernelgate.guest.workdir import Workdir
 
 _PROBE_INTERVAL_S = 0.2
 
@@ -255,7 +256,7 @@ def _follows_output(message: RawMessage) -> bool:
 
 
 def main() -> None:
-    os.chdir(ROOT)
+    os.chdir(WORK_DIR)
     os.makedirs(os.environ["HOME"], exist_ok=True)
     host = HostConnection()
     while not (first := host.receive()):

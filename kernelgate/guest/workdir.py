@@ -23,7 +23,7 @@ class Workdir:
     What the host writes is recorded as known, so that the next scan does not send it back.
     """
 
-    def __init__(self, root: str = ROOT) -> None:
+    def __init__(self, root: str = WORK_DIR) -> None:
         self._root = root
         self._known: dict[str, KnownEntry] = {}
         self._left_out: Collection[str] = ()

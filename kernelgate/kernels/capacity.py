@@ -105,7 +105,7 @@ class Capacity:
         fits = count + sandboxes <= self.max_sandboxes
         return fits and self.used_bytes() + size <= self.target_bytes
 
-    def owes_room(self, key_id: str | None, size: int) -> bool:
+    def fits_fair_share(self, key_id: str | None, size: int) -> bool:
         """Returns whether a sandbox of this size would leave the key within its fair share."""
         return not any(
             each.is_over_share(key_id) for each in self._occupancy_with(_Reservation(key_id, size))

@@ -30,7 +30,7 @@ RelayPath = Annotated[str, BeforeValidator(lambda path: escape(str(path)))]
 """A path from the relay, whose surrogate escapes are converted to the API's spelling."""
 
 
-class Change(PathInfo, frozen=True):
+class ScannedEntry(PathInfo, frozen=True):
     """An entry that is new or has changed, as a scan lists it."""
 
     unchanged: ByteRanges = ()
@@ -65,11 +65,11 @@ class Change(PathInfo, frozen=True):
         return self.data_size - sum(end - start for start, end in self.unchanged)
 
 
-class Changes(BaseModel):
+class ScanListing(BaseModel):
     """The listing of one scan. The bytes arrive in the order of `changed`, then `databases`."""
 
-    changed: list[Change]
-    databases: list[Change] = []
+    changed: list[ScannedEntry]
+    databases: list[ScannedEntry] = []
     """SQLite databases with their logs applied, as changes to the files that `changed` leaves."""
     removed: list[RelayPath]
     skipped: int = Field(ge=0)
@@ -101,15 +101,15 @@ class _IncomingScan:
             raise FrameError("it sent more files than its disk holds")
         await self._sink(frame.parts[0])
 
-    async def changes(self) -> Changes:
+    async def changes(self) -> ScanListing:
         """Parses the listing. Raises `ValueError` unless it matches the bytes and fits the disk."""
         if len(self.listing) > _PARSED_INLINE_BYTES:
             return await asyncio.to_thread(self._parse)
         return self._parse()
 
-    def _parse(self) -> Changes:
+    def _parse(self) -> ScanListing:
         try:
-            changes = Changes.model_validate(json.loads(self.listing))
+            changes = ScanListing.model_validate(json.loads(self.listing))
         except (OverflowError, RecursionError) as error:
             raise ValueError("it cannot be read") from error
         changed, databases, max_bytes = changes.changed, changes.databases, self._max_bytes
@@ -136,14 +136,14 @@ class KernelFiles:
         self._requested: _IncomingScan | None = None
         self._final: _IncomingScan | None = None
 
-    async def scan(self, sink: Sink, resend: Collection[str] = ()) -> Changes:
+    async def scan(self, sink: Sink, resend: Collection[str] = ()) -> ScanListing:
         """Returns what changed in the working directory, and passes the changed bytes to `sink`.
 
         The files in `resend` are sent whole, changed or not, if the relay has `exact_scans`.
         """
         return await self._scan(sink, resend, self._link.sandbox.spec.disk_mb << 20)
 
-    async def scan_all(self, sink: Sink) -> Changes:
+    async def scan_all(self, sink: Sink) -> ScanListing:
         """Makes a relay without `exact_scans` send every file.
 
         Such a relay forgets the files for which a scan has no room, so the first scan allows none.
@@ -157,7 +157,7 @@ class KernelFiles:
         """Sets the sink for the last scan, which the relay sends unasked when its kernel exits."""
         self._final = _IncomingScan(sink, self._link.sandbox.spec.disk_mb << 20)
 
-    async def take_final_scan(self) -> Changes | None:
+    async def take_final_scan(self) -> ScanListing | None:
         """Returns that last scan, or None if the kernel lives or the scan did not arrive whole."""
         if self._link.death and (final := self._final):
             self._final = None
@@ -165,7 +165,7 @@ class KernelFiles:
                 return await final.changes()
         return None
 
-    async def _scan(self, sink: Sink, resend: Collection[str], max_bytes: int) -> Changes:
+    async def _scan(self, sink: Sink, resend: Collection[str], max_bytes: int) -> ScanListing:
         self._requested = incoming = _IncomingScan(sink, max_bytes)
         try:
             deadline_s = REPLY_TIMEOUT_S + (max_bytes >> 22)

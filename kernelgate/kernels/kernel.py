@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from kernelgate.egress import environment
-from kernelgate.egress.connection import Stream
+from kernelgate.egress.connection import GuestStream
 from kernelgate.errors import SandboxError, Unavailable
 from kernelgate.feedback.secret_values import NO_SECRETS
 from kernelgate.guest.frames import Frame, FrameError
@@ -27,7 +27,7 @@ from kernelgate.kernels.tool_calls import KernelTools
 from kernelgate.kernels.tunnels import Tunnels
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
-from kernelgate.sandbox.sandbox import Allotment, Owner, Sandbox, Spec
+from kernelgate.sandbox.sandbox import CgroupLimits, Owner, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.schemas.limits import Limits
 from kernelgate.schemas.messages import Message
@@ -39,7 +39,7 @@ _START_DEADLINE_S = 90
 _RESEED_DEADLINE_S = 10
 """A kernel that is busy with background work may never answer."""
 _STARTING_CPUS = 2
-"""A kernel has at least this many CPUs until `apply` gives it its session's limits."""
+"""A kernel has at least this many CPUs until `set_limits` sets its session's limits."""
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
 _MAX_EARLY_BYTES = 4 << 20
@@ -69,8 +69,10 @@ def spec_for(language: Language, limits: Limits) -> Spec:
     )
 
 
-def _allotment(language: Language, limits: Limits, cpus: float, background: bool) -> Allotment:
-    return Allotment(limits.memory_mb + language.traits.kernel.overhead_mb, cpus, background)
+def _cgroup_limits(
+    language: Language, limits: Limits, cpus: float, background: bool
+) -> CgroupLimits:
+    return CgroupLimits(limits.memory_mb + language.traits.kernel.overhead_mb, cpus, background)
 
 
 class Kernel:
@@ -96,7 +98,7 @@ class Kernel:
         self.processes = KernelProcesses(self._link, self.capabilities)
         self.ports = KernelPorts(self._link, self.capabilities)
         self.tools = KernelTools(self._link, self.capabilities)
-        self.pages: Layout | None = None
+        self.base_pages: Layout | None = None
         """The layout of the stored checkpoint that this kernel's memory is most like. The kernel's
         next checkpoint stores only the pages that differ from it.
         """
@@ -112,7 +114,7 @@ class Kernel:
         self._early: list[KernelMessage] = []
         """The messages that arrived while there was no listener."""
         self._early_bytes = 0
-        self._attended_at = -math.inf
+        self._awaited_at = -math.inf
         self._frozen_at_cpu_s = math.inf
         self._replies: dict[str, asyncio.Future[Message]] = {}
 
@@ -128,8 +130,10 @@ class Kernel:
     ) -> Self:
         """Starts a new kernel in a new sandbox, and waits until it answers."""
         assert language.kernelspec
-        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
-        kernel = cls(await jail.start(profile, spec_for(language, limits), allotment), language)
+        cgroup_limits = _cgroup_limits(
+            language, limits, max(limits.cpus, _STARTING_CPUS), background
+        )
+        kernel = cls(await jail.start(profile, spec_for(language, limits), cgroup_limits), language)
         env = {k: language.expand(v, limits) for k, v in language.kernelspec.env.items()}
         egress_env = environment.variables(profile.proxied, profile.mirrors)
         async with kernel.starting():
@@ -180,8 +184,10 @@ class Kernel:
 
         The snapshot's files are needed until `resume` or `await_restore` has returned.
         """
-        allotment = _allotment(language, limits, max(limits.cpus, _STARTING_CPUS), background)
-        return cls(await jail.start(profile, snapshot.spec, allotment, snapshot), language)
+        cgroup_limits = _cgroup_limits(
+            language, limits, max(limits.cpus, _STARTING_CPUS), background
+        )
+        return cls(await jail.start(profile, snapshot.spec, cgroup_limits, snapshot), language)
 
     async def await_restore(self) -> None:
         """Waits until the sandbox has been restored, and leaves its relay paused."""
@@ -198,7 +204,7 @@ class Kernel:
         self._frozen_at_cpu_s = self._sandbox.cpu_seconds()
 
     @property
-    def stirred(self) -> bool:
+    def ran_while_frozen(self) -> bool:
         """Whether a thread has gone on computing since `freeze`, as cgroup v1 lets it."""
         return self._sandbox.cpu_seconds() - self._frozen_at_cpu_s > _STILL_CPU_S
 
@@ -242,13 +248,13 @@ class Kernel:
 
     @property
     def peak_bytes(self) -> int:
-        """The most memory that was measured since the latest `attended` block began."""
+        """The most memory that was measured since the latest `awaited` block began."""
         return self._link.peak_bytes
 
     @property
-    def unattended_s(self) -> float:
+    def idle_s(self) -> float:
         """The seconds since a caller last waited for its code, or 0 while one is waiting."""
-        return 0 if self._link.attended else time.monotonic() - self._attended_at
+        return 0 if self._link.awaited else time.monotonic() - self._awaited_at
 
     @property
     def traffic(self) -> int:
@@ -257,7 +263,7 @@ class Kernel:
 
     @property
     def cpus(self) -> float:
-        return self._sandbox.allotment.cpus
+        return self._sandbox.cgroup_limits.cpus
 
     def poll(self) -> Death | None:
         """Enforces the memory limit, and then returns `death`."""
@@ -285,25 +291,25 @@ class Kernel:
     def memory_bytes(self) -> int:
         return self._sandbox.memory_bytes()
 
-    def weigh(self, weight: float) -> None:
+    def set_cpu_weight(self, weight: float) -> None:
         """Sets the sandbox's share of contended CPUs, where 1 is the usual share."""
-        self._sandbox.weigh(weight)
+        self._sandbox.set_cpu_weight(weight)
 
-    def serve_tunnels(self, serve: Callable[[Stream], Awaitable[bool]]) -> None:
+    def serve_tunnels(self, serve: Callable[[GuestStream], Awaitable[bool]]) -> None:
         """Sets the handler for the connections that the kernel's code makes to the proxy."""
         self._tunnels.serve(serve)
 
     @contextlib.contextmanager
-    def attended(self) -> Iterator[None]:
+    def awaited(self) -> Iterator[None]:
         """Marks a block in which a caller waits for the kernel's code.
 
         The sandbox is not throttled as idle meanwhile, so that the code's timers are exact.
         """
-        self._link.peak_bytes, self._link.attended = 0, True
+        self._link.peak_bytes, self._link.awaited = 0, True
         try:
             yield
         finally:
-            self._link.attended, self._attended_at = False, time.monotonic()
+            self._link.awaited, self._awaited_at = False, time.monotonic()
 
     def listen(self, listener: Listener | None) -> None:
         """Sets the listener, and gives it the messages that arrived while there was none.
@@ -318,12 +324,12 @@ class Kernel:
     async def stop(self) -> None:
         await self._link.stop()
 
-    async def apply(self, limits: Limits) -> None:
+    async def set_limits(self, limits: Limits) -> None:
         """Sets the sandbox's memory and CPU limits, and gives it the usual CPU weight."""
         cpus = limits.cpus + _GVISORS_CPUS * min(limits.cpus, 1)
-        allotment = _allotment(self.language, limits, cpus, False)
+        cgroup_limits = _cgroup_limits(self.language, limits, cpus, False)
         try:
-            await asyncio.to_thread(self._sandbox.allot, allotment)
+            await asyncio.to_thread(self._sandbox.set_limits, cgroup_limits)
         except OSError as error:
             raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
 
@@ -378,14 +384,14 @@ class Kernel:
                 return reply.content.get("status") == "ok"
         return False
 
-    def silenced(self) -> contextlib.AbstractAsyncContextManager[None]:
+    def relay_paused(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Pauses the relay for a block. Code runs on, but no message or traffic passes in
         or out.
         """
         return self._link.paused()
 
     async def checkpoint(self, destination: Path) -> None:
-        """Saves the sandbox into a new directory. Call it inside a `silenced` block."""
+        """Saves the sandbox into a new directory. Call it inside a `relay_paused` block."""
         await self._sandbox.checkpoint(destination)
 
     async def _on_frame(self, frame: Frame) -> None:

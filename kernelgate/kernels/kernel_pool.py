@@ -130,7 +130,7 @@ class KernelPool:
             kernel = entry.pool.claim() if entry.pool is not None else None
             kernel = kernel or await self._start(entry, limits)
             async with kernel.starting():
-                await kernel.apply(limits)
+                await kernel.set_limits(limits)
         except SandboxError as error:
             log.error("%s", error)
             self.health.recheck()
@@ -185,7 +185,7 @@ class KernelPool:
                     lambda: self._capacity.has_room(2 * _idle_bytes(language), sandboxes=2),
                     bounds.min if entry.permanent else 0,
                     bounds.max,
-                    lambda kernel: kernel.alive and kernel.unattended_s < _BETWEEN_CELLS_S,
+                    lambda kernel: kernel.alive and kernel.idle_s < _BETWEEN_CELLS_S,
                 )
         except KernelgateError as error:
             log.warning("no %s template, so its kernels boot cold: %s", language.name, error)
@@ -243,7 +243,7 @@ class KernelPool:
             await kernel.refresh()
             if background:
                 await templates.rehearse(kernel, template)
-        kernel.pages, entry.untried = template.layout, False
+        kernel.base_pages, entry.untried = template.layout, False
         return kernel
 
     async def _evict_one(self) -> bool:

@@ -61,7 +61,7 @@ class Link:
         self.death: Death | None = None
         self.died = asyncio.Event()
         self.peak_bytes = 0
-        self.attended = False
+        self.awaited = False
         """Whether a caller is waiting for the guest's code, which is then never throttled
         as idle.
         """
@@ -158,7 +158,7 @@ class Link:
         if sandbox.out_of_memory():
             self.die(_OUT_OF_MEMORY)
         elif (
-            used > sandbox.allotment.memory_mb << 20
+            used > sandbox.cgroup_limits.memory_mb << 20
             and self._held is None
             and not self._checking_excess
         ):
@@ -174,7 +174,7 @@ class Link:
         with contextlib.suppress(SandboxError, ValueError):
             disk = int(await self.request("disk", deadline_s=_DISK_DEADLINE_S))
             disk = min(disk, 2 * sandbox.spec.disk_mb << 20)
-            if min(used, sandbox.memory_bytes()) - disk > sandbox.allotment.memory_mb << 20:
+            if min(used, sandbox.memory_bytes()) - disk > sandbox.cgroup_limits.memory_mb << 20:
                 self.die(_OUT_OF_MEMORY)
         self._checking_excess = None
 
@@ -231,7 +231,7 @@ class Link:
     async def _watch(self) -> None:
         while not await wait_briefly(self.died, _WATCH_INTERVAL_S):
             self.check_memory()
-            if not (self.attended or self._requests or self._held is not None):
+            if not (self.awaited or self._requests or self._held is not None):
                 self._throttle.check()
         await self.sandbox.destroy()
         if self.death and self.death.kind == "vanished":

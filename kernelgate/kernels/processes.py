@@ -45,7 +45,7 @@ class _ProcessReply(BaseModel):
     refused: Literal["absent", "too_many", "closed", "full"] | None = None
 
 
-def too_many() -> TooManyRequests:
+def too_many_processes() -> TooManyRequests:
     """Returns the error for one background command too many."""
     return TooManyRequests(
         f"the session already has {MAX_RUNNING} background commands and terminals. Stop one"
@@ -60,7 +60,7 @@ class KernelProcesses:
         """How many commands are active beside the cells, as the relay last reported."""
         self.changed = False
         """Whether a command has started or ended. The caller clears it when it scans the files."""
-        self.news = asyncio.Event()
+        self.updated = asyncio.Event()
         """An event that is set, and replaced by a new one, when there may be more to read."""
         self._link = link
         self._capabilities = capabilities
@@ -86,7 +86,7 @@ class KernelProcesses:
     async def start(self, process_id: str, request: ProcessRequest) -> Process:
         reply = await self._request("start_process", {**request.model_dump(), "id": process_id})
         if not reply.processes:
-            raise too_many()
+            raise too_many_processes()
         return reply.processes[0]
 
     async def read(
@@ -94,7 +94,7 @@ class KernelProcesses:
     ) -> ProcessOutput | None:
         """Returns a process's status and masked output, or None if there is no such process.
 
-        An `offset` of None asks for no output. With `awaited`, `news` is set when more output
+        An `offset` of None asks for no output. With `awaited`, `updated` is set when more output
         arrives.
         """
         found = await self._read(process_id, offset, awaited=awaited)
@@ -148,8 +148,8 @@ class KernelProcesses:
         self.active = active if isinstance(active, int) else 0
         self.changed |= counts != self._counts
         self._counts = counts
-        news, self.news = self.news, asyncio.Event()
-        news.set()
+        updated, self.updated = self.updated, asyncio.Event()
+        updated.set()
 
     async def _read(
         self, process_id: str, offset: int | None, *, awaited: bool = False

@@ -21,7 +21,7 @@ async def warm_up_and_save(kernel: Kernel, directory: Path) -> bool:
         async with kernel.starting():
             await _warm_up(kernel)
         require_room(directory.parent, 2 * kernel.memory_bytes())
-        async with kernel.silenced():
+        async with kernel.relay_paused():
             await kernel.checkpoint(directory)
         changes = await kernel.files.scan(_discard_bytes)
     finally:

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from kernelgate.egress.connection import Stream
+from kernelgate.egress.connection import GuestStream
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.tunnel import MAX_CONNECTIONS, WINDOW
 from kernelgate.kernels.connections import GuestConnection, connection_number
@@ -15,7 +15,7 @@ from kernelgate.kernels.link import Link
 _OPENS_PER_S = 100
 """Limits the rate of new connections, since each costs a log line and perhaps a DNS look-up."""
 
-Handler = Callable[[Stream], Awaitable[bool]]
+Handler = Callable[[GuestStream], Awaitable[bool]]
 """Serves a connection, and returns whether to close it normally or else reset it."""
 
 log = logging.getLogger(__name__)

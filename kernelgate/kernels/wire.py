@@ -1,4 +1,7 @@
-"""Converts Jupyter messages to and from frames, and makes strict JSON of whatever a kernel sent."""
+"""Converts Jupyter messages to and from frames, and makes strict JSON of whatever a kernel sent.
+
+jupyter_client's `Session` would not do here: it raises on malformed JSON, and bounds nothing.
+"""
 
 import json
 import math

@@ -16,7 +16,7 @@ from kernelgate.kernels.link import Link
 from kernelgate.runs.files import RunFile, disk_bytes, in_frames
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
-from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.tasks import wait_briefly
 
@@ -94,8 +94,8 @@ class Runner:
         host's.
         """
         profile = profile or jail.profiles.usual
-        allotment = Allotment(*_STARTING, background)
-        runner = cls(await jail.start(profile, spec, allotment, template, batch=True))
+        cgroup_limits = CgroupLimits(*_STARTING, background)
+        runner = cls(await jail.start(profile, spec, cgroup_limits, template, batch=True))
         try:
             await runner.link.request("ready", deadline_s=_ANSWER_DEADLINE_S)
         except BaseException as error:
@@ -175,16 +175,16 @@ class Runner:
         held = self._held_bytes = await self._settled_memory()
         # Files are told apart from memory later, so those that are there must not count twice.
         held_mb = math.ceil(max(held - self._written_bytes, 0) / 2**20)
-        allotment = Allotment(held_mb + limits.memory_mb, limits.cpus)
+        cgroup_limits = CgroupLimits(held_mb + limits.memory_mb, limits.cpus)
         try:
-            if allotment != sandbox.allotment:
-                await asyncio.to_thread(sandbox.allot, allotment)
+            if cgroup_limits != sandbox.cgroup_limits:
+                await asyncio.to_thread(sandbox.set_limits, cgroup_limits)
         except OSError as error:
             raise SandboxError(f"cannot set the sandbox's limits: {error}") from error
         if link.death:
             raise SandboxError(link.death.detail)
         self._sink, self._exit, link.peak_bytes = sink, None, held
-        link.attended = True
+        link.awaited = True
         self._exited.clear()
         last = stdin is not None
         fields = {"argv": argv, "env": env, "processes": limits.processes, "last": last}
@@ -252,7 +252,7 @@ class Runner:
         link, sandbox = self.link, self.link.sandbox
         used = sandbox.memory_bytes()
         link.peak_bytes = max(link.peak_bytes, used)
-        if sandbox.over_quota or used > sandbox.allotment.memory_mb << 20:
+        if sandbox.over_quota or used > sandbox.cgroup_limits.memory_mb << 20:
             link.check_memory()
 
     def _stop_reason(self) -> Stopped | None:
@@ -263,7 +263,7 @@ class Runner:
         if self._exit:
             # It may have ended before the link could stop it for the same reason.
             files = min(self._exit.disk_bytes, 2 * sandbox.spec.disk_mb << 20)
-            over = link.peak_bytes - files > sandbox.allotment.memory_mb << 20
+            over = link.peak_bytes - files > sandbox.cgroup_limits.memory_mb << 20
             return "out_of_memory" if over else None
         if link.death:
             # The runner keeps to the protocol, unless the program has tampered with it.

@@ -69,7 +69,7 @@ class SharedRunner(Runner):
         return await self._new_namespaces() and await self._wait_for_memory(bound) is not None
 
     async def _new_namespaces(self) -> bool:
-        self._exit, self.link.attended = None, False
+        self._exit, self.link.awaited = None, False
         try:
             tasks = int(await self.link.request("renew", deadline_s=_RENEW_DEADLINE_S))
         except (SandboxError, ValueError):

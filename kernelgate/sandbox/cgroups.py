@@ -98,7 +98,7 @@ class Cgroup(ABC):
     def limit_cpus(self, cpus: float) -> None: ...
 
     @abstractmethod
-    def weigh(self, weight: float) -> None:
+    def set_cpu_weight(self, weight: float) -> None:
         """Sets its share of contended CPUs, relative to the 1 that a sibling has by default."""
 
     @abstractmethod
@@ -202,7 +202,7 @@ class CgroupV1(Cgroup):
                 raise
             self._write("cpu.cfs_quota_us", -1)
 
-    def weigh(self, weight: float) -> None:
+    def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.shares", max(round(1024 * weight), 2))
 
     def freeze(self) -> None:
@@ -268,7 +268,7 @@ class CgroupV2(Cgroup):
     def limit_cpus(self, cpus: float) -> None:
         self._write("cpu.max", f"{round(cpus * _PERIOD_US)} {_PERIOD_US}")
 
-    def weigh(self, weight: float) -> None:
+    def set_cpu_weight(self, weight: float) -> None:
         self._write("cpu.weight", max(round(100 * weight), 1))
 
     def freeze(self) -> None:

@@ -14,7 +14,7 @@ from kernelgate.errors import HostError
 from kernelgate.sandbox.install.host import restricts_user_namespaces
 from kernelgate.sandbox.jail import Jail
 from kernelgate.sandbox.profile import Profile
-from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 
 _SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
@@ -50,7 +50,7 @@ async def prove(jail: Jail) -> list[Finding]:
 
 async def start_one(jail: Jail) -> None:
     """Raises unless a sandbox starts and answers."""
-    sandbox = await jail.start(jail.profiles.usual, _SPEC, Allotment(_MEMORY_MB, cpus=2))
+    sandbox = await jail.start(jail.profiles.usual, _SPEC, CgroupLimits(_MEMORY_MB, cpus=2))
     try:
         await _probe(sandbox, "spin", seconds=0)
     finally:
@@ -58,7 +58,7 @@ async def start_one(jail: Jail) -> None:
 
 
 async def _prove(jail: Jail, profile: Profile) -> list[Finding]:
-    sandbox = await jail.start(profile, _SPEC, Allotment(_MEMORY_MB, cpus=2))
+    sandbox = await jail.start(profile, _SPEC, CgroupLimits(_MEMORY_MB, cpus=2))
     try:
         findings = [*await _check_isolation(jail, sandbox), _check_outer_jail(sandbox)]
         # The cgroup is no part of a profile.
@@ -143,11 +143,11 @@ def _check_outer_jail(sandbox: Sandbox) -> Finding:
 
 
 async def _check_cpu(sandbox: Sandbox) -> Finding:
-    await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=_SLOW_CPUS))
+    await asyncio.to_thread(sandbox.set_limits, CgroupLimits(_MEMORY_MB, cpus=_SLOW_CPUS))
     used_s, began = sandbox.cpu_seconds(), time.monotonic()
     await _probe(sandbox, "spin", seconds=_SPIN_S)
     share = (sandbox.cpu_seconds() - used_s) / (time.monotonic() - began)
-    await asyncio.to_thread(sandbox.allot, Allotment(_MEMORY_MB, cpus=2))
+    await asyncio.to_thread(sandbox.set_limits, CgroupLimits(_MEMORY_MB, cpus=2))
     claim = f"a busy loop that is allowed {_SLOW_CPUS} CPUs got {share:.2f}"
     return Finding("CPU", 0 < share < 3 * _SLOW_CPUS, claim, _CGROUP_ADVICE)
 

@@ -19,12 +19,12 @@ from kernelgate.errors import HostError, KernelgateError, SandboxError
 from kernelgate.sandbox import checks, corruption, tools
 from kernelgate.sandbox.images import Images
 from kernelgate.sandbox.jail import Jail, Snapshot
-from kernelgate.sandbox.sandbox import Allotment, Sandbox, Spec
+from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 from kernelgate.settings import Settings
 
 _SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
-_ALLOTMENT = Allotment(160, cpus=2)
+_LIMITS = CgroupLimits(160, cpus=2)
 _DEADLINE_S = 120
 _FAILURE_CACHED_S = 86400
 """How long a failure is cached. Its cause may have been a passing one on the host."""
@@ -158,11 +158,11 @@ async def _save_and_restore(jail: Jail) -> None:
     profile, saved = jail.profiles.usual, jail.scratch_path()
     async with contextlib.AsyncExitStack() as undo:
         undo.callback(shutil.rmtree, saved, ignore_errors=True)
-        first = await jail.start(profile, _SPEC, _ALLOTMENT)
+        first = await jail.start(profile, _SPEC, _LIMITS)
         undo.push_async_callback(first.destroy)
         await _expect_answer(first, "a sandbox did not run")
         await first.checkpoint(saved)
-        second = await jail.start(profile, _SPEC, _ALLOTMENT, Snapshot(saved, first.runtime, _SPEC))
+        second = await jail.start(profile, _SPEC, _LIMITS, Snapshot(saved, first.runtime, _SPEC))
         undo.push_async_callback(second.destroy)
         await _expect_answer(second, "a saved sandbox was not restored")
 

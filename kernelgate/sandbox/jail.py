@@ -19,7 +19,7 @@ from kernelgate.guest.frames import PROTOCOL
 from kernelgate.sandbox import corruption, delegation, images, releases, sharing, staging, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.profile import Profile, Profiles
-from kernelgate.sandbox.sandbox import CONTAINER, Allotment, Runtime, Sandbox, SharedSpec, Spec
+from kernelgate.sandbox.sandbox import CONTAINER, CgroupLimits, Runtime, Sandbox, SharedSpec, Spec
 from kernelgate.settings import Settings
 
 # Joins the cgroups named before `--`, then becomes the command after it. Should one of them
@@ -172,7 +172,7 @@ class Jail:
         self,
         profile: Profile,
         spec: Spec,
-        allotment: Allotment,
+        cgroup_limits: CgroupLimits,
         snapshot: Snapshot | None = None,
         *,
         batch: bool = False,
@@ -203,7 +203,9 @@ class Jail:
         self.sandboxes.add(sandbox)
         started_here.get([]).append(sandbox)
         try:
-            prepared = asyncio.ensure_future(asyncio.to_thread(self._prepare, sandbox, allotment))
+            prepared = asyncio.ensure_future(
+                asyncio.to_thread(self._prepare, sandbox, cgroup_limits)
+            )
             try:
                 await asyncio.shield(prepared)
             finally:
@@ -221,7 +223,7 @@ class Jail:
     async def destroy_all(self) -> None:
         await asyncio.gather(*(sandbox.destroy() for sandbox in self.sandboxes))
 
-    def _prepare(self, sandbox: Sandbox, allotment: Allotment) -> None:
+    def _prepare(self, sandbox: Sandbox, cgroup_limits: CgroupLimits) -> None:
         """Writes the sandbox's OCI bundle and creates its cgroup. Blocks."""
         spec = sandbox.spec
         for name in ("bundle", "checkpoint"):
@@ -237,7 +239,7 @@ class Jail:
         sandbox.cgroup.watch_own_limit()
         # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.
         sandbox.cgroup.limit_tasks(4 * spec.processes + 8 * (os.cpu_count() or 1) + 128)
-        sandbox.allot(allotment)
+        sandbox.set_limits(cgroup_limits)
 
     def _command(self, sandbox: Sandbox, snapshot: Snapshot | None) -> list[str]:
         action = ["restore", "--image-path=/restore"] if snapshot else ["run"]

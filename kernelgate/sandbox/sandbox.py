@@ -59,7 +59,7 @@ class SharedSpec(Spec, frozen=True):
 
 
 @dataclass(frozen=True)
-class Allotment:
+class CgroupLimits:
     """The limits of a sandbox's cgroup, which can change while it runs."""
 
     memory_mb: int
@@ -83,7 +83,7 @@ class Sandbox:
     and none from the guest, and they can still be asked for after the sandbox has ended.
     """
 
-    allotment: Allotment
+    cgroup_limits: CgroupLimits
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
     owner: Owner | None = None
@@ -135,22 +135,22 @@ class Sandbox:
         self.stdin, self.stdout = process.stdin, process.stdout
         self._logging = asyncio.create_task(self._keep_log(process.stderr))
 
-    def allot(self, allotment: Allotment) -> None:
+    def set_limits(self, cgroup_limits: CgroupLimits) -> None:
         """Sets the cgroup's limits, adding room for both tmpfs disks to the memory. Blocks."""
-        self.cgroup.limit_memory((allotment.memory_mb + 2 * self.spec.disk_mb) << 20)
-        if allotment.cpus != self._cpus:
-            self.cgroup.limit_cpus(allotment.cpus)
-            self._cpus = allotment.cpus
-        self._weight = 0.01 if allotment.background else 1
-        self.cgroup.weigh(self._weight)
-        self.allotment = allotment
+        self.cgroup.limit_memory((cgroup_limits.memory_mb + 2 * self.spec.disk_mb) << 20)
+        if cgroup_limits.cpus != self._cpus:
+            self.cgroup.limit_cpus(cgroup_limits.cpus)
+            self._cpus = cgroup_limits.cpus
+        self._weight = 0.01 if cgroup_limits.background else 1
+        self.cgroup.set_cpu_weight(self._weight)
+        self.cgroup_limits = cgroup_limits
 
-    def weigh(self, weight: float) -> None:
+    def set_cpu_weight(self, weight: float) -> None:
         """Sets the sandbox's share of contended CPUs, where 1 is the usual share."""
         if weight != self._weight:
             self._weight = weight
             with contextlib.suppress(OSError):
-                self.cgroup.weigh(weight)
+                self.cgroup.set_cpu_weight(weight)
 
     def freeze(self) -> None:
         """Stops gVisor's kernel, so that no system call of the guest returns and no thread wakes.

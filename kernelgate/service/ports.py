@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from kernelgate.egress.connection import Usage
+from kernelgate.egress.connection import TrafficUsage
 from kernelgate.errors import OverQuota, TooLarge, Unavailable
 from kernelgate.kernels.connections import GuestConnection
 from kernelgate.schemas.sessions import Caller
@@ -30,7 +30,7 @@ class LocalPorts:
         self._settings = settings
         self._open_session = open_session
         self._starting = starting
-        self._usage = collections.defaultdict[str, Usage](Usage)
+        self._usage = collections.defaultdict[str, TrafficUsage](TrafficUsage)
 
     @contextlib.asynccontextmanager
     async def connect(
@@ -59,7 +59,11 @@ class _Metered:
     """A connection whose bytes count against its key, and keep its session awake."""
 
     def __init__(
-        self, connection: GuestConnection, live: LiveSession, usage: Usage, settings: PortSettings
+        self,
+        connection: GuestConnection,
+        live: LiveSession,
+        usage: TrafficUsage,
+        settings: PortSettings,
     ) -> None:
         self._connection = connection
         self._live = live
@@ -84,7 +88,7 @@ class _Metered:
             raise TooLarge(f"a connection to a port may carry {self._settings.connection_mb} MB")
 
 
-def _charge(usage: Usage, settings: PortSettings, size: int) -> None:
+def _charge(usage: TrafficUsage, settings: PortSettings, size: int) -> None:
     if usage.add(size) > settings.hourly_mb << 20:
         problem = f"the key's ports have carried their {settings.hourly_mb} MB for this hour"
         raise OverQuota(problem, "ports.hourly_mb", usage.since + _HOUR_S - time.monotonic())

@@ -269,7 +269,7 @@ class Lifecycle:
             self.note_record(session := await self.db.read(sessions.get, self.id))
             if kernel := self.kernel:
                 with contextlib.suppress(SandboxError):
-                    await kernel.apply(session.limits)
+                    await kernel.set_limits(session.limits)
                 await self.environment.give(kernel, session, idle=False)
 
     async def take_notices(self) -> list[str]:

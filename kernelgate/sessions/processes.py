@@ -13,7 +13,7 @@ from kernelgate.accounts import quotas
 from kernelgate.errors import Conflict, SandboxError, Unavailable
 from kernelgate.guest.commands import MAX_RUNNING
 from kernelgate.kernels.kernel import Kernel
-from kernelgate.kernels.processes import InputFull, too_many
+from kernelgate.kernels.processes import InputFull, too_many_processes
 from kernelgate.schemas.commands import (
     Process,
     ProcessControl,
@@ -67,7 +67,7 @@ class SessionProcesses:
         async with self._kernel(lasting=True) as kernel:
             kernel.capabilities.require("commands")
             if kernel.processes.active >= MAX_RUNNING:
-                raise too_many()
+                raise too_many_processes()
             self._life.activity.on_process()
             if not await self._life.journal.commit(begin):
                 return None
@@ -84,7 +84,7 @@ class SessionProcesses:
         while True:
             async with self._kernel(wake=wake) as kernel:
                 processes, last = kernel.processes, time.monotonic() >= deadline
-                news = processes.news
+                updated = processes.updated
                 offset = query.offset if any_output or last else None
                 awaited, secrets = any_output and not last, kernel.secrets
                 found = await processes.read(process_id, offset, secrets, awaited=awaited)
@@ -95,7 +95,9 @@ class SessionProcesses:
             ended = found.process.status != "running"
             if last or ended or (any_output and found.next_offset != query.offset):
                 break
-            while not await wait_briefly(news, min(_KERNEL_CHECK_S, deadline - time.monotonic())):
+            while not await wait_briefly(
+                updated, min(_KERNEL_CHECK_S, deadline - time.monotonic())
+            ):
                 if wake:
                     self._session.mark_used()
                 if self._session.closed:

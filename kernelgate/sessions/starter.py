@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import require_open
-from kernelgate.egress.connection import Stream
-from kernelgate.egress.proxy import Client
+from kernelgate.egress.connection import GuestStream
+from kernelgate.egress.proxy import ProxyClient
 from kernelgate.errors import CheckpointError, NotFound, SandboxError, Unavailable
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.limits import Limits
@@ -67,7 +67,7 @@ class KernelStarter:
             async with kernel.starting():
                 if checkpoint:
                     kernel.environment = checkpoint.environment
-                    await kernel.apply(limits)
+                    await kernel.set_limits(limits)
                 await self._environment.give(kernel, session)
                 yield Started(kernel, present, limits, checkpoint)
         except SandboxError as error:
@@ -80,7 +80,7 @@ class KernelStarter:
         """Gives the kernel the limits and variables that were set while it started."""
         session = await self._db.read(sessions.get, self._session_id)
         if session.limits != started.limits:
-            await started.kernel.apply(session.limits)
+            await started.kernel.set_limits(session.limits)
         await self._environment.give(started.kernel, session, idle=False)
 
     def note_lifetime(self, kernel: Kernel, lived_s: float) -> None:
@@ -125,7 +125,7 @@ class KernelStarter:
             checkpoint, session.key_id, profile, language, session.limits
         )
 
-    async def serve_tunnel(self, stream: Stream) -> bool:
+    async def serve_tunnel(self, stream: GuestStream) -> bool:
         """Serves a connection to the proxy, under the session's profile and not the pool's."""
         try:
             session = await self._db.read(sessions.get, self._session_id)
@@ -133,5 +133,5 @@ class KernelStarter:
             return False
         access = self._context.jail.profiles.get(session.jail_profile).access
         return await self._context.pool.egress.serve(
-            stream, Client(session.id, session.key_id, access)
+            stream, ProxyClient(session.id, session.key_id, access)
         )

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from kernelgate.guest.workdir import ROOT
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.guest.write_ahead import SUFFIX
 from kernelgate.store.entries import Entry, Manifest
 
@@ -20,7 +20,7 @@ def resolve(manifest: Manifest, path: str) -> str | None:
     """
     if path in manifest and manifest[path].type != "link":
         return path
-    place, pending, steps = ROOT, path.split("/")[::-1], 0
+    place, pending, steps = WORK_DIR, path.split("/")[::-1], 0
     while pending:
         name = pending.pop()
         if name in ("", ".", ".."):
@@ -37,7 +37,7 @@ def resolve(manifest: Manifest, path: str) -> str | None:
             pending += reversed(names)
             place = "" if entry.target.startswith("/") else place
         else:
-            place = ROOT if child == _HOME else child
+            place = WORK_DIR if child == _HOME else child
     return within(place)
 
 
@@ -50,7 +50,7 @@ def resolve_parent(manifest: Manifest, path: str) -> str | None:
 
 def within(absolute: str) -> str | None:
     """Returns the path relative to the working directory ("" for itself), or None if outside."""
-    return absolute[len(ROOT) + 1 :] if f"{absolute}/".startswith(f"{ROOT}/") else None
+    return absolute[len(WORK_DIR) + 1 :] if f"{absolute}/".startswith(f"{WORK_DIR}/") else None
 
 
 def readable(manifest: Manifest, path: str) -> Entry | None:

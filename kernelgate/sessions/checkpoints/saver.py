@@ -110,7 +110,7 @@ class Saver:
                 session = await self._context.store.db.read(sessions.get, self._session_id)
                 manifest = await self._files.current_manifest_number(session)
                 record = self._describe(kernel, session.state_version, manifest)
-                await stack.enter_async_context(kernel.silenced())
+                await stack.enter_async_context(kernel.relay_paused())
                 storing: Storing = await self._context.checkpoints.take(
                     kernel, record, lambda: self._own is kernel
                 )
@@ -134,7 +134,7 @@ class Saver:
             self._require_enabled()
             await directory.collect(report=False)
             record = await self._journal.commit(describe)
-            async with kernel.silenced():
+            async with kernel.relay_paused():
                 storing = await self._context.checkpoints.take(kernel, record, lambda: False)
                 if last:
                     kernel.kill(STOPPED)

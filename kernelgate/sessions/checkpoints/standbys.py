@@ -91,13 +91,13 @@ class Standbys:
             return None
         standby.claimed.set()
         if standby.kernel:
-            standby.kernel.weigh(1)
+            standby.kernel.set_cpu_weight(1)
         try:
             await asyncio.wait([standby.making])
         except asyncio.CancelledError:
             self._drop(standby)
             raise
-        if standby.kernel and standby.kernel.poll() is None and not standby.kernel.stirred:
+        if standby.kernel and standby.kernel.poll() is None and not standby.kernel.ran_while_frozen:
             return standby.kernel
         self._drop(standby)
         return None
@@ -115,7 +115,8 @@ class Standbys:
         for standby in list(self._standbys.values()):
             kernel = standby.kernel
             if standby.expected_at < oldest or (
-                standby.making.done() and (kernel is None or not kernel.alive or kernel.stirred)
+                standby.making.done()
+                and (kernel is None or not kernel.alive or kernel.ran_while_frozen)
             ):
                 self._drop(standby)
 
@@ -133,7 +134,7 @@ class Standbys:
             async with launch() as kernel:
                 standby.kernel = kernel
                 if standby.claimed.is_set():
-                    kernel.weigh(1)
+                    kernel.set_cpu_weight(1)
                 await kernel.await_restore()
                 if not standby.claimed.is_set():
                     kernel.freeze()
@@ -178,7 +179,7 @@ class Standbys:
             del self._standbys[standby.match]
         standby.making.cancel()
         if standby.kernel:
-            standby.kernel.weigh(1)
+            standby.kernel.set_cpu_weight(1)
         stopping = self._tasks.start(stop())
         self._stopping.add(stopping)
         stopping.add_done_callback(self._stopping.discard)

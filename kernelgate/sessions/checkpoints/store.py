@@ -117,8 +117,8 @@ class CheckpointStore:
                     if earlier:
                         await asyncio.wait([earlier])
                     async with self._packings.hold(key_id):
-                        kernel.pages = await self._pack_and_commit(
-                            record, directory, kernel.pages, is_current
+                        kernel.base_pages = await self._pack_and_commit(
+                            record, directory, kernel.base_pages, is_current
                         )
             except (CheckpointError, StorageError, NotFound) as error:
                 return self.explain(record.session_id, error)
@@ -317,7 +317,7 @@ class CheckpointStore:
             kernel = await Kernel.begin_restore(
                 self._jail, profile, language, limits, snapshot, background=background
             )
-            kernel.pages = layout
+            kernel.base_pages = layout
             async with kernel.starting():
                 yield kernel
 

@@ -5,7 +5,7 @@ import stat
 
 from kernelgate.errors import Conflict, InvalidField, NeedsRestart, SandboxError
 from kernelgate.guest.names import escape, unescape
-from kernelgate.guest.workdir import ROOT
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.schemas.filesystem import FileCall
 from kernelgate.sessions.files.directory import Directory
 from kernelgate.store import lookup, manifests
@@ -29,7 +29,7 @@ async def place(upload: Entry, files: Manifest, directory: Directory | None) -> 
     live = await _ask_sandbox(upload.path, files, directory)
     path, mode = live or (lookup.resolve(files, upload.path), None)
     if not path:
-        raise Conflict(f"a link in {upload.path!r} leads out of {ROOT}, or nowhere")
+        raise Conflict(f"a link in {upload.path!r} leads out of {WORK_DIR}, or nowhere")
     there = files.get(path := checked(path))
     if there and there.type in _KINDS:
         raise Conflict(f"{upload.path!r} is {_KINDS[there.type]}")
@@ -52,7 +52,9 @@ async def _ask_sandbox(
     if not (directory and directory.kernel.alive and directory.manifest is files):
         return None
     with contextlib.suppress(NeedsRestart, SandboxError, ValueError):
-        reply = await directory.kernel.files.call(FileCall(action="resolve", path=f"{ROOT}/{path}"))
+        reply = await directory.kernel.files.call(
+            FileCall(action="resolve", path=f"{WORK_DIR}/{path}")
+        )
         if reply.entries and stat.S_ISREG(mode := reply.entries[0].mode):
             return lookup.within(reply.resolved), stat.S_IMODE(mode)
     return None

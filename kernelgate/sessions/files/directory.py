@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernelgate.errors import SandboxError, TooLarge, Unavailable
 from kernelgate.guest.scan import MAX_ENTRIES
 from kernelgate.guest.write_ahead import SUFFIX
-from kernelgate.kernels.files import Change, Changes
+from kernelgate.kernels.files import ScanListing, ScannedEntry
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import intake, notices
@@ -205,7 +205,7 @@ class Directory:
             changed |= await self._apply_scan(changes, spool, keep=keep, everything=everything)
 
     async def _apply_scan(
-        self, changes: Changes, spool: Spool, *, keep: bool, everything: bool
+        self, changes: ScanListing, spool: Spool, *, keep: bool, everything: bool
     ) -> set[str]:
         """Brings the manifest up to date with a scan, and returns the paths that were stored."""
         before, changed = self.manifest, set[str]()
@@ -230,7 +230,7 @@ class Directory:
             changed |= await self._store_databases(spool, databases, before)
         return changed
 
-    def _locate_in_spool(self, changes: list[Change], offset: int) -> list[ReceivedFile]:
+    def _locate_in_spool(self, changes: list[ScannedEntry], offset: int) -> list[ReceivedFile]:
         received = []
         for change in changes:
             last = self.manifest.get(change.path)
@@ -250,7 +250,7 @@ class Directory:
 
         return [received_file for received_file in received if differs(received_file)]
 
-    def _removed(self, changes: Changes, everything: bool) -> list[str]:
+    def _removed(self, changes: ScanListing, everything: bool) -> list[str]:
         """Returns the paths that a scan shows to be removed.
 
         An old relay also reports as removed the files that newcomers have pushed out of its list.
@@ -324,7 +324,7 @@ class Directory:
             self.manifest = manifest
         return storable
 
-    def _copy_to_other_names(self, changes: list[Change]) -> set[str]:
+    def _copy_to_other_names(self, changes: list[ScannedEntry]) -> set[str]:
         """Gives the other names of a hard-linked file the entry of the one that was sent."""
         copies = {}
         for change in changes:
@@ -400,7 +400,7 @@ class Directory:
     def _warn_of_loss(self, warnings: list[str]) -> None:
         self._losses = [*dict.fromkeys([*self._losses, *warnings])][-_MAX_LOSSES:]
 
-    def _leave_out(self, change: Change, need: _SpaceNeeded, why: str | None) -> None:
+    def _leave_out(self, change: ScannedEntry, need: _SpaceNeeded, why: str | None) -> None:
         self._unstored[change.path] = need
         if why:
             self._refusals[change.path] = why

@@ -9,7 +9,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from kernelgate.errors import Refusal, UnreadableBlob
-from kernelgate.kernels.files import Change
+from kernelgate.kernels.files import ScannedEntry
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files.room import FreeSpace, disk_full
 from kernelgate.sessions.files.spool import Spool
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class ReceivedFile:
     """A changed file whose new bytes are in the spool."""
 
-    change: Change
+    change: ScannedEntry
     offset: int
     """Where the bytes that were sent begin in the spool."""
     last: Entry | None
@@ -60,7 +60,7 @@ def store(
 ) -> IntakeResult:
     """Packs the files into one new blob, sharing chunks with their last copies and with `alike`."""
     blobs, intake = context.store.blobs, IntakeResult()
-    packed: list[tuple[Change, PackedFile]] = []
+    packed: list[tuple[ScannedEntry, PackedFile]] = []
     with contextlib.closing(Packer(blobs, context.jail.scratch_path())) as packer:
         for entry in (*(received_file.last for received_file in received), *alike):
             packer.share(entry.pieces if entry else ())

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from kernelgate.guest.scan import MAX_DEPTH, MAX_ENTRIES, MAX_HOLE_BYTES, MAX_PATH_BYTES
 from kernelgate.kernels.capabilities import Capabilities
-from kernelgate.kernels.files import Changes, Reason
+from kernelgate.kernels.files import Reason, ScanListing
 
 _NAMED = 5
 _NAME_CHARS = 100
@@ -35,7 +35,7 @@ def left_out(reasons: Mapping[str, str]) -> list[str]:
     ]
 
 
-def skipped(changes: Changes, capabilities: Capabilities) -> list[str]:
+def skipped(changes: ScanListing, capabilities: Capabilities) -> list[str]:
     """Returns warnings about the entries that the relay did not send."""
     if not changes.skipped:
         return []

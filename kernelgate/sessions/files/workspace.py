@@ -16,7 +16,7 @@ from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import Conflict, NotFound, Refusal, SandboxError, TooLarge, UnreadableBlob
 from kernelgate.guest.names import unescape
 from kernelgate.guest.scan import MAX_ENTRIES
-from kernelgate.kernels.files import Change
+from kernelgate.kernels.files import ScannedEntry
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
 from kernelgate.sessions.context import Context
@@ -254,7 +254,7 @@ class Workspace:
 
     async def _store(self, path: str, spool: Spool) -> tuple[Entry, dict[str, int]]:
         """Stores an upload's bytes, and returns its entry and the blobs that nothing holds yet."""
-        change = Change(
+        change = ScannedEntry(
             path=unescape(path), type="file", size=spool.size, modified_ns=time.time_ns()
         )
         received = [ReceivedFile(change, 0, lookup.readable(await self._current(), path))]

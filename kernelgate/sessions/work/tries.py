@@ -193,7 +193,7 @@ class TryWork(ExecutionWork):
                 kernel = started.kernel
                 directory = await life.files.lay_out(kernel, started.present, start.files)
                 # Together they weigh as much as one cell.
-                kernel.weigh(1 / width)
+                kernel.set_cpu_weight(1 / width)
                 kernel.take_cpu()
                 await self._run_cell(cell, kernel, directory)
                 candidate.passed, candidate.running = cell.succeeded, (started, directory)
