@@ -14,8 +14,6 @@ from kernelgate.guest.permissions import CHANGE, Permissions
 from kernelgate.guest.scan import KnownEntry, Scan, StatSignature
 from kernelgate.guest.spawning import WORK_DIR
 
-ROOT = WORK_DIR
-
 
 class Workdir:
     """Scans and writes the working directory, and remembers what the host knows of it.

@@ -7,7 +7,7 @@ import stat
 
 from kernelgate.errors import Conflict, InvalidField, Refusal
 from kernelgate.gateway.routes import RouteContext
-from kernelgate.guest.workdir import ROOT
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.files import MAX_DEPTH, check_relative
 from kernelgate.schemas.filesystem import FileCall
@@ -26,7 +26,7 @@ def is_marker(path: str, size: int) -> bool:
 async def make(context: RouteContext, session_id: str, marker: str) -> None:
     """Makes the marker's folder. The marker itself stays out, so the folder is empty."""
     try:
-        path = f"{ROOT}/{posixpath.dirname(check_relative(marker))}"
+        path = f"{WORK_DIR}/{posixpath.dirname(check_relative(marker))}"
     except ValueError as error:
         raise InvalidField("path", str(error)) from None
     asked = FileCall(action="make_directory", path=path)
@@ -37,7 +37,7 @@ async def make(context: RouteContext, session_id: str, marker: str) -> None:
 
 async def find(context: RouteContext, session_id: str) -> dict[str, bool] | None:
     """Returns whether each folder is empty, or None if the sandbox has stopped or has too many."""
-    asked = FileCall(action="list", path=ROOT, depth=MAX_DEPTH, wake=False)
+    asked = FileCall(action="list", path=WORK_DIR, depth=MAX_DEPTH, wake=False)
     reply = None
     with contextlib.suppress(Refusal):
         reply = await context.call(op.AccessLiveFiles(session_id, asked))
@@ -45,7 +45,7 @@ async def find(context: RouteContext, session_id: str) -> dict[str, bool] | None
         return None
     filled = {posixpath.dirname(entry.path) for entry in reply.entries}
     return {
-        entry.path.removeprefix(f"{ROOT}/"): entry.path not in filled
+        entry.path.removeprefix(f"{WORK_DIR}/"): entry.path not in filled
         for entry in reply.entries
         if stat.S_ISDIR(entry.mode) and entry.target is None
     }

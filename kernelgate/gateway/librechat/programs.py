@@ -12,7 +12,7 @@ from kernelgate.gateway.librechat import workspace as workspaces
 from kernelgate.gateway.librechat.storage import new_id
 from kernelgate.gateway.librechat.workspace import ExecResult, ProgramOptions, ProgramWorkspace
 from kernelgate.gateway.routes import RouteContext, Routes
-from kernelgate.guest.workdir import ROOT
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import CommandRequest
 from kernelgate.schemas.executions import MAX_WAIT_S, Name
@@ -62,7 +62,7 @@ async def _run(
     result = await workspaces.build_result(context, workspace, started.before, execution)
     read = _READ_FILE.fullmatch(program.code) if program.lang == "bash" else None
     if read and result.stdout:
-        path = posixpath.join(ROOT, read[1].replace("'\\''", "'"))
+        path = posixpath.join(WORK_DIR, read[1].replace("'\\''", "'"))
         if result.stdout.encode() != await _first_bytes(context, session.id, path):
             # `edit_file` writes all of stdout back, unless that is empty and stderr is not.
             result.stdout, result.stderr = "", _NOT_EXACT + result.stdout + result.stderr

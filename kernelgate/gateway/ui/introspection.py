@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from kernelgate.errors import NeedsRestart
 from kernelgate.gateway.routes import RouteContext, Routes
 from kernelgate.gateway.ui import summaries
-from kernelgate.guest.workdir import ROOT
+from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import MAX_CODE_BYTES
 from kernelgate.schemas.files import MAX_PATH_BYTES
@@ -43,7 +43,7 @@ class LiveFiles(BaseModel):
 @routes.add("GET", "/ui/sessions/{id}/files")
 async def live_files(context: RouteContext, id: str) -> LiveFiles:
     """List the files that the sandbox has now. What a cell writes is stored only when it ends."""
-    listing = FileCall(action="list", path=ROOT, depth=MAX_PATH_BYTES, wake=False)
+    listing = FileCall(action="list", path=WORK_DIR, depth=MAX_PATH_BYTES, wake=False)
     try:
         reply = await context.call(op.AccessLiveFiles(id, listing))
     except NeedsRestart:
@@ -52,7 +52,7 @@ async def live_files(context: RouteContext, id: str) -> LiveFiles:
         return LiveFiles(sizes=None)
     entries = reply.entries if reply else []
     files = (each for each in entries if stat.S_ISREG(each.mode) and each.target is None)
-    return LiveFiles(sizes={each.path.removeprefix(f"{ROOT}/"): each.size for each in files})
+    return LiveFiles(sizes={each.path.removeprefix(f"{WORK_DIR}/"): each.size for each in files})
 
 
 @routes.add("GET", "/ui/sessions/{id}/summary")
