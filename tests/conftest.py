@@ -15,6 +15,7 @@ from tests.refine.scripted import ScriptedModel  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # No `setup` in a test may contact gVisor's own site. Nothing can listen on port 0.
 os.environ["KERNELGATE_GVISOR_URL"] = "http://127.0.0.1:0"
+Server.forks = True
 
 
 def pytest_addoption(parser):

@@ -22,6 +22,8 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
+from tests.forking import Forked
+
 KERNELGATE = (sys.executable, "-m", "kernelgate")
 TOKEN = "a-key-for-tests-7q2xk9vbm4wz"
 STORES = ("database_url", "redis_url", "blob_url")
@@ -59,12 +61,19 @@ def free_port():
             return probe.getsockname()[1]
 
 
-def kernelgate(*arguments, input=None, **settings):
-    command = [*KERNELGATE, *map(str, arguments)]
-    env = environment(**settings)
-    return subprocess.run(
-        command, env=env, input=input, capture_output=True, text=True, timeout=200
-    )
+def kernelgate(*arguments, input="", **settings):
+    """Runs the command to its end, and returns a `CompletedProcess`."""
+    arguments = [*map(str, arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        streams = {name: Path(folder, name) for name in ("stdin", "stdout", "stderr")}
+        streams["stdin"].write_text(input)
+        process = Forked(arguments, env=environment(**settings), cwd=Path.cwd(), **streams)
+        try:
+            code = process.wait(200)
+        finally:
+            process.kill()
+        printed = streams["stdout"].read_text(), streams["stderr"].read_text()
+    return subprocess.CompletedProcess(arguments, code, *printed)
 
 
 @functools.cache
@@ -88,6 +97,8 @@ class Server:
 
     words = ("serve", "--port=0")
     announcement = r"URL: (https?://[^/\s]+)\S*\s+Key: (.*)\n"
+    forks = False
+    """Whether it starts as `forking.py` describes. The tests turn this on, and benchmarks do not."""
 
     def __init__(self, directory, command=KERNELGATE, *, borrow_templates=True, **settings):
         self.borrow_templates = borrow_templates
@@ -115,25 +126,27 @@ class Server:
     def launch(self, **settings):
         self.settings |= settings
         self.link_templates()
+        arguments = [*self.words, f"--data-dir={self.data}"]
+        place = {"env": environment(**self.settings), "cwd": self.log_path.parent}
         with open(self.log_path, "a") as log:
             self.offset = log.tell()
-            self.process = subprocess.Popen(
-                [*self.command, *self.words, f"--data-dir={self.data}"],
-                env=environment(**self.settings),
-                cwd=self.log_path.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            if self.forks and self.command is KERNELGATE:
+                streams = {"stdin": os.devnull, "stdout": log.name, "stderr": log.name}
+                self.process = Forked(arguments, **place, **streams)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                self.process = subprocess.Popen([*self.command, *arguments], **place, **streams)
         return self
 
     def link_templates(self):
         """A new data directory begins with the usual templates, which saves building them."""
         wanted = environment(**self.settings).get("KERNELGATE_POOL__TEMPLATES", "true")
-        ours = self.command is KERNELGATE and "database_url" not in self.settings
+        clustered = "database_url" in self.settings
+        ours = self.command is KERNELGATE and (self.words[0] == "worker" or not clustered)
         if self.borrow_templates and wanted.lower() == "true" and ours and not self.data.exists():
             shutil.copytree(kept_templates(), self.data / "templates", copy_function=os.link)
-            (self.data / "kernelgate.db").touch()
+            # Without one of these files, the server would refuse a directory that is not empty.
+            (self.data / ("cluster" if clustered else "kernelgate.db")).touch()
 
     def await_templates(self):
         eventually(lambda: self.client.get("/healthz").json().get("preparing") == 0, 300)

@@ -62,14 +62,12 @@ def lowest(tmp_path_factory):
     return ("env", f"PYTHONPATH={CHECKOUT}", python)
 
 
-@pytest.mark.thorough
 def test_every_module_imports_with_the_lowest_versions(lowest):
     parts = (path.relative_to(CHECKOUT).with_suffix("").parts for path in SOURCES)
     modules = [".".join(each).removesuffix(".__init__") for each in parts if each[-1] != "__main__"]
     succeed(*lowest, "-c", f"import {', '.join(modules)}")
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("kind", [Server, Cluster], ids=["sqlite", "postgresql, redis and s3"])
 async def test_the_main_job_runs_with_the_lowest_versions(lowest, tmp_path_factory, request, kind):
     command = (*lowest, "-m", "kernelgate")

@@ -10,7 +10,6 @@ import pytest
 
 from kernelgate import settings
 from kernelgate.sandbox import images
-from tests.harness import thorough
 
 CHECKOUT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)
@@ -37,8 +36,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", thorough("git")])
-@pytest.mark.thorough
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monkeypatch, source):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     target = f"git+file://{repository}"
@@ -62,7 +60,6 @@ def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monk
         assert client.get(path).status_code == 200
 
 
-@pytest.mark.thorough
 def test_setup_installs_the_tools_into_an_empty_home_and_takes_an_operators_image(
     own_server, tmp_path
 ):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate import resources
-from tests.harness import Session, eventually, kernelgate, receive_until, thorough
+from tests.harness import Session, eventually, kernelgate, receive_until
 
 
 def assert_nothing_is_left(server, cgroup, pids, scratch):
@@ -17,7 +17,6 @@ def assert_nothing_is_left(server, cgroup, pids, scratch):
     assert str(server.data) not in Path("/proc/self/mountinfo").read_text()
 
 
-@pytest.mark.thorough
 def test_sigterm_lets_a_cell_finish_and_variables_survive_the_restart(own_server):
     server = own_server(token="", drain_s=8)
     key = server.client.token
@@ -86,8 +85,8 @@ def test_a_second_server_leaves_the_first_ones_data_alone(server, session):
     ("file", "old", "new", "layer"),
     [
         ("runsc.flags", "\n--oci-seccomp", "", "seccomp"),
-        thorough("guest.json.in", '"uid": 1000', '"uid": 0', "guest user"),
-        thorough("guest.json.in", '"size=${disk_mb}m", "mode=0755"', '"mode=0755"', "disk"),
+        ("guest.json.in", '"uid": 1000', '"uid": 0', "guest user"),
+        ("guest.json.in", '"size=${disk_mb}m", "mode=0755"', '"mode=0755"', "disk"),
     ],
 )
 def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer):
@@ -100,7 +99,7 @@ def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer)
 
 @pytest.mark.parametrize(
     ("setting", "named"),
-    [("runsc", "runsc"), thorough("nsjail", "nsjail"), thorough("image", "image")],
+    [("runsc", "runsc"), ("nsjail", "nsjail"), ("image", "image")],
 )
 def test_a_missing_tool_stops_serve_and_fails_doctor(tmp_path, setting, named):
     for command in ("serve", "doctor"):

@@ -21,7 +21,6 @@ def test_a_cell_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
     assert remote.versions()[-1].version == before + 1
 
 
-@pytest.mark.thorough
 def test_a_try_whose_reply_is_lost_is_sent_again_and_runs_once(cable, remote):
     before = remote.run("count = 0").version
     cable.lose_reply_to = b"count += 1"

@@ -9,7 +9,6 @@ import pytest
 
 from kernelgate import __version__
 from tests.cli.test_install import CHECKOUT, run
-from tests.harness import thorough
 
 UV = (sys.executable, "-m", "uv")
 PROGRAM = """
@@ -39,7 +38,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", [thorough("wheel"), "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_is_at_most_15_packages_and_runs_a_cell(server, client, repository, tmp_path, source):
     target = f"git+file://{repository}#subdirectory=client"
     if source == "wheel":

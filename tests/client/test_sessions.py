@@ -19,7 +19,6 @@ def test_a_block_ends_the_session_that_it_made_and_no_other(sdk):
     assert session.info().end_reason == "deleted"
 
 
-@pytest.mark.thorough
 def test_rollback_and_fork_reach_a_version(sdk):
     with sdk.session() as session:
         first = session.run("x = 1", checkpoint=True, snippet="start")
@@ -32,7 +31,6 @@ def test_rollback_and_fork_reach_a_version(sdk):
         assert [version.code for version in session.versions("start")] == ["x = 1"]
 
 
-@pytest.mark.thorough
 def test_files_and_artifacts_travel_whole(sdk, tmp_path):
     data, odd = bytes(range(256)) * 10_000, "a dir/50% #1?ü.txt"
     (tmp_path / "in").write_bytes(data)
@@ -53,7 +51,6 @@ def test_files_and_artifacts_travel_whole(sdk, tmp_path):
         assert [file.path for file in session.files()] == [odd, "copy"]
 
 
-@pytest.mark.thorough
 def test_listings_go_past_one_page(sdk):
     with sdk.session() as session:
         session.run("for n in range(1005): open(f'{n}', 'w').close()")
@@ -68,7 +65,6 @@ def test_a_long_cell_is_polled_to_its_end(sdk, shared_id, monkeypatch):
         assert len(session.versions()) == before + 1
 
 
-@pytest.mark.thorough
 async def test_a_long_try_is_polled_to_its_end_and_a_block_ends_all_its_forks(
     server, client, monkeypatch
 ):
@@ -141,7 +137,6 @@ def test_a_bad_address_or_key_is_named_at_once(monkeypatch, url, key):
         Client(url, key)
 
 
-@pytest.mark.thorough
 async def test_async_sessions_run_side_by_side(server, client):
     async with AsyncClient(server.url, client.token) as sdk, sdk.session() as session:
         await session.run("x = 1")

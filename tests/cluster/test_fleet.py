@@ -21,7 +21,6 @@ from tests.harness import (
     printed,
     receive_until,
     refusal,
-    thorough,
 )
 from tests.refine import scripted
 from tests.runs import calls
@@ -69,7 +68,6 @@ def test_any_gateway_serves_a_sessions_calls_and_its_stream(fleet):
     assert calls.finish(other.client, run)["stdout"] == "began\n"
 
 
-@pytest.mark.thorough
 def test_a_keys_rate_and_quotas_hold_across_gateways(fleet):
     one, other = fleet.gateways
     hasty = one.new_key(requests_per_minute=2)
@@ -172,9 +170,9 @@ def restart_redis_from_an_old_save(fleet, load):
 
 FAULTS = [
     pytest.param(kill_a_gateway, id="gateway killed"),
-    thorough(pause_a_gateway, id="gateway paused"),
+    pytest.param(pause_a_gateway, id="gateway paused"),
     pytest.param(restart_redis_from_an_old_save, id="redis restarted"),
-    thorough(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
+    pytest.param(lambda fleet, load: fleet.redis.restart(), id="redis emptied"),
     pytest.param(lambda fleet, load: fleet.postgres.restart(), id="postgres crashed"),
 ]
 

@@ -18,7 +18,6 @@ def cluster(tmp_path_factory):
     assert "Traceback" not in cluster.log, cluster.log
 
 
-@pytest.mark.thorough
 def test_an_embedded_installation_moves_into_a_cluster_whose_queue_is_bounded(own_server, cluster):
     embedded = own_server()
     alice = embedded.new_key()
@@ -44,7 +43,6 @@ def test_an_embedded_installation_moves_into_a_cluster_whose_queue_is_bounded(ow
     alice.purge_made()
 
 
-@pytest.mark.thorough
 @pytest.mark.timeout(900)
 def test_a_worker_without_an_image_fetches_it_and_wakes_a_session(cluster, tmp_path_factory):
     session = cluster.start(cluster__publish_image=True).client.session()

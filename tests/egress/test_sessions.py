@@ -89,7 +89,6 @@ sum(line.makefile("rb").read().endswith(b"hello") for line in waiting)
     assert session.value("len(slow.read(30 << 20)) >> 20") == "30"
 
 
-@pytest.mark.thorough
 def test_a_connection_outlasts_a_checkpoint_and_is_reset_by_a_restore(session, site):
     opened = session.run(f"{ECHO}\nline = echo('{site.authority}')", checkpoint=True)
     assert session.value("ping(line)") == "'ping'"
@@ -122,13 +121,11 @@ thread.start(); begun.wait(60)
     assert session.value("thread.join(60); ended") == "'ConnectionResetError'"
 
 
-@pytest.mark.thorough
 def test_nodes_fetch_finds_the_proxy(client, site):
     session = client.session(language="javascript")
     assert "hello" in session.value(f"await (await fetch('{site.url}/')).text()")
 
 
-@pytest.mark.thorough
 def test_go_finds_the_proxy(client, site):
     """Go uses no proxy for loopback, so it is asked which it would use for another host."""
     program = """package main
@@ -152,7 +149,6 @@ def test_a_run_has_no_proxy(client):
     assert ran["stdout"] == "[]\n"
 
 
-@pytest.mark.thorough
 def test_a_request_made_while_a_session_falls_asleep_is_not_made_again(session, site):
     code = f"""
 import contextlib, itertools, threading, time, urllib.request

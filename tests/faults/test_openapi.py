@@ -11,15 +11,13 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from tests.harness import thorough
 from tests.runs import calls
 
 CHECKS = [status_code_conformance, content_type_conformance, response_schema_conformance]
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("examples", [5, thorough(100)])
-@pytest.mark.thorough
+@pytest.mark.parametrize("examples", [5, 100])
 def test_every_answer_is_one_that_the_document_describes(server, examples):
     # The quota keeps valid requests from starting sandboxes without end.
     client = server.new_key(sessions=3, requests_per_minute=10**6)

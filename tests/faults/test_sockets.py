@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import receive_until, thorough
+from tests.harness import receive_until
 
 WORDS = st.sampled_from(
     [
@@ -53,7 +53,7 @@ JUPYTERS = shaped(
 )
 
 
-@pytest.fixture(params=[60, thorough(1000)])
+@pytest.fixture(params=[60, 1000])
 def seeded(request):
     return settings(
         max_examples=request.param,

@@ -2,18 +2,16 @@ import pytest
 
 from benchmarks.failing_programs import PROGRAMS
 from benchmarks.feedback import measure
-from tests.harness import thorough
 
 LIBRARY_FRAMES = ("site-packages", 'File "/usr/', "IPython", "node:internal", "/srv/")
 CASES = [
-    (thorough if number % 5 else pytest.param)(language, program, id=f"{language}-{program.name}")
+    pytest.param(language, program, id=f"{language}-{program.name}")
     for language, programs in PROGRAMS.items()
-    for number, program in enumerate(programs)
+    for program in programs
 ]
 
 
 @pytest.mark.parametrize(("language", "program"), CASES)
-@pytest.mark.thorough
 def test_the_cause_is_kept_and_the_noise_is_not(client, language, program):
     status, _, feedback, missing = measure(client.session(language=language), program)
     assert not missing, feedback

@@ -118,7 +118,6 @@ def test_ordinary_output_is_untouched():
     ]
     + [f"-----{word} PRIVATE KEY-----" for word in ("BEGIN", "END")],
 )
-@pytest.mark.thorough
 def test_a_megabyte_of_near_misses_does_not_hang(unit):
     assert redactor.text(unit * (1_000_000 // len(unit)) + "\n= end").endswith("end")
 

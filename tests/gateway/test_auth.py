@@ -11,7 +11,6 @@ from kernelgate.settings import Settings
 from tests.harness import kernelgate
 
 
-@pytest.mark.thorough
 def test_keys_do_not_share_a_conversation_or_an_idempotency_key(server, client):
     stranger = server.new_key()
     client.execute("secret = 1", conversation_id="shared-name")

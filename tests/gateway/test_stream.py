@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from tests.harness import printed, receive_until
 
 
@@ -29,7 +27,6 @@ def test_reconnecting_misses_and_repeats_nothing(session):
     assert session.get()["last_seq"] == len(events)
 
 
-@pytest.mark.thorough
 def test_a_reader_that_never_reads_stalls_nobody(session):
     flood = "import os\nfor _ in range(30): print(os.urandom(50_000).hex())"
     with session.stream(max_queue=1, close_timeout=0), session.stream() as reader:
@@ -38,7 +35,6 @@ def test_a_reader_that_never_reads_stalls_nobody(session):
             assert len(printed(receive_until(reader, "execution_done"))) == 30 * 100_001
 
 
-@pytest.mark.thorough
 def test_an_executions_events_hold_what_its_reply_had_to_cut(client, session):
     ran = session.run("for n in range(40000): print('row', n)")
     events, after = [], 0

@@ -1,7 +1,5 @@
 """A pooled kernel has run a cell of the server's, and nothing may show it."""
 
-import pytest
-
 from tests.harness import eventually
 
 TRACES = """
@@ -14,7 +12,6 @@ open("made.txt", "w").write("made")
 """
 
 
-@pytest.mark.thorough
 def test_a_rehearsed_kernel_is_like_one_that_has_run_nothing(own_server, client):
     pooled = own_server(pool__languages=["python"], pool__min=1, pool__max=1).client
     eventually(lambda: pooled.get("/healthz").json()["warm"].get("python"), 90)

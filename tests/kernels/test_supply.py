@@ -27,7 +27,6 @@ def warm(server):
     return server.client.get("/healthz").json()["warm"]["python"]
 
 
-@pytest.mark.thorough
 def test_a_warm_kernel_has_the_libraries_loaded_and_no_names(pooled):
     eventually(lambda: warm(pooled), 90)
     session = pooled.client.session()
@@ -37,13 +36,11 @@ def test_a_warm_kernel_has_the_libraries_loaded_and_no_names(pooled):
     assert session.value("len(In)") == "4"
 
 
-@pytest.mark.thorough
 def test_every_clone_has_its_own_randomness(pooled):
     draws = [ast.literal_eval(pooled.client.session().value(DRAW)) for _ in range(3)]
     assert all(len(set(values)) == 3 for values in zip(*draws, strict=True)), draws
 
 
-@pytest.mark.thorough
 def test_a_clone_has_the_right_clock(pooled):
     session = pooled.client.session()
     before = time.time()
@@ -58,7 +55,6 @@ def test_a_clone_gets_the_limits_that_were_asked_for(pooled):
     assert pooled.client.session().value("len(b'x' * (400 << 20)) >> 20") == "400"
 
 
-@pytest.mark.thorough
 def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
     for _ in range(4):
         session = pooled.client.session()
@@ -70,7 +66,6 @@ def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
         pooled.client.purge_made()
 
 
-@pytest.mark.thorough
 def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     def claimed_and_refilled():
         for _ in range(4):
@@ -83,7 +78,6 @@ def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
     eventually(claimed_and_refilled, 120)
 
 
-@pytest.mark.thorough
 def test_other_limits_get_a_template_when_they_are_asked_for_again(server, client):
     loaded = "import sys; 'pandas' in sys.modules"
     seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
@@ -92,7 +86,6 @@ def test_other_limits_get_a_template_when_they_are_asked_for_again(server, clien
     assert seen == ["False", "False", "True"]
 
 
-@pytest.mark.thorough
 def test_with_no_kernel_to_be_had_execute_is_503_and_the_rest_answers(own_server):
     server = own_server(pool__templates=True)
     runsc = server.data / "gvisor/current/runsc"

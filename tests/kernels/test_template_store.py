@@ -41,13 +41,12 @@ def change_record(**fields):
     return change
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     "spoil",
     [
         damage,
-        pytest.param(change_record(made_at=0), marks=pytest.mark.thorough, id="old"),
-        pytest.param(change_record(runtime={"image": "x"}), marks=pytest.mark.thorough, id="other"),
+        pytest.param(change_record(made_at=0), id="old"),
+        pytest.param(change_record(runtime={"image": "x"}), id="other"),
     ],
 )
 def test_a_spoilt_template_is_built_again_and_no_session_waits_for_that(own_server, spoil):

@@ -96,7 +96,6 @@ def test_a_reply_lists_the_variables_that_the_cell_changed(bash):
     assert listed == {"same": "1", "text": "abc", "list": "1 2", "n": "1", "f": None}
 
 
-@pytest.mark.thorough
 def test_it_works_at_the_floor_and_a_flood_takes_no_memory(client):
     bash = client.session(language="bash", limits={"memory_mb": 32, "processes": 4, "disk_mb": 1})
     flood = bash.run("kept=5; yes é | head -c 60000000 | cat; echo end", timeout_s=200)

@@ -32,7 +32,6 @@ def changes(answer):
 
 
 @pytest.mark.parametrize("language", CODE)
-@pytest.mark.thorough
 def test_a_reply_names_changed_and_deleted_variables(client, language):
     code, session = CODE[language], client.session(language=language)
     change = code["change"].format

@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.gateway.model.clients import Chat
@@ -53,7 +52,6 @@ def test_a_model_reads_the_text_of_rich_output_and_clients_get_the_bundle(client
     assert flood["status"] == "ok" and len(flood["feedback"]) <= 4000
 
 
-@pytest.mark.thorough
 async def test_charts_are_pages_that_draw_with_no_network(server, session, tmp_path):
     plotly = f"import plotly.graph_objects as go; go.Figure(go.Bar(x=['a', {ENDS_A_SCRIPT!r}], y=[1, 2]), {{'title': 'Sales'}})"
     altair = "import altair as alt; alt.Chart(alt.Data(values=[{'n': 1}, {'n': 2}]), title='Costs').mark_bar().encode(x='n:O', y='n:Q')"

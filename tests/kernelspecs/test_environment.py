@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.harness import thorough
-
 NODE = """
     console.log(process.env.ODD, process.env.GONE ?? '', process.env.TOKEN)
     require('child_process').execSync('printenv ODD', {stdio: 'inherit'})"""
@@ -19,7 +17,7 @@ SHOW = {
 ODD = "a 'b' \"c\" `d` $(e) \\n \n\t\x01\u2028\ufeff é😀"
 
 
-@pytest.mark.parametrize("language", ["bash", "javascript", "go", thorough("typescript")])
+@pytest.mark.parametrize("language", ["bash", "javascript", "go", "typescript"])
 def test_variables_are_set_changed_and_removed_whatever_the_kernel_woke_from(client, language):
     env, secrets = {"ODD": "first", "GONE": "here"}, {"TOKEN": "a-secret-value"}
     session = client.session(language=language, env=env, secrets=secrets)

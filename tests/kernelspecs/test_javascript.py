@@ -13,7 +13,6 @@ def node(client):
     return client.session(language="node")
 
 
-@pytest.mark.thorough
 def test_it_passes_jupyter_kernel_test(run_inside):
     files = {
         "jupyter_kernel_test/__init__.py": Path(jupyter_kernel_test.__file__),

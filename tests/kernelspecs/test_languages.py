@@ -143,7 +143,6 @@ def test_a_session_goes_on_after_a_crash_and_after_a_memory_hog(client, language
         assert session.value("kept") == "5"
 
 
-@pytest.mark.thorough
 def test_at_the_floor_forks_are_refused_and_a_flood_takes_no_memory(client, language, code):
     session = client.session(language=language, limits=FLOOR)
     session.value(code["keep"])
@@ -154,7 +153,6 @@ def test_at_the_floor_forks_are_refused_and_a_flood_takes_no_memory(client, lang
     assert session.value("kept") == "5"
 
 
-@pytest.mark.thorough
 def test_a_stream_has_every_line_and_whole_characters(session, code):
     rows = "".join(f"row €😀 {n}\n" for n in range(20000))
     with session.stream() as socket:
@@ -164,7 +162,6 @@ def test_a_stream_has_every_line_and_whole_characters(session, code):
             assert whole, name
 
 
-@pytest.mark.thorough
 def test_rollback_and_fork_bring_back_variables_imports_files_and_directory(session, code):
     session.value(code["keep"])
     session.value(code["draw"])
@@ -182,7 +179,6 @@ def test_rollback_and_fork_bring_back_variables_imports_files_and_directory(sess
         assert each.value(code["draw"]) == drawn
 
 
-@pytest.mark.thorough
 def test_no_two_sessions_share_random_numbers_or_keys(client, language, code):
     sessions = [client.session(language=language) for _ in range(3)]
     drawn = [session.run(code["secrets"])["stdout"].split() for session in sessions]
@@ -190,7 +186,6 @@ def test_no_two_sessions_share_random_numbers_or_keys(client, language, code):
     assert all(len(set(values)) == 3 for values in zip(*drawn, strict=True))
 
 
-@pytest.mark.thorough
 def test_the_language_that_the_manual_adds_works(own_server, tmp_path):
     page = (resources.PACKAGE.parent / "kernelspecs/README.md").read_text()
     files = re.findall(r"^`(calc/[\w.]+)`[^\n]*\n\n```\w+\n(.*?)```", page, re.M | re.S)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import eventually, thorough
+from tests.harness import eventually
 
 MAIN = """
 async function main() {
@@ -38,7 +38,7 @@ SCRIPTS = [
 ]
 
 
-@pytest.fixture(params=["javascript", thorough("typescript")])
+@pytest.fixture(params=["javascript", "typescript"])
 def node(client, request):
     return client.session(language=request.param)
 
@@ -58,7 +58,6 @@ def test_all_that_a_script_prints_is_its_own_cells(node):
     assert node.run("URL()")["error"]["message"] == "URL is not a function"
 
 
-@pytest.mark.thorough
 def test_a_script_that_fails_fails_its_cell_and_work_that_goes_on_is_named(node):
     node.value("var kept = 5")
     for code, name, line, exit_code in [

@@ -3,7 +3,6 @@ import pytest
 from tests.harness import receive_until
 
 
-@pytest.mark.thorough
 def test_the_scientific_stack_works(session):
     code = """
 import ipywidgets, matplotlib, numpy, openpyxl, pandas, PIL, pyarrow, scipy, seaborn, sympy

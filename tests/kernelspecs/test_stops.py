@@ -1,7 +1,5 @@
 """A time-out or an interrupt reaches only the processes that its own cell started."""
 
-import pytest
-
 from tests.gateway.jupyter.wire import Channels, start
 from tests.harness import Session, eventually
 
@@ -78,7 +76,6 @@ p.wait()"""
     assert session.value(code) == "(0, None, None)"
 
 
-@pytest.mark.thorough
 def test_a_python_stop_reaches_what_the_cell_waits_for(session):
     upload_scripts(session)
     session.value("""
@@ -108,7 +105,6 @@ def test_a_hidden_cell_owns_its_processes_like_any_other(client):
         assert channels.run("own.wait(60), p.poll()").value == "(-2, None)"
 
 
-@pytest.mark.thorough
 def test_a_javascript_stop_spares_the_processes_of_earlier_cells(client):
     node = client.session(language="node")
     upload_scripts(node)

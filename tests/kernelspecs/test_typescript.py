@@ -37,7 +37,6 @@ def test_cells_have_types_and_state_through_stops_sleep_and_undo(ts):
     assert ts.value("ps satisfies Q") == "[ { x: 1 } ]"
 
 
-@pytest.mark.thorough
 def test_it_works_at_the_floor_and_a_flood_takes_no_memory(client):
     ts = client.session(language="ts", limits=FLOOR)
     assert ts.run("const kept: number = 5")["peak_memory_mb"] < 200

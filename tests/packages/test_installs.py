@@ -54,7 +54,6 @@ def install(session, *packages):
     return session.client.finish(reply.json())
 
 
-@pytest.mark.thorough
 def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, session, mirror):
     missing = session.run("import kg_tree", checkpoint=True)
     assert "This server has a mirror" in missing["feedback"]
@@ -84,7 +83,6 @@ def test_an_install_is_the_sessions_own_and_travels_with_its_versions(client, se
     assert session.run(search)["stdout"].strip() == "0"
 
 
-@pytest.mark.thorough
 async def test_a_model_installs_from_npm_and_can_require_or_import_at_once(client):
     async with mcp_client(client) as mcp:
         wanted = {"packages": ["@kg/tree@^1", "kg-modern"], "language": "js"}
@@ -119,7 +117,6 @@ def test_what_is_no_package_name_is_refused_before_any_cell(client):
     assert session.versions() == []
 
 
-@pytest.mark.thorough
 def test_a_data_set_is_read_only_in_sessions_and_runs(client, session):
     path = "/srv/datasets/census/towns.csv"
     assert session.value(f"towns = open('{path}'); towns.readline()") == r"'town\n'"

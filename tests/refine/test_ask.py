@@ -2,15 +2,12 @@ import json
 import signal
 import subprocess
 
-import pytest
-
 from tests.docs.pages import block_with
 from tests.docs.shell import printed_by_bash
 from tests.harness import KERNELGATE, TOKEN, environment, eventually, kernelgate
 from tests.refine.scripted import fenced
 
 
-@pytest.mark.thorough
 def test_it_shows_progress_and_prints_the_code_that_passed(refining, model, tmp_path):
     broken = tmp_path / "broken.py"
     broken.write_text("name = 'Zoë'\r\nprint(nme)\r\n", "utf-8-sig")
@@ -51,7 +48,6 @@ def test_ctrl_c_cancels_the_loop(refining, model, session):
     assert asking.returncode == 130
 
 
-@pytest.mark.thorough
 def test_mistakes_are_explained(refining, tmp_path):
     for arguments, settings, words in [
         (["--url", refining.url], {"token": "wrong"}, "key"),

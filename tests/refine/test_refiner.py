@@ -10,7 +10,6 @@ from tests.harness import eventually, receive_until
 from tests.refine.scripted import ending, fenced, finish, refine, start
 
 
-@pytest.mark.thorough
 def test_progress_streams_and_resumes_by_number(client, model):
     model.will(gate := model.gate(), fenced("2"))
     state = start(client, code="1 / 0")
@@ -29,7 +28,6 @@ def test_progress_streams_and_resumes_by_number(client, model):
         assert receive_until(stream, "refine_done") == events[2:]
 
 
-@pytest.mark.thorough
 def test_cancelling_interrupts_the_cell_and_undoes_it(client, model, session):
     session.value("x = 1")
     with session.stream(session.get()["last_seq"]) as stream:
@@ -93,7 +91,6 @@ def test_without_a_model_it_says_which_setting_is_missing(server):
     assert reply.status_code == 503 and "KERNELGATE_MODEL__URL" in reply.text
 
 
-@pytest.mark.thorough
 def test_a_loop_in_flight_at_a_restart_is_lost_and_never_resumed(own_server, model):
     server = own_server(model__url=model.url, model__concurrent=1, model__retries=0)
     done = refine(server.client, code="1")

@@ -15,7 +15,7 @@ def sharing_server(tmp_path_factory, kind_of_server):
     assert "Traceback" not in server.log, server.log
 
 
-@pytest.fixture(params=["server", pytest.param("sharing_server", marks=pytest.mark.thorough)])
+@pytest.fixture(params=["server", "sharing_server"])
 def either(request):
-    """A client under each jail profile."""
+    """A client under each jail profile. Each enforces limits in its own way."""
     return request.getfixturevalue(request.param).client

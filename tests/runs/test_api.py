@@ -43,7 +43,6 @@ def test_calls_with_one_idempotency_key_make_one_run(client):
     assert runs[0]["status"] == "ok"
 
 
-@pytest.mark.thorough
 def test_another_key_sees_nothing_of_a_run(server, client):
     other, key = server.new_key(), uuid.uuid4().hex
     mine = accepted(post(client, "import time; time.sleep(1)", wait_s=0, idempotency_key=key))

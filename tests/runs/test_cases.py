@@ -169,7 +169,6 @@ def test_files_are_screened_as_code_is(client):
     assert reply.json()["error"]["signature"] == "mining-pool"
 
 
-@pytest.mark.thorough
 def test_large_files_arrive_whole_and_gain_a_program_no_memory(either):
     given = files(*(f"d/{n}" for n in range(5)), content="x" * (3 << 20))
     assert output(either, "cat d/* | wc -c", "bash", **given) == f"{15 << 20}\n"
@@ -178,7 +177,6 @@ def test_large_files_arrive_whole_and_gain_a_program_no_memory(either):
     refusal(post(either, "", **files(*"abcdef", content="x" * (3 << 20))), 413, "too_large")
 
 
-@pytest.mark.thorough
 def test_the_operator_bounds_the_cases_time_and_may_give_each_a_sandbox(
     own_server, tmp_path_factory
 ):

@@ -30,7 +30,6 @@ def start(tmp_path):
             process.kill()
 
 
-@pytest.mark.thorough
 def test_bytes_arguments_and_the_exit_code_pass_through_beside_a_server(start, session):
     session.value("kept = 1")
     code = """
@@ -56,7 +55,6 @@ def test_input_is_streamed_and_a_pipe_that_stays_open_does_not_hang_it(start):
     assert process.wait(120) == 0
 
 
-@pytest.mark.thorough
 def test_a_prompt_reaches_a_terminal_before_its_answer(start):
     ours, theirs = pty.openpty()
     code = '#include <cstdio>\nint main() { int n; puts("n?"); scanf("%d", &n); return n; }'
@@ -68,7 +66,6 @@ def test_a_prompt_reaches_a_terminal_before_its_answer(start):
         assert process.wait(120) == 5
 
 
-@pytest.mark.thorough
 def test_a_reader_that_goes_away_ends_it(start):
     process = start("yes.js", "for (;;) console.log('y'.repeat(1000))")
     process.stdout.readline()
@@ -92,14 +89,12 @@ def test_ctrl_c_ends_it(start):
             [],
             1,
             b"main.go:2:15: undefined: x",
-            marks=pytest.mark.thorough,
         ),
         ("slow.py", "while True: pass", ["--timeout", "0.5"], 124, b"time limit of 0.5 s"),
         ("a.txt", "", [], 125, b"--language"),
         ("a.py", "", ["--memory", "1"], 125, b"memory_mb: must be between 16 and 4096"),
     ],
 )
-@pytest.mark.thorough
 def test_what_stops_a_program_is_said_on_stderr(start, name, code, options, exit_code, said):
     process = start(name, code, options=options)
     stdout, stderr = process.communicate(timeout=200)

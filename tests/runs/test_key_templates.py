@@ -2,8 +2,6 @@
 
 import sys
 
-import pytest
-
 from tests.harness import eventually
 from tests.runs import traces
 from tests.runs.calls import output, run
@@ -30,7 +28,6 @@ def test_a_template_that_could_not_be_saved_leaves_no_files(own_server):
     assert output(server.client, "print(2)") == "2\n"
 
 
-@pytest.mark.thorough
 def test_a_busy_keys_runs_start_from_an_interpreter_that_no_other_key_has(own_server):
     server = own_server(
         borrow_templates=False,

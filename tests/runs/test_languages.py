@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.harness import thorough
 from tests.runs.calls import output, run
 
 DIVE = """
@@ -53,7 +52,7 @@ def beside(**contents):
     return [{"path": path, "content": content} for path, content in contents.items()]
 
 
-@pytest.mark.parametrize("language", ["cpp", thorough("c")])
+@pytest.mark.parametrize("language", ["cpp", "c"])
 def test_the_stack_may_use_the_memory_limit_and_so_may_a_threads(either, language):
     printed = output(either, DIVE, language, args=["1500000"], limits={"memory_mb": 1024})
     assert printed == "1500000 300000"
@@ -74,7 +73,6 @@ def test_java_takes_any_class_name_package_and_further_source(either):
     ], done
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("code", "files"),
     [
@@ -97,7 +95,6 @@ def test_java_finds_main_wherever_it_is(client, code, files):
     assert output(client, code, "java", files=beside(**files), limits={"processes": 1}) == "42"
 
 
-@pytest.mark.thorough
 def test_java_names_the_line_of_an_error(client):
     done = run(client, "public class Sum {\n  int x = missing;\n}", "java")
     assert done["status"] == "compile_error" and done["compile_output"].startswith("Sum.java:2: ")
@@ -116,7 +113,6 @@ throw new Error("the end");
     assert "/mnt/data/main.ts:4" in done["stderr"]
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("language", "code", "files"),
     [

@@ -5,24 +5,14 @@ import pytest
 from tests.runs.calls import accepted, finish, output, post, run
 from tests.runs.programs import PROGRAMS
 
-
-@pytest.fixture(params=["server", "sharing_server"])
-def either(request):
-    """A client under each jail profile. Each enforces limits in its own way, so CI tries both."""
-    return request.getfixturevalue(request.param).client
-
-
-def every_language(*usually):
-    """All but these are left to the thorough tests."""
-    marks = {name: () if name in usually else pytest.mark.thorough for name in PROGRAMS}
-    return pytest.mark.parametrize("language", [pytest.param(n, marks=marks[n]) for n in marks])
+every_language = pytest.mark.parametrize("language", PROGRAMS)
 
 
 def perform(either, language, task, amount, **limits):
     return run(either, PROGRAMS[language], language, args=[task, str(amount)], limits=limits)
 
 
-@every_language(*PROGRAMS)
+@every_language
 def test_a_program_works_within_the_default_limits(either, language):
     body = {"code": PROGRAMS[language], "stdin": "zoë\n€", "args": ["echo", "3", "a b 'c'"]}
     done = finish(either, accepted(either.post("/v1/runs", json={"language": language, **body})))
@@ -47,7 +37,7 @@ def test_a_program_that_ignores_the_polite_signal_is_stopped_too(either):
     assert run(either, code, limits={"timeout_s": 1.5})["status"] == "timeout"
 
 
-@every_language("python", "javascript")
+@every_language
 def test_a_program_gets_its_memory_and_no_more(either, language):
     within = perform(either, language, "memory", 60, memory_mb=64)
     assert within["status"] == "ok"
@@ -62,13 +52,13 @@ def test_a_full_javascript_heap_is_out_of_memory_too(either):
     assert run(either, code, "js", limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
-@every_language("python")
+@every_language
 def test_a_program_gets_its_processes_and_few_more(either, language):
     made = perform(either, language, "processes", 40, processes=6)["stdout"].split()[-1]
     assert 5 <= int(made) <= 11
 
 
-@every_language("go")
+@every_language
 def test_a_program_gets_its_whole_disk_and_no_more(either, language):
     """Go's binary alone is larger than this disk."""
     done = perform(either, language, "disk", 8, disk_mb=1)
@@ -76,7 +66,7 @@ def test_a_program_gets_its_whole_disk_and_no_more(either, language):
     assert (1 << 20) - 8192 <= int(done["stdout"]) <= 1 << 20
 
 
-@every_language("python")
+@every_language
 def test_a_flood_of_output_is_cut_in_the_middle(either, language):
     done = perform(either, language, "flood", 100)
     assert (done["status"], done["truncated"]) == ("ok", True)

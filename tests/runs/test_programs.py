@@ -14,7 +14,6 @@ from tests.runs.calls import output, run
             "cpp",
             "void missing(); int main() { missing(); }",
             "undefined reference",
-            marks=pytest.mark.thorough,
         ),
     ],
 )
@@ -25,7 +24,6 @@ def test_a_program_that_does_not_compile_gives_the_compilers_message(either, lan
     assert done["stdout"] == done["stderr"] == ""
 
 
-@pytest.mark.thorough
 def test_the_compiler_is_not_charged_to_the_run(either):
     """It needs far more memory than this run may have."""
     code = """#include <bits/stdc++.h>
@@ -38,7 +36,6 @@ int main() { std::map<int, std::string> names{{1, "one"}}; std::cout << names[1]
     assert 0 < done["cpu_ms"] < done["compile_ms"]
 
 
-@pytest.mark.thorough
 def test_the_precompiled_headers_are_used(either):
     code = """
 import subprocess
@@ -52,7 +49,6 @@ for header in ("bits/stdc++.h", "iostream"):
     assert "! /opt/cpp/include/iostream.gch" in done["stderr"]
 
 
-@pytest.mark.thorough
 def test_all_of_gos_standard_library_is_there(either):
     code = """package main
 import ("crypto/sha256"; "encoding/json"; "fmt"; "net/http"; "slices")
@@ -68,7 +64,6 @@ def test_javascript_takes_imports_await_and_require_together(either):
     assert output(either, code, "node") == "sandbox /\n"
 
 
-@pytest.mark.thorough
 def test_python_has_the_scientific_stack_and_a_clean_traceback(either):
     done = run(either, "import matplotlib.pyplot as plt\nplt.title('中'); plt.savefig('a'); 1 / 0")
     assert (done["status"], done["exit_code"]) == ("error", 1)

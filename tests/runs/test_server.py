@@ -5,8 +5,6 @@ import os
 import signal
 import time
 
-import pytest
-
 from tests.harness import eventually, receive_until
 from tests.runs.calls import WAITING, accepted, begin, finish, output, post, run
 from tests.sessions.faults import failing_writes
@@ -47,7 +45,6 @@ def test_a_run_ends_only_once_its_end_is_stored(own_server):
     assert "Traceback" not in server.log, server.log
 
 
-@pytest.mark.thorough
 def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     server = own_server(runs__concurrency=1, runs__unfinished_per_key=2, drain_s=100)
     short = begin(server.client, "import time; print('began'); time.sleep(2); print('ended')")
@@ -70,7 +67,6 @@ def test_a_shutdown_lets_a_run_finish_and_then_stops_the_rest(own_server):
     assert "Traceback" not in server.log
 
 
-@pytest.mark.thorough
 def test_the_operator_sets_limits_retention_and_languages(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     recipes = {
@@ -112,7 +108,6 @@ def test_a_sandbox_that_dies_under_a_run_is_our_failure(server, client):
     assert (done["status"], done["exit_code"], done["stdout"]) == ("lost", None, "began\n")
 
 
-@pytest.mark.thorough
 def test_the_pool_serves_fresh_sandboxes_refills_and_gives_way(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(max_sandboxes=2, drain_s=0, **bounds)

@@ -93,13 +93,10 @@ with socket.create_server(("127.0.0.1", 0)) as own:
         traces.INTERPRETER,
         "def broken(:",
         "import sys; sys.exit('why')",
-        pytest.param("def f(n): return f(n + 1)\nf(0)", marks=pytest.mark.thorough),
-        pytest.param("import os; os.kill(os.getpid(), 2); input()", marks=pytest.mark.thorough),
-        pytest.param("import os; print(1, end=''); os.abort()", marks=pytest.mark.thorough),
-        pytest.param(
-            "from multiprocessing import Pool; print(Pool(2).map(abs, [-1]))",
-            marks=pytest.mark.thorough,
-        ),
+        "def f(n): return f(n + 1)\nf(0)",
+        "import os; os.kill(os.getpid(), 2); input()",
+        "import os; print(1, end=''); os.abort()",
+        "from multiprocessing import Pool; print(Pool(2).map(abs, [-1]))",
     ],
     ids=["state", "syntax", "exit", "recursion", "interrupt", "abort", "pool"],
 )
@@ -109,7 +106,6 @@ def test_the_prestarted_interpreter_is_like_a_new_one(sharing, apart, code):
         assert shared[field] == usual[field]
 
 
-@pytest.mark.thorough
 def test_every_language_runs_in_the_one_sandbox(sharing):
     def attempt():
         first = output(sharing, WHICH)
@@ -174,7 +170,6 @@ def test_memory_that_one_run_used_is_not_granted_to_the_next(sharing):
     assert run(sharing, code, args=["100"], limits={"memory_mb": 32})["status"] == "out_of_memory"
 
 
-@pytest.mark.thorough
 def test_a_session_is_jailed_as_by_default(sharing):
     code = "import ctypes, os; os.stat('/proc/1').st_uid, ctypes.CDLL(None).mount(0, 0, 0, 0, 0)"
     session = sharing.session()
@@ -183,7 +178,6 @@ def test_a_session_is_jailed_as_by_default(sharing):
     sharing.purge_made()
 
 
-@pytest.mark.thorough
 def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     server = own_server(runs__shared__max_runs=3, runs__shared__max_idle=2)
     keys = [server.new_key(jail_profile="shared") for _ in range(2)]
@@ -199,7 +193,6 @@ def test_sandboxes_serve_one_key_for_so_many_runs_and_few_are_kept(own_server):
     assert server.stop() == 0 and "Traceback" not in server.log
 
 
-@pytest.mark.thorough
 def test_kept_sandboxes_expire_and_give_way(own_server):
     server = own_server(jail_profile="shared", runs__shared__idle_s=0.5, max_sandboxes=1)
     output(server.client, WHICH)
@@ -209,7 +202,6 @@ def test_kept_sandboxes_expire_and_give_way(own_server):
     assert client.session().value("6 * 7") == "42"
 
 
-@pytest.mark.thorough
 def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory):
     kernelspecs = tmp_path_factory.mktemp("kernelspecs")
     for name, command in {"python": "python3", "absent": "no-such-runtime"}.items():
@@ -224,7 +216,6 @@ def test_it_works_without_a_prestarted_interpreter(own_server, tmp_path_factory)
     assert "cannot start no-such-runtime" in server.log
 
 
-@pytest.mark.thorough
 def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     bounds = {"pool__languages": ["cpp"], "pool__min": 1, "pool__max": 1}
     server = own_server(jail_profile="shared", **bounds)
@@ -245,7 +236,6 @@ def test_a_spare_waits_for_a_key_and_a_dead_sandbox_is_not_used(own_server):
     assert output(server.client, WHICH) != first
 
 
-@pytest.mark.thorough
 def test_many_runs_at_once_each_get_their_own_input_and_disk(sharing):
     code = "import os; print(input(), os.listdir('/tmp')); open('/tmp/mine', 'w')"
     with ThreadPoolExecutor(6) as threads:

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.harness import Client, eventually, thorough
+from tests.harness import Client, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -74,9 +74,9 @@ for pid in children:
     "hog",
     [
         "hoard = [b'x' * (8 << 20) for _ in range(250)]",
-        thorough("hoard = b'x' * (2000 << 20)"),
+        "hoard = b'x' * (2000 << 20)",
         "import subprocess; subprocess.run(['python3', '-c', 'b\"x\" * (2000 << 20)'])",
-        thorough("hoard = b'x' * (400 << 20)"),
+        "hoard = b'x' * (400 << 20)",
     ],
 )
 def test_a_memory_hog_is_stopped_and_the_next_cell_runs(client, hog):

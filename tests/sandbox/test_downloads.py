@@ -107,7 +107,6 @@ def test_a_release_that_is_not_what_was_asked_for_changes_nothing(home, site, pu
     assert len([*before.path.parents[1].iterdir()]) == len(("its folder", "current", "source"))
 
 
-@pytest.mark.thorough
 def test_a_release_is_tried_in_the_jail_before_it_is_used(home, site, publish, tmp_path):
     prove = partial(prove_runsc, config=None)
     publish(NEWER, "runsc", install(tmp_path / "a", date=NEWER, broken=True).read_bytes())

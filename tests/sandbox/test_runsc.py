@@ -34,7 +34,6 @@ def sidecars_in_use(server):
     return seen
 
 
-@pytest.mark.thorough
 def test_an_upgrade_in_place_costs_no_session_its_variables(own_server, home, tmp_path):
     old = real_runsc().date
     install(tmp_path / "bin")
@@ -55,7 +54,6 @@ def test_an_upgrade_in_place_costs_no_session_its_variables(own_server, home, tm
     assert kept(tmp_path / "backup") == [old, NEWER]
 
 
-@pytest.mark.thorough
 def test_an_old_runsc_goes_with_its_last_checkpoint_or_when_forbidden(own_server, home, tmp_path):
     install(tmp_path / "bin")
     server = own_server()
@@ -69,7 +67,6 @@ def test_an_old_runsc_goes_with_its_last_checkpoint_or_when_forbidden(own_server
     assert kept(server.restart().data) == [NEWER]
 
 
-@pytest.mark.thorough
 def test_a_checkpoint_of_the_first_release_finds_its_runsc_on_the_host(own_server, home, tmp_path):
     install(tools.own_runsc(home).parent)
     server = own_server()
@@ -113,7 +110,6 @@ def test_a_server_that_cannot_restore_starts_only_without_undo(own_server, home,
     assert not session.versions()[0]["restorable"]
 
 
-@pytest.mark.thorough
 def test_after_an_upgrade_that_fails_the_server_goes_on_as_before(own_server, home, tmp_path):
     install(tmp_path / "bin")
     server = own_server()
@@ -122,7 +118,6 @@ def test_after_an_upgrade_that_fails_the_server_goes_on_as_before(own_server, ho
     assert COMPLAINT in server.log
 
 
-@pytest.mark.thorough
 def test_a_worker_with_a_newer_runsc_fetches_the_one_that_a_session_slept_on(home, tmp_path):
     install(tmp_path / "bin")
     cluster = Cluster(tmp_path, pool__templates=False)

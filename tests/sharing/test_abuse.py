@@ -44,7 +44,6 @@ def test_screened_code_runs_through_no_door_and_is_audited(server, new_key):
     assert [e["action"] for e in server.audit(key)] == ["key", "screen", "screen", "screen"]
 
 
-@pytest.mark.thorough
 def test_repeated_kills_and_a_long_burn_are_flagged_and_suspend_the_key(own_server):
     server = own_server(abuse__kills=2, abuse__burn_s=3, abuse__suspend_s=3600)
     killed, burner = server.new_key(), server.new_key()

@@ -1,5 +1,3 @@
-import pytest
-
 from tests.harness import Session, eventually, kernelgate
 
 MARK = "a-word-that-only-this-session-knows"
@@ -37,7 +35,6 @@ def test_a_backup_of_a_running_server_restores_keys_history_files_and_variables(
     assert server.audit(key)[0]["policy"] == {"sessions": 5}
 
 
-@pytest.mark.thorough
 def test_retention_purges_an_ended_session_and_leaves_no_trace_of_it(own_server):
     server = own_server(retention__sessions_s=1, pool__templates=False)
     client = server.client

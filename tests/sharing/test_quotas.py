@@ -3,7 +3,7 @@ import json
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from tests.harness import eventually, over_quota, receive_until, refusal, thorough
+from tests.harness import eventually, over_quota, receive_until, refusal
 
 WAIT = "import time; print('.', flush=True); time.sleep(600)"
 SPIN = "import subprocess; subprocess.Popen(['sh', '-c', 'timeout 100 sh -c \\'while :; do :; done\\''])"
@@ -112,7 +112,6 @@ def test_storage_counts_files_and_output_until_they_are_purged(new_key):
     assert key.execute("1")["status"] == "ok"
 
 
-@pytest.mark.thorough
 def test_a_keys_working_sandboxes_together_weigh_as_much_as_one(server, new_key):
     def weights():
         folders = [path for path in server.cgroup()["cpu"].iterdir() if path.is_dir()]
@@ -155,8 +154,7 @@ def test_suspending_and_revoking_reach_sockets_cells_and_links(server, new_key):
     )
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("profile", ["default", thorough("shared")])
+@pytest.mark.parametrize("profile", ["default", "shared"])
 def test_suspending_a_key_stops_its_running_program(server, new_key, profile):
     key = new_key(jail_profile=profile)
     body = {"code": WAIT, "wait_s": 0, "limits": {"timeout_s": 100}}

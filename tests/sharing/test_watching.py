@@ -12,7 +12,6 @@ from kernelgate.store.store import Store
 from tests.harness import Client, eventually
 
 
-@pytest.mark.thorough
 def test_the_audit_record_says_who_ran_what_and_outlasts_a_purge(server, new_key):
     key = new_key()
     user = {"Openai-Ephemeral-User-Id": "ada"}
@@ -61,7 +60,6 @@ def test_logs_are_json_with_the_requests_id_and_no_key(server, new_key):
     assert key.token not in server.log
 
 
-@pytest.mark.thorough
 def test_metrics_are_the_operators_and_count_what_happened(own_server):
     server = own_server(metrics_token="for-the-scraper")
     session = server.client.session()

@@ -61,7 +61,6 @@ def test_the_reason_why_a_bucket_was_not_made_is_shown():
         S3Blobs(url)
 
 
-@pytest.mark.thorough
 def test_a_postgresql_that_is_too_old_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(psycopg.ConnectionInfo, "server_version", 120_022)
     with contextlib.closing(engines.Postgres()) as engine:

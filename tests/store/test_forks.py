@@ -101,7 +101,6 @@ def history(db, session_id):
     return [facts(version) for version in versions.page(db, session_id, VersionQuery(limit=100))]
 
 
-@pytest.mark.thorough
 def test_a_fork_and_a_purge_take_only_small_transactions(store, source, monkeypatch):
     expected, made = store.db.read_now(history, source.id), []
     blobs = store.db.read_now(holdings.names)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.harness import receive_until, refusal, thorough
+from tests.harness import receive_until, refusal
 from tests.tools import calls
 from tests.tools.calls import TOOLS
 
@@ -212,7 +212,6 @@ def test_the_websocket_carries_calls_and_results_across_a_dropped_connection(pyt
         assert receive_until(socket, "execution_done")[-1]["content"]["result"] == "22"
 
 
-@pytest.mark.parametrize("language", [thorough("typescript")])
-def test_typescript_calls_tools_as_javascript_does(shared, language):
+def test_typescript_calls_tools_as_javascript_does(shared):
     code = "const n: number = await tools.double({n: 4}); n"
-    assert calls.value(shared(language), code) == "8"
+    assert calls.value(shared("typescript"), code) == "8"

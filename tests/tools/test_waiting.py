@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.harness import Session, eventually, refusal, thorough
+from tests.harness import Session, eventually, refusal
 from tests.tools import calls
 
 IN_THREADS = """from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +20,7 @@ with ThreadPoolExecutor(2) as pool:
         ("python", IN_THREADS),
         ("python", "await tools.echo.aio()"),
         ("javascript", "for (;;) try { await tools.echo() } catch {}"),
-        thorough("bash", "while :; do tools echo; done"),
+        ("bash", "while :; do tools echo; done"),
     ],
     ids=["blocking", "threads", "asyncio", "javascript", "bash"],
 )
@@ -56,7 +56,6 @@ def test_waiting_has_its_own_deadline_and_computing_meanwhile_still_counts(share
     assert (busy["status"], busy["error"]["name"]) == ("timeout", "Timeout")
 
 
-@pytest.mark.thorough
 def test_what_is_asked_of_the_session_meanwhile_takes_its_turn_after_the_cell(client):
     session = client.session(undo="every_cell")
     waiting = calls.start(session, "def again(n): return tools.double(n=n)\nx = again(1)")
@@ -104,8 +103,8 @@ def test_a_replay_uses_the_recorded_results_in_their_order_and_a_fork_has_them(c
 @pytest.mark.parametrize(
     ("language", "code", "show"),
     [
-        thorough("javascript", "var got = await tools.echo()", "console.log(got)"),
-        thorough("bash", "got=$(tools echo | jq -r .)", "echo $got"),
+        ("javascript", "var got = await tools.echo()", "console.log(got)"),
+        ("bash", "got=$(tools echo | jq -r .)", "echo $got"),
     ],
 )
 def test_the_other_languages_replay_from_the_record_too(client, language, code, show):
@@ -160,7 +159,6 @@ def test_a_cell_is_held_to_the_settings_and_can_finish_while_the_server_stops(ow
     assert done["status"] == "timeout" and "0.3 s in all" in done["error"]["message"]
 
 
-@pytest.mark.thorough
 def test_a_cell_that_waits_while_the_server_is_killed_is_lost_and_its_calls_are_kept(own_server):
     server = own_server()
     session = server.client.session()

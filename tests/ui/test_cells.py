@@ -66,7 +66,6 @@ def test_output_arrives_live_and_a_cell_can_be_answered_interrupted_and_restarte
     expect(notebook.variables).to_contain_text("There are no variables")
 
 
-@pytest.mark.thorough
 def test_run_all_shows_each_kind_of_output_and_stops_at_an_error(profile, session):
     cells = (
         r"print('\x1b[31mred\x1b[0m'); [print(f'\r{n}%', end='', flush=True) for n in (1, 50, 100)];",
@@ -107,7 +106,6 @@ def test_run_all_shows_each_kind_of_output_and_stops_at_an_error(profile, sessio
     ],
     ids=["javascript", "go"],
 )
-@pytest.mark.thorough
 def test_the_other_languages_run_and_list_their_variables(profile, client, language, first, second):
     notebook = profile.visit(f"/?token={client.token}")
     notebook.button(language).click()
@@ -135,7 +133,6 @@ def test_a_narrow_dark_window_fits_and_its_panels_are_drawers(profile, session):
     expect(page.locator("html")).to_have_css("color-scheme", "light")
 
 
-@pytest.mark.thorough
 def test_completions_and_help_come_from_the_kernel_and_make_no_version(notebook, session):
     notebook.run("def total_a():\n    'Adds it all up.'\ntotal_b = 1")
     notebook.write(1, "tot")
@@ -150,7 +147,6 @@ def test_completions_and_help_come_from_the_kernel_and_make_no_version(notebook,
     expect(notebook.output("total_a?")).to_contain_text("Adds it all up.")
 
 
-@pytest.mark.thorough
 def test_cells_are_split_merged_copied_and_dragged(profile, session):
     notebook = profile.open(notebooks.store(session, code("a\nb"), code("c")))
     notebook.press("Enter")
@@ -181,7 +177,6 @@ def test_a_kernel_that_dies_says_what_became_of_its_variables(notebook):
     expect(notebook.output("2 + 2")).to_have_text("4")
 
 
-@pytest.mark.thorough
 def test_a_long_notebook_makes_editors_only_near_the_window(profile, session):
     notebook = profile.open(notebooks.store(session, *(code(f"n = {n}") for n in range(1000))))
     expect(notebook.cells).to_have_count(1000)

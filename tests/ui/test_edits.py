@@ -3,7 +3,6 @@
 import json
 
 import nbformat
-import pytest
 from playwright.sync_api import expect
 
 from tests.ui import notebooks
@@ -33,7 +32,6 @@ def test_two_tabs_that_type_on_neighbouring_lines_share_one_cell(profile, sessio
     assert notebooks.sources(session) == ["a = 123\nb = 123"]
 
 
-@pytest.mark.thorough
 def test_undo_neither_repeats_code_nor_forgets_what_was_typed(profile, session):
     notebook = profile.open(notebooks.store(session, markdown("old"), code("a = 1\nb = 2")))
     notebook.cells.nth(1).locator(".cm-content").click()

@@ -1,6 +1,5 @@
 """Versions, variables and files."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.ui import notebooks
@@ -38,7 +37,6 @@ def test_broken_data_is_found_in_the_history_and_going_back_mends_it(notebook, s
     assert "len(rows)" not in notebooks.sources(session)
 
 
-@pytest.mark.thorough
 def test_an_ended_session_says_why_and_goes_on_in_a_fork(profile, client):
     notebook = profile.open(client.session(budget={"iterations": 1}))
     notebook.run("kept = 41")
@@ -49,7 +47,6 @@ def test_an_ended_session_says_why_and_goes_on_in_a_fork(profile, client):
     expect(notebook.output("kept + 1")).to_have_text("42")
 
 
-@pytest.mark.thorough
 def test_cells_run_again_only_with_consent_and_the_page_says_what_differed(profile, client):
     session = client.session(undo="off")
     for cell in ("n = 1", "import uuid; n += 1; print(uuid.uuid4())", "n += 1"):
@@ -69,7 +66,6 @@ def test_cells_run_again_only_with_consent_and_the_page_says_what_differed(profi
     expect(notebook.notices).to_have_text(" ".join(back["warnings"]))
 
 
-@pytest.mark.thorough
 def test_a_restart_is_a_version_and_the_cell_after_it_began_in_an_empty_kernel(notebook, session):
     notebook.run("old = 1")
     notebook.button("Restart").click()
@@ -89,7 +85,6 @@ def test_a_restart_is_a_version_and_the_cell_after_it_began_in_an_empty_kernel(n
     expect(notebook.variable("old")).to_have_text("1")
 
 
-@pytest.mark.thorough
 def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(notebook, session):
     held = []
     notebook.page.route("**/files/a.txt", lambda route: held.append(route), times=1)
@@ -109,7 +104,6 @@ def test_an_upload_shows_progress_and_asks_before_it_replaces_or_deletes(noteboo
     assert session.get("/files")["files"] == []
 
 
-@pytest.mark.thorough
 def test_a_sleeping_kernel_stays_asleep_until_a_cell_runs(profile, session):
     session.run("kept = 5")
     session.do("hibernate")
@@ -121,7 +115,6 @@ def test_a_sleeping_kernel_stays_asleep_until_a_cell_runs(profile, session):
     expect(notebook.output("kept")).to_have_text("5")
 
 
-@pytest.mark.thorough
 def test_erasing_a_session_tells_its_other_tabs(profile, notebook, session):
     other = profile.open(session)
     notebook.choose("Erase the session")

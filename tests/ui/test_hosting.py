@@ -5,7 +5,6 @@ import re
 import socket
 from types import SimpleNamespace
 
-import pytest
 from playwright.sync_api import expect
 
 from kernelgate.cli.announce import announce
@@ -22,7 +21,6 @@ def test_a_gateway_that_does_not_know_the_admin_key_says_where_one_is(capsys):
     assert "token=" not in printed and "kernelgate keys create" in printed
 
 
-@pytest.mark.thorough
 def test_a_quota_is_named_and_a_fork_stays_under_the_keys_ceilings(profile, server):
     key = server.new_key(sessions=1, budget__iterations=2, budget__cpu_s=500, limits__timeout_s=100)
     session = key.session(budget={"iterations": 1})
@@ -37,7 +35,6 @@ def test_a_quota_is_named_and_a_fork_stays_under_the_keys_ceilings(profile, serv
     key.purge_made()
 
 
-@pytest.mark.thorough
 def test_over_its_rate_the_page_says_so_and_then_catches_up(profile, server):
     key = server.new_key()
     session = key.session()
@@ -62,7 +59,6 @@ def test_over_its_rate_the_page_says_so_and_then_catches_up(profile, server):
     key.purge_made()
 
 
-@pytest.mark.thorough
 def test_full_storage_suspension_and_revocation_are_each_shown(profile, server):
     key = server.new_key(storage_mb=1)
     notebook = profile.open(key.session())
@@ -81,7 +77,6 @@ def test_full_storage_suspension_and_revocation_are_each_shown(profile, server):
     expect(notebook.button("Sign in")).to_be_visible()
 
 
-@pytest.mark.thorough
 def test_the_page_works_under_a_base_path_and_by_the_printed_url(profile, tmp_path_factory):
     port = free_port()
     base = f"http://localhost:{port}/team/kernelgate"

@@ -91,7 +91,6 @@ def test_a_document_is_saved_only_over_the_revision_that_was_edited(client, sess
     assert session.get("/document")["metadata"] == sample()["metadata"]
 
 
-@pytest.mark.thorough
 def test_the_page_opens_a_file_and_exports_it_with_only_the_edit_changed(profile, client):
     notebook = profile.visit(f"/?token={client.token}")
     expect(notebook.button("Python")).to_be_visible()
@@ -115,7 +114,6 @@ def test_the_page_opens_a_file_and_exports_it_with_only_the_edit_changed(profile
     assert (name, json.loads(exported)) == ("Größe.ipynb", expected)
 
 
-@pytest.mark.thorough
 def test_a_notebook_in_another_language_opens_and_what_ran_is_exported(notebook):
     notebook.drop("r.ipynb", text(of(code("x <- 1"), language_info={"name": "R"})))
     expect(notebook.page.get_by_role("dialog")).to_contain_text("The notebook is in r")

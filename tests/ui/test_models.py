@@ -1,6 +1,5 @@
 """The ask box, and other clients' conversations."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness import Session
@@ -34,7 +33,6 @@ def test_the_ask_box_shows_each_attempt_and_leaves_the_one_that_passed(notebook,
     expect(notebook.cells.filter(has_text="total = nothing")).to_have_count(0)
 
 
-@pytest.mark.thorough
 def test_a_person_watches_an_agents_cells_arrive_and_takes_over(profile, client):
     agent = conversation(client, "chat-7")
     notebook = profile.visit(f"/?token={client.token}")
@@ -51,7 +49,6 @@ def test_a_person_watches_an_agents_cells_arrive_and_takes_over(profile, client)
     assert agent.get()["version"] == 2 and agent.get()["budget"]["iterations_left"] == 48
 
 
-@pytest.mark.thorough
 def test_a_person_stops_an_agent(profile, client):
     agent = conversation(client, "chat-8")
     notebook = profile.open(agent)
@@ -71,7 +68,6 @@ def test_a_person_stops_an_agent(profile, client):
     assert client.execute("1", conversation_id="chat-8")["session_id"] == notebook.session_id
 
 
-@pytest.mark.thorough
 def test_an_agents_try_and_atomic_cell_show_what_was_kept(profile, client):
     agent = conversation(client, "chat-9")
     notebook = profile.open(agent)
@@ -88,7 +84,6 @@ def test_an_agents_try_and_atomic_cell_show_what_was_kept(profile, client):
     expect(notebook.cells.get_by_text("checked")).to_have_count(0)
 
 
-@pytest.mark.thorough
 def test_the_model_mends_a_cell_outlasts_a_reload_and_can_be_stopped(notebook, model):
     model.will(fenced("print('mended')"), model.gate(), fenced("1"), refused(401))
     notebook.run("print(mended)")

@@ -122,7 +122,6 @@ def test_on_a_host_of_its_own_a_page_has_its_paths_and_cookies(server, profile, 
     assert token_of(url) not in server.log
 
 
-@pytest.mark.thorough
 def test_the_notebooks_preview_shows_a_port_on_its_own_host(profile, session):
     notebook = profile.open(session)
     notebook.button("Preview").click()

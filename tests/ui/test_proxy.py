@@ -1,6 +1,5 @@
 """The page over HTTPS, behind nginx, under a base path."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness import free_port
@@ -8,7 +7,6 @@ from tests.sharing.nginx import make_certificate, proxying
 from tests.ui.driver import PATIENCE_MS, Notebook
 
 
-@pytest.mark.thorough
 def test_the_page_works_over_https_behind_a_proxy_with_a_base_path(profile, own_server, tmp_path):
     port, asked = free_port(), []
     base = f"https://127.0.0.1:{port}/kernelgate"

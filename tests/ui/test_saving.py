@@ -1,6 +1,5 @@
 """A reload, a dropped connection and a second tab."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness import eventually, free_port
@@ -17,7 +16,6 @@ def tell(session):
     assert session.client.put(f"{session.path}/files/go", content="").status_code == 201
 
 
-@pytest.mark.thorough
 def test_a_reload_and_a_dropped_connection_lose_no_text_and_no_output(profile, notebook, session):
     output = notebook.start(UNTIL_TOLD).locator(".outputs")
     expect(output).to_have_text("before")
@@ -40,7 +38,6 @@ def test_a_reload_and_a_dropped_connection_lose_no_text_and_no_output(profile, n
     assert len(session.versions()) == 2
 
 
-@pytest.mark.thorough
 def test_two_tabs_share_edits_and_output_and_a_conflict_keeps_both_texts(profile, session):
     one = profile.open(notebooks.store(session, code("a"), code("b")))
     two = profile.open(session)
@@ -59,7 +56,6 @@ def test_two_tabs_share_edits_and_output_and_a_conflict_keeps_both_texts(profile
     assert sorted(notebooks.sources(session)) == ["6 * 7", "mine", "more", "yours"]
 
 
-@pytest.mark.thorough
 def test_text_that_never_reached_the_server_survives_closing_the_tab(profile, notebook, session):
     notebook.saved()
     profile.context.set_offline(True)
@@ -71,7 +67,6 @@ def test_text_that_never_reached_the_server_survives_closing_the_tab(profile, no
     assert notebooks.sources(session) == ["draft"]
 
 
-@pytest.mark.thorough
 def test_a_cell_that_ends_while_no_tab_is_open_keeps_its_output(profile, notebook, session):
     expect(notebook.start(UNTIL_TOLD).locator(".outputs")).to_have_text("before")
     notebook.saved()
@@ -83,7 +78,6 @@ def test_a_cell_that_ends_while_no_tab_is_open_keeps_its_output(profile, noteboo
     expect(again.cells).to_have_count(2)
 
 
-@pytest.mark.thorough
 def test_the_page_goes_on_after_the_server_restarts(profile, own_server):
     server = own_server()
     server.words = ("serve", f"--port={free_port()}")

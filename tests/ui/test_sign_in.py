@@ -70,7 +70,7 @@ def test_the_next_key_sees_nothing_of_one_that_was_revoked(profile, server, othe
     assert_shows_nothing_private(notebook, session)
 
 
-@pytest.mark.parametrize("told", [True, pytest.param(False, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("told", [True, False])
 def test_a_tab_lets_go_when_another_key_signs_in_beside_it(profile, session, other_key, told):
     notebook = profile.open(notebooks.store(session, code(PRIVATE)))
     notebook.has(PRIVATE)
@@ -86,7 +86,6 @@ def test_a_tab_lets_go_when_another_key_signs_in_beside_it(profile, session, oth
         expect(tab.button("Sign in")).to_be_visible()
 
 
-@pytest.mark.thorough
 def test_a_draft_keeps_its_outputs_and_attachments_and_outlasts_signing_out(profile, session):
     picture = markdown("![dot](attachment:dot)", attachments={"dot": {"image/png": PIXEL}})
     notebook = profile.open(notebooks.store(session, picture, code("1", shown("text/plain", "1"))))

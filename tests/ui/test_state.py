@@ -16,9 +16,7 @@ def marked(notebook, *undone):
     expect(notebook.page.locator(".cell.undone > .input")).to_have_text(list(undone))
 
 
-@pytest.mark.parametrize(
-    "undo", ["when_idle", pytest.param("every_cell", marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("undo", ["when_idle", "every_cell"])
 def test_going_back_after_run_all_gives_the_old_values_and_says_what_stayed(profile, client, undo):
     cells = "import os; n = os.urandom(4).hex(); print(n)", "n = 'second'", "n = 'third'"
     session = notebooks.store(client.session(undo=undo), *map(code, cells))
@@ -64,7 +62,6 @@ def test_a_prompt_that_was_answered_is_closed_in_every_tab_and_after_a_reload(
         assert "hidden" not in json.dumps(receive_until(socket, "execution_done"))
 
 
-@pytest.mark.thorough
 def test_the_last_prompt_does_not_come_back_while_the_cell_runs_on(notebook):
     cell = notebook.start(f"input('city? '); {WAIT}")
     cell.get_by_label("city?").press_sequentially("Oslo\n")
@@ -74,7 +71,6 @@ def test_the_last_prompt_does_not_come_back_while_the_cell_runs_on(notebook):
     expect(cell.get_by_label("city?")).to_be_hidden()
 
 
-@pytest.mark.thorough
 def test_a_session_that_ends_during_an_ask_keeps_its_ending_in_view_and_shows_nothing_stale(
     profile, client, model
 ):
@@ -118,7 +114,6 @@ def test_taking_over_drops_the_agents_queued_cells_and_a_stopped_agent_stays_sto
     assert_stopped(client, "chat-queue")
 
 
-@pytest.mark.thorough
 def test_an_agent_that_is_stopped_after_its_budget_ended_stays_stopped(profile, client):
     agent = client.session(conversation_id="chat-late", budget={"iterations": 1})
     agent.run("1")

@@ -1,4 +1,3 @@
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness import refusal
@@ -55,7 +54,6 @@ def test_interact_works_after_a_reload_and_a_hibernation_and_follows_a_rollback(
     assert len(session.versions()) == 3
 
 
-@pytest.mark.thorough
 def test_tqdm_moves_while_its_cell_runs_and_a_closed_bar_leaves_nothing(notebook):
     cell = notebook.start(
         "from tqdm.auto import tqdm\n"
@@ -77,7 +75,6 @@ def test_tqdm_moves_while_its_cell_runs_and_a_closed_bar_leaves_nothing(notebook
     expect(cell.locator(".widget").first).to_have_class("widget closed")
 
 
-@pytest.mark.thorough
 def test_widgets_pass_bytes_follow_links_show_errors_and_hold_charts(notebook, session):
     picture = '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="5"/>'
     chart = {"data": {"values": [{"a": 1}]}, "mark": "bar", "encoding": {"x": {"field": "a"}}}

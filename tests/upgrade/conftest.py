@@ -1,7 +1,5 @@
 import pytest
 
-from tests.release import FIRST
-
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "release(name): the test is only about that release")
@@ -15,12 +13,10 @@ def applies(item, release, store, language):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of the first release, CI upgrades only SQLite's store and wakes only its Python session."""
+    """Drops the cases that are about something that their release or store does not have."""
     for item in [item for item in items if item.path.parent.name == "upgrade"]:
         if "stored" in item.fixturenames:
             release, store = item.callspec.params["stored"]
             language = item.callspec.params.get("language", "python")
             if not applies(item, release, store, language):
                 items.remove(item)
-            elif release == FIRST and (store, language) != ("sqlite", "python"):
-                item.add_marker(pytest.mark.thorough)

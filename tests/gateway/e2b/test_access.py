@@ -121,7 +121,6 @@ def test_watches_and_lists_are_bounded(server, owner):
     assert "million characters" in call("ListDir", path="/tmp/many")["message"]
 
 
-@pytest.mark.thorough
 def test_tokens_commands_and_timeouts_outlast_the_server(own_server):
     server = own_server()
     sandbox = Client(server, **{"X-API-Key": TOKEN}).post("/v2/sandboxes").json()

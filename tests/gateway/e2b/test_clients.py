@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests import third_party
-from tests.harness import thorough
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -29,14 +28,14 @@ def variables(server, key):
 
 @pytest.mark.parametrize(
     "name",
-    ["cells", *map(thorough, ["files_and_commands", "contexts", "lifecycle", "repositories"])],
+    ["cells", "files_and_commands", "contexts", "lifecycle", "repositories"],
 )
 async def test_the_python_sdk(name, variables):
     program = f"import runpy, sys; sys.path.append({str(PROGRAMS)!r}); runpy.run_module({name!r})"
     await third_party.run(program, **variables)
 
 
-@pytest.mark.parametrize("package", ["@e2b/code-interpreter", thorough("earlier-code-interpreter")])
+@pytest.mark.parametrize("package", ["@e2b/code-interpreter", "earlier-code-interpreter"])
 async def test_the_javascript_sdk(package, variables):
     program = (PROGRAMS / "everything.mjs").read_text().replace("@e2b/code-interpreter", package)
     await third_party.run_node(program, **variables)

@@ -132,7 +132,6 @@ def test_a_reconnect_replaces_a_stalled_socket_and_gets_what_that_never_read(cli
     stalled.shutdown()
 
 
-@pytest.mark.thorough
 def test_a_reconnect_outlasts_the_server_and_hears_of_a_crash(own_server):
     server = own_server(drain_s=0)
     kernel_id = start(server.client)
@@ -249,7 +248,6 @@ def test_control_requests_are_answered_while_a_cell_runs(channels):
     assert channels.answer(sent).one("error")["ename"] == "KeyboardInterrupt"
 
 
-@pytest.mark.thorough
 def test_a_shell_request_that_the_kernel_ignores_is_still_answered(channels):
     channels.run("kept = 8")
     assert channels.ask("made_up_request").reply["status"] == "error"

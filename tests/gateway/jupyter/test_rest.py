@@ -40,7 +40,6 @@ def test_kernelspecs_have_what_clients_check_and_logos_that_load(client):
         assert client.get(path).status_code == 404
 
 
-@pytest.mark.thorough
 def test_a_kernel_is_an_interactive_session_from_start_to_delete(client):
     reply = client.post("/api/kernels")
     model = reply.json()
@@ -93,7 +92,6 @@ def test_a_refusal_has_jupyters_form(client, path, body, status, cause):
     assert cause in reply.json()["message"]
 
 
-@pytest.mark.thorough
 def test_a_path_keeps_its_session_until_it_is_deleted(client, bind):
     with ThreadPoolExecutor(3) as pool:
         made, *repeats = pool.map(lambda _: bind(path="no/such/ü.ipynb", name="ü"), range(3))
@@ -135,7 +133,6 @@ def test_the_version_needs_no_key_and_the_status_counts_only_the_keys_kernels(se
     assert theirs == {**status, "kernels": 0, "connections": 0, "last_activity": status["started"]}
 
 
-@pytest.mark.thorough
 def test_a_key_is_needed_and_sees_only_its_own(server, client, bind):
     made = bind(path="mine.ipynb")
     owned = [f"/api/sessions/{made['id']}", f"/api/kernels/{made['kernel']['id']}"]
@@ -154,7 +151,6 @@ def test_a_key_is_needed_and_sees_only_its_own(server, client, bind):
         assert stranger.post("/api/sessions", json=joining).status_code == 400
 
 
-@pytest.mark.thorough
 def test_only_an_allowed_origin_gets_cors_headers(own_server):
     client = own_server(allowed_origins=["https://ide.test"]).client
     for origin, allowed in (("https://ide.test", "https://ide.test"), ("https://ide.test.x", None)):

@@ -31,7 +31,6 @@ def test_an_upload_is_stored_once_however_many_calls_use_it_and_goes_when_delete
         assert key.get(f"/v1/sessions/{calls[0]}/files/large.bin").content == content
 
 
-@pytest.mark.thorough
 def test_files_expire_and_leave_nothing(own_server):
     server = own_server(librechat__retention_s=2)
     with User(server, server.client.token) as user:

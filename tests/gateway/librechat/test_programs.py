@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.gateway.librechat.calls import User
-from tests.harness import Session, thorough
+from tests.harness import Session
 
 C = '#include <stdio.h>\nint main(int n, char **v) { fputs(v[1], fopen("out", "w")); puts("ran"); }'
 PROGRAMS = {
@@ -17,9 +17,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize(
-    "lang", ["c", *(thorough(each) for each in ("js", "ts", "go", "cpp", "java"))]
-)
+@pytest.mark.parametrize("lang", PROGRAMS)
 def test_a_whole_program_gets_its_arguments_and_leaves_only_its_own_files(user, lang):
     argument = "it's $(a) `b`\n*"
     result = user.run(PROGRAMS[lang], lang, args=[argument])
@@ -46,7 +44,6 @@ def test_a_call_has_the_files_that_it_names_and_cannot_change_their_stored_copie
     assert user.run("ls; cat n", files=[{**made, "name": "n"}])["stdout"] == "n\n42"
 
 
-@pytest.mark.thorough
 def test_a_runtime_keeps_files_and_its_calls_are_versions_that_roll_back(chat_server, user):
     hint = {"runtime_session_hint": "one"}
     with ThreadPoolExecutor() as pool:
@@ -122,7 +119,6 @@ def test_a_model_is_told_of_every_bound_and_sees_no_secret(chat_server, user):
     assert user.post("/exec", json={"lang": "py"}).status_code == 422
 
 
-@pytest.mark.thorough
 def test_the_keys_limits_hold_for_a_call_and_an_upload(chat_server):
     key = chat_server.new_key(limits__timeout_s=1, limits__disk_mb=1, storage_mb=2)
     with key, User(chat_server, key.token) as user:

@@ -4,7 +4,6 @@ import sys
 
 import httpx
 import jsonschema
-import pytest
 from openapi_spec_validator import validate
 
 from tests.gateway.model.clients import mcp_client
@@ -60,7 +59,6 @@ def test_attachments_are_declared_as_strings(client):
     assert (declared["type"], declared["items"]) == ("array", {"type": "string"})
 
 
-@pytest.mark.thorough
 def test_replies_are_as_the_document_says(client, chat):
     result = chat.run("open('a.txt', 'w').write('hello')")
     tried = chat.tried(["1 / 0", "1"], check="1")
@@ -89,7 +87,6 @@ async def test_the_plugin_mcp_and_the_instructions_name_the_same_tools(client):
     assert all(f"`{name}`" in instructions for name in tools)
 
 
-@pytest.mark.thorough
 def test_serving_does_not_import_the_sdk():
     check = "import sys, kernelgate.cli.serve; assert 'mcp' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)

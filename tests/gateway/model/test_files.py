@@ -31,7 +31,6 @@ def test_attachments_reach_the_conversations_session_unchanged(chat, file_host):
     assert not any("Authorization" in headers for headers in file_host.requests)
 
 
-@pytest.mark.thorough
 async def test_mcp_file_parameters_are_fetched(client, file_host):
     disposition = {"Content-Disposition": "attachment; filename*=UTF-8''caf%C3%A9.csv"}
     file = {"download_url": file_host.link(b"1,2", headers=disposition), "file_id": "file-1"}
@@ -114,7 +113,6 @@ def test_the_host_rule(link, allowed):
     assert is_allowed(httpx2.URL(link), ModelRouteSettings(file_hosts=hosts).file_hosts) is allowed
 
 
-@pytest.mark.thorough
 def test_chatgpt_is_offered_files_but_no_images_and_none_too_large(chat):
     result = chat.run(
         f"{PLOT}\nopen('big.bin', 'wb').write(bytes(10_000_001))\nopen('t é.csv', 'w').write('a,b')"
@@ -152,7 +150,6 @@ def test_read_file_links_to_that_file_alone(client, chat, session):
     assert chat.send("GET", "file", path="../etc/passwd", session_id=session.id).status_code == 404
 
 
-@pytest.mark.thorough
 def test_read_file_pages_text_as_people_save_it(client, chat, session):
     def read(raw):
         client.put(f"{session.path}/files/t", content=raw)

@@ -72,7 +72,6 @@ async def test_a_client_of_either_era_uses_the_tools(server, client, transport, 
 
 
 @pytest.mark.parametrize("mode", ERAS)
-@pytest.mark.thorough
 async def test_meta_chooses_the_session_and_hides_it_from_other_subjects(client, mode):
     alice = {"openai/session": unique(), "openai/subject": "alice"}
     async with mcp_client(client, mode) as mcp:
@@ -115,7 +114,6 @@ def open_gate(session):
     eventually(lambda: session.get()["state"] != "busy", 90)
 
 
-@pytest.mark.thorough
 async def test_a_running_reply_delivers_nothing_but_the_last_poll_does(client, session):
     arguments = {"code": gated(COUNT), "session_id": session.id}
     async with mcp_client(client) as mcp:
@@ -140,7 +138,6 @@ class TestWithLongWaits:
 
     @pytest.mark.parametrize("mode", ERAS)
     @pytest.mark.parametrize("transport", ["http", "stdio"])
-    @pytest.mark.thorough
     async def test_a_cancelled_call_runs_on_and_its_resend_attaches(
         self, server, client, session, transport, mode
     ):
@@ -212,14 +209,12 @@ def test_requests_outside_the_protocol_are_refused(client):
     assert client.get("/mcp").status_code == client.delete("/mcp").status_code == 405
 
 
-@pytest.mark.thorough
 async def test_the_bridge_can_keep_one_conversation(server, client):
     async with stdio_client(server, "legacy", "--conversation", unique()) as mcp:
         client.made.append((await run(mcp, "x = 6")).structured_content["session_id"])
         assert "42" in (await run(mcp, "x * 7")).structured_content["feedback"]
 
 
-@pytest.mark.thorough
 async def test_the_bridge_says_what_is_wrong_with_its_key(server, tmp_path):
     async with stdio_client(server, "legacy", token="wrong") as mcp:
         with pytest.raises(MCPError, match="KERNELGATE_TOKEN"):

@@ -60,7 +60,6 @@ def test_every_tool_that_takes_code_declares_that_it_runs_it():
     assert effects == {"runs"}
 
 
-@pytest.mark.thorough
 def test_code_is_open_world_while_any_of_the_keys_profiles_allows_hosts(with_web_profile):
     server = with_web_profile
     closed = hinted(server.client, "openWorldHint")

@@ -108,7 +108,6 @@ def signed_in(server, browser, mode):
 
 
 @pytest.mark.parametrize("mode", ERAS)
-@pytest.mark.thorough
 async def test_the_sdks_client_signs_in_and_acts_as_the_key(server, client, other_key, mode):
     http, connecting = signed_in(server, Browser(client.token), mode)
     async with http, connecting as mcp:
@@ -119,7 +118,6 @@ async def test_the_sdks_client_signs_in_and_acts_as_the_key(server, client, othe
     assert (client.get(path).status_code, other_key.get(path).status_code) == (200, 404)
 
 
-@pytest.mark.thorough
 async def test_tokens_expire_are_refreshed_and_outlast_a_restart(own_server):
     server = own_server(model_routes__access_token_s=8)
     browser = Browser(server.client.token)

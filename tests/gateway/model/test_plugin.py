@@ -9,7 +9,6 @@ HOSTS = [
 ]
 
 
-@pytest.mark.thorough
 def test_a_reply_holds_only_feedback_status_ids_and_links(chat):
     result = chat.run("x = 6\nprint('before')\nx / 0", language="", session_id=None)
     names = {"status", "feedback", "session_id", "execution_id", "version", "artifacts"}
@@ -19,7 +18,6 @@ def test_a_reply_holds_only_feedback_status_ids_and_links(chat):
 
 
 @pytest.mark.parametrize(("conversation", "user"), HOSTS)
-@pytest.mark.thorough
 def test_a_users_session_is_absent_for_everyone_else(client, other_key, conversation, user):
     named = {conversation: unique()}
     alice = Chat(client, {**named, user: "alice"})
@@ -58,7 +56,6 @@ def test_a_conversation_made_under_no_user_is_not_a_users_default(client):
     assert alice.send("GET", "history").status_code == 422
 
 
-@pytest.mark.thorough
 def test_a_slow_cell_is_polled_and_blocks_a_rollback(client, chat):
     reply = chat.send("POST", "execute", code=gated("pass"))
     assert reply.status_code == 202
@@ -84,7 +81,6 @@ def test_read_output_pages_through_what_feedback_cut(chat):
     assert "past the end" in chat.send("GET", path, offset=10**7).text
 
 
-@pytest.mark.thorough
 def test_replies_fit_whatever_the_characters(chat):
     code = "for n in range(300): open('🙂' * 60 + str(n), 'w').close()\nprint('🙂\"' * 9000)"
     result = chat.run(code + "\n#" + "🙂" * 15_000)
@@ -98,7 +94,6 @@ def test_replies_fit_whatever_the_characters(chat):
 
 
 @pytest.mark.parametrize("secret", [SECRET, GITHUB_KEY, TOKEN])
-@pytest.mark.thorough
 def test_no_reply_holds_a_secret(client, chat, secret):
     result = chat.run(
         f"s = {secret!r}\nopen(s + '.txt', 'w').close()\nopen('env', 'w').write('K ' + s)\n"
@@ -121,7 +116,6 @@ def test_no_reply_holds_a_secret(client, chat, secret):
     assert secret in client.get(f"/v1/executions/{result['execution_id']}").json()["stdout"]
 
 
-@pytest.mark.thorough
 def test_history_leads_to_a_rollback(chat):
     for code in ("total = 1", "total = 2; open('later', 'w').close()"):
         chat.run(code)
@@ -137,7 +131,6 @@ def test_history_leads_to_a_rollback(chat):
     assert chat.ask("GET", "files")["files"] == []
 
 
-@pytest.mark.thorough
 def test_tools_follow_the_language_that_was_used_last(chat):
     python, node = chat.run("1"), chat.run("2", language="js")
     assert chat.ask("GET", "history")["session_id"] == node["session_id"]

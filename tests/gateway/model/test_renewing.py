@@ -41,7 +41,6 @@ def test_a_spent_budget_names_the_step_that_keeps_every_languages_work(client, c
     assert "result:\n42" in continued["feedback"]
 
 
-@pytest.mark.thorough
 async def test_an_open_session_goes_on_by_its_id_alone(client):
     async with mcp_client(client) as mcp:
         first = (await run(mcp, SETUP)).structured_content["session_id"]

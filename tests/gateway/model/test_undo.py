@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 from tests.gateway.model.clients import PLOT, SECRET, finished, mcp_client, run, unique
 
 SETUP = "x = 1; y = 2; open('old.txt', 'w').close()"
@@ -80,7 +78,6 @@ def test_a_try_shows_every_verdict_and_only_the_kept_files(client, chat):
     assert [file["path"] for file in chat.ask("GET", "files")["files"]] == ["c.txt", "old.txt"]
 
 
-@pytest.mark.thorough
 async def test_a_try_over_mcp_is_polled_runs_once_and_shows_the_kept_image(client):
     meta = {"openai/session": unique()}
     slow = "import time; time.sleep(5); runs += 1; " + PLOT

@@ -32,7 +32,6 @@ def test_connections_waits_and_bytes_have_the_operators_bounds(own_server):
     assert "Traceback" not in server.log
 
 
-@pytest.mark.thorough
 def test_traffic_keeps_a_session_awake_and_what_it_changed_is_kept(client):
     session = site.start(client, budget={"idle_s": 3})
     with site.visitor() as visitor, site.echo_socket(session) as socket:

@@ -41,7 +41,6 @@ def test_connections_outlast_checkpoints_and_end_with_their_kernel(client):
         refusal(session.post("ports", port=site.PORT), 410, "session_ended")
 
 
-@pytest.mark.thorough
 def test_a_fork_has_its_own_server_and_a_restart_has_none(client):
     session = site.start(client)
     with site.visitor() as visitor, site.echo_socket(session) as socket:
