@@ -17,7 +17,7 @@ from kernelgate.executions.transactions import Ending, Place
 from kernelgate.feedback import missing
 from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels.kernel import KernelMessage
-from kernelgate.schemas.executions import RESTARTED, Execution, Outcome, StateChange
+from kernelgate.schemas.executions import Execution, Outcome, StateChange
 from kernelgate.schemas.messages import Message
 from kernelgate.schemas.sessions import UndoMode
 from kernelgate.store.executions import ExecutionRecord
@@ -192,15 +192,15 @@ class LiveExecution(Driver):
         why, content = self.state.stop, message.content
         if why is None or why is INTERRUPTED or "ename" not in content:
             return message
-        lines = content.get("traceback")
-        lines = [*(lines if isinstance(lines, list) else ()), f"{why.name}: {why.message}"]
-        content = {**content, "ename": why.name, "evalue": why.message, "traceback": lines}
+        lines, text = content.get("traceback"), why.describe(self.state.noun)
+        lines = [*(lines if isinstance(lines, list) else ()), f"{why.name}: {text}"]
+        content = {**content, "ename": why.name, "evalue": text, "traceback": lines}
         return message.model_copy(update={"content": content})
 
     def _announce_state(self) -> None:
         """Tells readers that the kernel was replaced, unless the user asked for a restart."""
         change = self._state_change
-        if change and change.cause != RESTARTED:
+        if change and not change.restarted:
             content = {**change.model_dump(), "message": describe_change(change)}
             notice = Message.make("service", "state_changed", content, self.state.request.header)
             self._journal.append(self.record.id, notice)

@@ -16,6 +16,7 @@ from kernelgate.store.executions import ExecutionRecord
 class TryOutcome(Outcome):
     attempts: list[TryAttempt] = Field(default_factory=list)
     kept: int | None = None
+    check_stays: bool = False
 
 
 def execution(

@@ -45,10 +45,14 @@ class Stop(NamedTuple):
     status: Status
     name: str
     message: str
+    """The error's message, in which `{noun}` stands for `cell` or `command`."""
+
+    def describe(self, noun: str) -> str:
+        return self.message.replace("{noun}", noun)
 
 
-INTERRUPTED = Stop("interrupted", "Interrupted", "The cell was interrupted.")
-CPU_SPENT = Stop("timeout", "Timeout", "The cell used up the session's budget of CPU seconds.")
+INTERRUPTED = Stop("interrupted", "Interrupted", "The {noun} was interrupted.")
+CPU_SPENT = Stop("timeout", "Timeout", "The {noun} used up the session's budget of CPU seconds.")
 
 
 class ExecutionState:
@@ -56,7 +60,7 @@ class ExecutionState:
         self, request: Message, timeout_s: float, grace_s: float, noun: str = "cell"
     ) -> None:
         """`noun` is what its errors call it."""
-        self._noun = noun
+        self.noun = noun
         self.request = request
         self.phase = Phase.QUEUED
         self.stop: Stop | None = None
@@ -179,7 +183,7 @@ class ExecutionState:
         if self.phase is Phase.INTERRUPTING:
             return self._escalate(now)
         if self.duration_s(now) - excused_s >= self._timeout_s:
-            limit = f"The cell ran past its time limit of {self._timeout_s:g} s."
+            limit = f"The {{noun}} ran past its time limit of {self._timeout_s:g} s."
             return self.on_stop(Stop("timeout", "Timeout", limit), now)
         return self.on_stop(CPU_SPENT, now) if cpu_spent else None
 
@@ -195,16 +199,11 @@ class ExecutionState:
 
     def verdict(self) -> tuple[Status, CellError | None]:
         """The status, and the error to report in place of the kernel's own."""
-        status, error = self._verdict()
-        if error:
-            error.message = error.message.replace("The cell ", f"The {self._noun} ")
-        return status, error
-
-    def _verdict(self) -> tuple[Status, CellError | None]:
         stop, death, refusal = self.stop, self.death, self.refusal
         if not self.sent:
             ours = refusal is not None and refusal.status >= 500
-            message = f"The cell did not run: {refusal or 'it was stopped before it started'}."
+            why = refusal or "it was stopped before it started"
+            message = f"The {self.noun} did not run: {why}."
             return "lost" if ours else "interrupted", CellError(name=NOT_RUN, message=message)
         succeeded = (
             self.reply.content.get("status", "ok") == "ok"
@@ -217,9 +216,10 @@ class ExecutionState:
         # The cell's code was over, and the kernel was waiting for work that may outlast it.
         only_waited = self.reply is not None and self.reply.content.get("only_waited") is True
         if stop and not (succeeded and (stop is INTERRUPTED or only_waited)):
-            return stop.status, CellError(name=stop.name, message=stop.message)
+            return stop.status, CellError(name=stop.name, message=stop.describe(self.noun))
         if death and self.reply is None:
-            message = f"{death.detail.capitalize()}. The cell may have run in part or in full."
+            cause = death.detail.capitalize()
+            message = f"{cause}. The {self.noun} may have run in part or in full."
             return "lost", CellError(name="Lost", message=message)
         return ("ok" if succeeded else "error"), None
 

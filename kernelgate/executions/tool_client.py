@@ -175,9 +175,9 @@ class ClientTools(ToolCalls):
             self._worked_s += min(cpu_s, now - before)
         oldest, timeout_s = next(iter(self._calls.values())), self.toolset.timeout_s
         if now - oldest.made_at >= timeout_s:
-            why = f"The cell got no result from the tool {oldest.call.name} in {timeout_s:g} s."
+            why = f"The {{noun}} got no result from the tool {oldest.call.name} in {timeout_s:g} s."
         elif self._wait_s() >= (total_s := self._settings.total_wait_s):
-            why = f"The cell waited for its tools for {total_s:g} s in all, which is the limit."
+            why = f"The {{noun}} waited for its tools for {total_s:g} s in all, which is the limit."
         else:
             return None
         return Stop("timeout", "ToolTimeout", why)

@@ -14,7 +14,7 @@ from kernelgate.store.tool_calls import CallRecord
 
 _IN_ORDER_S = 1
 """How long a result is held back for one that came before it, whose call may never be made."""
-_AS_BEFORE = Stop("timeout", "Timeout", "The cell was stopped where it was the first time.")
+_AS_BEFORE = Stop("timeout", "Timeout", "The {noun} was stopped where it was the first time.")
 
 
 class RecordedTools(ToolCalls):

@@ -136,6 +136,7 @@ def finish(
     if ending.version:
         _finish_version(db, session, ending, outcome, aside=aside)
     if (reason := budget.spent()) and execution.kind not in ("attempt", "check"):
+        outcome.spent_budget = True
         outcome.warnings.append(f"The session ends: {END_REASONS[reason]}.")
     if outcome.undone and outcome.tool_calls_made:
         outcome.warnings.append("What its tool calls did outside the session is not undone.")

@@ -10,8 +10,6 @@ _STUCK_AFTER = 3
 _READ_CHARS = 1500
 
 RENEW = "If the user wants to go on, new_session with keep_state: true keeps variables and files."
-_BUDGET_SPENT = "The session ends: "
-"""The start of the warning that a budget's last cell gets."""
 
 _OFFLINE = (
     r"Temporary failure in name resolution|Name or service not known|[Nn]etwork is unreachable"
@@ -97,7 +95,7 @@ def _line(steps: list[str]) -> str:
 def _ends_budget(execution: Execution) -> bool:
     error = execution.error
     stopped = error and error.name == "SessionEnded" and execution.status == "interrupted"
-    return not stopped and any(line.startswith(_BUDGET_SPENT) for line in execution.warnings)
+    return execution.spent_budget and not stopped
 
 
 def _did_damage(execution: Execution) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from kernelgate.errors import NotFound, NotRestorable, OverQuota, Refusal, SessionEnded
+from kernelgate.feedback.parts import headline
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine import session_state
 from kernelgate.refine.model import BrokenToolCall, Model, PromptTooLong
@@ -17,11 +18,12 @@ from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.refine import Attempt, Refinement, RefineRequest, Trial
 from kernelgate.schemas.sessions import Caller, SecretScope
-from kernelgate.schemas.tries import CHECK_STAYS, Try
+from kernelgate.schemas.tries import Try
 from kernelgate.service.interface import Service
 from kernelgate.settings import Settings
 
 _SHORTEST_REPLY_TOKENS = 32
+_PROBLEM_CHARS = 300
 _BROKEN_CALL = "The tool call was cut off or malformed. Send shorter code, in one fenced block."
 _SHORTEST_CUT_PROMPT_TOKENS = 1000
 """Ollama cuts a prompt to at least half of its context, whose smallest default was 2,048 tokens."""
@@ -98,7 +100,8 @@ class Loop:
             given = self._job.request.code if number == 1 else None
             code = given if given and given.strip() else await self._generate_code(number)
             if code and (tried := await self._attempt(number, code)).kept is not None:
-                stays = " The check was not undone." if CHECK_STAYS in tried.warnings else ""
+                self._state.check_stays = tried.check_stays
+                stays = " The check was not undone." if tried.check_stays else ""
                 return RefinementStop("passed", f"Attempt {number} passed.{stays}")
             self.stop_signal.raise_if_set()
         return RefinementStop("iterations", f"No attempt passed, of the {most} allowed.")
@@ -140,6 +143,7 @@ class Loop:
     async def _note_no_code(self, number: int, said: str, problem: NoCode) -> None:
         self._prompt.no_code(said, str(problem))
         attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
+        attempt.problem = attempt.feedback
         self._state.attempts.append(attempt)
         await self._publish()
         if isinstance(problem, OnlyReasoning) and isinstance(self._last_problem, OnlyReasoning):
@@ -256,6 +260,7 @@ class Loop:
 def _record(trial: Trial, execution: Execution) -> Trial:
     trial.execution_id, trial.version = execution.id, execution.version
     trial.status, trial.feedback = execution.stored_status, execution.feedback
+    trial.problem = headline(execution).partition("\n")[0][:_PROBLEM_CHARS]
     return trial
 
 

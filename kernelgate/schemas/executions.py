@@ -32,7 +32,7 @@ WITHOUT_CODE = ("restart", "autosave")
 """The kinds of version that the server makes by itself."""
 UNFINISHED = ("queued", "running", "waiting")
 RESTARTED = "it was restarted"
-"""The `cause` of a state change that the user asked for. The notebook compares this text."""
+"""The `cause` of a restart. Release 4bd0408 stored only this, and not `restarted`."""
 
 
 class CellRequest(Strict):
@@ -120,6 +120,10 @@ class StateChange(BaseModel):
     cause: str
     restored_from: int | None = Field(description="The version whose variables came back.")
     missing_versions: list[int] = Field(description="Later versions that are not in the state.")
+    restarted: bool = Field(
+        default_factory=lambda stored: stored.get("cause") == RESTARTED,
+        description="Whether a client asked for a restart, so that the loss is no surprise.",
+    )
 
 
 class CheckVerdict(BaseModel):
@@ -176,6 +180,9 @@ class Outcome(BaseModel):
     warnings: list[str] = Field(default_factory=list)
     feedback: str = ""
     iterations_left: int = 0
+    spent_budget: bool = Field(
+        False, description="Whether the budget is now spent, so that the session ends."
+    )
     duration_ms: int = 0
     cpu_ms: int = 0
     peak_memory_mb: float = 0

@@ -72,6 +72,7 @@ class Trial(BaseModel):
         None, description="The cell's status. It is null until the cell ends, and if none ran."
     )
     feedback: str = ""
+    problem: str = Field("", description="Why the cell or its verdict failed, in one line.")
 
 
 class Attempt(Trial):
@@ -103,6 +104,9 @@ class Refinement(BaseModel):
     attempts: list[Attempt] = Field(default_factory=list)
     code: str | None = Field(
         None, description="The code that passed, or else the last that was tried."
+    )
+    check_stays: bool = Field(
+        False, description="Whether the session has the effects of the check that passed."
     )
     session_id: str
     language: str

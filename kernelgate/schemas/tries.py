@@ -9,7 +9,6 @@ from kernelgate.schemas.limits import Amount, Strict
 
 MAX_CANDIDATES = 8
 CHECK_RULE = "It must not raise, and must end in a true value, an assertion or a statement."
-CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
 
 
 class TryRequest(Strict):
@@ -59,3 +58,7 @@ class Try(Execution):
         description="The attempt of each candidate, in order, once all have ended.",
     )
     kept: int | None = Field(None, description="The index of the attempt that was kept.")
+    check_stays: bool = Field(
+        False,
+        description="Whether the kept state has its check's effects, for lack of a checkpoint.",
+    )

@@ -144,7 +144,8 @@ class LiveSession:
 
     def suspend(self, refusal: Refusal) -> None:
         """Stops all work, because the key's code must not run now."""
-        self.stop_all(Stop("interrupted", "Stopped", f"The cell was stopped: {refusal}."), refusal)
+        why = Stop("interrupted", "Stopped", f"The {{noun}} was stopped: {refusal}.")
+        self.stop_all(why, refusal)
 
     def hibernate_soon(self, *, force: bool) -> asyncio.Task[str | None]:
         """Queues a hibernation that the server wants for reasons of its own."""

@@ -35,7 +35,12 @@ def fall_back(db: Connection, session_id: str, cause: str) -> StateChange:
 
 
 def fall_back_to(
-    db: Connection, session_id: str, checkpoint: CheckpointRecord | None, cause: str
+    db: Connection,
+    session_id: str,
+    checkpoint: CheckpointRecord | None,
+    cause: str,
+    *,
+    restarted: bool = False,
 ) -> StateChange:
     session = sessions.get(db, session_id)
     version = checkpoint.version if checkpoint else 0
@@ -47,6 +52,7 @@ def fall_back_to(
         cause=cause,
         restored_from=version or None,
         missing_versions=sorted(missing)[-_MAX_MISSING:],
+        restarted=restarted,
     )
     sessions.change(
         db,
@@ -62,7 +68,7 @@ def fall_back_to(
 
 def restart(db: Connection, session_id: str) -> None:
     """Under `every_cell` it makes a version, so that the empty kernel can be returned to."""
-    fall_back_to(db, session_id, None, RESTARTED)
+    fall_back_to(db, session_id, None, RESTARTED, restarted=True)
     sessions.change(db, session_id, touched_version=None)
     session = sessions.get(db, session_id)
     if session.undo == "every_cell" and session.version:

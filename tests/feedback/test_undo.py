@@ -65,13 +65,13 @@ def test_the_way_back_survives_the_smallest_limit():
         ({"error": ERROR, "undo_version": 3, "deleted_files": ["a"]}, ["atomic"]),
         ({"error": ERROR, "undo_version": 3, "variables": CHANGES["variables"]}, []),
         ({"error": {**ERROR, "repeats": 3}}, ["try_code"]),
-        ({"error": {**ERROR, "repeats": 3}, "warnings": [SPENT]}, ["keep_state"]),
-        ({"warnings": [SPENT]}, ["keep_state"]),
+        ({"error": {**ERROR, "repeats": 3}, "spent_budget": True}, ["keep_state"]),
+        ({"spent_budget": True}, ["keep_state"]),
         (
             {
                 "error": {**ERROR, "name": "SessionEnded"},
                 "status": "interrupted",
-                "warnings": [SPENT],
+                "spent_budget": True,
             },
             [],
         ),
@@ -128,7 +128,11 @@ def test_any_try_fits_any_limit_and_keeps_every_verdict():
             for n in range(count - 1)
         ]
         attempts.append(cell(200, passed=True, stdout=text(), **CHANGES))
-        tried = Try(**cell(200, warnings=[SPENT, text()]), attempts=attempts, kept=count - 1)
+        tried = Try(
+            **cell(200, warnings=[SPENT, text()], spent_budget=True),
+            attempts=attempts,
+            kept=count - 1,
+        )
         feedback = render(tried, limit, has_tools=True)
         assert len(feedback) <= limit and feedback.endswith("Iterations left: 7.")
         assert feedback.count("] out_of_memory (version") == count - 1

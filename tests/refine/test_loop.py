@@ -237,5 +237,6 @@ def test_without_checkpoints_only_a_fresh_session_can_be_refined(own_server, mod
     model.will(fenced("x = 1; 1 / 0"), fenced("assert 'x' not in dir()"))
     state = refine(client, check="1")
     assert ending(state) == ("ok", "passed", 2) and "check was not undone" in state["message"]
+    assert state["check_stays"]
     assert ending(refine(client, session_id=state["session_id"])) == ("error", "not_restorable", 0)
     assert len(model.requests) == 2

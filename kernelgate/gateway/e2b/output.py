@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelgate.feedback.parts import describe_change
 from kernelgate.feedback.text import plain
-from kernelgate.schemas.executions import RESTARTED, Execution
+from kernelgate.schemas.executions import Execution, StateChange
 from kernelgate.schemas.messages import Message
 
 Line = dict[str, Any]
@@ -33,7 +33,7 @@ class OutputTranslator:
         self.stopped = False
         self._request_id = request_id
         self._error: dict[str, Any] = {}
-        self._told: str | None = None
+        self._announced: StateChange | None = None
 
     def translate(self, message: Message) -> Iterator[Line]:
         content, mine = message.content, message.parent_id == self._request_id
@@ -50,7 +50,7 @@ class OutputTranslator:
         elif message.type == "error" and mine:
             self._error = content
         elif message.channel == "service" and message.type == "state_changed":
-            self._told = content["message"]
+            self._announced = StateChange.model_validate(content)
             yield _notice(content["message"])
         elif message.channel == "service" and message.type == "execution_done":
             self.done = True
@@ -64,7 +64,7 @@ class OutputTranslator:
         """
         self.stopped = cell.status == "interrupted"
         change = cell.state_change
-        if change and change.cause != RESTARTED and describe_change(change) != self._told:
+        if change and not change.restarted and change != self._announced:
             yield _notice(describe_change(change))
         yield from map(_notice, cell.warnings)
         if cell.status == "ok":

@@ -197,7 +197,9 @@ def _language(metadata: Json, service: Service) -> str | None:
     if language:
         offered = ", ".join(kernel.language for kernel in service.languages())
         problem = f"the notebook is in {language[:40]}, and this server runs {offered}"
-        raise InvalidField("language", problem)
+        refusal = InvalidField("language", problem)
+        refusal.details["language"] = language[:40]
+        raise refusal
     return None
 
 

@@ -20,7 +20,6 @@ from kernelgate.executions.transactions import Ending, Place
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.executions import CellError, Execution, Outcome, Status
 from kernelgate.schemas.messages import Message
-from kernelgate.schemas.tries import CHECK_STAYS
 from kernelgate.sessions import targets
 from kernelgate.sessions.checkpoints.saver import forecast
 from kernelgate.sessions.files.directory import Directory
@@ -37,6 +36,8 @@ from kernelgate.store.manifests import Manifest
 from kernelgate.store.session_journal import NewEvent
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import PENDING
+
+_CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
 
 
 @dataclass(frozen=True)
@@ -270,9 +271,9 @@ class TryWork(ExecutionWork):
         else:
             started, directory = best.running
             life.meter.read(started.kernel)
-            warnings = [CHECK_STAYS] if best.check else []
+            warnings = [_CHECK_STAYS] if best.check else []
             warnings += await life.switch_to(started, directory, target)
-            best.running = None
+            best.running, self._outcome.check_stays = None, best.check is not None
         self._outcome.kept = best.index
         self._outcome.warnings += warnings
 
@@ -292,7 +293,7 @@ class TryWork(ExecutionWork):
             status = "ok"
         elif self.stopped:
             status = self.stopped.status
-            outcome.error = CellError(name=self.stopped.name, message=self.stopped.message)
+            outcome.error = CellError(name=self.stopped.name, message=self.stopped.describe("cell"))
         elif self._request.keep == "none" and any(c.passed for c in self._candidates):
             status = "ok"
         ending = Ending(status, None, outcome, outcome.state_change, refusal=self.refusal)

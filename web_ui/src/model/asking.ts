@@ -24,7 +24,7 @@ interface Refinement {
   request: Request;
   attempts: Attempt[];
   snippet?: string;
-  ending?: { passed: boolean; message: string };
+  ending?: { passed: boolean; message: string; checkStays: boolean };
 }
 
 export class Asking {
@@ -89,7 +89,8 @@ export class Asking {
     if (type === "started") {
       now.snippet = String(content.snippet);
     } else if (type === "refine_done") {
-      now.ending = { passed: content.status === "ok", message: String(content.message) };
+      const { status, message, check_stays } = content as unknown as Stored;
+      now.ending = { passed: status === "ok", message, checkStays: check_stays };
     } else {
       const latest = content as unknown as Attempt;
       now.attempts = [...now.attempts.slice(0, latest.number - 1), latest];

@@ -10,7 +10,6 @@ import { Run, updated } from "./run";
 const RETRY_MS = 1000;
 const LATE_MS = 250;
 const MAX_STORED_CHARS = 24 << 20;
-const RESTARTED = "it was restarted";
 
 export interface Listener {
   /** Every event, after the document has taken it in. */
@@ -29,7 +28,7 @@ function isIdle({ type, content }: StreamEvent): boolean {
 }
 
 function warningsOf({ state_change: change, warnings }: Execution): string[] {
-  if (!change || change.cause === RESTARTED) return warnings;
+  if (!change || change.restarted) return warnings;
   const fate = change.restored_from ? `went back to version ${change.restored_from}` : "lost its variables";
   return [`The kernel ${fate}: ${change.cause}.`, ...warnings];
 }

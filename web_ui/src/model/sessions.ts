@@ -112,8 +112,8 @@ export function importNotebook(file: File): Promise<void> {
     try {
       return await upload<Session>("POST", path, file);
     } catch (error) {
-      if (!refusedWith(error, 422) || error.details.field !== "language") throw error;
-      const text = `${explain(error).replace("language: the", "The")} You can still read and edit it.`;
+      if (!refusedWith(error, 422) || !error.details.language) throw error;
+      const text = `The notebook is in ${error.details.language}, which this server does not run. You can still read and edit it.`;
       const agreed = await confirm({ title: "No kernel for this notebook", text, choices: ["Open with Python"] });
       return agreed ? upload<Session>("POST", `${path}&language=python`, file) : null;
     }

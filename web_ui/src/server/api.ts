@@ -20,6 +20,7 @@ interface Details {
   code?: string;
   message?: string;
   field?: string;
+  language?: string;
   quota?: string;
   nearest_version?: number | null;
 }

@@ -10,12 +10,9 @@ import { Diff } from "./Diff";
 import { Code } from "./HistoryPanel";
 
 function AttemptView({ attempt, language }: { attempt: Attempt; language: string }) {
-  const { number, code, passed, feedback = "", check } = attempt;
+  const { number, code, passed, check } = attempt;
   const verdict = passed === undefined ? "running" : passed ? "passed" : check ? "failed its check" : "failed";
-  const said = !passed && check ? check.feedback : feedback;
-  // Feedback gives the status, and on the next line the error.
-  const [status = "", next] = said.split("\n");
-  const cause = status.startsWith("error") ? (next ?? status) : status;
+  const { feedback, problem } = !passed && check ? check : attempt;
   return (
     <li>
       <details>
@@ -24,20 +21,20 @@ function AttemptView({ attempt, language }: { attempt: Attempt; language: string
             {passed !== undefined && <Icon path={passed ? mdiCheck : mdiClose} />}
             Attempt {number} {verdict}
           </span>
-          <small>{!passed && cause}</small>
+          <small>{!passed && problem}</small>
         </summary>
         {code && <Code code={code} language={language} />}
-        {said && <pre class="code">{said}</pre>}
+        {feedback && <pre class="code">{feedback}</pre>}
       </details>
     </li>
   );
 }
 
 /** An ending that only repeats the last attempt's line is for screen readers. */
-function endingClass(ending?: { passed: boolean; message: string }): string {
+function endingClass(ending?: { passed: boolean; checkStays: boolean }): string {
   if (!ending) return "state busy";
   if (!ending.passed) return "failed";
-  return /^Attempt \d+ passed\.$/.test(ending.message) ? "hidden" : "passed";
+  return ending.checkStays ? "passed" : "hidden";
 }
 
 function FixOffer({ workspace }: { workspace: Workspace }) {
