@@ -1,1 +1,1 @@
-"""One cell or other shell message, from its turn to its record."""
+"""One cell, command or other shell message: driving it in a sandbox, and storing its record."""

@@ -11,6 +11,7 @@ from kernelgate.executions.output import Output
 from kernelgate.feedback.parts import LISTED, unlisted_warning
 from kernelgate.feedback.text import encoded_length
 from kernelgate.schemas.executions import Outcome
+from kernelgate.schemas.files import is_hidden
 from kernelgate.store import packing, reused
 from kernelgate.store.contents import Piece
 from kernelgate.store.manifests import Entry
@@ -73,12 +74,11 @@ async def _store_displays(
 
 
 def _is_for_the_user(entry: Entry) -> bool:
-    hidden = any(name.startswith((".", "__pycache__")) for name in entry.path.split("/"))
-    return entry.type == "file" and entry.stored and not hidden
+    return entry.type == "file" and entry.stored and not is_hidden(entry.path)
 
 
 def _rarest_first(files: Found) -> Found:
-    """One report among two hundred parts is what the reader wants a link to."""
+    """Puts files of a rare kind first, so that one report among many parts gets a link."""
 
     def kind(path: str) -> tuple[str, str]:
         return path.partition("/")[0] if "/" in path else "", posixpath.splitext(path)[1]

@@ -19,15 +19,16 @@ from kernelgate.store.executions import ExecutionRecord
 Role = Literal["attempt", "check"]
 
 
-def request_of(of_try: ExecutionRecord) -> TryRequest:
+def request_of(try_record: ExecutionRecord) -> TryRequest:
     """Returns the try's candidates, check, version and `keep`, which its row holds as JSON."""
-    return TryRequest.model_validate_json(of_try.code)
+    return TryRequest.model_validate_json(try_record.code)
 
 
-def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
+def new_record(try_record: ExecutionRecord, role: Role, index: int, code: str) -> ExecutionRecord:
+    """Returns the record of the try's attempt or check with that index."""
     return replace(
-        of_try,
-        id=_id(of_try, role, index),
+        try_record,
+        id=_id(try_record, role, index),
         kind=role,
         code=code,
         hidden=role == "check",
@@ -39,15 +40,15 @@ def new_record(of_try: ExecutionRecord, role: Role, index: int, code: str) -> Ex
     )
 
 
-def stored(db: Connection, of_try: ExecutionRecord) -> list[TryAttempt]:
+def stored(db: Connection, try_record: ExecutionRecord) -> list[TryAttempt]:
     """Returns the try's attempts with their checks, or none if it never began."""
 
     def find(role: Role, index: int) -> Execution | None:
         with contextlib.suppress(NotFound):
-            return stored_execution(executions.get(db, _id(of_try, role, index)))
+            return stored_execution(executions.get(db, _id(try_record, role, index)))
         return None
 
-    request, attempts = request_of(of_try), []
+    request, attempts = request_of(try_record), []
     for index in range(len(request.candidates)):
         if attempt := find("attempt", index):
             check = find("check", index)
@@ -56,5 +57,5 @@ def stored(db: Connection, of_try: ExecutionRecord) -> list[TryAttempt]:
     return attempts
 
 
-def _id(of_try: ExecutionRecord, role: Role, index: int) -> str:
-    return str(uuid.uuid5(uuid.UUID(of_try.id), f"{role} {index}"))
+def _id(try_record: ExecutionRecord, role: Role, index: int) -> str:
+    return str(uuid.uuid5(uuid.UUID(try_record.id), f"{role} {index}"))

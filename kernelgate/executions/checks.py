@@ -21,10 +21,12 @@ _CAN_ONLY_RAISE = re.compile(r"((\w+\.)*assert|(for|if|while|with)\b)[^;]*(;\s*a
 
 
 def as_check(request: Message) -> Message:
+    """Returns a copy of the request that asks the kernel for a verdict."""
     return request.model_copy(update={"content": {**request.content, "check": True}})
 
 
 def judge(code: str, reply: Message, outcome: Outcome, traits: KernelTraits) -> CheckVerdict:
+    """Returns the kernel's verdict, or else one from the check's result and last statement."""
     if outcome.exit_code:
         return _failure(f"A command of the check ended with the exit code {outcome.exit_code}.")
     with contextlib.suppress(ValidationError):

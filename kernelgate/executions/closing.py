@@ -10,6 +10,7 @@ from kernelgate.schemas.messages import SERVER, Message
 def closing_messages(
     state: ExecutionState, view: Execution, *, sent_error: bool = False
 ) -> list[Message]:
+    """Returns whichever of `busy`, the error, the reply and `idle` the kernel never sent."""
     parent, messages = state.request.header, []
     aborted = isinstance(state.refusal, Aborted)
     error = view.error or CellError(name="Error", message=view.status)

@@ -47,12 +47,12 @@ class Driver:
         return self.state.duration_s(self._now())
 
     def take_turn(self) -> bool:
-        """Returns False if the code was stopped or refused while it waited."""
+        """Begins the code's turn. Returns False if it was stopped or refused while it waited."""
         self._perform(self.state.on_turn())
         return not self.state.over
 
     async def run(self, kernel: Kernel) -> None:
-        """Returns when the code has finished or the kernel is dead, or if it may not start."""
+        """Sends the code unless it may not start, and waits for its end or the kernel's death."""
         if self._tools:
             async with self._tools.offered(kernel):
                 await self._run(kernel)
@@ -84,7 +84,7 @@ class Driver:
         self._perform(state.on_tick(self._now(), cpu_spent=self._meter.spent, excused_s=excused_s))
 
     def claims(self, message: Message) -> bool:
-        """Whether the message belongs to this code, and not to the time between cells."""
+        """Returns whether the message belongs to this code, and not to the time between cells."""
         mine = message.parent_id == self.state.request.id
         return self.state.in_kernel and (mine or self.recipient.shares_output)
 
@@ -112,7 +112,7 @@ class Driver:
         self.state.on_refusal(refusal)
 
     def fail(self, refusal: Refusal) -> None:
-        """Ends it after a failure of the server. If the code still runs, the kernel is killed."""
+        """Ends the code after a failure of the server. If it still runs, the kernel is killed."""
         if self._kernel and self.state.in_kernel:
             self._kernel.kill(Death("stopped", "the server failed while it ran a cell"))
             self._check_kernel()
@@ -123,10 +123,8 @@ class Driver:
         self._check_kernel()
         status, error = self.state.verdict()
         outcome = self.output.summary(error)
-        outcome.duration_ms, outcome.cpu_ms = (
-            round(1000 * self.duration_s),
-            round(1000 * self.cpu_s),
-        )
+        outcome.duration_ms = round(1000 * self.duration_s)
+        outcome.cpu_ms = round(1000 * self.cpu_s)
         if self._kernel:
             outcome.peak_memory_mb = round(self._kernel.peak_bytes / 2**20, 1)
         if self._tools:
@@ -137,7 +135,7 @@ class Driver:
         """Stores whatever must be stored before the kernel gets the request."""
 
     def _now(self) -> float:
-        """A pause that the server imposes on the kernel counts toward no limit of the cell."""
+        """Reads the kernel's clock, which stands still while the server has paused the kernel."""
         return self._kernel.clock() if self._kernel else time.monotonic()
 
     def _check_kernel(self) -> None:

@@ -13,7 +13,7 @@ from kernelgate.executions.recipients import recipient_of
 from kernelgate.executions.recorder import Recorder
 from kernelgate.executions.state import INTERRUPTED
 from kernelgate.executions.tool_client import ClientTools
-from kernelgate.executions.transactions import Ending, Place
+from kernelgate.executions.transactions import Ending, VersionPlace
 from kernelgate.feedback import missing
 from kernelgate.feedback.parts import describe_change
 from kernelgate.kernels.kernel import KernelMessage
@@ -47,7 +47,7 @@ class LiveExecution(Driver):
         *,
         snippet: str | None = None,
         late_output: Output | None = None,
-        place: Place | None = None,
+        place: VersionPlace | None = None,
     ) -> None:
         """`late_output` gathers what is printed between cells, and goes ahead of this one's.
 
@@ -88,7 +88,7 @@ class LiveExecution(Driver):
 
     @property
     def succeeded(self) -> bool:
-        """Precondition: the code has ended."""
+        """Whether the code, which must have ended, is `ok`."""
         self._check_kernel()
         return self.state.verdict()[0] == "ok"
 
@@ -117,7 +117,7 @@ class LiveExecution(Driver):
         state, message = self.state, received.message
         mine = message.parent_id == state.request.id
         if mine and (message.type == "error" or message is state.reply):
-            received = received._replace(message=self._naming_the_limit(message))
+            received = received._replace(message=self._with_limit_named(message))
             self._sent_error |= message.type == "error"
         if mine and (message is state.reply or (message.type == "status" and state.idle)):
             self._held[message.channel] = received.message
@@ -128,7 +128,7 @@ class LiveExecution(Driver):
             self._announce_state()
 
     def answer(self, reply: Message) -> bool:
-        """Also tells every reader, who would otherwise take the prompt to be open."""
+        """Passes on input and tells every reader, who would otherwise see the prompt as open."""
         prompt = self.state.prompt
         if not (super().answer(reply) and prompt and self._kernel):
             return False
@@ -141,7 +141,7 @@ class LiveExecution(Driver):
     async def conclude(self, files: FileChanges | None, no_checkpoint: str | None) -> Ending:
         """Builds the ending, with the changes to the files and why it has no checkpoint yet."""
         changed, removed, warnings = files or ([], [], [])
-        ending = self._sum_up(warnings)
+        ending = self._build_ending(warnings)
         ending.outcome.deleted_files = _outermost(removed)[:_MAX_DELETED]
         ending.no_checkpoint = None if ending.kernel_died else no_checkpoint
         ending.artifacts = await artifacts.collect(
@@ -149,7 +149,7 @@ class LiveExecution(Driver):
         )
         return ending
 
-    def _sum_up(self, warnings: list[str]) -> Ending:
+    def _build_ending(self, warnings: list[str]) -> Ending:
         status, outcome = self.summary()
         outcome.warnings, died = [*warnings, *outcome.warnings], self.state.death is not None
         outcome.can_install = missing.can_install(
@@ -165,7 +165,7 @@ class LiveExecution(Driver):
         """Stores the end, once however often it is called. Precondition: the code has ended."""
         if self._stored is None:
             failed = ["The server failed after the cell began."] if self.state.sent else []
-            ending = self.ending or self._sum_up(failed)
+            ending = self.ending or self._build_ending(failed)
             ending.refusal, self.ended_at = self.state.refusal, time.time()
             self._limit.release_tails(self.state.request.header)
             self._stored = self._recorder.finish(self.record, ending, self._last_events)
@@ -184,7 +184,7 @@ class LiveExecution(Driver):
         messages += [] if self.record.hidden else [responses.done(view)]
         return [(self.record.id, message) for message in messages]
 
-    def _naming_the_limit(self, message: Message) -> Message:
+    def _with_limit_named(self, message: Message) -> Message:
         """Returns the kernel's error with the limit that caused it in place of the interrupt.
 
         Many clients read only the first error.

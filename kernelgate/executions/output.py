@@ -10,12 +10,12 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from kernelgate.executions import pages
 from kernelgate.feedback import displays
-from kernelgate.feedback.text import cut_notice, encoded_length, fair_shares, plain
+from kernelgate.feedback.text import cut_notice, encoded_length, fair_shares, fit_encoded, plain
 from kernelgate.schemas.executions import CellError, Outcome, Variable
 from kernelgate.schemas.messages import Message
 
 REPLY_CHARS = 56_000
-"""All text fields together, as escaped JSON. With the rest, a reply stays under 100,000."""
+"""The size of all text fields together, as escaped JSON. A whole reply stays under 100,000."""
 _MAX_DISPLAYS = 40
 _VARIABLES: TypeAdapter[list[Variable]] = TypeAdapter(
     Annotated[list[Variable], Field(max_length=20)]
@@ -30,7 +30,7 @@ SCRIPT = "kernelgate_script"
 """The message in which a kernel gives the JavaScript that draws its charts. No client gets it."""
 
 
-class Text:
+class BoundedText:
     """Keeps the head and the tail of a text of any length."""
 
     def __init__(self, text: str = "") -> None:
@@ -45,43 +45,42 @@ class Text:
         if len(text) > room:
             self._tail = (self._tail + text[room:][-REPLY_CHARS:])[-REPLY_CHARS:]
 
-    def needs(self) -> int:
+    def needed_chars(self) -> int:
+        """Returns the text's size as escaped JSON, or more than a reply holds if it was cut."""
         return REPLY_CHARS + 1 if self._tail else encoded_length(self._head)
 
     def within(self, share: int) -> str:
-        if self.needs() <= share:
+        """Returns the text, with its middle cut out if it needs more than that share."""
+        if self.needed_chars() <= share:
             return self._head
         half = max(share - encoded_length(cut_notice(self._length)), 0) // 2
-        head = _fitting(self._head, half)
-        tail = _fitting((self._head + self._tail)[::-1], half)[::-1]
+        head = fit_encoded(self._head, half)
+        tail = fit_encoded((self._head + self._tail)[::-1], half)[::-1]
         return head + cut_notice(self._length - len(head) - len(tail)) + tail
-
-
-def _fitting(text: str, encoded: int) -> str:
-    text = text[:encoded]
-    while (size := encoded_length(text)) > encoded:
-        text = text[: len(text) * encoded // size]
-    return text
 
 
 @dataclass
 class _Display:
+    """The MIME bundle of one display or result."""
+
     data: dict[str, Any]
     is_result: bool
 
     @cached_property
-    def text(self) -> Text | None:
-        """Made on demand, since most of a progress bar's updates are never read."""
+    def text(self) -> BoundedText | None:
+        """The display's text. It is made on demand, since most progress updates are never read."""
         if self.is_result:
             return None
         if pages.image_of(self.data) and not displays.chart_of(self.data):
             return None
-        return Text(text) if (text := displays.text_of(self.data)) else None
+        return BoundedText(text) if (text := displays.text_of(self.data)) else None
 
 
 class Output:
+    """Gathers the messages of one cell as a notebook would show them, in bounded memory."""
+
     def __init__(self) -> None:
-        self.streams = {"stdout": Text(), "stderr": Text()}
+        self.streams = {"stdout": BoundedText(), "stderr": BoundedText()}
         self.cut = False
         self.scripts: dict[str, str] = {}
         self._warnings: list[str] = []
@@ -121,17 +120,17 @@ class Output:
             self._error = {**(self._error or {}), **{k: v for k, v in content.items() if v}}
 
     def summary(self, error: CellError | None = None) -> Outcome:
-        """`error` replaces the name and message of the kernel's own."""
+        """Returns the output so far. `error` replaces the name and message of the kernel's."""
         raised = self._error or {}
         lines = raised.get("traceback")
         trace = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
         trace = trace if len(trace) < 4 * REPLY_CHARS else trace[-4 * REPLY_CHARS :]
         message = error.message if error else str(raised.get("evalue", ""))
         shown = [display.text for display in self._displays.values() if display.text]
-        value = (self._result and self._result.text) or Text()
-        texts = [*self.streams.values(), value, Text(message), Text(plain(trace))]
-        needs = [text.needs() for text in (*texts, *shown)]
-        shares = fair_shares(needs, REPLY_CHARS)
+        value = (self._result and self._result.text) or BoundedText()
+        texts = [*self.streams.values(), value, BoundedText(message), BoundedText(plain(trace))]
+        needed_chars = [text.needed_chars() for text in (*texts, *shown)]
+        shares = fair_shares(needed_chars, REPLY_CHARS)
         stdout, stderr, result, message, trace, *displayed = [
             text.within(share) for text, share in zip((*texts, *shown), shares, strict=True)
         ]
@@ -153,7 +152,7 @@ class Output:
             error=error,
             exit_code=self._exit_code,
             warnings=list(self._warnings),
-            truncated=self.cut or shares != needs,
+            truncated=self.cut or shares != needed_chars,
         )
 
     def add_streams(self, *printed: Mapping[str, str]) -> None:
@@ -162,20 +161,20 @@ class Output:
                 self.streams[name].add(text)
 
     def take_streams(self) -> dict[str, str]:
-        """What was printed so far, which is then forgotten."""
+        """Returns what was printed so far, and forgets it."""
         taken = {name: text.within(REPLY_CHARS // 4) for name, text in self.streams.items()}
-        self.streams = {name: Text() for name in self.streams}
+        self.streams = {name: BoundedText() for name in self.streams}
         return {name: text for name, text in taken.items() if text}
 
     def has_files(self) -> bool:
         return any(pages.is_a_file(display.data) for display in self._displays.values())
 
-    def files(self) -> list[pages.Shown]:
-        """Decodes megabytes, so call it off the event loop."""
+    def files(self) -> list[pages.DisplayFile]:
+        """Returns what was displayed as files. It decodes megabytes, so call it in a thread."""
         return pages.files([display.data for display in self._displays.values()], self.scripts)
 
     def images(self) -> dict[str, bytes]:
-        """Each image by a file name. Call it off the event loop too."""
+        """Returns each displayed image by a file name. Call it in a thread."""
         bundles = [d.data for d in self._displays.values() if pages.image_of(d.data)]
         return {file.name: file.content for file in pages.files(bundles, {})}
 
@@ -198,7 +197,7 @@ class Output:
 
 
 def _as_result(data: dict[str, Any]) -> dict[str, Any]:
-    """A result is its plain text, unless that says nothing."""
+    """Returns only a result's plain text, unless the result is a chart or a document."""
     if pages.image_of(data) or not pages.is_a_file(data):
         return {"text/plain": data.get("text/plain")}
     return data

@@ -15,14 +15,14 @@ _NEEDED_TO_FINISH = ("status", "error", "execute_result")
 
 
 def is_for_clients(message: Message) -> bool:
-    """A reply to a request that the server made is not, and neither is a chart's library."""
+    """Returns False for a chart's library, and for a reply to the server's own request."""
     if message.type == SCRIPT:
         return False
     return not (message.type.endswith("_reply") and message.parent_header.get("session") == SERVER)
 
 
 class OutputLimit:
-    """One cell's, or that of the time between two cells."""
+    """Stores the messages of one cell, or of the time between two cells, up to the bounds."""
 
     def __init__(self, journal: SessionJournal, execution_id: str | None) -> None:
         self._journal = journal
@@ -33,9 +33,9 @@ class OutputLimit:
         self._tails: dict[str, tuple[int, str]] = {}
 
     def add(self, received: KernelMessage, *, aside: bool = False) -> bool:
-        """Log the message if there is room. Gives False if it was dropped for lack of it.
+        """Stores the message as an event. Returns False if it was dropped for lack of room.
 
-        One that is `aside` counts toward this limit, but is no execution's event.
+        A message that is `aside` counts toward this limit, but belongs to no execution.
         """
         message, size = received.message, received.size + _ROW_BYTES
         if not is_for_clients(message):
@@ -53,7 +53,7 @@ class OutputLimit:
         return True
 
     def release_tails(self, parent: dict[str, object]) -> None:
-        """The end of a flood is often what explains it, so it follows the cut."""
+        """Stores the end of each stream that was cut, which is often what explains a flood."""
         tails, self._tails = self._tails, {}
         for name, (dropped, tail) in tails.items():
             if self._bytes > -_RESERVE_BYTES:

@@ -27,15 +27,17 @@ _DRAW = {
 }
 
 
-class Shown(NamedTuple):
+class DisplayFile(NamedTuple):
+    """An image, chart or document that a cell displayed."""
+
     name: str
     content: bytes
     library: str | None = None
-    """For a chart: the page is `script_part` of that library, and then `content`."""
+    """A chart's library. Its page is `script_part` of that library, and then `content`."""
 
 
 def image_of(data: Mapping[str, Any]) -> tuple[str, str] | None:
-    """Its extension and its data as the kernel sent it."""
+    """Returns the extension and the encoded data of a bundle's image, if it has one."""
     found = ((extension, data.get(kind)) for kind, extension in _IMAGES.items())
     return next(((e, value) for e, value in found if isinstance(value, str)), None)
 
@@ -44,9 +46,10 @@ def is_a_file(data: Mapping[str, Any]) -> bool:
     return bool(image_of(data) or displays.chart_of(data) or displays.document_of(data))
 
 
-def files(bundles: Iterable[Mapping[str, Any]], scripts: Mapping[str, str]) -> list[Shown]:
+def files(bundles: Iterable[Mapping[str, Any]], scripts: Mapping[str, str]) -> list[DisplayFile]:
+    """Returns a numbered file for each bundle that is one. `scripts` has charts' libraries."""
     counts = {"image": 0, "chart": 0, "display": 0}
-    found: list[Shown] = []
+    found: list[DisplayFile] = []
     for data in bundles:
         try:
             shown = _file(data, scripts)
@@ -60,27 +63,30 @@ def files(bundles: Iterable[Mapping[str, Any]], scripts: Mapping[str, str]) -> l
 
 
 def script_part(source: str) -> bytes:
+    """Returns the start of a chart's page, which holds its library and is stored only once."""
     return _CHART_START + _bytes(re.sub(r"</(?=script)", r"<\\/", source, flags=re.I))
 
 
-def _file(data: Mapping[str, Any], scripts: Mapping[str, str]) -> Shown | None:
+def _file(data: Mapping[str, Any], scripts: Mapping[str, str]) -> DisplayFile | None:
     chart, image = displays.chart_of(data), image_of(data)
     if chart and chart[0] in scripts:
         library, spec = chart
         # Parsed as JSON, in which no key is special, and with no `<` to end the element.
         literal = json.dumps(json.dumps(spec)).replace("<", "\\u003c")
         draw = f"const spec = JSON.parse({literal});\n{_DRAW[library]}"
-        return Shown("chart.html", _bytes(f"</script>\n<script>{{{draw}}}</script>\n"), library)
+        return DisplayFile(
+            "chart.html", _bytes(f"</script>\n<script>{{{draw}}}</script>\n"), library
+        )
     if image:
-        return Shown(f"image.{image[0]}", _decoded(*image))
+        return DisplayFile(f"image.{image[0]}", _decoded(*image))
     if chart:
-        return Shown("chart.json", _bytes(json.dumps(chart[1])))
+        return DisplayFile("chart.json", _bytes(json.dumps(chart[1])))
     if document := displays.document_of(data):
         extension, value = displays.DOCUMENTS[document[0]], document[1]
         content = _decoded(extension, json.dumps(value) if extension == "json" else value)
         whole = content.lstrip()[:9].lower() == b"<!doctype"
         start = _START if extension == "html" and not whole else b""
-        return Shown(f"display.{extension}", start + content)
+        return DisplayFile(f"display.{extension}", start + content)
     return None
 
 

@@ -19,7 +19,7 @@ class Recipient(ABC):
     """What a driver sends its code to. Every answer names `request` as its parent."""
 
     noun: str
-    """What errors call the code."""
+    """The word for the code in errors."""
     shares_output: bool
     """Whether what the kernel's threads print meanwhile counts as this code's output."""
 
@@ -100,7 +100,7 @@ class ShellRecipient(Recipient):
 
 
 def recipient_of(record: ExecutionRecord, message: Message | None = None) -> Recipient:
-    """`message` is the client's own Jupyter message, if the execution came as one.
+    """Returns the kernel or a shell, with the client's own `message` if the code came as one.
 
     Otherwise the request takes the execution's id, so that any process can make it again.
     """

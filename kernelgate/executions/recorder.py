@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from kernelgate.accounts.meter import CpuMeter
 from kernelgate.errors import InternalError, Moved, Refusal, StorageError
 from kernelgate.executions import transactions
-from kernelgate.executions.transactions import Begun, Ending, Place
+from kernelgate.executions.transactions import Begun, Ending, VersionPlace
 from kernelgate.schemas.executions import Execution
 from kernelgate.settings import Settings
 from kernelgate.store.executions import ExecutionRecord
@@ -35,7 +35,7 @@ class Recorder:
         db: Connection,
         record: ExecutionRecord,
         snippet: str | None = None,
-        place: Place | None = None,
+        place: VersionPlace | None = None,
     ) -> Begun:
         """Marks the execution as running. The caller commits this before any code is sent."""
         begun = transactions.begin(db, record, snippet, place)

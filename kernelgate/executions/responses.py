@@ -14,6 +14,8 @@ from kernelgate.store.executions import ExecutionRecord
 
 
 class TryOutcome(Outcome):
+    """What is stored as the outcome of a try."""
+
     attempts: list[TryAttempt] = Field(default_factory=list)
     kept: int | None = None
     check_stays: bool = False
@@ -26,6 +28,7 @@ def execution(
     outcome: Outcome,
     queued_behind: str | None = None,
 ) -> Execution:
+    """Returns the view of an execution, whose artifacts have relative, unsigned URLs."""
     if isinstance(outcome, TryOutcome) and outcome.kept is not None:
         version = outcome.attempts[outcome.kept].version
     view = (Try if record.kind == "try" else Execution)(
@@ -60,6 +63,7 @@ def unfinished(
     feedback_chars: int,
     tool_calls: Sequence[ToolCall] = (),
 ) -> Execution:
+    """Returns the view of an execution that is queued, running or waiting for tools."""
     view = execution(record, "running" if begun else "queued", version, outcome, queued_behind)
     if tool_calls:
         view.status, view.tool_calls = "waiting", [*tool_calls]
@@ -68,6 +72,7 @@ def unfinished(
 
 
 def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
+    """Returns the outcome with the replacement of the kernel, if there was one."""
     if change is None:
         return outcome
     state = "restored" if change.restored_from else "lost"
@@ -75,6 +80,7 @@ def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
 
 
 def done(view: Execution) -> Message:
+    """Returns the `execution_done` event."""
     return Message.make("service", "execution_done", view.model_dump(mode="json"))
 
 

@@ -2,8 +2,8 @@
 
     queued ─ starting ─ running ─ interrupting ─ storing ─ done
 
-Any phase before `storing` may lead straight to it. Each input gives the one action that the
-runner must then perform, or None.
+Any phase before `storing` may lead straight to it. Each input returns the one action that the
+driver must then perform, or None.
 """
 
 from enum import Enum, auto
@@ -25,7 +25,9 @@ _FATAL: dict[str, tuple[Status, str]] = {
 }
 
 
-class Phase(Enum):
+class ExecutionPhase(Enum):
+    """How far an execution has come."""
+
     QUEUED = auto()
     STARTING = auto()
     RUNNING = auto()
@@ -35,6 +37,8 @@ class Phase(Enum):
 
 
 class Action(Enum):
+    """What the driver must do next."""
+
     SEND = auto()
     INTERRUPT = auto()
     KILL = auto()
@@ -42,6 +46,8 @@ class Action(Enum):
 
 
 class Stop(NamedTuple):
+    """Why code is being stopped, and the status and the error that it then ends with."""
+
     status: Status
     name: str
     message: str
@@ -56,16 +62,22 @@ CPU_SPENT = Stop("timeout", "Timeout", "The {noun} used up the session's budget 
 
 
 class ExecutionState:
+    """Decides when an execution is interrupted, killed or over, and which status it has.
+
+    A stop, a refusal, the kernel's messages and its death may come in any order. Whatever the
+    order, the code is sent at most once, only after its start is stored, and it ends exactly once.
+    """
+
     def __init__(
         self, request: Message, timeout_s: float, grace_s: float, noun: str = "cell"
     ) -> None:
-        """`noun` is what its errors call it."""
+        """`noun` is the word for the code in errors."""
         self.noun = noun
         self.request = request
-        self.phase = Phase.QUEUED
+        self.phase = ExecutionPhase.QUEUED
         self.stop: Stop | None = None
         self.refusal: Refusal | None = None
-        """Why it never began. Its client may send it again."""
+        """Why the code never began. Its client may send it again."""
         self.reply: Message | None = None
         self.prompt: Message | None = None
         """The `input_request` that the code is waiting on."""
@@ -92,11 +104,11 @@ class ExecutionState:
     @property
     def in_kernel(self) -> bool:
         """Whether the kernel's messages are this execution's."""
-        return self.phase in (Phase.RUNNING, Phase.INTERRUPTING)
+        return self.phase in (ExecutionPhase.RUNNING, ExecutionPhase.INTERRUPTING)
 
     @property
     def over(self) -> bool:
-        return self.phase in (Phase.STORING, Phase.DONE)
+        return self.phase in (ExecutionPhase.STORING, ExecutionPhase.DONE)
 
     @property
     def wants_reply(self) -> bool:
@@ -104,31 +116,32 @@ class ExecutionState:
 
     @property
     def left_nothing_running(self) -> bool:
-        """A kernel may say so in its reply: no thread, task, timer or child of the user's lives."""
+        """Whether the kernel's reply says that no thread, task, timer or child is left."""
         return self.reply is not None and self.reply.content.get("quiet") is True
 
     def duration_s(self, now: float) -> float:
         return 0 if self._sent_at is None else (self._ended_at or now) - self._sent_at
 
     def on_turn(self) -> Action | None:
-        assert self.phase is Phase.QUEUED
-        self.phase = Phase.STARTING
+        """The execution has reached the front of its queue."""
+        assert self.phase is ExecutionPhase.QUEUED
+        self.phase = ExecutionPhase.STARTING
         return self._end(None) if self.refusal or self.stop else None
 
     def on_kernel(self, *, interruptible: bool) -> Action | None:
-        """Unless this ends it, its start is recorded next, and it is too late to refuse it."""
-        assert self.phase is Phase.STARTING and not self._beginning
+        """A kernel is ready. Unless this ends the execution, it can no longer be refused."""
+        assert self.phase is ExecutionPhase.STARTING and not self._beginning
         if self.refusal or self.stop:
             return self._end(None)
         self._beginning, self.interruptible = True, interruptible
         return None
 
     def on_begun(self, now: float) -> Action:
-        """Its start is in the store, so that no crash can make it run twice."""
-        assert self.phase is Phase.STARTING and self._beginning
+        """The start is in the store, so no crash can make the code run twice."""
+        assert self.phase is ExecutionPhase.STARTING and self._beginning
         if self.stop:
             return self._end(None)
-        self.phase, self._sent_at = Phase.RUNNING, now
+        self.phase, self._sent_at = ExecutionPhase.RUNNING, now
         return Action.SEND
 
     def on_refusal(self, refusal: Refusal) -> None:
@@ -136,7 +149,7 @@ class ExecutionState:
             self.refusal = self.refusal or refusal
 
     def on_failure(self, refusal: Refusal, now: float) -> Action | None:
-        """The server cannot go on with it."""
+        """The server has failed, and cannot go on with the execution."""
         if self.over:
             return None
         if not self.sent:
@@ -147,9 +160,9 @@ class ExecutionState:
         if self.stop or self.over:
             return None
         self.stop = why
-        if self.phase is not Phase.RUNNING:
+        if self.phase is not ExecutionPhase.RUNNING:
             return None
-        self.phase = Phase.INTERRUPTING
+        self.phase = ExecutionPhase.INTERRUPTING
         self._interrupt_at, self._kill_at = now, now + self._grace_s
         return self._escalate(now)
 
@@ -168,19 +181,19 @@ class ExecutionState:
         return self._end(now) if self.idle and (self.reply or not self.wants_reply) else None
 
     def on_input(self) -> Message | None:
-        """Gives the prompt that the input answers, if there is one."""
+        """Input has come. Returns the prompt that it answers, if there is one."""
         prompt, self.prompt = self.prompt, None
         return prompt if self.in_kernel else None
 
     def on_tick(self, now: float, *, cpu_spent: bool, excused_s: float = 0) -> Action | None:
-        """`excused_s` of its time so far do not count toward its limit."""
+        """Time has passed. `excused_s` of the time so far do not count toward the limit."""
         if not self.in_kernel:
             return None
         if self._idle_at is not None:
             # A kernel sends no reply to a request that it does not know, or when an interrupt
             # lands in its own code.
             return self._end(now) if now - self._idle_at > _REPLY_WAIT_S else None
-        if self.phase is Phase.INTERRUPTING:
+        if self.phase is ExecutionPhase.INTERRUPTING:
             return self._escalate(now)
         if self.duration_s(now) - excused_s >= self._timeout_s:
             limit = f"The {{noun}} ran past its time limit of {self._timeout_s:g} s."
@@ -188,17 +201,17 @@ class ExecutionState:
         return self.on_stop(CPU_SPENT, now) if cpu_spent else None
 
     def on_death(self, death: Death, now: float) -> Action | None:
-        """A death after the reply counts too, since the cell's effects went with the kernel."""
-        if self.sent and self.phase is not Phase.DONE:
+        """The kernel has died. That counts even after its reply, since the effects are lost."""
+        if self.sent and self.phase is not ExecutionPhase.DONE:
             self.death = self.death or death
         return self._end(now) if self.in_kernel else None
 
     def on_stored(self) -> None:
-        assert self.phase is Phase.STORING
-        self.phase = Phase.DONE
+        assert self.phase is ExecutionPhase.STORING
+        self.phase = ExecutionPhase.DONE
 
     def verdict(self) -> tuple[Status, CellError | None]:
-        """The status, and the error to report in place of the kernel's own."""
+        """Returns the status, and the error to report in place of the kernel's own."""
         stop, death, refusal = self.stop, self.death, self.refusal
         if not self.sent:
             ours = refusal is not None and refusal.status >= 500
@@ -224,7 +237,7 @@ class ExecutionState:
         return ("ok" if succeeded else "error"), None
 
     def _escalate(self, now: float) -> Action | None:
-        """Interrupt, interrupt again, and then kill."""
+        """Interrupts, interrupts again, and then kills."""
         if self.idle:
             return None
         if not self.interruptible or now > self._kill_at:
@@ -236,5 +249,5 @@ class ExecutionState:
         return None
 
     def _end(self, now: float | None) -> Action:
-        self.phase, self._ended_at = Phase.STORING, now
+        self.phase, self._ended_at = ExecutionPhase.STORING, now
         return Action.STORE

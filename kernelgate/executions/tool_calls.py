@@ -1,4 +1,4 @@
-"""What a first run and a replay share of a cell's tool calls: their checks, and their end."""
+"""The tool calls of one cell: what its first run and a replay have in common."""
 
 import contextlib
 import math
@@ -22,6 +22,8 @@ _NAMED_CHARS = 500
 
 
 class ToolCalls(ABC):
+    """Checks the calls that a cell makes, and ends them with the cell. A subclass answers them."""
+
     def __init__(self, toolset: Toolset, settings: ToolSettings) -> None:
         self.toolset = toolset
         self._settings = settings
@@ -34,11 +36,12 @@ class ToolCalls(ABC):
 
     @property
     def excused_s(self) -> float:
-        """What does not count toward the cell's time limit."""
+        """The seconds that do not count toward the cell's time limit."""
         return 0
 
     @contextlib.asynccontextmanager
     async def offered(self, kernel: Kernel) -> AsyncIterator[None]:
+        """Lets the kernel call the tools during the block."""
         await kernel.tools.open()
         self._kernel, self._open = kernel, True
         try:
@@ -47,18 +50,18 @@ class ToolCalls(ABC):
             self._close()
 
     def begin(self, request: Message) -> Message:
-        """Gives the request to send in its place, from which a kernel learns of the tools."""
+        """Starts to listen for calls, and returns a copy of the request that lists the tools."""
         self._kernel.tools.listen(self._on_call)
         content = {**request.content, "tools": self.toolset.model_dump()["tools"]}
         return request.model_copy(update={"content": content})
 
     def tick(self, now: float, cpu_s: float, *, stopping: bool) -> Stop | None:
-        """`cpu_s` is what the cell has used since the last tick."""
+        """Returns why the cell must stop, if it must. `cpu_s` is its use since the last tick."""
         if not stopping:
-            return self._check(now, cpu_s)
+            return self._check_limits(now, cpu_s)
         if self._stopped_at == math.inf:
             self._stopped_at = now
-            self._give_up()
+            self._abandon_calls()
         elif now - self._stopped_at > _INTERRUPT_S:
             # An interrupt reaches no other thread, and the cell may be waiting for one.
             self._close()
@@ -68,20 +71,20 @@ class ToolCalls(ABC):
     def add_to(self, outcome: Outcome) -> None: ...
 
     @abstractmethod
-    def _take(self, number: int, call: ToolCall, *, alone: bool) -> None:
-        """`alone` says that no other call is likely to follow it before its result."""
+    def _receive(self, number: int, call: ToolCall, *, alone: bool) -> None:
+        """Handles a valid call. If it is `alone`, no other is likely before its result."""
 
     @abstractmethod
-    def _check(self, now: float, cpu_s: float) -> Stop | None: ...
+    def _check_limits(self, now: float, cpu_s: float) -> Stop | None: ...
 
     @abstractmethod
-    def _give_up(self) -> None:
-        """No result will be passed on from now."""
+    def _abandon_calls(self) -> None:
+        """Drops the open calls. No result is passed on after this."""
 
     def _close(self) -> None:
         if self._open:
             self._open = False
-            self._give_up()
+            self._abandon_calls()
             self._kernel.tools.close()
 
     def _on_call(self, number: int, raw: bytes) -> None:
@@ -92,9 +95,10 @@ class ToolCalls(ABC):
         except ValueError as error:
             self._kernel.tools.reply(number, error=str(error))
         else:
-            self._take(number, call, alone=alone)
+            self._receive(number, call, alone=alone)
 
     def _admit(self, raw: bytes) -> tuple[ToolCall, bool]:
+        """Parses and counts a call, and says if it is alone. A bad one raises `ValueError`."""
         settings = self._settings
         if self._made >= settings.calls:
             raise ValueError(f"a cell may make at most {settings.calls} tool calls")
@@ -113,10 +117,10 @@ class ToolCalls(ABC):
         secrets = self._kernel.secrets
         shown = secrets.hide_within(sent["input"]) if secrets else sent["input"]
         if (size := len(as_json(shown))) > self._bytes_left:
-            raise ValueError(self._too_much())
+            raise ValueError(self._over_total_message())
         self._made, self._bytes_left = self._made + 1, self._bytes_left - size
         call = ToolCall(id=f"call_{uuid.uuid4().hex}", name=name, input=shown)
         return call, sent.get("alone") is True
 
-    def _too_much(self) -> str:
+    def _over_total_message(self) -> str:
         return f"a cell's tool calls may have {self._settings.total_mb} MB of inputs and outputs"

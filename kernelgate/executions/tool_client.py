@@ -1,4 +1,4 @@
-"""Puts a cell's tool calls to its client. A call is stored before any client hears of it."""
+"""Asks a cell's client for the results of its tool calls."""
 
 import asyncio
 import time
@@ -34,7 +34,9 @@ _MOST_GATHER_S = 0.2
 
 
 @dataclass
-class _Open:
+class _OpenCall:
+    """A call that has no result yet."""
+
     number: int
     call: ToolCall
     made_at: float
@@ -42,6 +44,12 @@ class _Open:
 
 
 class ClientTools(ToolCalls):
+    """Shows a cell's calls to its client, passes the results back, and bounds the waits.
+
+    A call is stored before any client hears of it, and its result is stored too, so that a replay
+    needs no client.
+    """
+
     def __init__(
         self,
         toolset: Toolset,
@@ -54,8 +62,8 @@ class ClientTools(ToolCalls):
         self._journal = journal
         self._execution_id = execution_id
         self._parent = request.header
-        self._calls: dict[str, _Open] = {}
-        self._gathered: list[_Open] = []
+        self._calls: dict[str, _OpenCall] = {}
+        self._gathered: list[_OpenCall] = []
         self._announced: set[str] = set()
         self._answered: set[str] = set()
         self._wanted = asyncio.Event()
@@ -66,11 +74,12 @@ class ClientTools(ToolCalls):
 
     @property
     def awaited(self) -> list[ToolCall]:
+        """The stored calls that have no result yet."""
         return [each.call for each in self._calls.values() if each.stored]
 
     @property
     def excused_s(self) -> float:
-        """Waiting is, but for the CPU time that other threads use meanwhile."""
+        """The time spent waiting for tools, less the CPU time that other threads used in it."""
         return max(self._wait_s() - self._worked_s, 0)
 
     def add_to(self, outcome: Outcome) -> None:
@@ -92,7 +101,7 @@ class ClientTools(ToolCalls):
                 wait.cancel()
 
     async def answer(self, results: Sequence[ToolResult]) -> None:
-        """Takes all or none. A repeat is ignored, so a client may send one that may be lost."""
+        """Takes all of the results or none. A repeat is ignored, so a client may safely retry."""
         check_results(results, self._announced, {*self._calls, *self._answered})
         new = [result for result in results if result.id in self._calls]
         sizes = [len(as_json(result.output)) if result.error is None else 0 for result in new]
@@ -100,7 +109,7 @@ class ClientTools(ToolCalls):
             limit = f"a tool's output may have at most {MAX_OUTPUT_BYTES >> 20} MB of JSON"
             raise TooLarge(limit, field="results")
         if sum(sizes) > self._bytes_left:
-            raise TooLarge(self._too_much(), field="results")
+            raise TooLarge(self._over_total_message(), field="results")
         self._bytes_left -= sum(sizes)
         contents = []
         for result in new:
@@ -111,7 +120,7 @@ class ClientTools(ToolCalls):
             contents.append({"id": result.id, **self._without_secrets(given)})
         if contents:
             self._record(RESULT, contents)
-            self._settle()
+            self._update_waiting()
         # Otherwise another gateway could still show these calls, and a client run them again.
         await self._journal.flush()
 
@@ -122,23 +131,25 @@ class ClientTools(ToolCalls):
         )
         return given if shown == given else {**shown, "masked": True}
 
-    def _take(self, number: int, call: ToolCall, *, alone: bool) -> None:
+    def _receive(self, number: int, call: ToolCall, *, alone: bool) -> None:
         if len(self._calls) >= MAX_OPEN_CALLS:
             raise FrameError("it has too many tool calls under way")
         now = time.monotonic()
-        self._calls[call.id] = made = _Open(number, call, now)
+        self._calls[call.id] = made = _OpenCall(number, call, now)
         self._gathered.append(made)
-        self._settle()
+        self._update_waiting()
         if self._timer:
             self._timer.cancel()
         delay_s = 0 if alone else min(_GATHER_S, self._gathered[0].made_at + _MOST_GATHER_S - now)
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._announce)
 
     def _announce(self) -> None:
+        """Stores the calls that have gathered, and then shows them to the client."""
+
         def show(_: object) -> None:
             for each in gathered:
                 each.stored = True
-            self._settle()
+            self._update_waiting()
 
         gathered, self._gathered = self._gathered, []
         self._announced.update(each.call.id for each in gathered)
@@ -153,7 +164,7 @@ class ClientTools(ToolCalls):
             lambda db: executions.change(db, id, waiting=waiting), lambda _: events
         )
 
-    def _settle(self) -> None:
+    def _update_waiting(self) -> None:
         if self.awaited:
             self._wanted.set()
         else:
@@ -167,7 +178,7 @@ class ClientTools(ToolCalls):
         since = self._waiting_since
         return self._waited_s + (0 if since is None else time.monotonic() - since)
 
-    def _check(self, now: float, cpu_s: float) -> Stop | None:
+    def _check_limits(self, now: float, cpu_s: float) -> Stop | None:
         before, self._ticked_at = self._ticked_at, now
         if self._waiting_since is None:
             return None
@@ -182,19 +193,19 @@ class ClientTools(ToolCalls):
             return None
         return Stop("timeout", "ToolTimeout", why)
 
-    def _give_up(self) -> None:
+    def _abandon_calls(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._calls:
             self._calls.clear()
             self._record(RESULT, [])
-            self._settle()
+            self._update_waiting()
 
 
 def check_results(
     results: Sequence[ToolResult], made: Collection[str], in_time: Collection[str]
 ) -> None:
-    """`in_time` are the calls that have a result, or can still take one."""
+    """Refuses unknown, doubled and late results. The calls `in_time` have or can take one."""
     seen = set()
     for index, result in enumerate(results):
         if result.id not in made:

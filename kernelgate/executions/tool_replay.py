@@ -18,6 +18,8 @@ _AS_BEFORE = Stop("timeout", "Timeout", "The {noun} was stopped where it was the
 
 
 class RecordedTools(ToolCalls):
+    """Gives each call the result that the same call had, and stops at one that is new."""
+
     def __init__(
         self, toolset: Toolset, settings: ToolSettings, record: CallRecord, stopped_s: float | None
     ) -> None:
@@ -40,7 +42,7 @@ class RecordedTools(ToolCalls):
     def add_to(self, outcome: Outcome) -> None:
         outcome.tool_calls_made = self._made
 
-    def _take(self, number: int, call: ToolCall, *, alone: bool) -> None:
+    def _receive(self, number: int, call: ToolCall, *, alone: bool) -> None:
         if self.problem:
             return
         if not (same := self._unmade.get(_key(call))):
@@ -52,7 +54,7 @@ class RecordedTools(ToolCalls):
             self._release()
 
     def _release(self) -> None:
-        """In the first order, for code that takes whichever result comes next."""
+        """Passes results on in their first order, for code that takes whichever comes next."""
         while (id := next(iter(self._order), None)) in self._held:
             self._pass_on(id)
 
@@ -63,7 +65,7 @@ class RecordedTools(ToolCalls):
         self._kernel.tools.reply(number, call.output, call.error)
         self._moved_at = time.monotonic()
 
-    def _check(self, now: float, cpu_s: float) -> Stop | None:
+    def _check_limits(self, now: float, cpu_s: float) -> Stop | None:
         if self.problem:
             return Stop("error", "ToolError", self.problem)
         if self._held and now - self._moved_at > _IN_ORDER_S:
@@ -72,7 +74,7 @@ class RecordedTools(ToolCalls):
         done = self.all_made and not self._held
         return _AS_BEFORE if done and now - self._began_at >= self._stopped_s else None
 
-    def _give_up(self) -> None:
+    def _abandon_calls(self) -> None:
         self._held.clear()
 
 

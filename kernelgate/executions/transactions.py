@@ -38,13 +38,15 @@ UNSTORABLE = CellError(
 
 
 class Begun(NamedTuple):
+    """The records of an execution whose start was just stored."""
+
     session: SessionRecord
-    """As it was before the cell."""
+    """The session as it was before the execution."""
     budget: BudgetRecord
     version: int | None
 
 
-class Place(NamedTuple):
+class VersionPlace(NamedTuple):
     """Where a version goes in the history."""
 
     version: int
@@ -55,31 +57,37 @@ class Place(NamedTuple):
 
 @dataclass
 class Ending:
+    """Everything that is stored when an execution ends."""
+
     status: Status
     version: int | None
     outcome: Outcome
     state_change: StateChange | None = None
-    """What it was told as it began."""
+    """The replacement of the kernel that the execution was told of as it began."""
     kernel_died: bool = False
-    """If so, it reports what the session has fallen back to instead."""
+    """If this is true, the execution reports the state that the session has fallen back to."""
     artifacts: Artifacts = field(default_factory=Artifacts)
     refusal: Refusal | None = None
     files: Manifest | None = None
-    """Those of an attempt or an undone cell, which never became the session's."""
+    """The files of an attempt or an undone cell, which never became the session's."""
     no_checkpoint: str | None = None
 
     def as_unstorable(self) -> "Ending":
-        """What is stored in its place if the server fails to store it. The files stay."""
+        """Returns what is stored instead if the server fails to store this. The files stay."""
         outcome = type(self.outcome)(error=UNSTORABLE, undone=self.outcome.undone)
         return replace(self, status="lost", outcome=outcome, artifacts=Artifacts())
 
 
 def begin(
-    db: Connection, execution: ExecutionRecord, snippet: str | None, place: Place | None = None
+    db: Connection,
+    execution: ExecutionRecord,
+    snippet: str | None,
+    place: VersionPlace | None = None,
 ) -> Begun:
-    """Commits before the kernel hears of the cell, so that a crash can never run it twice.
+    """Marks the execution as running, charges its iteration and adds its version.
 
-    Only an attempt comes with its `place`. Its try has paid for it, and the session does not move.
+    This commits before the kernel hears of the cell, so that a crash can never run it twice. Only
+    an attempt comes with its `place`. Its try has paid for it, and the session does not move.
     """
     in_try = execution.kind in ("attempt", "check")
     session = (
@@ -91,7 +99,7 @@ def begin(
     if execution.hidden:
         executions.start(db, execution.id, None)
         return Begun(session, budget, None)
-    version, parent, base, uploads = place or Place(
+    version, parent, base, uploads = place or VersionPlace(
         session.last_version + 1, session.version, session.state_version, session.uploads
     )
     executions.start(db, execution.id, version)
@@ -118,6 +126,7 @@ def begin(
 def finish(
     db: Connection, execution: ExecutionRecord, ending: Ending, cpu_s: float, settings: Settings
 ) -> tuple[Execution, BudgetRecord]:
+    """Stores the outcome, the version and the audit entry, and charges the CPU time."""
     session = sessions.get(db, execution.session_id)
     budget = budgets.charge(db, session.budget_id, cpu_s=cpu_s)
     if execution.hourly_budget_id and execution.kind != "try":
@@ -141,7 +150,7 @@ def finish(
     if outcome.undone and outcome.tool_calls_made:
         outcome.warnings.append("What its tool calls did outside the session is not undone.")
     if outcome.error and ending.version and ending.status != "lost":
-        outcome.error = _in_context(db, outcome.error, execution, ending.version)
+        outcome.error = _with_context(db, outcome.error, execution, ending.version)
     view = responses.execution(execution, ending.status, ending.version, outcome)
     shown = TryAttempt(**dict(view)) if execution.kind == "attempt" else view
     outcome.feedback = view.feedback = render(shown, settings.feedback_chars)
@@ -159,7 +168,11 @@ def finish(
 def _finish_version(
     db: Connection, session: SessionRecord, ending: Ending, outcome: Outcome, *, aside: bool
 ) -> None:
-    """Also tells `outcome` what can be undone. The session stays behind a version that is aside."""
+    """Completes the version, and tells `outcome` how it can be undone.
+
+    The session moves on to the version, unless that is `aside`: an attempt, or a cell that was
+    undone.
+    """
     assert ending.version
     version, failed = ending.version, ending.status != "ok"
     row = {"manifest": session.manifest, "uploads": session.uploads, "state_of": None}
@@ -188,7 +201,7 @@ def _finish_version(
 
 
 def _is_restorable_as(db: Connection, session: SessionRecord, state: int) -> bool:
-    """Whether a rollback to the session's version gives the variables of that one."""
+    """Returns whether a rollback to the session's version gives the variables of `state`."""
     if session.version and versions.get(db, session.id, session.version).state != state:
         return False
     return state == 0 or bool(
@@ -217,10 +230,10 @@ def _audit(
     )
 
 
-def _in_context(
+def _with_context(
     db: Connection, error: CellError, execution: ExecutionRecord, version: int
 ) -> CellError:
-    """With the text of its line, and how often it has come in a row."""
+    """Returns the error with the text of its line, and how often it has come in a row."""
     lines = execution.code.split("\n")
     source = (
         lines[error.line - 1].strip()[:200] if error.line and error.line <= len(lines) else None

@@ -160,3 +160,11 @@ class CharBudget:
         needs = [len(text) + bool(text) for text in texts]
         shares = fair_shares(needs, max(min(most, self.left), 0))
         return [self.grant(text, share - 1) for text, share in zip(texts, shares, strict=True)]
+
+
+def fit_encoded(text: str, limit: int) -> str:
+    """Returns a start of the text whose `encoded_length` is at most `limit`."""
+    text = text[:limit]
+    while (size := encoded_length(text)) > limit:
+        text = text[: len(text) * limit // size]
+    return text

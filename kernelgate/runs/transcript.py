@@ -5,7 +5,7 @@ import codecs
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from kernelgate.executions.output import REPLY_CHARS, Text
+from kernelgate.executions.output import REPLY_CHARS, BoundedText
 from kernelgate.feedback.text import fair_shares
 from kernelgate.schemas.executions import UNFINISHED
 from kernelgate.schemas.runs import CaseResult, Run, RunEnding, RunEvent
@@ -20,7 +20,7 @@ class Streams:
     """Decodes the streams with these names, and keeps the head and the tail of each."""
 
     def __init__(self, *names: str) -> None:
-        self._texts = {name: Text() for name in names}
+        self._texts = {name: BoundedText() for name in names}
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {name: decoder(errors="replace") for name in names}
 
@@ -31,13 +31,13 @@ class Streams:
 
     def needs(self) -> int:
         """Returns how many characters `fields` could use."""
-        return min(sum(text.needs() for text in self._texts.values()), REPLY_CHARS)
+        return min(sum(text.needed_chars() for text in self._texts.values()), REPLY_CHARS)
 
     def fields(self, most: int = REPLY_CHARS) -> dict[str, Any]:
         """Returns each stream's text by its name, and `truncated`, within `most`
         characters in all.
         """
-        needs = [text.needs() for text in self._texts.values()]
+        needs = [text.needed_chars() for text in self._texts.values()]
         shares = fair_shares(needs, min(most, REPLY_CHARS))
         named = zip(self._texts.items(), shares, strict=True)
         texts = {name: text.within(share) for (name, text), share in named}

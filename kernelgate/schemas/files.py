@@ -49,3 +49,8 @@ class FileQuery(BaseModel):
 
     after: str = ""
     limit: int = Field(1000, ge=1, le=10_000)
+
+
+def is_hidden(path: str) -> bool:
+    """Returns whether the path is hidden or a cache, and so is no artifact."""
+    return any(name.startswith((".", "__pycache__")) for name in path.split("/"))

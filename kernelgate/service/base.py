@@ -123,7 +123,7 @@ class BaseService(ABC):
             raise Unavailable("the server is shutting down")
 
     async def screen(self, caller: Caller, *, stdin: str | None = None, **code: str) -> None:
-        """Refuses code that is too long or looks like abuse. Keywords name the fields."""
+        """Refuses code that is too long or looks like abuse. Each keyword names a field."""
         self.refuse_if_draining()
         for field, text in code.items():
             check_code_size(text, field)

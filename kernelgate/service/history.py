@@ -1,4 +1,4 @@
-"""Answers from the store alone."""
+"""The reads of a session's history and files, which need only the store."""
 
 import asyncio
 import contextlib
@@ -68,14 +68,14 @@ class History:
         self._compatible = compatible
 
     async def versions(self, caller: Caller, session_id: str, query: VersionQuery) -> VersionPage:
-        found = await self._shown(
+        found = await self._read_versions(
             caller, session_id, lambda db: versions.page(db, session_id, query), wait=query.wait
         )
         page = found[: query.limit]
         return VersionPage(versions=page, next=page[-1].version if len(found) > len(page) else None)
 
     async def version(self, caller: Caller, session_id: str, version: int) -> VersionDetail:
-        [view] = await self._shown(
+        [view] = await self._read_versions(
             caller, session_id, lambda db: [versions.get(db, session_id, version)]
         )
         execution = stored_execution(await self._db.read(executions.get, view.execution_id))
@@ -84,7 +84,7 @@ class History:
             detail.tool_calls = (await self._db.read(tool_calls.of_execution, execution.id)).calls
         return detail
 
-    async def _shown(
+    async def _read_versions(
         self,
         caller: Caller,
         session_id: str,
@@ -92,7 +92,7 @@ class History:
         *,
         wait: bool = True,
     ) -> list[Version]:
-        """If one's checkpoint is being stored, this waits to see whether it is restorable."""
+        """Returns the versions that `find` finds, once their pending checkpoints are stored."""
 
         def read(db: Connection) -> list[Version]:
             sessions.get(db, session_id, caller)
@@ -133,6 +133,7 @@ class History:
     async def notebook(self, caller: Caller, session_id: str) -> Download:
         session = await self._db.read(sessions.get, session_id, caller)
         line = await self._db.read(versions.lineage, session_id, session.version, "parent")
+        # The operator may have removed the language since the session ran.
         language = next((each for each in self._languages if each.name == session.language), None)
 
         def cell(db: Connection, number: int) -> bytes | None:
@@ -145,7 +146,7 @@ class History:
             return notebook.cell(version, outputs)
 
         async def chunks() -> AsyncIterator[bytes]:
-            yield notebook.opening(self._languages, session.language, session_id)
+            yield notebook.opening(session.language, language, session_id)
             separator = b""
             for number in line:
                 if written := await self._db.read(cell, number):
@@ -197,7 +198,7 @@ class History:
         return Download(path, mime_type(path), entry.size, chunks)
 
     async def _read(self, name: str, pieces: Sequence[Piece]) -> AsyncIterator[bytes]:
-        """A large file is checked first, since a reply that has begun cannot say what is wrong."""
+        """Opens a file. A large one is checked first, as a reply that has begun cannot refuse."""
 
         async def chunks() -> AsyncIterator[bytes]:
             with _explained(name):

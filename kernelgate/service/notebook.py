@@ -1,4 +1,4 @@
-"""A line of versions as an `.ipynb`."""
+"""Writes a line of versions as an `.ipynb`, in pieces, since outputs can be large."""
 
 import json
 import re
@@ -15,12 +15,11 @@ from kernelgate.service.scripts import script
 from kernelgate.store.versions import VersionRecord
 
 
-def opening(languages: Iterable[Language], name: str, session_id: str) -> bytes:
-    """All that comes before the first cell. The cells are streamed, since outputs can be large."""
+def opening(name: str, language: Language | None, session_id: str) -> bytes:
+    """Returns all of the notebook that comes before its first cell."""
     kernelspec = {"name": name, "display_name": name, "language": name}
     info = {"name": name}
-    # The operator may have removed the language since the session ran.
-    if language := next((each for each in languages if each.name == name), None):
+    if language:
         kernelspec["name"], info["file_extension"] = language.kernel_name, language.traits.extension
         if language.kernelspec:
             kernelspec["display_name"] = language.kernelspec.display_name
@@ -34,19 +33,9 @@ CLOSING = b"\n]}\n"
 
 
 def cell(version: VersionRecord, messages: Iterable[Message]) -> bytes:
-    return (
-        b"\n"
-        + json.dumps(
-            {
-                "id": f"version-{version.version}",
-                "cell_type": "code",
-                "metadata": _metadata(version),
-                "execution_count": version.version,
-                "source": version.code,
-                "outputs": _outputs(version.version, messages),
-            },
-            ensure_ascii=False,
-        ).encode()
+    outputs = _outputs(version.version, messages)
+    return _encode(
+        version, "code", execution_count=version.version, source=version.code, outputs=outputs
     )
 
 
@@ -56,27 +45,23 @@ def command_cell(
     language: Language | None,
     messages: Iterable[Message],
 ) -> bytes:
-    """Text, in a language that has no way to run a script."""
+    """Returns a command as a cell, or as Markdown if the language cannot run a script."""
     text = script(invocation)
     if language and (layout := language.traits.kernel.command_cell):
         return cell(replace(version, code=layout.replace("{script}", text)), messages)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    shown = {
-        "id": f"version-{version.version}",
-        "cell_type": "markdown",
-        "metadata": _metadata(version),
-        "source": f"{fence}bash\n{text}\n{fence}",
-    }
-    return b"\n" + json.dumps(shown, ensure_ascii=False).encode()
+    return _encode(version, "markdown", source=f"{fence}bash\n{text}\n{fence}")
 
 
-def _metadata(version: VersionRecord) -> dict[str, Any]:
+def _encode(version: VersionRecord, cell_type: str, **fields: object) -> bytes:
     about = {"version": version.version, "snippet": version.snippet, "status": version.status}
-    return {"kernelgate": about}
+    head = {"id": f"version-{version.version}", "cell_type": cell_type}
+    whole = {**head, "metadata": {"kernelgate": about}, **fields}
+    return b"\n" + json.dumps(whole, ensure_ascii=False).encode()
 
 
 def _outputs(count: int, messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """What a notebook would show once all of these had arrived."""
+    """Returns what a notebook would show once all of these messages had arrived."""
     shown: list[tuple[object, dict[str, Any]]] = []
     clear_before_next = False
     for message in messages:
@@ -101,7 +86,7 @@ def _outputs(count: int, messages: Iterable[Message]) -> list[dict[str, Any]]:
 
 
 def _output(count: int, message: Message) -> dict[str, Any] | None:
-    """None for what is no output, and for what would make the notebook invalid."""
+    """Returns the message as an output, or None if it is none or would not be valid."""
     content = message.content
     kind = "display_data" if message.type == "update_display_data" else message.type
     if kind == "stream":

@@ -1,7 +1,7 @@
-"""A command with its `cwd`, `env` and `stdin`, as one script that does the same.
+"""Writes a command with its `cwd`, `env` and `stdin` as one script that does the same.
 
-It lacks the values of `env`, which may be keys. It takes them from its own environment, and stops
-with the name of one that is missing there.
+The script lacks the values of `env`, which may be keys. It takes them from its own environment, and
+stops with the name of one that is missing there.
 """
 
 import posixpath

@@ -15,7 +15,7 @@ from kernelgate.store.store import Store
 async def values(
     store: Store, settings: Settings, caller: Caller, scope: SecretScope
 ) -> frozenset[str]:
-    """What the caller cannot see adds nothing. Whoever reads it will be refused."""
+    """Returns the decrypted secrets in scope. A session that the caller cannot see adds none."""
     tokens = await store.db.read(_tokens, caller, scope)
     everything = {id: token for own in tokens.values() for id, token in own.items()}
     opened = await open_all(store, settings, everything)
@@ -26,6 +26,7 @@ async def values(
 
 
 def _tokens(db: Connection, caller: Caller, scope: SecretScope) -> dict[str, dict[str, str]]:
+    """Returns the encrypted secrets of each session in scope, by their ids."""
     found = []
     with contextlib.suppress(NotFound):
         if scope.session_id:

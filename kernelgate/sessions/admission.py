@@ -40,7 +40,7 @@ class Admitted(NamedTuple):
     budget: BudgetRecord
     execution: ExecutionRecord
     repeated: bool
-    """The request was a repeat, and this is the earlier execution."""
+    """Whether the request was a repeat, so that this is the earlier execution."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,11 +54,11 @@ class NewExecution:
     idempotency_key: str | None
     resendable: bool = False
     hidden: bool = False
-    """It makes no version."""
+    """If this is true, the execution makes no version."""
     iteration: Literal["always", "if_capped", "never"] = "always"
-    """When it takes an iteration. `if_capped` is for a key whose policy caps iterations."""
+    """When the execution takes an iteration. `if_capped` is for a key that caps iterations."""
     command: dict[str, Any] | None = None
-    """For a shell command: the other fields of its `Invocation`."""
+    """The other fields of a shell command's `Invocation`."""
     tools: dict[str, Any] | None = None
     env: SealedEnv | None = None
     options: CellOptions = field(default_factory=CellOptions)

@@ -17,7 +17,7 @@ def mark_touched(db: Connection, session_id: str) -> None:
 
 
 def is_needed(db: Connection, session_id: str) -> bool:
-    """Whether a rollback to the session's own version would lose something."""
+    """Returns whether a rollback to the session's own version would lose something."""
     session = sessions.get(db, session_id)
     if session.touched_version == session.state_version:
         return True

@@ -17,6 +17,8 @@ from kernelgate.tasks import Tasks
 
 @dataclass(frozen=True)
 class Context:
+    """The parts of the server that every session in this process uses."""
+
     settings: Settings
     store: Store
     jail: Jail
@@ -27,6 +29,6 @@ class Context:
     policy: CheckpointPolicy
     tasks: Tasks
     on_events: Callable[[str], None]
-    """Told the id of a session that has new events in the store."""
+    """This is called with the id of a session that has new events in the store."""
     sandboxes: Counter[str] = field(default_factory=Counter)
     """How many kernels the sessions and tries of each key have."""

@@ -27,9 +27,11 @@ _PATIENCE_S = 5
 
 
 class _Loaded(NamedTuple):
+    """A session's variables at one revision."""
+
     revision: int
     variables: list[VariableRecord]
-    """With the secrets' own values."""
+    """The variables, in which the secrets are decrypted."""
     secrets: SecretValues
 
 
@@ -41,6 +43,12 @@ def key_is_lost(session_id: str) -> Conflict:
 
 
 class Environment:
+    """Keeps a session's kernels up to date with its environment variables and secrets.
+
+    Each change has a revision, and each kernel knows the last that it got. So a kernel that was
+    restored from any checkpoint is sent only what has changed since.
+    """
+
     def __init__(self, context: Context, session_id: str, journal: Journal) -> None:
         self._context = context
         self._session_id = session_id
@@ -48,10 +56,11 @@ class Environment:
         self._loaded = _Loaded(0, [], NO_SECRETS)
 
     def behind(self, session: SessionRecord) -> bool:
+        """Returns whether the record has a revision that has not been loaded."""
         return session.environment > self._loaded.revision
 
     async def give(self, kernel: Kernel, session: SessionRecord, *, idle: bool = True) -> None:
-        """Unless the kernel is `idle`, only commands get the variables. Its next cell will too."""
+        """Sends the kernel what it lacks. Unless it is `idle`, only its commands get that now."""
         if not session.environment:
             return
         if self.behind(session):
@@ -76,7 +85,7 @@ class Environment:
                         kernel.environment = revision
 
     def hide_file_names(self, ending: Ending | None) -> None:
-        """They are the part of a cell's outcome that does not come from the kernel's messages."""
+        """Hides secrets in file names and warnings, which the kernel's redaction never sees."""
         if ending and (secrets := self._loaded.secrets):
             outcome = ending.outcome
             outcome.warnings = secrets.hide_within(outcome.warnings)
@@ -104,7 +113,7 @@ class Environment:
 
 
 async def open_all(store: Store, settings: Settings, tokens: dict[str, str]) -> dict[str, str]:
-    """The values by their ids, without those whose key is lost."""
+    """Decrypts the values by their ids, and leaves out those whose key is lost."""
     if not tokens:
         return {}
     cipher = await Cipher.load(store, settings.secrets_keys)

@@ -23,22 +23,24 @@ from kernelgate.store.sessions import SessionRecord
 
 @dataclass(frozen=True)
 class EnvironmentChange:
+    """The variables and secrets that one request sets or removes."""
+
     env: dict[str, str]
     secrets: dict[str, EncryptedValue]
     removed: frozenset[str]
     cipher: Cipher | None
-    """Only if the request has `secrets`."""
+    """The cipher, if the request has `secrets`."""
 
     @classmethod
     async def of(
         cls, context: Context, key_id: str, language: Language, request: SessionChange
     ) -> Self | None:
-        """None if the request changes none."""
+        """Checks and encrypts the request's changes. Returns None if it has none."""
         if not request.env and request.secrets is None:
             return None
         env, secrets = request.env or {}, request.secrets or {}
         bounds.check(env, secrets)
-        plain, hidden = _given(env), _given(secrets)
+        plain, hidden = _without_removed(env), _without_removed(secrets)
         if (plain or hidden) and not language.traits.kernel.environment:
             problem = f"this server's {language.name} kernel takes no environment variables"
             raise InvalidField("env" if plain else "secrets", problem)
@@ -54,11 +56,13 @@ class EnvironmentChange:
         return bool(self.env or self.secrets)
 
     def check_kernel(self, db: Connection, session: SessionRecord, awake: Kernel | None) -> None:
+        """Refuses if the session's kernel, awake or saved, is too old to take variables."""
         kernel = awake or checkpoints.get(db, session.checkpoint_id)
         if self.sets_any and kernel and kernel.environment is None:
             raise NeedsRestart(f"{TOO_OLD}. Restart the session first. Its files will stay")
 
     def store(self, db: Connection, settings: Settings, session_id: str) -> None:
+        """Stores the change as a new revision. Sessions that share files redact its secrets."""
         session = sessions.get(db, session_id)
         revision = environments.next_revision(db, session_id)
         had = {each.name: each for each in environments.variables_of(db, session_id)}
@@ -84,7 +88,7 @@ class EnvironmentChange:
         audit.add(db, session.key_id, "session", "environment", session=session_id, **names)
 
 
-def _given(variables: Variables) -> dict[str, str]:
+def _without_removed(variables: Variables) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
@@ -102,7 +106,7 @@ def _check_room_for_variables(variables: list[VariableRecord]) -> None:
 def _forget_unreadable(
     db: Connection, cipher: Cipher, session_id: str, variables: list[VariableRecord]
 ) -> None:
-    """This is how a session goes on after the loss of a key."""
+    """Drops the secrets whose key is lost, or refuses while a variable still has one."""
     tokens = environments.tokens_of(db, [session_id])
     lost = {id for id, token in tokens.items() if cipher.open(token) is None}
     if any(each.secret and each.value in lost for each in variables):

@@ -170,7 +170,7 @@ class Lifecycle:
                 checkpoint = await self.db.read(self.starter.earlier, checkpoint.version, tried)
 
     async def _wake_with(self, started: Started, loss: str | None) -> None:
-        """`loss` is why the kernel lacks some of the session's state, if it does."""
+        """Gives a started kernel the files, and installs it. `loss` is why it lacks any state."""
         async with self.lock:
             await self.journal.flush()
             wanted = await self.db.read(recorded, self.id)
@@ -252,7 +252,7 @@ class Lifecycle:
             self._changed_from_outside = True
 
     def behind(self, session: SessionRecord) -> bool:
-        """Whether the record has files or variables that the sandbox may lack."""
+        """Returns whether the record has files or variables that the sandbox may lack."""
         return self.files.behind(session) or self.environment.behind(session)
 
     async def catch_up(self, session: SessionRecord) -> None:

@@ -29,6 +29,8 @@ _ENV = TypeAdapter[dict[str, str]](Env)
 
 
 class SealedEnv(NamedTuple):
+    """The variables of one command or cell, in the forms in which they are stored."""
+
     token: str
     """All of the variables, encrypted."""
     digests: dict[str, str]
@@ -37,6 +39,7 @@ class SealedEnv(NamedTuple):
     """The values to redact, encrypted, by their ids."""
 
     def redact_in(self, db: Connection, session: SessionRecord) -> None:
+        """Has the session, and those that share its files, redact the credentials."""
         if self.credentials:
             for each in (session, *file_groups.open_members(db, session)):
                 environments.add_passed_tokens(db, each.id, self.credentials)

@@ -62,7 +62,7 @@ class SessionProcesses:
         request: ProcessRequest,
         begin: Callable[[Connection], bool],
     ) -> Process | None:
-        """Commits `begin` before the sandbox hears of the process. False starts nothing."""
+        """Commits `begin` and then starts the process. If `begin` returns False, nothing starts."""
         await self._catch_up()
         async with self._kernel(lasting=True) as kernel:
             kernel.capabilities.require("commands")

@@ -10,11 +10,11 @@ from kernelgate.store import audit, purges, records, sessions
 from kernelgate.store.store import Store
 
 _ABANDONED_S = 300
-"""A fork or a purge that has stored nothing for this long has lost the process that was at it."""
+"""A fork or a purge that has stored nothing for this long has lost its server."""
 
 
 async def purge(store: Store, session_id: str) -> None:
-    """Precondition: it has no kernel. Raises `NotFound` if it was purged before."""
+    """Erases a session that has no kernel. It raises `NotFound` if that was done before."""
 
     def hide(db: Connection) -> None:
         audit.add(db, sessions.get(db, session_id).key_id, "session", "purged", session=session_id)

@@ -37,6 +37,7 @@ _NOT_RUN = CellError(
 
 
 def recover(db: Connection, settings: Settings) -> None:
+    """Ends every unfinished execution as lost, and gives up on pending checkpoints."""
     for execution in executions.unfinished(db):
         abandon(db, execution, settings)
     versions.give_up_pending(db, None, STOPPED)
@@ -85,6 +86,7 @@ def abandon(
 
 
 def stored_output(db: Connection, execution_id: str) -> Output:
+    """Rebuilds an execution's output from its stored events."""
     output = Output()
     for message in events.outputs(db, execution_id):
         output.add(message)

@@ -17,6 +17,8 @@ Effect = Literal["none", "hidden", "version"]
 
 
 class Phase(Enum):
+    """What a session's kernel is doing. A `CLEAN` one has no change that the store lacks."""
+
     ASLEEP = auto()
     STARTING = auto()
     CLEAN = auto()
@@ -87,7 +89,7 @@ class SessionState:
         return "hidden" if self._last_code > self._last_attempt else "none"
 
     def needs_save(self, purpose: Purpose) -> bool:
-        """Whether a checkpoint must be taken now for that purpose."""
+        """Returns whether a checkpoint must be taken now for that purpose."""
         if not self.idle:
             return False
         if purpose == "version":

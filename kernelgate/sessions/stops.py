@@ -17,7 +17,7 @@ _KIND = "stopped"
 
 
 def is_current(db: Connection, session: SessionRecord) -> bool:
-    """Whether it is the session that its conversation uses for its language."""
+    """Returns whether this is the session that its conversation uses for its language."""
     current = sessions.of_conversation(db, budgets.get(db, session.budget_id), session.language)
     return current is not None and current.id == session.id
 
@@ -38,7 +38,7 @@ def stop_conversation(db: Connection, session_id: str, reason: EndReason, *, pur
 
 
 def note_late_stop(db: Connection, session: SessionRecord, reason: EndReason) -> None:
-    """A session keeps its first `end_reason`, and its budget may have ended it just before."""
+    """Records a stop of a session that its budget had already ended, and keeps that reason."""
     if session.end_reason and session.end_reason not in STOPPED:
         stop = Record(
             kind=_KIND, name=session.id, value=reason, key_id=session.key_id, session_id=session.id
@@ -47,7 +47,7 @@ def note_late_stop(db: Connection, session: SessionRecord, reason: EndReason) ->
 
 
 def stopped_by(db: Connection, session_id: str) -> EndReason | None:
-    """Who has stopped this very session, if anyone."""
+    """Returns the reason if a person or the operator has stopped this very session."""
     session = sessions.get(db, session_id)
     late = records.get(db, _KIND, session_id)
     known = (session.end_reason, late and late.value)
@@ -69,7 +69,7 @@ def refuse_stopped_model(caller: Caller, budget: BudgetRecord, session_id: str |
 
 
 def fork_continues(db: Connection, session_id: str, *, in_notebook: bool) -> bool:
-    """Whether a fork takes this session's place in its conversation, if its request is silent.
+    """Returns whether a fork takes this session's place in its conversation by default.
 
     Only an ended session that is still current is replaced. A stop is lifted only by forking the
     stopped session itself, and never from the notebook, which has a button of its own for that.

@@ -22,14 +22,14 @@ _MAX_MISSING = 100
 
 
 def keep_late_output(db: Connection, session_id: str, printed: Mapping[str, str]) -> None:
-    """Adds to what the next cell's reply will begin with."""
+    """Stores what was printed between cells, for the start of the next cell's reply."""
     late = Output()
     late.add_streams(sessions.get(db, session_id).late_output or {}, printed)
     sessions.change(db, session_id, late_output=late.take_streams())
 
 
 def fall_back(db: Connection, session_id: str, cause: str) -> StateChange:
-    """Record that the kernel's state is now its last checkpoint's, or else nothing."""
+    """Records that the kernel's state is now its last checkpoint's, or empty without one."""
     checkpoint = checkpoints.get(db, sessions.get(db, session_id).checkpoint_id)
     return fall_back_to(db, session_id, checkpoint, cause)
 
@@ -42,6 +42,7 @@ def fall_back_to(
     *,
     restarted: bool = False,
 ) -> StateChange:
+    """Records that the state is now that checkpoint's, and which versions it lacks."""
     session = sessions.get(db, session_id)
     version = checkpoint.version if checkpoint else 0
     head = session.state_version
@@ -67,7 +68,7 @@ def fall_back_to(
 
 
 def restart(db: Connection, session_id: str) -> None:
-    """Under `every_cell` it makes a version, so that the empty kernel can be returned to."""
+    """Records a restart. Under `every_cell` it makes a version, so it can be returned to."""
     fall_back_to(db, session_id, None, RESTARTED, restarted=True)
     sessions.change(db, session_id, touched_version=None)
     session = sessions.get(db, session_id)
@@ -127,7 +128,7 @@ def add_version_without_code(
 
 
 def end(db: Connection, session_id: str, forced: EndReason | None) -> EndReason | None:
-    """Gives the reason if this call ended it. A budget may have been renewed in the meantime."""
+    """Ends the session if `forced`, or if its budget is still spent. Returns the reason if so."""
     session = sessions.get(db, session_id)
     reason = forced or budgets.get(db, session.budget_id).spent()
     if forced and session.end_requested == "end":

@@ -6,7 +6,14 @@ import pytest
 
 from kernelgate.errors import Conflict, Unavailable
 from kernelgate.executions.closing import closing_messages
-from kernelgate.executions.state import INTERRUPTED, NOT_RUN, Action, ExecutionState, Phase, Stop
+from kernelgate.executions.state import (
+    INTERRUPTED,
+    NOT_RUN,
+    Action,
+    ExecutionPhase,
+    ExecutionState,
+    Stop,
+)
 from kernelgate.kernels.link import Death
 from kernelgate.schemas.executions import Execution
 from kernelgate.schemas.messages import Message
@@ -41,16 +48,16 @@ class Driver:
         """What the runner does next by itself."""
         state = self.state
         self.now += TICK_S
-        if state.phase is Phase.QUEUED:
+        if state.phase is ExecutionPhase.QUEUED:
             self.perform(state.on_turn())
-        elif state.phase is Phase.STARTING and not store_works:
+        elif state.phase is ExecutionPhase.STARTING and not store_works:
             self.perform(state.on_failure(Unavailable("the store failed"), self.now))
-        elif state.phase is Phase.STARTING and not self.committing:
+        elif state.phase is ExecutionPhase.STARTING and not self.committing:
             self.committing = True
             self.perform(state.on_kernel(interruptible=self.interruptible))
-        elif state.phase is Phase.STARTING:
+        elif state.phase is ExecutionPhase.STARTING:
             self.perform(state.on_begun(self.now))
-        elif state.phase is Phase.STORING and store_works:
+        elif state.phase is ExecutionPhase.STORING and store_works:
             self.perform(state.on_stored())
         else:
             self.perform(state.on_tick(self.now, cpu_spent=self.rng.random() < 0.02))
@@ -87,7 +94,7 @@ class Driver:
     def finish_within(self, seconds):
         for _ in range(int(seconds / TICK_S) + 6):
             self.advance()
-        assert self.state.phase is Phase.DONE
+        assert self.state.phase is ExecutionPhase.DONE
 
 
 @pytest.fixture(params=["left alone", "shut down"])
@@ -99,7 +106,7 @@ def finished(request):
         if request.param == "shut down":
             driver.stop(SHUTDOWN)
         driver.finish_within(GRACE_S + (TIMEOUT_S if request.param == "left alone" else 0))
-    assert {phase for driver in drivers for phase in driver.phases} == set(Phase)
+    assert {phase for driver in drivers for phase in driver.phases} == set(ExecutionPhase)
     return drivers
 
 

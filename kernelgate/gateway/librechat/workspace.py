@@ -15,7 +15,7 @@ from kernelgate.gateway.librechat.storage import FileStorage, StoredFile, digest
 from kernelgate.gateway.routes import RouteContext
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import Execution, Name
-from kernelgate.schemas.files import File, FileQuery
+from kernelgate.schemas.files import File, FileQuery, is_hidden
 from kernelgate.schemas.limits import Amount
 from kernelgate.schemas.sessions import Session, SessionQuery, SessionRequest
 
@@ -222,7 +222,7 @@ async def build_result(
     for file_id, file in made.items() if runtime else ():
         await FileOrigins(context, workspace.session.id).note_returned(file.name, file_id)
     kept = {file.name for file in returned}
-    skipped = [file.path for file in unlisted if not (file.path in kept or _is_hidden(file.path))]
+    skipped = [file.path for file in unlisted if not (file.path in kept or is_hidden(file.path))]
 
     redactor = context.gateway.component(Redactor)
     stderr = _with_lines(execution.stderr, [*_status_lines(execution), *workspace.notices])
@@ -265,14 +265,14 @@ def _files_to_carry_over(
         folder = file.path.rpartition("/")[0]
         if file.path in workspace.attached:
             edited.append(StoredFile(name=file.path, size=file.size))
-        elif _is_hidden(folder):
+        elif is_hidden(folder):
             lost.add(_hidden_start(folder))
-        elif _is_hidden(file.path):
+        elif is_hidden(file.path):
             hidden.append(StoredFile(name=file.path, size=file.size))
     hidden += [
         StoredFile(name=folders.marker_of(folder), size=0)
         for folder, is_empty in found.items()
-        if is_empty and not (_is_hidden(folder) or folder in workspace.attached_folders)
+        if is_empty and not (is_hidden(folder) or folder in workspace.attached_folders)
     ]
     lost = {path for path in lost if not path.endswith("__pycache__")}
     if names := sorted({*lost, *(file.name for file in hidden[_MAX_HIDDEN:])}):
@@ -322,12 +322,8 @@ def _with_lines(text: str, lines: list[str]) -> str:
     return text + gap + "".join(f"{line}\n" for line in lines)
 
 
-def _is_hidden(path: str) -> bool:
-    return any(name.startswith((".", "__pycache__")) for name in path.split("/"))
-
-
 def _hidden_start(path: str) -> str:
     """Returns the path up to and including its first hidden name."""
-    while _is_hidden(parent := path.rpartition("/")[0]):
+    while is_hidden(parent := path.rpartition("/")[0]):
         path = parent
     return path

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field
 
 from kernelgate.errors import InvalidField
-from kernelgate.feedback.text import encoded_length
+from kernelgate.feedback.text import fit_encoded
 from kernelgate.gateway.model.tool import ToolReply
 
 M = TypeVar("M", bound=BaseModel)
@@ -39,9 +39,7 @@ def page(text: str, offset: int) -> TextPage:
     if offset > len(text):
         raise InvalidField("offset", f"is past the end, which is at {len(text)}")
     start = offset if offset >= 0 else max(len(text) + offset, 0)
-    part = text[start : start + PAGE_CHARS]
-    while (size := encoded_length(part)) > PAGE_CHARS:
-        part = part[: len(part) * PAGE_CHARS // size]
+    part = fit_encoded(text[start : start + PAGE_CHARS], PAGE_CHARS)
     if start + len(part) < len(text) and (line_end := part.rfind("\n", len(part) // 2)) >= 0:
         part = part[: line_end + 1]
     end = start + len(part)

@@ -22,10 +22,7 @@ from kernelgate.schemas.commands import (
     RunningCommand,
     RunningCommands,
 )
-from kernelgate.schemas.executions import (
-    UNFINISHED,
-    Execution,
-)
+from kernelgate.schemas.executions import UNFINISHED, Execution
 from kernelgate.schemas.sessions import Caller
 from kernelgate.service.handlers import Handlers
 from kernelgate.sessions.admission import NewExecution, toolset_of
@@ -146,6 +143,7 @@ def _in_foreground(execution: Execution, record: ExecutionRecord) -> Command:
 def _in_background(
     found: ProcessOutput, session_id: str, asked_offset: int, iterations_left: int
 ) -> Command:
+    """Returns a process and its output in the form of a foreground command's execution."""
     process, output, next_offset = found.process, Output(), found.next_offset
     dropped = max(found.offset - asked_offset, 0)
     for name in ("stdout", "stderr"):

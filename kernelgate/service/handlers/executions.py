@@ -139,7 +139,7 @@ async def deliver_tool_results(
 async def _repeat_results(
     service: "BaseService", caller: Caller, execution_id: str, results: ToolResults
 ) -> Execution:
-    """A cell that is not running accepts only the results that it already has."""
+    """Answers for a cell that is not running, which accepts only results that it already has."""
 
     def check(db: Connection) -> None:
         made = tool_calls.of_execution(db, execution_id)

@@ -142,6 +142,7 @@ async def measure_usage(
 async def _redact_credentials(
     service: "LocalService", caller: Caller, live: LiveSession, env: dict[str, str]
 ) -> None:
+    """Adds the variables that look like credentials to what the session redacts."""
     credentials = {name: value for name, value in env.items() if is_credential(name, value)}
     if sealed := await service.seal_env(caller, credentials):
         await live.life.change_settings(

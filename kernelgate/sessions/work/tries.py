@@ -16,7 +16,7 @@ from kernelgate.executions.live import LiveExecution
 from kernelgate.executions.recorder import as_refusal
 from kernelgate.executions.responses import TryOutcome
 from kernelgate.executions.state import NOT_RUN
-from kernelgate.executions.transactions import Ending, Place
+from kernelgate.executions.transactions import Ending, VersionPlace
 from kernelgate.kernels.kernel import Kernel, KernelMessage
 from kernelgate.schemas.executions import CellError, Execution, Outcome, Status
 from kernelgate.schemas.messages import Message
@@ -143,7 +143,10 @@ class TryWork(ExecutionWork):
         for index, code in enumerate(self._request.candidates):
             number = session.last_version + 1 + index
             cell = self._cell(
-                "attempt", index, code, Place(number, target.version, target.state, session.uploads)
+                "attempt",
+                index,
+                code,
+                VersionPlace(number, target.version, target.state, session.uploads),
             )
             executions.add(db, cell.record)
             candidates.append(_Candidate(index, cell))
@@ -151,7 +154,9 @@ class TryWork(ExecutionWork):
         policy = quotas.may_run(db, session.key_id, context.settings)
         return _Start(session, checkpoint, files, present, policy.sandboxes), candidates
 
-    def _cell(self, role: Role, index: int, code: str, place: Place | None = None) -> LiveExecution:
+    def _cell(
+        self, role: Role, index: int, code: str, place: VersionPlace | None = None
+    ) -> LiveExecution:
         record = attempts.new_record(self.record, role, index, code)
         return LiveExecution(self._life.recorder, record, snippet=self._snippet, place=place)
 
