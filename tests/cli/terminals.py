@@ -8,7 +8,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from kernelgate.accounts.access import LocalRateLimiter, StoredAccess
+from kernelgate.accounts.access import KeyAccess, LocalRateLimiter
 from kernelgate.cli.announce import announce
 from kernelgate.settings import Settings
 from kernelgate.store.records import StoredRecords
@@ -28,7 +28,7 @@ def printed_code(server):
         socket.create_server(("127.0.0.1", 0)) as listening,
         contextlib.redirect_stdout(Terminal()) as terminal,
     ):
-        access = StoredAccess(db, settings, LocalRateLimiter())
+        access = KeyAccess(db, settings, LocalRateLimiter())
         service = SimpleNamespace(access=access, records=StoredRecords(db))
         gateway = SimpleNamespace(settings=settings, service=service)
         printing = announce(gateway, [listening], server.client.token)
