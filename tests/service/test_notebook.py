@@ -1,12 +1,10 @@
 import nbformat
 
-from kernelgate.kernels.languages import Languages
 from kernelgate.service import notebook
-from kernelgate.settings import Settings
 
 
 def test_a_session_whose_language_was_removed_exports_a_valid_notebook():
-    raw = notebook.opening(Languages(Settings()), "cobol", "the-session") + notebook.CLOSING
+    raw = notebook.opening("cobol", None, "the-session") + notebook.CLOSING
     exported = nbformat.reads(raw.decode(), 4)
     nbformat.validate(exported)
     assert exported.metadata.kernelspec.name == exported.metadata.language_info.name == "cobol"
