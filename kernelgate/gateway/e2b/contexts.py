@@ -26,9 +26,8 @@ class NewContext(BaseModel):
 async def create(handler: E2bHandler) -> dict[str, str]:
     body = handler.body(NewContext)
     cwd = posixpath.normpath(posixpath.join(HOME, body.cwd or ""))
-    language = handler.service.language(
-        body.language or handler.sandbox.contexts[0].language
-    ).language
+    name = body.language or handler.sandbox.contexts[0].language
+    language = handler.service.language(name).language
     return _view(await _add(handler, language, cwd, default=False))
 
 

@@ -12,7 +12,7 @@ from kernelgate.schemas.sessions import Caller
 from kernelgate.service.interface import Service
 
 HOME = "/home/user"
-"""In the image, a link to the working directory."""
+"""E2B's home directory, which in the image is a link to the working directory."""
 
 _SANDBOX, _DUE = "e2b_sandbox", "e2b_due"
 

@@ -51,9 +51,9 @@ class StoppableWork(Work[T]):
         self.refusal: Refusal | None = None
         self.stopped: Stop | None = None
         self.over = False
-        """None of its code is running, and none will."""
+        """Whether none of the work's code is running, and none will."""
         self.finished = asyncio.Event()
-        """Its outcome is stored, so the client may have its reply. Its turn may last longer."""
+        """This is set once the outcome is stored, for the reply. The turn may last longer."""
         self._drivers: list[Driver] = []
 
     @property

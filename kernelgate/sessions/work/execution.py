@@ -34,7 +34,7 @@ class ExecutionWork(StoppableWork[None]):
     @property
     @abstractmethod
     def begun(self) -> bool:
-        """Whether its start is stored."""
+        """Whether the execution's start is stored."""
 
     def view(self) -> Execution:
         """Returns the execution as a client sees it now."""

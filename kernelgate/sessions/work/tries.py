@@ -104,7 +104,7 @@ class TryWork(ExecutionWork):
                 await self._try_from(target)
 
     async def _try_from(self, target: Target | None) -> None:
-        """Without a target, the candidates start from the present state."""
+        """Runs the candidates from the target, or from the present state if there is none."""
         self._begun, began = True, time.monotonic()
         try:
             start, self._candidates = await self._life.journal.commit(
