@@ -25,4 +25,8 @@ class Port(BaseModel):
     session_id: str
     port: int
     url: str = Field(description="The URL, which needs no key. Append a path and a query to it.")
+    page_url: str = Field(
+        description="The URL for a browser. Where it can, it has a host name of its own, on which "
+        "cookies and paths that begin with a slash work. Otherwise it is the same as `url`."
+    )
     expires_at: datetime

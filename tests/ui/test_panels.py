@@ -37,7 +37,6 @@ def test_a_server_started_in_the_terminal_shows_in_the_preview(notebook, session
     preview = page.get_by_role("region", name="Preview")
     for address, problem in (
         ("docs", "give a port"),
-        ("8000/../..", "leads out"),
         ("8001", "listening"),
     ):
         preview.get_by_label("Port").fill(address)
@@ -45,7 +44,7 @@ def test_a_server_started_in_the_terminal_shows_in_the_preview(notebook, session
         expect(preview.get_by_role("alert")).to_contain_text(problem)
     preview.get_by_label("Port").fill("http://localhost:8000/a.html")
     notebook.press("Enter")
-    expect(preview.frame_locator("iframe").locator("body")).to_contain_text("null")
+    expect(preview.frame_locator("iframe").locator("body")).to_contain_text(".localhost:")
 
     notebook.button("Terminal").click()
     expect(screen).to_contain_text("GET /a.html")

@@ -3,6 +3,7 @@
 from kernelgate.errors import NotListening
 from kernelgate.gateway.model.context import ToolContext
 from kernelgate.gateway.model.tool import ModelTools, SessionArguments, ToolReply
+from kernelgate.gateway.ports import urls
 from kernelgate.gateway.ports.routes import signed_port
 from kernelgate.schemas.ports import PortNumber, PortRequest
 
@@ -24,6 +25,7 @@ class PortReply(ToolReply):
     feedback: str
     session_id: str
     url: str
+    page_url: str
 
 
 @tools.add("POST", "/plugin/ports", "shares")
@@ -40,9 +42,11 @@ async def open_port(context: ToolContext, arguments: PortArguments) -> PortReply
     except NotListening:
         lines = [_SILENT.format(port=port)]
     lines.append(
-        "Give the user the URL exactly as it is. "
+        "Give the user `page_url` exactly as it is. It is for a browser, and `url` for programs. "
         f"Anyone who has it can use it until {opened.expires_at:%Y-%m-%d %H:%M} UTC."
     )
-    if not gateway.settings.ports.domain:
+    if not urls.page_domain(context.base_url, gateway.settings.ports.domain):
         lines.append(_RELATIVE)
-    return PortReply(feedback=" ".join(lines), session_id=session_id, url=opened.url)
+    return PortReply(
+        feedback=" ".join(lines), session_id=session_id, url=opened.url, page_url=opened.page_url
+    )

@@ -170,7 +170,8 @@ class Exchange:
 
     def _answer_headers(self, answer: h11.Response | h11.InformationalResponse, port: int) -> Pairs:
         given = [(name.decode(), value.decode("latin-1")) for name, value in answer.headers]
-        pairs, named = headers.to_visitor(given, self._address, port), dict(given)
+        pairs = headers.to_visitor(self._request.headers, given, self._address, port)
+        named = dict(given)
         if answer.status_code == 101:
             return [*pairs, ("connection", "Upgrade"), ("upgrade", "websocket")]
         has_length = "content-length" in named and "transfer-encoding" not in named

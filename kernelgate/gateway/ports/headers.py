@@ -39,6 +39,7 @@ _SHARED_HOST_OUT = re.compile(
 _POLICIES = ("content-security-policy", "content-security-policy-report-only")
 _OUR_DIRECTIVE = re.compile(r"\s*(sandbox|frame-ancestors|report-uri|report-to)\b", re.IGNORECASE)
 _DOMAIN_ATTRIBUTE = re.compile(r"\s*domain\s*(=|$)", re.IGNORECASE)
+_FRAME_ATTRIBUTES = (" SameSite=None", " Secure", " Partitioned")
 _SCRIPTS = ("script", "style", "worker", "sharedworker", "audioworklet", "paintworklet")
 
 
@@ -67,7 +68,7 @@ def to_server(given: HTTPHeaders, address: PortAddress, port: int, scheme: str) 
     return [*kept, ("X-Forwarded-Proto", scheme)] if address.own_host else kept
 
 
-def to_visitor(answer: Pairs, address: PortAddress, port: int) -> Pairs:
+def to_visitor(given: HTTPHeaders, answer: Pairs, address: PortAddress, port: int) -> Pairs:
     """Returns the answer's headers for the visitor, but none that frame a body or upgrade."""
     kept = []
     for name, value in _end_to_end(answer):
@@ -78,8 +79,7 @@ def to_visitor(answer: Pairs, address: PortAddress, port: int) -> Pairs:
         if name == "location":
             value = _relocated(value, address, port)
         elif name == "set-cookie":
-            pair, *attributes = value.split(";")
-            value = ";".join([pair, *(a for a in attributes if not _DOMAIN_ATTRIBUTE.match(a))])
+            value = _confined_cookie(value, given)
         elif name in _POLICIES and not (value := _without_our_directives(value)):
             continue
         kept.append((name, value.strip()))
@@ -120,6 +120,20 @@ def _end_to_end(headers: Iterable[tuple[str, str]]) -> Pairs:
     listed = ",".join(value for name, value in pairs if name == "connection")
     hop_by_hop = {name.strip().lower() for name in listed.split(",")}
     return [pair for pair in pairs if pair[0] not in hop_by_hop]
+
+
+def _confined_cookie(cookie: str, given: HTTPHeaders) -> str:
+    """Returns a `Set-Cookie` value for the port's host alone, which also works in a preview.
+
+    In a frame of another site, such as the notebook, a browser drops a cookie unless it is
+    partitioned, and so kept apart for that site. A browser says that it asks from a frame only
+    where it also accepts `Secure`, which is over HTTPS or on loopback. If an attribute is given
+    twice, the last counts.
+    """
+    pair, *attributes = cookie.split(";")
+    kept = [attribute for attribute in attributes if not _DOMAIN_ATTRIBUTE.match(attribute)]
+    in_frame = given.get("Sec-Fetch-Dest") == "iframe" or "Sec-Fetch-Storage-Access" in given
+    return ";".join([pair, *kept, *(_FRAME_ATTRIBUTES if in_frame else ())])
 
 
 def _relocated(location: str, address: PortAddress, port: int) -> str:

@@ -36,10 +36,12 @@ async def signed_port(
     await gateway.service.call(caller, op.OpenPort(session_id, request.port))
     expires = min(expiry(request.lifetime_s or longest_s), _LAST_EXPIRY)
     token = urls.sign(gateway.links.signer, urls.PortGrant(session_id, request.port, expires))
+    domain = gateway.settings.ports.domain
     return Port(
         session_id=session_id,
         port=request.port,
-        url=urls.url_of(token, base_url, gateway.settings.ports.domain),
+        url=urls.url_of(token, base_url, domain),
+        page_url=urls.url_of(token, base_url, urls.page_domain(base_url, domain)),
         expires_at=datetime.fromtimestamp(expires, UTC),
     )
 

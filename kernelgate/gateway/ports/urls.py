@@ -15,6 +15,8 @@ from kernelgate.errors import Unauthorized
 from kernelgate.gateway.signing import Signer
 
 PREFIX = "/ports/"
+LOOPBACK_DOMAIN = "localhost"
+"""Browsers resolve every name beneath this one to loopback, and take each for a site of its own."""
 EXPIRED = "the port's URL has expired. Open the port again for a new one"
 
 _CLAIM = struct.Struct(">16sHI")
@@ -69,11 +71,24 @@ def url_of(token: str, base_url: str, domain: str | None) -> str:
     return f"{base.scheme}://{token}.{domain}{port[0] if port else ''}/"
 
 
+def page_domain(base_url: str, domain: str | None) -> str | None:
+    """Returns the domain beneath which a browser at `base_url` can reach each port's own host.
+
+    On loopback none need be configured, unless the server has a certificate, which would lack the
+    name, or a base path, behind which a proxy would not pass the name on.
+    """
+    on_loopback = re.fullmatch(r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", base_url, re.I)
+    return domain or (LOOPBACK_DOMAIN if on_loopback else None)
+
+
 def address_of(
     request: HTTPServerRequest, base_path: str, domain: str | None
 ) -> PortAddress | None:
     """Returns None unless the request is for a port. Its `path` must have lost the base path."""
     host = request.host_name.rstrip(".")
+    label, _, parent = host.partition(".")
+    if parent == LOOPBACK_DOMAIN and _TOKEN.fullmatch(label):
+        domain = parent
     if domain and f".{host}".endswith(f".{domain}"):
         token, path, root = host.removesuffix(f".{domain}"), (request.uri or "").split("?")[0], ""
     elif request.path.startswith(PREFIX):

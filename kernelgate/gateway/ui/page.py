@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kernelgate.errors import NotFound
+from kernelgate.gateway.ports.urls import page_domain
 from kernelgate.gateway.public import PublicHandler
 from kernelgate.gateway.ui import bundle
 
@@ -89,7 +90,7 @@ class Index(PublicHandler):
     def _origins_of_ports(self) -> str:
         """Returns the origins that the preview may show, besides the page's own."""
         settings = self.gateway.settings
-        if domain := settings.ports.domain:
+        if domain := page_domain(self.base_url, settings.ports.domain):
             return f" http://*.{domain}:* https://*.{domain}:*"
         base = urlsplit(settings.public_url or "")
         return f" {base.scheme}://{base.netloc}" if base.netloc else ""

@@ -11,6 +11,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from kernelgate import client as sdk
+from kernelgate.gateway.ports import urls
 from tests.gateway.model.clients import mcp_client
 from tests.gateway.ports import site
 from tests.harness import Client, eventually, refusal
@@ -223,12 +224,42 @@ def test_the_sdk_opens_a_port(server, session, visitor):
     assert visitor.get(f"{opened.url}a").json()["target"] == "/a"
 
 
+def test_on_loopback_a_page_has_a_host_of_its_own_which_serves_nothing_else(
+    server, session, visitor
+):
+    opened = session.do("ports", port=site.PORT)
+    token, port = opened["url"].split("/")[-2], server.url.rpartition(":")[2]
+    assert opened["page_url"] == f"http://{token}.localhost:{port}/"
+    host = {"Host": f"{token}.localhost:{port}"}
+    seen = visitor.get(f"{server.url}/v1/sessions", headers=host | {"Cookie": "a=1"}).json()
+    assert (seen["target"], seen["headers"]["cookie"]) == ("/v1/sessions", "a=1")
+    for label, status in (("a" * 61, 401), ("other", 403)):
+        assert session.client.get("/", headers={"Host": f"{label}.localhost"}).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("base_url", "domain", "expected"),
+    [
+        ("http://localhost", None, "localhost"),
+        ("http://[::1]:8888", None, "localhost"),
+        ("http://localhost:8888", "example.net", "example.net"),
+        ("https://localhost:8888", None, None),
+        ("http://localhost/behind/a/proxy", None, None),
+        ("http://localhost.example.org", None, None),
+    ],
+)
+def test_a_host_name_is_given_only_where_a_browser_would_reach_it(base_url, domain, expected):
+    assert urls.page_domain(base_url, domain) == expected
+
+
 async def test_a_model_is_told_whether_anything_listens(session, visitor):
     arguments = {"session_id": session.id, "port": 9}
     silent = session.client.post("/plugin/ports", json=arguments).json()
     assert "Nothing listens on port 9" in silent["feedback"]
     async with mcp_client(session.client) as mcp:
         opened = await mcp.call_tool("open_port", arguments | {"port": site.PORT})
+    assert ".localhost:" in opened.structured_content["page_url"]
+    assert "relative URLs" not in opened.structured_content["feedback"]
     assert "A server is listening" in opened.structured_content["feedback"]
     assert visitor.get(opened.structured_content["url"]).json()["target"] == "/"
 

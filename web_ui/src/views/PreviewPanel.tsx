@@ -9,11 +9,24 @@ import type { PanelProps } from "./TerminalPanel";
 
 const ADDRESS = /^(?:(?:https?:\/\/)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]))?:?(\d{1,5})(?:\/(.*)|([?#].*))?$/;
 const ALLOWED = "allow-scripts allow-forms allow-modals allow-popups allow-downloads";
+const RENEW_MS = 600_000;
+
+type Port = { page_url: string; expires_at: string };
+/** Each new URL has a new host name, so a port keeps its last one, and with that its cookies. */
+const opened = new Map<string, Port>();
+
+async function openPort(sessionId: string, port: number): Promise<string> {
+  const fresh = await post<Port>(`ui/sessions/${sessionId}/preview`, { port });
+  const earlier = opened.get(`${sessionId}:${port}`);
+  if (earlier && Date.parse(earlier.expires_at) > Date.now() + RENEW_MS) return earlier.page_url;
+  opened.set(`${sessionId}:${port}`, fresh);
+  return fresh.page_url;
+}
 
 async function urlOf(sessionId: string, address: string): Promise<URL> {
   const [, port, path, query] = address.trim().match(ADDRESS) ?? [];
   if (!port) throw new Error("give a port, with or without a path, such as 8000 or 8000/docs");
-  const { url } = await post<{ url: string }>(`ui/sessions/${sessionId}/preview`, { port: Number(port) });
+  const url = await openPort(sessionId, Number(port));
   const whole = new URL(url + (path ?? query ?? ""));
   if (!whole.href.startsWith(url)) throw new Error("the path leads out of the port");
   return whole;
