@@ -6,7 +6,6 @@ import resource
 from pathlib import Path
 
 from kernelgate.errors import HostError
-from kernelgate.kernels import languages
 from kernelgate.sandbox import delegation, privileges, tools
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.install.host import load_apparmor_profile, restricts_user_namespaces
@@ -49,7 +48,7 @@ def become_server(settings: Settings, *more: Path) -> None:
     # Each sandbox takes three descriptors here, and gVisor one for each open file.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    needed = [*more, settings.home, *languages.folders(settings), *settings.datasets.values()]
+    needed = [*more, settings.home, *settings.kernelspec_folders(), *settings.datasets.values()]
     needed += filter(None, [settings.image, settings.kernelspecs, settings.jail_profiles])
     needed += [Path(settings.jail_profile)] if "/" in settings.jail_profile else []
     # What is missing is reported later, with the rest of the checks.

@@ -10,10 +10,9 @@ from pathlib import Path
 from kernelgate.cli.doctor import RUNSC_FAILS
 from kernelgate.cli.notebook_bundle import ensure_bundle
 from kernelgate.errors import ConfigurationError, HostError
-from kernelgate.kernels import languages
 from kernelgate.sandbox import images
 from kernelgate.sandbox.install import binaries, changes, gvisor, host
-from kernelgate.sandbox.install.image import ensure_image, is_up_to_date
+from kernelgate.sandbox.install.image import ensure_image
 from kernelgate.sandbox.install.steps import say
 from kernelgate.sandbox.tools import Runsc, find_nsjail
 from kernelgate.settings import Settings, load
@@ -97,23 +96,20 @@ def _ensure_image(settings: Settings, *, rebuild: bool, may_unbake: bool) -> ima
     """Builds the image if needed. It drops baked packages only if given settings that lack them."""
     if settings.image:
         return images.chosen(settings)
-    store, folders = images.Images(settings.home), languages.folders(settings)
-    current = store.current()
+    current = images.Images(settings.home).current()
     if current and current.baked.wanted and not (settings.packages.bake.wanted or may_unbake):
         names = ", ".join((*current.baked.apt, *current.baked.pip, *current.baked.npm))
         removing = "To remove them, give `--config` a file without them, such as /dev/null"
         # They are not baked again from the record alone, since it does not name their mirrors,
         # and a public registry may have a stranger's package under the same name.
-        if rebuild or not is_up_to_date(store, current, folders):
+        if rebuild or images.installed(settings) != current:
             raise ConfigurationError(
                 f"the image must be built again, and these settings lack what was baked into it "
                 f"({names}). Give `--config` the file that names them. {removing}"
             )
         say(f"  keeping what was baked into the image ({names}). {removing}")
         return current
-    if rebuild:
-        store.forget_recipes()
-    return ensure_image(settings, folders)
+    return ensure_image(settings, rebuild=rebuild)
 
 
 def _ensure_runsc(

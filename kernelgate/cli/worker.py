@@ -16,7 +16,7 @@ from kernelgate.cluster.runtimes import Runtimes
 from kernelgate.cluster.worker import Worker
 from kernelgate.errors import ConfigurationError, HostError, LeaseLost
 from kernelgate.kernels.languages import Languages
-from kernelgate.sandbox.images import Images
+from kernelgate.sandbox import images
 from kernelgate.settings import Settings
 from kernelgate.store import datadir
 
@@ -40,7 +40,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
     async def work(stop: asyncio.Event) -> None:
         with datadir.exclusive(settings.data), stores.connect(settings, serving=True) as store:
             _serve_metrics(settings)
-            if not settings.image and not Images(settings.home).current():
+            if not settings.image and not images.installed(settings):
                 await Runtimes(store, settings).fetch_newest_image()
             while not stop.is_set():
                 try:

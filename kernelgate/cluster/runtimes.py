@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from kernelgate.errors import StorageError
 from kernelgate.sandbox import images, releases
 from kernelgate.sandbox.images import Images, tree_digest
+from kernelgate.sandbox.recipes import Recipe
 from kernelgate.sandbox.sandbox import Runtime
 from kernelgate.schemas.records import Record
 from kernelgate.settings import Settings
@@ -36,7 +37,9 @@ class Archive(BaseModel):
     """The digest of the tree's contents. An operator's own image is not named by that."""
     published_at: float
     version: str = ""
-    """Of a runsc."""
+    """The release's version, if the archive holds a runsc."""
+    recipe: Recipe = frozenset()
+    """What the image was built from, if the archive holds an image."""
 
 
 def published_runsc(db: Connection) -> dict[str, str]:
@@ -60,7 +63,7 @@ class Runtimes:
         await self.publish_runsc(self._settings.data)
         if self._settings.cluster.publish_image:
             image = await asyncio.to_thread(images.chosen, self._settings)
-            await self._publish(_IMAGE, image.digest, image.root)
+            await self._publish(_IMAGE, image.digest, image.root, recipe=image.recipe)
 
     async def publish_guest(self, staged: Path) -> None:
         await self._publish(_GUEST, staged.name, staged)
@@ -72,15 +75,15 @@ class Runtimes:
             if any(runtime.runsc == runsc.version for runtime in runtimes):
                 await self._publish(_RUNSC, runsc.build, runsc.path.parent, runsc.version)
 
-    async def fetch_newest_image(self) -> bool:
-        """For a worker that has no image of its own."""
+    async def fetch_newest_image(self) -> None:
+        """Fetches the newest published image that suits this worker, if there is one."""
         published = await self._store.db.read(records.page, _IMAGE)
-        if published:
-            digest = max(published, key=_published_at).name
-            await self._fetch(_IMAGE, digest, self._fetched.directory / digest / "rootfs")
-            if image := self._fetched.get(digest):
+        suitable = [record for record in published if images.suits(_recipe(record), self._settings)]
+        if newest := max(suitable, key=_published_at, default=None):
+            await self._fetch(_IMAGE, newest.name, self._fetched.directory / newest.name / "rootfs")
+            if self._fetched.get(newest.name):
+                image = self._fetched.record_recipe(newest.name, _recipe(newest))
                 self._fetched.make_current(image)
-        return bool(published)
 
     async def fetch_all(self, runtimes: Iterable[str]) -> bool:
         """Gives whether anything was fetched. What cannot be had makes a checkpoint unusable."""
@@ -132,7 +135,9 @@ class Runtimes:
             return None
         return next((build for build, its in published.items() if its == runtime.runsc), None)
 
-    async def _publish(self, kind: str, digest: str, root: Path, version: str = "") -> None:
+    async def _publish(
+        self, kind: str, digest: str, root: Path, version: str = "", recipe: Recipe = frozenset()
+    ) -> None:
         db, sizes = self._store.db, dict[str, int]()
         if await db.read(records.get, kind, digest):
             return
@@ -153,7 +158,11 @@ class Runtimes:
         if kind == _IMAGE and self._settings.image:
             contents = await asyncio.to_thread(tree_digest, root, contents=True)
         archive = Archive(
-            blobs=[*sizes], contents=contents, published_at=time.time(), version=version
+            blobs=[*sizes],
+            contents=contents,
+            published_at=time.time(),
+            version=version,
+            recipe=recipe,
         )
         record = Record(kind=kind, name=digest, value=archive.model_dump_json())
 
@@ -211,6 +220,12 @@ async def _next_piece(stream: asyncio.StreamReader) -> bytes:
         return await stream.readexactly(_PIECE_BYTES)
     except asyncio.IncompleteReadError as end:
         return end.partial
+
+
+def _recipe(record: Record) -> Recipe:
+    """Returns a published image's recipe. Only an operator's own is not named by its contents."""
+    archive = Archive.model_validate_json(record.value)
+    return archive.recipe if archive.contents == record.name else images.OPERATORS
 
 
 def _published_at(record: Record) -> float:

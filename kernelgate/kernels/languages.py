@@ -9,7 +9,6 @@ from jupyter_client.kernelspec import KernelSpec
 from pydantic import Field, ValidationError
 from traitlets import TraitError
 
-from kernelgate import resources
 from kernelgate.errors import ConfigurationError, InvalidField
 from kernelgate.sandbox.staging import GUEST_ROOT
 from kernelgate.schemas.limits import Limits, Strict
@@ -84,20 +83,11 @@ class Language:
         return text.replace("{resource_dir}", self.guest_folder)
 
 
-def folders(settings: Settings) -> list[Path]:
-    """Returns the built-in languages' folders and the operator's, which replace their namesakes."""
-    if settings.kernelspecs and not settings.kernelspecs.is_dir():
-        raise ConfigurationError(f"setting kernelspecs: {settings.kernelspecs} is no directory")
-    roots = filter(None, [resources.folder("kernelspecs"), settings.kernelspecs])
-    found = {f.parent.name: f.parent for root in roots for f in root.glob("*/language.toml")}
-    return [found[name].resolve() for name in sorted(found)]
-
-
 class Languages:
     """All languages of this server, read once."""
 
     def __init__(self, settings: Settings) -> None:
-        self._all = [_load(folder) for folder in folders(settings)]
+        self._all = [_load(folder) for folder in settings.kernelspec_folders()]
 
     def __iter__(self) -> Iterator[Language]:
         return iter(self._all)

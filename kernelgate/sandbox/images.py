@@ -1,7 +1,7 @@
 """Runtime images: immutable root file systems, named by the digest of their contents.
 
 <home>/images/<digest>/rootfs, recipe
-<home>/images/current       a link to the image that new sandboxes get
+<home>/images/current       a link to the image that `setup` built last
 <home>/pins/<server>        the digests that one data directory still needs
 """
 
@@ -17,11 +17,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import HostError
+from kernelgate.sandbox import recipes
+from kernelgate.sandbox.recipes import Recipe
 from kernelgate.settings import Settings
 from kernelgate.settings.contents import BakeSettings
 
 BAKED = "etc/kernelgate-baked.json"
 """The file in an image that records the setting `packages.bake` with which it was made."""
+OPERATORS: Recipe = frozenset({"operator"})
+"""Stands for the recipe of an operator's own image, which suits any server."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Image:
 
     digest: str
     root: Path
+    recipe: Recipe
 
     @property
     def baked(self) -> BakeSettings:
@@ -39,38 +44,44 @@ class Image:
 
 
 class Images:
-    """The images in one home directory. An image's `recipe` is the digest of what built it."""
+    """The images in one home directory, or those that a worker fetched into its data directory."""
 
     def __init__(self, home: Path) -> None:
         self.directory = home / "images"
         self.pins = home / "pins"
 
+    def __iter__(self) -> Iterator[Image]:
+        """Yields the current image, and then the others from the newest to the oldest."""
+        current = self.current()
+        folders = sorted(self._folders(), key=lambda folder: -folder.stat().st_mtime_ns)
+        others = (self.get(folder.name) for folder in folders)
+        return filter(None, [current, *(image for image in others if image != current)])
+
     def get(self, digest: str) -> Image | None:
-        root = self.directory / digest / "rootfs"
-        return Image(digest, root.resolve()) if root.is_dir() else None
+        root, record = self.directory / digest / "rootfs", self.directory / digest / "recipe"
+        recipe = frozenset(record.read_text().splitlines() if record.exists() else ())
+        return Image(digest, root.resolve(), recipe) if root.is_dir() else None
 
     def current(self) -> Image | None:
         return self.get((self.directory / "current").resolve().name)
 
-    def built_from(self, recipe: str) -> Image | None:
-        folders = (f for f in self._folders() if (f / "recipe").read_text() == recipe)
-        return next((self.get(folder.name) for folder in folders), None)
+    def built_from(self, recipe: Recipe) -> Image | None:
+        return next((image for image in self if image.recipe == recipe), None)
 
-    def forget_recipes(self) -> None:
-        """Makes `setup` build anew. The old images stay for as long as something refers to them."""
-        for folder in self._folders():
-            (folder / "recipe").write_text("")
-
-    def add(self, built: Path, recipe: str) -> Image:
+    def add(self, built: Path, recipe: Recipe) -> Image:
         """Moves `built`, a folder that holds `rootfs`, into place."""
         digest = tree_digest(built / "rootfs", contents=True)
         if self.get(digest) is None:
-            (built / "recipe").write_text(recipe)
             built.chmod(0o755)
             os.sync()
             built.rename(self.directory / digest)
-        (self.directory / digest / "recipe").write_text(recipe)
-        return Image(digest, self.directory / digest / "rootfs")
+        return self.record_recipe(digest, recipe)
+
+    def record_recipe(self, digest: str, recipe: Recipe) -> Image:
+        folder = self.directory / digest
+        (folder / "next").write_text("".join(f"{line}\n" for line in sorted(recipe)))
+        (folder / "next").replace(folder / "recipe")
+        return Image(digest, (folder / "rootfs").resolve(), recipe)
 
     def make_current(self, image: Image) -> None:
         link = self.directory / "next"
@@ -113,18 +124,37 @@ class Images:
         return [f for f in self.directory.glob("*") if re.fullmatch("[0-9a-f]{64}", f.name)]
 
 
+def suits(recipe: Recipe, settings: Settings) -> bool:
+    """Returns whether a worker with these settings may use another's image of that recipe."""
+    return recipe == OPERATORS or recipes.wanted(settings, settings.packages.bake) <= recipe
+
+
+def installed(settings: Settings) -> Image | None:
+    """Returns the image in `home` that was built for this code and these settings, if there is one.
+
+    It has the packages that the settings bake. If they bake none, it has those of the last `setup`.
+    """
+    images, bake = Images(settings.home), settings.packages.bake
+    if not bake.wanted and (current := images.current()):
+        bake = current.baked
+    recipe = recipes.wanted(settings, bake)
+    return next((image for image in images if recipe <= image.recipe and image.baked == bake), None)
+
+
 def chosen(settings: Settings) -> Image:
-    """Returns the operator's own image, or else the one that `kernelgate setup` built last."""
+    """Returns the image for new sandboxes.
+
+    That is the operator's own, or else one that `setup` built or a worker fetched. An image of
+    another recipe is never used, since it would bring back faults that this release fixes.
+    """
     if settings.image is None:
-        # A cluster's worker may have fetched one into its data directory.
-        if not Images(settings.home).current() and (image := Images(settings.data).current()):
+        if image := installed(settings):
             return image
-        if image := Images(settings.home).current():
-            _check_baked(image, settings.packages.bake)
-            return image
-        raise HostError(
-            f"there is no runtime image in {settings.home}. Run `sudo kernelgate setup`"
-        )
+        if settings.clustered:
+            fetched = Images(settings.data).current()
+            if fetched and suits(fetched.recipe, settings):
+                return fetched
+        raise HostError(f"{_mismatch(settings)}. Run `sudo kernelgate setup` with these settings")
     if settings.packages.bake.wanted:
         raise HostError("`packages.bake` cannot add to an image of your own, which `image` names")
     root = settings.image.resolve()
@@ -134,15 +164,17 @@ def chosen(settings: Settings) -> Image:
         if not (root / needed).is_dir():
             raise HostError(f"the image {root} is not a root file system: it has no /{needed}")
     # Reading gigabytes at every start is too slow, and sizes and times reveal an edit as well.
-    return Image(tree_digest(root, contents=False), root)
+    return Image(tree_digest(root, contents=False), root, OPERATORS)
 
 
-def _check_baked(image: Image, bake: BakeSettings) -> None:
-    if bake.wanted and bake != image.baked:
-        raise HostError(
-            "the runtime image lacks what `packages.bake` names. "
-            "Run `sudo kernelgate setup` with the same settings"
-        )
+def _mismatch(settings: Settings) -> str:
+    """Says why no installed image suits these settings."""
+    current = Images(settings.home).current()
+    if current is None:
+        return f"there is no runtime image in {settings.home}"
+    if recipes.base(settings) <= current.recipe:
+        return "the runtime image lacks what `packages.bake` names"
+    return "the runtime image was built for another release of kernelgate, or other kernelspecs"
 
 
 def tree_digest(root: Path, *, contents: bool) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
+from kernelgate import resources
 from kernelgate.errors import ConfigurationError
 from kernelgate.schemas.limits import Amount, Budget, Count, Limits, Strict
 from kernelgate.schemas.policies import Policy
@@ -166,6 +167,14 @@ class Settings(Strict):
     def base_path(self) -> str:
         """The prefix of every route behind a proxy, or the empty string."""
         return urlsplit(self.public_url or "").path.rstrip("/")
+
+    def kernelspec_folders(self) -> list[Path]:
+        """Returns the folder of each language. An operator's replaces a built-in namesake."""
+        if self.kernelspecs and not self.kernelspecs.is_dir():
+            raise ConfigurationError(f"setting kernelspecs: {self.kernelspecs} is no directory")
+        roots = filter(None, [resources.folder("kernelspecs"), self.kernelspecs])
+        found = {f.parent.name: f.parent for root in roots for f in root.glob("*/language.toml")}
+        return [found[name].resolve() for name in sorted(found)]
 
     def secret_values(self) -> list[str]:
         """Returns the settings' own secrets, which must reach no model and no log."""

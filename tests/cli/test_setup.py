@@ -10,7 +10,7 @@ import pytest
 from kernelgate import settings
 from kernelgate.cli import main, setup
 from kernelgate.errors import ConfigurationError, HostError
-from kernelgate.sandbox import corruption, images, tools
+from kernelgate.sandbox import corruption, images, recipes, tools
 from kernelgate.sandbox.install import debian, gvisor, host, image
 from tests.sandbox.hosts import DEBIANS, DEFAULT, NEWER, bare_home, install, serving, stand_in
 
@@ -37,7 +37,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def mirror(home, tmp_path, monkeypatch):
     """A site on loopback with no release yet. The home keeps the usual image."""
-    monkeypatch.setattr(setup, "ensure_image", lambda loaded, _: images.chosen(loaded))
+    monkeypatch.setattr(setup, "ensure_image", lambda loaded, **_: images.chosen(loaded))
     (tmp_path / "site").mkdir()
     with serving(tmp_path / "site") as url:
         yield url
@@ -115,14 +115,14 @@ def test_the_operators_choice_of_runsc_outlasts_the_next_setup(
 def baked(home, tmp_path, monkeypatch):
     """Runs `setup` with tiny images, and gives the pip packages that the current one has."""
 
-    def build(root, recipes, mirror):
+    def build(root, folders, mirror):
         for folder in ("etc/apt", "dev", "root", "tmp"):
             (root / folder).mkdir(parents=True)
-        (root / "languages").write_text(" ".join(recipe.parent.name for recipe in recipes))
+        (root / "languages").write_text(" ".join(folder.parent.name for folder in folders))
 
     def run(*words):
         assert main.run(["setup", "--gvisor=keep", *map(str, words)]) == 0
-        return images.Images(home).current().baked.pip
+        return images.chosen(settings.load()).baked.pip
 
     for link in (home / "images").iterdir():
         link.unlink()
@@ -149,7 +149,7 @@ def test_baked_packages_stay_when_no_settings_name_them(baked, monkeypatch):
         baked("--rebuild")
     assert baked() == ["tqdm"]
 
-    monkeypatch.setattr(image, "_PACKAGES", ("of-a-later-release",))
+    monkeypatch.setattr(recipes, "PACKAGES", ("of-a-later-release",))
     with pytest.raises(ConfigurationError, match="must be built again"):
         baked()
     assert baked("--config", os.devnull) == []

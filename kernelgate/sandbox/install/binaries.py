@@ -11,6 +11,7 @@ from kernelgate.errors import HostError
 from kernelgate.sandbox import releases, tools
 from kernelgate.sandbox.install import debian, gvisor
 from kernelgate.sandbox.install.steps import run, say
+from kernelgate.sandbox.recipes import SUITE
 from kernelgate.settings import Settings
 
 # Neither nsjail's authors nor Debian publish a binary. This is a third party's build, so it is
@@ -112,7 +113,7 @@ def _install_debians(settings: Settings) -> tools.Runsc:
             f"there is no runsc to use, and Debian's {objection}. Run `setup --gvisor latest`, "
             "with `--gvisor-url` if you need a mirror, or put a newer runsc on PATH"
         )
-    say(f"  installing runsc from Debian {debian.SUITE} as {own}")
+    say(f"  installing runsc from Debian {SUITE} as {own}")
     own.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=own.parent) as scratch:
         root = Path(scratch, "root")

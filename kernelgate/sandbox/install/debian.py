@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernelgate.sandbox.install import keyring
 from kernelgate.sandbox.install.steps import install_packages, run, say
+from kernelgate.sandbox.recipes import SUITE
 
-SUITE = "trixie"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 

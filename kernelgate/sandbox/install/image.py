@@ -1,6 +1,5 @@
 """Builds the runtime image from Debian and each kernelspec's `image/` folder."""
 
-import hashlib
 import os
 import shutil
 import ssl
@@ -11,30 +10,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from kernelgate.sandbox import recipes
 from kernelgate.sandbox.images import Image, Images
 from kernelgate.sandbox.install import baking, debian
 from kernelgate.sandbox.install.steps import run, say
 from kernelgate.settings import Settings
 
-_PACKAGES = ("ca-certificates", "file", "procps", "tzdata", "unzip", "zip")
-_OPTIONS = (
-    "--variant=minbase",
-    "--dpkgopt=force-unsafe-io",
-    "--dpkgopt=path-exclude=/usr/share/doc/*",
-    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-    "--dpkgopt=path-exclude=/usr/share/locale/*",
-    "--dpkgopt=path-exclude=/usr/share/man/*",
-    # Java's packages fail to install without the directories.
-    "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-)
-# These are written last, since the build copies the host's name and resolver into the image, and
-# may name a private mirror there.
-_FINAL_FILES = {
-    "etc/apt/sources.list": "",
-    "etc/hostname": "sandbox\n",
-    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "etc/resolv.conf": "",
-}
 _ACCOUNT = {
     "etc/group": "sandbox:x:1000:\n",
     "etc/passwd": "sandbox:x:1000:1000::/tmp/home:/bin/bash\n",
@@ -48,22 +29,21 @@ _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
 _ENTER = 'mount -t proc proc "$1/proc" && exec chroot "$1" env --chdir="$2" sh ./install.sh'
 
 
-def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
+def ensure_image(settings: Settings, *, rebuild: bool) -> Image:
     """Builds the image unless it is up to date, makes it current, and deletes unused ones."""
     images = Images(settings.home)
-    recipes = _recipes(kernelspecs)
-    recipe = _recipe_digest(recipes)
+    recipe = recipes.base(settings)
     for unfinished in images.directory.glob(".*"):
         shutil.rmtree(unfinished)
-    image = images.built_from(recipe)
+    image = None if rebuild else images.built_from(recipe)
     if image is None:
         say(f"  building the runtime image in {images.directory}; this takes a few minutes")
         with tempfile.TemporaryDirectory(prefix=".build-", dir=images.directory) as scratch:
-            _build(Path(scratch, "image/rootfs"), recipes, settings.debian_mirror)
+            _build(Path(scratch, "image/rootfs"), recipes.folders(settings), settings.debian_mirror)
             image = images.add(Path(scratch, "image"), recipe)
     base = image
     if settings.packages.bake.wanted:
-        image = _ensure_baked(settings, images, base)
+        image = _ensure_baked(settings, images, base, rebuild=rebuild)
     images.make_current(image)
     # The base stays, so that a change to what is baked needs no new build.
     for unused in images.prune(base):
@@ -71,26 +51,12 @@ def ensure_image(settings: Settings, kernelspecs: Sequence[Path]) -> Image:
     return image
 
 
-def is_up_to_date(images: Images, baked: Image, kernelspecs: Sequence[Path]) -> bool:
-    """Returns whether `baked` was made from the base image that these kernelspecs call for."""
-    base = images.built_from(_recipe_digest(_recipes(kernelspecs)))
-    found = base and images.built_from(_baked_digest(base, baking.script(baked.baked)))
-    return found == baked
-
-
-def _recipes(kernelspecs: Sequence[Path]) -> list[Path]:
-    return [folder / "image" for folder in kernelspecs if (folder / "image").is_dir()]
-
-
-def _baked_digest(base: Image, script: str) -> str:
-    return hashlib.sha256(f"{base.digest}\n{script}".encode()).hexdigest()
-
-
-def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
+def _ensure_baked(settings: Settings, images: Images, base: Image, *, rebuild: bool) -> Image:
     """Returns `base` with the operator's packages added, building that if need be."""
-    script = baking.script(settings.packages.bake)
-    recipe = _baked_digest(base, script)
-    if image := images.built_from(recipe):
+    bake = settings.packages.bake
+    script = baking.script(bake)
+    recipe = recipes.wanted(settings, bake) | {recipes.part("baking", base.digest, script)}
+    if not rebuild and (image := images.built_from(recipe)):
         return image
     say("  baking `packages.bake` into a copy of the runtime image")
     with tempfile.TemporaryDirectory(prefix=".build-", dir=images.directory) as scratch:
@@ -104,27 +70,18 @@ def _ensure_baked(settings: Settings, images: Images, base: Image) -> Image:
         return images.add(root.parent, recipe)
 
 
-def _recipe_digest(recipes: Sequence[Path]) -> str:
-    digest = hashlib.sha256(repr((debian.SUITE, _PACKAGES, _OPTIONS, _FINAL_FILES)).encode())
-    for recipe in recipes:
-        for path in sorted(recipe.rglob("*")):
-            if path.is_file() and "__pycache__" not in path.parts:
-                name = f"{recipe.parent.name}/{path.relative_to(recipe)}"
-                digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
-
-
-def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
-    packages = set(_PACKAGES)
-    for listing in (recipe / "packages.txt" for recipe in recipes):
+def _build(root: Path, folders: Sequence[Path], mirror: str | None) -> None:
+    packages = set(recipes.PACKAGES)
+    for listing in (folder / "packages.txt" for folder in folders):
         for line in listing.read_text("utf-8-sig").splitlines() if listing.exists() else ():
             packages.update(line.partition("#")[0].split())
     root.parent.mkdir()
-    debian.bootstrap(root, [*_OPTIONS, f"--include={','.join(sorted(packages))}"], mirror)
-    scripted = [recipe for recipe in recipes if (recipe / "install.sh").exists()]
-    say(f"    installing {', '.join(recipe.parent.name for recipe in scripted)}")
+    include = f"--include={','.join(sorted(packages))}"
+    debian.bootstrap(root, [*recipes.BOOTSTRAP_OPTIONS, include], mirror)
+    scripted = [folder for folder in folders if (folder / "install.sh").exists()]
+    say(f"    installing {', '.join(folder.parent.name for folder in scripted)}")
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda recipe: _install(root, recipe, {}), scripted))
+        list(pool.map(lambda folder: _install(root, folder, {}), scripted))
     for name, line in _ACCOUNT.items():
         (root / name).write_text((root / name).read_text() + line)
     (root / "mnt/data").mkdir()
@@ -134,7 +91,7 @@ def _build(root: Path, recipes: Sequence[Path], mirror: str | None) -> None:
 
 
 def _finalize(root: Path) -> None:
-    for name, text in _FINAL_FILES.items():
+    for name, text in recipes.FINAL_FILES.items():
         (root / name).unlink(missing_ok=True)
         (root / name).write_text(text)
     for name in ("root", "tmp"):
@@ -145,10 +102,10 @@ def _finalize(root: Path) -> None:
     run(["find", root / "dev", "-mindepth", "1", "-delete"])
 
 
-def _install(root: Path, recipe: Path, mirrors: Mapping[str, str]) -> None:
+def _install(root: Path, folder: Path, mirrors: Mapping[str, str]) -> None:
     """Runs a kernelspec's script in the image, with the host's network and certificates."""
-    work = f"/tmp/{recipe.parent.name}"
-    shutil.copytree(recipe, root / work[1:])
+    work = f"/tmp/{folder.parent.name}"
+    shutil.copytree(folder, root / work[1:])
     env = _pip_mirror() | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env |= mirrors
     env |= {"HOME": "/root", "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/bin"}

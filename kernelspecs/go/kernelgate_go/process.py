@@ -18,8 +18,6 @@ class GoProcess:
     """Talks to that process. If it ends, the kernel ends likewise, since the variables are gone."""
 
     def __init__(self, on_display: Callable[[Content], None]) -> None:
-        if not os.path.exists(_PROGRAM):
-            raise SystemExit("the runtime image has no Go kernel. Run `sudo kernelgate setup`")
         self._on_display = on_display
         self._socket, far_end = socket.socketpair()
         with far_end:
