@@ -104,7 +104,8 @@ def test_under_the_notebooks_host_a_page_works_and_reaches_nothing_of_it(server,
     )
     with notebook.expect_event("framenavigated", lambda frame: frame.url == url) as navigated:
         notebook.evaluate(framed, url)
-    navigated.value.wait_for_function("() => document.title === 'loaded'")
+    # A frame that is out of sight gets no animation frames, on which Playwright polls by default.
+    navigated.value.wait_for_function("() => document.title === 'loaded'", polling=50)
     assert navigated.value.evaluate(ATTEMPT, "parent.document") == "SecurityError"
 
 
