@@ -28,6 +28,8 @@ KERNELGATE = (sys.executable, "-m", "kernelgate")
 TOKEN = "a-key-for-tests-7q2xk9vbm4wz"
 STORES = ("database_url", "redis_url", "blob_url")
 UNFINISHED = ("queued", "running")
+SOAK = int(os.environ.get("SOAK", "1"))
+"""How many times its usual number of generated requests a fuzzing test sends."""
 
 
 def thorough(*values, **options):

@@ -1,6 +1,5 @@
 """The package works away from the checkout, however it was installed."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -10,8 +9,10 @@ import pytest
 
 from kernelgate import settings
 from kernelgate.sandbox import images
+from tests.harness import environment
 
 CHECKOUT = Path(__file__).parents[2]
+UV = (sys.executable, "-m", "uv")
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -36,18 +37,26 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monkeypatch, source):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    target = f"git+file://{repository}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository)
-        [target] = tmp_path.glob("dist/*.whl")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = (sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python")
-    run(*pip, "install", "--no-compile", target)
-    command = tmp_path / "venv/bin/kernelgate"
+@pytest.fixture(scope="module")
+def venv(repository, tmp_path_factory):
+    """An environment with only a wheel, built from a source distribution, and what it requires."""
+    folder = tmp_path_factory.mktemp("installed")
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, repository)
+    [wheel] = folder.glob("*.whl")
+    run(*UV, "venv", "--python", sys.executable, folder / "venv")
+    run(*UV, "pip", "install", "--python", folder / "venv/bin/python", wheel)
+    return folder / "venv"
 
+
+@pytest.fixture
+def command(venv, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    # Without this, each start would compile all the libraries again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    return venv / "bin/kernelgate"
+
+
+def test_setup_and_serve_run_the_main_job(own_server, command, tmp_path):
     before = images.chosen(settings.load())
     printed = run(command, "setup", "--gvisor=keep", cwd=tmp_path).stderr
     assert "Ready" in printed and "installing" not in printed
@@ -60,14 +69,27 @@ def test_setup_and_serve_run_the_main_job(own_server, repository, tmp_path, monk
         assert client.get(path).status_code == 200
 
 
+def test_pip_installs_the_same_files_from_git_and_without_node_leaves_the_page_to_setup(
+    repository, venv, tmp_path
+):
+    def files(package):
+        found = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {str(path.relative_to(package)): path.read_bytes() for path in found}
+
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile")
+    without_node = environment() | {"PATH": str(tmp_path)}
+    run(*pip, "--target", tmp_path / "site", f"git+file://{repository}", env=without_node)
+    from_wheel = files(next(venv.glob("lib/*/site-packages/kernelgate")))
+    sources = {name: data for name, data in from_wheel.items() if "web_ui/dist/" not in name}
+    assert files(tmp_path / "site/kernelgate") == sources != from_wheel
+    assert (tmp_path / "site/bin/kernelgate").exists()
+
+
 def test_setup_installs_the_tools_into_an_empty_home_and_takes_an_operators_image(
-    own_server, tmp_path
+    own_server, command, tmp_path
 ):
     chosen = {"home": tmp_path / "home", "image": images.chosen(settings.load()).root}
-    env = {
-        **os.environ,
-        **{f"KERNELGATE_{name.upper()}": str(path) for name, path in chosen.items()},
-    }
-    printed = run(sys.executable, "-m", "kernelgate", "setup", env=env).stderr
+    printed = run(command, "setup", env=environment(**chosen), cwd=tmp_path).stderr
     assert f"creating {tmp_path / 'home'}" in printed and "runtime image" not in printed
     assert own_server(**chosen).client.execute("6 * 7")["result"] == "42"

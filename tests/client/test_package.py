@@ -8,9 +8,8 @@ import tomllib
 import pytest
 
 from kernelgate import __version__
-from tests.cli.test_install import CHECKOUT, run
+from tests.cli.test_install import CHECKOUT, UV, run
 
-UV = (sys.executable, "-m", "uv")
 PROGRAM = """
 import importlib.util, pkgutil, sys
 import kernelgate

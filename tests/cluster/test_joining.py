@@ -1,10 +1,13 @@
 """What a cluster takes over: an embedded installation's data, and another worker's image."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from kernelgate import settings
+from kernelgate.sandbox import images
+from kernelgate.sandbox.install.host import ensure_home
 from tests.cluster.engines import query
 from tests.cluster.fleet import Cluster, Worker
 from tests.harness import STORES, Session, eventually, kernelgate, refusal
@@ -43,17 +46,42 @@ def test_an_embedded_installation_moves_into_a_cluster_whose_queue_is_bounded(ow
     alice.purge_made()
 
 
-@pytest.mark.timeout(900)
+def home_without_an_image(folder):
+    ensure_home(folder / "home")
+    (folder / "home/tools").symlink_to(settings.load().home / "tools")
+    return folder / "home"
+
+
+def add_a_small_image(home):
+    """Copies what a Bash session needs from the usual image, which has gigabytes besides."""
+
+    def left_out(folder, names):
+        if folder.endswith("site-packages"):
+            return [name for name in names if "zmq" not in name]
+        large = ("cpp", "gcc", "go-", "include", "java", "jvm", "libexec", "share", "typescript")
+        return [
+            name
+            for name in names
+            if name.startswith(large) or Path(folder, name).lstat().st_size > 10 << 20
+        ]
+
+    store, draft = images.Images(home), home / "draft/rootfs"
+    shutil.copytree(images.chosen(settings.load()).root, draft, symlinks=True, ignore=left_out)
+    digest = images.tree_digest(draft, contents=True)
+    draft.parent.rename(store.directory / digest)
+    store.make_current(store.get(digest))
+
+
 def test_a_worker_without_an_image_fetches_it_and_wakes_a_session(cluster, tmp_path_factory):
-    session = cluster.start(cluster__publish_image=True).client.session()
-    session.value("x = 21")
+    home = home_without_an_image(cluster.data.parent)
+    add_a_small_image(home)
+    session = cluster.start(cluster__publish_image=True, home=home).client.session(language="bash")
+    session.value("x=21")
     published = "SELECT name FROM records WHERE kind = 'runtime-image'"
-    eventually(lambda: query(cluster.settings["database_url"], published), 400)
+    eventually(lambda: query(cluster.settings["database_url"], published), 200)
     assert cluster.worker.stop() == 0
 
-    home = tmp_path_factory.mktemp("home")
-    home.chmod(0o755)
-    shutil.copytree(settings.load().home / "tools", home / "tools")
-    cluster.worker = Worker(tmp_path_factory.mktemp("newcomer"), **cluster.settings, home=home)
+    folder = tmp_path_factory.mktemp("newcomer")
+    cluster.worker = Worker(folder, **cluster.settings | {"home": home_without_an_image(folder)})
     cluster.worker.start()
-    assert session.value("x * 2") == "42"
+    assert session.run("echo $((x * 2))")["stdout"] == "42\n"

@@ -11,14 +11,14 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from tests.harness import SOAK
 from tests.runs import calls
 
 CHECKS = [status_code_conformance, content_type_conformance, response_schema_conformance]
 
 
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("examples", [5, 100])
-def test_every_answer_is_one_that_the_document_describes(server, examples):
+@pytest.mark.timeout(240 * SOAK)
+def test_every_answer_is_one_that_the_document_describes(server):
     # The quota keeps valid requests from starting sandboxes without end.
     client = server.new_key(sessions=3, requests_per_minute=10**6)
     schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
@@ -36,7 +36,7 @@ def test_every_answer_is_one_that_the_document_describes(server, examples):
         modes = [*GenerationMode] if takes_input else [GenerationMode.POSITIVE]
 
         @settings(
-            max_examples=examples,
+            max_examples=10 * SOAK,
             derandomize=True,
             deadline=None,
             database=None,

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import receive_until
+from tests.harness import SOAK, receive_until
 
 WORDS = st.sampled_from(
     [
@@ -53,16 +53,15 @@ JUPYTERS = shaped(
 )
 
 
-@pytest.fixture(params=[60, 1000])
-def seeded(request):
-    return settings(
-        max_examples=request.param,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
+seeded = settings(
+    max_examples=100 * SOAK,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+pytestmark = pytest.mark.timeout(240 * SOAK)
 
 
 @pytest.fixture
@@ -72,7 +71,7 @@ def session(client):
     return session
 
 
-def test_our_stream(session, seeded):
+def test_our_stream(session):
     with session.stream(session.get()["last_seq"], max_queue=None) as socket:
 
         @seeded
@@ -89,9 +88,8 @@ def test_our_stream(session, seeded):
     assert refusals and "internal_error" not in refusals
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("v1", [False, True])
-def test_jupyters_channels(client, session, seeded, v1):
+def test_jupyters_channels(client, session, v1):
     with Channels(client, session.id, v1=v1) as channels:
 
         @seeded

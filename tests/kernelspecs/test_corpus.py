@@ -39,8 +39,9 @@ def scripts(session, language):
     named = programs(language)
     session.client.put(f"{session.path}/files/run_scripts.py", content=RUN_SCRIPTS)
     order = json.dumps([AS_A_SCRIPT[language], [*named.values()]])
-    ran = session.do("commands", command="python3 run_scripts.py", stdin=order, timeout_s=300)
-    results = map(json.loads, session.client.finish(ran)["stdout"].splitlines())
+    sent = session.post("commands", command="python3 run_scripts.py", stdin=order, timeout_s=300)
+    ran = session.client.finish(sent.raise_for_status().json())
+    results = map(json.loads, ran["stdout"].splitlines())
     return [(*each, *result) for each, result in zip(named.items(), results, strict=True)]
 
 

@@ -102,7 +102,9 @@ def test_processes_that_were_running_repeat_no_secret(client):
         client.put(f"{session.path}/files/{name}", content=text).raise_for_status()
     start = """
         mkfifo /tmp/{py,js}.{in,out}; exec 3<>/tmp/py.in 4<>/tmp/py.out 5<>/tmp/js.in 6<>/tmp/js.out
-        python3 serve.py <&3 >&4 & node serve.js <&5 >&6 &"""
+        python3 serve.py <&3 >&4 &
+        # Node opens its own, since it makes the descriptors that it inherits non-blocking.
+        node serve.js </tmp/js.in >/tmp/js.out &"""
     draw = "echo >&3; echo >&5; read -r python <&4; read -r node <&6; echo $python $node"
     version = session.run(f"{start}\n{draw}", checkpoint=True)["version"]
     first = words(session, draw)

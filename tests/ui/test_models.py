@@ -72,7 +72,7 @@ def test_an_agents_try_and_atomic_cell_show_what_was_kept(profile, client):
     agent = conversation(client, "chat-9")
     notebook = profile.open(agent)
     slow = "import time; print('slow', flush=True); time.sleep(1); found = 1; print('one')"
-    body = {"candidates": [slow, "found = 2; print('two')"], "check": "print('checked')"}
+    body = {"candidates": [slow, "found = 2; print('two')"], "check": "print('checked'); True"}
     assert client.finish(client.post(f"{agent.path}/try", json=body).json())["kept"] == 0
     assert agent.run("found = 3; 1 / 0", atomic=True)["undone"]
     notebook.has("found = 41", *body["candidates"], "found = 3; 1 / 0")

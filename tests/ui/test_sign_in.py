@@ -122,7 +122,8 @@ def test_export_and_signing_out_need_no_server(profile, session):
 
     notebook.button("Sign out").click()
     notebook.agree("Discard them")
-    expect(notebook.page.get_by_role("status")).to_contain_text("You are signed out here")
+    statuses = notebook.page.get_by_role("status")
+    expect(statuses.filter(has_text="You are signed out here")).to_be_visible()
     assert_shows_nothing_private(notebook, session)
     assert "private" not in notebook.page.evaluate("JSON.stringify(localStorage)")
     notebook.page.close()

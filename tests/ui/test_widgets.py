@@ -51,7 +51,8 @@ def test_interact_works_after_a_reload_and_a_hibernation_and_follows_a_rollback(
     slide(4)
     assert session.run("square.widget.children[0].value = 9; 1 / 0", atomic=True)["undone"]
     shows(4)
-    assert len(session.versions()) == 3
+    kinds = [version["kind"] for version in session.versions()]
+    assert kinds == ["cell", "cell", "autosave", "cell"]
 
 
 def test_tqdm_moves_while_its_cell_runs_and_a_closed_bar_leaves_nothing(notebook):

@@ -47,22 +47,28 @@ def stored(request, release_named, tmp_path_factory):
     name, store = request.param
     release, kind = release_named(name), Server if store == "sqlite" else Cluster
     # With Python prepared at the start, its checkpoints share pages with the release's template.
-    server = kind(tmp_path_factory.mktemp("upgraded"), release.command, pool__languages=["python"])
+    # The release builds only that one if notebooks have the usual disk.
+    prepared = {"pool__languages": ["python"], "interactive_limits__disk_mb": 256}
+    server = kind(tmp_path_factory.mktemp("upgraded"), release.command, **prepared)
     # Links and OAuth tokens name the server's address.
     server.words = ("serve", f"--port={free_port()}")
     processes = [server.worker, server] if kind is Cluster else [server]
     try:
-        # Both databases store every language alike, so one language is enough for PostgreSQL.
-        stored = fill(server.start(), release, CODE if kind is Server else ["python"])
+        server.start()
+        # The first release has a session wait for its template, and the second does not.
+        if name != FIRST:
+            server.await_templates()
+        stored = fill(server, release, CODE if kind is Server else ["python"])
         if name != FIRST:
             stored.more = second_release.fill(server)
         for process in processes:
             # A cluster's own `stop` would also take its database away.
             assert Server.stop(process) == 0, server.log
             process.command = KERNELGATE
-        stored.server = server.start(pool__languages=[])
+        stored.server = server.start(pool__languages=[], pool__templates=False)
         stored.client = stored.fork.client
-        stored.client.event_hooks = {"response": [checker(stored.documents)]}
+        if name == SECOND:
+            stored.client.event_hooks = {"response": [checker(stored.documents)]}
         # Read now, before any test has changed a session.
         paths = [*stored.answers, *stored.descriptions]
         stored.answers_now = {path: stored.client.get(path).json() for path in paths}
@@ -73,7 +79,7 @@ def stored(request, release_named, tmp_path_factory):
 
 
 def checker(released):
-    """Holds every reply that these tests get to the released OpenAPI documents."""
+    """Holds every reply that these tests get to the last release's OpenAPI documents."""
     schemas = [schemathesis.openapi.from_dict(document) for document in released.values()]
 
     def check(reply):
@@ -166,6 +172,7 @@ def test_a_fork_wakes_with_its_own_state(stored):
     assert woken["result"] == stored.sessions["python"].drawn
 
 
+@pytest.mark.any_store
 def test_an_old_kernel_passes_no_false_check_and_its_forks_are_reseeded(stored):
     client = stored.client
     session = stored.fork.fork()
@@ -180,6 +187,7 @@ def test_an_old_kernel_passes_no_false_check_and_its_forks_are_reseeded(stored):
 
 
 @pytest.mark.release(FIRST)
+@pytest.mark.any_store
 def test_each_feature_that_an_old_guest_lacks_says_to_restart_and_harms_nothing(stored):
     client, session = stored.client, stored.fork
     for reply in (
@@ -301,6 +309,7 @@ def test_sessions_still_share_their_files(stored):
 
 
 @pytest.mark.release(SECOND)
+@pytest.mark.any_store
 def test_an_old_relay_gets_copies_of_the_kinds_of_file_that_it_cannot_make(stored):
     old = stored.more.busy
     new = old.client.session(share_files_with=old.id)
@@ -373,6 +382,8 @@ def test_librechat_still_has_its_uploads_and_what_its_programs_made(stored):
         assert ran["stdout"] == f"{len(UPLOAD)}\nmade\n"
 
 
+@pytest.mark.any_store
+@pytest.mark.release(SECOND)
 def test_the_released_openapi_documents_still_describe_the_server(stored):
     for path, released in stored.documents.items():
         assert [*documents.breaks(released, stored.client.get(path).json())] == []

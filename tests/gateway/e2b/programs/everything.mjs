@@ -62,3 +62,5 @@ assert.equal((await fork.runCode("x")).text, "1");
 await Promise.all([fork.kill(), sandbox.kill()]);
 await assert.rejects(files.list("d"), /was not found/);
 assert.equal(await Sandbox.kill(sandbox.sandboxId), false);
+// After a call that was refused, the SDK leaves a timer that would keep Node alive for a minute.
+process.exit(0);
