@@ -44,11 +44,11 @@ class Leases:
             self._users -= collections.Counter([session_id])
 
     async def release(self, session_id: str) -> None:
-        """Only if nothing of it is in memory or under way."""
+        """Gives the session up, unless some of it is in memory, under way or not stored yet."""
         registry = self._service.registry
         async with self.lock(session_id):
             if live := registry.find(session_id):
-                await live.life.journal.flush()
+                await live.life.journal.try_flush()
             if not self._users[session_id] and registry.dormant(session_id):
                 self._held.discard(session_id)
                 await self._db.write(self._free, session_id)

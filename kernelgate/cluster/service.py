@@ -153,7 +153,9 @@ class ClusterService(BaseService):
         return execution, None if admitted.repeated else refusal
 
     async def _call_worker(self, caller: Caller, operation: Operation[Any]) -> Any:
-        if isinstance(operation, SessionOperation) and not operation.wakes:
+        if not isinstance(operation, SessionOperation):
+            self.refuse_if_draining()
+        elif not operation.wakes:
             # A worker that was asked would take the session, which then shows as awake.
             session = await self.db.read(sessions.get, operation.session_id, caller)
             if session.end_reason:

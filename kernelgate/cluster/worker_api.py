@@ -79,7 +79,9 @@ class WorkerApi:
                     service.add_work(admitted, ticket.options, ticket.message)
 
     async def _perform_in_session(self, caller: Caller, operation: SessionOperation[Any]) -> Any:
-        if operation.after_queued_cells and not self._service.draining:
+        # A shutdown may have begun while the lease was taken, and then `pick_up` refuses.
+        excused = operation.allowed_at_shutdown and self._service.draining
+        if operation.after_queued_cells and not excused:
             await self.pick_up(operation.session_id)
         match operation:
             case internal.ConnectPort(session_id, port):

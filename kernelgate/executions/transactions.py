@@ -12,7 +12,14 @@ from kernelgate.errors import Refusal
 from kernelgate.executions import attempts, responses
 from kernelgate.executions.artifacts import Artifacts
 from kernelgate.feedback.render import render
-from kernelgate.schemas.executions import CellError, Execution, Outcome, StateChange, Status
+from kernelgate.schemas.executions import (
+    RESTARTED,
+    CellError,
+    Execution,
+    Outcome,
+    StateChange,
+    Status,
+)
 from kernelgate.schemas.tries import TryAttempt
 from kernelgate.settings import Settings
 from kernelgate.store import (
@@ -140,7 +147,7 @@ def finish(
     aside = outcome.undone or execution.kind in ("attempt", "check")
     fell_back = ending.kernel_died and not aside
     outcome = responses.with_state(
-        outcome, session.state_change if fell_back else ending.state_change
+        outcome, _loss_by_death(session, ending) if fell_back else ending.state_change
     )
     if ending.version:
         _finish_version(db, session, ending, outcome, aside=aside)
@@ -163,6 +170,15 @@ def finish(
     _audit(db, session, execution, view)
     abuse.note_ending(db, settings.abuse, session.key_id, ending.status)
     return view, budget
+
+
+def _loss_by_death(session: SessionRecord, ending: Ending) -> StateChange | None:
+    """Returns what the kernel's death has cost, with any loss that the cell had yet to report."""
+    loss, earlier = session.state_change, ending.state_change
+    if not (loss and earlier) or earlier.cause == RESTARTED:
+        return loss
+    missing = sorted({*earlier.missing_versions, *loss.missing_versions})
+    return loss.model_copy(update={"missing_versions": missing})
 
 
 def _finish_version(

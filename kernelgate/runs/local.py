@@ -221,6 +221,8 @@ class LocalRuns:
         )
         await journal.try_flush()
         await asyncio.wait((stored, self._closed), return_when="FIRST_COMPLETED")
+        # A server that stops makes one last attempt.
+        await journal.try_flush()
         return stored.result() if stored.done() else None
 
     async def _supervise(

@@ -90,4 +90,5 @@ def next_runs(db: Connection) -> list[tuple[str, str]]:
     heads = select(free.label("number"), func.count(orders.c.worker_id).label("taken"))
     of_keys = heads.where(_RUNS).group_by(orders.c.key_id).subquery()
     query = select(orders.c.id, orders.c.key_id).join(of_keys, of_keys.c.number == orders.c.number)
-    return list(db.execute(query.order_by(of_keys.c.taken, orders.c.number).limit(8)).tuples())
+    rows = db.execute(query.order_by(of_keys.c.taken, orders.c.number).limit(8))
+    return [(row.id, row.key_id) for row in rows]

@@ -180,7 +180,8 @@ def start_of(db: Connection, session_id: str, version: int) -> tuple[int, int, i
     """Returns the base, manifest and last upload that an unfinished cell began with."""
     mine = versions.c.session_id == session_id, versions.c.version == version
     query = select(versions.c.base, versions.c.manifest, versions.c.uploads).where(*mine)
-    return db.execute(query).tuples().one()
+    base, manifest, uploads = db.execute(query).one()
+    return base, manifest, uploads
 
 
 def pending(db: Connection, session_id: str, among: Collection[int]) -> list[int]:

@@ -23,7 +23,6 @@ def files(session):
     return [file["path"] for file in session.get("/files")["files"]]
 
 
-@pytest.mark.thorough
 def test_the_error_goes_back_and_the_repair_is_the_next_version(client, model):
     model.will(fenced("print(totl)"), called("total = 3\nprint(total)"))
     state = refine(client, task="Print three.")
@@ -38,7 +37,6 @@ def test_the_error_goes_back_and_the_repair_is_the_next_version(client, model):
     assert session.value("total") == "3"
 
 
-@pytest.mark.thorough
 def test_each_attempt_starts_from_the_state_before_the_first(client, model, session):
     session.value("items = ['mine']; open('mine.txt', 'w').close()")
     model.will(fenced(SPOIL + "import os; os._exit(1)"), fenced("items.append('good')"))
@@ -49,7 +47,6 @@ def test_each_attempt_starts_from_the_state_before_the_first(client, model, sess
     assert files(session) == ["mine.txt"]
 
 
-@pytest.mark.thorough
 def test_when_iterations_run_out_the_last_attempt_is_undone_too(client, model, session):
     session.value("items = []")
     model.will(*(fenced(f"{SPOIL}1 / 0  # {n}") for n in range(9)))
@@ -59,7 +56,6 @@ def test_when_iterations_run_out_the_last_attempt_is_undone_too(client, model, s
     assert (session.value("items"), files(session)) == ("[]", [])
 
 
-@pytest.mark.thorough
 def test_the_check_decides_and_leaves_no_trace(client, model):
     model.will(fenced("rows = None"), fenced("rows = [1]"), fenced("rows = [1, 2]"))
     state = refine(client, check="open('junk.txt', 'w').close(); rows.pop() == 2")
@@ -70,13 +66,11 @@ def test_the_check_decides_and_leaves_no_trace(client, model):
     assert (session.value("rows"), files(session)) == ("[1, 2]", [])
 
 
-@pytest.mark.thorough
 def test_code_that_already_passes_costs_no_call(client, model):
     assert ending(refine(client, code="x = 1", check="assert x == 1")) == ("ok", "passed", 1)
     assert model.requests == []
 
 
-@pytest.mark.thorough
 def test_it_works_in_javascript(client, model):
     model.will(fenced("const n = null.x", "js"), fenced("const n = 6", "javascript"))
     state = refine(client, language="Node", check="n === 6")
@@ -101,14 +95,12 @@ def test_a_reply_without_whole_code_costs_an_iteration_and_runs_nothing(client, 
 @pytest.mark.parametrize(
     ("tokens", "comment"), [(990, ""), (None, "#" * 3000)], ids=["told", "not"]
 )
-@pytest.mark.thorough
 def test_it_stops_when_tokens_run_out(client, model, tokens, comment):
     model.will(fenced(f"1 / 0 {comment}", tokens=tokens), fenced("1"))
     assert ending(refine(client, max_tokens=1000)) == ("error", "tokens", 1)
     assert model.requests[0]["max_tokens"] < 1000
 
 
-@pytest.mark.thorough
 def test_time_runs_out_on_a_silent_model_and_on_a_long_cell(client, model):
     model.will(model.gate(), fenced("1"))
     assert ending(refine(client, timeout_s=1)) == ("timeout", "time", 0)
@@ -167,7 +159,6 @@ def test_a_keys_tokens_for_the_day_bound_all_its_loops(refining, model):
         ([(200, {"choices": []})], "chat completion"),
     ],
 )
-@pytest.mark.thorough
 def test_a_failing_endpoint_stops_the_loop_and_says_how(client, model, steps, words):
     model.will(*steps)
     state = refine(client)
@@ -175,7 +166,6 @@ def test_a_failing_endpoint_stops_the_loop_and_says_how(client, model, steps, wo
     assert words in state["message"] and MODEL_KEY not in state["message"]
 
 
-@pytest.mark.thorough
 def test_no_secret_goes_to_the_model_and_its_key_enters_no_sandbox(client, model, session):
     own = "one of this session alone"
     client.patch(session.path, json={"secrets": {"OWN": own}}).raise_for_status()
@@ -190,7 +180,6 @@ def test_no_secret_goes_to_the_model_and_its_key_enters_no_sandbox(client, model
     assert "PATH" in environment and MODEL_KEY not in environment
 
 
-@pytest.mark.thorough
 def test_variables_that_a_restart_took_do_not_come_back(client, model, session):
     session.value("old = 1; open('mine.txt', 'w').close()")
     session.do("restart")
@@ -199,7 +188,6 @@ def test_variables_that_a_restart_took_do_not_come_back(client, model, session):
     assert files(session) == ["mine.txt"]
 
 
-@pytest.mark.thorough
 def test_it_can_start_after_a_crash(client, model, session):
     session.value("items = []", checkpoint=True)
     assert session.run("import os; os._exit(1)")["status"] == "crashed"
@@ -231,7 +219,6 @@ def test_a_cell_that_comes_during_an_attempt_sees_nothing_of_it(client, model, s
     assert (session.value("items"), files(session)) == ("['theirs']", [])
 
 
-@pytest.mark.thorough
 def test_without_checkpoints_only_a_fresh_session_can_be_refined(own_server, model):
     client = own_server(model__url=model.url, checkpoints__enabled=False).client
     model.will(fenced("x = 1; 1 / 0"), fenced("assert 'x' not in dir()"))

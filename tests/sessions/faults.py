@@ -18,16 +18,6 @@ def write_lock(server):
         yield
 
 
-def is_locked(server):
-    with database(server) as db:
-        try:
-            db.execute("PRAGMA busy_timeout = 300")
-            db.execute("BEGIN IMMEDIATE")
-        except sqlite3.OperationalError:
-            return True
-    return False
-
-
 @contextlib.contextmanager
 def failing_writes(server, *tables, when="true"):
     """Like a lock that outlasts the server's patience, without the wait."""

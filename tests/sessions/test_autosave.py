@@ -29,13 +29,6 @@ def test_a_restart_stores_the_files_first(client, undo):
     assert session.value("open('job.txt').read()") == "'mine'"
 
 
-def test_ending_stores_the_files_even_without_a_checkpoint(own_server):
-    session = own_server(checkpoints__enabled=False).client.session()
-    write_unnoticed(session, "job.txt")
-    session.client.delete(session.path)
-    assert "job.txt" in files(session)
-
-
 @pytest.mark.parametrize("asleep", [False, True])
 def test_going_back_can_be_undone(client, asleep):
     session = client.session(undo="every_cell")

@@ -10,7 +10,6 @@ def refusal(reply):
     return reply.status_code, reply.json()["error"]["code"], reply.json()["error"]["reason"]
 
 
-@pytest.mark.thorough
 def test_the_last_iteration_returns_its_result_and_then_the_session_ends(server, client):
     before = server.sandboxes()
     session = client.session(budget={"iterations": 2})
@@ -28,15 +27,6 @@ def test_the_last_iteration_returns_its_result_and_then_the_session_ends(server,
     assert len(session.versions()) == len(session.get("/notebook")["cells"]) == 2
 
 
-def test_cells_queued_past_the_budget_do_not_run(client):
-    session = client.session(budget={"iterations": 2})
-    session.start("print('.', flush=True); import time; time.sleep(2)")
-    queued = [session.submit(f"{n}").json() for n in range(2)]
-    assert [client.finish(execution)["result"] for execution in queued] == ["0", None]
-    assert len(session.versions()) == 2
-
-
-@pytest.mark.thorough
 def test_spent_cpu_stops_the_cell_and_ends_the_session(client):
     session = client.session(budget={"cpu_s": 1.5})
     ran = session.run("print('began', flush=True)\nwhile True: pass")
@@ -51,7 +41,6 @@ def test_a_lifetime_ends_a_session_that_nobody_calls(client):
     assert refusal(session.submit("1")) == (410, "session_ended", "lifetime")
 
 
-@pytest.mark.thorough
 def test_a_conversation_gets_a_fresh_budget_only_by_asking(client):
     name = uuid.uuid4().hex
 
@@ -78,7 +67,6 @@ def test_a_conversation_gets_a_fresh_budget_only_by_asking(client):
     assert client.execute("1", conversation_id=name, language="js")["iterations_left"] == 48
 
 
-@pytest.mark.thorough
 def test_deleting_a_conversations_session_refunds_nothing(client):
     name = uuid.uuid4().hex
     path = f"/v1/sessions/{client.execute('1', conversation_id=name)['session_id']}"

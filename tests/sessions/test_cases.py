@@ -8,7 +8,7 @@ import httpx
 import pytest
 from PIL import Image
 
-from tests.harness import eventually, printed, receive_until, thorough
+from tests.harness import eventually, printed, receive_until
 
 
 def test_a_caller_who_hangs_up_leaves_a_cell_that_others_queue_behind(client, session):
@@ -35,7 +35,6 @@ def test_a_timeout_keeps_the_output_and_the_variables(session):
 
 
 @pytest.mark.parametrize("word", ["row", "行😀", "\\x01"])
-@pytest.mark.thorough
 def test_long_output_is_cut_and_the_cell_runs_on(client, session, word):
     ran = session.run(f'for n in range(40000): print("{word}", n)\ndone = True')
     assert ran["truncated"] and "characters cut" in ran["stdout"]
@@ -44,12 +43,10 @@ def test_long_output_is_cut_and_the_cell_runs_on(client, session, word):
     assert session.value("done") == "True"
 
 
-@pytest.mark.thorough
 def test_a_paused_reader_gets_every_line_in_order(session):
     expected = "".join(f"{n}\n" for n in range(5000))
     with session.stream(max_queue=1) as socket:
         execution = session.submit("for n in range(5000): print(n, flush=True)").json()
-        time.sleep(5)
         assert session.client.finish(execution)["stdout"] == expected
         events = receive_until(socket, "execution_done")
     assert printed(events) == expected
@@ -74,16 +71,21 @@ def test_bytes_written_to_a_descriptor_keep_their_characters(session):
     assert session.run(bytewise)["stderr"] == "€😀"
 
 
-@pytest.mark.parametrize("between", ["nothing", thorough("waiting"), thorough("hibernation")])
-def test_late_output_goes_to_the_next_cell(session, between):
-    first = session.run('import threading, time; threading.Timer(1.5, print, ["late"]).start()')
+@pytest.mark.parametrize("between", ["nothing", "waiting", "hibernation"])
+def test_late_output_goes_to_the_next_cell(client, session, between):
+    wait = "while not os.path.exists('go'): time.sleep(0.02)"
+    first = session.run(
+        f"import os, threading, time\ndef work():\n    {wait}\n    print('late', flush=True)\n"
+        "late = threading.Thread(target=work); late.start()"
+    )
     if between != "nothing":
+        client.put(f"{session.path}/files/go", content=b"").raise_for_status()
         with session.stream(after=0) as socket:
             assert receive_until(socket, "stream")[-1]["execution_id"] is None
     if between == "hibernation":
-        time.sleep(0.5)
         session.do("hibernate")
-    assert session.run('time.sleep(2); print("mine")')["stdout"] == "late\nmine\n"
+    ran = session.run("open('go', 'w').close(); late.join(); print('mine')")
+    assert ran["stdout"] == "late\nmine\n"
     assert session.get("/versions/1")["execution"] == first
 
 
@@ -96,7 +98,6 @@ def test_a_kernel_that_exits_is_a_crash_with_its_output(session):
     assert session.run("2 + 2")["kernel_state"] == "kept"
 
 
-@pytest.mark.thorough
 def test_state_outlasts_a_silent_socket(own_server):
     session = own_server(ping_interval_s=0.2).client.session()
     with session.stream(max_queue=1, ping_interval=None) as socket:
@@ -122,7 +123,6 @@ def test_a_plot_is_one_png_and_no_base64(session):
 
 
 @pytest.mark.parametrize("style", ["", "import seaborn; seaborn.set_theme()"])
-@pytest.mark.thorough
 def test_labels_in_common_scripts_have_glyphs(session, style):
     labels = [
         "中文",

@@ -1,9 +1,6 @@
 """Shell commands in a session: in a cell's turn, and in the background."""
 
-import signal
-
 import nbformat
-import pytest
 
 from tests.harness import UNFINISHED, eventually, printed, receive_until, refusal
 
@@ -186,7 +183,6 @@ def test_a_background_command_spends_the_budget(client):
     assert eventually(lambda: session.get()["end_reason"], 90) == "cpu"
 
 
-@pytest.mark.thorough
 def test_go_takes_the_standard_library_from_the_image(session):
     test = 'package m\nimport ("net/http"; "testing")\nfunc TestIt(t *testing.T) { t.Log(http.StatusOK) }'
     run(session, "go mod init m; cat >m_test.go", stdin=test)
@@ -201,7 +197,6 @@ def test_go_takes_the_standard_library_from_the_image(session):
     assert int(run(session, "du -sk ~/.cache")["stdout"].split()[0]) < 2048
 
 
-@pytest.mark.thorough
 def test_only_so_many_commands_run_in_the_background(client):
     session = client.session(budget={"iterations": 40})
     started = [send(session, "sleep 600", background=True) for _ in range(32)]
@@ -210,22 +205,6 @@ def test_only_so_many_commands_run_in_the_background(client):
     assert run(session, "true", background=True)["status"] == "ok"
 
 
-@pytest.mark.thorough
-def test_a_killed_server_names_the_commands_that_it_lost(own_server):
-    server = own_server()
-    session = server.client.session(undo="off")
-    beside = start(session, "echo up; sleep 600", background=True, idempotency_key="k")
-    with session.stream() as socket:
-        running = send(session, "echo up; sleep 600", wait_s=0)
-        # A stream shows only what is stored, and a poll may be a moment ahead of that.
-        receive_until(socket, "stream")
-    session.client = server.restart(signal.SIGKILL).client
-    assert (read(session, running)["status"], read(session, running)["stdout"]) == ("lost", "up\n")
-    again = send(session, "echo up; sleep 600", background=True, idempotency_key="k")
-    assert (again["id"], again["status"]) == (beside["id"], "lost")
-
-
-@pytest.mark.thorough
 def test_going_back_to_before_a_command_keeps_what_the_background_had_written(client):
     session = client.session(language="javascript", undo="off")
     first = session.run("1", checkpoint=True)

@@ -5,8 +5,6 @@ import json
 import signal
 import uuid
 
-import pytest
-
 from kernelgate.client import Client
 from tests.gateway.model.clients import Chat, mcp_client
 from tests.harness import Session, eventually, receive_until, refusal
@@ -23,11 +21,10 @@ def change(session, **fields):
     return session.client.patch(session.path, json=fields)
 
 
-@pytest.mark.thorough
 def test_cells_commands_and_terminals_have_the_present_variables(server, client):
     show = "import os; print(*(os.getenv(name, '-') for name in 'ABS'), sep=',')"
     first, second = new_secret(), new_secret()
-    given = {"env": {"A": "é 1", "B": "b"}, "secrets": {"S": first}, "undo": "every_cell"}
+    given = {"env": {"A": "é 1", "B": "b"}, "secrets": {"S": first}, "undo": "off"}
     with Client(server.url, client.token) as sdk, sdk.session(**given) as session:
         client.made.append(session.id)
 
@@ -37,7 +34,7 @@ def test_cells_commands_and_terminals_have_the_present_variables(server, client)
             return cell.strip()
 
         assert (session.info().env, session.info().secrets) == (given["env"], ["S"])
-        early = session.run("import os; x = 1; len(os.environ['S'])")
+        early = session.run("import os; x = 1; len(os.environ['S'])", checkpoint=True)
         assert (early.result, seen(session)) == ("37", f"é 1,b,{MARK}")
         with session.commands.terminal() as terminal:
             terminal.write('echo "$A,$S,${#S}"; exit\n')
@@ -201,7 +198,6 @@ async def test_a_model_sees_no_secret_by_any_tool_or_through_another_language(cl
     assert chat.ask("GET", "file", path="kept", session_id=node["session_id"])["text"] == MARK
 
 
-@pytest.mark.thorough
 def test_secrets_outlive_the_server_and_a_change_of_key_and_a_lost_key_is_named(own_server):
     old, new, secret = "o" * 32, "n" * 32, new_secret()
     server = own_server(secrets_keys=[old])

@@ -9,7 +9,6 @@ import pytest
 from tests.harness import printed, receive_until
 
 
-@pytest.mark.thorough
 def test_a_conversation_keeps_its_state_and_another_has_its_own(client):
     mine, other = uuid.uuid4().hex, uuid.uuid4().hex
     first = client.execute("x = 21", conversation_id=mine)
@@ -130,7 +129,6 @@ raise ValueError("\udc80")
     json.dumps([events, session.get("/notebook")], allow_nan=False, ensure_ascii=False).encode()
 
 
-@pytest.mark.thorough
 def test_huge_results_errors_and_displays_are_cut(session):
     for code in (
         "'x' * 30_000_000",
@@ -142,7 +140,6 @@ def test_huge_results_errors_and_displays_are_cut(session):
         assert len(json.dumps(ran)) < 100_000
 
 
-@pytest.mark.thorough
 def test_a_gigabyte_of_output_leaves_the_servers_memory_flat(server, client):
     session = client.session(limits={"timeout_s": 220, "memory_mb": 128})
     session.run("for _ in range(20): print('x' * 2**20)")
@@ -159,7 +156,6 @@ def test_a_gigabyte_of_output_leaves_the_servers_memory_flat(server, client):
     assert streamed.endswith("the end\n") and len(streamed) < 5 << 20
 
 
-@pytest.mark.thorough
 def test_deleting_ends_a_busy_session_and_purging_erases_it(server, client):
     session = client.session()
     session.run(
@@ -178,7 +174,6 @@ def test_deleting_ends_a_busy_session_and_purging_erases_it(server, client):
     assert len(blobs - server.blobs()) >= 3
 
 
-@pytest.mark.thorough
 def test_sessions_are_listed_newest_first_in_pages(server):
     client = server.new_key()
     made = [client.session().id for _ in range(3)]

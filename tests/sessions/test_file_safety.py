@@ -6,7 +6,7 @@ import sqlite3
 import httpx
 import pytest
 
-from tests.harness import KERNELGATE, Server, Session, kernelgate, refusal
+from tests.harness import KERNELGATE, Server, Session, eventually, kernelgate, refusal
 from tests.release import FIRST, Release
 from tests.sessions.test_files import listed, url
 
@@ -55,8 +55,7 @@ def file_bytes(server, session):
 
 @pytest.fixture(scope="module")
 def small_server(tmp_path_factory):
-
-    server = Server(tmp_path_factory.mktemp("small"), files_mb=24, pool__templates=False).start()
+    server = Server(tmp_path_factory.mktemp("small"), files_mb=24).start()
     yield server
     server.stop()
 
@@ -97,9 +96,8 @@ def test_a_trivial_cell_reads_no_file(session):
     assert len({session.value(read_at) for _ in range(3)}) == 1
 
 
-@pytest.mark.thorough
 def test_storage_grows_by_about_what_changed(small_server):
-    session = small_server.client.session()
+    session = small_server.client.session(undo="off")
     data = random.Random(1).randbytes(20 << 20)
     upload(small_server, session, "big", data)
     edits = {
@@ -170,7 +168,6 @@ def test_a_blob_that_is_not_whole_is_named_and_the_file_is_back_once_it_is(small
     client.delete(session.path, params={"purge": True})
 
 
-@pytest.mark.thorough
 def test_a_backup_with_a_blob_that_is_not_whole_is_refused(own_server, tmp_path):
     server = own_server()
     session = server.client.session()
@@ -197,9 +194,8 @@ def test_a_backup_with_a_blob_that_is_not_whole_is_refused(own_server, tmp_path)
     refusal(server.client.get(url(session, "data")), 503, "unavailable")
 
 
-@pytest.mark.thorough
 def test_newcomers_never_push_out_what_is_stored(small_server):
-    client, session = small_server.client, small_server.client.session()
+    client, session = small_server.client, small_server.client.session(undo="off")
     client.put(url(session, "report.csv"), content="a,b")
     ran = session.run(
         "import os; os.mkdir('d')\nfor n in range(10_050): open(f'd/{n:05}', 'w').close()"
@@ -215,9 +211,8 @@ def test_newcomers_never_push_out_what_is_stored(small_server):
     assert content(session.fork(version=3), "z.csv") == b"a,b"
 
 
-@pytest.mark.thorough
 def test_files_that_are_too_sparse_keep_their_last_stored_copy(client):
-    session = client.session(limits={"disk_mb": 4})
+    session = client.session(limits={"disk_mb": 4}, undo="off")
     client.put(url(session, "grows"), content=bytes(1 << 20))
     ran = session.run(
         "import os; os.truncate('grows', 1 << 40); spread = open('spread', 'wb', 0)\n"
@@ -230,12 +225,11 @@ def test_files_that_are_too_sparse_keep_their_last_stored_copy(client):
     assert ran["result"] == "1048576" and "'grows' is back" in ran["warnings"][0]
 
 
-@pytest.mark.thorough
 def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_there_is_room(
     own_server,
 ):
-    server = own_server(files_mb=1)
-    session = server.client.session()
+    server = own_server(files_mb=1, link_lifetime_s=1, pool__templates=True)
+    session = server.client.session(undo="off")
     server.client.put(url(session, "log"), content="first")
     grow = "import os; [open(name, 'ab').write(os.urandom(1_500_000)) for name in ('log', 'new')]"
     sizes = "import os; {name: os.path.getsize(name) for name in sorted(os.listdir())}"
@@ -244,6 +238,9 @@ def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_the
     assert "'log', 'new' are only in the sandbox: the session's 1 MB" in ran["feedback"]
     assert listed(session) == {"log": 5, "small": 1} and content(session, "log") == b"first"
     refusal(server.client.get(url(session, "new")), 409, "conflict")
+    refusal(server.client.put(url(session, "up"), content=bytes(2 << 20)), 413, "too_large")
+    # This is here because no other test has a server whose links expire.
+    eventually(lambda: "expired" in httpx.get(ran["artifacts"][0]["url"], trust_env=False).text)
 
     session.do("restart")
     ran = session.run(sizes)
@@ -260,7 +257,6 @@ def test_past_a_quota_the_last_stored_copy_stays_and_the_rest_is_stored_once_the
     assert content(session, "log")[:5] + content(session, "log")[-1:] == b"first!"
 
 
-@pytest.mark.thorough
 def test_a_session_that_wakes_on_the_released_relay_is_as_safe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old")
     server = Server(folder, Release(folder, FIRST).command, pool__templates=False).start()

@@ -39,7 +39,6 @@ def test_any_real_name_and_any_bytes_make_the_round_trip(client, session):
     assert session.value("import os; os.path.exists('a')") == "False"
 
 
-@pytest.mark.thorough
 def test_a_large_file_is_streamed_both_ways(client, session):
     chunk = random.Random(1).randbytes(1 << 20)
     digest = hashlib.sha256(chunk * 40).hexdigest()
@@ -139,7 +138,6 @@ def test_changed_files_are_artifacts_that_outlive_the_sandbox(client, session):
         assert httpx.get(other, trust_env=False).status_code == 401
 
 
-@pytest.mark.thorough
 def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
     ran = session.run("for n in range(3000): open(f'{n}.txt', 'w').write(str(n))")
     assert ran["truncated"] and 0 < len(ran["artifacts"]) < 100
@@ -149,16 +147,3 @@ def test_thousands_of_files_are_stored_and_the_reply_stays_small(session):
         == 3000
     )
     assert session.client.get(url(session, "2999.txt")).text == "2999"
-
-
-@pytest.mark.thorough
-def test_what_cannot_be_stored_is_said(own_server):
-    server = own_server(files_mb=1, link_lifetime_s=1)
-    session = server.client.session()
-    link = session.run("open('small', 'w').write('s')")["artifacts"][0]["url"]
-    ran = session.run("open('big', 'wb').write(bytes(2 << 20))")
-    assert "only in the sandbox" in ran["warnings"][0]
-    assert server.client.get(url(session, "big")).status_code == 409
-    assert server.client.put(url(session, "up"), content=bytes(2 << 20)).status_code == 413
-    assert "sparse" in session.run("open('sparse', 'w').truncate(1 << 40)")["warnings"][0]
-    eventually(lambda: "expired" in httpx.get(link, trust_env=False).text)

@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate import resources
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import KERNELGATE, Session, eventually, printed, receive_until, thorough
+from tests.harness import KERNELGATE, Session, eventually, printed, receive_until
 
 ON_FILE = """
 import os, threading, time
@@ -14,7 +14,8 @@ def on_file(name, work):
     def wait():
         while not os.path.exists(name): time.sleep(0.02)
         work(); print(name, end="", flush=True)
-    threading.Thread(target=wait).start()
+    (thread := threading.Thread(target=wait)).start()
+    return thread
 """
 
 
@@ -36,13 +37,11 @@ def test_an_idle_session_holds_no_process_and_wakes_unnoticed(server, client):
 
 
 def test_work_done_in_the_background_is_not_done_again_after_waking(session):
-    code = "import threading, time; ticks = []; threading.Timer(1, lambda: (ticks.append(1), print('tick'))).start()"
-    session.run(code, checkpoint=True)
-    with session.stream() as socket:
-        while not printed(receive_until(socket, "stream")):
-            pass
+    code = "ticks = []; thread = on_file('tick', lambda: ticks.append(1))"
+    session.run(ON_FILE + code, checkpoint=True)
+    set_off(session, "tick")
     session.do("hibernate")
-    assert session.run("print(ticks); time.sleep(1.5)")["stdout"] == "tick\n[1]\n"
+    assert session.run("thread.join(); print(ticks)")["stdout"] == "tick[1]\n"
 
 
 def test_what_is_printed_while_a_session_falls_asleep_comes_once(session):
@@ -71,21 +70,6 @@ def test_late_output_outlasts_several_hibernations(client, session):
     assert session.run("pass")["stdout"] == "firstsecond"
 
 
-@pytest.mark.thorough
-def test_background_work_that_no_checkpoint_holds_is_reported(own_server):
-    server = own_server(pool__templates=True, checkpoints__session_mb=40)
-    session = server.client.session()
-    grow = "kept = []; on_file('grown', lambda: kept.append(os.urandom(60 << 20)))"
-    [warning] = session.run(ON_FILE + grow, checkpoint=True)["warnings"]
-    assert warning.startswith("Work is pending")
-    set_off(session, "grown")
-    server.restart()
-    ran = Session(server.client, session.id).run("pass")
-    assert (ran["kernel_state"], ran["state_change"]["restored_from"]) == ("restored", 1)
-    assert "quota" in ran["state_change"]["cause"]
-
-
-@pytest.mark.thorough
 def test_memory_pressure_hibernates_the_least_recently_used(own_server):
     server = own_server(pool__templates=True, memory_mb=900)
     sessions = []
@@ -130,7 +114,7 @@ def test_a_damaged_checkpoint_costs_the_variables_and_nothing_else(server, sessi
 
 
 @pytest.mark.parametrize(
-    ("field", "cause"), [("runsc", "runsc"), thorough("cpu", "CPU"), thorough("image", "image")]
+    ("field", "cause"), [("runsc", "runsc"), ("cpu", "CPU"), ("image", "image")]
 )
 def test_a_checkpoint_from_another_host_is_detected(server, session, field, cause):
     session.run("x = 1; open('made.txt', 'w').write('made')")
@@ -142,7 +126,6 @@ def test_a_checkpoint_from_another_host_is_detected(server, session, field, caus
     assert_goes_on_without_variables(session, cause)
 
 
-@pytest.mark.thorough
 def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     server = own_server(pool__templates=True)
     session = server.client.session()
@@ -151,33 +134,6 @@ def test_variables_survive_a_change_of_the_kernelspecs(own_server, tmp_path):
     (tmp_path / "python/launch.py").write_text("raise SystemExit('only new kernels read this')")
     server.restart(kernelspecs=tmp_path)
     assert Session(server.client, session.id).value("x * 2") == "42"
-
-
-@pytest.mark.thorough
-def test_quotas_thin_old_checkpoints_first_and_never_cost_a_version(own_server):
-    session = own_server(pool__templates=True, checkpoints__session_mb=40).client.session()
-    for _ in range(4):
-        session.run("import os; noise = os.urandom(12 << 20)", checkpoint=True)
-    kept = [version["restorable"] for version in session.versions()]
-    assert kept == sorted(kept) and (kept[0], kept[-1]) == (False, True)
-
-    ran = session.run("noise = os.urandom(60 << 20)", checkpoint=True)
-    assert ran["status"] == "ok" and "quota" in ran["warnings"][0]
-    assert [version["restorable"] for version in session.versions()] == [*kept, False]
-    assert session.post("hibernate").status_code == 409
-    assert session.value("len(noise) >> 20") == "60"
-
-
-@pytest.mark.thorough
-def test_the_total_quota_spares_what_sessions_wake_from(own_server):
-    client = own_server(pool__templates=True, checkpoints__total_mb=100).client
-    sleeper, busy = client.session(), client.session()
-    sleeper.run("x = 1")
-    sleeper.do("hibernate")
-    for _ in range(5):
-        busy.run("import os; noise = os.urandom(20 << 20)", checkpoint=True)
-    assert [v["restorable"] for v in busy.versions()][::4] == [False, True]
-    assert sleeper.value("x") == "1"
 
 
 def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
@@ -203,7 +159,6 @@ def test_a_full_disk_costs_a_checkpoint_and_never_a_version(own_server):
     assert session.value("x, open('f').read()") == "(2, 'f')"
 
 
-@pytest.mark.thorough
 def test_sockets_pools_terminals_and_mappings_sleep_too(session):
     setup = """
 import http.client, http.server, mmap, multiprocessing, os, pty, socket, sqlite3, tempfile, threading

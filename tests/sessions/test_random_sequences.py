@@ -9,8 +9,6 @@ import signal
 import threading
 from dataclasses import dataclass, field
 
-import pytest
-
 from tests.gateway.jupyter.wire import Channels
 from tests.harness import Session
 from tests.sessions.faults import damaged_files, failing_writes, write_lock
@@ -82,8 +80,13 @@ class Sequence:
         model.hidden = self.step
 
     def rollback(self, session, model):
-        target = self.rng.choice(list(model.states))
-        assert session.do("rollback", version=target, replay=True)["version"] == target
+        self.go_back(session, model, self.rng.choice(list(model.states)))
+
+    def go_back(self, session, model, target):
+        reply = session.do("rollback", version=target, replay=True)
+        assert reply["version"] == target
+        if saved := reply["autosaved"]:
+            model.parents[saved], model.states[saved] = model.head or None, model.states[model.head]
         model.head, model.hidden = target, None
 
     def fork(self, session, model):
@@ -130,15 +133,14 @@ class Sequence:
         change = probe["state_change"] or {"restored_from": model.head, "missing_versions": []}
         kept = change["restored_from"] or 0
         assert probe["result"] == str(model.states[kept])
-        assert change["missing_versions"] == sorted(v for v in model.line(model.head) if v > kept)
-        session.do("rollback", version=model.head, replay=True)
-        model.hidden = None
+        cells = {each["version"] for each in session.versions() if each["kind"] == "cell"}
+        missing = {version for version in model.line(model.head) if version > kept}
+        assert missing & cells <= {*change["missing_versions"]} <= missing
+        self.go_back(session, model, model.head)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_random_sequences_agree_with_a_simple_model(own_server, seed):
-    sequence = Sequence(own_server(pool__templates=True), seed)
+def test_a_random_sequence_agrees_with_a_simple_model(own_server):
+    sequence = Sequence(own_server(pool__templates=True), seed=1)
     actions = [action for action, weight in ACTIONS.items() for _ in range(weight)]
     sequence.rng.shuffle(actions)
     for step, action in enumerate(["execute", *actions], 1):

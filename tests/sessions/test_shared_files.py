@@ -147,7 +147,6 @@ def test_of_two_writes_at_once_the_later_stays_and_both_sessions_are_told(client
         eventually(lambda: "found" in stream.recv(60))
 
 
-@pytest.mark.thorough
 def test_a_fork_has_its_own_files_unless_it_joins_or_takes_its_sources_place(client):
     conversation = uuid.uuid4().hex
     python = client.session(conversation_id=conversation, undo="every_cell")
@@ -173,7 +172,6 @@ def test_a_fork_has_its_own_files_unless_it_joins_or_takes_its_sources_place(cli
     assert revived.get()["shares_files_with"] == [successor.id]
 
 
-@pytest.mark.thorough
 async def test_commands_terminals_and_a_models_tools_change_the_files_of_every_language(client):
     chat = Chat(client)
     wrote = chat.finished(chat.ask("POST", "file", path="a/one", content="1", language="js"))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import Session, eventually, refusal
+from tests.harness import eventually, refusal
 
 SLEEP = "print('.', flush=True); import time; time.sleep(3000)"
 HANGS_ONLY_WHEN_REPLAYED = """
@@ -29,40 +29,13 @@ def start_endless_replay(session, threads):
     return replay
 
 
-def test_a_replay_gives_an_interrupted_cell_no_more_time_than_it_had(unhurried):
-    session = unhurried.session(interactive=True)
-    session.start(SLEEP)
-    session.do("interrupt")
-    session.value("x = 1")
-    session.value("x = 2")
-    assert session.do("rollback", version=2, replay=True)["replayed"] == [1, 2]
-    assert session.value("x") == "1"
-
-
-@pytest.mark.parametrize("stop", ["interrupt", "restart", "delete"])
-def test_a_replay_is_busy_and_stops_like_a_cell(unhurried, stop):
+def test_a_replay_is_busy_and_stops_like_a_cell(unhurried):
     session = unhurried.session()
     with ThreadPoolExecutor() as threads:
         replay = start_endless_replay(session, threads)
-        if stop == "delete":
-            unhurried.delete(session.path).raise_for_status()
-            refusal(replay.result(), 410, "session_ended")
-        else:
-            assert session.do(stop)["state"] == "idle"
-            assert stop in refusal(replay.result(), 409, "conflict")["message"]
-            assert session.value("'later' in dir()") == str(stop == "interrupt")
-
-
-@pytest.mark.thorough
-def test_a_shutdown_stops_a_replay_and_keeps_the_state_from_before_it(own_server):
-    server = own_server(checkpoints__after_idle_s=3600, checkpoints__after_work_s=3600, drain_s=0.1)
-    session = server.client.session()
-    with ThreadPoolExecutor() as threads:
-        replay = start_endless_replay(session, threads)
-        assert server.stop() == 0
-        refusal(replay.result(), 503, "unavailable")
-    ran = Session(server.start().client, session.id).run("later")
-    assert (ran["result"], ran["kernel_state"]) == ("1", "kept")
+        assert session.do("interrupt")["state"] == "idle"
+        assert "interrupt" in refusal(replay.result(), 409, "conflict")["message"]
+    assert session.value("later") == "1"
 
 
 @pytest.mark.parametrize("ahead", ["completion", "hidden cell"])

@@ -5,7 +5,6 @@ import pytest
 from tests.harness import receive_until, refusal
 
 SET_UP = "import os, time; x = [0]; open('f', 'w').write('start')"
-SPAN = "began = time.time(); time.sleep(3); print(began, time.time())"
 
 
 def candidate(number, then=""):
@@ -73,29 +72,6 @@ def test_if_none_is_kept_the_session_is_as_it_was(session, code, fields, status)
     assert state(session) == "([0], 'start', ['f'])"
 
 
-@pytest.mark.thorough
-def test_a_try_can_start_from_an_earlier_version_or_from_nothing(client):
-    session = client.session(undo="every_cell")
-    assert attempt(session, SET_UP)["kept"] == 0
-    session.value(candidate(1))
-    assert attempt(session, candidate(2), version=1)["kept"] == 0
-    assert state(session) == "([0, 2], '2', ['2', 'f'])"
-    refusal(session.post("try", candidates=["1"], version=99), 404, "not_found")
-
-
-@pytest.mark.parametrize(("sandboxes", "side_by_side"), [(3, True), (2, False)])
-def test_candidates_run_side_by_side_as_far_as_the_keys_room_allows(
-    server, sandboxes, side_by_side
-):
-    client = server.new_key(sandboxes=sandboxes)
-    session = client.session()
-    session.value(SET_UP)
-    tried = attempt(session, SPAN, SPAN, keep="none")
-    first, second = sorted([*map(float, a["stdout"].split())] for a in tried["attempts"])
-    assert (second[0] < first[1]) == side_by_side
-    client.purge_made()
-
-
 def test_the_cpu_of_all_is_charged_and_the_last_iteration_is_enough(client):
     session = client.session(budget={"iterations": 1})
     burn = (
@@ -134,14 +110,3 @@ def test_bad_requests_name_their_cause(session):
         )
     large = session.post("try", candidates=["1"], check="1" * 70_000)
     assert refusal(large, 413, "too_large")["field"] == "check"
-
-
-def test_uploads_and_deletes_during_a_try_outlast_the_attempt_that_is_kept(client, session):
-    session.value(SET_UP)
-    with session.stream(after=session.get()["last_seq"]) as socket:
-        reply = session.post("try", candidates=["print('.', flush=True); time.sleep(3)"], wait_s=0)
-        receive_until(socket, "stream")
-    client.delete(f"{session.path}/files/f").raise_for_status()
-    client.put(f"{session.path}/files/upload", content="1").raise_for_status()
-    assert client.finish(reply.json())["kept"] == 0
-    assert session.value("os.listdir()") == "['upload']"

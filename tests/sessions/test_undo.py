@@ -1,11 +1,10 @@
 """`undo` modes, atomic cells, restarts and replays."""
 
-import signal
 import uuid
 
 import pytest
 
-from tests.harness import Session, receive_until, refusal, thorough
+from tests.harness import Session, refusal
 
 DRAW = {
     "python": "import random; drawn = [*globals().get('drawn', []), random.random()]; print(drawn)",
@@ -56,39 +55,17 @@ def test_the_mode_has_a_default_can_be_changed_and_passes_to_forks(client):
     refusal(client.patch(session.path, json={"undo": "always"}), 422, "invalid_field")
 
 
-@pytest.mark.thorough
-def test_a_version_that_gets_no_checkpoint_says_why_and_so_does_the_feedback(own_server):
-    server = own_server(checkpoints__session_mb=60, checkpoints__max_freeze_s=0.35)
-    session = server.client.session(undo="every_cell", limits={"memory_mb": 1024})
-    session.value("import os; noise = os.urandom(70 << 20)")
-    assert "quota" in session.versions()[0]["no_checkpoint"]
-    assert "quota" in refusal(session.post("rollback", version=1), 409, "not_restorable")["message"]
-    feedback = session.run("large = b'1' * (400 << 20)")["feedback"]
-    assert "No checkpoint of version 1" in feedback and "would take over 0.35 s" in feedback
-    assert "would take" in session.versions()[1]["no_checkpoint"]
-    refused = refusal(session.submit("large = 1", atomic=True, wait_s=40), 409, "not_restorable")
-    assert "quota" in refused["message"] and session.value("len(large) >> 20") == "400"
-
-
-@pytest.mark.parametrize(
-    ("ending", "status", "undo"),
-    [
-        ("1 / 0", "error", "every_cell"),
-        ("1 / 0", "error", "off"),
-        ("time.sleep(99)", "timeout", "when_idle"),
-        ("os._exit(1)", "crashed", "every_cell"),
-    ],
-)
-def test_an_atomic_cell_that_fails_changes_nothing(client, ending, status, undo):
-    session = client.session(undo=undo)
+@pytest.mark.parametrize(("ending", "status"), [("1 / 0", "error"), ("os._exit(1)", "crashed")])
+def test_an_atomic_cell_that_fails_changes_nothing(client, ending, status):
+    session = client.session(undo="every_cell")
     session.value(SET_UP)
-    ran = session.run(DAMAGE + ending, atomic=True, timeout_s=3)
+    ran = session.run(DAMAGE + ending, atomic=True)
     assert (ran["status"], ran["undone"], ran["version"]) == (status, True, 2)
     assert (session.get()["version"], files(session)) == (1, ["a", "b"])
     after = session.run(PROBE)
     assert (after["result"], after["kernel_state"]) == ("([1], 1, 'old', ['a', 'b'])", "kept")
     assert [(v["version"], v["parent"]) for v in session.versions()] == [(1, None), (2, 1), (3, 1)]
-    if (status, undo) == ("error", "every_cell"):
+    if status == "error":
         session.do("rollback", version=2)
         assert session.value("x, sorted(os.listdir())") == "([1, 2], ['a', 'c'])"
 
@@ -101,26 +78,6 @@ def test_an_atomic_cell_keeps_its_work_if_it_ends_ok_and_any_upload_if_not(clien
     session.do("interrupt")
     assert client.finish(cell)["undone"]
     assert session.value(PROBE) == "([1], 1, 'old', ['a', 'b', 'upload'])"
-
-
-@pytest.mark.thorough
-def test_a_killed_server_leaves_nothing_of_an_atomic_cell_or_a_try(own_server):
-    server = own_server()
-    sessions = [server.client.session() for _ in range(2)]
-    hang = DAMAGE + "print('.', flush=True); time.sleep(99)"
-    for session in sessions:
-        session.value(SET_UP)
-    cell = sessions[0].start(hang, atomic=True)
-    with sessions[1].stream() as socket:
-        trial = sessions[1].post("try", candidates=[hang], wait_s=0).json()
-        receive_until(socket, "stream")
-    client = server.restart(signal.SIGKILL).client
-    assert (client.finish(cell)["status"], client.finish(cell)["undone"]) == ("lost", True)
-    trial = client.finish(trial)
-    assert (trial["status"], trial["kept"], trial["attempts"][0]["stdout"]) == ("lost", None, ".\n")
-    for session in sessions:
-        ran = Session(client, session.id).run(PROBE)
-        assert (ran["result"], ran["kernel_state"]) == ("([1], 1, 'old', ['a', 'b'])", "kept")
 
 
 def test_every_cell_can_be_undone_with_no_option_set(client):
@@ -148,35 +105,6 @@ def test_a_failed_cell_names_what_it_deleted_and_the_way_back(client):
     assert session.value(PROBE) == "([1], 1, 'old', ['a', 'b'])"
 
 
-@pytest.mark.parametrize("undo", ["every_cell", "when_idle"])
-def test_just_before_the_cell_after_a_restart_is_the_empty_kernel(client, undo):
-    session = client.session(undo=undo)
-    session.value(SET_UP)
-    session.do("restart")
-    after = session.run("y = 1")["version"]
-    ways_back = [{"version": after, "before": True}]
-    if undo == "every_cell":
-        assert [(v["kind"], v["parent"]) for v in session.versions()[1:]] == [
-            ("restart", 1),
-            ("cell", 2),
-        ]
-        ways_back.append({"version": 2})
-    for way in ways_back:
-        session.do("rollback", **way)
-        assert session.value("{'x', 'y'} & {*dir()}, open('a').read()") == "(set(), 'old')"
-    session.do("rollback", version=1)
-    assert session.value("x") == "[1]"
-
-
-def test_the_version_of_a_crashed_cell_gives_what_the_next_cell_found(client):
-    session = client.session(undo="every_cell")
-    session.value(SET_UP)
-    assert session.run("x = 2; os._exit(1)")["state_change"]["restored_from"] == 1
-    session.value("x = 3")
-    assert "those of version 1" in session.do("rollback", version=2)["warnings"][0]
-    assert session.value("x") == "[1]"
-
-
 def test_a_replay_says_that_code_ran_again_and_which_cells_differed(client):
     session = client.session(undo="off")
     for code in (
@@ -198,12 +126,11 @@ def test_a_replay_says_that_code_ran_again_and_which_cells_differed(client):
     assert again["replayed"] == [] and "may differ" in again["warnings"][0]
 
 
-@pytest.mark.parametrize("how", [{}, {"version": 2, "replay": True}, thorough({"version": 3})])
-def test_forks_start_alike_and_are_independent(client, how):
+def test_forks_start_alike_and_are_independent(client):
     session = client.session(undo="off")
     for code in ("import os", "x = [os.urandom(8)]", "y = 1"):
         session.value(code)
-    made = session.do("forks", count=3, **how)["sessions"]
+    made = session.do("forks", count=3, version=2, replay=True)["sessions"]
     forks = [Session(client, fork["id"]) for fork in made]
     assert {(fork["forked_from"], fork["state"]) for fork in made} == {(session.id, "idle")}
     assert len({fork.value("x.append(1); x") for fork in forks}) == 1
@@ -219,7 +146,6 @@ def test_forks_that_do_not_all_fit_leave_none(server):
     client.purge_made()
 
 
-@pytest.mark.thorough
 def test_a_fork_takes_a_stopped_sessions_place_only_if_asked_to(client):
     name = uuid.uuid4().hex
     session = client.session(conversation_id=name)

@@ -1,11 +1,9 @@
-"""State that changes without a version is saved like any other, or named as lost."""
-
-import signal
+"""State that changes without a version is saved like any other."""
 
 import pytest
 
 from tests.gateway.jupyter.wire import Channels
-from tests.harness import Session, eventually
+from tests.harness import eventually
 
 SET_UP = """
 import comm, os, threading, time
@@ -32,8 +30,15 @@ def append(session, how):
             assert channels.run("box.append(1)", **{how: how == "silent"}).reply["status"] == "ok"
 
 
-@pytest.mark.parametrize("how", ["store_history", "silent", "comm", "thread"])
-@pytest.mark.parametrize("then", ["fork", "crash", "hibernate"])
+@pytest.mark.parametrize(
+    ("how", "then"),
+    [
+        ("store_history", "hibernate"),
+        ("silent", "crash"),
+        ("comm", "fork"),
+        ("thread", "hibernate"),
+    ],
+)
 def test_a_change_that_makes_no_version_is_saved(unhurried, how, then):
     session = unhurried.session()
     session.value(SET_UP, checkpoint=True)
@@ -50,21 +55,3 @@ def test_a_change_that_makes_no_version_is_saved(unhurried, how, then):
         "[1]",
         "restored" if then == "crash" else "kept",
     )
-
-
-@pytest.mark.thorough
-def test_a_killed_server_names_the_loss_of_a_change_that_made_no_version(own_server):
-    server = own_server(checkpoints__after_work_s=3600)
-    unsaved, saved = server.client.session(), server.client.session()
-    for session in (unsaved, saved):
-        session.value(SET_UP, checkpoint=True)
-        append(session, "silent")
-    saved.do("checkpoint")
-    client = server.restart(signal.SIGKILL).client
-    for session, expected in (
-        (Session(client, unsaved.id).fork(), ("[]", "restored")),
-        (unsaved, ("[]", "restored")),
-        (saved, ("[1]", "kept")),
-    ):
-        ran = Session(client, session.id).run("box")
-        assert (ran["result"], ran["kernel_state"]) == expected

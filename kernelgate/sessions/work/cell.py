@@ -44,6 +44,8 @@ class CellWork(ExecutionWork):
         return self.record.hidden
 
     def refuse(self, refusal: Refusal) -> None:
+        # An abort comes first, or a worker that shuts down would leave the cell for another to run.
+        self._abort_if_behind_failure()
         self._execution.refuse(refusal)
 
     async def _execute(self) -> None:
@@ -98,7 +100,7 @@ class CellWork(ExecutionWork):
         request = self._execution.state.request
         failed_at = self._session.failures.get(str(request.header.get("session")), 0)
         if not self.hidden and request.metadata.get("received_at", failed_at) < failed_at:
-            self.refuse(Aborted("the cell before it failed"))
+            self._execution.refuse(Aborted("the cell before it failed"))
 
     def _progress(self) -> tuple[int | None, Outcome]:
         return self._execution.version, self._execution.progress()

@@ -37,7 +37,7 @@ from kernelgate.store.session_journal import NewEvent
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import PENDING
 
-_CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
+CHECK_STAYS = "The attempt got no checkpoint before its check, so the check's effects stay."
 
 
 @dataclass(frozen=True)
@@ -276,7 +276,7 @@ class TryWork(ExecutionWork):
         else:
             started, directory = best.running
             life.meter.read(started.kernel)
-            warnings = [_CHECK_STAYS] if best.check else []
+            warnings = [CHECK_STAYS] if best.check else []
             warnings += await life.switch_to(started, directory, target)
             best.running, self._outcome.check_stays = None, best.check is not None
         self._outcome.kept = best.index

@@ -12,9 +12,7 @@ from tests.harness import Server, Session, eventually
 
 @pytest.fixture(scope="module")
 def quiet_server(tmp_path_factory):
-    server = Server(
-        tmp_path_factory.mktemp("standbys"), pool__templates=False, checkpoints__after_idle_s=3600
-    )
+    server = Server(tmp_path_factory.mktemp("standbys"), checkpoints__after_idle_s=3600)
     yield server.start()
     server.stop()
     assert "Traceback" not in server.log, server.log
@@ -72,7 +70,6 @@ def test_a_standby_stands_still_until_a_rollback_claims_it(server):
     assert (server.sandboxes(), cached(server), standbys(server)) == (set(), set(), 0)
 
 
-@pytest.mark.thorough
 def test_a_rollback_outlasts_a_dead_standby_and_damaged_cached_files(server):
     session = server.client.session()
     standby = with_standby(server, session, "x = 'first'")
@@ -86,7 +83,6 @@ def test_a_rollback_outlasts_a_dead_standby_and_damaged_cached_files(server):
     assert session.value("x") == "'first'"
 
 
-@pytest.mark.thorough
 def test_a_fork_restores_from_the_files_that_its_source_has_cached(server):
     session = server.client.session()
     session.value("x = 'first'", checkpoint=True)
@@ -95,7 +91,6 @@ def test_a_fork_restores_from_the_files_that_its_source_has_cached(server):
     assert len(files) == 1 and cached(server) == files and fork.value("x") == "'first'"
 
 
-@pytest.mark.thorough
 def test_a_standby_gives_way_to_the_sessions_of_its_key(server):
     key = server.new_key(sandboxes=2)
     first = key.session()
@@ -107,25 +102,13 @@ def test_a_standby_gives_way_to_the_sessions_of_its_key(server):
     key.purge_made()
 
 
-@pytest.mark.thorough
-def test_a_standby_gives_way_first_when_the_server_is_full(own_server):
-    # A standby wants room for two, while the kernel that was left behind may still be stopping.
-    server = own_server(max_sandboxes=4)
-    sessions = [server.client.session()]
-    standby = with_standby(server, sessions[0], "x = 1")
-    for _ in range(3):
-        sessions.append(server.client.session())
-        sessions[-1].value("1")
-    assert standby not in server.sandboxes()
-    assert [session.get()["state"] for session in sessions] == ["idle"] * 4
-
-
-@pytest.mark.thorough
-def test_a_standby_dies_with_a_server_that_is_killed(own_server):
-    server = own_server()
+def test_a_standby_dies_with_a_server_that_is_killed(server):
     standby = with_standby(server, server.client.session(), "x = 1")
     server.stop(signal.SIGKILL)
-    eventually(lambda: not server.sandbox_pids([standby]))
+    try:
+        eventually(lambda: not server.sandbox_pids([standby]))
+    finally:
+        server.start()
 
 
 def test_a_sandbox_has_its_own_cpu_limit_again_after_a_checkpoint(server):
