@@ -87,6 +87,16 @@ class Membership:
 
     async def watch(self) -> None:
         """Runs until it is cancelled, in every gateway and every worker."""
+        await asyncio.gather(self._remove_silent_workers(), self._end_stalled_transactions())
+
+    async def _end_stalled_transactions(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.cluster.lease_s / 4)
+            with contextlib.suppress(StorageError):
+                if await self._store.db.read(workers.end_stalled_transactions):
+                    log.warning("ended a transaction whose process had stopped")
+
+    async def _remove_silent_workers(self) -> None:
         while True:
             with contextlib.suppress(StorageError):
                 for worker in await self.refresh():

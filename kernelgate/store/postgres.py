@@ -69,7 +69,12 @@ class Postgres(Database):
             ),
             pool_size=READERS + 2,
             hide_parameters=True,
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 10},
+            connect_args={
+                "fallback_application_name": "kernelgate",
+                "connect_timeout": 5,
+                "tcp_user_timeout": 30_000,
+                "keepalives_idle": 10,
+            },
         )
 
         def configure(connection: Any, _: Any) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     insert,
     select,
     table,
+    text,
     update,
 )
 
@@ -25,6 +26,17 @@ _CONNECTED_SINCE = (
     .select_from(table("pg_stat_activity"))
     .where(column("pid") == func.pg_backend_pid())
     .scalar_subquery()
+)
+_END_STALLED = text(
+    """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+        AND application_name = current_setting('application_name')
+        AND state = 'active' AND wait_event = 'ClientRead'
+        AND state_change < clock_timestamp() - CAST(
+            nullif(current_setting('idle_in_transaction_session_timeout'), '0') AS interval
+        )
+    """
 )
 
 
@@ -57,6 +69,15 @@ def renew(db: Connection, id: str, health: str, *, draining: bool) -> bool:
 def listing(db: Connection) -> list[WorkerRecord]:
     query = select(*(workers.c[name] for name in WorkerRecord._fields[:-1]), _SILENT_S)
     return [WorkerRecord._make(row) for row in db.execute(query.order_by(workers.c.name))]
+
+
+def end_stalled_transactions(db: Connection) -> int:
+    """Ends the transactions of processes that stopped in the middle of a statement.
+
+    Their locks would keep everyone from taking them for dead. PostgreSQL's own timeout ends only a
+    transaction that is idle between statements, and this applies the same limit to the others.
+    """
+    return sum(db.scalars(_END_STALLED))
 
 
 def remove(db: Connection, id: str, silent_s: float) -> bool:

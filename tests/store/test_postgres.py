@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -99,6 +100,32 @@ async def test_nothing_begun_under_a_lease_commits_under_the_next(linked):
             await write
     assert await new.db.write(count) == 2
     await tasks.close()
+
+
+def test_a_worker_that_stops_in_the_middle_of_a_statement_can_be_taken_for_dead(postgres_server):
+    def stall(db):
+        # A pipeline, as for several rows at once, that never gets its end.
+        wire = db.connection.driver_connection.pgconn
+        wire.enter_pipeline_mode()
+        wire.send_query_params(b"SELECT 1", None)
+        wire.flush()
+        stalled.set()
+        removed.wait(60)
+        raise LeaseLost("it has woken")
+
+    stalled, removed = threading.Event(), threading.Event()
+    db = postgres.Postgres(postgres_server.new_database(), idle_s=1)
+    with contextlib.closing(db), ThreadPoolExecutor() as pool:
+        db.migrate()
+        db.write_now(workers.join, "worker", "a name", "a runtime", "{}")
+        pool.submit(db.fenced("worker").write_now, stall)
+        assert stalled.wait(60)
+        removing = pool.submit(db.write_now, workers.remove, "worker", 0)
+        try:
+            eventually(lambda: db.read_now(workers.end_stalled_transactions))
+            assert removing.result(60)
+        finally:
+            removed.set()
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
