@@ -19,7 +19,6 @@ import uuid
 from pathlib import Path
 
 import httpx
-import pytest
 from websockets.sync.client import connect
 
 from tests.forking import Forked
@@ -30,11 +29,6 @@ STORES = ("database_url", "redis_url", "blob_url")
 UNFINISHED = ("queued", "running")
 SOAK = int(os.environ.get("SOAK", "1"))
 """How many times its usual number of generated requests a fuzzing test sends."""
-
-
-def thorough(*values, **options):
-    """One case of a parametrised test, which CI leaves out."""
-    return pytest.param(*values, marks=pytest.mark.thorough, **options)
 
 
 def eventually(check, seconds=30):

@@ -92,6 +92,8 @@ def test_the_page_may_load_nothing_from_elsewhere_and_run_nothing_inline(browser
     )
     assert policy["script-src"] == policy["connect-src"] == "'self'"
     assert policy["default-src"] == policy["frame-ancestors"] == policy["base-uri"] == "'none'"
+    previews = "http://*.localhost:* https://*.localhost:*"
+    assert policy.pop("frame-src") == f"'self' {previews}"
     assert not re.search(r"unsafe|http|\*", " ".join(policy.values()))
     for name in re.findall(r'(?:src|href)="([^"]+)"', page.text):
         assert name.startswith("ui/static/") and browser.get(name).status_code == 200

@@ -8,8 +8,8 @@ from kernelgate.errors import Refusal
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.executions import RESTARTED, UNFINISHED
 from kernelgate.schemas.tries import Try
-from kernelgate.sessions.work.tries import CHECK_STAYS
 from kernelgate.sessions import recovery
+from kernelgate.sessions.work.tries import CHECK_STAYS
 from kernelgate.store.versions import PENDING
 from tests.sessions.ordering.evidence import first_version, never_ran
 
