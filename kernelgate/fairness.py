@@ -118,9 +118,7 @@ class FairQueue:
             ticket.on_admitted(ticket)
 
     def _take_next(self) -> Ticket | None:
-        """Admits the next ticket if it fits. None overtakes it, so small ones starve no
-        large one.
-        """
+        """Admits the next ticket if it fits. None overtakes it, so a large one never starves."""
         with self._lock:
             waiting = (account for account in self._accounts.values() if account.waiting)
             account = min(waiting, key=lambda account: account.held, default=None)

@@ -1,1 +1,4 @@
-"""Identifies the caller, and enforces what the caller's key allows."""
+"""Identifies the caller, and enforces what the caller's API key allows.
+
+In this package, a "key" is always an API key.
+"""

@@ -1,4 +1,4 @@
-"""Screens code before it runs, and flags keys whose use looks like abuse.
+"""Screens code before it runs, and flags API keys whose use looks like abuse.
 
 Neither is a security boundary: that is the sandbox's job.
 """
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 async def screen(db: Database, settings: AbuseSettings, caller: Caller, code: str) -> None:
-    """Raises `Screened`, and notes it in the audit log, if the code matches a signature."""
+    """Raises `Screened`, and audits it, if the code matches one of the operator's patterns."""
     if name := await asyncio.to_thread(find_signature, settings, code):
         details = {"signature": name, "user": caller.user, "code_sha256": audit.digest(code)}
         await db.write(audit.add, caller.key_id, "screen", "refused", **details)

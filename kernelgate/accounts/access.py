@@ -1,4 +1,4 @@
-"""Authenticates requests, and limits each key to the rate that its policy allows."""
+"""Authenticates requests, and limits each API key to the rate that its policy allows."""
 
 import time
 from typing import NamedTuple, Protocol
@@ -14,12 +14,12 @@ from kernelgate.store.database import Database
 from kernelgate.store.keys import KeyRecord
 
 TRUST_KEY_S = 0.5
-"""How old a server's knowledge of a key may be."""
+"""How long an API key's record is cached, and so how late a revocation may take effect."""
 _CACHED_KEYS = 50_000
 
 
 class Standing(NamedTuple):
-    """What kind of key a caller has."""
+    """Whether a caller's API key is revoked, and whether it is the admin's."""
 
     revoked: bool
     admin: bool
@@ -28,22 +28,27 @@ class Standing(NamedTuple):
 class RateLimiter(Protocol):
     """Counts each key's requests, in this process or across a cluster."""
 
-    async def wait_s(self, key_id: str, per_minute: int) -> float:
-        """Counts one request and returns 0, or says how long until one is allowed.
+    async def count_request(self, key_id: str, per_minute: int) -> float:
+        """Counts a request and returns 0, or returns the seconds until the key may make one.
 
         A minute's worth may come at once.
         """
 
 
 class LocalRateLimiter:
-    """Counts in this process's memory."""
+    """A `RateLimiter` in this process's memory.
+
+    Each request moves its key's `_paid_until` on by one request's share of a minute. A request is
+    refused if that would be over a minute ahead.
+    """
 
     def __init__(self) -> None:
         self._paid_until = TTLCache[str, float](_CACHED_KEYS, ttl=61)
 
-    async def wait_s(self, key_id: str, per_minute: int) -> float:
+    async def count_request(self, key_id: str, per_minute: int) -> float:
         now = time.monotonic()
         until = max(self._paid_until.get(key_id, now), now) + 60 / per_minute
+        # The extra millisecond keeps rounding from refusing the last request of a burst.
         if until - now > 60.001:
             return until - now - 60
         self._paid_until[key_id] = until
@@ -51,7 +56,7 @@ class LocalRateLimiter:
 
 
 class KeyAccess:
-    """Tells routes whose key a request has, and whether that key may be used now."""
+    """Tells routes which API key a request has, and whether that key may be used now."""
 
     def __init__(self, db: Database, settings: Settings, limiter: RateLimiter) -> None:
         self._db = db
@@ -72,7 +77,7 @@ class KeyAccess:
         return caller
 
     async def named(self, key_name: str) -> Caller:
-        """Returns the caller of a request that has proved in another way that it has that key."""
+        """Returns the caller for the key with that name. The route must have authenticated it."""
         return Caller(key_id=(await self._db.read(keys.named, key_name)).id)
 
     async def standing(self, caller: Caller) -> Standing:
@@ -88,7 +93,7 @@ class KeyAccess:
         key = await self._key(caller)
         quotas.check_key(key)
         rate = counted and quotas.policy_of(key, self._settings).requests_per_minute
-        if rate and (wait_s := await self._limiter.wait_s(key.id, rate)):
+        if rate and (wait_s := await self._limiter.count_request(key.id, rate)):
             message = f"the key is over its {rate} requests a minute"
             raise OverQuota(message, "requests_per_minute", wait_s)
 

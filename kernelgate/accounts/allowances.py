@@ -1,4 +1,4 @@
-"""Finds out whether a key's code can reach anything outside its sandbox."""
+"""Finds out whether an API key's code can reach anything outside its sandbox."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ class NetworkReach:
         self._reach_by_profile: dict[str, bool] = {}
 
     async def of_key(self, key_id: str) -> bool:
-        """Whether an open or a new session of the key can reach a host or a mirror."""
+        """Returns whether an open or a new session of the key can reach a host or a mirror."""
 
         def profiles(db: Connection) -> set[str]:
             # A session keeps the profile that it began under.

@@ -42,10 +42,10 @@ def require_open(db: Connection, session_id: str) -> tuple[SessionRecord, Budget
 
 
 def charge_hourly(db: Connection, caller: Caller, settings: Settings) -> str | None:
-    """Charges an iteration to the key's hourly budget if a model calls, and returns its id.
+    """Charges an iteration to the key's hourly budget if the caller is a model.
 
-    A model that names no conversation gets a new budget with each call, which would bound nothing.
-    So all such calls of one key also draw on this one.
+    It returns that budget's id, or None for any other caller. A model that names no conversation
+    gets a new budget with each call, which would bound nothing, so all such calls share this one.
     """
     if not caller.is_model:
         return None

@@ -1,4 +1,4 @@
-"""Keeps the last part of a single server's disk for the keys that have stored little."""
+"""Keeps the last part of a single server's disk for the API keys that have stored little."""
 
 import math
 import shutil

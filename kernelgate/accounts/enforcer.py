@@ -1,4 +1,4 @@
-"""Keeps one key's sandboxes from crowding out another's, and stops those that must not run."""
+"""Keeps one API key's sandboxes from crowding out another's, and stops those that must not run."""
 
 import asyncio
 import collections
@@ -19,6 +19,7 @@ from kernelgate.settings import Settings
 from kernelgate.store.store import Store
 
 _WORKING_CPUS = 0.02
+"""A session that uses more than this part of one CPU counts as working."""
 _BURNING_SHARE = 0.3
 """A session that keeps using this part of one CPU, or of its lower limit, is burning CPU.
 
@@ -75,9 +76,7 @@ class QuotaEnforcer:
         jail: Jail,
         allow_standbys: Callable[[Mapping[str, int]], None],
     ) -> None:
-        """Takes `allow_standbys`, which is told how many more sandboxes each limited key
-        may have.
-        """
+        """`allow_standbys` is told how many more sandboxes each limited key may have."""
         self._allow_standbys = allow_standbys
         self._settings = settings
         self._db = store.db
@@ -128,8 +127,8 @@ class QuotaEnforcer:
         await self._cap_memory({live.id: live for of_key in by_key.values() for live in of_key})
 
     async def _cap_memory(self, sessions: Mapping[str, WatchedSession]) -> None:
-        # Wall time is the only clock that machines share. A hibernating session counts as the
-        # oldest.
+        """Tells the memory cap since when each session has been idle, and has it enforced."""
+        # Only wall time is shared by machines. A hibernating session counts as idle the longest.
         offset = time.time() - time.monotonic()
         idle_since = {
             live.id: 0 if self._hibernating(live) else round(1000 * (live.used_at + offset))
@@ -157,6 +156,7 @@ class QuotaEnforcer:
                 kernel.set_cpu_weight(1 / len(working) if live in working else 1)
 
     async def _watch_burn(self, live: WatchedSession) -> None:
+        """Flags the session's key if the session has burnt CPU for `burn_s` without a break."""
         reading, settings = self._readings[live], self._settings.abuse
         kernel, elapsed_s = live.kernel, reading.at - reading.burn_began
         cpus = min(kernel.cpus, 1) if kernel else 1

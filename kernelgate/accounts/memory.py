@@ -1,4 +1,4 @@
-"""Reports how much memory each key's sandboxes use, on every machine.
+"""Reports how much memory each API key's sandboxes use, on every machine.
 
 A worker reports it when it renews its lease, so that the report disappears with the worker. A
 single server writes a file, which spares its database a commit every second.
@@ -18,7 +18,7 @@ from kernelgate.store import workers
 
 _FIELD = "memory"
 _STALE_S = 15
-"""A file this old was left by a server that was killed."""
+"""The age at which a report counts as left by a server that was killed."""
 
 
 class MemoryUse(NamedTuple):

@@ -1,4 +1,4 @@
-"""Holds each key to its policy's `memory_mb`: idle sessions hibernate, and then work is stopped."""
+"""Holds each API key to its `memory_mb`: idle sessions hibernate, and then work is stopped."""
 
 import asyncio
 import collections
@@ -64,8 +64,9 @@ class MemoryCap:
     async def enforce(
         self, idle_since: Mapping[str, int], hibernate: Callable[[str], None]
     ) -> None:
-        """Makes one round. `idle_since` has the sessions that can hibernate at once, with times in
-        ms.
+        """Measures the sandboxes once, and frees memory of each key that is over its cap.
+
+        `idle_since` has the sessions that can hibernate at once, with times in ms since the epoch.
         """
         here = self._measure(idle_since)
         try:
@@ -101,6 +102,7 @@ class MemoryCap:
     def _read(
         self, db: Connection, here: list[MemoryUse]
     ) -> tuple[dict[str, int], list[MemoryUse]]:
+        """Returns the caps of the keys that have sandboxes here, and other workers' reports."""
         caps = {
             key_id: cap_mb
             for key_id in {use.key_id for use in here}

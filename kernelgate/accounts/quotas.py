@@ -1,4 +1,4 @@
-"""Holds a key to its policy. The checks run in the transaction that adds the work."""
+"""Holds an API key to its policy. The checks run in the transaction that adds the work."""
 
 import time
 
@@ -73,12 +73,14 @@ def _admit_memory(
 
 
 def admit_bytes(db: Connection, key_id: str, policy: Policy, size: int) -> None:
+    """Raises if storing `size` more bytes would take the key over its storage quota."""
     if policy.storage_mb and usage.stored_bytes(db, key_id) + size > policy.storage_mb << 20:
         message = f"the key's {policy.storage_mb} MB of storage are used up. Purge a session"
         raise OverQuota(message, "storage_mb", 60)
 
 
 def admit_session(db: Connection, key_id: str, policy: Policy) -> None:
+    """Raises if the key may not open another session."""
     if policy.sessions and usage.open_sessions(db, key_id) >= policy.sessions:
         message = f"the key already has {policy.sessions} open sessions. End one"
         raise OverQuota(message, "sessions", 10)

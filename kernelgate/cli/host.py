@@ -15,9 +15,7 @@ from kernelgate.store import datadir
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
-    """Returns the settings with absolute paths. Dropping root changes the directory and
-    the home.
-    """
+    """Returns the settings with absolute paths, since dropping root changes cwd and home."""
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
     anchors: dict[str, object] = {**paths, "data_dir": settings.data}
     anchors["datasets"] = {name: path.resolve() for name, path in settings.datasets.items()}

@@ -21,8 +21,9 @@ class AsyncCommands:
         self._path = f"{session_path}/commands"
 
     async def run(self, command: str, **options: Unpack[CommandOptions]) -> Command:
-        """Runs a command to its end, in turn with cells and as a version. Failure raises
-        nothing.
+        """Runs a command to its end, in turn with cells and as a version.
+
+        A command that fails raises nothing.
         """
         body = {"command": command, **options}
         sent = await polling.submit(self._transport, Command, self._path, body)
@@ -63,9 +64,7 @@ class AsyncCommands:
         return AsyncTerminal(self._transport, f"{self._session_path}/terminal?{size}")
 
     def _route(self, command_id: str) -> str:
-        """Returns a command's route. An HTTP client resolves `..`, whose `DELETE` ends
-        the session.
-        """
+        """Returns a command's route. It refuses `..`, with which `DELETE` would end the session."""
         if not command_id.strip("."):
             raise InvalidField("command_id", "must be a command's id")
         return f"{self._path}/{quote(command_id, safe='')}"

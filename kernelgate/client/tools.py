@@ -13,7 +13,13 @@ from kernelgate.client.polling import WAIT_S
 from kernelgate.client.transport import Transport
 from kernelgate.errors import Conflict, InvalidField, TooLarge
 from kernelgate.schemas.executions import UNFINISHED, Execution
-from kernelgate.schemas.tools import MAX_ERROR_CHARS, MAX_OUTPUT_BYTES, ToolCall, as_json, shallow
+from kernelgate.schemas.tools import (
+    MAX_ERROR_CHARS,
+    MAX_OUTPUT_BYTES,
+    ToolCall,
+    as_json,
+    validate_depth,
+)
 
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 """Functions that a cell may call, each by its own name or by its key in the mapping."""
@@ -126,9 +132,13 @@ class Toolbox:
         return execution
 
     async def _run(self, call: ToolCall) -> Result:
+        """Calls the cell's chosen function, and returns the result to send to the server.
+
+        An exception, or an output that is too large or is not JSON, becomes the result's `error`.
+        """
         try:
             output = await self._functions[call.name].call(call.input)
-            output = shallow(to_jsonable_python(output, inf_nan_mode="null"))
+            output = validate_depth(to_jsonable_python(output, inf_nan_mode="null"))
             if (size := len(as_json(output))) > MAX_OUTPUT_BYTES:
                 raise ValueError(f"its output of {size} bytes is over {MAX_OUTPUT_BYTES >> 20} MB")
         except Exception as error:

@@ -152,9 +152,7 @@ class Transport:
 
 
 def refusal(status: int, body: bytes, retry_after: str | None = None) -> Refusal:
-    """Returns the exception that the server raised. A proxy's own page becomes a plain
-    `Refusal`.
-    """
+    """Returns the exception that the server raised, or a plain `Refusal` for a proxy's page."""
     try:
         details = dict(json.loads(body)["error"])
         code, message = str(details.pop("code")), details.pop("message")
@@ -170,9 +168,7 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> Refusal
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
-    """Returns the body as JSON. Limits and budgets may be any mapping, which `json` would
-    refuse.
-    """
+    """Returns the body as JSON. Limits and budgets may be any mapping, which `json` refuses."""
     return json.dumps(
         {k: dict(v) if isinstance(v, Mapping) else v for k, v in body.items()}
     ).encode()

@@ -24,7 +24,9 @@ R = TypeVar("R")
 Perform = Callable[[Caller | None, Operation[Any]], Awaitable[Any]]
 
 _TAKE_S = 1
+"""How long a call may wait for a worker to take it, before it is withdrawn."""
 _HEARTBEAT_S = 2
+"""How often a worker tells the gateway that a call is still under way."""
 _ANSWER_ATTEMPTS = 60
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class RemoteCall(BaseModel):
     request_id: str | None
     caller: Caller | None
     tag: str
+    """The name of the operation's class."""
     operation: str
     """The operation's fields as JSON."""
 
@@ -93,14 +96,17 @@ class Calls:
                     pending.answered.set()
 
     async def make(self, stream: str, caller: Caller | None, operation: Operation[R]) -> R:
-        """Raises `Moved` if no worker took the call, which is then never performed."""
+        """Sends the operation on that stream, and returns the worker's result.
+
+        It raises `Moved` if no worker took the call, which is then never performed.
+        """
         call = RemoteCall.of(caller, operation, inbox(self.id))
         pending = self._pending[call.id] = _Pending()
         try:
             entry = await self._bus.add(stream, call.model_dump_json())
             if not await wait_briefly(pending.answered, _TAKE_S) and pending.last_answer_at is None:
                 with contextlib.suppress(BusDown):
-                    if await self._bus.remove(entry):
+                    if await self._bus.withdraw(entry):
                         raise Moved("no worker has room for it")
             began = time.monotonic()
             while pending.answer is None:
@@ -133,6 +139,7 @@ async def serve(bus: Bus, perform: Perform, call: RemoteCall) -> None:
 
 
 async def _invoke(perform: Perform, call: RemoteCall) -> Answer:
+    """Performs the call, and returns its result or any failure as an `Answer`."""
     try:
         operation = _adapter(Operation.by_tag[call.tag]).validate_json(call.operation)
         if call.caller:

@@ -1,4 +1,4 @@
-"""Which sessions this worker holds. It takes one when it is needed, and releases it on sleep."""
+"""Takes a session for this worker when it is needed, and releases it once it sleeps."""
 
 import asyncio
 import collections
@@ -15,6 +15,8 @@ from kernelgate.store import checkpoints, sessions, workers
 
 
 class Leases:
+    """The sessions that this worker holds. Only a session's holder may run or change it."""
+
     def __init__(self, service: LocalService, runtimes: Runtimes) -> None:
         self._service = service
         self._db = service.context.store.db
@@ -29,7 +31,10 @@ class Leases:
 
     @contextlib.asynccontextmanager
     async def holding(self, session_id: str) -> AsyncIterator[None]:
-        """Raises `Moved` if another worker has it."""
+        """Takes the session if necessary, and keeps it from being released during the block.
+
+        It fetches what the session's checkpoints need, and raises `Moved` if another worker has it.
+        """
         self._users[session_id] += 1
         try:
             async with self.lock(session_id):
@@ -44,7 +49,7 @@ class Leases:
             self._users -= collections.Counter([session_id])
 
     async def release(self, session_id: str) -> None:
-        """Gives the session up, unless some of it is in memory, under way or not stored yet."""
+        """Releases the session, unless some of it is in memory, under way or not stored yet."""
         registry = self._service.registry
         async with self.lock(session_id):
             if live := registry.find(session_id):
@@ -54,12 +59,13 @@ class Leases:
                 await self._db.write(self._free, session_id)
 
     async def release_dormant(self) -> None:
+        """Releases each of this worker's sessions that is not in use."""
         for session_id in {*self._held, *await self._db.read(workers.sessions_of, self._worker_id)}:
             if not self._users[session_id] and self._service.registry.dormant(session_id):
                 await self.release(session_id)
 
     def _claim(self, db: Connection, session_id: str) -> set[str]:
-        """Gives the runtimes of its checkpoints."""
+        """Records this worker as the session's holder. Returns its checkpoints' runtimes."""
         holder = sessions.get(db, session_id).worker_id
         if holder != self._worker_id:
             if holder or self._service.draining:

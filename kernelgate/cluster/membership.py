@@ -1,4 +1,4 @@
-"""Knows which workers are alive, and cleans up after those that are not."""
+"""Tracks which workers are alive, and cleans up after those that are not."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,10 @@ log = logging.getLogger(__name__)
 
 @functools.lru_cache(256)
 def runtime_group(runtime: str) -> str:
-    """Workers of one group can restore each other's checkpoints, since images can be fetched."""
+    """Returns a name for the runtime's runsc, CPU and protocol.
+
+    Workers of one group can restore each other's checkpoints, since images can be fetched.
+    """
     parsed = Runtime.model_validate_json(runtime)
     return hashlib.sha256(f"{parsed.runsc} {parsed.cpu} {parsed.protocol}".encode()).hexdigest()[
         :12
@@ -38,46 +41,60 @@ def runtime_group(runtime: str) -> str:
 
 
 def shared_streams(runtime: str) -> list[str]:
+    """Returns the queues that a worker with this runtime reads."""
     return [streams.queue(runtime_group(runtime)), streams.queue(None)]
 
 
 class Membership:
+    """One process's view of the live workers, and of which checkpoints they can restore."""
+
     def __init__(self, settings: Settings, store: Store, bus: Bus) -> None:
         self.alive: list[WorkerRecord] = []
         self._settings = settings
         self._store = store
         self._bus = bus
         self._fetchable: set[str] = set()
-        """Versions of runsc."""
+        """The versions of runsc that a worker can fetch from the blob store."""
 
     @property
     def serving(self) -> list[WorkerRecord]:
+        """The live workers that are not shutting down."""
         return [worker for worker in self.alive if not worker.draining]
 
     def compatible(self, runtime: str) -> bool:
+        """Returns whether a live worker can restore that runtime, or True if none is alive."""
         return not self.alive or self._group_for(runtime, self.alive) is not None
 
     def required_group(self, db: Connection, session_id: str) -> str | None:
-        """None if any worker will do: the session has no checkpoint, or none can restore it."""
+        """Returns the runtime group whose workers can wake the session, or None if any will do.
+
+        Any will do if the session has no checkpoint, or if no worker can restore it.
+        """
         checkpoint = checkpoints.get(db, sessions.get(db, session_id).checkpoint_id)
         return self._group_for(checkpoint.runtime, self.serving) if checkpoint else None
 
     def _group_for(self, runtime: str, among: list[WorkerRecord]) -> str | None:
-        """Its own, or else one that differs only in runsc, if that can be fetched."""
+        """Returns the group of those workers that can restore the runtime, if there is one.
+
+        That is the runtime's own, or else one that differs only in a runsc that can be fetched.
+        """
         groups = {runtime_group(worker.runtime): worker.runtime for worker in among}
         if runtime_group(runtime) in groups:
             return runtime_group(runtime)
         wanted = Runtime.model_validate_json(runtime)
         if wanted.runsc in self._fetchable:
             for group, text in sorted(groups.items()):
-                its = Runtime.model_validate_json(text)
-                # A worker that names no build keeps no copies.
-                if its.build and (its.cpu, its.protocol) == (wanted.cpu, wanted.protocol):
+                offered = Runtime.model_validate_json(text)
+                # A worker that names no build of runsc keeps no copies of other builds.
+                if offered.build and (offered.cpu, offered.protocol) == (
+                    wanted.cpu,
+                    wanted.protocol,
+                ):
                     return group
         return None
 
     async def refresh(self) -> list[WorkerRecord]:
-        """Gives those whose lease has run out."""
+        """Reads which workers are alive, and returns those whose lease has run out."""
         everyone, published = await self._store.db.read(
             lambda db: (workers.listing(db), published_runsc(db))
         )
@@ -86,7 +103,7 @@ class Membership:
         return [worker for worker in everyone if worker.silent_s >= lease_s]
 
     async def watch(self) -> None:
-        """Runs until it is cancelled, in every gateway and every worker."""
+        """Keeps removing dead workers and stalled transactions. Each gateway and worker runs it."""
         await asyncio.gather(self._remove_silent_workers(), self._end_stalled_transactions())
 
     async def _end_stalled_transactions(self) -> None:
@@ -107,15 +124,19 @@ class Membership:
             await asyncio.sleep(_POLL_S)
 
     async def remove_worker(self, worker_id: str, runtime: str, silent_s: float) -> None:
+        """Declares a worker dead if it has been silent for `silent_s`, and cleans up after it."""
         orphans = await self._store.db.write(self._remove_worker, worker_id, silent_s)
         if orphans is not None:
             if silent_s:
                 log.warning("the worker %s is taken for dead", worker_id)
             await self._store.delete_blobs(orphans)
-            await self._bus.forget(worker_id, [*shared_streams(runtime), streams.RUNS])
+            await self._bus.remove_process(worker_id, [*shared_streams(runtime), streams.RUNS])
 
     def _remove_worker(self, db: Connection, worker_id: str, silent_s: float) -> list[str] | None:
-        """What had started is lost, and the rest is free for others. Gives the blobs to delete."""
+        """Removes the worker, marks the work that it had started as lost, and frees the rest.
+
+        It returns the blobs to delete, or None if the worker was not removed.
+        """
         if not workers.remove(db, worker_id, silent_s):
             return None
         for session_id in workers.sessions_of(db, worker_id):
@@ -133,11 +154,11 @@ class Membership:
 
 
 def abandon_cells(db: Connection, session_id: str, settings: Settings) -> None:
-    """Precondition: no worker is running any of the session's cells."""
+    """Marks the session's started cells as lost. No worker may be running any of them."""
     versions.give_up_pending(db, session_id, recovery.STOPPED)
     for execution in executions.unfinished(db, session_id):
         order = orders.get(db, execution.id)
-        # One without an order came with a copy of another installation's data.
+        # One that is not in the cluster's queue came with a copy of another installation's data.
         if execution.status == "running" or order is None:
             ticket = order and CellTicket.model_validate_json(order.request)
             request = recipient_of(execution, ticket.message).request if ticket else None

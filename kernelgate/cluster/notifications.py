@@ -11,7 +11,7 @@ _POLL_S = 1
 
 
 class Notifier:
-    """A worker's side."""
+    """Publishes, from a worker, the ids of the sessions and runs that have changed."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -30,14 +30,17 @@ class Notifier:
 
 
 class Subscriptions:
-    """A gateway's side."""
+    """Wakes a gateway's waiting requests when their session or run has changed."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._awaited = weakref.WeakValueDictionary[str, asyncio.Event]()
 
     def subscribe(self, topic: str) -> asyncio.Event:
-        """Get it before reading the database, and wait for it afterwards."""
+        """Returns an event that the next notification for this session or run id sets.
+
+        Call it before reading the database and wait afterwards, so that no change is missed.
+        """
         return self._awaited.setdefault(topic, asyncio.Event())
 
     async def listen(self) -> None:
@@ -48,4 +51,5 @@ class Subscriptions:
 
 
 async def wait(event: asyncio.Event, seconds: float = _POLL_S) -> None:
+    """Waits for a notification, but no longer than until the next poll is due."""
     await wait_briefly(event, min(seconds, _POLL_S))

@@ -18,7 +18,7 @@ class PortHandle(BaseModel):
 
 @dataclass(frozen=True)
 class PickUp(Operation[None]):
-    """Gives a session those of its queued cells that it does not have yet."""
+    """Has a worker add a session's newly stored cells to that session's queue."""
 
     session_id: str
 

@@ -1,5 +1,7 @@
-"""A gateway's connections to ports. Each read and write is a call to the session's worker, and
-the next is made only once it is answered, so Redis holds at most one piece each way.
+"""Connects a gateway to ports inside sandboxes.
+
+Each read and write is a call to the session's worker. The next is made only once that is answered,
+so Redis holds at most one piece each way.
 """
 
 import asyncio

@@ -41,6 +41,7 @@ class Router:
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
+        """Follows the workers, their notifications and their answers during the block."""
         tasks = Tasks()
         for loop in (self.membership.watch, self.subscriptions.listen, self.calls.listen):
             tasks.start(loop())
@@ -48,7 +49,7 @@ class Router:
             yield
         finally:
             await tasks.cancel()
-            await self.bus.forget(self.calls.id)
+            await self.bus.remove_process(self.calls.id)
 
     async def queue_refusal(self) -> Unavailable | None:
         """Returns why no work can be queued now, if that is so.
@@ -103,6 +104,7 @@ class Router:
         return bool(self.membership.alive)
 
     async def _retry_while_moving(self, attempt: Callable[[], Awaitable[R]], seconds: float) -> R:
+        """Repeats `attempt` while it raises `Moved`. After `seconds`, raises `Unavailable`."""
         deadline = time.monotonic() + seconds
         while True:
             try:

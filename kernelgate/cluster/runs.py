@@ -1,4 +1,4 @@
-"""Runs as a gateway has them: put in the queue, and followed on the worker that takes one."""
+"""Queues a gateway's runs, and follows each on the worker that takes it."""
 
 import contextlib
 import time

@@ -1,4 +1,8 @@
-"""Images, staged guests and runsc in the blob store, by digest, for workers that lack them."""
+"""Shares what a checkpoint needs to be restored, through the blob store.
+
+A checkpoint's *runtime* names the image, the staged guest code and the runsc that made it. Each is
+published by its digest, for workers that lack it.
+"""
 
 import asyncio
 import contextlib
@@ -31,8 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Archive(BaseModel):
+    """The record of one published folder: an image, a staged guest or a runsc."""
+
     blobs: list[str]
-    """Pieces of a tar file, each compressed."""
+    """The pieces of the folder's tar file, each compressed."""
     contents: str
     """The digest of the tree's contents. An operator's own image is not named by that."""
     published_at: float
@@ -43,11 +49,13 @@ class Archive(BaseModel):
 
 
 def published_runsc(db: Connection) -> dict[str, str]:
-    """The version of each build that a worker can fetch."""
+    """Returns the version of each build of runsc that a worker can fetch."""
     return {r.name: Archive.model_validate_json(r.value).version for r in records.page(db, _RUNSC)}
 
 
 class Runtimes:
+    """Publishes this machine's images, guests and runsc, and fetches those of other machines."""
+
     def __init__(self, store: Store, settings: Settings, own: str | None = None) -> None:
         self._store = store
         self._settings = settings
@@ -69,7 +77,7 @@ class Runtimes:
         await self._publish(_GUEST, staged.name, staged)
 
     async def publish_runsc(self, data_dir: Path) -> None:
-        """Those of its copies that are in use."""
+        """Publishes the copies of runsc in that directory that a worker or a checkpoint uses."""
         runtimes = await self._store.db.read(_runtimes_in_use)
         for runsc in releases.Releases(data_dir / releases.FOLDER):
             if any(runtime.runsc == runsc.version for runtime in runtimes):
@@ -86,7 +94,10 @@ class Runtimes:
                 self._fetched.make_current(image)
 
     async def fetch_all(self, runtimes: Iterable[str]) -> bool:
-        """Gives whether anything was fetched. What cannot be had makes a checkpoint unusable."""
+        """Fetches the parts of these runtimes that are missing here. Returns True if it got any.
+
+        A part that was never published is skipped, and its checkpoints stay unusable.
+        """
         fetched = False
         for runtime in map(Runtime.model_validate_json, runtimes):
             wanted = [(_GUEST, runtime.guest, self._guests / runtime.guest)]
@@ -101,7 +112,10 @@ class Runtimes:
         return fetched
 
     async def withdraw_unused(self) -> None:
-        """Keeps the newest image, and whatever a worker or a checkpoint refers to."""
+        """Deletes published and fetched parts that no worker or checkpoint refers to.
+
+        The newest image always stays.
+        """
 
         def withdraw(db: Connection) -> tuple[set[str], list[str]]:
             runtimes = _runtimes_in_use(db)
@@ -112,7 +126,7 @@ class Runtimes:
             orphans = []
             for record in [r for kind in (_IMAGE, _GUEST, _RUNSC) for r in records.page(db, kind)]:
                 if record.name not in used:
-                    records.take(db, record.kind, record.name)
+                    records.pop(db, record.kind, record.name)
                     orphans += holdings.release(db, f"{record.kind}:{record.name}")
             return used, orphans
 
@@ -124,7 +138,10 @@ class Runtimes:
                     await asyncio.to_thread(shutil.rmtree, folder)
 
     async def _missing_runsc(self, runtime: Runtime) -> str | None:
-        """The build to fetch for it: its own, or else one of the same version."""
+        """Returns the build of runsc to fetch for the runtime, or None if none is to be fetched.
+
+        That is the runtime's own build, or else one of the same version.
+        """
         is_own = self._own and (self._own.runsc, self._own.build) == (runtime.runsc, runtime.build)
         if is_own or self._releases.get(runtime.build):
             return None
@@ -138,6 +155,7 @@ class Runtimes:
     async def _publish(
         self, kind: str, digest: str, root: Path, version: str = "", recipe: Recipe = frozenset()
     ) -> None:
+        """Stores the folder `root` as an archive under that digest, unless one is there."""
         db, sizes = self._store.db, dict[str, int]()
         if await db.read(records.get, kind, digest):
             return
@@ -179,6 +197,7 @@ class Runtimes:
             await self._store.delete_blobs(sizes)
 
     async def _fetch(self, kind: str, digest: str, destination: Path) -> bool:
+        """Unpacks an archive at `destination`. Returns False if it is there, or is unpublished."""
         if destination.is_dir():  # noqa: ASYNC240
             return False
         async with self._fetching:

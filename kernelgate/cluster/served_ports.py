@@ -16,7 +16,7 @@ from kernelgate.tasks import wait_briefly
 
 _READ_S = 10
 _ABANDONED_S = 150
-"""A gateway that is alive asks for more sooner, or gives up on its client."""
+"""How long a connection lives unread. A live gateway reads sooner, or gives up on its client."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class ServedPorts:
         return PortHandle(worker_id=str(context.store.lease.worker_id), id=id)
 
     async def read(self, id: str) -> str | None:
-        """Returns None if nothing has come for a while."""
+        """Returns the connection's next bytes, or None if none have come for `_READ_S`."""
         served = self._find(id)
         served.asked_at = time.monotonic()
         with contextlib.suppress(TimeoutError):
@@ -64,6 +64,7 @@ class ServedPorts:
         return self._open[id]
 
     async def _hold(self, id: str, stack: contextlib.AsyncExitStack) -> None:
+        """Keeps the connection open until it is closed or abandoned."""
         async with stack:
             served = self._open[id]
             stack.callback(self._open.pop, id)

@@ -60,7 +60,7 @@ class ClusterService(BaseService):
             yield service
 
     async def drain(self) -> None:
-        """Callers who are waiting get their answer as it stands, and can poll another gateway."""
+        """Has waiting callers get their answer as it stands, so they can poll another gateway."""
         self.draining = self._router.draining = True
 
     async def health(self) -> Health:
@@ -167,6 +167,10 @@ class ClusterService(BaseService):
     async def _wait_for(
         self, record: ExecutionRecord, wait_s: float
     ) -> tuple[Execution, Refusal | None]:
+        """Returns the execution once it has ended or waits for tools, or after `wait_s`.
+
+        It also returns the refusal that ended the execution, if one did.
+        """
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
         while record.status in UNFINISHED:
             changed = self._router.subscriptions.subscribe(record.session_id)
@@ -183,6 +187,7 @@ class ClusterService(BaseService):
         ) if record.refusal else None
 
     def _progress(self, db: Connection, id: str) -> tuple[ExecutionRecord, Execution | None]:
+        """Returns the execution's record and, if it is unfinished, its view from stored events."""
         record = executions.get(db, id)
         if record.status not in UNFINISHED:
             return record, None

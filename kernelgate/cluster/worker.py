@@ -34,12 +34,13 @@ from kernelgate.tasks import Tasks, wait_briefly
 
 _POLL_S = 0.5
 _SESSION_BYTES = 256 << 20
+"""The memory that a worker wants to have free before it takes another session."""
 _GARBAGE_COLLECTION_S = 1800
 
 OpenService = Callable[
     [Store, Callable[[str], None]], contextlib.AbstractAsyncContextManager[LocalService]
 ]
-"""Takes the store to use, and whom to tell of a session's new events."""
+"""A function that opens the service on a store, with a callback for a session's new events."""
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,10 @@ class Worker:
     async def serve(
         self, open_service: OpenService, stop: asyncio.Event, on_ready: Callable[[str], None]
     ) -> None:
-        """Returns once it has drained, after `stop`. Raises `LeaseLost` if it must start over."""
+        """Joins the cluster, and serves until `stop` is set and the work has drained.
+
+        It raises `LeaseLost` if the worker was taken for dead, and must start over.
+        """
         name, health = socket.gethostname(), self._health.model_dump_json()
         await self._unleased.write(workers.join, self.id, name, self._runtime, health)
         renewing = asyncio.create_task(self._keep_lease())
@@ -110,6 +114,7 @@ class Worker:
             await service.drain()
 
     async def _report(self) -> None:
+        """Measures this worker's health, and stores it by renewing the lease."""
         health = self._health = await self._service.health()
         metrics.show(health.queued, health.sandboxes, health.warm, 1)
         await asyncio.to_thread(self._db.write_apart, self._renew)
@@ -121,7 +126,7 @@ class Worker:
         return workers.renew(db, self.id, report, draining=health.status != "ok")
 
     async def _keep_lease(self) -> None:
-        """Returns when it is lost."""
+        """Renews the lease again and again, and returns only when it is lost."""
         while True:
             await asyncio.sleep(min(self._settings.cluster.lease_s / 6, 1))
             try:
@@ -137,7 +142,10 @@ class Worker:
             await self._serve_next([streams.inbox(self.id)], 1000)
 
     async def _read_queues(self) -> None:
-        """A worker that would have to hibernate a session first leaves others a head start."""
+        """Takes calls from the shared queues, for as long as this worker has room.
+
+        A worker that would first have to hibernate a session leaves the others a head start.
+        """
         while not self._service.draining:
             has_memory = self._service.context.capacity.has_room(_SESSION_BYTES)
             if not has_memory:
@@ -149,11 +157,13 @@ class Worker:
                 await self._serve_next(shared_streams(self._runtime), 1, notices=False)
 
     def _has_room(self) -> bool:
+        """Returns whether a session would fit, if need be in place of an idle or warm sandbox."""
         service = self._service
         spare = service.registry.idle() or any(self._health.warm.values())
         return bool(spare or service.context.capacity.has_room(_SESSION_BYTES))
 
     async def _serve_next(self, names: list[str], block_ms: int, *, notices: bool = True) -> None:
+        """Starts to serve the next calls. Without `notices`, drops any that want no answer."""
         for entry in await self._bus.take(self.id, names, block_ms):
             call = calls.RemoteCall.model_validate_json(entry.body)
             if notices or call.reply_to:
@@ -176,6 +186,8 @@ class Worker:
         self._run_ended.set()
 
     async def _next_run(self) -> RunTicket | None:
+        """Claims a queued run whose API key has room here, and returns its ticket, if any."""
+
         def claim(db: Connection, run_id: str) -> RunTicket | None:
             order = orders.get(db, run_id)
             if order is None or order.worker_id:
@@ -204,6 +216,7 @@ class Worker:
                     await self._end_overdue()
 
     async def _find_cells(self) -> None:
+        """Picks up queued cells, of sessions that this worker holds or can take."""
         for session_id in await self._db.read(workers.with_cells, self.id):
             with contextlib.suppress(Refusal):
                 if self._service.registry.dormant(session_id):
@@ -215,7 +228,10 @@ class Worker:
                 await self._api.pick_up(session_id)
 
     async def _owes_room(self, session_id: str) -> bool:
-        """A full worker still takes a session whose key has less than its share here."""
+        """Returns whether the session's API key has less than its fair share of this worker.
+
+        A worker takes such a session even when it is full.
+        """
         key_id = (await self._db.read(sessions.get, session_id)).key_id
         return self._service.context.capacity.fits_fair_share(key_id, _SESSION_BYTES)
 
@@ -227,7 +243,10 @@ class Worker:
                     self._service.registry.end_soon(record)
 
     async def _collect_garbage(self) -> None:
-        """A blob that two sweeps in a row do not know is no longer on its way into the record."""
+        """Keeps publishing this worker's runtime, and deleting unused runtimes and stray blobs.
+
+        A blob is deleted only if two sweeps in a row find no row for it, since it may be new.
+        """
         strays: set[str] = set()
         while True:
             try:

@@ -22,6 +22,7 @@ from kernelgate.store import budgets, executions, orders, sessions
 
 _FOLLOW_S = 1.5
 _GATHER_S = 0.01
+"""How long to wait for more of a run's events after the first, so that they go together."""
 
 
 class WorkerApi:
@@ -61,7 +62,7 @@ class WorkerApi:
             await self._leases.release(operation.session_id)
 
     async def pick_up(self, session_id: str) -> None:
-        """Gives the session those of its queued cells that it does not have yet, in order."""
+        """Adds the session's stored cells to its queue, in order, unless they are there already."""
         self._refuse_if_draining()
         service, db = self._service, self._service.db
         async with self._leases.holding(session_id), self._leases.lock(session_id):
@@ -92,6 +93,7 @@ class WorkerApi:
         return await self._service.call(caller, operation)
 
     async def _follow_run(self, caller: Caller, run_id: str, after: int) -> list[RunEvent]:
+        """Returns the run's events after that number, and waits up to `_FOLLOW_S` for the first."""
         found: list[RunEvent] = []
         if transcript := self._service.runs.active_transcript(caller, run_id):
             with contextlib.suppress(TimeoutError):
@@ -108,6 +110,7 @@ class WorkerApi:
 
 
 def _cells(db: Connection, session_id: str, known: set[str]) -> list[tuple[Admitted, CellTicket]]:
+    """Returns the session's cells in the cluster's queue, except those with a `known` id."""
     new = orders.of_session(db, session_id, known)
     if not new:
         return []

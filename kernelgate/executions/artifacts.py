@@ -20,7 +20,9 @@ from kernelgate.store.store import Store
 Found = list[tuple[str, tuple[Piece, ...]]]
 
 _ARTIFACT_CHARS = 16_000
+"""The room for the list of artifacts in a reply."""
 _CHARS_PER_LINK = 330
+"""What one artifact takes of that room besides its name, mostly for its signed URL."""
 
 
 @dataclass
@@ -60,6 +62,7 @@ async def collect(
 async def _store_displays(
     store: Store, session_id: str, output: Output, new_blobs: dict[str, int]
 ) -> Found:
+    """Stores the displays as files, and returns their names and pieces. It adds to `new_blobs`."""
     shown = await asyncio.to_thread(output.files)
     stored, new = await asyncio.to_thread(
         packing.put_whole, store.blobs, [file.content for file in shown]

@@ -74,6 +74,7 @@ class Driver:
         self.cpu_s += meter.read(kernel)
 
     def _tick(self, cpu_s: float) -> None:
+        """Charges the CPU time since the last tick, and applies the limits."""
         state, tools = self.state, self._tools
         self.cpu_s += cpu_s
         self._meter.charge()
@@ -143,6 +144,7 @@ class Driver:
             self._perform(self.state.on_death(death, self._now()))
 
     def _perform(self, action: Action | None) -> None:
+        """Carries out the action that the state machine has returned, if any."""
         if action is Action.STORE:
             self._over.set()
         elif action and (kernel := self._kernel):

@@ -49,7 +49,7 @@ class LiveExecution(Driver):
         late_output: Output | None = None,
         place: VersionPlace | None = None,
     ) -> None:
-        """`late_output` gathers what is printed between cells, and goes ahead of this one's.
+        """`late_output` gathers what is printed between cells, which precedes this cell's output.
 
         Only an attempt of a try has a `place`, since its try numbers the versions.
         """
@@ -94,7 +94,7 @@ class LiveExecution(Driver):
 
     def progress(self) -> Outcome:
         """Returns what the execution has produced so far."""
-        outcome = responses.with_state(self.output.summary(), self._state_change)
+        outcome = responses.with_state_change(self.output.summary(), self._state_change)
         outcome.duration_ms = round(1000 * self.duration_s)
         if self.tools:
             self.tools.add_to(outcome)
@@ -178,6 +178,7 @@ class LiveExecution(Driver):
             metrics.ended("cell", view.status, view.duration_ms)
 
     def _last_events(self, view: Execution) -> list[NewEvent]:
+        """Returns the execution's closing events, with the kernel's messages that were held."""
         messages = closing_messages(self.state, view, sent_error=self._sent_error)
         held = (self._held.get(channel) for channel in ("shell", "iopub"))
         messages += filter(is_for_clients, filter(None, held))

@@ -179,6 +179,7 @@ class Output:
         return {file.name: file.content for file in pages.files(bundles, {})}
 
     def _show(self, message: Message) -> None:
+        """Adds or updates a display. Beyond `_MAX_DISPLAYS`, a new one is dropped."""
         data, transient = message.content.get("data"), message.content.get("transient")
         if not isinstance(data, dict):
             return

@@ -9,8 +9,10 @@ from kernelgate.store.session_journal import SessionJournal
 TEXT_CHARS = 4 << 20
 TOTAL_BYTES = 48 << 20
 _RESERVE_BYTES = 16 << 20
+"""The room beyond the limit for messages that a client needs in order to finish."""
 _TAIL_CHARS = 8 << 10
 _ROW_BYTES = 200
+"""What storing a message costs besides its own size."""
 _NEEDED_TO_FINISH = ("status", "error", "execute_result")
 
 
@@ -61,6 +63,7 @@ class OutputLimit:
                 self._print(name, cut_notice(dropped - len(tail)) + tail, parent)
 
     def _admit_text(self, message: Message, size: int) -> bool:
+        """Stores a stream's text. Once the limit is reached, keeps its tail and returns False."""
         name, text = message.content["name"], message.content["text"]
         self._text -= len(text)
         if self._text < 0 or size > self._bytes:

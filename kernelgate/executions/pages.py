@@ -68,6 +68,7 @@ def script_part(source: str) -> bytes:
 
 
 def _file(data: Mapping[str, Any], scripts: Mapping[str, str]) -> DisplayFile | None:
+    """Returns the bundle as a chart, an image or a document, with a name that has no number yet."""
     chart, image = displays.chart_of(data), image_of(data)
     if chart and chart[0] in scripts:
         library, spec = chart

@@ -56,7 +56,7 @@ class Recorder:
             left_queued: asyncio.Future[Execution | None] = asyncio.Future()
             left_queued.set_result(None)
             return left_queued
-        cpu_s = self.meter.take()
+        cpu_s = self.meter.take_uncharged()
 
         def finish(db: Connection, ending: Ending) -> Execution:
             self.store.lease.finish_cell(db, record.id)

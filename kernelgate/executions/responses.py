@@ -71,8 +71,8 @@ def unfinished(
     return view
 
 
-def with_state(outcome: Outcome, change: StateChange | None) -> Outcome:
-    """Returns the outcome with the replacement of the kernel, if there was one."""
+def with_state_change(outcome: Outcome, change: StateChange | None) -> Outcome:
+    """Returns the outcome with `state_change` and `kernel_state` set, if there is a change."""
     if change is None:
         return outcome
     state = "restored" if change.restored_from else "lost"

@@ -157,6 +157,7 @@ class ExecutionState:
         return self._end(now)
 
     def on_stop(self, why: Stop, now: float) -> Action | None:
+        """A client or a limit wants the code stopped. Only the first reason counts."""
         if self.stop or self.over:
             return None
         self.stop = why
@@ -167,6 +168,7 @@ class ExecutionState:
         return self._escalate(now)
 
     def on_message(self, message: Message, now: float) -> Action | None:
+        """The kernel has sent a message. The execution ends once it has both reply and `idle`."""
         if not self.in_kernel or message.parent_id != self.request.id:
             return None
         if message.channel == "shell":

@@ -13,11 +13,11 @@ from kernelgate.guest.tool_calls import MAX_CALL_BYTES
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.schemas.executions import Outcome
 from kernelgate.schemas.messages import Message
-from kernelgate.schemas.tools import ToolCall, Toolset, as_json, shallow
+from kernelgate.schemas.tools import ToolCall, Toolset, as_json, validate_depth
 from kernelgate.settings.tools import ToolSettings
 
 _INTERRUPT_S = 0.75
-"""An interrupt has this long to land, so that code does not take it for a tool's failure."""
+"""How long an interrupt has to land, so that code does not take it for a tool's failure."""
 _NAMED_CHARS = 500
 
 
@@ -108,7 +108,7 @@ class ToolCalls(ABC):
             sent = from_json(raw, allow_inf_nan=False)
             if not (isinstance(sent, dict) and isinstance(sent.get("input"), dict)):
                 raise ValueError("it is not an object")
-            shallow(sent["input"])
+            validate_depth(sent["input"])
         except ValueError as error:
             raise ValueError(f"a tool's input must be a JSON object: {error}") from error
         if (name := sent.get("name")) not in self._names:

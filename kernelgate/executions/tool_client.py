@@ -28,9 +28,8 @@ from kernelgate.settings.tools import ToolSettings
 from kernelgate.store import executions
 from kernelgate.store.session_journal import SessionJournal
 
-_GATHER_S = 0.02
-_MOST_GATHER_S = 0.2
-"""Calls that follow each other closely reach the client together."""
+_GATHER_S, _MOST_GATHER_S = 0.02, 0.2
+"""How long to wait for a further call, and in all, so that calls reach the client together."""
 
 
 @dataclass
@@ -158,6 +157,7 @@ class ClientTools(ToolCalls):
         flush.add_done_callback(self._flushes.discard)
 
     def _record(self, kind: str, contents: list[dict[str, Any]]) -> asyncio.Future[None]:
+        """Stores calls or results as events, together with whether the cell is now waiting."""
         id, waiting = self._execution_id, not self._announced.isdisjoint(self._calls)
         events = [(id, Message.make("iopub", kind, each, self._parent)) for each in contents]
         return self._journal.record(
@@ -165,6 +165,7 @@ class ClientTools(ToolCalls):
         )
 
     def _update_waiting(self) -> None:
+        """Updates the flag that a result is wanted, and starts or stops the clock of the wait."""
         if self.awaited:
             self._wanted.set()
         else:
@@ -179,6 +180,7 @@ class ClientTools(ToolCalls):
         return self._waited_s + (0 if since is None else time.monotonic() - since)
 
     def _check_limits(self, now: float, cpu_s: float) -> Stop | None:
+        """Returns a stop if one call, or all calls together, have waited too long."""
         before, self._ticked_at = self._ticked_at, now
         if self._waiting_since is None:
             return None

@@ -18,7 +18,7 @@ _AS_BEFORE = Stop("timeout", "Timeout", "The {noun} was stopped where it was the
 
 
 class RecordedTools(ToolCalls):
-    """Gives each call the result that the same call had, and stops at one that is new."""
+    """Answers each call as the same call was answered before, and stops the cell at a new one."""
 
     def __init__(
         self, toolset: Toolset, settings: ToolSettings, record: CallRecord, stopped_s: float | None
@@ -66,6 +66,7 @@ class RecordedTools(ToolCalls):
         self._moved_at = time.monotonic()
 
     def _check_limits(self, now: float, cpu_s: float) -> Stop | None:
+        """Releases results that were held too long, and returns why the replay must stop, if so."""
         if self.problem:
             return Stop("error", "ToolError", self.problem)
         if self._held and now - self._moved_at > _IN_ORDER_S:

@@ -146,7 +146,7 @@ def finish(
         outcome.cpu_ms = sum(each.cpu_ms for each in ran)
     aside = outcome.undone or execution.kind in ("attempt", "check")
     fell_back = ending.kernel_died and not aside
-    outcome = responses.with_state(
+    outcome = responses.with_state_change(
         outcome, _loss_by_death(session, ending) if fell_back else ending.state_change
     )
     if ending.version:
@@ -186,8 +186,7 @@ def _finish_version(
 ) -> None:
     """Completes the version, and tells `outcome` how it can be undone.
 
-    The session moves on to the version, unless that is `aside`: an attempt, or a cell that was
-    undone.
+    The session moves on to the version, unless that is `aside`: an attempt or an undone cell.
     """
     assert ending.version
     version, failed = ending.version, ending.status != "ok"

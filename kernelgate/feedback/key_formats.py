@@ -74,6 +74,7 @@ _KEY_CHARS = 16_000
 
 
 def find(text: str) -> Iterator[Span]:
+    """Yields the span of each credential in the text. Spans may overlap."""
     for pattern in _PATTERNS:
         for found in pattern.finditer(text):
             yield found.span(pattern.groups)
@@ -95,6 +96,7 @@ def _private_keys(text: str) -> Iterator[Span]:
 
 
 def _skip(patterns: tuple[re.Pattern[str], ...], text: str, position: int) -> int:
+    """Returns the position after each of the patterns has matched there in turn, if it does."""
     for pattern in patterns:
         if found := pattern.match(text, position):
             position = found.end()

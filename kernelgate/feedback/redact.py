@@ -46,9 +46,7 @@ class Redactor:
         return marked(text, spans)
 
     def execution(self, execution: E, limit: int, *, has_tools: bool = False) -> E:
-        """Returns a redacted copy. Its feedback is rendered anew, since a cut may split a
-        secret.
-        """
+        """Returns a redacted copy, with new feedback, since a cut in the old may split a secret."""
         fields = self._redact_json(execution.model_dump(exclude={"feedback", "attempts", "check"}))
         for variable in fields["variables"]:
             # The mark may be longer than what it replaced.
@@ -75,9 +73,7 @@ class Redactor:
         yield from self.named.fragments(text)
 
     def _widen_cuts(self, text: str) -> str:
-        """Removes the words that cuts have split, since a part of a key looks like any
-        other word.
-        """
+        """Removes the words that cuts have split, since half a credential looks like any word."""
         pieces = CUT_NOTICE.split(text)
         for at in range(1, len(pieces), 2):
             head, count, tail = pieces[at - 1 : at + 2]

@@ -54,6 +54,7 @@ def render(execution: Execution, limit: int, *, has_tools: bool = False) -> str:
 
 
 def _state(execution: Execution) -> str:
+    """Returns the line on what became of the kernel's state, or ""."""
     if execution.state_change:
         return parts.describe_change(execution.state_change)
     stopped = execution.version and execution.status in ("timeout", "interrupted")
@@ -62,6 +63,7 @@ def _state(execution: Execution) -> str:
 
 
 def _undo(execution: Execution) -> str:
+    """Returns the line on whether the cell's changes were undone or can be, or ""."""
     if isinstance(execution, TryAttempt):
         return "It was an attempt: its changes are in the session only if it was kept."
     if execution.undone:

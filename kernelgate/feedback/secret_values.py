@@ -66,9 +66,7 @@ class SecretValues:
         return self.hide_in_full(value) if isinstance(value, str) else value
 
     def spans(self, text: str) -> list[Span]:
-        """Returns the spans of whole values. It searches from both ends, to cover two
-        that overlap.
-        """
+        """Returns the spans of whole values. Searching from both ends covers two that overlap."""
         text = _encodable(text) if self else ""
         if found := self._forwards.find(text):
             size = len(text)

@@ -31,6 +31,7 @@ class PlainText:
             self._removed.append(self._removed[-1] + len(code[0]))
 
     def origin(self, start: int, end: int) -> tuple[int, int]:
+        """Returns where a span of the plain text lies in the original."""
         first, last = (bisect.bisect(self._removed_at, at) - 1 for at in (start, end - 1))
         return start + self._removed[first], end + self._removed[last]
 
@@ -148,9 +149,7 @@ class CharBudget:
         self.left = characters
 
     def grant(self, text: str, most: int) -> str:
-        """Returns the text clipped to `most` and to what is left, and deducts it with its
-        newline.
-        """
+        """Returns the text clipped to `most` and to what is left, and deducts it and a newline."""
         text = clip(text, max(min(most, self.left - 1), 0))
         self.left -= len(text) + bool(text)
         return text

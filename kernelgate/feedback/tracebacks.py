@@ -90,6 +90,7 @@ def without_library_frames(text: str) -> str:
 
 
 def _frames(traceback: str) -> list[_Frame]:
+    """Returns the user's own frames of the last error in the traceback, outermost first."""
     own = _RAISED_NEXT.split(traceback)[-1].partition(_CAUSED_BY)[0]
     found = [*_OUTERMOST_FIRST.finditer(own)] or [*_INNERMOST_FIRST.finditer(own)][::-1]
     return [_Frame(f["cell"], f["file"], int(f["line"]), f["function"], f["source"]) for f in found]

@@ -63,6 +63,7 @@ def _verdict(index: int, attempt: TryAttempt) -> str:
 
 
 def _failure(attempt: TryAttempt) -> Execution | None:
+    """Returns the execution that made the attempt fail: its own, or its check's."""
     if attempt.passed:
         return None
     return attempt.check if attempt.status == "ok" else attempt

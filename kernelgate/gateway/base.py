@@ -151,7 +151,7 @@ class Handler(web.RequestHandler):
         return await self.admit(await self.gateway.service.access.authenticate(token.strip()))
 
     async def admit(self, caller: Caller) -> Caller:
-        """Applies the key's suspension and rate limit. Every way to authenticate ends here."""
+        """Applies the API key's suspension and rate limit. Every way to authenticate ends here."""
         self.key_id = caller.key_id
         current_key.set(caller.key_id)
         await self.gateway.service.access.admit(caller)

@@ -15,7 +15,7 @@ _PROBLEMS = {
 }
 _COMMIT_DEADLINE_S = 3
 _TRUSTED_S = 1
-"""The route needs no key, so however often it is called, it makes one commit in this time."""
+"""How long a probe's result is reused, since the route needs no key and may be flooded."""
 
 
 class CommitProbe:

@@ -10,7 +10,7 @@ _MOST_STRUCTURE_BYTES = 2 << 20
 
 
 class LargeBodies:
-    """Counts each key's bytes of large bodies that have arrived and are not parsed yet."""
+    """Counts each API key's bytes of large bodies that have arrived and are not parsed yet."""
 
     def __init__(self) -> None:
         self._of_key = collections.Counter[str]()

@@ -44,7 +44,7 @@ async def cancel_refinement(context: RouteContext, id: str) -> Refinement:
 async def end_refinement(context: RouteContext, id: str, query: EraseQuery) -> None:
     """Cancel the refinement. It stays readable unless it is purged."""
     refiner = context.gateway.component(Refiner)
-    await (refiner.erase if query.purge else refiner.cancel)(context.caller, id)
+    await (refiner.cancel_and_delete if query.purge else refiner.cancel)(context.caller, id)
 
 
 class RefineSocket(EventSocket[RefineEvent]):

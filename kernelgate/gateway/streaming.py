@@ -201,6 +201,10 @@ class StreamingHandler(Handler, Generic[R]):
                 raise HungUp from None
 
     async def prepare(self) -> None:
+        """Identifies the caller before the body arrives, and starts a route that streams it.
+
+        A refusal is held back until the body has been read, unless that is too long.
+        """
         try:
             self.check_host()
             if self.request.method not in self._routes:
@@ -261,6 +265,7 @@ class StreamingHandler(Handler, Generic[R]):
         return self.request.connection
 
     def _hold(self, chunk: bytes) -> None:
+        """Buffers a chunk of the body, within the route's limit and the API key's."""
         size = len(self._body) + len(chunk)
         if size > self.route.max_body_bytes:
             raise self._too_large()

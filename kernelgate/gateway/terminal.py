@@ -29,7 +29,7 @@ _REASON_BYTES = 120
 
 
 class Resize(TerminalSize):
-    """The one text message of a terminal's socket. Keys and output are binary messages."""
+    """The only text message of a terminal's socket. Keystrokes and output are binary."""
 
     type: Literal["resize"]
 
@@ -52,7 +52,7 @@ class TerminalSocket(Socket):
         self._typed = asyncio.Event()
 
     async def open(self, *_: str, **__: str) -> None:
-        """Starts the shell. Tornado reads no message before this returns, so early keys wait."""
+        """Starts the shell. Tornado reads no message before this returns, so early input waits."""
         request = ProcessRequest(
             command="exec bash", terminal=self._size, paced=True, hang_up_s=_HANG_UP_S
         )
@@ -66,7 +66,7 @@ class TerminalSocket(Socket):
                 self._hang_up()
 
     async def on_message(self, raw: str | bytes) -> None:
-        """Passes on keys or a size. Tornado waits for this, which bounds the input."""
+        """Passes on keystrokes or a size. Tornado waits for this, which bounds the input."""
         with self._closing_on_error():
             if isinstance(raw, str):
                 with refusing_invalid():

@@ -42,7 +42,7 @@ class RefinementLeases:
         await self._records.put(self._record(_CANCELLED, id))
 
     async def renew(self, id: str, on_cancelled: Callable[[], None]) -> None:
-        """Keeps the lease until cancelled, and calls `on_cancelled` when another gateway asks."""
+        """Keeps renewing the lease, and calls `on_cancelled` if another gateway asks for a stop."""
         renewed_at = time.monotonic()
         while self._shared:
             await asyncio.sleep(POLL_S)
@@ -55,7 +55,7 @@ class RefinementLeases:
 
     async def release(self, id: str) -> None:
         if self._shared:
-            await self._records.take(_ALIVE, id)
+            await self._records.pop(_ALIVE, id)
 
     def _record(self, kind: str, id: str) -> Record:
         return Record(kind=kind, name=id, value=self._me, expires_at=time.time() + self._lease_s)

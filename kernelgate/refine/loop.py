@@ -1,4 +1,4 @@
-"""One refinement, from its task to its stop."""
+"""Drives one refinement: asks a model for code, runs it, and sends back why it failed."""
 
 import asyncio
 import logging
@@ -53,7 +53,7 @@ class Job:
     timeout_s: float
 
 
-class Loop:
+class RefinementLoop:
     """Asks the model for code and tries it, until an attempt passes or a bound is reached.
 
     It changes `state` as it goes, and calls `publish` to store each change.
@@ -107,6 +107,7 @@ class Loop:
         return RefinementStop("iterations", f"No attempt passed, of the {most} allowed.")
 
     async def _generate_code(self, number: int) -> str | None:
+        """Asks the model for the next attempt's code. Returns None if its reply held none."""
         if not self._has_asked:
             self._has_asked = True
             self._prompt.session_state = await self._describe_session()
@@ -141,6 +142,7 @@ class Loop:
         )
 
     async def _note_no_code(self, number: int, said: str, problem: NoCode) -> None:
+        """Records a reply without code as a failed attempt, and tells the model the problem."""
         self._prompt.no_code(said, str(problem))
         attempt = Attempt(number=number, code=None, feedback=str(problem), passed=False)
         attempt.problem = attempt.feedback
@@ -155,6 +157,7 @@ class Loop:
         self._last_problem = problem
 
     async def _ask_within_context(self) -> Reply:
+        """Asks the model, and shrinks the prompt for as long as it overflows the context."""
         while True:
             try:
                 return await self._ask()
@@ -196,7 +199,7 @@ class Loop:
             )
 
     async def _call_model(self, messages: Messages, reply_tokens: int, *, tools: bool) -> Reply:
-        """Calls the model within the loop's and the key's allowances of tokens, and charge both."""
+        """Calls the model within the job's and the API key's token limits, and charges both."""
         dependencies, state, job = self._dependencies, self._state, self._job
         prompt = estimated_tokens(messages)
         room = job.max_tokens - state.tokens - prompt
@@ -232,6 +235,10 @@ class Loop:
             await service.call(job.caller, op.SettleTokens(reserved, used))
 
     async def _attempt(self, number: int, code: str) -> Try:
+        """Runs the code and its check as a try, and adds a failure to the next prompt.
+
+        It raises `RefinementStop` if the attempt was lost or refused, or passed but was not kept.
+        """
         state, attempt = self._state, Attempt(number=number, code=code)
         state.attempts.append(attempt)
         state.code = code
@@ -258,6 +265,7 @@ class Loop:
 
 
 def _record(trial: Trial, execution: Execution) -> Trial:
+    """Copies an execution's outcome into the trial, and returns the trial."""
     trial.execution_id, trial.version = execution.id, execution.version
     trial.status, trial.feedback = execution.stored_status, execution.feedback
     trial.problem = headline(execution).partition("\n")[0][:_PROBLEM_CHARS]

@@ -33,6 +33,7 @@ _TOOL = {
 _USEFUL_REPLY_TOKENS = 256
 """The least room for a reply. If the context leaves less, the prompt has to shrink."""
 _ROUNDS = 12
+"""The most forms of one request that are sent before the endpoint is given up on."""
 _REMEMBER_S = 3600
 """How long an endpoint's refusals and limits are cached. The operator may change the model."""
 
@@ -62,7 +63,11 @@ class Model:
     async def complete(
         self, messages: Messages, max_tokens: int, *, tools: bool = True, effort: str | None = None
     ) -> Reply:
-        """Adapts the request to what the endpoint refuses, and remembers that for later calls."""
+        """Returns the model's reply to the messages.
+
+        If the endpoint refuses an option or a length, the request is adapted and sent again, and
+        later calls remember that.
+        """
         async with self._connecting:
             client = self._client = self._client or await asyncio.to_thread(self._connect)
         import openai
@@ -118,6 +123,7 @@ class Model:
         return reply
 
     def _within_known_limits(self, most: int, prompt: int) -> int:
+        """Lowers the reply's token limit to fit what the endpoint has said of its limits."""
         most = min(most, self._limits.get("reply", most))
         if context := self._limits.get("context"):
             # The prompt's size is a high guess, so only the endpoint may call it too long.
@@ -125,9 +131,7 @@ class Model:
         return most
 
     def _lowered(self, most: int, prompt: int, overflow: complaints.Overflow) -> int:
-        """Returns a smaller limit for the reply: exactly what fits if that is known, or
-        else half.
-        """
+        """Returns a smaller token limit for the reply: what fits if that is known, or else half."""
         if overflow.reply:
             self._limits["reply"] = overflow.reply
             return overflow.reply if overflow.reply < most else most // 2

@@ -12,6 +12,7 @@ CHARS_PER_TOKEN = 3
 """A low estimate, for use until the endpoint reports its own count."""
 
 _REMEMBERED = 3
+"""How many of the latest attempts a prompt retells."""
 _QUOTED_CHARS = 1000
 _REPEATED_TASK_CHARS = 1000
 
@@ -61,8 +62,9 @@ class PromptBuilder:
         return self._redacted(said)
 
     def task_alone(self) -> Messages:
-        """Returns a prompt for counting the task's tokens. Its system message displaces a
-        default.
+        """Returns a prompt that holds only the task, so that its tokens can be counted.
+
+        Its system message is there to displace the endpoint's default one.
         """
         return self._redacted([("system", "."), ("user", self._task)])
 
@@ -70,9 +72,7 @@ class PromptBuilder:
         return [{"role": role, "content": self.redactor.text(text)} for role, text in said]
 
     def shrink(self) -> bool:
-        """Drops what is needed least. Returns False if only the task and the last attempt
-        are left.
-        """
+        """Drops the part that is needed least. Returns False if nothing more can go."""
         if len(self._turns) > 1:
             self._turns.popleft()
         elif self.session_state:
@@ -82,10 +82,12 @@ class PromptBuilder:
         return True
 
     def no_code(self, reply: str, problem: str) -> None:
+        """Adds a turn in which the model sent no usable code."""
         quoted = shorten(self.redactor.text(reply), _QUOTED_CHARS).strip()
         self._turns.append((quoted or "(nothing)", problem))
 
     def failed(self, code: str, execution: Execution, check: Execution | None, left: int) -> None:
+        """Adds a failed attempt and its feedback. `left` is the number of attempts that remain."""
         if check is None:
             told = f"The code failed:\n{self._feedback(execution, left)}"
         else:
@@ -95,9 +97,7 @@ class PromptBuilder:
         self._turns.append((self._fenced(code), told))
 
     def _feedback(self, execution: Execution, left: int) -> str:
-        """Renders feedback with the loop's own counts, since the session's would mislead
-        the model.
-        """
+        """Renders feedback with the loop's own counts, since the session's would mislead."""
         error = execution.error
         if error:
             same = self._last_error == (error.name, error.message)

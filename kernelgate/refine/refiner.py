@@ -1,4 +1,4 @@
-"""Starts, stores, shows and cancels refinements."""
+"""Starts, stores, shows and cancels refinements, which are passes through the repair loop."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from kernelgate.errors import (
 )
 from kernelgate.feedback.redact import Redactor
 from kernelgate.refine.leases import POLL_S, RefinementLeases
-from kernelgate.refine.loop import Dependencies, Job, Loop
+from kernelgate.refine.loop import Dependencies, Job, RefinementLoop
 from kernelgate.refine.model import Model
 from kernelgate.refine.stopping import RefinementStop
 from kernelgate.schemas import operations as op
@@ -45,13 +45,14 @@ class _ActiveRefinement:
 
     def __init__(self) -> None:
         self.session_id: str | None = None
-        self.loop: Loop | None = None
+        self.loop: RefinementLoop | None = None
         self.finished = asyncio.Event()
-        self.changed = asyncio.Event()
+        self.next_change = asyncio.Event()
+        """The event that is set when the refinement next changes. A new one then replaces it."""
 
-    def announce(self) -> None:
-        self.changed.set()
-        self.changed = asyncio.Event()
+    def notify_change(self) -> None:
+        self.next_change.set()
+        self.next_change = asyncio.Event()
 
 
 class Refiner:
@@ -77,7 +78,7 @@ class Refiner:
     async def start(self, caller: Caller, request: RefineRequest) -> Refinement:
         """Starts a refinement, and returns it once it has stopped or `wait_s` has passed."""
         key = request.idempotency_key
-        # With the id made from the key, a repeat finds the first under its own name.
+        # The id follows from the idempotency key, so a repeated request finds the first one.
         name = f"{caller.key_id}\n{key}"
         id = str(uuid.uuid5(uuid.NAMESPACE_OID, name) if key else uuid.uuid4())
         async with self._starting.setdefault(id, asyncio.Lock()):
@@ -94,6 +95,10 @@ class Refiner:
         return await self.get(caller, id, request.wait_s)
 
     async def get(self, caller: Caller, id: str, wait_s: float = 0) -> Refinement:
+        """Returns the refinement once it has stopped, or after `wait_s`.
+
+        An unfinished one that no gateway is running is first stored as `lost`.
+        """
         deadline = time.monotonic() + min(wait_s, MAX_WAIT_S)
         while await self._leases.elsewhere(id):
             state = await self._load(caller, id)
@@ -119,16 +124,17 @@ class Refiner:
     ) -> AsyncGenerator[RefineEvent, None]:
         """Yields each event after that number, once and in order, until `refine_done`."""
         while True:
-            changed = self._active.get(id, _ActiveRefinement()).changed
+            next_change = self._active.get(id, _ActiveRefinement()).next_change
             state = await self.get(caller, id)
             for event in state.events(after):
                 after = event.seq
                 yield event
             if state.stop_reason:
                 return
-            await wait_briefly(changed, MAX_WAIT_S if id in self._active else POLL_S)
+            await wait_briefly(next_change, MAX_WAIT_S if id in self._active else POLL_S)
 
     async def cancel(self, caller: Caller, id: str) -> Refinement:
+        """Stops the refinement on whichever gateway runs it, and waits a while for its end."""
         await self.get(caller, id)
         if (active := self._active.get(id)) and active.loop:
             _cancel(active.loop)
@@ -136,12 +142,13 @@ class Refiner:
             await self._leases.ask_to_cancel(id)
         return await self.get(caller, id, MAX_WAIT_S)
 
-    async def erase(self, caller: Caller, id: str) -> None:
+    async def cancel_and_delete(self, caller: Caller, id: str) -> None:
+        """Cancels the refinement, and then deletes its record. Its session stays."""
         if (await self.cancel(caller, id)).stop_reason is None:
             raise Conflict("it is still stopping. Try again")
         if active := self._active.get(id):
             await active.finished.wait()
-        await self._service.records.take(_KIND, id)
+        await self._service.records.pop(_KIND, id)
 
     async def aclose(self) -> None:
         running = list(self._active.values())
@@ -162,6 +169,7 @@ class Refiner:
         return record.value
 
     async def _launch(self, id: str, caller: Caller, request: RefineRequest) -> None:
+        """Checks the request, stores the new refinement, and starts its loop in the background."""
         settings = self._settings
         if not settings.url:
             raise Unavailable("no model is configured. The operator can set KERNELGATE_MODEL__URL")
@@ -200,9 +208,9 @@ class Refiner:
                 if not await records.swap(record, stored.value):
                     raise RefinementStop("lost", "It was declared lost, or erased, while it ran.")
                 stored = record
-                active.announce()
+                active.notify_change()
 
-            async def run_to_end(loop: Loop) -> None:
+            async def run_to_end(loop: RefinementLoop) -> None:
                 renewing = self._tasks.start(self._leases.renew(id, lambda: _cancel(loop)))
                 try:
                     await loop.run()
@@ -212,7 +220,7 @@ class Refiner:
                     renewing.cancel()
                     self._finish(id)
 
-            active.loop = Loop(
+            active.loop = RefinementLoop(
                 self._dependencies, Job(caller, request, names, *bounds), state, publish
             )
             # If this gateway's lease ran out meanwhile, another may have started the refinement.
@@ -223,7 +231,7 @@ class Refiner:
     def _finish(self, id: str) -> None:
         active = self._active.pop(id)
         active.finished.set()
-        active.announce()
+        active.notify_change()
 
     async def _session(self, caller: Caller, request: RefineRequest) -> tuple[Session, list[str]]:
         """Returns the session to work in, which it may create, and the names of its language."""
@@ -254,11 +262,12 @@ class Refiner:
         )
 
 
-def _cancel(loop: Loop) -> None:
+def _cancel(loop: RefinementLoop) -> None:
     loop.stop_signal.set("cancelled", "It was cancelled.")
 
 
 def _within(field: str, asked: N | None, ceiling: N) -> N:
+    """Returns the value that was asked for, or else the ceiling. Refuses one above it."""
     if asked and asked > ceiling:
         raise InvalidField(field, f"must be at most {ceiling:g}")
     return asked or ceiling

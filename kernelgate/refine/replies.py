@@ -132,6 +132,7 @@ class Reply(BaseModel):
 
 
 def _called(message: _Message) -> Iterator[str]:
+    """Yields the code of each well-formed tool call in the message."""
     for call in message.tool_calls or ():
         given = call.function.arguments
         try:

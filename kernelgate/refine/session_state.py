@@ -115,6 +115,7 @@ def _described(variable: _ListedVariable) -> str:
 
 
 def _fitted(title: str, lines: list[str], limit: int) -> str:
+    """Returns the title and the lines that fit in `limit` characters, and notes any left out."""
     if len(whole := "\n".join([title, *lines])) <= limit:
         return whole
     kept, room = [], limit - len(title) - len(_MORE) - 1

@@ -21,6 +21,7 @@ class Trials:
         self._session_id = session_id
         self._stop_signal = stop_signal
         self._start: int | None = None
+        """The session's version when the loop began."""
 
     async def require_ready(self) -> None:
         """Stops the loop if no attempt could run, so that no call to the model is wasted."""
@@ -39,9 +40,7 @@ class Trials:
             self._start = session.version
 
     async def run(self, code: str, check: str | None, snippet: str) -> Try:
-        """Runs an attempt. If the stop signal is set, it interrupts the try and waits for
-        its end.
-        """
+        """Runs an attempt to its end, and interrupts it if the stop signal is set."""
         service, caller = self._service, self._caller
         await self.require_ready()
         self._stop_signal.raise_if_set()

@@ -22,6 +22,7 @@ from kernelgate.settings.runs import RunSettings
 _ALL_CASES_CHARS = 1 << 20
 """The output that a run keeps of all its cases together, as escaped JSON."""
 _SMALL_BYTES = 64 << 10
+"""The size up to which an expected output is hashed on the event loop."""
 
 CheckOut = Callable[[], contextlib.AbstractAsyncContextManager[Checkout]]
 
@@ -86,6 +87,7 @@ class Judge:
             return None
 
     async def _build(self, observer: Observer) -> list[RunFile] | RunEnding:
+        """Compiles if necessary. Returns the files that each case needs, or a failed ending."""
         program, runner = self._program, self._checkout.runner
         if not program.compiled:
             return program.all_files
@@ -101,11 +103,13 @@ class Judge:
             return RunEnding(status="compile_error", message=f"The compiler made {error}.")
 
     async def _clean(self) -> None:
+        """Cleans the sandbox for the next case, or replaces it if that fails."""
         if not await self._checkout.runner.clean_for_case():
             await self._held.aclose()
             self._checkout = await self._held.enter_async_context(self._check_out())
 
     async def _run_case(self, case: CaseInput, share: int) -> CaseResult:
+        """Runs the program on one case, and keeps at most `share` characters of its output."""
         streams, matcher = Streams("stdout", "stderr"), await _matcher_for(case.expected)
         unhindered = len(case.expected or b"") + (self._settings.stream_kb << 10)
 

@@ -1,4 +1,4 @@
-"""Gives a key that sends many runs a template in which the interpreter has already started.
+"""Keeps, for an API key that sends many runs, a template whose interpreter has started.
 
 Its clones share that interpreter's hash seed and address layout. So no two keys have the same
 template, and a key's is replaced from time to time.
@@ -70,6 +70,7 @@ class KeyTemplates:
         await self._tasks.cancel()
 
     async def _keep(self, owner: Hashable, make: Callable[[], Awaitable[KeyTemplate]]) -> None:
+        """Makes the owner's template, and deletes it when its lifetime is over."""
         try:
             try:
                 self._templates[owner] = await make()

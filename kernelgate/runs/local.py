@@ -107,7 +107,7 @@ class LocalRuns:
         return len(self._active) >= self._settings.runs.concurrency
 
     def has_room(self, key_id: str) -> bool:
-        """Whether a run of this key would begin at once, as it may even on a full server."""
+        """Returns whether a run of this API key would begin at once, as it may on a full server."""
         return not self._draining and self._slots.would_admit(key_id)
 
     def take(self, submission: Submission, run: Run, request: RunRequest) -> asyncio.Task[None]:
@@ -165,6 +165,7 @@ class LocalRuns:
         return intake.backlog_refusal(self._settings.runs, len(held), sum(held) + size)
 
     async def _admit(self, run: Run, active: ActiveRun, request: RunRequest) -> str:
+        """Stores the run and starts it. Returns its id, or the first run's id for a repeat."""
         run_id = None
         try:
             run_id = await self._db.write(record.admit, active.submission, run, request)
@@ -177,6 +178,7 @@ class LocalRuns:
                 active.transcript.finished.set()
 
     async def _run_to_end(self, active: ActiveRun, run: Run, request: RunRequest) -> None:
+        """Runs the program, stores its end whatever happened, and then tells its readers."""
         work = active.work = asyncio.create_task(self._work(active, run, request))
         if self._draining:
             work.cancel()
@@ -242,6 +244,7 @@ class LocalRuns:
         return None
 
     async def _work(self, active: ActiveRun, run: Run, request: RunRequest) -> RunEnding | None:
+        """Waits for the key's turn and runs the program. Expected failures become endings."""
         current_key.set(key_id := active.submission.caller.key_id)
         try:
             async with self._slots.hold(key_id):
@@ -296,5 +299,6 @@ class LocalRuns:
 
 
 def _refused(active: ActiveRun, refusal: Refusal) -> RunEnding:
+    """Notes why the run never started, and returns its ending."""
     active.refusal = refusal
     return RunEnding(status="lost", message=f"The program was not started: {refusal}.")

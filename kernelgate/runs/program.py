@@ -39,8 +39,7 @@ def spec_for(settings: RunSettings, limits: Limits) -> Spec:
 def shared_spec_for(settings: RunSettings, limits: Limits, ready: Toolchain | None) -> Spec:
     """Returns the spec of a shared sandbox.
 
-    With `ready`, its first process is that toolchain's interpreter, started as for a program with
-    `limits`.
+    With `ready`, its first process is that toolchain's interpreter, started under `limits`.
     """
     spec = spec_for(settings, limits)
     command = ready.command(limits) if ready else guest_command("kernelgate.guest.supervisor")
@@ -75,10 +74,10 @@ class Program:
         return bool(self.toolchain.traits.compiler.commands)
 
     async def run(self, runner: Runner, settings: RunSettings, sink: Sink) -> RunEnding:
-        """Writes, compiles and runs the program. `sink` gets `compile_output`, `stdout` and
-        `stderr`.
+        """Writes, compiles and runs the program.
 
-        It raises `SandboxError` only while the program has not started.
+        `sink` gets `compile_output`, `stdout` and `stderr`. This raises `SandboxError` only while
+        the program has not started.
         """
         await runner.write(self.all_files)
         ending, compile_ms = await self.compile(runner, settings, sink)
@@ -121,6 +120,7 @@ class Program:
         return None
 
     async def execute(self, runner: Runner, sink: Sink) -> ProgramOutcome:
+        """Runs the compiled program, with its runtime's overhead allowed on top of its limits."""
         traits, limits = self.toolchain.traits.program, self.limits
         stderr_tail = b""
 
@@ -182,6 +182,7 @@ def _ending(usage: ProcessResult, limits: Limits) -> ProgramOutcome:
 
 
 def _reached(usage: ProcessResult, limits: Limits) -> str:
+    """Returns the words for why a process was stopped, to follow its name in a sentence."""
     if usage.cause:
         return f"was stopped: {usage.cause}"
     if usage.stopped == "timeout":

@@ -33,6 +33,7 @@ class Submission(NamedTuple):
 
     @property
     def key_name(self) -> str:
+        """The name of the record that maps the idempotency key to its run."""
         return f"{self.caller.key_id}/{self.idempotency_key}"
 
     def record(self, kind: str, name: str, value: str, extra_s: float = 0) -> Record:
@@ -48,9 +49,7 @@ def earlier(db: Connection, submission: Submission) -> str | None:
 
 
 def admit(db: Connection, submission: Submission, run: Run, request: RunRequest) -> str:
-    """Checks quotas, stores the run and returns its id. For a repeat, returns the first
-    run's id.
-    """
+    """Checks quotas, stores the run and returns its id, or the first run's id for a repeat."""
     if first := earlier(db, submission):
         return first
     key_id = submission.caller.key_id
@@ -97,7 +96,7 @@ def finish(
     if events is not None:
         records.put(db, submission.record(_EVENTS, run.id, _EVENT_LIST.dump_json(events).decode()))
     if submission.idempotency_key and not ran:
-        records.take(db, _KEY, submission.key_name)
+        records.pop(db, _KEY, submission.key_name)
 
 
 def charge(db: Connection, submission: Submission, cpu_ms: int) -> None:

@@ -23,6 +23,7 @@ from kernelgate.tasks import wait_briefly
 IDLE_MB = 64
 """A generous figure for a sandbox in which only the runner is alive."""
 _STARTING = (4 * IDLE_MB, 2)
+"""The megabytes and CPUs that a sandbox has until its first process sets the limits."""
 _ANSWER_DEADLINE_S = 90
 _STDIN_CHUNK = 128 << 10
 _PIPE_BYTES = 32 << 10
@@ -33,6 +34,7 @@ _SAMPLE_S = (0.005, 0.02)
 """Memory is sampled often at first, since most programs are short."""
 _SETTLE_S, _SETTLE_ROUNDS = 0.005, 100
 _ESCALATION = ((signal.SIGTERM, 0.25), (signal.SIGKILL, 2))
+"""The signals that end a process, each with the seconds to wait after it."""
 
 Sink = Callable[[str, bytes], Awaitable[None]]
 """A function that takes a stream's name and some bytes. While it waits, the program is held."""
@@ -90,8 +92,8 @@ class Runner:
     ) -> Self:
         """Boots a sandbox, or clones it from `template`.
 
-        A clone needs no reseeding: a template holds no random generator, and gVisor uses the
-        host's.
+        A clone needs no reseeding, since a template holds no random generator, and gVisor takes its
+        random bytes from the host.
         """
         profile = profile or jail.profiles.usual
         cgroup_limits = CgroupLimits(*_STARTING, background)
@@ -238,6 +240,7 @@ class Runner:
                 raise
 
     async def _watch(self, feeding: asyncio.Task[None], began: float, deadline: float) -> None:
+        """Samples the memory until the process exits, the sandbox dies or the deadline comes."""
         (least, most), clock = _SAMPLE_S, self.link.sandbox.clock
         while self.alive and not self._exit and (now := clock()) < deadline:
             await wait_briefly(self._exited, min(least + (now - began) / 20, most, deadline - now))
@@ -246,8 +249,9 @@ class Runner:
                 feeding.result()
 
     def _sample_memory(self) -> None:
-        """Notes the peak, with a single read unless a limit is passed. The link notices an OOM
-        kill.
+        """Notes the peak of memory, in one read unless a limit is passed.
+
+        The link notices an OOM kill.
         """
         link, sandbox = self.link, self.link.sandbox
         used = sandbox.memory_bytes()
@@ -256,6 +260,7 @@ class Runner:
             link.check_memory()
 
     def _stop_reason(self) -> Stopped | None:
+        """Returns what stopped the process, or None if it exited by itself within its limits."""
         link, sandbox = self.link, self.link.sandbox
         if sandbox.out_of_memory() or (link.death and link.death.kind == "out_of_memory"):
             # A judge reads only the status, and must not blame the program for the server's lack.

@@ -73,9 +73,7 @@ class RunnerPool:
         capacity.evictors.insert(0, self._evict_one)
 
     def open(self, languages: Languages) -> None:
-        """Fills the pool now if `pool.languages` names one that can be run, or else at the first
-        run.
-        """
+        """Fills the pool now if `pool.languages` names a runnable one, or else at the first run."""
         named, known = self._settings.pool.languages, list(languages)
         wanted = known if named is None else [Languages.find(name, known) for name in named]
         if any(language in self._toolchains.languages for language in wanted):
@@ -84,9 +82,7 @@ class RunnerPool:
             prepare(self._groups[usual.confinement])
 
     async def close(self) -> None:
-        """Stops all idle sandboxes. Any that are asked for afterwards start on demand, and are not
-        kept.
-        """
+        """Stops all idle sandboxes. Later ones start on demand, and are not kept."""
         self._closed = True
         await self._tasks.cancel()
         await self._key_templates.close()
@@ -104,8 +100,9 @@ class RunnerPool:
     async def check_out(
         self, key_id: str, program: Program, name: str | None, *, for_cases: bool = False
     ) -> AsyncIterator[Checkout]:
-        """Lends a sandbox that has run no user code or, if profile `name` shares, only
-        this key's.
+        """Lends a sandbox under the jail profile `name`, for the length of the block.
+
+        The sandbox has run no user code or, if the profile shares sandboxes, only this API key's.
         """
         began, profile = time.monotonic(), self._jail.profiles.get(name)
         group, limits = self._groups[profile.confinement], program.limits
@@ -133,6 +130,7 @@ class RunnerPool:
                 self._stopping.start(runner.stop())
 
     async def _fresh(self, group: _PoolGroup, key_id: str, program: Program) -> Runner:
+        """Returns an unused sandbox: a warm one if possible, or else a clone or a cold boot."""
         spec = spec_for(self._settings.runs, program.limits)
         if spec == self._usual:
             self._prepare(group)
@@ -186,9 +184,7 @@ class RunnerPool:
     async def _boot_shared(
         self, group: _PoolGroup, spec: Spec, *, background: bool = False
     ) -> SharedRunner:
-        """Boots a shared sandbox. A clone would share its hash seed and address layout
-        among keys.
-        """
+        """Boots a shared sandbox cold, so that no two keys share a hash seed or address layout."""
         async with self._capacity.place(_SIZE, background=background):
             return await SharedRunner.start(
                 self._jail, spec, profile=group.profile, background=background
@@ -200,9 +196,7 @@ class RunnerPool:
             self._tasks.start(self._build(group))
 
     async def _build(self, group: _PoolGroup) -> None:
-        """Makes the group's template and pool. Runs boot cold until then, and if no
-        template works.
-        """
+        """Makes the group's template and pool. Without a template, runs boot cold."""
         try:
             if self._settings.checkpoints.enabled:
                 while not self._has_room():  # noqa: ASYNC110
@@ -243,9 +237,7 @@ class RunnerPool:
         return Snapshot(directory, sandbox.runtime, sandbox.spec)
 
     def _has_room(self) -> bool:
-        """Returns whether two sandboxes would fit, so that a spare one pushes no session
-        to disk.
-        """
+        """Returns whether two sandboxes would fit, so that a spare one displaces no session."""
         return self._capacity.has_room(2 * _SIZE, sandboxes=2)
 
     async def _start(
@@ -273,6 +265,7 @@ class RunnerPool:
         return [*common, *self._key_templates.pools()]
 
     async def _evict_one(self) -> bool:
+        """Stops one idle sandbox to free memory, and returns whether there was one."""
         pools = self._pools()
         if pools and await max(pools, key=len).shrink():
             return True

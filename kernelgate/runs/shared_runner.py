@@ -69,6 +69,7 @@ class SharedRunner(Runner):
         return await self._new_namespaces() and await self._wait_for_memory(bound) is not None
 
     async def _new_namespaces(self) -> bool:
+        """Has the guest replace the run's namespaces, and returns whether it did."""
         self._exit, self.link.awaited = None, False
         try:
             tasks = int(await self.link.request("renew", deadline_s=_RENEW_DEADLINE_S))
@@ -79,11 +80,10 @@ class SharedRunner(Runner):
         return True
 
     async def _wait_for_memory(self, bound: int) -> int | None:
-        """Waits for the sandbox's memory to fall to `bound`, and returns it, or None if it does
-        not.
+        """Returns the sandbox's memory once it has fallen to `bound`, or None if it does not.
 
-        What a sandbox holds when a program starts is added to the program's limit, so it must be
-        little.
+        What a sandbox holds as a program starts is added to the program's limit, so the sandbox
+        must hold little.
         """
         deadline = time.monotonic() + _RELEASE_S
         while (held := self.link.sandbox.memory_bytes()) > bound:

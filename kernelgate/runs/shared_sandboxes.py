@@ -1,4 +1,4 @@
-"""Keeps shared sandboxes between runs, each for the one key that it has served."""
+"""Keeps shared sandboxes between runs, each for the one API key that it has served."""
 
 import asyncio
 import logging
@@ -39,9 +39,7 @@ class SharedSandboxes:
         return len(self._idle)
 
     async def claim(self, key_id: str, kind: Hashable) -> SharedRunner | None:
-        """Takes the key's most recently used sandbox of this kind, so that those of a
-        burst expire.
-        """
+        """Takes the key's most recently used sandbox of this kind, so that surplus ones expire."""
         while candidates := [
             each for each in self._idle if (each.key_id, each.kind) == (key_id, kind)
         ]:

@@ -29,9 +29,7 @@ class CompilerTraits(Strict):
     sources: re.Pattern[str] | None = None
     """A pattern for the run's other files that the word `{sources}` stands for."""
     included: re.Pattern[str] | None = None
-    """A pattern whose group is a path that a file includes. Such a file is not compiled
-    by itself.
-    """
+    """A pattern whose group is the path of an included file, which is not compiled by itself."""
 
 
 class ProgramTraits(Strict):
@@ -88,6 +86,7 @@ class Toolchain:
         return words
 
     def _sources(self, files: Sequence[RunFile]) -> list[str]:
+        """Returns the paths to compile: the source, and matching files that no file includes."""
         source, compiler = self.traits.source, self.traits.compiler
         paths = {f.path for f in files if compiler.sources and compiler.sources.fullmatch(f.path)}
         paths.discard(source)

@@ -34,9 +34,7 @@ class Streams:
         return min(sum(text.needed_chars() for text in self._texts.values()), REPLY_CHARS)
 
     def fields(self, most: int = REPLY_CHARS) -> dict[str, Any]:
-        """Returns each stream's text by its name, and `truncated`, within `most`
-        characters in all.
-        """
+        """Returns each stream's text by name, in `most` characters in all, and `truncated`."""
         needs = [text.needed_chars() for text in self._texts.values()]
         shares = fair_shares(needs, min(most, REPLY_CHARS))
         named = zip(self._texts.items(), shares, strict=True)
@@ -79,9 +77,7 @@ def ended(run: Run, ending: RunEnding | None) -> Run:
 
 
 class Transcript:
-    """The progress of a run that has not been stored as finished, for clients to read and
-    follow.
-    """
+    """The progress of a run whose end is not stored yet, for clients to read and follow."""
 
     def __init__(self, run: Run, stream_bytes: int) -> None:
         self.events: list[RunEvent] = []
@@ -138,6 +134,7 @@ class Transcript:
         return ended(self.view(), ending)
 
     def announce(self, run: Run) -> None:
+        """Shows the finished run to readers, and ends their streams of events."""
         self._run = run
         self.finished.set()
         self._emit("execution_done", run.model_dump(mode="json"))
@@ -151,6 +148,7 @@ class Transcript:
                 await self._grew.wait()
 
     def _take(self, name: str, data: bytes, *, final: bool) -> None:
+        """Decodes a stream's bytes, and emits them as an event until the limit is reached."""
         text = self._streams.add(name, data, final=final)
         if not text or self.flooded:
             return

@@ -14,6 +14,8 @@ MAX_ENV_NAMES = 256
 MAX_LABEL_CHARS = 4000
 SHOWN_CHARS = 1000
 """How much of a command's text a reply repeats."""
+PAST_ALL_OUTPUT = 2**61
+"""An offset from which a read returns a process's state, and none of its output."""
 
 Stream = Literal["stdout", "stderr"]
 ProcessStatus = Literal["running", "ok", "error", "timeout", "interrupted", "lost"]
@@ -202,9 +204,7 @@ class ProcessQuery(BaseModel):
     wake: bool = True
     """Whether to wake a sleeping session. If not, it may also fall asleep during the wait."""
     files: bool = False
-    """Whether to store the session's changed files, as is always done once the process
-    has ended.
-    """
+    """Whether to store the session's changed files. That is always done once the process ends."""
 
 
 class Chunk(BaseModel):

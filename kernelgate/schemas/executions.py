@@ -97,9 +97,9 @@ class CellError(BaseModel):
     repeats: int = Field(1, description="How many cells in a row have failed with this error.")
 
 
-# A file that an execution made, changed or displayed. A docstring would be sent to models, once for
-# each tool that returns artifacts.
 class Artifact(BaseModel):
+    """A file that an execution made, changed or displayed."""
+
     name: str
     mime_type: str
     size: int

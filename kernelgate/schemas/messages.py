@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 Channel = Literal["shell", "control", "stdin", "iopub", "service"]
-"""`service` carries our own `execution_done` and `session_ended`."""
+"""Jupyter's four channels, and `service` for our own messages, such as `execution_done`."""
 
 SERVER = "kernelgate"
 """The `session` in the header of every message that the server makes."""
@@ -21,9 +21,12 @@ _ONLY_ASK = (
     "kernelgate_variables_request",
     "kernelgate_widgets_request",
 )
+"""The requests that only ask the kernel something, and run none of the client's code."""
 
 
 class Message(BaseModel):
+    """A Jupyter message, with the channel that it travels on."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     channel: Channel
@@ -41,6 +44,7 @@ class Message(BaseModel):
         content: dict[str, Any],
         parent: dict[str, Any] | None = None,
     ) -> Self:
+        """Returns a new message from the server. `parent` is the header of the one it answers."""
         header = {
             "msg_id": uuid.uuid4().hex,
             "msg_type": msg_type,
@@ -73,7 +77,7 @@ class Message(BaseModel):
 
     @property
     def only_asks(self) -> bool:
-        """Whether it is a request that runs none of its client's code."""
+        """Whether the message is a request that runs none of its client's code."""
         return self.type in _ONLY_ASK
 
     @property
@@ -82,8 +86,9 @@ class Message(BaseModel):
 
 
 class Event(BaseModel):
-    """`seq` counts a session's events from 1 and never starts again."""
+    """A message as it is stored in a session's stream of events."""
 
     seq: int
+    """The event's number in its session. Numbers count from 1, and are never used again."""
     execution_id: str | None
     message: Message

@@ -51,7 +51,7 @@ class Operation(Generic[R]):
     by_tag: ClassVar[dict[str, type["Operation[Any]"]]] = {}
     result_type: ClassVar[Any]
     allowed_at_shutdown: ClassVar[bool] = False
-    """A worker that is shutting down still takes it, because a running cell may need it."""
+    """Whether a worker that is shutting down takes the operation, as a running cell may need it."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -65,11 +65,11 @@ class SessionOperation(Operation[R]):
 
     session_id: str
     after_queued_cells: ClassVar[bool] = False
-    """The cells that were acknowledged before it must reach the session first."""
+    """Whether cells that were acknowledged earlier must reach the session before the operation."""
 
     @property
     def wakes(self) -> bool:
-        """If this is false and the session is asleep, it stays so and the result is None."""
+        """Whether the operation wakes a sleeping session. If not, its result there is None."""
         return True
 
 
@@ -84,7 +84,7 @@ class RunCell(Operation[Execution]):
     request: ExecuteRequest
     _: KW_ONLY
     resendable: bool = False
-    """Until `MarkDelivered`, the same code for the same session gets this execution again."""
+    """Whether the same code for the session gets this execution again, until `MarkDelivered`."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class RunCommand(Operation[Command]):
     """Runs a shell command: in its turn among the cells, or in the background beside them."""
 
     where: SessionChoice
-    """A background command needs a `session_id` here."""
+    """The session to run in. A background command needs a `session_id` here."""
     request: CommandRequest
     _: KW_ONLY
     resendable: bool = False
@@ -125,7 +125,7 @@ class QueueMessage(Operation[Execution]):
 
 @dataclass(frozen=True)
 class AnswerTools(Operation[Execution]):
-    """Gives a waiting cell the results of its tool calls, and waits for the cell again."""
+    """Passes the results of its tool calls to a waiting cell, and waits for the cell again."""
 
     execution_id: str
     results: ToolResults
@@ -380,7 +380,7 @@ class ReserveTokens(Operation[int]):
     """Takes up to `most` of the key's model tokens for today, and returns how many it took."""
 
     least: int
-    """A key that has fewer left is refused."""
+    """The fewest tokens that will do. A key that has fewer left is refused."""
     most: int
 
 

@@ -1,4 +1,4 @@
-"""What a key may use."""
+"""The quotas of an API key."""
 
 from pydantic import Field
 
@@ -12,9 +12,7 @@ class Policy(Strict):
     limits: LimitsRequest = Field(default_factory=LimitsRequest)
     """Ceilings on the limits of the key's sessions and runs."""
     budget: BudgetRequest = Field(default_factory=BudgetRequest)
-    """Ceilings on budgets. With one on iterations, hidden executions and comm messages
-    count too.
-    """
+    """Ceilings on budgets. If iterations have one, hidden executions and comms count too."""
     requests_per_minute: Count | None = None
     sessions: Count | None = None
     """How many sessions may be open, awake or not."""

@@ -1,4 +1,4 @@
-"""Records and documents, which the routes store for their own use."""
+"""Records, which routes store for their own use, and the notebook page's documents."""
 
 from pydantic import BaseModel
 

@@ -1,4 +1,4 @@
-"""A refinement: one pass through the repair loop."""
+"""A refinement: one request's pass through the repair loop, in which a model fixes its code."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -115,6 +115,7 @@ class Refinement(BaseModel):
     created_at: datetime
 
     def close(self, reason: StopReason, message: str) -> None:
+        """Marks the refinement as stopped. An attempt that has not ended counts as failed."""
         self.status, self.stop_reason = _STATUSES.get(reason, "error"), reason
         self.message = message
         for attempt in self.attempts:

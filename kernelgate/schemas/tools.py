@@ -16,15 +16,18 @@ MAX_ERROR_CHARS = 4000
 MAX_DEPTH = 64
 
 CALL, RESULT = "tool_call", "tool_result"
-"""The types of the events that record them. Only the server makes these."""
+"""The types of the events that record a call and its result. Only the server makes these."""
 
 
 def as_json(value: object) -> bytes:
     return to_json(value, inf_nan_mode="null")
 
 
-def shallow(value: Any) -> Any:
-    """Returns the value. Raises if it is nested so deeply that it might not be read back."""
+def validate_depth(value: Any) -> Any:
+    """Returns the JSON value. Raises `ValueError` if it is nested deeper than `MAX_DEPTH`.
+
+    A deeper one might be stored, and then fail to be read back.
+    """
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         if not (nested := [each for each in level if isinstance(each, dict | list)]):
@@ -40,7 +43,7 @@ class Tool(Strict):
 
     name: str = Field(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f]*$")
     description: str | None = None
-    input_schema: Annotated[dict[str, Any], AfterValidator(shallow)] | None = Field(
+    input_schema: Annotated[dict[str, Any], AfterValidator(validate_depth)] | None = Field(
         None,
         description="A JSON Schema, which the cell can read. Calls are not checked against it.",
     )
@@ -78,7 +81,7 @@ class ToolResult(Strict):
     """The client's answer to a tool call: its output, or an error."""
 
     id: str = Field(max_length=256)
-    output: Annotated[Any, AfterValidator(shallow)] = Field(
+    output: Annotated[Any, AfterValidator(validate_depth)] = Field(
         None, description="Any JSON, of at most 4 MB. The call returns it."
     )
     error: str | None = Field(None, description="The call raises a `ToolError` with this text.")

@@ -213,6 +213,7 @@ class History:
 
 @contextlib.contextmanager
 def _explained(name: str) -> Iterator[None]:
+    """Turns an unreadable blob in the block into a refusal that names the file."""
     try:
         yield
     except UnreadableBlob as error:

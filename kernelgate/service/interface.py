@@ -1,4 +1,4 @@
-"""The one interface between the routes and everything that has state."""
+"""The interface between the routes and everything that has state."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -78,7 +78,7 @@ class Service(Protocol):
         """Returns all that must be redacted from those sessions. No route may pass it on."""
 
     async def reaches_network(self, caller: Caller) -> bool:
-        """Whether code in an open or a new session of the key can reach a host or a mirror."""
+        """Returns whether code in the API key's open or new sessions can reach a host or mirror."""
 
     def languages(self) -> list[KernelInfo]:
         """Returns the languages that have a kernel."""

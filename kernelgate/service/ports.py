@@ -89,6 +89,7 @@ class _Metered:
 
 
 def _charge(usage: TrafficUsage, settings: PortSettings, size: int) -> None:
+    """Counts the bytes against the API key, and raises once it is over its hourly limit."""
     if usage.add(size) > settings.hourly_mb << 20:
         problem = f"the key's ports have carried their {settings.hourly_mb} MB for this hour"
         raise OverQuota(problem, "ports.hourly_mb", usage.since + _HOUR_S - time.monotonic())

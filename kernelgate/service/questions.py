@@ -19,7 +19,10 @@ _REPLY_DEADLINE_S = 40
 async def ask_kernel(
     service: Service, caller: Caller, session_id: str, kind: str, content: dict[str, Any]
 ) -> tuple[dict[str, Any], Execution]:
-    """The content of its reply to a `KIND_request`. It makes no version and takes no iteration."""
+    """Sends a `{kind}_request`, and returns the reply's content and the hidden execution.
+
+    It makes no version and takes no iteration.
+    """
     session, reply = await service.session(caller, session_id), {}
     request = Message.make("shell", f"{kind}_request", content)
     # Replies to the server's own messages do not become events.

@@ -68,7 +68,7 @@ class Activity:
         self._meter.charge()
 
     def reset_output_limit(self) -> None:
-        """Gives the output between cells a new allowance, since a client has been heard from."""
+        """Renews the allowance for output between cells, since a client has been heard from."""
         self._output_limit = OutputLimit(self._journal, None)
 
     def mark_touched(self) -> None:

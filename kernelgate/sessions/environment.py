@@ -1,4 +1,4 @@
-"""Gives a session's kernels its variables and secrets as they are now, whatever they woke from."""
+"""Brings the variables and secrets of a session's kernel up to date, whatever it woke from."""
 
 import asyncio
 import contextlib

@@ -77,7 +77,7 @@ async def seal_older_commands(store: Store, settings: Settings) -> None:
     """Finishes the migration that added `executions.env`, which had no key to encrypt with."""
 
     def replace(db: Connection, id: str, sealed: SealedEnv | None) -> None:
-        if records.take(db, _LEFT_IN_THE_CLEAR, id) and sealed:
+        if records.pop(db, _LEFT_IN_THE_CLEAR, id) and sealed:
             executions.replace_env(db, id, sealed.digests, sealed.token)
 
     while listed := await store.db.read(records.page, _LEFT_IN_THE_CLEAR):

@@ -1,4 +1,7 @@
-"""Checkpoint rows. A checkpoint holds every pack that it needs, so none depends on another."""
+"""Checkpoint rows. A checkpoint holds every pack that it needs, so none depends on another.
+
+A pack is a blob of memory pages, as `pages` writes them.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields
@@ -196,10 +199,11 @@ def stored_bytes(db: Connection, scope: Scope) -> int:
     return int(db.scalar(select(func.sum(blobs.c.size)).where(_packs_in(scope))) or 0)
 
 
-def bytes_by_session(db: Connection, scope: Scope) -> dict[str, tuple[int, float]]:
-    """Returns, for each session, the size of the packs that it made and when it was last used.
+def size_and_last_use_by_session(db: Connection, scope: Scope) -> dict[str, tuple[int, float]]:
+    """Returns, by session id, the bytes of the packs that the session made and its last use.
 
-    The time is 0 for a session that has been purged.
+    The last use is in seconds since the epoch, and is 0 for a session that has been purged. Only
+    packs in the scope count, and none that a template made.
     """
     made = select(blobs.c.made_by, func.sum(blobs.c.size).label("size"))
     sums = made.where(_packs_in(scope), _NO_TEMPLATES).group_by(blobs.c.made_by).subquery()
@@ -224,9 +228,7 @@ def bytes_shared_from(db: Connection, session_id: str) -> dict[str, int]:
 
 
 def packs_of(db: Connection, checkpoint_id: str, scope: Scope) -> list[tuple[str, int, str]]:
-    """Returns the name, size and maker of the checkpoint's packs in the scope, except those of
-    templates.
-    """
+    """Returns the name, size and maker of the checkpoint's packs in the scope, bar templates'."""
     # The scope is applied in Python, so that the database starts from the holder's few rows.
     query = select(blobs).where(
         blobs.c.name.in_(select(_HOLDING.blob).where(_HOLDING.holder == checkpoint_id))

@@ -15,8 +15,7 @@ _MAX_STEPS = 256
 def resolve(manifest: Manifest, path: str) -> str | None:
     """Returns the path with its links followed, whether or not anything is there.
 
-    It returns None if the links lead out of the working directory, or to no place where a file
-    could be.
+    It returns None if the links lead out of the working directory, or to where no file could be.
     """
     if path in manifest and manifest[path].type != "link":
         return path

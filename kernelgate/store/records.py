@@ -39,8 +39,8 @@ class StoredRecords:
     async def get(self, kind: str, name: str) -> Record | None:
         return await self._db.read(get, kind, name)
 
-    async def take(self, kind: str, name: str) -> Record | None:
-        return await self._db.write(take, kind, name)
+    async def pop(self, kind: str, name: str) -> Record | None:
+        return await self._db.write(pop, kind, name)
 
     async def page(self, kind: str, key_id: str | None = None, after: str = "") -> list[Record]:
         return await self._db.read(page, kind, key_id, after)
@@ -80,7 +80,7 @@ def get(db: Connection, kind: str, name: str) -> Record | None:
     return Record(**row._asdict()) if row else None
 
 
-def take(db: Connection, kind: str, name: str) -> Record | None:
+def pop(db: Connection, kind: str, name: str) -> Record | None:
     """Deletes a record, and returns it unless it was absent or had expired."""
     record = get(db, kind, name)
     db.execute(delete(records).where(_named(kind, name)))

@@ -1,7 +1,6 @@
 """Runs a LibreChat program, which may use top-level `await` and call its tools as functions.
 
-The one argument is JSON that maps each function's name to its tool's. The code is read from
-descriptor 3.
+Its argument is JSON that maps each function's name to its tool's. The code is on descriptor 3.
 """
 
 import ast

@@ -1,6 +1,4 @@
-"""Counts every row against its key's storage, and lets a session be hidden while it is copied or
-erased.
-"""
+"""Counts all rows against their key's storage, and hides sessions being copied or erased."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -17,7 +15,7 @@ _OF_SESSIONS = {
     "documents": (1, ("notebook",)),
     "checkpoints": (1, ("runtime", "spec", "layout")),
 }
-"""For each table, how many rows one stands for, and its long columns."""
+"""How many rows one row of each table stands for, and the table's long columns."""
 _BINARY = ("message", "entries", "notebook", "layout")
 
 

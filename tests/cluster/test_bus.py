@@ -44,12 +44,12 @@ async def test_everything_works_on_a_redis_cluster(shards, caplog):
             # Enough names to land on every shard.
             for name in "abcdefgh":
                 inbox = streams.inbox(name)
-                assert await bus.remove(await bus.add(inbox, "withdrawn"))
+                assert await bus.withdraw(await bus.add(inbox, "withdrawn"))
                 await bus.add(inbox, name)
                 async with contextlib.aclosing(bus.follow(inbox, own=True)) as entries:
                     assert (await anext(entries)).body.decode() == name
-                assert await bus.wait_s(name, 1) == 0 < await bus.wait_s(name, 1)
-                await bus.forget(name, QUEUES)
+                assert await bus.count_request(name, 1) == 0 < await bus.count_request(name, 1)
+                await bus.remove_process(name, QUEUES)
     assert "Redis" not in caplog.text
 
 

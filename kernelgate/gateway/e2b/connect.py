@@ -16,6 +16,7 @@ END = 2
 """The flag of a stream's last envelope."""
 
 _HEAD = struct.Struct(">BI")
+"""The header of an envelope: its flags, and the length of its message."""
 _CUT_OFF = "the body ends within a message"
 _CODES = {
     400: "invalid_argument",
@@ -48,6 +49,7 @@ def error(refusal: Refusal, status: int) -> dict[str, str]:
 
 
 def envelope(message: dict[str, Any], flags: int = 0) -> bytes:
+    """Returns one message of a stream as JSON, behind its header."""
     data = json.dumps(message).encode()
     return _HEAD.pack(flags, len(data)) + data
 

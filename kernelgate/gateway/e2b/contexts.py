@@ -1,4 +1,4 @@
-"""A sandbox's code contexts. Each is a session with the first one's files, limits and `env`."""
+"""A sandbox's code contexts. Each is a session with the main one's files, limits and `env`."""
 
 import contextlib
 import posixpath
@@ -114,6 +114,8 @@ async def _has_ended(handler: E2bHandler, context: CodeContext) -> bool:
 
 
 async def _forget(handler: E2bHandler, sandbox: E2bSandbox, gone: list[CodeContext]) -> E2bSandbox:
+    """Removes those contexts from the sandbox's record, and returns the changed record."""
+
     def edit(sandbox: E2bSandbox) -> None:
         sandbox.contexts = [context for context in sandbox.contexts if context not in gone]
 

@@ -80,7 +80,7 @@ async def connect(handler: E2bHandler) -> dict[str, Any]:
     sandbox = await _find_open(handler)
     timeout_at(body.timeout, sandbox.expires_at)
     if body.limits != LimitsRequest():
-        await handler.sandboxes.for_each(sandbox, resize)
+        await handler.sandboxes.for_each_context(sandbox, resize)
     if sandbox.state == "paused":
         sandbox = await handler.sandboxes.resume(sandbox, body.timeout, memory=body.memory)
     else:
@@ -101,7 +101,7 @@ async def metrics(handler: E2bHandler) -> list[dict[str, Any]]:
         raise InvalidField("end", "is in the past, and this server keeps no history of metrics")
     used: list[SandboxUsage] = []
     if (asked.start or 0) <= now + _CLOCK_SKEW_S:
-        await handler.sandboxes.for_each(sandbox, measure)
+        await handler.sandboxes.for_each_context(sandbox, measure)
     if not used:
         return []
     cpus = limits.cpus * len(used)
@@ -120,6 +120,7 @@ async def metrics(handler: E2bHandler) -> list[dict[str, Any]]:
 
 
 async def health(handler: E2bHandler) -> None:
+    """Refuses if the sandbox's main session has ended."""
     await handler.sandboxes.session(handler.sandbox)
 
 

@@ -14,6 +14,7 @@ from kernelgate.schemas.records import Record
 from kernelgate.schemas.sessions import MAX_FORKS, SessionChange, SessionRequest
 
 _REPEAT = "e2b_create"
+"""The kind of record that names the sandbox that an `Idempotency-Key` has made."""
 _REPEAT_S = 86400
 _MAX_IDEMPOTENCY_KEY = 255
 _UNSUPPORTED_FIELDS = {
@@ -73,6 +74,7 @@ async def fork(handler: E2bHandler) -> list[dict[str, Any]]:
 
 
 async def _create(handler: E2bHandler, body: bodies.CreateBody) -> E2bSandbox:
+    """Makes the sessions, from a template or a snapshot, and records them as a sandbox."""
     caller, given = handler.caller, body.env_vars or {}
     # E2B has one field for plain variables and secrets.
     secrets: Variables = {name: given[name] for name in given if is_credential(name, given[name])}

@@ -12,6 +12,7 @@ from kernelgate.gateway.multipart import Form
 from kernelgate.schemas.filesystem import CHUNK_BYTES, FileCall
 
 _LONGEST_UNSIZED = 64 << 20
+"""The most bytes that are sent of a file that reports no size."""
 _MAX_PARTS = 10_000
 _GZIP = 16 + zlib.MAX_WBITS
 

@@ -105,6 +105,7 @@ def _path(handler: E2bHandler) -> str:
 
 
 def _movable(path: str) -> str:
+    """Returns the path, or refuses if it is the home directory itself."""
     if path == HOME:
         raise Forbidden(f"{HOME} itself cannot be moved or removed")
     return path

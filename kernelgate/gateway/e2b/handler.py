@@ -186,6 +186,7 @@ class E2bHandler(StreamingHandler[E2bRoute]):
         return caller
 
     def _check_user(self) -> None:
+        """Refuses a request to act as any user but the sandbox's only one."""
         user = self.get_query_argument("username", "")
         scheme, _, encoded = self.request.headers.get("Authorization", "").partition(" ")
         if scheme == "Basic":

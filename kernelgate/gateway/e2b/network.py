@@ -1,4 +1,4 @@
-"""A key's jail profile decides what its sandboxes reach. A client may only ask for just that."""
+"""Checks a client's network options, which may only repeat what its jail profile sets."""
 
 from typing import Any
 

@@ -40,6 +40,7 @@ _OWNERS = {0: "root", 1000: "user"}
 
 
 def absolute(path: str) -> str:
+    """Returns the path as an absolute one. `~` and relative paths start from `HOME`."""
     if path == "~" or path.startswith("~/"):
         path = HOME + path[1:]
     return posixpath.normpath(posixpath.join(HOME, path))
@@ -94,4 +95,5 @@ def within_workdir(resolved: str) -> str | None:
 
 
 def _from_home(resolved: str) -> str:
+    """Returns a path inside the working directory as it is reached through `HOME`."""
     return f"{HOME}/{inside}" if (inside := within_workdir(resolved)) else resolved

@@ -20,6 +20,7 @@ from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
     MAX_LABEL_CHARS,
     MAX_STDIN_BYTES,
+    PAST_ALL_OUTPUT,
     Process,
     ProcessControl,
     ProcessQuery,
@@ -32,7 +33,6 @@ Reply = dict[str, Any]
 
 _PATIENCE_S = 10
 """How long a command waits for a client that has stopped reading."""
-_PAST_ALL_OUTPUT = 2**61
 _SIGNALS = {"SIGNAL_SIGTERM": signal.SIGTERM, "SIGNAL_SIGKILL": signal.SIGKILL}
 
 
@@ -179,7 +179,7 @@ async def send_signal(handler: E2bHandler) -> Reply:
     process = await _select(handler, body.process)
     await _control(handler, process, ProcessControl(signal=_SIGNALS[body.signal]))
     if body.signal == "SIGNAL_SIGKILL":
-        query = ProcessQuery(offset=_PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
+        query = ProcessQuery(offset=PAST_ALL_OUTPUT, wait_s=CHECK_S, until="end")
         await handler.call(op.ReadProcess(handler.sandbox.id, process.id, query))
     return {}
 
@@ -193,7 +193,7 @@ async def _follow(handler: E2bHandler, process: Process, offset: int) -> None:
         while True:
             await handler.keep_alive({"event": {"keepalive": {}}})
             if (found := await handler.call(op.ReadProcess(*named, query))) is None:
-                # It may have been paused, and must then not be woken.
+                # It may have been paused, and must then not be woken. Otherwise a listing wakes it.
                 await handler.require_running()
                 await handler.call(op.ListProcesses(handler.sandbox.id))
                 continue
@@ -219,6 +219,7 @@ async def _send_output(handler: E2bHandler, process: Process, stream: str, data:
 
 
 def _end_event(process: Process) -> Reply:
+    """Returns the event for a process that has ended. A timeout is raised instead."""
     if process.status == "timeout":
         raise GatewayTimeout("the command was stopped at its timeout")
     if (code := process.exit_code) is None:
@@ -268,6 +269,7 @@ async def _running(handler: E2bHandler) -> list[Process]:
 
 
 async def _select(handler: E2bHandler, selector: ProcessSelector) -> Process:
+    """Returns the running process with that pid or tag, or raises `NotFound`."""
     for process in await _running(handler):
         if process.pid == selector.pid or (
             selector.tag and _read_label(process).get("tag") == selector.tag

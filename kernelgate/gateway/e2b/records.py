@@ -27,7 +27,7 @@ class SandboxGone(NotFound):
 
 
 class CodeContext(BaseModel):
-    """One kernel of a sandbox, which is a session."""
+    """One kernel of an E2B sandbox, and the session that holds it."""
 
     id: str
     """The id of the context's first session. A fork keeps it, so clients can go on using it."""
@@ -46,14 +46,15 @@ class E2bSandbox(BaseModel):
     template: str
     metadata: dict[str, str]
     contexts: list[CodeContext]
-    """The code contexts. The first one's session also has the commands and the live files."""
+    """The code contexts. The first is the main one, whose session has commands and live files."""
     state: Literal["running", "paused", "killed"] = "running"
     started_at: float
     end_at: float
     """When the sandbox times out, or when it was paused."""
     expires_at: float
-    """The end of the first session's lifetime."""
+    """The end of the main session's lifetime."""
     timeout_s: float
+    """The time that the sandbox is given after an automatic resume."""
     auto_pause: bool = False
     auto_pause_memory: bool = True
     auto_resume: bool = False
@@ -98,13 +99,13 @@ class SandboxRecords:
             if await self._records.swap(_record(sandbox), record.value):
                 if _due_name(sandbox) != was_due:
                     await self._schedule(sandbox)
-                    await self._records.take(_DUE, was_due)
+                    await self._records.pop(_DUE, was_due)
                 return sandbox
         raise SandboxGone
 
     async def remove(self, sandbox: E2bSandbox) -> None:
-        await self._records.take(_SANDBOX, sandbox.id)
-        await self._records.take(_DUE, _due_name(sandbox))
+        await self._records.pop(_SANDBOX, sandbox.id)
+        await self._records.pop(_DUE, _due_name(sandbox))
 
     async def of_key(self, key_id: str) -> AsyncIterator[E2bSandbox]:
         async for record in self._records.scan(_SANDBOX, key_id):
@@ -122,7 +123,7 @@ class SandboxRecords:
                 continue
             if sandbox:
                 await self._schedule(sandbox)
-            await self._records.take(_DUE, entry.name)
+            await self._records.pop(_DUE, entry.name)
         return found
 
     async def _schedule(self, sandbox: E2bSandbox) -> None:

@@ -18,6 +18,7 @@ from kernelgate.tasks import Tasks
 DEFAULT_TIMEOUT_S = 300
 
 _SWEEP_S = 1
+"""The time between two searches for sandboxes that have timed out."""
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,10 @@ class AlreadyPaused(Conflict):
 
 
 class Sandboxes:
-    """Changes the state of sandboxes, on request and when their time is up.
+    """Changes the state of E2B sandboxes, on request and when their time is up.
 
-    A change is marked in the record before the sessions follow it, so that other requests and other
-    gateways see it at once.
+    A pause or a kill is written to the record before the sessions follow it, so that other requests
+    and gateways stop using them at once. A resume is written last, once they are awake.
     """
 
     def __init__(self, service: Service) -> None:
@@ -52,7 +53,7 @@ class Sandboxes:
         return sandbox
 
     async def session(self, sandbox: E2bSandbox) -> Session:
-        """Returns the sandbox's first session, or kills the sandbox if that has ended."""
+        """Returns the main session. If that has ended, kills the sandbox and raises."""
         session = await self._service.session(sandbox.caller, sandbox.id)
         if session.end_reason:
             self.tasks.start(self.kill(sandbox))
@@ -96,7 +97,7 @@ class Sandboxes:
 
         sandbox = await self.records.change(sandbox.id, mark)
         try:
-            await self.for_each(sandbox, hibernate)
+            await self.for_each_context(sandbox, hibernate)
         except Refusal as refusal:
             if not overdue:
                 await self.records.change(sandbox.id, unmark)
@@ -108,22 +109,33 @@ class Sandboxes:
     async def resume(
         self, sandbox: E2bSandbox, timeout_s: float | None, *, memory: bool = True
     ) -> E2bSandbox:
+        """Wakes the sandbox's sessions, and then records it as running, with a new timeout.
+
+        Without `memory`, the sessions restart with fresh kernels and keep only their files.
+        """
+
         def edit(sandbox: E2bSandbox) -> None:
             sandbox.state, sandbox.end_at = "running", end_at
 
         async def wake(caller: Caller, context: CodeContext) -> None:
+            # No operation only wakes a session. Listing its processes wakes it and changes nothing.
             await self._service.call(caller, op.ListProcesses(context.session_id))
 
         end_at = timeout_at(timeout_s, sandbox.expires_at)
-        await self.for_each(sandbox, wake if memory else self.restart)
+        await self.for_each_context(sandbox, wake if memory else self.restart)
         return await self.records.change(sandbox.id, edit)
 
     async def restart(self, caller: Caller, context: CodeContext) -> None:
+        """Restarts the context's session, and takes the new kernel to the context's `cwd`."""
         await self._service.call(caller, op.Restart(context.session_id))
         await directories.change_to_cwd(self._service, caller, context)
 
     async def kill(self, sandbox: E2bSandbox, *, overdue: bool = False) -> None:
-        """Marks the sandbox, which voids its tokens and lets a sweep finish, and ends it."""
+        """Records the sandbox as `killed`, ends its sessions, and then deletes the record.
+
+        Once it is `killed`, its token is refused, and `sweep` finishes the job if this is cut off.
+        An `overdue` kill is refused if the sandbox has been given more time meanwhile.
+        """
 
         def mark(sandbox: E2bSandbox) -> None:
             if overdue and sandbox.due_at > time.time():
@@ -140,6 +152,8 @@ class Sandboxes:
             self._expiring.discard(sandbox.id)
 
     async def end(self, caller: Caller, contexts: Iterable[CodeContext], *, purge: bool) -> None:
+        """Ends the contexts' sessions, without a last checkpoint."""
+
         async def end(session_id: str) -> None:
             with contextlib.suppress(NotFound):
                 await self._service.call(caller, op.EndSession(session_id, purge=purge, save=False))
@@ -151,7 +165,7 @@ class Sandboxes:
     ) -> list[list[CodeContext]]:
         """Makes `count` copies of the contexts, or none. Each copy has its own files and budget."""
         first, *others = contexts
-        # E2B's own forks are exact copies of a machine, with its generators.
+        # E2B's own forks are exact copies of a machine, down to its random generators.
         request = ForksRequest(count=count, budget=BudgetRequest(), reseed=False)
         forks = await self._service.call(caller, op.ForkMany(first.session_id, request))
         copies = [[first.model_copy(update={"session_id": fork.id})] for fork in forks.sessions]
@@ -166,10 +180,14 @@ class Sandboxes:
             raise
         return copies
 
-    async def for_each(
+    async def for_each_context(
         self, sandbox: E2bSandbox, act: Callable[[Caller, CodeContext], Awaitable[None]]
     ) -> None:
-        """Acts on all contexts at once. One that has ended is skipped, unless it is the first."""
+        """Calls `act` concurrently for each of the sandbox's contexts, which are sessions.
+
+        A session that has ended or is gone is skipped. That of the main context, whose id is the
+        sandbox's, raises instead.
+        """
 
         async def attempt(context: CodeContext) -> None:
             try:

@@ -126,7 +126,7 @@ class Bindings:
         async with self._lock(caller, binding_id):
             _, kernel = await self.get(caller, binding_id)
             await self._service.call(caller, op.EndSession(kernel.id, purge=False))
-            await self._records.take(_KIND, binding_id)
+            await self._records.pop(_KIND, binding_id)
 
     def model(self, bound: Bound) -> dict[str, Any]:
         """Returns the binding as Jupyter's session model."""
@@ -161,7 +161,7 @@ class Bindings:
         now = Binding.model_validate_json(record.value) if record else binding
         if now.kernel_id != binding.kernel_id:
             return await self._with_kernel(caller, now)
-        await self._records.take(_KIND, binding.id)
+        await self._records.pop(_KIND, binding.id)
         return None
 
     async def _stored(self, caller: Caller) -> list[Binding]:

@@ -159,6 +159,10 @@ class Channels(Socket):
             )
 
     async def _forward(self) -> None:
+        """Sends the session's events from the cursor on, and `dead` once the kernel is deleted.
+
+        After any other end of the session, the socket stays open, to refuse each request.
+        """
         service, cursor = self.gateway.service, self.cursor
         await asyncio.shield(self.gateway.component(ClientCursors).attach(cursor))
         if cursor.orphaned:
@@ -193,6 +197,7 @@ class Channels(Socket):
             self._ask_receipt(seq)
 
     def _ask_receipt(self, seq: int) -> None:
+        """Sends a ping with the event's number, if the client is one that can resume."""
         if self.cursor.named:
             with contextlib.suppress(websocket.WebSocketClosedError):
                 self.ping(str(seq))

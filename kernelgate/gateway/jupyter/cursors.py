@@ -15,7 +15,7 @@ from kernelgate.tasks import Tasks
 _KIND = "jupyter_seat"
 _KEPT_S = 86400
 _CONNECTED = "occupied"
-"""This is stored in place of a position, so it is still there if the server dies."""
+"""What is stored in place of a connected client's position. It remains if the server dies."""
 
 
 @dataclass(eq=False)
@@ -30,6 +30,7 @@ class Cursor:
     position: int
     """The number of the last event that the client is known to have."""
     evict: Callable[[], None]
+    """Closes the client's socket, when another connects under the same name."""
     connected: bool = True
     orphaned: bool = False
     """Whether the client's last server died, so that its requests may never be answered."""

@@ -146,7 +146,7 @@ async def _start(
 async def _answer(
     context: RouteContext, program: _ResumableProgram, answers: list[ToolAnswer]
 ) -> Execution:
-    """Gives the program its results. One that is too large becomes an error for its own call."""
+    """Passes the results to the program. One that is too large becomes its own call's error."""
 
     async def send(results: list[ToolResult]) -> Execution:
         with refusing_invalid():
@@ -195,7 +195,7 @@ async def _follow(
             context, program.workspace, program.before, execution
         )
     finally:
-        await context.service.records.take(_PROGRAM, digest(context.caller, program.token))
+        await context.service.records.pop(_PROGRAM, digest(context.caller, program.token))
         await workspaces.close(context, program.workspace)
     # With the status `error`, LibreChat would drop the stdout and the files.
     return RoundResult(**{**dict(result), "status": "completed"})

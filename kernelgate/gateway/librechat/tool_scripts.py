@@ -16,6 +16,7 @@ _RESERVED_IN_BASH = frozenset(
     "declare typeset local readonly export unset".split()
 )
 _ALL_DEFINED = 32
+"""Up to this many tools, each gets a function, whether or not the code names it."""
 _ADDED_TO_BASH = ': &\nwait "$!"\n'
 """LibreChat puts this before the model's code, whose lines must keep their numbers."""
 

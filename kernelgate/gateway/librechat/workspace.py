@@ -150,6 +150,7 @@ async def _attach_file(
     *,
     is_present: bool,
 ) -> None:
+    """Copies one file into the session, unless a runtime has it or a later state of it."""
     storage, session_id, path = (
         context.gateway.component(FileStorage),
         workspace.session.id,

@@ -33,7 +33,7 @@ class AsgiResponse:
 
 
 async def load(module: str) -> None:
-    """Imports a module off the event loop, and one at a time, since the SDK's import each other."""
+    """Imports a module in a thread, and one at a time, as the SDK's modules import each other."""
     if module not in _loaded:
         async with _loading:
             await asyncio.to_thread(importlib.import_module, module)

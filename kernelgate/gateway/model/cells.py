@@ -154,8 +154,8 @@ async def poll_execution(context: ToolContext, arguments: PollArguments) -> AnyR
 
 @tools.add("GET", "/plugin/executions/{execution_id}/output", "reads")
 async def read_output(context: ToolContext, arguments: OutputArguments) -> OutputPage:
-    """Page through the whole output and traceback of a cell, attempt or check, when its feedback
-    was cut.
+    """Page through the whole output and traceback of a cell, attempt or check, when
+    its feedback was cut.
     """
     execution = await context.service.execution(context.caller, arguments.execution_id, 0)
     shown = execution

@@ -6,6 +6,7 @@ Libraries hold a whole frame to parse it. This holds only its header, so frames 
 from websockets.frames import Close, Frame, Opcode
 
 _LENGTH_BYTES = {126: 2, 127: 8}
+"""The two values of a frame's length field that mean "the length follows", in so many bytes."""
 _MAX_REASON_BYTES = 123
 
 
@@ -18,6 +19,7 @@ class FrameBoundaries:
         self._closed = False
 
     def feed(self, data: bytes) -> None:
+        """Follows the frames in the next bytes, and notes where the last one ends."""
         data, offset = self._header + data, self._payload_left
         while offset + 2 <= len(data):
             length, masked = data[offset + 1] & 0x7F, data[offset + 1] >> 7

@@ -80,6 +80,7 @@ class Exchange:
             monitoring.record(self._request, _ROUTE, self.visitor.status or HungUp.status, key_id)
 
     async def _carry_until_stopped(self) -> None:
+        """Carries the request under a deadline, and raises whatever stopped it early."""
         if self._stopped_by:
             raise self._stopped_by
         try:
@@ -143,6 +144,7 @@ class Exchange:
         return self.visitor.status is not None
 
     def _upstream_request(self, port: int) -> h11.Request:
+        """Returns the head of the request as the server in the sandbox is to get it."""
         request, address, given = self._request, self._address, self._request.headers
         if request.method == "CONNECT" or not address.target.startswith("/"):
             raise MethodNotAllowed("a port takes requests for its paths. It is not a proxy")
@@ -218,11 +220,13 @@ class Exchange:
             task.cancel()
 
     def _stop(self, why: BaseException) -> None:
+        """Ends the exchange for that reason, by making its deadline expire now."""
         self._stopped_by = self._stopped_by or why
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
     def _extend_deadline(self) -> None:
+        """Restarts the idle timeout, which never runs past the URL's expiry."""
         if self._deadline and not (self._stopped_by or self._deadline.expired()):
             left_s = min(self._gateway.settings.ports.idle_s, self._expires + 0.1 - time.time())
             self._deadline.reschedule(asyncio.get_running_loop().time() + left_s)

@@ -1,4 +1,4 @@
-"""Gives out a port's URL, and takes the requests that come for one."""
+"""Issues a port's URL, and takes the requests that come for one."""
 
 import asyncio
 from datetime import UTC, datetime

@@ -20,6 +20,7 @@ LOOPBACK_DOMAIN = "localhost"
 EXPIRED = "the port's URL has expired. Open the port again for a new one"
 
 _CLAIM = struct.Struct(">16sHI")
+"""The signed part of a token: the session's UUID, the port and the time of expiry."""
 _SIGNATURE_BYTES = 16
 _TOKEN = re.compile(r"[a-z2-7]{61}")
 

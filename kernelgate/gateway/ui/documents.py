@@ -158,6 +158,7 @@ def _check_size(size: int) -> None:
 
 
 def _apply_change(document: bytes, body: bytes) -> Json:
+    """Returns the stored notebook with the `DocumentChange` in `body` applied."""
     notebook: Json = json.loads(document)
     change = DocumentChange.model_validate(ipynb.parse(body))
     unchanged = {cell["id"]: cell for cell in notebook["cells"]}

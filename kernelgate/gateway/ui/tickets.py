@@ -1,4 +1,4 @@
-"""Tickets: random texts that stand in for a key until they expire.
+"""Tickets: random texts that stand in for an API key until they expire.
 
 A ticket's record holds the key, masked with a pad that only the ticket gives. So the store alone
 reveals no key, and a ticket stops working when its key is revoked or replaced.
@@ -38,7 +38,7 @@ class Tickets:
         return _masked(ticket, bytes.fromhex(record.value)).decode() if record else None
 
     async def revoke(self, service: Service, ticket: str) -> None:
-        await service.records.take(self.kind, derive("name", ticket))
+        await service.records.pop(self.kind, derive("name", ticket))
 
 
 COOKIES = Tickets("notebook-cookie", 30 * 86400)
@@ -52,5 +52,6 @@ def derive(purpose: str, ticket: str) -> str:
 
 
 def _masked(ticket: str, data: bytes) -> bytes:
+    """Returns the data XORed with the ticket's pad. Masking it again restores it."""
     pad = hashlib.shake_256(f"pad\n{ticket}".encode()).digest(len(data))
     return bytes(a ^ b for a, b in zip(data, pad, strict=True))

@@ -15,6 +15,7 @@ from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import NotFound
 from kernelgate.schemas import operations as op
 from kernelgate.schemas.commands import (
+    PAST_ALL_OUTPUT,
     SHOWN_CHARS,
     Process,
     ProcessOutput,
@@ -38,10 +39,12 @@ on_worker = Handlers()
 _KIND = "process"
 _STOP_WAIT_S = 10
 _KEYED = uuid.UUID("4f1d6b0e-6f0c-4a53-9d5e-2b7c1a8e3f64")
+"""The namespace of the process ids that are derived from idempotency keys."""
 
 
 @on_worker.of(op.StartProcess)
 async def start_process(service: "LocalService", caller: Caller, new: op.StartProcess) -> Process:
+    """Starts a process. A repeated request returns the first one's, and starts nothing."""
     session_id, request = new.session_id, new.request
 
     def begin(db: Connection) -> bool:
@@ -81,7 +84,7 @@ async def start_process(service: "LocalService", caller: Caller, new: op.StartPr
         await _redact_credentials(service, caller, live, request.env or {})
     if not repeated and (started := await live.processes.start(process_id, request, begin)):
         return started
-    found = await live.processes.read(process_id, ProcessQuery(offset=2**61))
+    found = await live.processes.read(process_id, ProcessQuery(offset=PAST_ALL_OUTPUT))
     return found.process if found else lost
 
 
@@ -113,7 +116,7 @@ async def control_process(
     with contextlib.suppress(Asleep):
         found = await live.processes.control(process_id, asked.control, wake=asked.wakes)
         if found and asked.control.stop:
-            query = ProcessQuery(offset=2**61, wait_s=_STOP_WAIT_S, until="end")
+            query = ProcessQuery(offset=PAST_ALL_OUTPUT, wait_s=_STOP_WAIT_S, until="end")
             output = await live.processes.read(process_id, query)
             found = output.process if output else None
         return found or await service.db.read(_lost, live.id, process_id)

@@ -202,6 +202,7 @@ async def delete_file(service: "LocalService", caller: Caller, delete: op.Delete
 
 
 def _with_rollback(session: Session, work: RollbackWork | None) -> Session:
+    """Returns the session with what a rollback, if any, replayed, saved and warned of."""
     if work:
         session.replayed, session.differed = work.plan.cells, work.differed
         session.warnings, session.autosaved = [*work.warnings], work.autosaved

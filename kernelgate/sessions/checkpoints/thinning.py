@@ -188,7 +188,7 @@ class _Plan:
     def _of_the_largest(self) -> Iterator[CheckpointStub]:
         """Yields each checkpoint from the session that then holds most, so it pays for its own."""
         db, now = self._db, time.time()
-        made = checkpoints.bytes_by_session(db, self._scope)
+        made = checkpoints.size_and_last_use_by_session(db, self._scope)
         queue = [
             (-size * _staleness(now - active_at), session_id)
             for session_id, (size, active_at) in made.items()

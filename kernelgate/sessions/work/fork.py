@@ -182,7 +182,7 @@ class Forker:
 
 
 async def reseed(fork: LiveSession) -> list[str]:
-    """Gives a new fork's global generators a seed of their own, and returns any warnings.
+    """Seeds a new fork's global random generators afresh, and returns any warnings.
 
     A fork has no checkpoint of its own until its first cell, and may return to its source's at any
     time: to wake, to undo a cell, or after a crash. So the seed is stored with its copy of that

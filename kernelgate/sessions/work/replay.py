@@ -25,7 +25,7 @@ from kernelgate.store.versions import VersionRecord
 
 
 class Replay:
-    """Gives each cell the files, time and tool results that it had, and compares what comes out.
+    """Runs cells again with their original files, time and tool results, and compares outcomes.
 
     The cells make no versions and no events, but their CPU time is charged.
     """

@@ -102,9 +102,7 @@ class Shell:
         return report.decode(errors="replace")
 
     def run(self, name: str, code: str, *, watch_exec: bool) -> CellResult:
-        """Runs a cell as the script `name`. `watch_exec` keeps an `exec` from replacing the
-        shell.
-        """
+        """Runs a cell as the script `name`. `watch_exec` stops `exec` from replacing the shell."""
         self._load(_ENTER + code.removesuffix("\n") + "\n")
         os.makedirs(_CELLS, exist_ok=True)
         link = f"{_CELLS}/{name}"
@@ -127,9 +125,7 @@ class Shell:
         )
 
     def _await_cell(self, finish: tuple[str, ...]) -> tuple[bytes, bool]:
-        """Forwards output until the cell ends. Returns its report, and whether it was
-        interrupted.
-        """
+        """Forwards output to the cell's end. Returns its report, and whether it was interrupted."""
         stop, state = None, None
         while True:
             dead = self._process.poll() is not None

@@ -51,12 +51,16 @@ class Variables:
         }
 
     def hide(self, names: set[str]) -> None:
-        """Keeps these variables, which the server has just set, out of changes and listings."""
+        """Keeps variables that the server has just set out of changes and listings.
+
+        Each stays hidden only until a cell changes it.
+        """
         self._now = self._read()
         self._given = {each for each in self._given if each.name not in names}
         self._given |= {each for each in self._now.values() if each.name in names}
 
     def list_all(self) -> list[dict[str, Any]]:
+        """Returns the variables and functions that cells have made or changed, with previews."""
         own = [each for each in self._now.values() if each not in self._given]
         return [each.describe() | {"value": _preview(each)} for each in own[:_MAX_LISTED]]
 

@@ -164,9 +164,7 @@ class GoKernel(BaseKernel):
 
 
 def _verdict(result: Content | None, *, hides_value: bool) -> Content:
-    """Judges a check that is not true, where the host could not tell that from its result's
-    text.
-    """
+    """Returns the reply's fields that fail a check which the host would pass by its text."""
     if hides_value:
         reason = "It ends with a call that prints. End it with the condition itself."
     elif result and result["data"].get("text/plain") == "true":

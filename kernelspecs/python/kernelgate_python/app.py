@@ -34,9 +34,7 @@ from kernelgate_python.shortcut_stream import ShortcutStream
 
 
 def pack(value: object) -> bytes:
-    """Serialises a part of a message. It lets lone surrogates and NaN through for the host
-    to fix.
-    """
+    """Serialises a part of a message. Lone surrogates and NaN are left for the host to fix."""
     return json.dumps(value, default=_json_fallback, skipkeys=True).encode()
 
 
@@ -48,9 +46,7 @@ def _json_fallback(value: object) -> object:
 
 
 class App(IPKernelApp):
-    """ipykernel's application, with the shortcut socket and without the threads that we
-    don't need.
-    """
+    """ipykernel's application, with the shortcut socket and without its needless threads."""
 
     def init_control(self, context: "zmq.Context[Any]") -> None:
         super().init_control(context)
@@ -70,8 +66,7 @@ class App(IPKernelApp):
     def start(self) -> None:
         """Runs the event loop, and starts it again whenever the user's code has made it exit.
 
-        A `SystemExit` in a task or a callback does that, and so does an exception from a signal
-        handler.
+        A `SystemExit` in a task or a callback does that, as does an exception in a signal handler.
         """
         run, pid = super().start, os.getpid()
         while True:

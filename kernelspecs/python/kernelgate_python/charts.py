@@ -79,9 +79,7 @@ def _vega_script(version: str) -> str:
 
 
 def _send_script(name: str, read: Callable[[], str]) -> None:
-    """Sends a library's script once for each cell. If that fails, a chart's artifact is its
-    JSON.
-    """
+    """Sends a library's script once per cell. If that fails, a chart's artifact is its JSON."""
     if name in _sent:
         return
     _sent.add(name)

@@ -19,7 +19,7 @@ _TEST_RESULTS: dict[tuple[str, str], Any] = {
     ("unittest", "TestProgram"): lambda program: program.result.wasSuccessful(),
     ("unittest", "TestResult"): lambda result: result.wasSuccessful(),
 }
-"""For each type of test result, how to tell success. Their truth value does not show it."""
+"""The test of success for each type of test result, whose truth value does not show it."""
 
 
 def verdict(

@@ -25,7 +25,7 @@ def after_import(name: str, adjust: "Callable[[Any], None]") -> None:
 
 
 class _Finder:
-    """Gives a `_Loader` to the modules that are to be adjusted."""
+    """Finds the modules that are to be adjusted, and has a `_Loader` load them."""
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None

@@ -42,9 +42,7 @@ def install() -> None:
 
 @contextlib.contextmanager
 def blocking_cell() -> Iterator[None]:
-    """Wraps a cell without top-level `await`. A loop that the cell sets is current until it
-    ends.
-    """
+    """Wraps a cell without top-level `await`. A loop that it sets is current until it ends."""
     global _in_blocking_cell
     running = asyncio._get_running_loop()
     outer, _in_blocking_cell = _in_blocking_cell, True
@@ -97,7 +95,7 @@ class _NestedRuns:
 
     def __init__(self) -> None:
         self._stopped: list[bool] = []
-        """For each nested `run_forever` that is under way, whether it has been told to stop."""
+        """Whether each nested `run_forever` that is under way has been told to stop."""
 
     def run_until_complete(self, awaitable: Any) -> Any:
         future = asyncio.ensure_future(awaitable, loop=_kernel_loop)
@@ -109,6 +107,10 @@ class _NestedRuns:
         return future.result()
 
     def run_forever(self) -> None:
+        """Runs the kernel's loop from inside a cell, until user code calls `stop`.
+
+        If the loop is not running at all, the caller is the kernel, and the real method runs.
+        """
         if _kernel_loop._thread_id is None:
             # The kernel starts its loop again after a callback has raised.
             type(_kernel_loop).run_forever(_kernel_loop)
@@ -120,6 +122,7 @@ class _NestedRuns:
             self._stopped.pop()
 
     def stop(self) -> None:
+        """Ends the innermost nested `run_forever`. The loop itself stops only at shutdown."""
         if self._stopped:
             self._stopped[-1] = True
         elif _is_shutting_down():
@@ -148,11 +151,11 @@ class _NestedRuns:
                 tasks["_enter_task"](loop, current)
             asyncio._set_running_loop(running)
             _in_blocking_cell = outer
-            # The outer pass of the loop has already counted its ready callbacks, so they are
-            # replaced.
-            nothing = asyncio.Handle(int, (), loop)
-            nothing.cancel()
-            loop._ready.extend([nothing] * waiting)
+            # The outer `_run_once` still pops as many callbacks as were ready when it began. The
+            # nested passes have run those, so cancelled handles take their places in the queue.
+            placeholder = asyncio.Handle(int, (), loop)
+            placeholder.cancel()
+            loop._ready.extend([placeholder] * waiting)
 
 
 def _is_shutting_down() -> bool:

@@ -58,8 +58,7 @@ def _adjust_inspect(inspect: Any) -> None:
 def _cell_of(kind: type) -> str | None:
     """Returns the file name of the cell that defined the class.
 
-    The code of a method names its cell. Otherwise it is the latest cell with such a class on that
-    line.
+    A method's code names its cell. Otherwise it is the latest with such a class on that line.
     """
     cells = list(InteractiveShell.instance().compile._filename_map)
     codes = (getattr(each, "__code__", None) for each in vars(kind).values())

@@ -19,9 +19,7 @@ WORKING_DIRECTORY = os.getcwd()
 
 
 class _Source(NamedTuple):
-    """A user's module as it was loaded: its file, a hash of its text, and the packages it
-    imports.
-    """
+    """A user's module as it was loaded: its file, its text's hash and the packages it imports."""
 
     path: str
     digest: int

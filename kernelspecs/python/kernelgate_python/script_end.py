@@ -37,9 +37,7 @@ class OpenFiles:
         self._kernels_own = {each for each in listed if os.path.lexists(f"/proc/self/fd/{each}")}
         self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._foreign: dict[int, int] = {}
-        """For each descriptor that has no Python file object, such as SQLite's, its file's
-        inode.
-        """
+        """The inode of each descriptor that has no Python file object, such as SQLite's."""
 
     def flush(self) -> None:
         # Code may have patched any of these calls, and its cell must still get a reply.
@@ -78,9 +76,7 @@ def _descriptor(writer: Any) -> int | None:
 
 
 class ExitHandlers:
-    """Collects what cells pass to `atexit`, to be run when the cell ends. The kernel never
-    exits.
-    """
+    """Collects what cells pass to `atexit`, to run when the cell ends. The kernel never exits."""
 
     def __init__(self) -> None:
         self.waiting: list[functools.partial[object]] = []

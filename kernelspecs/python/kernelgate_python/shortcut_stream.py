@@ -40,9 +40,7 @@ class ShortcutStream:
         os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
 
     def send(self, channel: str, parts: Sequence[Any]) -> None:
-        """Sends a message. It blocks while the relay is behind, which slows a flood at its
-        source.
-        """
+        """Sends a message. It blocks while the relay is behind, which slows a flood down."""
         if not self._forked:
             body = [bytes(part) for part in parts]
             with self._sending:

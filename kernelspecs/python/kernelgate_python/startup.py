@@ -25,7 +25,7 @@ def _adjust_tempfile(tempfile: "Any") -> None:
 
 
 def _adjust_uuid(uuid: "Any") -> None:
-    """Gives `uuid1` a random node, or two copies of a process would differ only by the time."""
+    """Makes `uuid1` use a random node, or two copies of a process would differ only by time."""
     if generate := getattr(uuid, "_generate_time_safe", None):
 
         def generate_with_random_node() -> tuple[bytes, object]:

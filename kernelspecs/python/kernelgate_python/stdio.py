@@ -17,9 +17,7 @@ class StdinNotImplementedError(error.StdinNotImplementedError, EOFError):
 
 
 class Stdio:
-    """Keeps the original streams and descriptors. Create it before any of the user's code
-    has run.
-    """
+    """Keeps the original streams and descriptors. Create it before any user code has run."""
 
     def __init__(self) -> None:
         self._streams = {name: getattr(sys, name) for name in _NAMES}
@@ -96,9 +94,7 @@ def _descriptor(stream: Any) -> object:
 
 
 def _is_open(descriptor: int, is_inheritable: Any = os.get_inheritable) -> bool:
-    """Returns whether the descriptor is open. The default is bound early, as code may patch
-    `os`.
-    """
+    """Returns whether the descriptor is open. The default is bound early: code may patch `os`."""
     try:
         is_inheritable(descriptor)
     except OSError:

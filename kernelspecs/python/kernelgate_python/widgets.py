@@ -88,9 +88,7 @@ class _Captures:
     def __init__(self, instances: dict[str, Any]) -> None:
         self._instances = instances
         self._capturing: dict[str, str] = {}
-        """For each capturing widget, innermost last, the id of the request whose output it
-        takes.
-        """
+        """The id of the request whose output each capturing widget takes, innermost last."""
         self._clear_before_next: weakref.WeakSet[Any] = weakref.WeakSet()
         self._with_display_ids: weakref.WeakSet[Any] = weakref.WeakSet()
 

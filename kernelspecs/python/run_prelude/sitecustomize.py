@@ -46,9 +46,7 @@ def _reset_sigterm() -> None:
 
 
 class _FontHook:
-    """An import hook that gives matplotlib and ReportLab a session's font fixes, on their
-    import.
-    """
+    """An import hook that applies a session's font fixes to matplotlib and ReportLab."""
 
     def __init__(self) -> None:
         self._parts = {"matplotlib": "fonts", "reportlab": "right_to_left"}

@@ -82,7 +82,7 @@ class GrantedAccessToken(AccessToken):
 class OAuthProvider(
     OAuthAuthorizationServerProvider[GrantedCode, GrantedRefreshToken, GrantedAccessToken]
 ):
-    """Gives the SDK's handlers the clients, codes and tokens, for one request."""
+    """Supplies the SDK's handlers with clients, codes and tokens, for one request."""
 
     grants: Grants
     signer: Signer
@@ -218,6 +218,7 @@ class OAuthProvider(
         await self.grants.revoke(token.grant)
 
     async def _exchange(self, kind: Kind, token: str, grant: Grant) -> OAuthToken:
+        """Spends a code or a refresh token, and returns a new pair of tokens for its grant."""
         if not await self.grants.spend(kind, token, grant):
             raise TokenError("invalid_grant", "it has been used already")
         grant = grant.model_copy(update={"request": ""})
