@@ -27,6 +27,10 @@ class Filesystem:
     def __init__(self, poll_for: PollFor) -> None:
         self._watches = FolderWatches(poll_for)
 
+    @property
+    def is_watching(self) -> bool:
+        return self._watches.in_use
+
     def handle_ready(self, ready: Collection[int]) -> None:
         self._watches.handle_ready(ready)
 

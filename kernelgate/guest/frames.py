@@ -13,12 +13,15 @@ from typing import Any, Literal, NamedTuple
 # Raise this only if a relay inside an older checkpoint would misread the host's frames.
 PROTOCOL = 1
 
-Capability = Literal["commands", "filesystem", "ports", "tools", "exact_scans", "file_kinds"]
+Capability = Literal[
+    "commands", "filesystem", "ports", "tools", "exact_scans", "file_kinds", "write_all"
+]
 """The features that were added to the protocol later, and that an older relay may lack.
 
 A restored relay lists them in its reply to `resume`, so a new feature only needs a name here. With
 `exact_scans`, a scan sees writes through a mapping, resends files on request and says why it skips
-one. With `file_kinds`, the relay keeps holes, hard links and FIFOs.
+one. With `file_kinds`, the relay keeps holes, hard links and FIFOs. With `write_all`, it takes many
+small files in one request, and the limit on their number from the host.
 """
 
 MAX_FRAME = 16 << 20

@@ -11,6 +11,7 @@ import itertools
 import os
 import resource
 import signal
+from collections.abc import Iterator
 
 from kernelgate.guest.message import RawMessage
 
@@ -78,12 +79,31 @@ class Interrupter:
         A process that called `setsid` is spared, as it would be in a terminal.
         """
         try:
-            tagged = resource.prlimit(pid, TAG_LIMIT) == resource.prlimit(
-                self._kernel[0], TAG_LIMIT
-            )
-            return tagged and os.getsid(pid) == self._session
+            return tag_of(pid) == tag_of(self._kernel[0]) and os.getsid(pid) == self._session
         except OSError:
             return False
+
+
+def tag_of(pid: int) -> int:
+    """Returns the process's tag, or raises `OSError` if it has ended."""
+    try:
+        return resource.prlimit(pid, TAG_LIMIT)[0]
+    except PermissionError:
+        # The process is another user's.
+        with open(f"/proc/{pid}/limits", "rb") as file:
+            soft = file.read().partition(b"Max resident set")[2].split()[0]
+        return int(soft) if soft.isdigit() else resource.RLIM_INFINITY
+
+
+@contextlib.contextmanager
+def tagging(tag: int) -> Iterator[None]:
+    """Gives this tag to the processes that the relay starts during the block."""
+    own = resource.getrlimit(TAG_LIMIT)
+    resource.setrlimit(TAG_LIMIT, (tag, own[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(TAG_LIMIT, own)
 
 
 def process_ids() -> set[int]:

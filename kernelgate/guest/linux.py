@@ -1,4 +1,7 @@
-"""The system calls that isolate a run in a shared sandbox. Each raises `OSError` if it fails."""
+"""The system calls that set up a machine, or isolate a run in a shared sandbox.
+
+Each function raises `OSError` if it fails.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
@@ -18,9 +21,23 @@ _MOUNT_FLAGS = {"rw": 0, "ro": 1, "nosuid": 2, "nodev": 4, "noexec": 8, "noatime
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 4, 22, 24
 _READ_WRITE, _READ_EXECUTE, _MAP_PRIVATE_POPULATED, _MREMAP_TO_ADDRESS = 3, 5, 0x8022, 3
 _CAPABILITY_VERSION = 0x20080522
-_SYSCALL_NUMBERS = {"x86_64": (165, 272), "aarch64": (40, 97)}
-"""The numbers of `mount` and `unshare`. gVisor runs on no other CPU, and has no 32-bit calls."""
-_MOUNT, _UNSHARE = _SYSCALL_NUMBERS[os.uname().machine]
+_MS_READ_ONLY, _MS_REMOUNT, _MS_BIND, _MS_RECURSIVE = 1, 0x20, 0x1000, 0x4000
+_CALLS = {
+    "chroot": (161, 51),
+    "kill": (62, 129),
+    "mount": (165, 40),
+    "pivot_root": (155, 41),
+    "setgroups": (116, 159),
+    "setresgid": (119, 149),
+    "setresuid": (117, 147),
+    "umount2": (166, 39),
+    "unshare": (272, 97),
+}
+"""The calls' numbers on x86 and on Arm. gVisor runs on no other CPU, and has no 32-bit calls."""
+_CPU = ("x86_64", "aarch64").index(os.uname().machine)
+_LOAD, _SKIP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_NUMBER, _FIRST_ARGUMENT = 0, 16
+_ALLOW, _DENY = 0x7FFF0000, 0x50000 | errno.EPERM
 
 _clone, _unshare, _mount = libc.clone, libc.unshare, libc.mount
 _prctl, _capset = libc.prctl, libc.capset
@@ -31,16 +48,12 @@ _mount.argtypes = [*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p]
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 _INIT_STACK = ctypes.create_string_buffer(16 << 10)
-_SECCOMP_RULES = ctypes.create_string_buffer(
-    struct.pack("HBBI", 0x20, 0, 0, 0)  # Load the call's number.
-    + struct.pack("HBBI", 0x15, 2, 0, _MOUNT)  # If it is this, skip two.
-    + struct.pack("HBBI", 0x15, 1, 0, _UNSHARE)
-    + struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000)  # Leave it to the profile's filter.
-    + struct.pack("HBBI", 0x06, 0, 0, 0x50000 | errno.EPERM)
-)
-_SECCOMP_FILTER = ctypes.create_string_buffer(
-    struct.pack("HP", 5, ctypes.addressof(_SECCOMP_RULES))
-)
+
+
+def call(name: str, *arguments: int | bytes) -> None:
+    """Makes a system call that the C library lacks, or would do more than is wanted for."""
+    wide = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    checked(libc.syscall(ctypes.c_long(_CALLS[name][_CPU]), *wide))
 
 
 def start_process_namespace() -> int:
@@ -71,6 +84,16 @@ def mount(kind: str, destination: str, options: list[str]) -> None:
     checked(_mount(kind.encode(), destination.encode(), kind.encode(), flags, data.encode()))
 
 
+def bind(
+    source: str, destination: str, *, recursive: bool = False, read_only: bool = False
+) -> None:
+    flags = _MS_BIND | recursive * _MS_RECURSIVE
+    checked(_mount(os.fsencode(source), os.fsencode(destination), None, flags, None))
+    if read_only:
+        flags = _MS_REMOUNT | _MS_BIND | _MS_READ_ONLY
+        checked(_mount(None, os.fsencode(destination), None, flags, None))
+
+
 def empty_bounding_set(capabilities: "Iterable[int]") -> None:
     """Stops the programs that the caller starts from gaining these. The caller keeps its own."""
     for capability in capabilities:
@@ -81,8 +104,32 @@ def drop_privileges(uid: int, gid: int) -> None:
     """Becomes that user, and denies `mount` and `unshare`, for good and for all descendants."""
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
-    checked(_capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)))
-    checked(_prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(_SECCOMP_FILTER), 0, 0))
+    set_capabilities(0)
+    deny_calls(("mount", "unshare"))
+
+
+def set_capabilities(bits: int) -> None:
+    """Makes these, of the first 32, the calling thread's effective and permitted capabilities."""
+    header = struct.pack("Ii", _CAPABILITY_VERSION, 0)
+    checked(_capset(header, struct.pack("6I", bits, bits, 0, 0, 0, 0)))
+
+
+def deny_calls(names: "Iterable[str]", *, signals_to_init: bool = False) -> None:
+    """Adds a seccomp filter to the profile's, for good and for all descendants.
+
+    With `signals_to_init` it also denies `kill` of process 1, which gVisor does not protect.
+    """
+    deny = (_RETURN, 0, 0, _DENY)
+    rules = [(_LOAD, 0, 0, _NUMBER)]
+    for name in names:
+        rules += [(_SKIP_IF_EQUAL, 0, 1, _CALLS[name][_CPU]), deny]
+    if signals_to_init:
+        rules += [(_SKIP_IF_EQUAL, 0, 3, _CALLS["kill"][_CPU]), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
+        rules += [(_SKIP_IF_EQUAL, 0, 1, 1), deny]
+    rules.append((_RETURN, 0, 0, _ALLOW))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(rules), ctypes.addressof(code)))
+    checked(_prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program), 0, 0))
 
 
 def reclaim_proc_files() -> None:

@@ -13,6 +13,7 @@ from kernelgate.guest.libc import checked, libc
 
 _CLOSE_WRITE, _OPEN = 0x8, 0x20
 _DONT_FOLLOW, _ONESHOT = 0x2000000, 0x80000000
+_NEVER_STORED = (b"/dev/", b"/memfd:", b"/proc/", b"/run/", b"/tmp/")
 _EVENT = struct.Struct("iIII")
 
 
@@ -44,6 +45,9 @@ class _OneShotWatches:
                         inodes.add(self._inodes.pop(watch))
         return inodes
 
+    def close(self) -> None:
+        os.close(self._descriptor)
+
 
 class MappedFiles:
     """Tracks which files are, or have lately been, writable through a mapping.
@@ -51,8 +55,9 @@ class MappedFiles:
     Files are identified by inode, so hard links and renames need no special handling.
     """
 
-    def __init__(self, root: str) -> None:
-        self._prefix = os.fsencode(root) + b"/"
+    def __init__(self, prefix: str) -> None:
+        """Only the files whose paths begin with `prefix` are tracked."""
+        self._prefix = os.fsencode(prefix)
         self._opened, self._closed = _OneShotWatches(_OPEN), _OneShotWatches(_CLOSE_WRITE)
         self._unwatched: set[int] = set()
         self.writable: set[int] = set()
@@ -84,7 +89,7 @@ class MappedFiles:
         for number in os.listdir(f"/proc/{process}/fd"):
             link = f"/proc/{process}/fd/{number}".encode()
             with contextlib.suppress(OSError):
-                if os.readlink(link).startswith(self._prefix):
+                if self._is_tracked(os.readlink(link)):
                     with open(f"/proc/{process}/fdinfo/{number}", "rb") as file:
                         flags = int(file.read().partition(b"flags:")[2].split()[0], 8)
                     if flags & os.O_ACCMODE == os.O_RDWR:
@@ -93,7 +98,15 @@ class MappedFiles:
     def _add_mapped(self, process: str) -> None:
         with open(f"/proc/{process}/maps", "rb", buffering=1 << 20) as file:
             for line in file:
-                if self._prefix in line:
-                    _, access, _, _, inode, *_ = line.split()
-                    if b"w" in access and b"s" in access:
+                if b"s " in line:
+                    _, access, _, _, inode, *path = line.split(maxsplit=5)
+                    if b"w" in access and b"s" in access and path and self._is_tracked(path[0]):
                         self.writable.add(int(inode))
+
+    def _is_tracked(self, path: bytes) -> bool:
+        is_system = self._prefix == b"/"
+        return path.startswith(self._prefix) and not (is_system and path.startswith(_NEVER_STORED))
+
+    def close(self) -> None:
+        self._opened.close()
+        self._closed.close()

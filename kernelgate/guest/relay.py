@@ -21,12 +21,16 @@ from kernelgate.guest.filesystem import Filesystem
 from kernelgate.guest.fit import fit
 from kernelgate.guest.frames import CHUNK, Capability, Frame
 from kernelgate.guest.interrupts import Interrupter
+from kernelgate.guest.machine import mounts, remounting
+from kernelgate.guest.machine.handle import Machine
+from kernelgate.guest.machine.sudo_server import SudoServer
 from kernelgate.guest.message import RawMessage
 from kernelgate.guest.ports import PortConnections
 from kernelgate.guest.process import Child
 from kernelgate.guest.sockets import Shortcut, Sockets, write_connection_file
 from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.guest.stdio import HostConnection
+from kernelgate.guest.tree import Tree
 from kernelgate.guest.tunnel import Tunnel
 from kernelgate.guest.workdir import Workdir
 
@@ -41,9 +45,9 @@ class Relay:
     `pause`, and the relay then writes nothing until the next frame arrives.
     """
 
-    def __init__(self, host: HostConnection, start: Frame) -> None:
+    def __init__(self, host: HostConnection, start: Frame, machine: Machine | None) -> None:
         self._host = host
-        self._workdir = Workdir()
+        self._workdir = Workdir(machine or Tree())
         resource_dir = start.fields["resource_dir"]
         self._adapter = adapter.load(resource_dir, self._to_kernel, self._to_host)
         connection_file = write_connection_file()
@@ -55,11 +59,12 @@ class Relay:
         self._commands = commands.CommandManager(host, self._poll_for, self._to_host, command_env)
         self._variables = CellVariables(self._adapter.from_host, self._commands.session_env)
         self._filesystem = Filesystem(self._poll_for)
+        self._remounter = machine and remounting.Remounter(machine, self._workdir, self._filesystem)
         self._shortcut = Shortcut() if shortcut.VARIABLE in env else None
         if self._shortcut:
             env[shortcut.VARIABLE] = str(self._shortcut.far_end.fileno())
         self._child = Child(argv, env)
-        self._child.on_other_exit = self._commands.on_exit
+        self._child.on_other_exit = self._on_other_exit
         if self._shortcut:
             self._shortcut.far_end.set_inheritable(False)
         self._sockets = Sockets(self._adapter.address, self._shortcut)
@@ -67,6 +72,7 @@ class Relay:
         sources = (host.fileno, self._child.wakeup, *self._child.pipes)
         for source in (*sources, *self._sockets.descriptors):
             self._poller.register(source, select.POLLIN)
+        self._sudo = SudoServer(self._poll_for, command_env) if machine else None
         self._cell: dict[str, Any] = {}
         """The header of the latest cell, which is the parent of output from the kernel's pipes."""
         self._paused = False
@@ -91,6 +97,9 @@ class Relay:
                 self._forward_output()
             if self._child.wakeup in ready:
                 self._exit_if_kernel_exited()
+            if self._sudo:
+                child_changed = self._child.wakeup in ready and not self._standing_still
+                self._sudo.handle_ready(ready, child_changed=child_changed)
             if self._tunnel:
                 self._tunnel.handle_ready(ready)
             self._ports.handle_ready(ready)
@@ -101,6 +110,10 @@ class Relay:
             if self._host.fileno in ready:
                 for frame in self._host.receive():
                     self._handle_frame(frame)
+
+    @property
+    def _standing_still(self) -> bool:
+        return bool(self._remounter and self._remounter.standstill.active)
 
     def _poll(self, timeout_ms: int | None) -> dict[int, int]:
         if end := self._shortcut:
@@ -165,9 +178,14 @@ class Relay:
         fields = request.fields
         if request.kind == "scan":
             resend = set(json.loads(request.parts[0])) if request.parts else set()
+            self._workdir.max_entries = fields["max_entries"]
             self._scan(fields["max_bytes"], resend)
         if request.kind == "filesystem":
             return self._filesystem.answer(request)
+        if request.kind in remounting.REQUESTS and self._remounter:
+            return self._remounter.answer(request)
+        if request.kind == "write_all":
+            return self._workdir.write_all(json.loads(request.parts[0]), request.parts[1])
         if request.kind == "open_tools":
             self._tools.open()
         if request.kind in commands.REQUESTS:
@@ -184,6 +202,11 @@ class Relay:
         elif request.kind == "remove":
             self._workdir.remove(fields["path"])
         return None
+
+    def _on_other_exit(self, pid: int, code: int) -> None:
+        self._commands.on_exit(pid, code)
+        if self._sudo:
+            self._sudo.on_exit(pid, code)
 
     def _on_restored(self) -> None:
         self._commands.on_restored()
@@ -245,7 +268,9 @@ class Relay:
         self._forward_output(final=True)
         with contextlib.suppress(OSError):
             # The files go with the sandbox, and the host has not seen what the kernel wrote last.
-            self._scan(self._workdir.capacity(), set(), final=True)
+            # At a standstill it has, and the disk may be only half written.
+            if not self._standing_still:
+                self._scan(self._workdir.capacity(), set(), final=True)
         self._host.send("exited", code=code)
         os._exit(0)
 
@@ -255,13 +280,17 @@ def _follows_output(message: RawMessage) -> bool:
     return message.is_idle or message.type not in ("stream", "status", "execute_input")
 
 
-def main() -> None:
+def main(machine: Machine | None = None) -> None:
     os.chdir(WORK_DIR)
-    os.makedirs(os.environ["HOME"], exist_ok=True)
+    home = os.environ["HOME"]
+    if machine and os.path.dirname(home) == "/tmp":
+        # What users install lands in their home, which must therefore be stored.
+        os.symlink(mounts.HOME, home)
+    os.makedirs(home, exist_ok=True)
     host = HostConnection()
     while not (first := host.receive()):
         pass
-    Relay(host, first[0]).run()
+    Relay(host, first[0], machine).run()
 
 
 if __name__ == "__main__":

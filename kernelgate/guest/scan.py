@@ -2,6 +2,9 @@
 
 The number of entries and their total size are limited. Entries that the host already knows take
 precedence, and new ones get what is left.
+
+In a machine the pass covers only the overlays' upper folders. There a deleted path of a layer shows
+as a *whiteout* or as an opaque folder, and is reported as removed, with all that is beneath it.
 """
 
 import contextlib
@@ -16,8 +19,8 @@ from kernelgate.guest import write_ahead
 from kernelgate.guest.blocks import BLOCK, BlockHashes, BlockSender, ByteRanges, find_holes
 from kernelgate.guest.mappings import MappedFiles
 from kernelgate.guest.permissions import LIST, Permissions
+from kernelgate.guest.tree import Tree
 
-MAX_ENTRIES = 10_000
 MAX_PATH_BYTES = 4085
 """With `/mnt/data/` before it, this is the longest path that Linux takes."""
 MAX_DEPTH = 256
@@ -31,6 +34,7 @@ _TYPES = {
     stat.S_IFDIR: "directory",
     stat.S_IFLNK: "link",
     stat.S_IFIFO: "fifo",
+    stat.S_IFCHR: "whiteout",
 }
 
 
@@ -44,14 +48,16 @@ class StatSignature(NamedTuple):
     changed_ns: int = 0
     linked: bool = False
     """Whether the file has other hard links. gVisor changes no time stamp when it gains one."""
+    owner: tuple[int, int] = (0, 0)
 
     @classmethod
     def of(cls, status: os.stat_result) -> "StatSignature":
         mode, inode, modified_ns = status.st_mode, status.st_ino, status.st_mtime_ns
+        owner = status.st_uid, status.st_gid
         if stat.S_ISDIR(mode):
-            return cls(mode, inode, 0, modified_ns)
+            return cls(mode, inode, 0, modified_ns, owner=owner)
         size = status.st_size if stat.S_ISREG(mode) else 0
-        return cls(mode, inode, size, modified_ns, status.st_ctime_ns, status.st_nlink > 1)
+        return cls(mode, inode, size, modified_ns, status.st_ctime_ns, status.st_nlink > 1, owner)
 
 
 class KnownEntry(NamedTuple):
@@ -75,14 +81,22 @@ class Scan:
 
     def __init__(
         self,
-        root: str,
+        tree: Tree,
         known: dict[str, KnownEntry],
         mappings: MappedFiles,
         send: Callable[[bytes], None],
         resend: Collection[str],
         max_bytes: int,
+        max_entries: int,
     ) -> None:
-        self._root, self._known, self._mappings = root, known, mappings
+        self._tree, self._known, self._mappings = tree, known, mappings
+        self._absolute = tree.scanned
+        self._max_entries = max_entries
+        self._own = os.getuid(), os.getgid()
+        self._hidden: set[str] = set()
+        """The paths at which the layers have just been hidden, by a whiteout or a new folder."""
+        self._new_folders: set[str] = set()
+        """The folders beneath which no layer shows through."""
         self._sender = BlockSender(send)
         self._resend = resend
         self._max_bytes = max_bytes
@@ -105,7 +119,8 @@ class Scan:
         """Sends the changed bytes, and returns the listing that accounts for them."""
         known = self._known
         with self._permissions:
-            self._list("", os.lstat(self._root))
+            for top in self._tree.tops:
+                self._list(top, os.lstat(self._absolute(top)))
             gone = {
                 path: known.pop(path).signature.inode
                 for path in known.keys() - self._present.keys()
@@ -115,14 +130,18 @@ class Scan:
             databases = self._send_logs()
         self._sender.flush()
         stale = [path for path in self.left_out if path in known and path in self._compared]
+        disk = os.statvfs(self._absolute(""))
         named = heapq.nsmallest(_MAX_REASONS, self.left_out)
         return {
             "changed": list(self._changed.values()),
             "databases": databases,
-            "removed": sorted(gone),
+            "removed": sorted({*gone, *self._hidden}),
             "skipped": len(self.left_out),
             "stale": stale,
             "reasons": {path: self.left_out[path] for path in named},
+            "entries": len(known),
+            "used_bytes": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
+            "free_bytes": disk.f_bavail * disk.f_frsize,
         }
 
     def _compare_all(self, moved: set[int], left_out_before: Collection[str]) -> None:
@@ -148,9 +167,6 @@ class Scan:
             for path, status in present.items():
                 if status.st_ino in mappings.writable and path not in self._compared:
                     self._compare(path)
-
-    def _absolute(self, path: str) -> str:
-        return f"{self._root}/{path}"
 
     def _list(self, folder: str, status: os.stat_result) -> None:
         """Visits the known entries of `folder`, and queues the new ones without a system call.
@@ -181,12 +197,28 @@ class Scan:
             status = os.lstat(self._absolute(path))
         except (FileNotFoundError, NotADirectoryError):
             return False
-        if stat.S_IFMT(status.st_mode) not in _TYPES:
+        kind = stat.S_IFMT(status.st_mode)
+        if kind not in _TYPES or (kind == stat.S_IFCHR and status.st_rdev):
             return False
+        if kind == stat.S_IFDIR:
+            last = self._known.get(path)
+            if not last or last.signature.inode != status.st_ino:
+                self._note_new_folder(path)
         self._present[path] = status
-        if stat.S_ISDIR(status.st_mode):
+        if kind == stat.S_IFDIR:
             self._list(f"{path}/", status)
         return True
+
+    def _note_new_folder(self, path: str) -> None:
+        """If the folder hides the layers, has the host drop all beneath it and be told afresh."""
+        if path.rpartition("/")[0] in self._new_folders:
+            self._new_folders.add(path)
+        elif self._tree.hides_layers(path):
+            self._new_folders.add(path)
+            self._hidden.add(path)
+            if path in self._known:
+                for beneath in [each for each in self._known if each.startswith(f"{path}/")]:
+                    del self._known[beneath]
 
     def _admit_new_entries(self, moved: set[int], left_out_before: Collection[str]) -> list[str]:
         """Returns the new paths that fit the limits.
@@ -200,7 +232,7 @@ class Scan:
                 heapq.heappush(queue, (inode not in moved, path in left_out_before, path))
             self._new_entries.clear()
             path = heapq.heappop(queue)[-1]
-            if len(self._known) + len(admitted) >= MAX_ENTRIES:
+            if len(self._known) + len(admitted) >= self._max_entries:
                 self.left_out[path] = "count"
             elif len(os.fsencode(path)) > MAX_PATH_BYTES or path.count("/") >= MAX_DEPTH:
                 self.left_out[path] = "name"
@@ -232,11 +264,13 @@ class Scan:
         except (_SparseFileTooLarge, OSError) as error:
             self.left_out[path] = "size" if isinstance(error, _SparseFileTooLarge) else "unreadable"
             return
-        if now.signature.linked:
+        if now.signature.linked and not stat.S_ISCHR(status.st_mode):
             group = self._link_groups.setdefault(status.st_ino, os.urandom(8).hex())
             now = now._replace(link_group=group)
         self._known[path] = now
-        if now != last or path in self._resend:
+        if stat.S_ISCHR(status.st_mode):
+            self._hidden.add(path)
+        elif now != last or path in self._resend:
             self._changed[path] = entry | self._describe(path)
 
     def _describe(self, path: str) -> dict[str, Any]:
@@ -247,6 +281,7 @@ class Scan:
             "mode": stat.S_IMODE(signature.mode),
             "modified_ns": signature.modified_ns,
             "link_group": link_group,
+            "owner": None if signature.owner == self._own else signature.owner,
         }
 
     def _read(
@@ -280,7 +315,7 @@ class Scan:
         disk's use.
         """
         files = {s.st_ino: s.st_size for s in self._present.values() if stat.S_ISREG(s.st_mode)}
-        disk = os.statvfs(self._root)
+        disk = os.statvfs(self._absolute(""))
         used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         return sum(map(_round_up_to_pages, files.values())) > min(used, self._max_bytes)
 

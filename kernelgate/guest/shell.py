@@ -4,17 +4,19 @@ import contextlib
 import fcntl
 import itertools
 import os
-import resource
 import signal
 import struct
 import termios
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from kernelgate.guest import process_groups
 from kernelgate.guest.connections import PollFor
-from kernelgate.guest.interrupts import TAG_LIMIT, process_ids
+from kernelgate.guest.interrupts import process_ids, tag_of, tagging
+from kernelgate.guest.machine.accounts import find_user
+from kernelgate.guest.machine.mounts import TERMINAL_DESCRIPTOR
+from kernelgate.guest.machine.privileges import acting_as
 from kernelgate.guest.signal_keys import translate_signal_keys
 from kernelgate.guest.spawning import WORK_DIR
 
@@ -26,7 +28,7 @@ _LAST_READS = 32
 _STOP_GRACE_S = 2
 _STOP_CHECK_S = 0.05
 _MAX_LISTINGS = 16
-_DEFAULT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
+DEFAULT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ)
 
 _tags = itertools.count(1 << 52)
 """Tags as `interrupts.py` describes them, from another range. A command's processes share one."""
@@ -79,18 +81,14 @@ class ShellProcess:
         child_ends: list[int] = []
         try:
             os.chdir(directory)
-            argv = ["/bin/bash", "-c", options["command"]]
             env = {**env, "PWD": directory}
-            if size := options.get("terminal"):
-                argv = ["/usr/bin/setsid", "--ctty", *argv]
-                self._spawn(argv, env, [self._open_terminal(size)] * 3)
-                self._session = self._group = self.pid or 0
+            if user := options.get("user"):
+                account = find_user(user)
+                with acting_as(account.identity):
+                    env = env | account.env | (options.get("env") or {})
+                    self._start_bash(options, env, child_ends)
             else:
-                self._open_pipes(
-                    child_ends, bool(options.get("stdin") or options.get("keep_stdin"))
-                )
-                with process_groups.new() as self._group:
-                    self._spawn(argv, env, child_ends, setpgroup=self._group)
+                self._start_bash(options, env, child_ends)
         except OSError as error:
             self.close()
             self.exit_code = _NOT_STARTED
@@ -229,18 +227,24 @@ class ShellProcess:
             self._outputs[read_end] = name
             os.set_blocking(read_end, False)
 
-    def _spawn(
-        self, argv: list[str], env: Mapping[str, str], stdio: list[int], **extra: Any
+    def _start_bash(
+        self, options: Mapping[str, Any], env: Mapping[str, str], child_ends: list[int]
     ) -> None:
-        actions = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(stdio)]
-        own_limit = resource.getrlimit(TAG_LIMIT)
-        resource.setrlimit(TAG_LIMIT, (self._tag, own_limit[1]))
-        try:
-            self.pid = os.posix_spawn(
-                argv[0], argv, env, file_actions=actions, setsigdef=_DEFAULT_SIGNALS, **extra
-            )
-        finally:
-            resource.setrlimit(TAG_LIMIT, own_limit)
+        def spawn(actions: list[Any], **extra: Any) -> int:
+            argv = ["/bin/bash", "-c", options["command"]]
+            with tagging(self._tag):
+                return os.posix_spawn(
+                    argv[0], argv, env, file_actions=actions, setsigdef=DEFAULT_SIGNALS, **extra
+                )
+
+        if size := options.get("terminal"):
+            self.pid = spawn(terminal_actions(self._open_terminal(size), range(3)), setsid=True)
+            self._session = self._group = self.pid
+        else:
+            self._open_pipes(child_ends, bool(options.get("stdin") or options.get("keep_stdin")))
+            actions = [(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(child_ends)]
+            with process_groups.new() as self._group:
+                self.pid = spawn(actions, setpgroup=self._group)
 
     def _processes(self) -> list[int]:
         """Returns the command's pids: those with its tag, and those in its group or session.
@@ -250,7 +254,7 @@ class ShellProcess:
         found, group_of = [], os.getsid if self._session == self._group else os.getpgid
         for pid in sorted(process_ids()):
             with contextlib.suppress(OSError):
-                tagged = resource.prlimit(pid, TAG_LIMIT)[0] == self._tag
+                tagged = tag_of(pid) == self._tag
                 if tagged or (self.exit_code is None and group_of(pid) == self._group):
                     found.append(pid)
         return found
@@ -305,6 +309,18 @@ class ShellProcess:
     def _release(self, descriptor: int) -> None:
         self._poll_for(descriptor, False, False)
         os.close(descriptor)
+
+
+def terminal_actions(terminal: int, numbers: Iterable[int]) -> list[Any]:
+    """Returns the `posix_spawn` actions that put a terminal at these descriptors.
+
+    They open it anew, which makes it the controlling terminal of a new Unix session.
+    """
+    first, *others = numbers
+    if os.path.islink("/dev/tty"):
+        others.append(TERMINAL_DESCRIPTOR)
+    opening = (os.POSIX_SPAWN_OPEN, first, os.ttyname(terminal), os.O_RDWR, 0)
+    return [opening, *((os.POSIX_SPAWN_DUP2, first, number) for number in others)]
 
 
 def _set_size(terminal: int, size: Mapping[str, int]) -> None:

@@ -156,6 +156,10 @@ class FolderWatches:
         self._poll_for = poll_for
         self._watches: dict[str, _FolderWatch] = {}
 
+    @property
+    def in_use(self) -> bool:
+        return any(not each.abandoned for each in self._watches.values())
+
     def handle_ready(self, ready: Collection[int]) -> None:
         for each in self._watches.values():
             if not each.failure and each.descriptor in ready:

@@ -12,7 +12,7 @@ from kernelgate.guest.blocks import BLOCK, BlockHashes, hash_blocks
 from kernelgate.guest.mappings import MappedFiles
 from kernelgate.guest.permissions import CHANGE, Permissions
 from kernelgate.guest.scan import KnownEntry, Scan, StatSignature
-from kernelgate.guest.spawning import WORK_DIR
+from kernelgate.guest.tree import Tree
 
 
 class Workdir:
@@ -21,13 +21,29 @@ class Workdir:
     What the host writes is recorded as known, so that the next scan does not send it back.
     """
 
-    def __init__(self, root: str = WORK_DIR) -> None:
-        self._root = root
+    def __init__(self, tree: Tree) -> None:
+        self.max_entries = 200_000
+        """The most entries that a scan reports. The host sets it with each request."""
+        self._tree = tree
+        self._own = os.getuid(), os.getgid()
+        self._root = tree.root
         self._known: dict[str, KnownEntry] = {}
         self._left_out: Collection[str] = ()
-        self._mappings = MappedFiles(root)
+        self._mappings = self._new_mappings()
         self._written: BlockHashes = []
         """The block hashes of the file that the host is writing."""
+
+    @property
+    def known_paths(self) -> Collection[str]:
+        return self._known.keys()
+
+    def forget_all(self) -> None:
+        """Starts afresh, as it must on a new disk."""
+        self._mappings.close()
+        self._known, self._left_out, self._mappings = {}, (), self._new_mappings()
+
+    def _new_mappings(self) -> MappedFiles:
+        return MappedFiles(self._tree.visible(self._tree.tops[-1]))
 
     def used_bytes(self) -> int:
         """Returns the bytes in this file system and /tmp. Both live in the sandbox's memory."""
@@ -41,11 +57,11 @@ class Workdir:
     def scan(
         self, max_bytes: int, resend: Collection[str], send: Callable[[bytes], None]
     ) -> dict[str, Any]:
-        """Lists what changed since the last scan, and passes the changed bytes to `send` in
-        order.
-        """
-        scan = Scan(self._root, self._known, self._mappings, send, resend, max_bytes)
-        changes = scan.run(self._left_out)
+        """Lists what changed since the last scan, and passes the changed bytes to `send`."""
+        limits = max_bytes, self.max_entries
+        scan = Scan(self._tree, self._known, self._mappings, send, resend, *limits)
+        with self._tree.entered():
+            changes = scan.run(self._left_out)
         self._left_out = scan.left_out
         return changes
 
@@ -55,12 +71,30 @@ class Workdir:
         A file's first part is at 0, and its last reaches its size. What lies between two parts is
         a hole. `EFBIG` means that the file would not fit, and that nothing was touched.
         """
+        with self._tree.entered():
+            self._write(entry, offset, data)
+
+    def write_all(self, entries: list[dict[str, Any]], data: bytes) -> list[int]:
+        """Creates entries whose bytes lie end to end in `data`. Returns each one's errno, or 0."""
+        errors, start = [], 0
+        with self._tree.entered():
+            for entry in entries:
+                try:
+                    self._write(entry, 0, data[start : start + entry["size"]])
+                    errors.append(0)
+                except OSError as error:
+                    errors.append(error.errno or errno.EIO)
+                start += entry["size"]
+        return errors
+
+    def _write(self, entry: dict[str, Any], offset: int, data: bytes) -> None:
         path = entry["path"]
         full = os.path.join(self._root, path)
         with Permissions() as permissions:
             if offset == 0 and entry["data_size"]:
                 self._check_room(path, entry["data_size"], permissions)
             self._unlock_parents(path, permissions, make=True)
+            permissions.callback(self._note_parents, path)
             if offset == 0:
                 _clear(full, unless=lambda status: _is_reusable(status, entry))
                 self._written = []
@@ -72,22 +106,32 @@ class Workdir:
                 os.mkfifo(full)
             elif not self._write_part(full, entry["size"], offset, data):
                 return
+            # Only a machine has other owners, and lets its relay choose one.
+            with contextlib.suppress(PermissionError):
+                os.chown(full, *(entry["owner"] or self._own), follow_symlinks=False)
             if entry["type"] != "link":
                 os.chmod(full, entry["mode"])
             os.utime(full, ns=(entry["modified_ns"],) * 2, follow_symlinks=False)
-            signature = StatSignature.of(os.lstat(full))
-        self._known[path] = KnownEntry(signature, self._written, entry["link_group"])
+            status = os.lstat(self._tree.scanned(path))
+            if entry["type"] == "file":
+                with Permissions() as readable:
+                    readable.grant(full, status, stat.S_IRUSR)
+                    self._mappings.watch(self._tree.scanned(path), status.st_ino)
+                if not status.st_mode & stat.S_IRUSR:
+                    status = os.lstat(self._tree.scanned(path))
+        self._known[path] = KnownEntry(StatSignature.of(status), self._written, entry["link_group"])
 
     def link(self, path: str, same_as: str) -> None:
         """Makes `path` a hard link to the file `same_as`."""
         full, source = os.path.join(self._root, path), os.path.join(self._root, same_as)
-        with Permissions() as permissions:
+        with self._tree.entered(), Permissions() as permissions:
             if not (
                 self._unlock_parents(same_as, permissions) and (known := self._known.get(same_as))
             ):
                 raise OSError(errno.ENOENT, "the file is gone")
             before = os.lstat(source)
             self._unlock_parents(path, permissions, make=True)
+            permissions.callback(self._note_parents, path)
             _clear(full, unless=lambda status: os.path.samestat(status, before))
             if not os.path.lexists(full):
                 os.link(source, full, follow_symlinks=False)
@@ -120,8 +164,6 @@ class Workdir:
         if offset % BLOCK == 0 or not data:
             self._written += [None] * (len(range(0, offset, BLOCK)) - len(self._written))
             self._written += hash_blocks(data)
-        if whole:
-            self._mappings.watch(full, os.lstat(full).st_ino)
         return whole
 
     def _check_room(self, path: str, size: int, permissions: Permissions) -> None:
@@ -141,9 +183,7 @@ class Workdir:
         With `make`, those that are not are replaced by folders. No link is followed.
         """
         permissions.grant(self._root, os.lstat(self._root), CHANGE)
-        names = path.split("/")
-        for depth in range(1, len(names)):
-            parent = "/".join(names[:depth])
+        for parent in _parents(path):
             full = os.path.join(self._root, parent)
             if (status := _lstat_or_none(full)) and stat.S_ISDIR(status.st_mode):
                 permissions.grant(full, status, CHANGE)
@@ -152,10 +192,21 @@ class Workdir:
                 os.mkdir(full)
             else:
                 return False
-            if make:
-                # A scan looks for known entries only in known folders. It will report this one.
-                self._known.setdefault(parent, KnownEntry(StatSignature(stat.S_IFDIR), []))
         return True
+
+    def _note_parents(self, path: str) -> None:
+        """Makes the path's folders known, since a scan looks for known entries only in those.
+
+        The next scan reports each of them.
+        """
+        for parent in _parents(path):
+            if parent not in self._known and os.path.lexists(self._tree.scanned(parent)):
+                self._known[parent] = KnownEntry(StatSignature(stat.S_IFDIR), [])
+
+
+def _parents(path: str) -> list[str]:
+    names = path.split("/")
+    return [*filter(None, ("/".join(names[:depth]) for depth in range(1, len(names))))]
 
 
 def _lstat_or_none(full: str) -> os.stat_result | None:

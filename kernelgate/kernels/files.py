@@ -4,10 +4,17 @@ import asyncio
 import contextlib
 import errno
 import json
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from kernelgate.guest.frames import Frame, FrameError
 from kernelgate.guest.names import escape, unescape
@@ -17,8 +24,11 @@ from kernelgate.kernels.link import REPLY_TIMEOUT_S, Death, GuestError, Link
 from kernelgate.schemas.filesystem import FileCall, FileReply
 from kernelgate.store.entries import Entry, PathInfo, read_released_form, with_escaped_names
 
-_MAX_LISTING_BYTES = 64 << 20
+_MAX_LISTING_BYTES = 128 << 20
 _PARSED_INLINE_BYTES = 64 << 10
+_REMOVAL_DEADLINE_S = 300
+_OLD_RELAYS_MAX_FILES = 10_000
+_ERRNOS = TypeAdapter(list[int])
 
 
 Reason = Literal["count", "size", "name", "unreadable"]
@@ -51,6 +61,8 @@ class ScannedEntry(PathInfo, frozen=True):
         edges = [0, *(edge for each in ranges for edge in each), self.size]
         if edges != sorted(edges) or (self.size and (self.type != "file" or self.same_as)):
             raise ValueError("its sizes do not add up")
+        if self.type == "whiteout":
+            raise ValueError("a deleted path belongs under `removed`")
         if (self.type == "link") != bool(self.target):
             raise ValueError("a link, and nothing else, has a target")
         return self
@@ -78,6 +90,10 @@ class ScanListing(BaseModel):
     """The skipped entries of which the host has an older copy."""
     reasons: dict[RelayPath, Reason] = Field({}, max_length=100)
     """Why some of the entries were skipped."""
+    entries: int = Field(0, ge=0)
+    """How many entries are in no layer. Older relays report neither this nor the disk's use."""
+    used_bytes: int = Field(0, ge=0)
+    free_bytes: int | None = Field(None, ge=0)
 
 
 class _IncomingScan:
@@ -130,11 +146,18 @@ class KernelFiles:
     the kernel. Otherwise the stored files would silently differ from the sandbox's.
     """
 
-    def __init__(self, link: Link, capabilities: Capabilities) -> None:
+    def __init__(self, link: Link, capabilities: Capabilities, max_files: int) -> None:
         self._link = link
+        self._max_files = max_files
         self.capabilities = capabilities
         self._requested: _IncomingScan | None = None
         self._final: _IncomingScan | None = None
+
+    @property
+    def max_files(self) -> int:
+        """The most files and folders that can be stored of this sandbox."""
+        is_current = "write_all" in self.capabilities
+        return self._max_files if is_current else min(self._max_files, _OLD_RELAYS_MAX_FILES)
 
     async def scan(self, sink: Sink, resend: Collection[str] = ()) -> ScanListing:
         """Returns what changed in the working directory, and passes the changed bytes to `sink`.
@@ -168,10 +191,14 @@ class KernelFiles:
     async def _scan(self, sink: Sink, resend: Collection[str], max_bytes: int) -> ScanListing:
         self._requested = incoming = _IncomingScan(sink, max_bytes)
         try:
-            deadline_s = REPLY_TIMEOUT_S + (max_bytes >> 22)
+            deadline_s = REPLY_TIMEOUT_S + (max_bytes >> 22) + self._max_files // 1000
             parts = [json.dumps([*map(unescape, resend)]).encode()] if resend else []
             reply = await self._link.request(
-                "scan", parts, deadline_s=deadline_s, max_bytes=max_bytes
+                "scan",
+                parts,
+                deadline_s=deadline_s,
+                max_bytes=max_bytes,
+                max_entries=self._max_files,
             )
             # Relays up to release 4bd0408 send the listing as the reply.
             incoming.listing = incoming.listing or bytearray(reply)
@@ -194,14 +221,19 @@ class KernelFiles:
         """
         if entry.type == "fifo" and "file_kinds" not in self.capabilities:
             raise GuestError(errno.ENOTSUP)
-        described = entry.model_dump(include=set(PathInfo.model_fields)) | {
-            "path": unescape(entry.path),
-            "target": entry.target and unescape(entry.target),
-            "modified": entry.modified,
-            "data_size": entry.data_size,
-            "in_place": in_place,
-        }
-        await self._link.request("write", [data], entry=described, offset=offset)
+        await self._link.request("write", [data], entry=_described(entry, in_place), offset=offset)
+
+    async def write_all(self, entries: Sequence[Entry], data: bytes) -> list[int]:
+        """Creates entries whose bytes lie end to end in `data`. Returns each one's errno, or 0.
+
+        Precondition: the relay has `write_all`.
+        """
+        listing = json.dumps([_described(entry, False) for entry in entries]).encode()
+        with contextlib.suppress(ValidationError):
+            errnos = _ERRNOS.validate_json(await self._link.request("write_all", [listing, data]))
+            if len(errnos) == len(entries):
+                return [number & 0xFF for number in errnos]
+        raise self._link.reject("the sandbox sent a false account of its files")
 
     async def link(self, path: str, same_as: str) -> None:
         """Makes `path` a hard link to `same_as`."""
@@ -210,7 +242,7 @@ class KernelFiles:
         await self._link.request("link", path=unescape(path), same_as=unescape(same_as))
 
     async def remove(self, path: str) -> None:
-        await self._link.request("remove", path=unescape(path))
+        await self._link.request("remove", path=unescape(path), deadline_s=_REMOVAL_DEADLINE_S)
 
     async def call(self, call: FileCall) -> FileReply:
         """Performs a call on any path in the sandbox."""
@@ -228,3 +260,13 @@ class KernelFiles:
             raise FrameError("it sent a frame out of turn")
         if incoming:
             await incoming.receive(frame)
+
+
+def _described(entry: Entry, in_place: bool) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in PathInfo.model_fields} | {
+        "path": unescape(entry.path),
+        "target": entry.target and unescape(entry.target),
+        "modified": entry.modified,
+        "data_size": entry.data_size,
+        "in_place": in_place,
+    }

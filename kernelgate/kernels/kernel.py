@@ -20,11 +20,13 @@ from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.languages import Language
 from kernelgate.kernels.link import REPLY_TIMEOUT_S, Death, Link
+from kernelgate.kernels.machine import KernelMachine
 from kernelgate.kernels.ports import KernelPorts
 from kernelgate.kernels.processes import KernelProcesses
 from kernelgate.kernels.secret_filter import SecretFilter
 from kernelgate.kernels.tool_calls import KernelTools
 from kernelgate.kernels.tunnels import Tunnels
+from kernelgate.sandbox import machine
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import CgroupLimits, Owner, Sandbox, Spec
@@ -43,6 +45,7 @@ _STARTING_CPUS = 2
 _GVISORS_CPUS = 0.25
 """While code computes, gVisor's own threads use up to this share of a CPU beside it."""
 _MAX_EARLY_BYTES = 4 << 20
+_MESSAGE_OVERHEAD_BYTES = 1000
 _STILL_CPU_S = 0.02
 """A frozen sandbox that has used no more CPU time than this has stood still."""
 
@@ -59,11 +62,12 @@ class KernelMessage(NamedTuple):
 Listener = Callable[[KernelMessage], None]
 
 
-def spec_for(language: Language, limits: Limits) -> Spec:
+def spec_for(profile: Profile, language: Language, limits: Limits) -> Spec:
     """Returns the sandbox spec for a kernel of this language and these limits."""
     overhead = language.traits.kernel.overhead_processes + math.ceil(limits.cpus)
     return Spec(
-        command=guest_command("kernelgate.guest.relay"),
+        command=(machine.command_for if profile.root else guest_command)("kernelgate.guest.relay"),
+        machine=profile.root,
         processes=limits.processes + overhead,
         disk_mb=limits.disk_mb,
     )
@@ -72,7 +76,8 @@ def spec_for(language: Language, limits: Limits) -> Spec:
 def _cgroup_limits(
     language: Language, limits: Limits, cpus: float, background: bool
 ) -> CgroupLimits:
-    return CgroupLimits(limits.memory_mb + language.traits.kernel.overhead_mb, cpus, background)
+    memory_mb = limits.memory_mb + language.traits.kernel.overhead_mb
+    return CgroupLimits(memory_mb, cpus, background, shown_memory_mb=limits.memory_mb)
 
 
 class Kernel:
@@ -84,20 +89,22 @@ class Kernel:
     why.
     """
 
-    def __init__(self, sandbox: Sandbox, language: Language) -> None:
+    def __init__(self, sandbox: Sandbox, language: Language, max_files: int) -> None:
         self.language = language
         self.interruptible = language.traits.kernel.interruptible
         self.runtime = sandbox.runtime
-        self.spec = sandbox.spec
         self.mirrors = sandbox.profile.mirrors
         self._sandbox = sandbox
         self._link = Link(sandbox, self._on_frame)
         self._tunnels = Tunnels(self._link)
         self.capabilities = Capabilities()
-        self.files = KernelFiles(self._link, self.capabilities)
+        self.files = KernelFiles(self._link, self.capabilities, max_files)
         self.processes = KernelProcesses(self._link, self.capabilities)
+        self.machine = KernelMachine(self._link)
         self.ports = KernelPorts(self._link, self.capabilities)
         self.tools = KernelTools(self._link, self.capabilities)
+        self.limits: Limits | None = None
+        """The limits that were last set. The sandbox's disk may still be smaller than they say."""
         self.base_pages: Layout | None = None
         """The layout of the stored checkpoint that this kernel's memory is most like. The kernel's
         next checkpoint stores only the pages that differ from it.
@@ -133,7 +140,8 @@ class Kernel:
         cgroup_limits = _cgroup_limits(
             language, limits, max(limits.cpus, _STARTING_CPUS), background
         )
-        kernel = cls(await jail.start(profile, spec_for(language, limits), cgroup_limits), language)
+        sandbox = await jail.start(profile, spec_for(profile, language, limits), cgroup_limits)
+        kernel = cls(sandbox, language, jail.max_files)
         env = {k: language.expand(v, limits) for k, v in language.kernelspec.env.items()}
         egress_env = environment.variables(profile.proxied, profile.mirrors)
         async with kernel.starting():
@@ -187,7 +195,8 @@ class Kernel:
         cgroup_limits = _cgroup_limits(
             language, limits, max(limits.cpus, _STARTING_CPUS), background
         )
-        return cls(await jail.start(profile, snapshot.spec, cgroup_limits, snapshot), language)
+        sandbox = await jail.start(profile, snapshot.spec, cgroup_limits, snapshot)
+        return cls(sandbox, language, jail.max_files)
 
     async def await_restore(self) -> None:
         """Waits until the sandbox has been restored, and leaves its relay paused."""
@@ -237,6 +246,10 @@ class Kernel:
                 name = self.language.name
                 raise SandboxError(f"a {name} kernel did not start: {error}\n{printed}") from error
             raise
+
+    @property
+    def spec(self) -> Spec:
+        return self._sandbox.spec
 
     @property
     def alive(self) -> bool:
@@ -322,10 +335,14 @@ class Kernel:
             self._on_message(received)
 
     async def stop(self) -> None:
-        await self._link.stop()
+        try:
+            await self._link.stop()
+        finally:
+            await self.machine.release()
 
     async def set_limits(self, limits: Limits) -> None:
         """Sets the sandbox's memory and CPU limits, and gives it the usual CPU weight."""
+        self.limits = limits
         cpus = limits.cpus + _GVISORS_CPUS * min(limits.cpus, 1)
         cgroup_limits = _cgroup_limits(self.language, limits, cpus, False)
         try:
@@ -424,9 +441,13 @@ class Kernel:
                 self._listener(received._replace(message=each) if self.secrets else received)
 
     def _on_message(self, received: KernelMessage) -> None:
+        """Passes a reply to the `ask` that awaits it, and any other message to the listener.
+
+        While there is no listener, messages are kept for the next one.
+        """
         message = received.message
         if message.type in (CALL, RESULT):
-            # Clients act on these events, so user code must not be able to forge one.
+            # Clients act on a tool's call and result, so user code must not be able to forge one.
             return
         if message.parent_header.get("session") == "host":
             reply = self._replies.get(message.parent_id)
@@ -436,7 +457,7 @@ class Kernel:
             self._deliver(received)
         elif self._early_bytes < _MAX_EARLY_BYTES:
             self._early.append(received)
-            self._early_bytes += received.size + 1000
+            self._early_bytes += received.size + _MESSAGE_OVERHEAD_BYTES
 
 
 def new_seed() -> str:

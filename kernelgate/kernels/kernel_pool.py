@@ -1,7 +1,8 @@
 """Supplies new kernels: from a warm pool, else by cloning a template, else by a cold boot.
 
-A kernel's *shape* is all that is fixed once it has started, such as its language and its disk's
-size. Each shape has a template and a warm pool of its own.
+A kernel's *shape* is all that is fixed once it has started, such as its language and its profile.
+Each shape has a template of its own, and a warm pool for each amount of memory, since a sandbox is
+told that amount as it is restored.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ from kernelgate.kernels.kernel import Kernel, spec_for
 from kernelgate.kernels.languages import DEFAULT, Language, Languages
 from kernelgate.kernels.pool import Pool
 from kernelgate.kernels.template_store import Template, TemplateStore
-from kernelgate.sandbox.jail import Jail
+from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profile
 from kernelgate.schemas.limits import Limits
 from kernelgate.settings import Settings
@@ -32,6 +33,7 @@ from kernelgate.tasks import Tasks
 
 _OTHER_SHAPES = 8
 """How many shapes are kept besides the permanent ones. The least recently used is dropped."""
+_POOLS_OF_A_SHAPE = 8
 _RETRY_TEMPLATE_S = 30
 _BETWEEN_CELLS_S = 0.04
 """A kernel whose last cell ended no longer ago than this is likely to get another at once."""
@@ -41,7 +43,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _ShapePool:
-    """The template and the warm pool of one shape."""
+    """The template and the warm pools of one shape."""
 
     shape: str
     profile: Profile
@@ -55,7 +57,8 @@ class _ShapePool:
     template: Template | None = None
     untried: bool = False
     """Whether the template is from an earlier start, and has not been restored since."""
-    pool: Pool[Kernel] | None = None
+    pools: dict[int, Pool[Kernel]] = field(default_factory=dict)
+    """The warm pools by `memory_mb`. The first is opened once the template has been built."""
     building: asyncio.Task[None] | None = None
     retry_at: float = 0
 
@@ -96,7 +99,7 @@ class KernelPool:
             if language.kernelspec:
                 self._prepare(self._entry(usual, language, default))
             if language.kernelspec and language.name == DEFAULT:
-                # Notebooks and IDEs get a larger disk, and so need a template of their own.
+                # Notebooks and IDEs have limits of their own, which may make another shape.
                 self._prepare(self._entry(usual, language, self._settings.interactive_limits))
 
     async def close(self) -> None:
@@ -114,11 +117,16 @@ class KernelPool:
         """Returns the number of warm kernels for each language."""
         counts: collections.Counter[str] = collections.Counter()
         for entry in self._entries.values():
-            counts[entry.language.name] += len(entry.pool or ())
+            counts[entry.language.name] += sum(map(len, entry.pools.values()))
         return dict(counts)
 
-    async def fresh(self, language: Language, limits: Limits, profile: str | None) -> Kernel:
-        """Returns a kernel that has run no user code, or raises `Unavailable`."""
+    async def fresh(
+        self, language: Language, limits: Limits, profile: str | None, *, cold: bool = False
+    ) -> Kernel:
+        """Returns a kernel that has run no user code, or raises `Unavailable`.
+
+        A `cold` one is no clone of a template, and so has loaded none of the image's libraries.
+        """
         entry = self._entry(self._jail.profiles.get(profile), language, limits)
         entry.requests += 1
         # A shape that is asked for once is not worth a template.
@@ -127,9 +135,12 @@ class KernelPool:
         # A build is never waited for: a cold boot is quicker.
         await asyncio.wait([entry.loading])
         try:
-            kernel = entry.pool.claim() if entry.pool is not None else None
-            kernel = kernel or await self._start(entry, limits)
+            kernel = None if cold else self._claim(entry, limits.memory_mb)
+            kernel = kernel or await self._start(entry, limits, cold=cold)
             async with kernel.starting():
+                if kernel.spec.machine:
+                    wanted = spec_for(entry.profile, language, limits)
+                    await kernel.machine.prepare_unused(wanted, self._jail.max_files)
                 await kernel.set_limits(limits)
         except SandboxError as error:
             log.error("%s", error)
@@ -139,13 +150,16 @@ class KernelPool:
 
     def _entry(self, profile: Profile, language: Language, limits: Limits) -> _ShapePool:
         """Returns the entry for this shape, creating it and dropping an old one if need be."""
-        shape = _shape(profile, language, limits)
+        # The template gets the default of each limit that a clone can change.
+        default = self._settings.limits.default
+        changeable = {"memory_mb", *(("disk_mb", "processes") if profile.root else ())}
+        limits = limits.model_copy(update=default.model_dump(include=changeable))
+        shape = _shape(profile, language, limits, self._jail.max_files)
         if shape not in self._entries:
-            # The template gets the default memory, since the first caller's may be too little.
-            default = self._settings.limits.default
-            with_default_memory = limits.model_copy(update={"memory_mb": default.memory_mb})
-            permanent = shape == _shape(self._jail.profiles.usual, language, default)
-            entry = _ShapePool(shape, profile, language, with_default_memory, permanent)
+            permanent = shape == _shape(
+                self._jail.profiles.usual, language, default, self._jail.max_files
+            )
+            entry = _ShapePool(shape, profile, language, limits, permanent)
             entry.loading = self._tasks.start(self._load(entry))
             self._entries[shape] = entry
             others = [key for key, entry in self._entries.items() if not entry.permanent]
@@ -166,54 +180,67 @@ class KernelPool:
 
     def _prepare(self, entry: _ShapePool) -> None:
         """Starts to build the entry's template and warm pool, if either is missing."""
-        lacking = entry.pool is None or (self._uses_template(entry.language) and not entry.template)
+        lacking = not entry.pools or (self._uses_template(entry.language) and not entry.template)
         due = not entry.building and not self._closed and time.monotonic() >= entry.retry_at
         if lacking and due:
             entry.building = self._tasks.start(self._build(entry))
 
     async def _build(self, entry: _ShapePool) -> None:
-        language, bounds = entry.language, self._settings.pool
+        language = entry.language
         try:
             await asyncio.wait(filter(None, [entry.loading, self._dropping.get(entry.shape)]))
             if self._uses_template(language) and entry.template is None:
                 async with self._build_lock:
                     entry.template = await self._make_template(entry)
-            if entry.pool is None:
-                entry.pool = Pool(
-                    lambda: self._start(entry, entry.limits, background=True),
-                    # It asks for twice the room, so that the pool never makes a session hibernate.
-                    lambda: self._capacity.has_room(2 * _idle_bytes(language), sandboxes=2),
-                    bounds.min if entry.permanent else 0,
-                    bounds.max,
-                    lambda kernel: kernel.alive and kernel.idle_s < _BETWEEN_CELLS_S,
-                )
+            if not entry.pools:
+                min_size = self._settings.pool.min if entry.permanent else 0
+                self._open_pool(entry, entry.limits.memory_mb, min_size)
         except KernelgateError as error:
             log.warning("no %s template, so its kernels boot cold: %s", language.name, error)
             entry.retry_at = time.monotonic() + _RETRY_TEMPLATE_S
         finally:
             entry.building = None
 
+    def _claim(self, entry: _ShapePool, memory_mb: int) -> Kernel | None:
+        """Takes a warm kernel with that much memory, or else notes the demand for one."""
+        if entry.pools and memory_mb not in entry.pools and not self._closed:
+            self._open_pool(entry, memory_mb, 0)
+            if len(entry.pools) > _POOLS_OF_A_SHAPE:
+                oldest = next(size for size in entry.pools if size != entry.limits.memory_mb)
+                self._tasks.start(entry.pools.pop(oldest).close())
+        return entry.pools[memory_mb].claim() if memory_mb in entry.pools else None
+
+    def _open_pool(self, entry: _ShapePool, memory_mb: int, min_size: int) -> None:
+        limits = entry.limits.model_copy(update={"memory_mb": memory_mb})
+        entry.pools[memory_mb] = Pool(
+            lambda: self._start(entry, limits, background=True),
+            # It asks for twice the room, so that the pool never makes a session hibernate.
+            lambda: self._capacity.has_room(2 * _idle_bytes(entry.language), sandboxes=2),
+            min_size,
+            self._settings.pool.max,
+            lambda kernel: kernel.alive and kernel.idle_s < _BETWEEN_CELLS_S,
+        )
+
     async def _make_template(self, entry: _ShapePool) -> Template:
         size = _idle_bytes(entry.language)
 
-        async def save(directory: Path) -> bool:
+        async def save(directory: Path) -> tuple[Snapshot, bool]:
             # The build waits for spare room, so that no request has to wait for the build.
             while not self._capacity.has_room(2 * size, sandboxes=2):  # noqa: ASYNC110
                 await asyncio.sleep(1)
             async with self._capacity.place(size, background=True):
                 kernel = await Kernel.boot(self._jail, entry.profile, entry.language, entry.limits)
-            return await templates.warm_up_and_save(kernel, directory)
+            has_files = await templates.warm_up_and_save(kernel, directory)
+            return Snapshot(directory, kernel.runtime, kernel.spec), has_files
 
-        runtime = self._jail.runtime.model_copy(update={"profile": entry.profile.digest})
-        spec = spec_for(entry.language, entry.limits)
-        return await self._templates.make(entry.shape, runtime, spec, save)
+        return await self._templates.make(entry.shape, save)
 
     async def _start(
-        self, entry: _ShapePool, limits: Limits, *, background: bool = False
+        self, entry: _ShapePool, limits: Limits, *, background: bool = False, cold: bool = False
     ) -> Kernel:
         """Clones the entry's template, or boots a kernel if there is no usable template."""
         async with self._capacity.place(_idle_bytes(entry.language), background=background):
-            if template := entry.template:
+            if (template := entry.template) and not cold:
                 try:
                     return await self._clone(entry, limits, template, background)
                 except SandboxError as error:
@@ -247,15 +274,15 @@ class KernelPool:
         return kernel
 
     async def _evict_one(self) -> bool:
-        pools = [entry.pool for entry in self._entries.values() if entry.pool]
+        pools = [pool for entry in self._entries.values() for pool in entry.pools.values() if pool]
         return bool(pools) and await max(pools, key=len).shrink()
 
     async def _stop(self, entry: _ShapePool) -> None:
         if entry.building:
             entry.building.cancel()
         await asyncio.wait(filter(None, [entry.loading, entry.building]))
-        if entry.pool is not None:
-            await entry.pool.close()
+        for pool in [*entry.pools.values()]:
+            await pool.close()
         entry.template = None
 
     async def _drop(self, entry: _ShapePool) -> None:
@@ -266,15 +293,15 @@ class KernelPool:
             self._dropping.pop(entry.shape, None)
 
 
-def _shape(profile: Profile, language: Language, limits: Limits) -> str:
+def _shape(profile: Profile, language: Language, limits: Limits, max_files: int) -> str:
     """Returns a digest of all that a restore cannot change.
 
     That is the language, the sandbox's spec, the size of thread pools, and the profile's effect on
     the jail and on the kernel's environment.
     """
     jailed = profile.confinement, environment.variables(profile.proxied, profile.mirrors)
-    parts = language.name, spec_for(language, limits), math.ceil(limits.cpus), jailed
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    parts = language.name, spec_for(profile, language, limits), math.ceil(limits.cpus), jailed
+    return hashlib.sha256(repr((parts, max_files)).encode()).hexdigest()[:24]
 
 
 def _idle_bytes(language: Language) -> int:

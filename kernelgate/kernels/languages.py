@@ -29,6 +29,10 @@ class KernelTraits(Strict):
     """Any cell that ends `ok`, with which `doctor` tries the kernel."""
     warm_up: str | None = None
     """A file in the folder, run silently before a template is saved. It must define no name."""
+    libraries: str | None = None
+    """Part of the path of installed libraries. A session with any such file of its own restarts
+    without `warm_up`, which would load the image's versions of them.
+    """
     rehearsal: str | None = None
     """Code that a pooled clone runs silently, to map the pages that its first cell will need."""
     rehearsal_cell: str | None = None

@@ -173,7 +173,7 @@ class Link:
         sandbox = self.sandbox
         with contextlib.suppress(SandboxError, ValueError):
             disk = int(await self.request("disk", deadline_s=_DISK_DEADLINE_S))
-            disk = min(disk, 2 * sandbox.spec.disk_mb << 20)
+            disk = min(disk, sandbox.spec.disk_bytes)
             if min(used, sandbox.memory_bytes()) - disk > sandbox.cgroup_limits.memory_mb << 20:
                 self.die(_OUT_OF_MEMORY)
         self._checking_excess = None

@@ -139,7 +139,7 @@ class KernelProcesses:
         sandbox, disk_bytes = self._link.sandbox, 0
         with contextlib.suppress(ValueError):
             disk_bytes = int(await self._link.request("disk"))
-        disk_bytes = min(max(disk_bytes, 0), 2 * sandbox.spec.disk_mb << 20)
+        disk_bytes = min(max(disk_bytes, 0), sandbox.spec.disk_bytes)
         return SandboxUsage(cpus=cpus, memory_bytes=sandbox.memory_bytes(), disk_bytes=disk_bytes)
 
     def on_frame(self, frame: Frame) -> None:

@@ -92,19 +92,23 @@ class TemplateStore:
             return None
 
     async def make(
-        self, name: str, runtime: Runtime, spec: Spec, save: Callable[[Path], Awaitable[bool]]
+        self, name: str, save: Callable[[Path], Awaitable[tuple[Snapshot, bool]]]
     ) -> Template:
         """Builds a template, replacing any of that name.
 
-        `save` writes a checkpoint into the directory that it is given, and returns `has_files`.
+        `save` writes a checkpoint into the given directory, and returns it and `has_files`.
         """
         await self.discard(name)
         try:
             await asyncio.to_thread((self._directory / name).mkdir, parents=True)
-            has_files = await save(self._directory / name / _CHECKPOINT)
+            saved, has_files = await save(self._directory / name / _CHECKPOINT)
             digest = await asyncio.to_thread(self._digest, name)
             record = _TemplateRecord(
-                runtime=runtime, spec=spec, has_files=has_files, made_at=time.time(), digest=digest
+                runtime=saved.runtime,
+                spec=saved.spec,
+                has_files=has_files,
+                made_at=time.time(),
+                digest=digest,
             )
             return await self._activate(name, record)
         except BaseException as error:
@@ -144,7 +148,7 @@ class TemplateStore:
             record = self._read(folder.name)
             if (
                 record
-                and record.runtime == runtime.model_copy(update={"profile": record.runtime.profile})
+                and record.runtime.host_parts() == runtime.host_parts()
                 and time.time() - record.made_at < _LIFETIME_S
                 and len(kept) < _MAX_KEPT
             ):

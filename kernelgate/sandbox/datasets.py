@@ -22,13 +22,15 @@ def mounts(settings: Settings, names: Sequence[str]) -> str:
     if not names:
         return ""
     lines = [f'mount {{ dst: "/guest/{FOLDER}" fstype: "tmpfs" options: "size=65536,mode=755" }}']
-    for name in sorted(names):
-        source = "".join(f"\\{byte:03o}" for byte in bytes(_directory(settings, name)))
-        lines.append(
-            f'mount {{ src: "{source}" dst: "/guest/{FOLDER}/{name}" '
-            "is_bind: true nosuid: true nodev: true }"
-        )
+    lines += (bind(_directory(settings, n), f"/guest/{FOLDER}/{n}") for n in sorted(names))
     return "\n" + "\n".join(lines) + "\n"
+
+
+def bind(source: Path, destination: str) -> str:
+    """Returns the line for nsjail.cfg that shows a path of the host, read-only, in the jail."""
+    escaped = "".join(f"\\{byte:03o}" for byte in bytes(source))
+    options = "is_bind: true nosuid: true nodev: true"
+    return f'mount {{ src: "{escaped}" dst: "{destination}" {options} }}'
 
 
 def _directory(settings: Settings, name: str) -> Path:

@@ -58,7 +58,12 @@ class IdleThrottle:
 
 def find_sentry(cgroup: Cgroup) -> int:
     """Returns the pid of the sentry, gVisor's kernel. The guest's code runs in other processes."""
+    return find_runsc_process(cgroup, b"runsc-sandbox")
+
+
+def find_runsc_process(cgroup: Cgroup, name: bytes) -> int:
+    """Returns the pid of the first process whose command line starts with `name`."""
     for pid in sorted(cgroup.pids()):
-        if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+        if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(name):
             return pid
     raise ProcessLookupError

@@ -9,17 +9,36 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgate.errors import CheckpointError, HostError, SandboxError
 from kernelgate.guest.frames import PROTOCOL
-from kernelgate.sandbox import corruption, delegation, images, releases, sharing, staging, tools
+from kernelgate.guest.machine.mounts import HOST_FOLDER
+from kernelgate.sandbox import (
+    corruption,
+    datasets,
+    delegation,
+    images,
+    machine,
+    releases,
+    sharing,
+    staging,
+    tools,
+)
 from kernelgate.sandbox.cgroups import Cgroup
 from kernelgate.sandbox.profile import Profile, Profiles
-from kernelgate.sandbox.sandbox import CONTAINER, CgroupLimits, Runtime, Sandbox, SharedSpec, Spec
+from kernelgate.sandbox.sandbox import (
+    CONTAINER,
+    CgroupLimits,
+    Launch,
+    Runtime,
+    Sandbox,
+    SharedSpec,
+    Spec,
+)
 from kernelgate.settings import Settings
 
 # Joins the cgroups named before `--`, then becomes the command after it. Should one of them
@@ -44,6 +63,8 @@ class Snapshot:
     directory: Path
     runtime: Runtime
     spec: Spec
+    layers: Mapping[str, Path] = field(default_factory=dict)
+    """The layers that the machine had attached, by name. All that it has mounted must be here."""
 
 
 class Jail:
@@ -85,8 +106,7 @@ class Jail:
             image=self.image.digest,
             guest=staging.stage(self._guests, kernelspecs).name,
         )
-        for profile in self.profiles.distinct():
-            self._nsjail_config(profile).write_text(profile.nsjail + _SIDECAR_MOUNT)
+        self.max_files = settings.max_files
         cgroup.limit_memory(self.memory_bytes)
 
     @classmethod
@@ -150,16 +170,20 @@ class Jail:
     def check(self, runtime: Runtime, profile: Profile | None = None) -> None:
         """Raises `CheckpointError` unless a checkpoint made under `runtime` can be restored here.
 
-        It must fit `profile`, or any of this server's profiles if none is given.
+        Its session is under `profile`, or under any of this server's if none is given. A checkpoint
+        keeps the guest's confinement that it was made with, but never root that has been withdrawn.
         """
-        if all(runtime.profile != p.digest for p in ([profile] if profile else self.profiles)):
+        present = [profile] if profile else [*self.profiles]
+        if runtime.root and not any(each.root for each in present):
+            raise CheckpointError("it was made with root, which its jail profile does not give")
+        if not runtime.has_launch and all(runtime.profile != p.digest for p in self.profiles):
             raise CheckpointError("it was made with another jail profile")
         if (runsc := self._runsc_for(runtime)) is None:
             raise CheckpointError("it was made with another runsc")
         if objection := runsc.objection(self._settings.oldest_runsc):
             raise CheckpointError(f"it was made with a runsc that {objection}")
-        for field, name in {"cpu": "CPU", "protocol": "relay"}.items():
-            if getattr(runtime, field) != getattr(self.runtime, field):
+        for attribute, name in {"cpu": "CPU", "protocol": "relay"}.items():
+            if getattr(runtime, attribute) != getattr(self.runtime, attribute):
                 raise CheckpointError(f"it was made with another {name}")
         if self._image(runtime) is None or not (self._guests / runtime.guest).is_dir():
             raise CheckpointError("it was made with another runtime image")
@@ -188,7 +212,18 @@ class Jail:
             self.check(snapshot.runtime, profile)
         runtime = snapshot.runtime if snapshot else self.runtime
         runsc = self._runsc_for(runtime) or self.runsc
-        runtime = runtime.model_copy(update={"profile": profile.digest, "build": runsc.build})
+        digest = runtime.profile if snapshot else profile.digest
+        launch = snapshot.spec.launch if snapshot else None
+        launch = launch or _launch(next(p for p in self.profiles if p.digest == digest), spec)
+        spec = spec.model_copy(update={"launch": launch})
+        runtime = runtime.model_copy(
+            update={
+                "profile": digest,
+                "build": runsc.build,
+                "root": spec.machine,
+                "has_launch": True,
+            }
+        )
         name = uuid.uuid4().hex[:12]
         sandbox = Sandbox(
             spec=spec,
@@ -197,14 +232,14 @@ class Jail:
             cgroup=self.cgroup.child(name),
             directory=self.scratch / name,
             nsenter=self._nsenter,
-            runsc=_runsc_command(profile),
+            runsc=["/runsc", "--root=/state", *launch.flags],
             on_destroyed=self.sandboxes.discard,
         )
         self.sandboxes.add(sandbox)
         started_here.get([]).append(sandbox)
         try:
             prepared = asyncio.ensure_future(
-                asyncio.to_thread(self._prepare, sandbox, cgroup_limits)
+                asyncio.to_thread(self._prepare, sandbox, cgroup_limits, snapshot)
             )
             try:
                 await asyncio.shield(prepared)
@@ -223,22 +258,25 @@ class Jail:
     async def destroy_all(self) -> None:
         await asyncio.gather(*(sandbox.destroy() for sandbox in self.sandboxes))
 
-    def _prepare(self, sandbox: Sandbox, cgroup_limits: CgroupLimits) -> None:
-        """Writes the sandbox's OCI bundle and creates its cgroup. Blocks."""
-        spec = sandbox.spec
+    def _prepare(
+        self, sandbox: Sandbox, cgroup_limits: CgroupLimits, snapshot: Snapshot | None
+    ) -> None:
+        """Writes the files with which nsjail and runsc start, and creates the cgroup. Blocks."""
+        spec, directory = sandbox.spec, sandbox.directory
+        assert spec.launch
         for name in ("bundle", "checkpoint"):
-            (sandbox.directory / name).mkdir(parents=True)
-        config = sandbox.profile.oci_spec(
-            spec.command, processes=spec.processes, disk_mb=spec.disk_mb
-        )
-        if isinstance(spec, SharedSpec):
-            command = spec.command if spec.prestarted else ()
-            config = sharing.supervised(config, command, dict(spec.env))
-        (sandbox.directory / "bundle/config.json").write_text(json.dumps(config))
+            (directory / name).mkdir(parents=True)
+        (directory / "bundle/config.json").write_text(spec.launch.config)
+        lines = [sandbox.profile.nsjail, _SIDECAR_MOUNT]
+        if spec.machine:
+            lines += _prepare_host_folder(sandbox, snapshot, self.max_files)
+        if shown_mb := cgroup_limits.shown_memory_mb:
+            # runsc tells the guest the total that it finds in this file.
+            (directory / "meminfo").write_text(f"MemTotal: {shown_mb << 10} kB\n")
+            lines.append(datasets.bind(directory / "meminfo", "/proc/meminfo"))
+        (directory / "nsjail.cfg").write_text("\n".join(lines))
         sandbox.cgroup.create()
         sandbox.cgroup.watch_own_limit()
-        # Reaching this limit would crash gVisor. RLIMIT_NPROC in the guest is met long before.
-        sandbox.cgroup.limit_tasks(4 * spec.processes + 8 * (os.cpu_count() or 1) + 128)
         sandbox.set_limits(cgroup_limits)
 
     def _command(self, sandbox: Sandbox, snapshot: Snapshot | None) -> list[str]:
@@ -246,12 +284,9 @@ class Jail:
         return [
             *(self._setpriv, "--pdeathsig=KILL"),
             *("/bin/sh", "-c", _ENTER, "enter", *map(str, sandbox.cgroup.join_files()), "--"),
-            *(str(self.nsjail), "--config", str(self._nsjail_config(sandbox.profile)), "--"),
-            *(*_runsc_command(sandbox.profile), *action, "--bundle=/bundle", CONTAINER),
+            *(str(self.nsjail), "--config", str(sandbox.directory / "nsjail.cfg"), "--"),
+            *(*sandbox.runsc, *action, "--bundle=/bundle", CONTAINER),
         ]
-
-    def _nsjail_config(self, profile: Profile) -> Path:
-        return self.scratch / f"{profile.confinement}.cfg"
 
     def _mounts(
         self, sandbox: Sandbox, runsc: tools.Runsc, snapshot: Snapshot | None
@@ -299,6 +334,10 @@ class Jail:
         for version in versions:
             log.warning("some checkpoints need runsc %s, which this host does not have", version)
 
+    def image_root(self, runtime: Runtime) -> Path:
+        """Returns the root of the image that a sandbox of this runtime has."""
+        return (self._image(runtime) or self.image).root
+
     def _image(self, runtime: Runtime) -> images.Image | None:
         return (
             self.image
@@ -308,8 +347,31 @@ class Jail:
         )
 
 
-def _runsc_command(profile: Profile) -> list[str]:
-    return ["/runsc", "--root=/state", *profile.runsc_flags]
+def _launch(profile: Profile, spec: Spec) -> Launch:
+    config = profile.oci_spec(spec.command, processes=spec.processes, disk_mb=spec.disk_mb)
+    if isinstance(spec, SharedSpec):
+        config = sharing.supervised(config, spec.command if spec.prestarted else (), dict(spec.env))
+    elif spec.machine:
+        config = machine.supervised(config)
+    return Launch(flags=tuple(profile.runsc_flags), config=json.dumps(config))
+
+
+def _prepare_host_folder(sandbox: Sandbox, snapshot: Snapshot | None, max_files: int) -> list[str]:
+    """Makes a machine's folder for plans and layers, and returns its lines for nsjail.cfg."""
+    folder, spec = sandbox.host_folder, sandbox.spec
+    folder.mkdir()
+    layers = snapshot.layers if snapshot else {}
+    sandbox.attached.update(layers)
+    if snapshot is None:
+        own = sandbox.profile.oci_spec([], processes=spec.processes, disk_mb=spec.disk_mb)
+        size = spec.disk_mb << 20
+        machine.write_first_plan(folder, own, machine.Plan(spec.processes, size, max_files, size))
+    place = f"/guest/{Path(HOST_FOLDER).name}"
+    lines = [datasets.bind(folder, place)]
+    for name, source in layers.items():
+        (folder / name).mkdir()
+        lines.append(datasets.bind(source, f"{place}/{name}"))
+    return lines
 
 
 def _cpu_features() -> str:

@@ -15,9 +15,9 @@ from pydantic import BaseModel, ValidationError
 
 from kernelgate import resources
 from kernelgate.errors import ConfigurationError, Unavailable
-from kernelgate.sandbox import datasets, sharing
+from kernelgate.sandbox import datasets, machine, sharing
 from kernelgate.settings import Settings, describe, read_toml
-from kernelgate.settings.access import Access
+from kernelgate.settings.access import Access, SessionPolicy
 from kernelgate.settings.runs import RunPolicy
 
 M = TypeVar("M", bound=BaseModel)
@@ -26,6 +26,8 @@ _DEFAULT = "default"
 _JAIL_FILES = ("nsjail.cfg", "runsc.flags", "guest.json.in", "seccomp.json")
 _ACCESS_FILE = "access.toml"
 _RUNS_FILE = "runs.toml"
+_SESSIONS_FILE = "sessions.toml"
+_GUEST_FILES = {"guest.json.in", "seccomp.json"}
 
 
 class UnknownProfile(Unavailable):
@@ -60,15 +62,19 @@ def _search_path(settings: Settings, name: str) -> list[Path]:
 def _files(folders: Sequence[Path]) -> dict[str, Path]:
     """Returns the path of each of the profile's files.
 
-    A misspelt file is refused, since the default's would silently take its place.
+    A misspelt file is refused, since the default's would silently take its place. A folder that
+    confines the guest in its own way does not inherit `sessions.toml`, which could give it root.
     """
-    known = (*_JAIL_FILES, _ACCESS_FILE, _RUNS_FILE)
-    found = {}
-    for path in (path for folder in reversed(folders) for path in folder.iterdir()):
-        if path.name in known:
-            found[path.name] = path
-        elif not path.name.startswith(".") and not path.name.endswith((".md", "~")):
-            raise ValueError(f"{path.name} is not one of {', '.join(known)}")
+    known = (*_JAIL_FILES, _ACCESS_FILE, _RUNS_FILE, _SESSIONS_FILE)
+    found: dict[str, Path] = {}
+    for folder in reversed(folders):
+        own = {path.name: path for path in folder.iterdir()}
+        for name in own.keys() - known:
+            if not name.startswith(".") and not name.endswith((".md", "~")):
+                raise ValueError(f"{name} is not one of {', '.join(known)}")
+        if own.keys() & _GUEST_FILES:
+            found.pop(_SESSIONS_FILE, None)
+        found |= own
     return found
 
 
@@ -93,6 +99,10 @@ class Profile:
             nsjail, flags, self._guest, self._seccomp = texts
             self.oci_spec(["true"], processes=1, disk_mb=1)
             self.access = _read(Access, files[_ACCESS_FILE])
+            self.root = _SESSIONS_FILE in files and _read(SessionPolicy, files[_SESSIONS_FILE]).root
+            """Whether sessions are machines, with root and a writable system."""
+            if self.root:
+                machine.supervised(self.oci_spec(["true"], processes=1, disk_mb=1))
             runs = _read(RunPolicy, files[_RUNS_FILE])
             self.shares_runs = runs.shared
             self.shares_cases = self._can_share(required=runs.shared) and runs.shared_cases
@@ -110,7 +120,7 @@ class Profile:
         self.digest = _digest(self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0))
         """A digest of all that a checkpoint depends on, without comments and the outer jail."""
         self.confinement = _digest(self.digest, self.nsjail)
-        """A digest of the whole jail. Profiles that differ only in network access share it."""
+        """A digest of the whole jail, which leaves out network access and `root`."""
 
     def _can_share(self, *, required: bool) -> bool:
         """Returns whether runs could share a sandbox. If not and that is `required`, it raises."""

@@ -7,18 +7,21 @@ import os
 import shutil
 import signal
 import stat
+import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from kernelgate.errors import CheckpointError, HostError
+from kernelgate.errors import CheckpointError, HostError, SandboxError
+from kernelgate.guest.machine.mounts import HOST_FOLDER
+from kernelgate.sandbox import attaching
 from kernelgate.sandbox.cgroups import Cgroup
-from kernelgate.sandbox.idle_throttle import find_sentry
+from kernelgate.sandbox.idle_throttle import find_runsc_process, find_sentry
 from kernelgate.sandbox.profile import Profile
 
 CONTAINER = "sandbox"
@@ -40,14 +43,57 @@ class Runtime(BaseModel, frozen=True):
     guest: str
     build: str = ""
     """The digest of runsc's files. It is empty in checkpoints of the first release."""
+    root: bool = False
+    """Whether the sandbox is a machine, with root."""
+    has_launch: bool = False
+    """Whether its spec has `launch`, so that the profile's files are not needed to restore it."""
+
+    def host_parts(self) -> dict[str, object]:
+        """Returns the fields that are the same for all of a server's new sandboxes."""
+        return self.model_dump(exclude={"profile", "root", "has_launch"})
+
+
+class Launch(BaseModel, frozen=True):
+    """Exactly what runsc was given to start a sandbox, which every restore must give it again."""
+
+    flags: tuple[str, ...]
+    config: str
+
+
+class Layer(BaseModel, frozen=True):
+    """A read-only folder of stored files beneath a machine's overlay. See `store/layers.py`."""
+
+    name: str
+    """The name of the blob that lists its files."""
+    tree: Literal["data", "system"]
+    entries: int
+    size: int
+    blobs: tuple[str, ...]
+    """The blobs from which any worker can make it again."""
+    mounted: bool = True
+    pinned: bool = False
+    """Whether a process may have one of its files mapped. It must then stay, mounted or not."""
 
 
 class Spec(BaseModel, frozen=True):
-    """What is fixed for a sandbox's life, and for every restore of its checkpoints."""
+    """What a sandbox starts with, and what its checkpoints carry to every restore."""
 
     command: tuple[str, ...]
     processes: int
     disk_mb: int
+    machine: bool = False
+    """Whether the sandbox has root and a writable system. See `machine.command_for`."""
+    launch: Launch | None = None
+    """`Jail.start` fills this in. Checkpoints of releases 333e072 and 4bd0408 lack it."""
+    layers: tuple[Layer, ...] = ()
+    """A machine's layers, the lowest first."""
+    cold_bytes: int = 0
+    """How much of `disk_mb` the files in the layers take."""
+
+    @property
+    def disk_bytes(self) -> int:
+        """The most that its files can take in memory: on its disk, and as much again in /tmp."""
+        return 2 * self.disk_mb << 20
 
 
 class SharedSpec(Spec, frozen=True):
@@ -66,6 +112,8 @@ class CgroupLimits:
     cpus: float
     background: bool = False
     """Whether the sandbox gets CPU time only when others leave some."""
+    shown_memory_mb: int | None = None
+    """What the guest is told that the machine has, if not the host's. It is fixed at the start."""
 
 
 class Owner(NamedTuple):
@@ -112,8 +160,13 @@ class Sandbox:
         self.runtime = runtime
         self.cgroup = cgroup
         self.directory = directory
+        self.host_folder = directory / "host"
+        """A machine's plans and the mount points of its layers, which it sees read-only."""
+        self.attached: set[str] = set()
+        """The names of the layers that are mounted in `host_folder`."""
         self._nsenter = nsenter
-        self._runsc = runsc
+        self.runsc = runsc
+        """The command that runs runsc inside the jail."""
         self._on_destroyed = on_destroyed
         self._process: Process | None = None
         self._log = b""
@@ -136,14 +189,41 @@ class Sandbox:
         self._logging = asyncio.create_task(self._keep_log(process.stderr))
 
     def set_limits(self, cgroup_limits: CgroupLimits) -> None:
-        """Sets the cgroup's limits, adding room for both tmpfs disks to the memory. Blocks."""
-        self.cgroup.limit_memory((cgroup_limits.memory_mb + 2 * self.spec.disk_mb) << 20)
+        """Sets the cgroup's limits, adding room for full disks to the memory. Blocks."""
+        self.cgroup.limit_memory((cgroup_limits.memory_mb << 20) + self.spec.disk_bytes)
+        # Reaching this limit would crash gVisor. The guest's own limit is met long before.
+        self.cgroup.limit_tasks(4 * self.spec.processes + 8 * (os.cpu_count() or 1) + 128)
         if cgroup_limits.cpus != self._cpus:
             self.cgroup.limit_cpus(cgroup_limits.cpus)
             self._cpus = cgroup_limits.cpus
         self._weight = 0.01 if cgroup_limits.background else 1
         self.cgroup.set_cpu_weight(self._weight)
         self.cgroup_limits = cgroup_limits
+
+    async def attach(self, layers: Mapping[str, Path]) -> None:
+        """Shows these folders to a running machine, so that a plan can name them as layers.
+
+        A name stands for the same contents for ever, since gVisor caches them. Names that are
+        already attached are skipped.
+        """
+        if not (new := {name: path for name, path in layers.items() if name not in self.attached}):
+            return
+        try:
+            for name in new:
+                (self.host_folder / name).mkdir(exist_ok=True)
+            pids = self.first_process(), find_runsc_process(self.cgroup, b"runsc-gofer")
+            helper = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-IS", attaching.__file__, *map(str, pids), HOST_FOLDER),
+                *(str(word) for pair in new.items() for word in pair),
+                stdin=DEVNULL,
+                stderr=PIPE,
+            )
+            _, printed = await helper.communicate()
+        except OSError as error:
+            raise SandboxError(f"cannot attach a layer: {error!r}") from error
+        if helper.returncode:
+            raise SandboxError(f"cannot attach a layer: {printed.decode(errors='replace')}")
+        self.attached.update(new)
 
     def set_cpu_weight(self, weight: float) -> None:
         """Sets the sandbox's share of contended CPUs, where 1 is the usual share."""
@@ -233,7 +313,7 @@ class Sandbox:
             self.cgroup.limit_cpus(max(self._cpus, _SAVING_CPUS))
             saver = await asyncio.create_subprocess_exec(
                 *(self._nsenter, f"--target={self.first_process()}", "--preserve-credentials"),
-                *("--user", "--mount", "--pid", "--net", "--ipc", "--uts", *self._runsc),
+                *("--user", "--mount", "--pid", "--net", "--ipc", "--uts", *self.runsc),
                 *("checkpoint", "--image-path=/checkpoint", "--compression=none"),
                 *("--exclude-committed-zero-pages", "--leave-running", CONTAINER),
                 env={},

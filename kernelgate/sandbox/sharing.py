@@ -40,11 +40,8 @@ def supervised(
     }
     encoded = marshal.dumps(plan, _MARSHAL_VERSION).hex()
     process["env"] = [f"{k}={v}" for k, v in {**env, **added, PLAN: encoded}.items()]
-    process["user"] = {"uid": 0, "gid": 0}
     process["cwd"] = WORK_DIR
-    process["noNewPrivileges"] = True
-    process["capabilities"] = {s: [*CAPABILITIES] for s in ("bounding", "effective", "permitted")}
-    _allow_needed_calls(spec["linux"]["seccomp"])
+    start_privileged(spec, [*CAPABILITIES], _NEEDED_CALLS)
     return spec
 
 
@@ -64,13 +61,20 @@ def _per_run_mounts(mounts: list[dict[str, Any]]) -> list[tuple[str, str, list[s
     return per_run
 
 
-def _allow_needed_calls(seccomp: dict[str, Any]) -> None:
-    """Allows `mount` and `unshare`. The supervisor's children deny them again with a filter."""
+def start_privileged(spec: dict[str, Any], capabilities: list[str], calls: list[str]) -> None:
+    """Makes `spec` start a supervisor: as root, with these capabilities, and allowed these calls.
+
+    The supervisor's children deny the calls again, with a filter of their own.
+    """
+    process, seccomp = spec["process"], spec["linux"]["seccomp"]
+    process["user"] = {"uid": 0, "gid": 0}
+    process["noNewPrivileges"] = True
+    process["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), capabilities)
     rules = [
         {**rule, "names": names}
         for rule in seccomp.get("syscalls", [])
-        if (names := [name for name in rule["names"] if name not in _NEEDED_CALLS])
+        if (names := [name for name in rule["names"] if name not in calls])
     ]
     if seccomp["defaultAction"] != "SCMP_ACT_ALLOW":
-        rules.append({"action": "SCMP_ACT_ALLOW", "names": _NEEDED_CALLS})
+        rules.append({"action": "SCMP_ACT_ALLOW", "names": calls})
     seccomp["syscalls"] = rules

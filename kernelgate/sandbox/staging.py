@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelgate import resources
+from kernelgate.guest.machine.mounts import HOST_FOLDER
 from kernelgate.sandbox import datasets
 from kernelgate.sandbox.images import tree_digest
 
@@ -22,7 +23,8 @@ def stage(directory: Path, kernelspecs: Iterable[Path]) -> Path:
     shutil.copytree(resources.PACKAGE / "guest", draft / "kernelgate/guest", ignore=_LEFT_OUT)
     for folder in kernelspecs:
         shutil.copytree(folder, draft / "kernelspecs" / folder.name, ignore=_LEFT_OUT)
-    (draft / datasets.FOLDER).mkdir()
+    for mount_point in (datasets.FOLDER, Path(HOST_FOLDER).name):
+        (draft / mount_point).mkdir()
     for path in (draft, *draft.rglob("*")):
         path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
     staged = directory / tree_digest(draft, contents=True)[:16]

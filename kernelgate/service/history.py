@@ -44,7 +44,7 @@ from kernelgate.store import (
     versions,
 )
 from kernelgate.store.contents import Piece, pieces_of_artifact
-from kernelgate.store.manifests import Manifest
+from kernelgate.store.entries import Manifest, is_system
 from kernelgate.store.store import Store
 from kernelgate.store.versions import VersionRecord
 
@@ -176,7 +176,7 @@ class History:
     async def files(self, caller: Caller, session_id: str, query: FileQuery) -> FilePage:
         def read(db: Connection) -> FilePage:
             manifest = _manifest(db, caller, session_id)
-            paths = sorted(path for path in manifest if path > query.after)
+            paths = sorted(path for path in manifest if path > query.after and not is_system(path))
             entries = (lookup.readable(manifest, path) for path in paths)
             stored = (entry for entry in entries if entry and entry.type == "file" and entry.stored)
             page = [*map(responses.file, itertools.islice(stored, query.limit))]

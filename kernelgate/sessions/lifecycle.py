@@ -59,7 +59,7 @@ class Lifecycle:
         self.journal = journal = SessionJournal(self.db, context.tasks, self.id, context.on_events)
         self.meter = CpuMeter(journal, budget, self.id)
         self.recorder = Recorder(context.settings, context.store, journal, self.meter)
-        self.files = Workspace(context, self.id, journal, self.lock)
+        self.files = Workspace(context, record, journal, self.lock)
         self.saver = Saver(context, self.id, journal, self.files, self.lock)
         self.environment = Environment(context, self.id, journal)
         self.starter = KernelStarter(context, self.id, self.environment)
@@ -139,7 +139,8 @@ class Lifecycle:
         async with self.lock:
             await self.journal.flush()
             files, uploads = await self.db.read(read)
-            await directory.sync_to(functools.reduce(manifests.without, target.deleted, files))
+            wanted = functools.reduce(manifests.without, target.deleted, files)
+            await directory.sync_to(wanted, self.kernel.spec.layers if self.kernel else ())
             await self.starter.catch_up(started)
             left_version, kept = await self.journal.commit(move)
             if left := self._directory:
@@ -213,6 +214,8 @@ class Lifecycle:
         await passed_env.give(self.context, record, execution.recipient)
         if self._changed_from_outside:
             await self.catch_up(await self.db.read(sessions.get, self.id))
+        if effect == "version" and self.files.lacks_room:
+            await self.remount(only_for_room=True)
         await self.files.retry_missing()
         if effect == "version" and (kernel.processes.active or kernel.processes.changed):
             # What background commands have written is part of what the version begins with.
@@ -271,6 +274,8 @@ class Lifecycle:
                 with contextlib.suppress(SandboxError):
                     await kernel.set_limits(session.limits)
                 await self.environment.give(kernel, session, idle=False)
+                if self.execution is None:
+                    await self.files.remount(only_for_room=True)
 
     async def take_notices(self) -> list[str]:
         """Returns the warnings that wait for a cell. If the store is failing, they wait on."""
@@ -290,13 +295,17 @@ class Lifecycle:
         async with self.lock:
             return await self.files.collect(report=report)
 
+    async def remount(self, *, only_for_room: bool = False) -> None:
+        async with self.lock:
+            await self.files.remount(only_for_room=only_for_room)
+
     def checkpoint_delay_s(self, *, promised: bool = False) -> float | None:
         return self.context.policy.delay_s(self.state, self.undo, each=promised)
 
     async def save(self, *, last: bool = False) -> None:
         """Takes a checkpoint, and returns when the kernel is free and that is on its way.
 
-        After a `last` one the kernel stays silenced, and is killed once the checkpoint is stored.
+        After a `last` one the relay stays paused, and the kernel is killed once that is stored.
         Otherwise it would print or send things that it then repeats when it wakes.
         """
 

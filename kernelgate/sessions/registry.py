@@ -103,7 +103,7 @@ class Registry:
         self._holding = {live for live in self._live.values() if not live.dormant}
         for live in self._holding:
             live.poll()
-        self._context.checkpoints.inspect()
+        self._context.checkpoints.trim()
         if idle := {live.id: live for live in self.idle()}:
             for record in await db.read(sessions.sharing_files, list(idle)):
                 idle[record.id].catch_up_soon(record)

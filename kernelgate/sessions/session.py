@@ -215,7 +215,7 @@ class LiveSession:
         def when_idle() -> None:
             # Waiting for a free slot as work would hold up the next cell.
             if self.free and not self._context.checkpoints.busy:
-                self._context.checkpoints.expect(self.add(Chore(save)))
+                self._context.checkpoints.count_save(self.add(Chore(save)))
             elif self.kernel and not self.queue:
                 self.save_when_idle(_POLL_S)
 

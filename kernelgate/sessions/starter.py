@@ -17,7 +17,7 @@ from kernelgate.sessions.context import Context
 from kernelgate.sessions.environment import Environment
 from kernelgate.store import checkpoints, manifests, sessions, versions
 from kernelgate.store.checkpoints import CheckpointRecord
-from kernelgate.store.manifests import Manifest
+from kernelgate.store.entries import Manifest, is_system
 from kernelgate.store.sessions import SessionRecord
 
 _EARLY_DEATH_S = 5
@@ -56,7 +56,9 @@ class KernelStarter:
         context, limits = self._context, session.limits
         language = context.languages.with_kernel(session.language)
         if checkpoint is None:
-            kernel, present = await context.pool.fresh(language, limits, session.jail_profile), {}
+            cold = await self._has_own_libraries(session, language.traits.kernel.libraries)
+            kernel = await context.pool.fresh(language, limits, session.jail_profile, cold=cold)
+            present = {}
         else:
             present = await self._db.read(manifests.get, session.id, checkpoint.manifest)
             profile = context.jail.profiles.get(session.jail_profile)
@@ -75,6 +77,12 @@ class KernelStarter:
             if checkpoint and (death := kernel.poll()) and death.kind == "exited":
                 raise CheckpointError(f"{death.detail} as it was restored") from error
             raise Unavailable("the session's kernel failed as it started") from error
+
+    async def _has_own_libraries(self, session: SessionRecord, marker: str | None) -> bool:
+        if not (marker and session.manifest):
+            return False
+        files = await self._db.read(manifests.get, session.id, session.manifest)
+        return any(marker in path and is_system(path) for path in files)
 
     async def catch_up(self, started: Started) -> None:
         """Gives the kernel the limits and variables that were set while it started."""

@@ -112,23 +112,24 @@ class Settings(Strict):
     memory_mb: Count | None = None
     max_sandboxes: Count = 256
     interrupt_grace_s: Amount = 3
-    files_mb: Count = 4096
+    files_mb: Count = 32768
+    max_files: Count = 200_000
+    layer_mb: Amount = 16
+    """How much a session's unchanging files must weigh before they move into a layer."""
     pool: PoolSettings = PoolSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
 
     limits: Range[Limits] = Range[Limits](
         floor=Limits(timeout_s=0.1, memory_mb=32, cpus=0.1, processes=4, disk_mb=1),
-        default=Limits(timeout_s=60, memory_mb=1024, cpus=1, processes=64, disk_mb=256),
-        ceiling=Limits(timeout_s=3600, memory_mb=8192, cpus=8, processes=512, disk_mb=4096),
+        default=Limits(timeout_s=60, memory_mb=2048, cpus=1, processes=512, disk_mb=4096),
+        ceiling=Limits(timeout_s=3600, memory_mb=8192, cpus=8, processes=2048, disk_mb=16384),
     )
     budget: Range[Budget] = Range[Budget](
         floor=Budget(iterations=1, cpu_s=0.1, idle_s=0.1, lifetime_s=1),
-        default=Budget(iterations=50, cpu_s=600, idle_s=1200, lifetime_s=86400),
+        default=Budget(iterations=200, cpu_s=600, idle_s=1200, lifetime_s=86400),
         ceiling=Budget(iterations=100_000, cpu_s=86400, idle_s=86400, lifetime_s=30 * 86400),
     )
-    interactive_limits: Limits = limits.default.model_copy(
-        update={"timeout_s": 3600, "disk_mb": 1024}
-    )
+    interactive_limits: Limits = limits.default.model_copy(update={"timeout_s": 3600})
     interactive_budget: Budget = budget.ceiling.model_copy(update={"idle_s": 3600})
     hourly_iterations: Count = 200
     hourly_cpu_s: Amount = 1200

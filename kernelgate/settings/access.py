@@ -1,4 +1,4 @@
-"""A jail profile's `access.toml`: what its sandboxes may reach beyond the image."""
+"""A jail profile's `access.toml` and `sessions.toml`: what its sandboxes may reach and do."""
 
 import ipaddress
 import re
@@ -85,3 +85,9 @@ class Access(Strict):
     datasets: list[str] | None = None
     """The names of the data sets that sandboxes may read, or None for all."""
     network: Network = Network()
+
+
+class SessionPolicy(Strict):
+    """A jail profile's `sessions.toml`."""
+
+    root: bool = False

@@ -6,10 +6,11 @@ carries the digest of their rows. So a file that shares most of its chunks with 
 only a few pieces to describe, and every byte that is read can be checked.
 """
 
+import functools
 import logging
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from xxhash import xxh3_64_hexdigest, xxh3_128, xxh3_128_digest
 
@@ -19,6 +20,7 @@ from kernelgate.store.blobs import Blobs, matches_name
 
 ROW = struct.Struct(">I16s")
 MISSING = "is missing"
+UNREACHABLE = "cannot be read at the moment"
 _COPY_BYTES = 8 << 20
 _NO_BLOB = "hole"
 _ZEROS = bytes(CHUNK)
@@ -59,6 +61,29 @@ class StoredChunk(NamedTuple):
     digest: bytes
 
 
+class BlobReader(Protocol):
+    """The part of `Blobs` that reading a file needs."""
+
+    def get(self, name: str, offset: int, size: int, /) -> bytes: ...
+
+
+class ReadAhead:
+    """Reads blobs in large blocks, for a caller who reads many small files in their stored order.
+
+    Each such file would otherwise cost two requests to S3.
+    """
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._block = functools.lru_cache(8)(lambda name, start: blobs.get(name, start, CHUNK))
+
+    def get(self, name: str, offset: int, size: int, /) -> bytes:
+        within = offset % CHUNK
+        if within + size > CHUNK:
+            return self._blobs.get(name, offset, size)
+        return self._block(name, offset - within)[within : within + size]
+
+
 def piece_of(chunks: Sequence[StoredChunk]) -> Piece:
     """Returns the piece that these chunks form. They must follow one another in one pack."""
     rows = b"".join(ROW.pack(chunk.size, chunk.digest) for chunk in chunks)
@@ -72,7 +97,7 @@ def pieces_of_artifact(stored: Sequence[Any]) -> list[Piece]:
     return [Piece(*piece) for piece in pieces if piece[2]]
 
 
-def read(blobs: Blobs, piece: Piece) -> Iterator[bytes]:
+def read(blobs: BlobReader, piece: Piece) -> Iterator[bytes]:
     if piece.rows:
         yield from (data for _, data in read_chunks(blobs, piece))
         return
@@ -94,7 +119,15 @@ def read_blob(blobs: Blobs, name: str, size: int) -> Iterator[bytes]:
         raise UnreadableBlob(name, "is damaged")
 
 
-def read_chunks(blobs: Blobs, piece: Piece) -> Iterator[tuple[StoredChunk, bytes]]:
+def read_whole(blobs: Blobs, name: str) -> bytes:
+    """Returns a small blob of any kind."""
+    data = _get(blobs, name, 0, -1)
+    if not matches_name(name, xxh3_128(data)):
+        raise UnreadableBlob(name, "is damaged")
+    return data
+
+
+def read_chunks(blobs: BlobReader, piece: Piece) -> Iterator[tuple[StoredChunk, bytes]]:
     rows = _get(blobs, piece.blob, piece.table, piece.rows * ROW.size)
     if xxh3_64_hexdigest(rows) != piece.digest:
         raise UnreadableBlob(piece.blob, "is damaged")
@@ -111,14 +144,14 @@ def read_chunks(blobs: Blobs, piece: Piece) -> Iterator[tuple[StoredChunk, bytes
         offset += size
 
 
-def _get(blobs: Blobs, blob: str, offset: int, size: int) -> bytes:
+def _get(blobs: BlobReader, blob: str, offset: int, size: int) -> bytes:
     try:
         data = blobs.get(blob, offset, size)
     except FileNotFoundError as error:
         raise UnreadableBlob(blob, MISSING) from error
     except OSError as error:
         log.error("cannot read the blob %s: %s", blob, error)
-        raise UnreadableBlob(blob, "cannot be read at the moment") from error
-    if len(data) != size:
+        raise UnreadableBlob(blob, UNREACHABLE) from error
+    if size not in (len(data), -1):
         raise UnreadableBlob(blob, "is cut short")
     return data

@@ -1,6 +1,8 @@
 """The description of one file, folder, link or FIFO, as it is stored and as a relay sends it.
 
-Paths and link targets are text, as `guest.names` escapes them.
+Paths and link targets are text, as `guest.names` escapes them. A path is relative to the working
+directory. An absolute one belongs to a machine's *system*, which is stored as its difference from
+the image, and is neither listed for clients nor shared with other sessions.
 """
 
 from fractions import Fraction
@@ -23,17 +25,32 @@ def check_escaped_path(path: str) -> str:
     return path
 
 
+def is_system(path: str) -> bool:
+    return path.startswith("/")
+
+
+def _check_stored_path(path: str) -> str:
+    check_escaped_path(path.removeprefix("/"))
+    return path
+
+
+_Id = Annotated[int, Field(ge=0, lt=2**32 - 1)]
+
+
 class PathInfo(BaseModel, frozen=True):
     """What `stat` and `readlink` say about one path in a working directory."""
 
-    path: Annotated[str, AfterValidator(check_escaped_path)]
-    type: Literal["file", "directory", "link", "fifo"]
+    path: Annotated[str, AfterValidator(_check_stored_path)]
+    type: Literal["file", "directory", "link", "fifo", "whiteout"]
+    """A whiteout stands for a path of the image that has been deleted."""
     size: int = Field(0, ge=0)
     mode: int = Field(FILE_MODE, ge=0, le=0o7777)
     modified_ns: int = Field(ge=_TIMES_NS.start, lt=_TIMES_NS.stop)
     target: str | None = Field(None, max_length=_MAX_TARGET_CHARS)
     link_group: str | None = Field(None, max_length=32)
     """A label that all hard links to one file share. Their entries differ only in the path."""
+    owner: tuple[_Id, _Id] | None = None
+    """The user's and the group's id, unless they are those that cells run with."""
 
     @property
     def modified(self) -> float:
@@ -132,7 +149,7 @@ class Upload(Entry, frozen=True):
 
 
 Manifest = dict[str, Entry]
-"""The entries of a working directory, by path."""
+"""The entries of a session's files, by path."""
 
 
 def as_stored(entry: Entry) -> Entry:

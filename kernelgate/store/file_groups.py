@@ -19,7 +19,7 @@ from kernelgate.store import (
     tables,
     upload_log,
 )
-from kernelgate.store.entries import Entry, Manifest, Upload, as_stored, fingerprint
+from kernelgate.store.entries import Entry, Manifest, Upload, as_stored, fingerprint, is_system
 from kernelgate.store.sessions import SessionRecord
 from kernelgate.store.versions import FilesRef
 
@@ -162,9 +162,8 @@ def changes(old: Manifest, new: Manifest) -> dict[str, Entry | None]:
 
     A folder's modification time is ignored, since each sandbox changes it as files come and go.
     """
-    paths = (path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
     found = {}
-    for path in sorted(paths):
+    for path in sorted(path for path in manifests.unequal(old, new) if not is_system(path)):
         before, after = shareable(old.get(path)), shareable(new.get(path))
         both_folders = before and after and before.type == after.type == "directory"
         if fingerprint(before) != fingerprint(after) if both_folders else before != after:

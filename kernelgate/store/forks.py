@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from kernelgate.errors import Unavailable
-from kernelgate.store import batches, events, manifests, sessions, sizes, tables, versions
+from kernelgate.store import batches, events, layers, manifests, sessions, sizes, tables, versions
 from kernelgate.store.batches import Batch
 from kernelgate.store.contents import pieces_of_artifact
 from kernelgate.store.database import Database
@@ -182,11 +182,14 @@ class HistoryCopy:
         """Copies those of the checkpoints that still exist, and returns the size of their rows."""
         checkpoint, holder = tables.checkpoints.c, tables.holdings.c.holder
         chosen, prefix = checkpoint.id.in_(ids), self._checkpoint_prefix
-        found = db.execute(select(checkpoint.manifest, sizes.CHECKPOINT).where(chosen)).all()
+        query = select(checkpoint.manifest, checkpoint.spec, sizes.CHECKPOINT).where(chosen)
+        found = db.execute(query).all()
         self._insert(db, tables.checkpoints, chosen, id=_renamed(prefix, checkpoint.id))
         self._insert(db, tables.holdings, holder.in_(ids), holder=_renamed(prefix, holder))
-        self._manifests.update(manifest for manifest, _ in found)
-        return sum(size for _, size in found)
+        for manifest, spec, _ in found:
+            self._manifests.add(manifest)
+            self._blobs |= layers.blobs_of(spec)
+        return sum(size for *_, size in found)
 
     def _copy_uploads(self, db: Connection, numbers: list[int]) -> int:
         upload = tables.uploads.c
@@ -212,8 +215,7 @@ class HistoryCopy:
         return manifests.bases(db, sessions.get(db, self._source.id).id, numbers)
 
     def _blobs_of_manifests(self, db: Connection, numbers: list[int]) -> set[str]:
-        source_id = sessions.get(db, self._source.id).id
-        return _blobs_of(e for n in numbers for e in manifests.get(db, source_id, n).values())
+        return manifests.blobs_in_rows(db, sessions.get(db, self._source.id).id, numbers)
 
     def _hold(self, db: Connection, names: list[str]) -> int:
         holding = tables.holdings.c

@@ -4,7 +4,7 @@ import posixpath
 
 from kernelgate.guest.spawning import WORK_DIR
 from kernelgate.guest.write_ahead import SUFFIX
-from kernelgate.store.entries import Entry, Manifest
+from kernelgate.store.entries import Entry, Manifest, is_system
 
 _HOME = "/home/user"
 """In a sandbox, this is a link to the working directory."""
@@ -17,7 +17,7 @@ def resolve(manifest: Manifest, path: str) -> str | None:
 
     It returns None if the links lead out of the working directory, or to where no file could be.
     """
-    if path in manifest and manifest[path].type != "link":
+    if path in manifest and manifest[path].type != "link" and not is_system(path):
         return path
     place, pending, steps = WORK_DIR, path.split("/")[::-1], 0
     while pending:

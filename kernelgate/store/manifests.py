@@ -3,7 +3,8 @@
 A manifest lists a working directory, and says where each file's bytes are stored.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated
 
 import zstandard
@@ -15,6 +16,7 @@ from kernelgate.store import sizes, upload_log
 from kernelgate.store.entries import FOLDER_MODE, Upload, as_stored, read_released_form
 from kernelgate.store.entries import Entry as Entry
 from kernelgate.store.entries import Manifest as Manifest
+from kernelgate.store.parsed import ParsedCache
 from kernelgate.store.tables import manifests, uploads
 
 EMPTY = 0
@@ -36,37 +38,74 @@ class _Delta(BaseModel):
     """What releases up to 4bd0408 wrote in place of `deleted`, without escaping the paths."""
 
 
+class _Row:
+    """A parsed row. Many callers share it, and none may change it."""
+
+    def __init__(self, entries: Manifest, base: int | None = None, deleted: Sequence[str] = ()):
+        self.entries, self.base, self.deleted = entries, base, deleted
+
+    def __len__(self) -> int:
+        return len(self.entries) + len(self.deleted)
+
+    @functools.cached_property
+    def blobs(self) -> set[str]:
+        return {name for entry in self.entries.values() for name in entry.blobs}
+
+
+_rows = ParsedCache[_Row]()
+
+
 def add(db: Connection, session_id: str, manifest: Manifest) -> int:
     """Stores a manifest, and returns its number within the session."""
     last = select(func.max(manifests.c.number)).where(manifests.c.session_id == session_id)
     number = (db.scalar(last) or EMPTY) + 1
-    if delta := _delta(db, session_id, number - 1, manifest):
-        data = delta.model_dump_json(exclude_defaults=True).encode()
+    row = _as_delta(db, session_id, number - 1, manifest)
+    row = _Row(dict(manifest)) if row is None else row
+    entries = list(row.entries.values())
+    if row.base is None:
+        data = _ENTRIES.dump_json(entries, exclude_defaults=True)
     else:
-        data = _ENTRIES.dump_json(list(manifest.values()), exclude_defaults=True)
+        delta = _Delta.model_construct(base=row.base, changed=entries, deleted=[*row.deleted])
+        data = delta.model_dump_json(exclude_defaults=True).encode()
     packed = zstandard.ZstdCompressor(write_checksum=True).compress(data)
     db.execute(insert(manifests).values(session_id=session_id, number=number, entries=packed))
     sizes.count(db, session_id, sizes.of_row(packed))
+    _rows.put(packed, row)
     return number
 
 
 def get(db: Connection, session_id: str, number: int) -> Manifest:
     row = _row(db, session_id, number)
-    if not isinstance(row, _Delta):
-        return row
+    if row.base is None:
+        return dict(row.entries)
     manifest = get(db, session_id, row.base)
-    for path in (*row.deleted, *map(escape, row.removed)):
+    for path in row.deleted:
         del manifest[path]
-    return manifest | {entry.path: entry for entry in row.changed}
+    manifest.update(row.entries)
+    return manifest
 
 
 def bases(db: Connection, session_id: str, numbers: Iterable[int]) -> set[int]:
     """Returns the numbers of the manifests that these are stored as deltas of."""
-    rows = (_read(db, session_id, number) for number in numbers)
-    return {_Delta.model_validate_json(row).base for row in rows if row.startswith(b"{")}
+    rows = (_row(db, session_id, number) for number in numbers)
+    return {row.base for row in rows if row.base is not None}
 
 
-def _delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _Delta | None:
+def blobs_in_rows(db: Connection, session_id: str, numbers: Iterable[int]) -> set[str]:
+    """Returns the blobs that these manifests refer to, except through their `bases`."""
+    return set[str]().union(*(_row(db, session_id, number).blobs for number in numbers))
+
+
+def unequal(a: Manifest, b: Manifest) -> list[str]:
+    """Returns the paths whose entries differ in any way.
+
+    Manifests share most of their entries, and telling that by identity keeps this quick.
+    """
+    paths = [path for path, e in b.items() if (other := a.get(path)) is not e and other != e]
+    return [*paths, *(a.keys() - b.keys())]
+
+
+def _as_delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _Row | None:
     """Returns the manifest as a delta, or None if it should be stored whole.
 
     It is stored whole once the deltas since the last whole list have cost about as much as one.
@@ -74,27 +113,28 @@ def _delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _D
     if len(manifest) < _ALWAYS_WHOLE:
         return None
     (number,) = bases(db, session_id, [last]) or [last]
-    base = get(db, session_id, number)
-    changed = [entry for path, entry in manifest.items() if base.get(path) != entry]
-    deleted = [path for path in base if path not in manifest]
-    if (len(changed) + len(deleted)) * (last - number + 2) > len(manifest):
+    paths = unequal(_row(db, session_id, number).entries, manifest)
+    if len(paths) * (last - number + 2) > len(manifest):
         return None
-    return _Delta(base=number, changed=changed, deleted=deleted)
+    changed = {path: manifest[path] for path in paths if path in manifest}
+    return _Row(changed, number, [path for path in paths if path not in manifest])
 
 
-def _row(db: Connection, session_id: str, number: int) -> Manifest | _Delta:
-    data = _read(db, session_id, number)
-    if data.startswith(b"{"):
-        return _Delta.model_validate_json(data)
-    reader = _ENTRIES_OF_ANY_RELEASE if b'"modified":' in data else _ENTRIES
-    return {entry.path: entry for entry in reader.validate_json(data)}
-
-
-def _read(db: Connection, session_id: str, number: int) -> bytes:
+def _row(db: Connection, session_id: str, number: int) -> _Row:
     if number == EMPTY:
-        return b"[]"
+        return _Row({})
     mine = manifests.c.session_id == session_id, manifests.c.number == number
-    return zstandard.decompress(db.execute(select(manifests.c.entries).where(*mine)).scalar_one())
+    return _rows.get(db.execute(select(manifests.c.entries).where(*mine)).scalar_one(), _parse)
+
+
+def _parse(packed: bytes) -> _Row:
+    data = zstandard.decompress(packed)
+    if data.startswith(b"{"):
+        delta = _Delta.model_validate_json(data)
+        deleted = [*delta.deleted, *map(escape, delta.removed)]
+        return _Row({entry.path: entry for entry in delta.changed}, delta.base, deleted)
+    reader = _ENTRIES_OF_ANY_RELEASE if b'"modified":' in data else _ENTRIES
+    return _Row({entry.path: entry for entry in reader.validate_json(data)})
 
 
 def add_upload(db: Connection, session_id: str, number: int, entry: Entry) -> None:
@@ -131,12 +171,22 @@ def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Upl
 
 def parents(path: str) -> list[str]:
     names = path.split("/")
-    return ["/".join(names[:depth]) for depth in range(1, len(names))]
+    return [*filter(None, ("/".join(names[:depth]) for depth in range(1, len(names))))]
 
 
 def without(manifest: Manifest, path: str) -> Manifest:
     """Returns the manifest without `path` and all that is beneath it."""
     return {p: e for p, e in manifest.items() if p != path and not p.startswith(f"{path}/")}
+
+
+def without_trees(manifest: Manifest, folders: Collection[str]) -> Manifest:
+    """Returns the manifest without all that is beneath these folders."""
+
+    @functools.cache
+    def is_dropped(folder: str) -> bool:
+        return bool(folder) and (folder in folders or is_dropped(_parent(folder)))
+
+    return {path: entry for path, entry in manifest.items() if not is_dropped(_parent(path))}
 
 
 def including(manifest: Manifest, entry: Entry) -> Manifest:
@@ -193,6 +243,11 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
     return result
 
 
+def left_out(manifest: Manifest) -> list[str]:
+    """Returns the paths whose entries are `left_out`. Asking each entry would be much slower."""
+    return [p for p, e in manifest.items() if e.newer or (e.size and not (e.chunked or e.piece))]
+
+
 def text_chars(manifest: Manifest) -> int:
     """Returns the total length of the manifest's paths and link targets."""
     return sum(len(path) + len(entry.target or "") for path, entry in manifest.items())
@@ -212,11 +267,13 @@ def differing(a: Manifest, b: Manifest) -> list[str]:
     def alike(one: Entry | None, other: Entry | None) -> bool:
         if not (one and other and (one.type, one.mode) == (other.type, other.mode)):
             return False
+        if one.owner != other.owner:
+            return False
         # Files that were stored before there were digests can only be told apart by size.
         digests = {one.digest, other.digest} - {None}
         return (one.size, one.target) == (other.size, other.target) and len(digests) < 2
 
-    return sorted(path for path in a.keys() | b.keys() if not alike(a.get(path), b.get(path)))
+    return sorted(path for path in unequal(a, b) if not alike(a.get(path), b.get(path)))
 
 
 def drop_upload(db: Connection, session_id: str, number: int) -> None:

@@ -100,7 +100,8 @@ async def change_session(
         policy = quotas.policy_of(keys.get(db, caller.key_id), settings)
         settings.limits.under(policy.limits).resolve(change.limits, "limits.")
         limits = settings.limits.resolve(change.limits, "limits.", record.limits)
-        _check_changeable(record.limits, limits)
+        profile = service.context.jail.profiles.get(record.jail_profile)
+        _check_changeable(record.limits, limits, has_root=profile.root)
         caps = settings.budget.under(policy.budget).resolve(change.budget, "budget.", budget.caps)
         sessions.change(db, session_id, limits=limits.model_dump(), undo=change.undo or record.undo)
         if variables:
@@ -209,9 +210,11 @@ def _with_rollback(session: Session, work: RollbackWork | None) -> Session:
     return session
 
 
-def _check_changeable(old: Limits, new: Limits) -> None:
-    for name in ("processes", "disk_mb"):
-        if getattr(new, name) != getattr(old, name):
-            raise InvalidField(f"limits.{name}", "is fixed for a session's life")
-    if new.memory_mb < old.memory_mb:
-        raise InvalidField("limits.memory_mb", f"can only be raised; it is {old.memory_mb}")
+def _check_changeable(old: Limits, new: Limits, *, has_root: bool) -> None:
+    if new.processes != old.processes:
+        raise InvalidField("limits.processes", "is fixed for a session's life")
+    if new.disk_mb != old.disk_mb and not has_root:
+        raise InvalidField("limits.disk_mb", "is fixed for the life of a session without root")
+    for name in ("memory_mb", "disk_mb"):
+        if getattr(new, name) < getattr(old, name):
+            raise InvalidField(f"limits.{name}", f"can only be raised; it is {getattr(old, name)}")

@@ -82,7 +82,7 @@ class CheckpointCache:
         self,
         cache_key: CacheKey,
         session_id: str,
-        layout: Layout,
+        size: int,
         unpack: Callable[[Path], Awaitable[None]],
     ) -> AsyncIterator[Path]:
         """Lends the checkpoint's directory, which `unpack` fills if it is not cached.
@@ -91,7 +91,7 @@ class CheckpointCache:
         """
         entry = self._entries.get(cache_key)
         if entry is None:
-            entry = _Entry(cache_key, self._jail.scratch_path(), layout.unpacked_bytes)
+            entry = _Entry(cache_key, self._jail.scratch_path(), size)
             entry.unpacking = self._tasks.start(self._unpack(entry, unpack))
             self._entries[cache_key] = entry
         entry.sessions.add(session_id)

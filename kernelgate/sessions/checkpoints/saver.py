@@ -106,6 +106,7 @@ class Saver:
                 self._require_enabled()
                 await stack.enter_async_context(self._lock)
                 await self._files.collect(report=False)
+                await self._files.remount()
                 await self._journal.flush()
                 session = await self._context.store.db.read(sessions.get, self._session_id)
                 manifest = await self._files.current_manifest_number(session)

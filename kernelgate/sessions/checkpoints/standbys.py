@@ -82,7 +82,7 @@ class Standbys:
         self._trim()
 
     async def claim(self, match: StandbyKey) -> Kernel | None:
-        """Returns the matching standby's kernel, still silenced, or None if there is none.
+        """Returns the matching standby's kernel, if there is one. Its relay is still paused.
 
         A standby that is still being restored gets full priority, and is waited for.
         """

@@ -15,7 +15,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from kernelgate import metrics
-from kernelgate.errors import CheckpointError, CommitUnknown, NotFound, SandboxError, StorageError
+from kernelgate.errors import (
+    CheckpointError,
+    CommitUnknown,
+    NotFound,
+    SandboxError,
+    StorageError,
+    UnreadableBlob,
+)
 from kernelgate.fairness import FairQueue, current_key
 from kernelgate.kernels.capacity import Capacity
 from kernelgate.kernels.kernel import Kernel
@@ -26,10 +33,11 @@ from kernelgate.sandbox.sandbox import Runtime, Spec
 from kernelgate.schemas.limits import Limits
 from kernelgate.sessions.checkpoints.backlog import Backlog
 from kernelgate.sessions.checkpoints.cache import CacheKey, CheckpointCache
+from kernelgate.sessions.checkpoints.layer_cache import LayerCache
 from kernelgate.sessions.checkpoints.standbys import StandbyKey, Standbys
 from kernelgate.sessions.checkpoints.thinning import Thinner
 from kernelgate.settings import Settings
-from kernelgate.store import checkpoints, holdings, pages, sessions, versions
+from kernelgate.store import checkpoints, contents, holdings, pages, sessions, versions
 from kernelgate.store.blobs import require_room
 from kernelgate.store.checkpoints import CheckpointRecord
 from kernelgate.store.store import Store
@@ -44,8 +52,8 @@ class CheckpointStore:
     """Writes and restores the checkpoints of all sessions on this server.
 
     Taking one has two steps. runsc writes the sandbox to scratch files while the kernel is frozen,
-    and those are then packed into blobs while the kernel runs on. Keys share the slots for both. A
-    restore claims a standby, or else uses the cache, or else unpacks the blobs.
+    and those are then packed into blobs while the kernel runs on. Keys share the slots for both.
+    A restore claims a standby, or else uses the cache, or else unpacks the blobs.
     """
 
     def __init__(
@@ -63,6 +71,7 @@ class CheckpointStore:
         self._checked = pages.CheckedPacks()
         self._thinner = Thinner(settings)
         self._cache = CheckpointCache(settings.checkpoints, jail, tasks)
+        self.layers = LayerCache(settings.checkpoints, jail, tasks, store.blobs)
         self.standbys = Standbys(settings.checkpoints, capacity, tasks)
         self._hints: dict[str, asyncio.Task[None]] = {}
         self._saves: dict[asyncio.Task[Any], str | None] = {}
@@ -73,12 +82,15 @@ class CheckpointStore:
 
     @property
     def busy(self) -> bool:
-        """Whether one more save for the `current_key` would have to wait."""
+        """Whether a new save for the current API key would have to wait.
+
+        A key with no save under way may still get its fair share while all slots are taken.
+        """
         key_id = current_key.get()
         has_turn = key_id not in self._saves.values() and self._freezes.would_admit(key_id)
         return len(self._saves) >= self._slot_count and not has_turn
 
-    def expect(self, save: asyncio.Task[Any]) -> None:
+    def count_save(self, save: asyncio.Task[Any]) -> None:
         """Counts a save before it has asked for a slot, so that two never count on the same one."""
         self._saves[save] = current_key.get()
         save.add_done_callback(self._saves.pop)
@@ -99,7 +111,9 @@ class CheckpointStore:
     async def take(
         self, kernel: Kernel, record: CheckpointRecord, is_current: Callable[[], bool]
     ) -> asyncio.Task[str | None]:
-        """Saves a silenced kernel, and returns as soon as it may go on or be stopped.
+        """Checkpoints a kernel, and returns once runsc has written its files or has failed.
+
+        Call it inside `kernel.relay_paused()`.
 
         The returned task ends once the checkpoint is stored, with None or the reason why it is not.
         One kernel's checkpoints are stored in the order in which they were taken. If `is_current`
@@ -127,7 +141,7 @@ class CheckpointStore:
             return None
 
         saving = self._last_save[kernel] = self._tasks.start(save())
-        self.expect(saving)
+        self.count_save(saving)
         await written.wait()
         return saving
 
@@ -210,14 +224,16 @@ class CheckpointStore:
         self._withdraw_hint(session_id)
         await self.standbys.forget(session_id)
         await self._cache.forget(session_id)
+        await self.layers.forget(session_id)
 
     async def discard(self, checkpoint: CheckpointRecord) -> None:
         await self._store.delete_blobs(await self._store.db.write(checkpoints.drop, checkpoint.id))
 
-    def inspect(self) -> None:
+    def trim(self) -> None:
         """Trims the standbys and the cache. Call it a few times a second."""
         self.standbys.inspect()
         self._cache.trim(self._reserved)
+        self.layers.trim(self._reserved)
 
     def _withdraw_hint(self, session_id: str) -> None:
         if hint := self._hints.pop(session_id, None):
@@ -308,18 +324,43 @@ class CheckpointStore:
             await stack.enter_async_context(
                 self._capacity.place(checkpoint.memory_bytes, background=background)
             )
+            leases: dict[str, contextlib.AsyncExitStack] = {}
+            stack.push_async_callback(_close_all, leases)
             try:
-                files = self._cache.files(cache_key, checkpoint.session_id, layout, unpack)
-                snapshot = Snapshot(await stack.enter_async_context(files), runtime, spec)
+                folders = await self._lease_layers(spec, cache_key.key_id, checkpoint, leases)
+                size = layout.unpacked_bytes
+                files = self._cache.files(cache_key, checkpoint.session_id, size, unpack)
+                snapshot = Snapshot(await stack.enter_async_context(files), runtime, spec, folders)
             except CheckpointError:
                 await self.discard(checkpoint)
                 raise
             kernel = await Kernel.begin_restore(
                 self._jail, profile, language, limits, snapshot, background=background
             )
+            kernel.machine.leases = dict(leases)
+            leases.clear()
             kernel.base_pages = layout
             async with kernel.starting():
                 yield kernel
+
+    async def _lease_layers(
+        self,
+        spec: Spec,
+        key_id: str,
+        checkpoint: CheckpointRecord,
+        leases: dict[str, contextlib.AsyncExitStack],
+    ) -> dict[str, Path]:
+        """Returns the folders of the checkpoint's layers, and adds their leases to `leases`."""
+        folders = {}
+        try:
+            for layer in spec.layers:
+                lent = await self.layers.lease(layer, key_id, checkpoint.session_id)
+                folders[layer.name], leases[layer.name] = lent
+        except (OSError, UnreadableBlob) as error:
+            if isinstance(error, UnreadableBlob) and error.problem != contents.UNREACHABLE:
+                raise CheckpointError(f"a stored file in it {error.problem}") from error
+            raise StorageError(f"cannot unpack a checkpoint's files: {error}") from error
+        return folders
 
     def restorable(
         self, db: Connection, session_id: str, among: Collection[int] | None = None
@@ -367,3 +408,8 @@ class CheckpointStore:
                 orphans += checkpoints.drop(db, other.id)
         orphans += self._thinner.make_room(db, checkpoint, sum(pack.size for pack in new))
         return session.key_id, orphans
+
+
+async def _close_all(leases: dict[str, contextlib.AsyncExitStack]) -> None:
+    for lease in leases.values():
+        await lease.aclose()

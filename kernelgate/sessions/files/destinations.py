@@ -38,7 +38,7 @@ async def place(upload: Entry, files: Manifest, directory: Directory | None) -> 
             raise Conflict(f"{parent!r} is not a folder")
     kept: dict[str, object] = {"path": path}
     if there and there.type == "file":
-        kept |= {"mode": there.mode, "link_group": there.link_group}
+        kept |= {"mode": there.mode, "link_group": there.link_group, "owner": there.owner}
     return upload.model_copy(update=kept if mode is None else kept | {"mode": mode})
 
 

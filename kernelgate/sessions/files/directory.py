@@ -2,27 +2,38 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 import weakref
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from kernelgate.errors import SandboxError, TooLarge, Unavailable
-from kernelgate.guest.scan import MAX_ENTRIES
 from kernelgate.guest.write_ahead import SUFFIX
 from kernelgate.kernels.files import ScanListing, ScannedEntry
 from kernelgate.kernels.kernel import Kernel
+from kernelgate.sandbox.sandbox import Layer
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import intake, notices
 from kernelgate.sessions.files.intake import IntakeResult, ReceivedFile, entry_of
+from kernelgate.sessions.files.layering import Layering
 from kernelgate.sessions.files.layout import FileWriter, linked_names, placeholder
 from kernelgate.sessions.files.room import FreeSpace, FreeSpaceGauge, free_disk
 from kernelgate.sessions.files.spool import Spool
+from kernelgate.sessions.files.system import ImagePaths
 from kernelgate.store import file_groups, holdings, lookup, manifests
-from kernelgate.store.entries import Entry, Manifest, MergedDatabase, as_stored, fingerprint
+from kernelgate.store.entries import (
+    Entry,
+    Manifest,
+    MergedDatabase,
+    as_stored,
+    fingerprint,
+    is_system,
+)
 from kernelgate.store.journal import Journal
 
-MAX_TEXT_CHARS = 1024 * MAX_ENTRIES
+MAX_TEXT_CHARS = 32 << 20
 """The most characters that a manifest's paths and link targets may have together."""
 
 _MAX_WAITING_CHARS = 512
@@ -32,6 +43,10 @@ _SMALL_BYTES, _SMALL_ENTRIES = 4 << 20, 50
 cell if they are no more than this, and otherwise with each checkpoint.
 """
 _NO_ROOM = FreeSpace(0, TooLarge("a replayed cell stores nothing"))
+"""The quota that keeps a replayed cell's files from being stored."""
+_INLINE_ENTRIES = 200
+"""More changes than this are applied in a thread, so that other sessions need not wait."""
+_FULL_BYTES = 4096
 
 
 class FileChanges(NamedTuple):
@@ -61,12 +76,19 @@ class Directory:
     def __init__(
         self,
         context: Context,
-        session_id: str,
+        owner: tuple[str, str],
         journal: Journal,
         gauge: FreeSpaceGauge,
         kernel: Kernel,
     ) -> None:
+        """`owner` has the ids of the key and the session."""
+        _, session_id = owner
         self.kernel = kernel
+        self._image = ImagePaths(context.jail.image_root(kernel.runtime))
+        self.layering = Layering(context, owner, journal, kernel, self._image)
+        self._max_files = kernel.files.max_files
+        self.is_full = False
+        """Whether the last scan found the disk full."""
         self.writer = FileWriter(context.store, kernel.files, session_id)
         self.manifest: Manifest = {}
         """The directory's files. The manifest is replaced, never changed in place."""
@@ -83,6 +105,8 @@ class Directory:
         self._losses: list[str] = []
         self._refusals: dict[str, str] = {}
         self._skipped = 0
+        self._crowded_out = False
+        """Whether the sandbox has had a file that could not even be listed."""
         self._skipped_warnings: list[str] = []
         self._skipped_told: list[str] = []
         self.has_final_scan = False
@@ -91,18 +115,72 @@ class Directory:
         weakref.finalize(self, self._final_spool.close)
         kernel.files.expect_final_scan(self._final_spool.write)
 
-    async def sync_to(self, wanted: Manifest) -> None:
-        """Makes the sandbox's files those of `wanted`, and notes any unstored changes that are
-        lost.
+    async def sync_to(self, wanted: Manifest, stack: Sequence[Layer] = ()) -> None:
+        """Makes the sandbox's files those of `wanted`, and notes unstored changes that are lost.
+
+        An unused machine gets most of them at once, as layers on top of `stack`.
         """
-        result = await self.writer.sync(self.manifest, wanted)
+        present, machine = self.manifest, self.kernel.machine
+        if machine.unused and self.layering.is_heavy(wanted):
+            async with self.layering.prepare(wanted, stack) as move:
+                if move:
+                    await self.layering.mount(move)
+                    present = move.split.cold
+        machine.unused &= not wanted
+        result = await self._write(present, wanted)
         self.last_target = wanted
         self.manifest = wanted if result == wanted else result
-        self._unstored = {path: _SpaceNeeded() for path, entry in result.items() if entry.left_out}
+        self._unstored = dict.fromkeys(manifests.left_out(result), _SpaceNeeded())
         self._refusals.clear()
-        lost = [path for path, e in wanted.items() if e.left_out and path not in self._unstored]
+        lost = [path for path in manifests.left_out(wanted) if path not in self._unstored]
         older = [path for path in lost if path in result]
         self._losses = notices.lost(older, [path for path in lost if path not in result])
+        if not self.kernel.spec.machine and any(map(is_system, wanted)):
+            self._losses.append(notices.NO_SYSTEM)
+
+    async def _write(self, present: Manifest, wanted: Manifest) -> Manifest:
+        """Changes the sandbox's files from `present` to `wanted`, and returns what it then has."""
+        if self.kernel.spec.machine:
+            # Removing a changed file of the image would not bring the image's own back.
+            extra = [path for path in present.keys() - wanted.keys() if path in self._image]
+            return await self.writer.sync(present, {p: present[p] for p in extra} | wanted)
+        # Only a machine can take the system's files. They stay stored for one that may follow.
+        system = {path: entry for path, entry in wanted.items() if is_system(path)}
+        present, wanted = (
+            {path: entry for path, entry in files.items() if not is_system(path)}
+            for files in (present, wanted)
+        )
+        return await self.writer.sync(present, wanted) | system
+
+    async def remount(self, collect: Callable[[], Awaitable[object]]) -> str | None:
+        """Moves the files that have stopped changing into layers, and gives the disk its due size.
+
+        `collect` stores and records the latest changes. Returns the obstacle, if there is one.
+        """
+        machine, layering = self.kernel.machine, self.layering
+        if not self.kernel.spec.machine:
+            return "its kernel is from an older release. Restart the session"
+        if obstacle := self._unstored_obstacle() or (await machine.holders()).obstacle:
+            return obstacle
+        async with layering.prepare(self.manifest, self.kernel.spec.layers) as move:
+            layering.settle()
+            if move is None:
+                return "the server has no room to move its files" if layering.must_grow else None
+            async with machine.standing_still() as holders:
+                await collect()
+                if obstacle := holders.obstacle or self._unstored_obstacle():
+                    return obstacle
+                await layering.mount(move, maps_data=holders.maps_data)
+                self.kernel.files.expect_final_scan(self._final_spool.write)
+                result = await self._write(move.split.cold, self.manifest)
+                if result != self.manifest:
+                    self.manifest = result
+        return None
+
+    def _unstored_obstacle(self) -> str | None:
+        if self._unstored or self._skipped or self._crowded_out:
+            return "some of its files are not stored"
+        return None
 
     async def catch_up(self, record: Manifest) -> None:
         """Writes other sessions' changes. `record` must already include this directory's own."""
@@ -128,8 +206,9 @@ class Directory:
         return self.manifest
 
     async def collect(self, *, report: bool = True) -> FileChanges:
-        """Stores what the code has changed, and returns that. Without `report`, warnings
-        are kept.
+        """Stores what the code has changed, and returns the changes to the working directory.
+
+        Without `report`, warnings are kept for a later call, and an old relay resends every file.
         """
         before, changed = self.manifest, set[str]()
         warnings: list[str] = []
@@ -144,8 +223,18 @@ class Directory:
             self.has_final_scan = True
         if report:
             warnings += self._take_warnings()
-        removed = [] if self.manifest is before else sorted(before.keys() - self.manifest.keys())
-        return FileChanges(_visible_changes(before, self.manifest, changed), removed, warnings)
+            self.layering.note_cell()
+        if self.manifest is before:
+            return FileChanges([], [], warnings)
+        find = functools.partial(_visible_changes, before, self.manifest, changed)
+        visible = await asyncio.to_thread(find) if len(changed) > _INLINE_ENTRIES else find()
+        if self.is_full and (files := [entry for entry in visible if entry.type == "file"]):
+            visible.remove(last := max(files, key=lambda entry: entry.modified_ns))
+            warnings.append(notices.cut_short(last.path, self.kernel.spec.disk_mb))
+        removed = sorted(
+            path for path in before.keys() - self.manifest.keys() if not is_system(path)
+        )
+        return FileChanges(visible, removed, warnings)
 
     def _missing(self) -> dict[str, str]:
         """Returns why each missing file is missing, and forgets those since deleted or replaced."""
@@ -164,9 +253,12 @@ class Directory:
         return warnings
 
     async def _scan_changes(self, *, keep: bool, thorough: bool) -> set[str]:
-        """Scans for changes, and again for files that are needed whole. Returns the
-        stored paths.
+        """Scans for changes, refetches left-out files that may now fit, and returns stored paths.
+
+        Without `keep`, changes are only listed. An old relay misses writes through a mapping, so it
+        must resend everything if the directory is small, a refetch is due, or `thorough` is set.
         """
+        self.kernel.machine.unused = False
         changed: set[str] = set()
         await self._scan(changed, keep, [], everything=False)
         again = await self._worth_refetching(keep)
@@ -181,7 +273,7 @@ class Directory:
 
     async def _worth_refetching(self, keep: bool) -> list[str]:
         """Returns the files that were left out, and for which there may be room now."""
-        full = len(self.manifest) >= MAX_ENTRIES
+        full = len(self.manifest) >= self._max_files
         waiting = {
             path: need
             for path, need in self._unstored.items()
@@ -209,14 +301,22 @@ class Directory:
     ) -> set[str]:
         """Brings the manifest up to date with a scan, and returns the paths that were stored."""
         before, changed = self.manifest, set[str]()
+        self.layering.note_scan(changes)
+        self.is_full = changes.free_bytes is not None and changes.free_bytes < _FULL_BYTES
         received = self._locate_in_spool(changes.changed, 0)
         if everything:
             received = await asyncio.to_thread(self._differing, spool, received)
         removed = self._removed(changes, everything)
         if received or removed or changes.stale:
-            received = self._list_as_unstored(received, removed, changes.stale, changed)
+            enter = functools.partial(
+                self._list_as_unstored, received, removed, changes.stale, changed
+            )
+            many = len(received) + len(removed) > _INLINE_ENTRIES
+            received = await asyncio.to_thread(enter) if many else enter()
+            touched = [*(before.keys() - self.manifest.keys()), *(c.path for c in changes.changed)]
+            self.layering.note_changes(before, self.manifest, touched)
         self._skipped = changes.skipped
-        self._skipped_warnings = notices.skipped(changes, self.kernel.capabilities)
+        self._skipped_warnings = notices.skipped(changes, self.kernel.capabilities, self._max_files)
         if received:
             sizes = {received_file.change.size for received_file in received}
             # A file may have been renamed or copied.
@@ -263,7 +363,7 @@ class Directory:
         if everything and not changes.skipped:
             listed = {change.path for change in changes.changed}
             return [p for p, e in self.manifest.items() if p not in listed and not e.missing]
-        crowded = len(self.manifest) + len(changes.changed) >= MAX_ENTRIES
+        crowded = len(self.manifest) + len(changes.changed) >= self._max_files
         if changes.skipped > self._skipped or (changes.skipped and crowded):
             changes.stale = changes.removed
             return []
@@ -282,9 +382,17 @@ class Directory:
         """
         manifest, now, storable = dict(self.manifest), time.time(), []
         missing = {placeholder(e).target: e for e in manifest.values() if e.missing}
+        if self.kernel.spec.machine:
+            # The relay does not know what the layers have beneath a folder that is gone.
+            gone = [*removed, *(r.change.path for r in received if r.change.type != "directory")]
+            if folders := {p for p in gone if p in manifest and manifest[p].type == "directory"}:
+                manifest = manifests.without_trees(manifest, folders)
+                for path in self.manifest.keys() - manifest.keys():
+                    self._unstored.pop(path, None)
         for path in removed:
             manifest.pop(path, None)
             self._unstored.pop(path, None)
+        replaced = [*removed]
         text_room, crowded_out = MAX_TEXT_CHARS - manifests.text_chars(manifest), {}
         for path in stale:
             if path in manifest and not manifest[path].left_out:
@@ -295,11 +403,11 @@ class Directory:
             entry = manifest.get(path)
             text = len(change.target or "") + (0 if entry else len(path))
             text_room -= text
-            if entry is None and len(manifest) >= MAX_ENTRIES:
-                if len(self._unstored) < 2 * MAX_ENTRIES and len(path) <= _MAX_WAITING_CHARS:
-                    self._leave_out(change, _SpaceNeeded(), notices.REASONS["count"])
+            if entry is None and len(manifest) >= self._max_files:
+                if len(self._unstored) < 2 * self._max_files and len(path) <= _MAX_WAITING_CHARS:
+                    self._leave_out(change, _SpaceNeeded(), notices.too_many(self._max_files))
                 else:
-                    crowded_out[path] = notices.REASONS["count"]
+                    crowded_out[path] = notices.too_many(self._max_files)
             elif text and text_room < 0:
                 crowded_out[path] = notices.TOO_MUCH_TEXT
             elif change.type == "link" and change.target in missing:
@@ -309,6 +417,8 @@ class Directory:
                 self.writer.problems[path] = problem
             elif not (change.size or change.same_as):
                 manifest[path] = entry_of(change)
+                if entry and entry.type != change.type:
+                    replaced.append(path)
                 changed.add(path)
                 self._unstored.pop(path, None)
             else:
@@ -319,7 +429,10 @@ class Directory:
                 whole = not change.unchanged or (entry and not (entry.left_out or entry.missing))
                 if whole and not change.same_as:
                     storable.append(received_file)
-        self._warn_of_loss(notices.left_out(crowded_out))
+        for path in replaced:
+            self._image.hide(manifest, path)
+        self.warn(notices.left_out(crowded_out))
+        self._crowded_out |= bool(crowded_out)
         if manifest != self.manifest:
             self.manifest = manifest
         return storable
@@ -360,7 +473,7 @@ class Directory:
             )
             updated[path + SUFFIX] = logs[path].model_copy(update={"database": database})
         self.manifest = self.manifest | updated
-        self._warn_of_loss(notices.without_log(logs.keys() - taken.stored.keys()))
+        self.warn(notices.without_log(logs.keys() - taken.stored.keys()))
         return set(taken.stored)
 
     async def _pack(
@@ -397,7 +510,7 @@ class Directory:
         self.manifest = manifest
         return set(taken.stored)
 
-    def _warn_of_loss(self, warnings: list[str]) -> None:
+    def warn(self, warnings: list[str]) -> None:
         self._losses = [*dict.fromkeys([*self._losses, *warnings])][-_MAX_LOSSES:]
 
     def _leave_out(self, change: ScannedEntry, need: _SpaceNeeded, why: str | None) -> None:
@@ -407,6 +520,8 @@ class Directory:
 
     def replace(self, manifest: Manifest) -> None:
         """Adopts the manifest that follows an upload or a delete, which the sandbox has too."""
+        paths = manifests.unequal(self.manifest, manifest)
+        self.layering.note_changes(self.manifest, manifest, paths)
         for path in list(self._unstored):
             if manifest.get(path) is not self.manifest.get(path):
                 del self._unstored[path]
@@ -426,6 +541,6 @@ def _visible_changes(before: Manifest, after: Manifest, paths: set[str]) -> list
     def state(entry: Entry | None) -> str:
         return fingerprint(entry and entry.model_copy(update={"link_group": None}))
 
-    stored = sorted(path for path in paths if path in after and not after[path].left_out)
+    stored = sorted(p for p in paths if p in after and not (after[p].left_out or is_system(p)))
     pairs = ((shown(before, path), shown(after, path)) for path in stored)
     return [new for old, new in pairs if new and (old is None or state(old) != state(new))]

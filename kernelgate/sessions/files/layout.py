@@ -1,17 +1,22 @@
 """Writes stored files into a kernel's directory."""
 
+import asyncio
 import contextlib
 import errno
 import itertools
 import logging
+from collections.abc import Iterator
 
 from kernelgate.errors import UnreadableBlob
+from kernelgate.guest.frames import CHUNK
 from kernelgate.kernels.files import KernelFiles
 from kernelgate.kernels.link import GuestError
+from kernelgate.store import contents, manifests
 from kernelgate.store.entries import Entry, Manifest, as_stored
 from kernelgate.store.store import Store
 
 _NO_ROOM = "this session's disk has no room"
+_BATCH_ENTRIES = 250
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,20 @@ def linked_names(manifest: Manifest) -> dict[str | None, str]:
     return {e.link_group: path for path, e in manifest.items() if e.link_group and not e.missing}
 
 
+def _batches(entries: list[Entry], can_batch: bool) -> Iterator[list[Entry]]:
+    """Groups the entries in order. One that is large, sparse or a whiteout goes alone."""
+    batch, size = list[Entry](), 0
+    for entry in entries:
+        alone = not can_batch or entry.type == "whiteout" or entry.data_size != entry.size
+        if batch and (alone or size + entry.size > CHUNK or len(batch) == _BATCH_ENTRIES):
+            yield batch
+            batch, size = [], 0
+        batch.append(entry)
+        size += CHUNK + 1 if alone else entry.size
+    if batch:
+        yield batch
+
+
 class FileWriter:
     """Writes stored files into one sandbox, and remembers why any could not be written."""
 
@@ -46,36 +65,73 @@ class FileWriter:
 
         A file that was never stored stays only if both manifests have the same unstored copy.
         """
-        for path, entry in sorted(present.items(), reverse=True):
-            self.problems.pop(path, None)
-            other = wanted.get(path)
-            if entry != other and not (other and other.type == entry.type and other.stored):
-                with contextlib.suppress(GuestError):
-                    await self._files.remove(path)
-
-        result: Manifest = {}
-        files, folders = list[Entry](), list[Entry]()
-        for path, entry in wanted.items():
-            had = present.get(path)
+        paths = {*manifests.unequal(present, wanted), *(p for p, e in present.items() if e.missing)}
+        paths.update(p for p, e in wanted.items() if e.missing)
+        await self._remove_all(present, wanted, paths)
+        result, files, folders = dict(wanted), list[Entry](), dict[str, Entry]()
+        for path in paths & wanted.keys():
+            entry, had = result.pop(path), present.get(path)
             if had and had in (entry, as_stored(entry)) and not had.missing:
                 result[path] = had
+            elif entry.type == "directory":
+                folders[path] = entry
             elif entry.stored:
-                (folders if entry.type == "directory" else files).append(entry)
+                files.append(entry)
+        for parent in {path.rpartition("/")[0] for path in paths} & wanted.keys():
+            if wanted[parent].type == "directory":
+                folders[parent] = wanted[parent]
 
         def growth(entry: Entry) -> int:
             return entry.data_size - (present[entry.path].data_size if entry.path in present else 0)
 
-        first_names = linked_names(result) if files else {}
         # Files are overwritten in place, so that open ones stay open. Those that shrink go first.
-        for entry in sorted(files, key=growth):
-            path, group = entry.path, entry.link_group
-            in_place = bool(group and path in present and present[path].link_group == group)
-            result[path] = await self.put(entry, first_names.get(group), in_place=in_place)
-            if group and not result[path].missing:
-                first_names.setdefault(group, path)
+        files.sort(key=lambda entry: (min(growth(entry), 0), entry.pieces))
+        linked = [entry for entry in files if entry.link_group]
+        first_names = linked_names(result) if linked else {}
+        for is_linked, entries in itertools.groupby(files, lambda entry: bool(entry.link_group)):
+            if not is_linked:
+                result |= await self._put_all(list(entries))
+            for entry in entries if is_linked else ():
+                path, group = entry.path, entry.link_group
+                in_place = path in present and present[path].link_group == group
+                result[path] = await self.put(entry, first_names.get(group), in_place=in_place)
+                if not result[path].missing:
+                    first_names.setdefault(group, path)
         # A folder's time moves when something is made in it, so it is set last, from the inside.
-        for entry in sorted(folders, key=lambda folder: folder.path, reverse=True):
-            result[entry.path] = await self.put(entry)
+        return result | await self._put_all([folders[p] for p in sorted(folders, reverse=True)])
+
+    async def _remove_all(self, present: Manifest, wanted: Manifest, paths: set[str]) -> None:
+        """Removes those of the paths that cannot be overwritten with what is wanted there."""
+        doomed = set()
+        for path in paths & present.keys():
+            self.problems.pop(path, None)
+            entry, other = present[path], wanted.get(path)
+            if entry != other and not (other and other.type == entry.type and other.stored):
+                doomed.add(path)
+        for path in sorted(doomed, reverse=True):
+            if path.rpartition("/")[0] not in doomed:
+                with contextlib.suppress(GuestError):
+                    await self._files.remove(path)
+
+    async def _put_all(self, entries: list[Entry]) -> Manifest:
+        """Writes the entries as `put` does, with many small ones in each request."""
+        result: Manifest = {}
+        reader = contents.ReadAhead(self._store.blobs)
+
+        def read(batch: list[Entry]) -> bytes:
+            pieces = (piece for entry in batch for piece in entry.pieces)
+            return b"".join(data for piece in pieces for data in contents.read(reader, piece))
+
+        for batch in _batches(entries, "write_all" in self._files.capabilities):
+            errnos = [errno.EAGAIN] * len(batch)
+            if len(batch) > 1:
+                with contextlib.suppress(UnreadableBlob):
+                    errnos = await self._files.write_all(
+                        batch, await asyncio.to_thread(read, batch)
+                    )
+            for entry, failed in zip(batch, errnos, strict=True):
+                self.problems.pop(entry.path, None)
+                result[entry.path] = await self.put(entry) if failed else as_stored(entry)
         return result
 
     async def put(
@@ -87,7 +143,9 @@ class FileWriter:
         """
         entry = as_stored(entry)
         try:
-            if not (same_as and await self._link(entry.path, same_as)):
+            if entry.type == "whiteout":
+                await self._files.remove(entry.path)
+            elif not (same_as and await self._link(entry.path, same_as)):
                 await self.write(entry, in_place=in_place)
         except (GuestError, UnreadableBlob) as error:
             self._record_problem(entry, error)

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Collection, Mapping
 
-from kernelgate.guest.scan import MAX_DEPTH, MAX_ENTRIES, MAX_HOLE_BYTES, MAX_PATH_BYTES
+from kernelgate.guest.scan import MAX_DEPTH, MAX_HOLE_BYTES, MAX_PATH_BYTES
 from kernelgate.kernels.capabilities import Capabilities
 from kernelgate.kernels.files import Reason, ScanListing
 
@@ -11,7 +11,6 @@ _NAMED = 5
 _NAME_CHARS = 100
 
 REASONS: dict[Reason, str] = {
-    "count": f"there are over {MAX_ENTRIES:,} files and folders",
     "size": (
         f"sparse files have over {MAX_HOLE_BYTES >> 30} GB of holes, or their data is spread over "
         "more than the disk holds"
@@ -26,6 +25,28 @@ _OLD_RELAY_REASONS: dict[Reason, str] = REASONS | {
 TOO_MUCH_TEXT = "there are too many long paths"
 KILLED = "The sandbox was killed, so any changes that this cell made to files are lost."
 _UNDONE = "A restart brings back the last stored copy, if there is one."
+NO_SYSTEM = (
+    "This sandbox has no root, so it lacks the session's changes outside the working directory."
+)
+
+
+def too_many(max_files: int) -> str:
+    return f"there are over {max_files:,} files and folders"
+
+
+def cut_short(path: str, disk_mb: int) -> str:
+    return (
+        f"The disk of {disk_mb} MB is full, so {_names([path])} is probably cut short. "
+        "Delete files or raise `limits.disk_mb`, and write it again."
+    )
+
+
+def disk_unchanged(size_mb: int, obstacle: str) -> str:
+    return f"The disk still has {size_mb} MB. It cannot grow while {obstacle}."
+
+
+def space_not_freed(obstacle: str) -> str:
+    return f"The space of deleted files is not free yet, since {obstacle}."
 
 
 def left_out(reasons: Mapping[str, str]) -> list[str]:
@@ -35,16 +56,17 @@ def left_out(reasons: Mapping[str, str]) -> list[str]:
     ]
 
 
-def skipped(changes: ScanListing, capabilities: Capabilities) -> list[str]:
+def skipped(changes: ScanListing, capabilities: Capabilities, max_files: int) -> list[str]:
     """Returns warnings about the entries that the relay did not send."""
     if not changes.skipped:
         return []
     if "exact_scans" not in capabilities:
         return [
-            f"Some files are only in the sandbox: there are over {MAX_ENTRIES:,}, or they are "
+            f"Some files are only in the sandbox: there are over {max_files:,}, or they are "
             "unreadable, sparse or hard links, or their path is over 512 bytes or not UTF-8."
         ]
     texts = REASONS if "file_kinds" in capabilities else _OLD_RELAY_REASONS
+    texts = texts | {"count": too_many(max_files)}
     groups = _grouped({path: texts[reason] for path, reason in changes.reasons.items()})
     unnamed = changes.skipped - len(changes.reasons)
     largest = max(groups.values(), key=len, default=None)

@@ -8,17 +8,17 @@ import contextlib
 import errno
 import functools
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from sqlalchemy import Connection
 
 from kernelgate.accounts.budgets import require_open
 from kernelgate.errors import Conflict, NotFound, Refusal, SandboxError, TooLarge, UnreadableBlob
 from kernelgate.guest.names import unescape
-from kernelgate.guest.scan import MAX_ENTRIES
 from kernelgate.kernels.files import ScannedEntry
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.kernels.link import GuestError
+from kernelgate.sandbox.sandbox import Layer
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import destinations, intake, merging, notices, sharing
 from kernelgate.sessions.files.directory import MAX_TEXT_CHARS, Directory, FileChanges
@@ -41,8 +41,11 @@ class Workspace:
     """
 
     def __init__(
-        self, context: Context, session_id: str, journal: Journal, lock: asyncio.Lock
+        self, context: Context, session: SessionRecord, journal: Journal, lock: asyncio.Lock
     ) -> None:
+        session_id, self._key_id = session.id, session.key_id
+        self.stack: Sequence[Layer] = ()
+        """The layers of the last kernel, on which those of a fresh one can be built."""
         self._context = context
         self._db = context.store.db
         self._session_id = session_id
@@ -58,18 +61,19 @@ class Workspace:
         """
 
     async def lay_out(self, kernel: Kernel, present: Manifest, wanted: Manifest) -> Directory:
-        """Writes `wanted` into a kernel that has the files `present`, without changing
-        the record.
-        """
-        directory = Directory(self._context, self._session_id, self._journal, self._gauge, kernel)
+        """Writes `wanted` into a kernel that has the files `present`, and records nothing."""
+        owner = self._key_id, self._session_id
+        directory = Directory(self._context, owner, self._journal, self._gauge, kernel)
         directory.manifest = present
-        await directory.sync_to(wanted)
+        await directory.sync_to(wanted, self.stack)
         return directory
 
     def attach(self, directory: Directory | None) -> None:
-        """Makes this the directory that uploads and deletes reach. The caller must hold
-        the lock.
-        """
+        """Makes this the directory that uploads and deletes reach. The caller holds the lock."""
+        if self._directory and self._directory.kernel.spec.layers:
+            self.stack = self._directory.kernel.spec.layers
+        if directory:
+            directory.kernel.machine.unused = False
         self._directory = directory
         self._recorded = directory.last_target if directory else None
         self.seen = None
@@ -128,6 +132,34 @@ class Workspace:
             self._journal.record(functools.partial(self._merge, base, directory.manifest))
         return changes
 
+    async def remount(self, *, only_for_room: bool = False) -> None:
+        """Moves unchanging files out of memory if that is due, and lets the disk grow if it should.
+
+        With `only_for_room` it acts only to gain space, and the next cell is told if it could not.
+        The caller must hold the lock, and no cell may be running.
+        """
+        directory = self._directory
+        if not (directory and directory.kernel.alive):
+            return
+        layering = directory.layering
+        if not (self.lacks_room if only_for_room else layering.is_due):
+            return
+        with contextlib.suppress(SandboxError):
+            await self.collect(report=False)
+            obstacle = await directory.remount(lambda: self.collect(report=False))
+            if obstacle and only_for_room and layering.must_grow:
+                directory.warn([notices.disk_unchanged(directory.kernel.spec.disk_mb, obstacle)])
+            elif obstacle and only_for_room and directory.is_full:
+                directory.warn([notices.space_not_freed(obstacle)])
+
+    @property
+    def lacks_room(self) -> bool:
+        """Whether a new disk would have room that the present one lacks."""
+        directory = self._directory
+        return bool(
+            directory and (directory.layering.must_grow or directory.layering.may_free_space)
+        )
+
     async def upload(self, path: str, chunks: AsyncIterator[bytes]) -> Entry:
         """Writes the file as a program would: through links, and keeping its mode."""
         path = destinations.checked(path)
@@ -175,11 +207,13 @@ class Workspace:
 
         async with self._lock:
             try:
+                if self._directory and self._directory.kernel.idle_s:
+                    await self.remount(only_for_room=True)
                 before = await self._current()
                 entry = await destinations.place(given, before, self._directory)
                 after = manifests.including(before, entry)
-                if len(after) > max(len(before), MAX_ENTRIES):
-                    raise TooLarge(f"the session already has {MAX_ENTRIES:,} files and folders")
+                if len(after) > max(len(before), most := self._context.settings.max_files):
+                    raise TooLarge(f"the session already has {most:,} files and folders")
                 if manifests.text_chars(after) > max(manifests.text_chars(before), MAX_TEXT_CHARS):
                     raise TooLarge(f"{path!r} cannot be stored: {notices.TOO_MUCH_TEXT}")
                 if _disk_bytes(after, disk_mb) > max(_disk_bytes(before, disk_mb), disk_mb << 20):

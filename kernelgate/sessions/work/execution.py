@@ -80,6 +80,8 @@ class ExecutionWork(StoppableWork[None]):
             await life.hibernate(force=True)
         elif life.checkpoint_delay_s(promised=promised) == 0:
             await life.save()
+        elif life.undo == "off":
+            await life.remount()
         session.save_when_idle(life.checkpoint_delay_s())
 
     def _finish(self, stored: asyncio.Future[Execution | None]) -> None:

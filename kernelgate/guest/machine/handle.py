@@ -1,0 +1,91 @@
+"""The relay's side of its connection to the machine's supervisor."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+
+from kernelgate.guest import channel
+from kernelgate.guest.channel import Channel
+from kernelgate.guest.machine.mounts import DATA, SYSTEM
+from kernelgate.guest.spawning import WORK_DIR
+from kernelgate.guest.tree import Tree
+
+IS_OPAQUE = -1
+"""Asks the supervisor about the folder that comes with it. Any other number is that of a plan."""
+
+
+class Machine(Tree):
+    """Has the supervisor carry out the host's plans, and shows a scan only the upper folders.
+
+    Whatever has changed since the last plan is in those, so a scan never visits a layer.
+    """
+
+    tops = ("", "/")
+
+    def __init__(self, supervisor: Channel) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+        self._disk = -1
+        self._data_has_layers = False
+
+    def scanned(self, path: str) -> str:
+        return SYSTEM + path if path.startswith("/") else f"{DATA}/{path}"
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        os.fchdir(self._disk)
+        try:
+            yield
+        finally:
+            os.chdir("/")
+            with contextlib.suppress(OSError):
+                os.chdir(WORK_DIR)
+
+    def hides_layers(self, folder: str) -> bool:
+        if not (self._data_has_layers or folder.startswith("/")):
+            return False
+        descriptor = os.open(self.scanned(folder), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            channel.send(self._supervisor, IS_OPAQUE, [descriptor])
+        finally:
+            os.close(descriptor)
+        return bool(channel.receive(self._supervisor)[0])
+
+    def apply(self, plan: int, *, carry: bool) -> None:
+        """Carries out a plan. With `carry`, the files of the old disk and /tmp go to the new ones.
+
+        Precondition: nothing is writing to a mount that the plan replaces.
+        """
+        with contextlib.ExitStack() as stack:
+            old_disk, old_tmp = self._disk, os.open("/tmp", os.O_RDONLY | os.O_DIRECTORY)
+            for descriptor in {old_disk, old_tmp} - {-1}:
+                stack.callback(os.close, descriptor)
+            channel.send(self._supervisor, plan)
+            has_layers, (self._disk,) = channel.receive(self._supervisor)
+            self._data_has_layers = bool(has_layers)
+            stack.callback(channel.receive, self._supervisor)
+            stack.callback(channel.send, self._supervisor, 0)
+            if carry:
+                _copy_contents(f"/proc/self/fd/{old_disk}/{DATA}", WORK_DIR)
+                _copy_contents(f"/proc/self/fd/{old_disk}/{SYSTEM}", "")
+                if not os.path.samestat(os.fstat(old_tmp), os.stat("/tmp")):
+                    _copy_contents(f"/proc/self/fd/{old_tmp}", "/tmp")
+
+
+def _copy_contents(source: str, destination: str) -> None:
+    """Copies a folder's tree with its owners, except sockets, devices and what is there already."""
+    for entry in os.scandir(source):
+        copy, status = f"{destination}/{entry.name}", entry.stat(follow_symlinks=False)
+        exists = os.path.lexists(copy)
+        if stat.S_ISDIR(status.st_mode) and (not exists or os.path.isdir(copy)):
+            os.makedirs(copy, exist_ok=True)
+            _copy_contents(entry.path, copy)
+        elif not exists and (stat.S_ISREG(status.st_mode) or entry.is_symlink()):
+            shutil.copyfile(entry.path, copy, follow_symlinks=False)
+        else:
+            continue
+        if not exists:
+            os.chown(copy, status.st_uid, status.st_gid, follow_symlinks=False)
+            shutil.copystat(entry.path, copy, follow_symlinks=False)

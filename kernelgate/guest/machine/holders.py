@@ -1,0 +1,104 @@
+"""Finds what would be left behind on the old mounts if a machine got a new disk now."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from kernelgate.guest.interrupts import process_ids
+from kernelgate.guest.spawning import WORK_DIR
+
+_NOT_ON_THE_DISK = ("/dev/", "/proc/", "/run/", "/srv/", "/sys/", "/tmp/")
+
+
+class Holders(NamedTuple):
+    """What the machine's processes are using of its files."""
+
+    obstacle: str | None
+    """Why the machine cannot have a new disk now, in words for a client."""
+    maps_data: bool = False
+    """Whether a file of the working directory is mapped, which keeps the old layers in use."""
+
+
+class _Use(NamedTuple):
+    """One file or folder that a process has open or mapped."""
+
+    path: str
+    inode: int
+    follows_changes: bool
+    """Whether the process would see later writes to it, unlike through a private mapping."""
+    writes: bool
+
+
+def find(changed: Container[str]) -> Holders:
+    """Looks at every process but the relay. `changed` has the paths in the upper folders.
+
+    A process may keep reading a file of the system that has not changed, as libraries and fonts are
+    kept. Any other use of a stored file is an obstacle.
+    """
+    maps_data = False
+    for pid in sorted(process_ids() - {os.getpid()}):
+        try:
+            obstacle = _misplaced(pid)
+            for use in filter(_is_on_present_mounts, (*_opened(pid), *_mapped(pid))):
+                is_data = f"{use.path}/".startswith(f"{WORK_DIR}/")
+                maps_data |= is_data
+                if use.follows_changes and (is_data or use.writes or use.path in changed):
+                    obstacle = f"has {use.path!r} open"
+            if obstacle:
+                with open(f"/proc/{pid}/comm", errors="replace") as name:
+                    return Holders(f"process {pid} ({name.read().strip()}) {obstacle}")
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+    return Holders(_bound_socket(), maps_data)
+
+
+def _misplaced(pid: int) -> str | None:
+    """Says why the process could not follow to the new mounts, whatever files it has open."""
+    if (directory := os.readlink(f"/proc/{pid}/cwd")) not in ("/", WORK_DIR):
+        return f"is working in {directory!r}"
+    if any("inotify" in target for _, target in _descriptors(pid)):
+        return "is watching files"
+    return None
+
+
+def _descriptors(pid: int) -> Iterator[tuple[str, str]]:
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            yield number, os.readlink(f"/proc/{pid}/fd/{number}")
+
+
+def _opened(pid: int) -> Iterator[_Use]:
+    for number, path in _descriptors(pid):
+        if path.startswith("/") and not path.startswith(_NOT_ON_THE_DISK):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/fdinfo/{number}", "rb") as file:
+                flags = int(file.read().partition(b"flags:")[2].split()[0], 8)
+                status = os.stat(f"/proc/{pid}/fd/{number}")
+                writes = flags & os.O_ACCMODE != os.O_RDONLY or not stat.S_ISREG(status.st_mode)
+                yield _Use(path, status.st_ino, True, writes)
+
+
+def _mapped(pid: int) -> Iterator[_Use]:
+    with open(f"/proc/{pid}/maps", "rb", buffering=1 << 20) as file:
+        for line in file:
+            _, access, _, _, inode, *rest = line.split(maxsplit=5)
+            path, shared = os.fsdecode(rest[0].rstrip(b"\n")) if rest else "", b"s" in access
+            if path.startswith(f"{WORK_DIR}/") or (shared and path.startswith("/")):
+                yield _Use(path, int(inode), shared, b"w" in access)
+
+
+def _is_on_present_mounts(use: _Use) -> bool:
+    """Returns False for a deleted file, and for one that an earlier disk has left behind."""
+    try:
+        return not use.path.startswith(_NOT_ON_THE_DISK) and os.stat(use.path).st_ino == use.inode
+    except OSError:
+        return False
+
+
+def _bound_socket() -> str | None:
+    with open("/proc/net/unix", errors="replace") as file:
+        for _, _, _, _, _, _, _, *path in (line.split(maxsplit=7) for line in [*file][1:]):
+            if path and not path[0].startswith(("@", *_NOT_ON_THE_DISK)):
+                return f"a process is listening at {path[0].strip()!r}"
+    return None

@@ -1,0 +1,98 @@
+"""Replaces the disk and the layers of a kernel's sandbox, if that is a machine."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from kernelgate.guest.machine.holders import Holders
+from kernelgate.kernels.link import Death, Link
+from kernelgate.sandbox import machine
+from kernelgate.sandbox.machine import Plan
+from kernelgate.sandbox.sandbox import Layer, Spec
+
+_HOLDERS = TypeAdapter(Holders)
+_DEADLINE_S = 300
+"""Emptying an old disk of 200,000 files takes a while."""
+_MAX_OBSTACLE_CHARS = 300
+
+
+class KernelMachine:
+    """The host's side of `guest/machine/remounting.py`. Use it only if `spec.machine` is set."""
+
+    def __init__(self, link: Link) -> None:
+        self.unused = False
+        """Whether the machine is fresh from the pool: it has no layers and has run no user code."""
+        self.leases: dict[str, contextlib.AsyncExitStack] = {}
+        """For each layer, what keeps its folder on the host until the kernel stops."""
+        self._link = link
+
+    async def holders(self) -> Holders:
+        return await self._ask("holders")
+
+    @contextlib.asynccontextmanager
+    async def standing_still(self) -> AsyncIterator[Holders]:
+        """Stops the machine's processes for a block, and yields what they hold.
+
+        If the block fails, the disk may be half written, and so the kernel is killed.
+        """
+        try:
+            yield await self._ask("stand_still")
+            await self._link.request("go_on")
+        except BaseException:
+            self._link.die(Death("stopped", "the kernel was stopped while its files were moved"))
+            raise
+
+    async def remount(
+        self,
+        layers: Sequence[Layer],
+        folders: Mapping[str, Path],
+        *,
+        disk_mb: int,
+        cold_bytes: int,
+        max_files: int,
+    ) -> None:
+        """Gives the machine an empty disk above the mounted ones of these layers.
+
+        `folders` has those that are new to it. Precondition: it is unused, or is standing still
+        with no obstacle.
+        """
+        sandbox = self._link.sandbox
+        await sandbox.attach(folders)
+        system, data = (
+            [layer.name for layer in reversed(layers) if layer.mounted and layer.tree == tree]
+            for tree in ("system", "data")
+        )
+        size = max((disk_mb << 20) - cold_bytes, 4096)
+        await self._apply(Plan(sandbox.spec.processes, size, max_files, None, system, data))
+        changes = {"layers": tuple(layers), "disk_mb": disk_mb, "cold_bytes": cold_bytes}
+        sandbox.spec, self.unused = sandbox.spec.model_copy(update=changes), False
+        await self.release(keep=[layer.name for layer in layers])
+
+    async def prepare_unused(self, wanted: Spec, max_files: int) -> None:
+        """Gives a machine that has run no user code the disk and the processes of `wanted`."""
+        sandbox, self.unused = self._link.sandbox, True
+        if (wanted.disk_mb, wanted.processes) != (sandbox.spec.disk_mb, sandbox.spec.processes):
+            size = wanted.disk_mb << 20
+            scratch = None if wanted.disk_mb == sandbox.spec.disk_mb else size
+            await self._apply(Plan(wanted.processes, size, max_files, scratch))
+            sizes = {"processes": wanted.processes, "disk_mb": wanted.disk_mb}
+            sandbox.spec = sandbox.spec.model_copy(update=sizes)
+
+    async def release(self, keep: Sequence[str] = ()) -> None:
+        for name in self.leases.keys() - set(keep):
+            if lease := self.leases.pop(name, None):
+                await lease.aclose()
+
+    async def _apply(self, plan: Plan) -> None:
+        number = machine.write_plan(self._link.sandbox.host_folder, plan)
+        # What a template's warm-up has written is in no manifest yet, so the relay must carry it.
+        await self._link.request("plan", number=number, carry=self.unused, deadline_s=_DEADLINE_S)
+
+    async def _ask(self, kind: str) -> Holders:
+        try:
+            found = _HOLDERS.validate_json(await self._link.request(kind, deadline_s=_DEADLINE_S))
+        except ValidationError as error:
+            raise self._link.reject("the sandbox sent a false account of its processes") from error
+        return found._replace(obstacle=found.obstacle and found.obstacle[:_MAX_OBSTACLE_CHARS])

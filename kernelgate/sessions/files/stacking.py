@@ -1,0 +1,122 @@
+"""Plans which of a session's files go into layers, and which layers that takes. It does no I/O.
+
+A file in a layer is *cold*, and one on the machine's own disk, in memory, is *hot*. A layer only
+records how it differs from those beneath it, so moving more files costs only those files.
+"""
+
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from kernelgate.store import layers, manifests
+from kernelgate.store.entries import Entry, Manifest
+from kernelgate.store.layers import Listing
+from kernelgate.store.pages import PAGE
+
+ENTRY_WEIGHT = 16 << 10
+"""A hot entry costs a checkpoint about as much time as this many bytes do."""
+_MAX_DEPTH = 8
+_HOSTS_TIMES_NS = range(2**33 * 10**9)
+
+
+class Split(NamedTuple):
+    """A session's files, divided into cold and hot."""
+
+    cold: Manifest
+    """What the layers show. A hot folder is here too, with a mode and an owner that they allow."""
+    cold_bytes: int
+    hot_weight: int
+
+
+def weight(entries: Iterable[Entry]) -> int:
+    return sum(ENTRY_WEIGHT + entry.size for entry in entries)
+
+
+def on_disk(size: int) -> int:
+    return -(-size // PAGE) * PAGE
+
+
+def split(files: Manifest, changing: Container[str], disk_bytes: int, max_files: int) -> Split:
+    """Returns as many of the files as can be cold without any program noticing.
+
+    The first write to a cold file copies it to the disk, so one that would not fit stays hot. So do
+    the last of the allowed files, since deleting a cold one takes an entry for its whiteout.
+    """
+    free = disk_bytes - sum(on_disk(entry.size) for entry in files.values())
+    cold: Manifest = {}
+    cold_bytes = hot_weight = 0
+    for path in sorted(files):
+        entry, parent = files[path], path.rpartition("/")[0]
+        in_folder = not parent or (parent in cold and cold[parent].type == "directory")
+        if in_folder and entry.type == "directory":
+            cold[path] = _as_cold_folder(entry)
+            hot_weight += ENTRY_WEIGHT * (cold[path] is not entry)
+        elif (
+            in_folder
+            and _can_be_cold(entry)
+            and path not in changing
+            and entry.size <= free
+            and len(cold) < 0.9 * max_files
+        ):
+            cold[path] = entry
+            cold_bytes += on_disk(entry.size)
+        else:
+            hot_weight += ENTRY_WEIGHT + entry.data_size
+    return Split(cold, cold_bytes, hot_weight)
+
+
+def _can_be_cold(entry: Entry) -> bool:
+    """Returns whether a folder of the host can hold the entry exactly.
+
+    gVisor shows every file of the server's user as the sandbox user's, and a write to a cold file
+    would part it from its other hard links and fill its holes.
+    """
+    if entry.owner or entry.link_group or entry.missing or entry.left_out:
+        return False
+    if entry.type == "file" and (entry.mode & 0o7400 != 0o400 or entry.data_size != entry.size):
+        return False
+    return entry.type != "fifo" and entry.modified_ns in _HOSTS_TIMES_NS
+
+
+def _as_cold_folder(entry: Entry) -> Entry:
+    mode, is_timely = entry.mode & 0o777 | 0o700, entry.modified_ns in _HOSTS_TIMES_NS
+    if mode == entry.mode and is_timely and not (entry.owner or entry.missing or entry.left_out):
+        return entry
+    return Entry(path=entry.path, type="directory", mode=mode, modified_ns=0)
+
+
+def restack(
+    stack: Sequence[Listing], wanted: Manifest, must_show: Container[str]
+) -> tuple[int, Listing]:
+    """Returns how many of one tree's layers to keep, and the layer that then makes them `wanted`.
+
+    `must_show` has the paths that no layer may hide. All is rebuilt if it would, or if most of the
+    stack is hidden by now. A deep stack keeps only those layers that outweigh all above them.
+    """
+    weights = [weight(listing.entries) for listing in stack]
+    kept = len(stack)
+    if sum(weights) > 2 * weight(wanted.values()):
+        kept = 0
+    elif kept >= _MAX_DEPTH:
+        outweighs = [own > sum(weights[index + 1 :]) for index, own in enumerate(weights)]
+        kept = [*outweighs[: _MAX_DEPTH - 2], False].index(False)
+    listing = _difference(layers.merged(stack[:kept]), wanted)
+    if any(path in must_show for path in listing.deleted):
+        return 0, _difference({}, wanted)
+    return kept, listing
+
+
+def _difference(beneath: Manifest, wanted: Manifest) -> Listing:
+    entries: Manifest = {}
+    deleted = []
+    for path in manifests.unequal(beneath, wanted):
+        parent = path.rpartition("/")[0]
+        if path in wanted:
+            entries[path] = wanted[path]
+        elif not parent or (parent in wanted and wanted[parent].type == "directory"):
+            deleted.append(path)
+        else:
+            continue
+        while parent and parent not in entries:
+            entries[parent] = wanted[parent]
+            parent = parent.rpartition("/")[0]
+    return Listing.model_construct(entries=[*entries.values()], deleted=deleted)
