@@ -66,10 +66,11 @@ def add_a_small_image(home):
         ]
 
     store, draft = images.Images(home), home / "draft/rootfs"
-    shutil.copytree(images.chosen(settings.load()).root, draft, symlinks=True, ignore=left_out)
+    usual = images.chosen(settings.load())
+    shutil.copytree(usual.root, draft, symlinks=True, ignore=left_out)
     digest = images.tree_digest(draft, contents=True)
     draft.parent.rename(store.directory / digest)
-    store.make_current(store.get(digest))
+    store.make_current(store.record_recipe(digest, usual.recipe))
 
 
 def test_a_worker_without_an_image_fetches_it_and_wakes_a_session(cluster, tmp_path_factory):

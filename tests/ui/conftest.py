@@ -60,7 +60,7 @@ def profile(chromium, server, client):
     try:
         profile = Profile(browser, server.url)
         yield profile
-        profile.context.close()
+        profile.close()
     finally:
         asyncio._set_running_loop(None)
     assert not profile.faults

@@ -31,13 +31,23 @@ def launch(playwright):
 class Profile:
     """A browser's cookies and storage, and what went wrong in any of its pages."""
 
-    def __init__(self, browser, url):
+    def __init__(self, browser, url, **options):
         self.url = url
         self.faults = []
-        self.context = browser.new_context(viewport={"width": 1280, "height": 800}, locale="en-US")
+        viewport = {"width": 1280, "height": 800}
+        self.context = browser.new_context(viewport=viewport, locale="en-US", **options)
         self.context.set_default_timeout(PATIENCE_MS)
         self.context.on("weberror", lambda fault: self.faults.append(fault.error))
         self.context.on("console", self._logged)
+
+    def close(self):
+        """Has the pages close, and leaves the empty context for the browser's own end.
+
+        Chromium now and then never answers a request to dispose of a context, and Playwright waits
+        for that answer without a limit.
+        """
+        for page in self.context.pages:
+            page.close(run_before_unload=True)
 
     def _logged(self, message):
         """An output's frame may break its policy. The page itself never should."""

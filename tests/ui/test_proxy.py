@@ -1,10 +1,12 @@
 """The page over HTTPS, behind nginx, under a base path."""
 
+import contextlib
+
 from playwright.sync_api import expect
 
 from tests.harness import free_port
 from tests.sharing.nginx import make_certificate, proxying
-from tests.ui.driver import PATIENCE_MS, Notebook
+from tests.ui.driver import Notebook, Profile
 
 
 def test_the_page_works_over_https_behind_a_proxy_with_a_base_path(profile, own_server, tmp_path):
@@ -12,9 +14,9 @@ def test_the_page_works_over_https_behind_a_proxy_with_a_base_path(profile, own_
     base = f"https://127.0.0.1:{port}/kernelgate"
     server = own_server(public_url=base, behind_proxy=True)
     make_certificate(tmp_path)
-    browser = profile.context.browser
-    with proxying(server, port, tmp_path), browser.new_context(ignore_https_errors=True) as context:
-        context.set_default_timeout(PATIENCE_MS)
+    trusting = Profile(profile.context.browser, base, ignore_https_errors=True)
+    with proxying(server, port, tmp_path), contextlib.closing(trusting):
+        context = trusting.context
         context.on("request", lambda request: asked.append(request.url))
         notebook = Notebook(context.new_page())
         notebook.page.on("websocket", lambda opened: asked.append(f"http{opened.url[2:]}"))
