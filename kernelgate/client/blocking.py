@@ -172,9 +172,9 @@ class Commands(_Wrapper[AsyncCommands]):
         """Runs a command as `run` does, and iterates over its events as they happen."""
         return Stream(self._loop, self._twin.stream(command, **options))
 
-    def terminal(self, cols: int = 80, rows: int = 24) -> Terminal:
-        """Opens an interactive bash on a pty."""
-        return Terminal(self._loop, self._loop.wait(self._twin.terminal(cols, rows)))
+    def terminal(self, cols: int = 80, rows: int = 24, *, user: str | None = None) -> Terminal:
+        """Opens an interactive bash on a pty, as `user` if one is given."""
+        return Terminal(self._loop, self._loop.wait(self._twin.terminal(cols, rows, user=user)))
 
     run = _blocking(AsyncCommands.run)
     start = _blocking(AsyncCommands.start)

@@ -58,10 +58,10 @@ class AsyncCommands:
         """Lists the commands and terminals that have not ended."""
         return (await self._transport.get(RunningCommands, self._path)).commands
 
-    def terminal(self, cols: int = 80, rows: int = 24) -> AsyncTerminal:
-        """Opens an interactive bash on a pty."""
-        size = urlencode({"cols": cols, "rows": rows})
-        return AsyncTerminal(self._transport, f"{self._session_path}/terminal?{size}")
+    def terminal(self, cols: int = 80, rows: int = 24, *, user: str | None = None) -> AsyncTerminal:
+        """Opens an interactive bash on a pty, as `user` if one is given."""
+        query = urlencode({"cols": cols, "rows": rows} | ({} if user is None else {"user": user}))
+        return AsyncTerminal(self._transport, f"{self._session_path}/terminal?{query}")
 
     def _route(self, command_id: str) -> str:
         """Returns a command's route. It refuses `..`, with which `DELETE` would end the session."""

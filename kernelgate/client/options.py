@@ -100,6 +100,8 @@ class BackgroundOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     """Variables to set on top of the session's. Give secrets to the session instead."""
     stdin: str | None
+    user: str | None
+    """`root`, or any user of the sandbox. The default is the user that cells run as."""
     timeout_s: float | None
     """The time limit. The default is the session's, and none in the background."""
     idempotency_key: str | None

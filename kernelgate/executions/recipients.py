@@ -81,7 +81,7 @@ class ShellRecipient(Recipient):
         self._invocation = invocation
 
     def prepare(self, kernel: Kernel) -> None:
-        kernel.capabilities.require("commands")
+        kernel.processes.check(self._invocation)
 
     def set_env(self, env: dict[str, str]) -> None:
         self._invocation.env = env

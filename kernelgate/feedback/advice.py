@@ -38,7 +38,7 @@ _BY_MESSAGE = (
     ),
     (
         r"[Rr]ead-only file system|EROFS|[Pp]ermission denied(?::|, \w+) '/(?!mnt/data|tmp)",
-        "Only /mnt/data and /tmp can be written to.",
+        "Write in /mnt/data or /tmp. Other places need `sudo`, if this sandbox has it.",
     ),
     (
         r"[Nn]o such file or directory|Cannot find module '[./]",

@@ -43,8 +43,13 @@ class TerminalSocket(Socket):
         await super().prepare()
         given = {name: self.get_query_argument(name, None) for name in TerminalSize.model_fields}
         with refusing_invalid():
-            self._size = TerminalSize.model_validate(
-                {k: v for k, v in given.items() if v is not None}
+            size = TerminalSize.model_validate({k: v for k, v in given.items() if v is not None})
+            self._shell = ProcessRequest(
+                command="exec bash",
+                user=self.get_query_argument("user", None),
+                terminal=size,
+                paced=True,
+                hang_up_s=_HANG_UP_S,
             )
         session = await self.gateway.service.session(self.caller, self.path_kwargs["id"])
         self._session_id = session.id
@@ -53,12 +58,9 @@ class TerminalSocket(Socket):
 
     async def open(self, *_: str, **__: str) -> None:
         """Starts the shell. Tornado reads no message before this returns, so early input waits."""
-        request = ProcessRequest(
-            command="exec bash", terminal=self._size, paced=True, hang_up_s=_HANG_UP_S
-        )
         with self._closing_on_error():
             self._process = await self._service.call(
-                self.caller, op.StartProcess(self._session_id, request)
+                self.caller, op.StartProcess(self._session_id, self._shell)
             )
             if self.ws_connection:
                 self.run_while_open(self._forward(self._process.id))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cachetools import LRUCache
 from pydantic import BaseModel, Field, ValidationError
 
-from kernelgate.errors import Conflict, TooManyRequests
+from kernelgate.errors import Conflict, InvalidField, NeedsRestart, TooManyRequests
 from kernelgate.feedback.secret_values import SecretValues
 from kernelgate.guest.background import KEPT_BYTES
 from kernelgate.guest.commands import MAX_ENDED, MAX_RUNNING
@@ -68,10 +68,26 @@ class KernelProcesses:
         self._typed = LRUCache[str, bytes](MAX_RUNNING)
         """The last keys that each terminal was sent."""
 
+    def check(self, invocation: Invocation) -> None:
+        """Refuses a command that this sandbox cannot run as it was asked for.
+
+        An older relay would ignore `user`, and so run the command as someone else.
+        """
+        self._capabilities.require("commands")
+        sandbox = self._link.sandbox
+        if invocation.user is None or sandbox.spec.machine:
+            return
+        if sandbox.profile.root:
+            raise NeedsRestart(
+                "restart the session to use `user`: its sandbox was started without root. "
+                "Its files will stay"
+            )
+        raise InvalidField("user", "this session's jail profile has no root and only one user")
+
     def run(self, request: Message, invocation: Invocation) -> None:
         """Starts a foreground command, whose messages answer `request` as a cell's would.
 
-        Precondition: the relay has the capability `commands`.
+        Precondition: `check` has passed.
         """
         parts = [json.dumps(request.header).encode(), invocation.model_dump_json().encode()]
         self._link.send("command", parts)

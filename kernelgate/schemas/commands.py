@@ -47,13 +47,14 @@ def _checked_stdin(text: str) -> str:
 
 Text = Annotated[str, AfterValidator(_without_nul)]
 Directory = Annotated[str, Field(max_length=1000), AfterValidator(_without_nul)]
+User = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
 Env = Annotated[dict[Text, Text], Field(max_length=MAX_ENV_NAMES), AfterValidator(_checked_env)]
 Stdin = Annotated[str, AfterValidator(_checked_stdin)]
 Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS, pattern=r"^[ -\x7f]*$")]
 
 
 class Invocation(Strict):
-    """A shell command, with the directory, environment and input that it starts with."""
+    """A shell command, with the directory, environment, input and user that it starts with."""
 
     command: Text = Field(description="The text for `bash -c`, of at most 64 KB.")
     cwd: Directory | None = Field(
@@ -63,6 +64,9 @@ class Invocation(Strict):
     env: Env | None = Field(None, description="Variables to set on top of the session's.")
     stdin: Stdin | None = Field(
         None, description="The command's input, of at most 1 MB. The default is none."
+    )
+    user: User | None = Field(
+        None, description="`root`, or any user of the sandbox. The default is the one of cells."
     )
 
 

@@ -1,4 +1,4 @@
-"""Writes a command with its `cwd`, `env` and `stdin` as one script that does the same.
+"""Writes a command with its `cwd`, `env`, `stdin` and `user` as one script that does the same.
 
 The script lacks the values of `env`, which may be keys. It takes them from its own environment, and
 stops with the name of one that is missing there.
@@ -14,9 +14,10 @@ from kernelgate.schemas.commands import Invocation
 
 def script(invocation: Invocation) -> str:
     command, cwd, env, stdin = invocation.command, invocation.cwd, invocation.env, invocation.stdin
-    if not (cwd or env or stdin):
+    if not (cwd or env or stdin or invocation.user):
         return command
-    words = ["env", "-C", posixpath.join(WORK_DIR, cwd)] if cwd else []
+    words = ["sudo", "-EH", "-u", invocation.user] if invocation.user else []
+    words += ["env", "-C", posixpath.join(WORK_DIR, cwd)] if cwd else []
     # Bash can refer only to a variable whose name is an identifier. It passes the others on.
     names = (name for name in env or () if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII))
     required = "".join(f'{name}="${{{name}?}}" ' for name in names)

@@ -65,7 +65,7 @@ class SessionProcesses:
         """Commits `begin` and then starts the process. If `begin` returns False, nothing starts."""
         await self._catch_up()
         async with self._kernel(lasting=True) as kernel:
-            kernel.capabilities.require("commands")
+            kernel.processes.check(request)
             if kernel.processes.active >= MAX_RUNNING:
                 raise too_many_processes()
             self._life.activity.on_process()

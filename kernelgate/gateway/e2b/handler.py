@@ -24,7 +24,7 @@ from kernelgate.service.interface import Service
 
 R = TypeVar("R")
 
-_USERS = ("", "user", "sandbox")
+_NAMES_OF_USUAL_USER = ("", "user", "sandbox")
 
 
 class Unsupported(Refusal):
@@ -44,6 +44,8 @@ class E2bRoute(Route):
 
     kind: Literal["control", "sandbox", "unary", "stream"]
     """`control` takes a key, and the others a sandbox's token. The last two are Connect RPCs."""
+    takes_user: bool = False
+    """Whether the route acts as `E2bHandler.user`. The others refuse any but the usual user."""
 
 
 def token_of(gateway: Gateway, sandbox_id: str) -> str:
@@ -61,6 +63,8 @@ class E2bHandler(StreamingHandler[E2bRoute]):
     prefix = "/e2b"
     sandbox: E2bSandbox
     """The sandbox whose token the request brought. A `control` route has none."""
+    user: str | None
+    """The user that a request to a sandbox names, or None for the one that cells run as."""
 
     def initialize(self, routes: dict[str, E2bRoute]) -> None:
         super().initialize(routes)
@@ -182,18 +186,22 @@ class E2bHandler(StreamingHandler[E2bRoute]):
             left_s = sandbox.expires_at - time.time() - 1
             sandbox = await self.sandboxes.resume(sandbox, min(sandbox.timeout_s, left_s))
         self.sandbox = sandbox
-        self._check_user()
+        self.user = self._named_user()
         return caller
 
-    def _check_user(self) -> None:
-        """Refuses a request to act as any user but the sandbox's only one."""
+    def _named_user(self) -> str | None:
         user = self.get_query_argument("username", "")
         scheme, _, encoded = self.request.headers.get("Authorization", "").partition(" ")
         if scheme == "Basic":
             with contextlib.suppress(ValueError):
                 user = base64.b64decode(encoded).decode().partition(":")[0]
-        if user not in _USERS:
-            raise InvalidField("user", "a sandbox has only the unprivileged user `user`")
+        if user in _NAMES_OF_USUAL_USER:
+            return None
+        if not self.route.takes_user:
+            raise InvalidField(
+                "user", "only commands and terminals take one. Leave it out for a call on files"
+            )
+        return user
 
     def _end_stream(self, trailer: dict[str, Any]) -> None:
         self.set_header("Content-Type", connect.CONTENT_TYPE)

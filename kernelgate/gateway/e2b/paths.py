@@ -54,7 +54,7 @@ async def call_files(handler: E2bHandler, file_call: FileCall) -> FileReply:
     if reply.errno is None:
         return reply
     about = file_call.watch_id if file_call.action in ("changes", "unwatch") else file_call.path
-    hint = f". Only {HOME} and /tmp can be written" if reply.errno == errno.EROFS else ""
+    hint = f". Write in {HOME} or /tmp" if reply.errno == errno.EROFS else ""
     missing = reply.errno == errno.ENOTDIR and file_call.action in ("stat", "read")
     kind = NotFound if missing else _REFUSALS.get(reply.errno, Refusal)
     raise kind(f"{about}: {reply.problem}{hint}")

@@ -112,6 +112,7 @@ async def start(handler: E2bHandler) -> None:
         command=_command(body.process),
         cwd=paths.absolute(body.process.cwd or ""),
         env=body.process.envs,
+        user=handler.user,
         keep_stdin=body.stdin,
         terminal=body.pty.size if body.pty else None,
         timeout_s=int(deadline_ms) / 1000 or None,

@@ -48,7 +48,7 @@ async def run_command(service: "BaseService", caller: Caller, run: op.RunCommand
         return await service.call(caller, op.ReadCommand(session_id, process.id, query))
     await service.screen(caller, command=request.command, stdin=request.stdin)
     env = await service.seal_env(caller, request.env)
-    command = request.model_dump(include={"cwd", "env", "stdin"}, exclude_none=True)
+    command = request.model_dump(include={"cwd", "env", "stdin", "user"}, exclude_none=True)
     new = NewExecution(
         where=run.where,
         kind="atomic" if request.atomic else "cell",

@@ -60,12 +60,16 @@ def bad_calls_name_their_cause(sandbox):
         files.read("notes")
     with raises(e2b.InvalidArgumentException, "not a regular file"):
         files.read("/tmp/pipe")
-    with raises(e2b.SandboxException, "/etc/new"):
-        files.write("/etc/new", "x")
+    with raises(e2b.SandboxException, "/srv/kernelgate/new"):
+        files.write("/srv/kernelgate/new", "x")
+    files.write("/etc/new", "x")
+    same(sandbox.commands.run("id -un; cat /etc/new", user="root").stdout, "root\nx")
+    with raises(e2b.InvalidArgumentException, "only commands and terminals"):
+        files.write("a", "x", user="root")
     with raises(e2b.InvalidArgumentException, "metadata"):
         files.write("a", "x", metadata={"a": "b"})
-    with raises(e2b.InvalidArgumentException, "unprivileged"):
-        sandbox.commands.run("id", user="root")
+    with raises(e2b.InvalidArgumentException, "unknown user absent"):
+        sandbox.commands.run("id", user="absent")
     with raises(e2b.InvalidArgumentException, "absent"):
         sandbox.commands.run("pwd", cwd="absent")
     for path in ("large", "/tmp/large"):
