@@ -25,6 +25,7 @@ _MS_READ_ONLY, _MS_REMOUNT, _MS_BIND, _MS_RECURSIVE = 1, 0x20, 0x1000, 0x4000
 _CALLS = {
     "chroot": (161, 51),
     "kill": (62, 129),
+    "mknodat": (259, 33),
     "mount": (165, 40),
     "pivot_root": (155, 41),
     "setgroups": (116, 159),
@@ -35,7 +36,10 @@ _CALLS = {
 }
 """The calls' numbers on x86 and on Arm. gVisor runs on no other CPU, and has no 32-bit calls."""
 _CPU = ("x86_64", "aarch64").index(os.uname().machine)
-_LOAD, _SKIP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_MKNOD_ON_X86 = 133
+_DEVICE_BIT = 0o020000
+"""Of the kinds of file that `mknod` makes, only character and block devices have this bit."""
+_LOAD, _SKIP_IF_EQUAL, _SKIP_IF_SET, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NUMBER, _FIRST_ARGUMENT = 0, 16
 _ALLOW, _DENY = 0x7FFF0000, 0x50000 | errno.EPERM
 
@@ -114,19 +118,25 @@ def set_capabilities(bits: int) -> None:
     checked(_capset(header, struct.pack("6I", bits, bits, 0, 0, 0, 0)))
 
 
-def deny_calls(names: "Iterable[str]", *, signals_to_init: bool = False) -> None:
+def deny_calls(names: "Iterable[str]", *, in_machine: bool = False) -> None:
     """Adds a seccomp filter to the profile's, for good and for all descendants.
 
-    With `signals_to_init` it also denies `kill` of process 1, which gVisor does not protect.
+    With `in_machine` it also denies two things that Linux would and gVisor may not: `kill` of
+    process 1, and making a device.
     """
-    deny = (_RETURN, 0, 0, _DENY)
+    deny, allow = (_RETURN, 0, 0, _DENY), (_RETURN, 0, 0, _ALLOW)
     rules = [(_LOAD, 0, 0, _NUMBER)]
     for name in names:
         rules += [(_SKIP_IF_EQUAL, 0, 1, _CALLS[name][_CPU]), deny]
-    if signals_to_init:
-        rules += [(_SKIP_IF_EQUAL, 0, 3, _CALLS["kill"][_CPU]), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
-        rules += [(_SKIP_IF_EQUAL, 0, 1, 1), deny]
-    rules.append((_RETURN, 0, 0, _ALLOW))
+    by_argument = [
+        (_CALLS["kill"][_CPU], 0, _SKIP_IF_EQUAL, 1),
+        (_CALLS["mknodat"][_CPU], 2, _SKIP_IF_SET, _DEVICE_BIT),
+        *([(_MKNOD_ON_X86, 1, _SKIP_IF_SET, _DEVICE_BIT)] if _CPU == 0 else []),
+    ]
+    for number, index, test, value in by_argument if in_machine else ():
+        rules += [(_SKIP_IF_EQUAL, 0, 4, number), (_LOAD, 0, 0, _FIRST_ARGUMENT + 8 * index)]
+        rules += [(test, 0, 1, value), deny, allow]
+    rules.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     program = ctypes.create_string_buffer(struct.pack("HP", len(rules), ctypes.addressof(code)))
     checked(_prctl(_PR_SET_SECCOMP, 2, ctypes.addressof(program), 0, 0))

@@ -152,7 +152,7 @@ class KernelPool:
         """Returns the entry for this shape, creating it and dropping an old one if need be."""
         # The template gets the default of each limit that a clone can change.
         default = self._settings.limits.default
-        changeable = {"memory_mb", *(("disk_mb", "processes") if profile.root else ())}
+        changeable = {"memory_mb", *(("disk_mb",) if profile.root else ())}
         limits = limits.model_copy(update=default.model_dump(include=changeable))
         shape = _shape(profile, language, limits, self._jail.max_files)
         if shape not in self._entries:

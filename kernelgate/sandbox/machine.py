@@ -61,7 +61,6 @@ def supervised(spec: dict[str, Any]) -> dict[str, Any]:
     process["env"] = [
         f"{entry}:{_ADMIN_PATH}" if entry.startswith("PATH=") else entry for entry in process["env"]
     ]
-    process["rlimits"] = [r for r in process.get("rlimits", []) if r["type"] != "RLIMIT_NPROC"]
     sharing.start_privileged(spec, CAPABILITIES, SUPERVISOR_CALLS)
     return spec
 

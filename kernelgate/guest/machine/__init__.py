@@ -5,7 +5,7 @@
        ├─ kernel      the profile's user, with no capabilities
        └─ commands    any user; root has only `privileges.ROOT_CAPABILITIES`
 
-Only the supervisor can mount, or change the limit on processes, and nothing in the machine can see
-or signal it. It acts on *plans*, which the host writes into a folder that is read-only here. The
-relay tells it no more than a plan's number, so taking over the relay lifts no limit.
+Only the supervisor can mount, and nothing in the machine can see or signal it. It acts on *plans*,
+which the host writes into a folder that is read-only here. The relay tells it no more than a plan's
+number, so taking over the relay lifts no limit.
 """

@@ -67,7 +67,7 @@ def confine_relay(user: Identity) -> None:
     linux.empty_bounding_set(set(known) - set(ROOT_CAPABILITIES.values()))
     checked(libc.prctl(_PR_SET_KEEPCAPS, 1, 0, 0, 0))
     _become(user)
-    linux.deny_calls(SUPERVISOR_CALLS, signals_to_init=True)
+    linux.deny_calls(SUPERVISOR_CALLS, in_machine=True)
 
 
 @contextlib.contextmanager

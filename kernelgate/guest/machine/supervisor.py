@@ -19,7 +19,11 @@ FIRST_PLAN = 0
 
 _CGROUPS = "/tmp/cgroups"
 _CGROUP = f"{_CGROUPS}/machine"
-"""A cgroup of gVisor's own. It counts the processes of all users, which RLIMIT_NPROC does not."""
+"""A cgroup of gVisor's own, which counts the processes of all users together.
+
+It is only a brake: gVisor checks a fork against one of the caller's seven cgroups, taken at random.
+The exact limit is the profile's RLIMIT_NPROC, for each user, and the host's cgroup bounds the sum.
+"""
 _CLONE_NEWUSER, _CLONE_NEWPID = 1 << 28, 1 << 29
 
 
