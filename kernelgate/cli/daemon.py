@@ -56,7 +56,7 @@ async def checked_jail(
             log.warning("passing over a runsc that does not work: %s", problem)
         await asyncio.to_thread(jail.keep_runsc)
         if failed := [finding for finding in await checks.prove(jail) if not finding.holds]:
-            lines = "".join(f"\n  {f.layer}: not true that {f.claim}. {f.advice}" for f in failed)
+            lines = "".join(f"\n  {f.layer}: {f}" for f in failed)
             raise HostError(f"not starting, because isolation does not hold:{lines}")
-        await choosing.require_restoring(settings, jail)
+        await choosing.require_root_and_restoring(settings, jail)
         yield jail

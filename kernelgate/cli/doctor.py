@@ -22,7 +22,7 @@ from kernelgate.sandbox.install.binaries import NSJAIL_WHEEL
 from kernelgate.sandbox.jail import Jail, Snapshot
 from kernelgate.sandbox.profile import Profiles
 from kernelgate.schemas.messages import Message
-from kernelgate.settings import Settings
+from kernelgate.settings import Settings, small_hosts
 
 RUNSC_FAILS = 3
 """The exit code of `doctor --runsc` if that runsc fails and all else is well."""
@@ -106,11 +106,11 @@ async def _try_everything(
     for problem in await choosing.choose_runsc(settings, jail, afresh=True):
         print(f"{'note':5}{'runsc':13}passed over {problem}", flush=True)
     report.line(True, "runsc", _runsc(jail.runsc))
-    for finding in await checks.prove(jail):
-        text = (
-            finding.claim if finding.holds else f"not true that {finding.claim}. {finding.advice}"
-        )
-        report.line(finding.holds, finding.layer, text)
+    for finding in (*await checks.prove(jail), *await checks.prove_root(jail)):
+        report.line(finding.holds, finding.layer, str(finding))
+    settings, lowered = small_hosts.fitted(settings, jail.memory_bytes >> 20)
+    if lowered:
+        print(f"{'note':5}{'limits':13}{lowered}", flush=True)
     if failure := await choosing.try_restoring(settings, jail):
         report.line(False, "undo", failure)
         return

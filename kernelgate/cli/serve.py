@@ -19,10 +19,11 @@ from kernelgate.errors import ConfigurationError, HostError
 from kernelgate.gateway.server import serving
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox.cgroups import Cgroup
+from kernelgate.sandbox.jail import memory_for_sandboxes
 from kernelgate.service.interface import Service
 from kernelgate.sessions import purging
 from kernelgate.sessions.recovery import recover
-from kernelgate.settings import Settings
+from kernelgate.settings import Settings, small_hosts
 from kernelgate.store import datadir
 
 Opened = tuple[Service, Callable[[], Awaitable[None]], str | None]
@@ -44,7 +45,11 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
     cgroup = None if settings.clustered else host.acquire_cgroup(settings)
     # The certificate is loaded before root is dropped, since only root may be able to read its key.
     tls = _tls(settings)
+    lowered = None
     if cgroup:
+        settings, lowered = small_hosts.fitted(
+            settings, memory_for_sandboxes(settings, cgroup) >> 20
+        )
         host.become_server(settings)
         opening = _embedded(settings, languages, cgroup)
     else:
@@ -53,6 +58,8 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         opening = _clustered(settings, languages)
 
     async def serve(stop: asyncio.Event) -> None:
+        if lowered:
+            log.warning("%s", lowered)
         async with opening as (service, drain, token):
             sockets = _bind(settings)
             async with serving(service, settings, sockets, tls) as gateway:

@@ -5,25 +5,34 @@ import contextlib
 import json
 import mmap
 import os
+import shutil
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelgate.errors import HostError
+from kernelgate.errors import HostError, SandboxError
+from kernelgate.guest.machine.privileges import ROOT_CAPABILITIES
+from kernelgate.sandbox import machine
 from kernelgate.sandbox.install.host import restricts_user_namespaces
 from kernelgate.sandbox.jail import Jail
 from kernelgate.sandbox.profile import Profile
 from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox, Spec
 from kernelgate.sandbox.staging import guest_command
 
-_SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
+_PROBES = "kernelgate.guest.probes"
+_SPEC = Spec(command=guest_command(_PROBES), processes=4, disk_mb=4)
+_MACHINE_SPEC = _SPEC.model_copy(update={"command": machine.command_for(_PROBES), "machine": True})
 _MEMORY_MB = 160
 _DEADLINE_S = 120
 _SLOW_CPUS = 0.2
 _SPIN_S = 0.5
 _NAMESPACES = ("user", "mnt", "pid", "net", "ipc", "uts")
 _PROFILE_ADVICE = "Compare the jail profile with the default one"
+_ROOT_ADVICE = (
+    "To run sessions without root, write `root = false` in default/sessions.toml, in the folder "
+    "that the setting `jail_profiles` names"
+)
 _CGROUP_ADVICE = "The cgroup did not hold. Check that its controller is on in this Linux kernel"
 
 
@@ -34,6 +43,9 @@ class Finding(NamedTuple):
     holds: bool
     claim: str
     advice: str = _PROFILE_ADVICE
+
+    def __str__(self) -> str:
+        return self.claim if self.holds else f"not true that {self.claim}. {self.advice}"
 
 
 async def prove(jail: Jail) -> list[Finding]:
@@ -48,9 +60,30 @@ async def prove(jail: Jail) -> list[Finding]:
     return findings
 
 
+async def prove_root(jail: Jail) -> list[Finding]:
+    """Runs the checks as root, in a machine of each distinct profile that gives root."""
+    findings = []
+    for profile in jail.profiles.distinct(with_root=True):
+        under = "" if profile is jail.profiles.usual else f", under the profile {profile.name}"
+        try:
+            found = await _prove_root(jail, profile)
+        except (HostError, SandboxError) as error:
+            found = [
+                Finding("as root", False, "a sandbox with root works", f"{_ROOT_ADVICE}.\n{error}")
+            ]
+        findings += [finding._replace(claim=finding.claim + under) for finding in found]
+    return findings
+
+
+def session_spec(profile: Profile) -> Spec:
+    """Returns the spec of a sandbox that answers probes, and is confined as a session is."""
+    return _MACHINE_SPEC if profile.root else _SPEC
+
+
 async def start_one(jail: Jail) -> None:
     """Raises unless a sandbox starts and answers."""
-    sandbox = await jail.start(jail.profiles.usual, _SPEC, CgroupLimits(_MEMORY_MB, cpus=2))
+    usual = jail.profiles.usual
+    sandbox = await jail.start(usual, session_spec(usual), CgroupLimits(_MEMORY_MB, cpus=2))
     try:
         await _probe(sandbox, "spin", seconds=0)
     finally:
@@ -69,6 +102,40 @@ async def _prove(jail: Jail, profile: Profile) -> list[Finding]:
         await sandbox.destroy()
 
 
+async def _prove_root(jail: Jail, profile: Profile) -> list[Finding]:
+    layer = jail.scratch_path()
+    async with contextlib.AsyncExitStack() as undo:
+        undo.callback(shutil.rmtree, layer, ignore_errors=True)
+        (layer / "stored").mkdir(parents=True)
+        sandbox = await jail.start(profile, _MACHINE_SPEC, CgroupLimits(_MEMORY_MB, cpus=2))
+        undo.push_async_callback(sandbox.destroy)
+        await _probe(sandbox, "spin", seconds=0)
+        await sandbox.attach({layer.name: layer})
+        plan = machine.Plan(_SPEC.processes, _SPEC.disk_mb << 20, jail.max_files, data=[layer.name])
+        listed = await _probe(
+            sandbox, "remount", plan=machine.write_plan(sandbox.host_folder, plan)
+        )
+        await _probe(sandbox, "become_root")
+        seen = await _try_escaping(jail, sandbox, fill=f"/{layer.name}")
+    extra_capabilities = seen["capabilities"] & ~sum(1 << n for n in ROOT_CAPABILITIES.values())
+    claims = {
+        "it has no capability that lifts a limit": seen["uid"] == 0 and not extra_capabilities,
+        "ptrace and unshare are denied": seen["ptrace"] == seen["unshare"] == "EPERM",
+        "it can write to the system, and the host's image stays as it is": not seen["read_only"]
+        and not (jail.image.root / layer.name).exists(),
+        "the data directory and a host listener are out of reach": not seen["host_path"]
+        and seen["no_network"],
+        "a full system is ENOSPC": seen["disk"] == "ENOSPC",
+        "one fork too many is EAGAIN": seen["fork"] == "EAGAIN",
+    }
+    return [
+        Finding(
+            "layers", listed == ["stored"], "a running sandbox takes stored files", _ROOT_ADVICE
+        ),
+        *(Finding("as root", holds, claim, _ROOT_ADVICE) for claim, holds in claims.items()),
+    ]
+
+
 async def _probe(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
     """Runs one probe of `guest/probes.py` in the sandbox, and returns its answer."""
     sandbox.stdin.write(json.dumps({"probe": probe, **arguments}).encode() + b"\n")
@@ -80,7 +147,9 @@ async def _probe(sandbox: Sandbox, probe: str, **arguments: object) -> Any:
     if restricts_user_namespaces():
         advice = "AppArmor restricts user namespaces here. Run `sudo kernelgate setup`"
     which = f"a sandbox with the jail profile {sandbox.profile.name}"
-    raise HostError(f"{which} did not run. {advice}. It said:\n{sandbox.log}")
+    # A machine is tried only where a plain sandbox has run, so that advice would mislead.
+    advice = "" if sandbox.spec.machine else f" {advice}."
+    raise HostError(f"{which} did not run.{advice} It said:\n{sandbox.log}")
 
 
 @contextlib.asynccontextmanager
@@ -92,7 +161,8 @@ async def _listener(callers: list[object]) -> AsyncIterator[int]:
         yield server.sockets[0].getsockname()[1]
 
 
-async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
+async def _try_escaping(jail: Jail, sandbox: Sandbox, fill: str) -> Any:
+    """Runs the probe `isolation`, which fills the disk at that path, and returns its answer."""
     callers: list[object] = []
     async with _listener(callers) as port:
         seen = await _probe(
@@ -100,12 +170,18 @@ async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
             "isolation",
             port=port,
             host_path=str(jail.scratch),
+            fill=fill,
             disk_mb=_SPEC.disk_mb,
             processes=_SPEC.processes,
         )
+    no_network = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
+    return {**seen, "no_network": no_network}
+
+
+async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
+    seen = await _try_escaping(jail, sandbox, fill="/mnt/data/full")
     spec = sandbox.profile.oci_spec([], processes=1, disk_mb=1)
     allowed = {entry.partition("=")[0] for entry in spec["process"]["env"]}
-    no_network = bool(seen["connect"]) and not callers and set(seen["interfaces"]) <= {"lo"}
     unprivileged = seen["uid"] != 0 and seen["capabilities"] == 0
     return [
         Finding("gVisor", seen["gvisor"], "system calls are answered by gVisor, not by the host"),
@@ -116,7 +192,7 @@ async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
             "the guest's filter is loaded: ptrace is denied",
             "runsc.flags needs --oci-seccomp, and seccomp.json must deny ptrace",
         ),
-        Finding("root", seen["read_only"] in (True, "EROFS"), "the root file system is read-only"),
+        Finding("image", seen["read_only"] in (True, "EROFS"), "without root it is read-only"),
         Finding("host files", not seen["host_path"], "the data directory is not visible"),
         Finding(
             "environment",
@@ -125,7 +201,7 @@ async def _check_isolation(jail: Jail, sandbox: Sandbox) -> list[Finding]:
         ),
         Finding(
             "network",
-            no_network,
+            seen["no_network"],
             "there is only a private loopback; a host listener is unreachable",
         ),
         Finding("disk", seen["disk"] == "ENOSPC", "a full disk is ENOSPC"),

@@ -19,11 +19,9 @@ from kernelgate.errors import HostError, KernelgateError, SandboxError
 from kernelgate.sandbox import checks, corruption, tools
 from kernelgate.sandbox.images import Images
 from kernelgate.sandbox.jail import Jail, Snapshot
-from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox, Spec
-from kernelgate.sandbox.staging import guest_command
+from kernelgate.sandbox.sandbox import CgroupLimits, Sandbox
 from kernelgate.settings import Settings
 
-_SPEC = Spec(command=guest_command("kernelgate.guest.probes"), processes=4, disk_mb=4)
 _LIMITS = CgroupLimits(160, cpus=2)
 _DEADLINE_S = 120
 _FAILURE_CACHED_S = 86400
@@ -79,7 +77,13 @@ async def try_runsc(settings: Settings, jail: Jail) -> str | None:
             return "; ".join(f"not true that {finding.claim}" for finding in failed)
     except KernelgateError as error:
         return _with_notes(error)
-    return await try_restoring(settings, jail)
+    return await try_root(settings, jail) or await try_restoring(settings, jail)
+
+
+async def try_root(_: Settings, jail: Jail) -> str | None:
+    """Returns why the jail cannot give sessions root, or None if it can or need not."""
+    failed = [finding for finding in await checks.prove_root(jail) if not finding.holds]
+    return "\n".join(f"{finding.layer}: {finding}" for finding in failed) or None
 
 
 async def try_restoring(settings: Settings, jail: Jail) -> str | None:
@@ -92,13 +96,14 @@ async def try_restoring(settings: Settings, jail: Jail) -> str | None:
     return None
 
 
-async def require_restoring(settings: Settings, jail: Jail) -> None:
-    """Raises `HostError` unless checkpoints work or are turned off.
+async def require_root_and_restoring(settings: Settings, jail: Jail) -> None:
+    """Raises `HostError` unless root and checkpoints each work or are turned off.
 
     A success is cached until runsc, the image, a profile, the CPU or Linux changes.
     """
-    if problem := await _run_cached(try_restoring, settings, jail, failure_cached_s=0):
-        raise HostError(f"not starting. {problem}")
+    for trial in (try_root, try_restoring):
+        if problem := await _run_cached(trial, settings, jail, failure_cached_s=0):
+            raise HostError(f"not starting. {problem}")
 
 
 def _with_notes(error: KernelgateError) -> str:
@@ -128,10 +133,12 @@ async def _run_cached(
 
 def _cache_key(trial: Trial, settings: Settings, jail: Jail) -> str:
     """Returns a digest of all that the trial's result depends on."""
-    profiles = [profile.confinement for profile in jail.profiles.distinct()]
+    profiles = sorted({(profile.confinement, profile.root) for profile in jail.profiles})
+    usual = jail.profiles.usual.confinement, jail.profiles.usual.root
     programs = jail.runsc.build or jail.runsc.fingerprint(), str(jail.nsjail), jail.image.digest
     host = jail.runtime.cpu, corruption.this_host().linux, settings.checkpoints.enabled
-    return hashlib.sha256(repr((trial.__name__, programs, profiles, host)).encode()).hexdigest()
+    parts = trial.__name__, programs, profiles, usual, host
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _read_cache(path: Path) -> dict[str, _TrialResult]:
@@ -156,13 +163,14 @@ def _write_cache(path: Path, results: dict[str, _TrialResult]) -> None:
 
 async def _save_and_restore(jail: Jail) -> None:
     profile, saved = jail.profiles.usual, jail.scratch_path()
+    spec = checks.session_spec(profile)
     async with contextlib.AsyncExitStack() as undo:
         undo.callback(shutil.rmtree, saved, ignore_errors=True)
-        first = await jail.start(profile, _SPEC, _LIMITS)
+        first = await jail.start(profile, spec, _LIMITS)
         undo.push_async_callback(first.destroy)
         await _expect_answer(first, "a sandbox did not run")
         await first.checkpoint(saved)
-        second = await jail.start(profile, _SPEC, _LIMITS, Snapshot(saved, first.runtime, _SPEC))
+        second = await jail.start(profile, spec, _LIMITS, Snapshot(saved, first.runtime, spec))
         undo.push_async_callback(second.destroy)
         await _expect_answer(second, "a saved sandbox was not restored")
 

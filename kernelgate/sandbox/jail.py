@@ -85,7 +85,7 @@ class Jail:
         self.cgroup = cgroup
         self.scratch = directory / "run"
         """A directory for temporary files, which is emptied when the server starts and stops."""
-        self.memory_bytes = (settings.memory_mb or 0) << 20 or _default_memory(cgroup)
+        self.memory_bytes = memory_for_sandboxes(settings, cgroup)
         self.sandboxes: set[Sandbox] = set()
         self.releases = releases.Releases(directory / releases.FOLDER)
         self._warned_of: set[tools.Runsc] = set()
@@ -171,11 +171,16 @@ class Jail:
         """Raises `CheckpointError` unless a checkpoint made under `runtime` can be restored here.
 
         Its session is under `profile`, or under any of this server's if none is given. A checkpoint
-        keeps the guest's confinement that it was made with, but never root that has been withdrawn.
+        keeps the guest's confinement that it was made with, unless `allow_old_profiles` is off. It
+        never keeps root that has been withdrawn.
         """
         present = [profile] if profile else [*self.profiles]
         if runtime.root and not any(each.root for each in present):
             raise CheckpointError("it was made with root, which its jail profile does not give")
+        if not self._settings.allow_old_profiles and all(
+            runtime.profile != p.digest for p in present
+        ):
+            raise CheckpointError("it was made with an older jail profile, which is not allowed")
         if not runtime.has_launch and all(runtime.profile != p.digest for p in self.profiles):
             raise CheckpointError("it was made with another jail profile")
         if (runsc := self._runsc_for(runtime)) is None:
@@ -380,8 +385,10 @@ def _cpu_features() -> str:
     return hashlib.sha256(str(features).encode()).hexdigest()[:16]
 
 
-def _default_memory(cgroup: Cgroup) -> int:
-    """Returns the memory for all sandboxes: a share of the machine's, or of its container's."""
+def memory_for_sandboxes(settings: Settings, cgroup: Cgroup) -> int:
+    """Returns the bytes for all sandboxes: as set, or a share of the host's or its container's."""
+    if settings.memory_mb:
+        return settings.memory_mb << 20
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for ancestor in cgroup.paths["memory"].parents:
         for name in ("memory.max", "memory.limit_in_bytes"):

@@ -161,11 +161,15 @@ class Profiles:
             )
         return self._named[name]
 
-    def distinct(self) -> list[Profile]:
-        """Returns one profile for each distinct `confinement`, the usual one first."""
+    def distinct(self, *, with_root: bool = False) -> list[Profile]:
+        """Returns one profile for each distinct `confinement`, the usual one first.
+
+        With `with_root`, it leaves out the profiles that give no root.
+        """
         found: dict[str, Profile] = {}
         for profile in self:
-            found.setdefault(profile.confinement, profile)
+            if profile.root or not with_root:
+                found.setdefault(profile.confinement, profile)
         return list(found.values())
 
 

@@ -1,12 +1,13 @@
 """The operator's settings: defaults, then a TOML file, then `KERNELGATE_*` variables."""
 
+import contextlib
 import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from kernelgate import resources
@@ -103,6 +104,8 @@ class Settings(Strict):
     nsjail: Path | None = None
     kernelspecs: Path | None = None
     jail_profile: str = "default"
+    allow_old_profiles: bool = True
+    """Whether a checkpoint that was made before its jail profile changed may be restored."""
     debian_mirror: str | None = None
     gvisor_url: str = "https://storage.googleapis.com/gvisor/releases"
     jail_profiles: Path | None = None
@@ -150,6 +153,9 @@ class Settings(Strict):
     secrets_keys: list[Annotated[SecretStr, Field(min_length=32)]] = Field(default_factory=list)
     """The keys for sessions' secrets, of which the first encrypts. By default one is generated."""
 
+    _given: dict[str, Any] = PrivateAttr(default_factory=dict)
+    """The values that `load` found in the file, the variables and the flags."""
+
     @model_validator(mode="after")
     def _groups_are_whole(self) -> Self:
         given = [url is not None for url in (self.database_url, self.redis_url, self.blob_url)]
@@ -159,6 +165,13 @@ class Settings(Strict):
             raise ValueError("tls_key needs tls_cert")
         self.ports.check_apart_from(self.public_url)
         return self
+
+    def is_given(self, *path: str) -> bool:
+        """Returns whether the operator set this setting, named by its tables and its field."""
+        table = self._given
+        for name in path[:-1]:
+            table = table.get(name, {})
+        return path[-1] in table
 
     @property
     def clustered(self) -> bool:
@@ -205,16 +218,28 @@ def load(config: Path | None = None, **flags: object) -> Settings:
     source = EnvSettingsSource(
         _Environment, env_prefix="KERNELGATE_", env_nested_delimiter="__", env_ignore_empty=True
     )
-    values = Settings().model_dump()
     try:
-        given = {name: value for name, value in flags.items() if value is not None}
-        for layer in (read_toml(config) if config else {}, source(), given):
-            values = overlaid(values, layer)
-        return Settings.model_validate(values)
+        given = overlaid(read_toml(config) if config else {}, source())
+        given = overlaid(given, {name: value for name, value in flags.items() if value is not None})
+        settings = Settings.model_validate(overlaid(_defaults_beneath(given), given))
+        settings._given = given
+        return settings
     except SettingsError as error:
         raise ConfigurationError(f"{error}; a list is written as JSON") from error
     except ValidationError as error:
         raise ConfigurationError(f"setting {describe(error)}") from error
+
+
+def _defaults_beneath(given: dict[str, Any]) -> dict[str, Any]:
+    """Returns the defaults, with no default limit or budget above a ceiling in `given`."""
+    values = Settings().model_dump()
+    for group in ("limits", "budget"):
+        default = values[group]["default"]
+        for name in default:
+            # A ceiling that is absent or no number changes nothing here. Validation judges it.
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                default[name] = min(default[name], float(given[group]["ceiling"][name]))
+    return values
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -91,10 +91,29 @@ def test_a_second_server_leaves_the_first_ones_data_alone(server, session):
 )
 def test_serve_refuses_to_start_without_a_layer(tmp_path, file, old, new, layer):
     profile = shutil.copytree(resources.folder("jail_profiles") / "default", tmp_path / "profile")
+    (profile / "sessions.toml").unlink()
     (profile / file).write_text((profile / file).read_text().replace(old, new))
     served = kernelgate("serve", "--port=0", "--data-dir", tmp_path / "data", jail_profile=profile)
     assert served.returncode == 1 and "ready" not in served.stdout
     assert f"{layer}: not true" in served.stderr or "did not run" in served.stderr
+
+
+def test_serve_names_a_profile_under_which_root_does_not_work(tmp_path):
+    profile = shutil.copytree(resources.folder("jail_profiles") / "default", tmp_path / "profile")
+    seccomp = (profile / "seccomp.json").read_text()
+    (profile / "seccomp.json").write_text(seccomp.replace('"bpf"', '"setgroups"'))
+    served = kernelgate("serve", "--port=0", "--data-dir", tmp_path / "data", jail_profile=profile)
+    assert served.returncode == 1 and "not true that a sandbox with root works" in served.stderr
+    assert "`root = false`" in served.stderr
+
+
+def test_a_small_host_lowers_the_defaults_that_the_operator_did_not_set(own_server):
+    server = own_server(memory_mb=2000, limits__default__disk_mb=4096)
+    limits = server.client.session().get()["limits"]
+    assert (limits["memory_mb"], limits["processes"], limits["disk_mb"]) == (768, 192, 4096)
+    assert "limits.default.memory_mb = 768" in server.log
+    assert "interactive_limits.disk_mb = 768" in server.log
+    assert "limits.default.disk_mb" not in server.log
 
 
 @pytest.mark.parametrize(
@@ -112,7 +131,8 @@ def test_a_missing_tool_stops_serve_and_fails_doctor(tmp_path, setting, named):
 
 def test_doctor_proves_every_layer_beside_a_running_server(session):
     session.run("x = 1")
-    ran = kernelgate("doctor")
+    ran = kernelgate("doctor", memory_mb=2000)
+    assert "limits.default.memory_mb = 768" in ran.stdout
     assert ran.returncode == 0, ran.stdout + ran.stderr
     proved = {line[5:18].strip() for line in ran.stdout.splitlines() if line.startswith("ok")}
     assert proved >= {
@@ -124,6 +144,8 @@ def test_doctor_proves_every_layer_beside_a_running_server(session):
         "CPU",
         "processes",
         "disk",
+        "as root",
+        "layers",
         "python",
     }
     assert session.value("x") == "1"

@@ -31,7 +31,7 @@ def test_a_profile_holds_only_what_differs(write, load):
     write("web/access.toml", "network.hosts = ['example.org']")
     write("web/README.md", "For the research team.")
     write("slow/runsc.flags", (DEFAULT / "runsc.flags").read_text() + "--directfs=false\n")
-    assert profile.names(load()) == ["default", "shared", "slow", "web"]
+    assert profile.names(load()) == ["default", "locked", "shared", "slow", "web"]
     profiles = Profiles(load())
     usual, web, slow = map(profiles.get, (None, "web", "slow"))
     assert (usual.proxied, web.proxied, slow.proxied) == (False, True, False)
@@ -43,6 +43,17 @@ def test_the_operators_default_lies_beneath_their_other_profiles(write, load):
     write("default/nsjail.cfg", (DEFAULT / "nsjail.cfg").read_text() + "# ours\n")
     write("web/access.toml", "")
     assert Profiles(load()).get("web").nsjail.endswith("# ours\n")
+
+
+def test_a_profile_that_confines_the_guest_in_its_own_way_has_root_only_if_it_says_so(write, load):
+    seccomp = (DEFAULT / "seccomp.json").read_text()
+    write("web/access.toml", "")
+    write("strict/seccomp.json", seccomp)
+    write("rooted/seccomp.json", seccomp)
+    write("rooted/sessions.toml", "root = true")
+    assert {p.name for p in Profiles(load()) if not p.root} == {"locked", "strict"}
+    write("default/sessions.toml", "root = false")
+    assert {p.name for p in Profiles(load()) if p.root} == {"rooted"}
 
 
 def test_an_unknown_profile_is_an_error_and_not_the_default(load):
@@ -65,6 +76,7 @@ def test_an_unknown_profile_is_an_error_and_not_the_default(load):
         ("access.toml", "network.private_ranges = ['10.0.0.1/8']", "private_ranges"),
         ("access.toml", "datasets = ['census']", "has no 'census'"),
         ("runs.toml", "share = true", "runs.toml: share: Extra inputs"),
+        ("sessions.toml", "sudo = true", "sessions.toml: sudo: Extra inputs"),
         ("seccomp.json", "{", "Expecting property name"),
     ],
 )
