@@ -13,6 +13,11 @@ FILE_MODES = [0, 0o200, 0o444, 0o600, 0o755, 0o2644]
 FOLDER_MODES = [0, 0o300, 0o555, 0o700, 0o1777]
 
 
+def inode(status):
+    """An overlay gives a layer's file another number, and device, when it is first changed."""
+    return status.st_dev, status.st_ino
+
+
 @contextlib.contextmanager
 def unlocked(root):
     """Opens every entry to its owner, and gives each one's status from before, by path.
@@ -33,17 +38,17 @@ def unlocked(root):
     with contextlib.ExitStack() as held:
         for path, status in walk(b""):
             statuses[path] = first = next(
-                (s for s in statuses.values() if s.st_ino == status.st_ino), status
+                (s for s in statuses.values() if inode(s) == inode(status)), status
             )
             held.callback(os.close, os.open(os.path.join(root, path), os.O_PATH | os.O_NOFOLLOW))
             needed = 0o700 if stat.S_ISDIR(first.st_mode) else 0o600
             if not stat.S_ISLNK(first.st_mode) and first.st_mode & needed != needed:
-                modes[first.st_ino] = stat.S_IMODE(first.st_mode)
-                os.chmod(os.path.join(root, path), modes[first.st_ino] | needed)
+                os.chmod(full := os.path.join(root, path), stat.S_IMODE(first.st_mode) | needed)
+                modes[inode(os.lstat(full))] = stat.S_IMODE(first.st_mode)
         yield statuses, modes
         for path, status in reversed(list(walk(b""))):
-            if status.st_ino in modes:
-                os.chmod(os.path.join(root, path), modes[status.st_ino])
+            if inode(status) in modes:
+                os.chmod(os.path.join(root, path), modes[inode(status)])
 
 
 def look(root):
@@ -57,7 +62,7 @@ def look(root):
                     content = status.st_size, hashlib.file_digest(file, "md5").hexdigest()
             elif stat.S_ISLNK(status.st_mode):
                 content = os.readlink(full)
-            names = [other for other, s in statuses.items() if s.st_ino == status.st_ino]
+            names = [other for other, s in statuses.items() if inode(s) == inode(status)]
             seen[path] = stat.filemode(status.st_mode), content, names
             times[path] = status.st_mtime_ns
     return seen, times
@@ -95,11 +100,11 @@ def _change_once(root, chance, statuses, modes):
             path = pick(stat.S_IFREG)
             with open(path, "ab") as file:
                 file.write(chance.randbytes(chance.choice([1, 70_000])))
-            modes.setdefault(statuses[path].st_ino, stat.S_IMODE(statuses[path].st_mode))
+            modes.setdefault(inode(os.lstat(path)), stat.S_IMODE(statuses[path].st_mode))
         elif action == "chmod":
-            status = statuses[pick(stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO)]
-            is_folder = stat.S_ISDIR(status.st_mode)
-            modes[status.st_ino] = chance.choice(FOLDER_MODES if is_folder else FILE_MODES)
+            os.chmod(path := pick(stat.S_IFREG, stat.S_IFDIR, stat.S_IFIFO), 0o700)
+            is_folder = stat.S_ISDIR(statuses[path].st_mode)
+            modes[inode(os.lstat(path))] = chance.choice(FOLDER_MODES if is_folder else FILE_MODES)
         elif action == "time":
             moment = chance.randrange(2 * 10**18)
             os.utime(chance.choice([*statuses]), ns=(moment, moment), follow_symlinks=False)
