@@ -67,7 +67,7 @@ def _vega_script(version: str) -> str:
 
     A child process builds it, since vl-convert's memory and threads would stay in each checkpoint.
     """
-    cached = Path.home() / f".cache/vega-{version}.js"
+    cached = Path(f"/tmp/.vega-{version}.js")
     if cached.exists():
         return cached.read_text()
     command = [sys.executable, "-P", "-c", _BUNDLE_VEGA, version]

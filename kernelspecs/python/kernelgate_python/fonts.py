@@ -25,7 +25,7 @@ _FALLBACKS = (
 def install() -> None:
     # matplotlib reads its font list only from a folder that it can write to.
     with contextlib.suppress(FileNotFoundError):
-        cache = os.path.expanduser("~/.cache/matplotlib")
+        cache = os.environ.get("MPLCONFIGDIR") or os.path.expanduser("~/.cache/matplotlib")
         shutil.copytree(f"{sys.prefix}/share/matplotlib", cache, dirs_exist_ok=True)
     after_import("matplotlib.font_manager", _add_fallbacks)
 
