@@ -1,5 +1,6 @@
 """What `serve` and `worker` share: logging, signals, and a jail that has passed its checks."""
 
+import argparse
 import asyncio
 import contextlib
 import logging
@@ -22,6 +23,11 @@ from kernelgate.settings import Settings
 _THREADS = 64
 
 log = logging.getLogger(__name__)
+
+
+def add_packages_option(parser: argparse.ArgumentParser) -> None:
+    summary = "let sandboxes install with pip, npm, Go and apt, from this machine's registries"
+    parser.add_argument("--packages", action="store_true", help=summary)
 
 
 def run(settings: Settings, work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> int:

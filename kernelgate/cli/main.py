@@ -47,6 +47,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 def run(words: list[str]) -> int:
     arguments = parse(words)
     flags = {name: getattr(arguments, name, None) for name in ("host", "port", "data_dir")}
+    flags["packages"] = {"from_host": True} if getattr(arguments, "packages", False) else None
     code: int = arguments.main(settings.load(arguments.config, **flags), arguments)
     return code
 

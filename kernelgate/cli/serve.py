@@ -24,6 +24,7 @@ from kernelgate.service.interface import Service
 from kernelgate.sessions import purging
 from kernelgate.sessions.recovery import recover
 from kernelgate.settings import Settings, small_hosts
+from kernelgate.settings.host_registries import with_host_registries
 from kernelgate.store import datadir
 
 Opened = tuple[Service, Callable[[], Awaitable[None]], str | None]
@@ -35,10 +36,11 @@ log = logging.getLogger(__name__)
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", metavar="H", help="the address to listen on (127.0.0.1)")
     parser.add_argument("--port", type=int, metavar="N", help="the port (8888); 0 picks a free one")
+    daemon.add_packages_option(parser)
 
 
 def main(settings: Settings, _: argparse.Namespace) -> int:
-    settings = host.with_absolute_paths(settings)
+    settings = with_host_registries(host.with_absolute_paths(settings))
     if token := settings.metrics_token:
         admin_key.refuse_if_guessable(settings, token.get_secret_value(), "metrics_token")
     languages = Languages(settings)

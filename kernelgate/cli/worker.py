@@ -18,13 +18,14 @@ from kernelgate.errors import ConfigurationError, HostError, LeaseLost
 from kernelgate.kernels.languages import Languages
 from kernelgate.sandbox import images
 from kernelgate.settings import Settings
+from kernelgate.settings.host_registries import with_host_registries
 from kernelgate.store import datadir
 
 log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """Adds nothing, since the worker has no options of its own."""
+    daemon.add_packages_option(parser)
 
 
 def main(settings: Settings, _: argparse.Namespace) -> int:
@@ -32,7 +33,7 @@ def main(settings: Settings, _: argparse.Namespace) -> int:
         raise ConfigurationError(
             "a worker needs KERNELGATE_DATABASE_URL, KERNELGATE_REDIS_URL and KERNELGATE_BLOB_URL"
         )
-    settings = host.with_absolute_paths(settings)
+    settings = with_host_registries(host.with_absolute_paths(settings))
     languages = Languages(settings)
     cgroup = host.acquire_cgroup(settings)
     host.become_server(settings, *stores.prepare(settings))

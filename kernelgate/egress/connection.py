@@ -68,6 +68,8 @@ class ProxyConnection:
         self.sent = 0
         self.received = 0
         self.answered = False
+        self.hides_errors = False
+        """Whether the client is pip asking for a page, which it takes for empty on any error."""
         self._stream = stream
         self._bounds = bounds
         self._usage = usage
@@ -136,12 +138,16 @@ class ProxyConnection:
     async def refuse(self, refusal: EgressRefused) -> None:
         """Sends the refusal, which fits the window and so never waits.
 
-        The status line has the reason too, since most clients show only that.
+        The status line has the reason too, since most clients show only that. pip shows neither,
+        but it does quote a media type that it does not know.
         """
         text = f"kernelgate: {refusal}".encode("ascii", "replace")[:1000]
         reason = f"{HTTPStatus(refusal.status).phrase} ({text.decode()})"
-        headers = ["Content-Type: text/plain", f"Content-Length: {len(text)}"]
-        await self._stream.write(_head(refusal.status, reason, headers) + text)
+        status, media_type = refusal.status, "text/plain"
+        if self.hides_errors and status != 404:
+            status, media_type = 200, f"text/plain ({text.decode()})"
+        headers = [f"Content-Type: {media_type}", f"Content-Length: {len(text)}"]
+        await self._stream.write(_head(status, reason, headers) + text)
 
     def _extend_deadline(self) -> None:
         if self._deadline and not self._deadline.expired():

@@ -16,7 +16,7 @@ import msgspec
 
 from kernelgate.egress.blocks import CompressedBlocks
 from kernelgate.egress.environment import ORIGIN
-from kernelgate.settings.contents import Registry
+from kernelgate.settings.contents import PUBLIC, Registry
 
 FILES = "/-/"
 """Separates a package's name from the name of one of its files, in a sandbox's URLs."""
@@ -166,7 +166,9 @@ def _npm_version(
     if "tarball" not in given:
         return None
     file = f"{name.rpartition('/')[2]}-{number}.tgz"
-    index.add_link(file, urljoin(url, msgspec.json.decode(given["tarball"], type=str)))
+    # As in npm itself, a link to the public registry stands for one to the mirror.
+    link = msgspec.json.decode(given["tarball"], type=str).removeprefix(f"{PUBLIC['npm']}/")
+    index.add_link(file, urljoin(url, link))
     dist = _select(given, ("shasum", "integrity"))
     dist["tarball"] = f"{ORIGIN}/npm/{name}{FILES}{quote(file, safe='')}"
     return _select(version, _VERSION_FIELDS) | {"dist": dist}

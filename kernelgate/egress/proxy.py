@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import h11
 
-from kernelgate.egress import forwarding
+from kernelgate.egress import archives, forwarding
 from kernelgate.egress.connection import EgressRefused, GuestStream, ProxyConnection, TrafficUsage
 from kernelgate.egress.mirrors import Mirrors
 from kernelgate.fairness import current_key
-from kernelgate.settings.access import Access
+from kernelgate.settings.access import Access, is_named
 from kernelgate.settings.contents import PackageSettings
 
 log = logging.getLogger("kernelgate.egress")
@@ -30,6 +30,7 @@ class EgressProxy:
 
     def __init__(self, packages: PackageSettings) -> None:
         self._mirrors = Mirrors(packages)
+        self._mirrors_apt = "apt" in packages.mirrors
         self._usage: dict[str, TrafficUsage] = collections.defaultdict(TrafficUsage)
 
     async def serve(self, stream: GuestStream, client: ProxyClient) -> bool:
@@ -66,12 +67,18 @@ class EgressProxy:
             raise EgressRefused(
                 429, f"this key has its {access.network.connections} connections open"
             )
-        if request.method == b"CONNECT" or not request.target.startswith(b"/"):
+        target = request.target.decode("ascii", "replace")
+        if target.startswith(archives.DEBIAN) and not self._reaches_debian_itself(access):
+            target = f"/apt/{target.removeprefix(archives.DEBIAN)}"
+        if request.method == b"CONNECT" or not target.startswith("/"):
             await forwarding.serve(connection, request, access.network)
-        elif access.packages:
-            await self._mirrors.serve(connection, request)
         else:
-            raise EgressRefused(403, "this sandbox may not install packages")
+            await self._mirrors.serve(connection, request, target, allowed=access.packages)
+
+    def _reaches_debian_itself(self, access: Access) -> bool:
+        """Returns whether apt goes to Debian as to any allowed host, for lack of a mirror."""
+        has_mirror = self._mirrors_apt and access.packages
+        return not has_mirror and is_named("deb.debian.org", 80, access.network.hosts)
 
 
 def _log(

@@ -21,7 +21,7 @@ _OFFLINE = (
 _BY_MESSAGE = (
     _OFFLINE,
     (
-        r"^InstallError: .*(?:no package mirror|allowed packages|may not install)",
+        r"(?:^InstallError|kernelgate): .*(?:no package mirror|allowed packages|may not install)",
         "That cannot be installed here. Use the standard library or another package.",
     ),
     (

@@ -49,8 +49,10 @@ class InstallRequest(Strict):
 
 def install_cell(gateway: Gateway, language: str, packages: list[str]) -> str:
     """Returns the code of the cell that installs those packages in that language."""
-    if not gateway.settings.packages.mirrored:
-        raise NoPackages("this server has no package mirror, so nothing can be installed")
+    if not gateway.settings.packages.mirrors:
+        raise NoPackages(
+            "this server has no package mirror. Its operator can start it with --packages"
+        )
     cell = gateway.service.language(language).install
     if cell is None:
         raise NoPackages(f"packages cannot be installed into a {language} session")

@@ -151,7 +151,7 @@ class Kernel:
                 resource_dir=language.guest_folder,
                 argv=[language.expand(word, limits) for word in language.kernelspec.argv],
                 env=egress_env | env,
-                tunnel=bool(egress_env),
+                tunnel=True,
                 cpus=math.ceil(limits.cpus),
                 notice_restores=language.traits.kernel.notice_restores,
             )

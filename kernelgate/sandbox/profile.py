@@ -114,7 +114,7 @@ class Profile:
         self.nsjail = nsjail + datasets.mounts(settings, [*set(granted)])
         self.proxied = bool(self.access.network.hosts)
         """Whether sandboxes may reach any host through the egress proxy."""
-        self.mirrors = settings.packages.mirrored if self.access.packages else ()
+        self.mirrors = settings.packages.mirrors if self.access.packages else {}
         lines = (line.strip() for line in flags.splitlines())
         self.runsc_flags = [line for line in lines if line and not line.startswith("#")]
         self.digest = _digest(self.runsc_flags, self.oci_spec([], processes=0, disk_mb=0))

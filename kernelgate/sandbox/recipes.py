@@ -8,6 +8,7 @@ recipe has all of the server's lines. It may have more, such as a language that 
 import hashlib
 from pathlib import Path
 
+from kernelgate.guest.tunnel import PORT
 from kernelgate.settings import Settings
 from kernelgate.settings.contents import BakeSettings
 
@@ -25,13 +26,32 @@ BOOTSTRAP_OPTIONS = (
     # Java's packages fail to install without the directories.
     "--dpkgopt=path-include=/usr/share/man/man[1-9]",
 )
+DEBIAN_SOURCES = (
+    f"deb http://deb.debian.org/debian {SUITE} main\n"
+    f"deb http://deb.debian.org/debian {SUITE}-updates main\n"
+    f"deb http://deb.debian.org/debian-security {SUITE}-security main\n"
+)
+APT_SETTINGS = "etc/apt/apt.conf.d/90sandbox"
 # These are written last, since the build copies the host's name and resolver into the image, and
 # may name a private mirror there.
 FINAL_FILES = {
-    "etc/apt/sources.list": "",
+    "etc/apt/sources.list": DEBIAN_SOURCES,
+    # The server answers one request on each connection. The rest saves the session's disk.
+    APT_SETTINGS: (
+        f'Acquire::http::Proxy::deb.debian.org "http://127.0.0.1:{PORT}";\n'
+        'Acquire::http::Pipeline-Depth "0";\n'
+        'Acquire::GzipIndexes "true";\n'
+        'Acquire::Languages "none";\n'
+        'APT::Keep-Downloaded-Packages "false";\n'
+        'Dir::Cache::pkgcache "";\n'
+        'Dir::Cache::srcpkgcache "";\n'
+    ),
     "etc/hostname": "sandbox\n",
     "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "etc/resolv.conf": "",
+    # With these, `npm install -g` needs no root, and for root it installs for everybody.
+    "etc/npmrc": "prefix=${HOME}/.local\n",
+    "root/.npmrc": "prefix=/usr/local\n",
 }
 
 

@@ -193,7 +193,7 @@ class Settings(Strict):
     def secret_values(self) -> list[str]:
         """Returns the settings' own secrets, which must reach no model and no log."""
         values = [*self.secrets, *self.secrets_keys, *dict(self).values(), self.model.key]
-        values += (self.packages.pip.url, self.packages.npm.url)
+        values += self.packages.private_urls
         return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]
 
     @property

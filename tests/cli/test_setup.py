@@ -116,7 +116,7 @@ def baked(home, tmp_path, monkeypatch):
     """Runs `setup` with tiny images, and gives the pip packages that the current one has."""
 
     def build(root, folders, mirror):
-        for folder in ("etc/apt", "dev", "root", "tmp"):
+        for folder in ("etc/apt/apt.conf.d", "dev", "root", "tmp"):
             (root / folder).mkdir(parents=True)
         (root / "languages").write_text(" ".join(folder.parent.name for folder in folders))
 

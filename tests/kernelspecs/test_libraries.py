@@ -9,8 +9,10 @@ from kernelgate.gateway.model import catalog
 ROOT = Path(__file__).parents[2]
 OF_THE_KERNEL = {"e2b-charts", "ipykernel", "ipywidgets", "jupyter_client"}
 OF_OTHER_LIBRARIES = {"uharfbuzz", "vl-convert-python"}
-LIBRARIES = {*(ROOT / "kernelspecs/python/image/requirements.in").read_text().split()}
-PROGRAMS = {"curl", "git", "jq", "make", "patch", "rg", "sqlite3", "tsc", "zip"}
+REQUIREMENTS = (ROOT / "kernelspecs/python/image/requirements.in").read_text()
+LIBRARIES = {*re.findall(r"(?m)^[\w-]+", REQUIREMENTS)}
+PROGRAMS = {"bc", "curl", "dot", "git", "jq", "make", "patch", "pdftoppm", "rg", "sqlite3", "tsc"}
+PROGRAMS |= {"wget", "xz", "zip"}
 OFFICE = "application/vnd.openxmlformats-officedocument"
 
 
@@ -32,6 +34,10 @@ def test_each_does_one_real_thing_under_a_licence_that_may_be_passed_on(session,
         name for name, text in licences if copyleft.search(text) or not permissive.search(text)
     }
     assert others == {"certifi", "fpdf2", "tqdm"}
+
+
+def test_calls_that_models_write_from_habit_run(run_inside):
+    assert run_inside("habits.py", {}) == {}
 
 
 def test_the_docs_and_the_models_instructions_list_them():

@@ -1,14 +1,16 @@
-"""A pip and npm mirror on loopback that wants a password, with packages that are built here."""
+"""A mirror of all four registries on loopback that wants a password, with packages that are built here."""
 
 import base64
 import contextlib
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 import zipfile
 from urllib.parse import unquote
 
+from kernelgate.sandbox.recipes import SUITE
 from tests.egress import sites
 
 PASSWORD = "s3cret-of-the-mirror"
@@ -67,6 +69,8 @@ class Mirror:
         self.site = site
         self.pip_url = f"http://operator:{PASSWORD}@{site.authority}/simple"
         self.npm_url = f"http://:{PASSWORD}@{site.authority}/registry/"
+        self.go_url = f"http://operator:{PASSWORD}@{site.authority}/go"
+        self.apt_url = f"http://operator:{PASSWORD}@{site.authority}/debian"
 
     def add_wheel(self, name, version="1.0", requires=()):
         file, data = wheel(name, version, requires)
@@ -84,6 +88,47 @@ class Mirror:
         versions = {"1.0.0": {**manifest, "dist": dist, "_resolved": link}}
         document = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
         self.site.pages[f"/registry/{name}"] = json.dumps(document).encode()
+
+    def add_go_program(self, module):
+        files = {
+            "go.mod": f"module {module}\n",
+            "main.go": f'package main\nfunc main() {{ print("{module} ran") }}',
+        }
+        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+            for path, text in files.items():
+                archive.writestr(f"{module}@v1.0.0/{path}", text)
+        self.site.pages |= {
+            f"/go/{module}/@v/list": b"v1.0.0\n",
+            f"/go/{module}/@v/v1.0.0.info": b'{"Version": "v1.0.0"}',
+            f"/go/{module}/@v/v1.0.0.mod": files["go.mod"].encode(),
+            f"/go/{module}/@v/v1.0.0.zip": packed.getvalue(),
+        }
+
+    def add_debian_archive(self, folder, **dependencies):
+        """Adds an unsigned archive with a program for each name, which depends on its value."""
+        entries = []
+        for name, needed in dependencies.items():
+            control = f"Package: {name}\nVersion: 1.0+b~1\nArchitecture: all\nDepends: {needed}\n"
+            control += "Maintainer: Nobody <nobody@example.org>\nDescription: a program\n"
+            files = {"DEBIAN/control": control, f"usr/bin/{name}": f"#!/bin/sh\necho {name} ran"}
+            for path, text in files.items():
+                (file := folder / name / path).parent.mkdir(parents=True)
+                file.write_text(text)
+            subprocess.run(["chmod", "-R", "755", folder / name], check=True)
+            subprocess.run(["dpkg-deb", "--root-owner-group", "-b", folder / name], check=True)
+            path, data = (
+                f"pool/main/k/{name}/{name}_1.0+b~1_all.deb",
+                (folder / f"{name}.deb").read_bytes(),
+            )
+            self.site.pages[f"/debian/{path}"] = data
+            digest = hashlib.sha256(data).hexdigest()
+            entries.append(f"{control}Filename: {path}\nSize: {len(data)}\nSHA256: {digest}\n")
+        listing, path = "\n".join(entries).encode(), "main/binary-all/Packages"
+        release = "Date: Mon, 01 Jan 2024 00:00:00 UTC\nArchitectures: all\nComponents: main\n"
+        release += f"SHA256:\n {hashlib.sha256(listing).hexdigest()} {len(listing)} {path}\n"
+        for archive, suffix in (("", ""), ("", "-updates"), ("-security", "-security")):
+            suite = f"/debian{archive}/dists/{SUITE}{suffix}"
+            self.site.pages |= {f"{suite}/Release": release.encode(), f"{suite}/{path}": listing}
 
 
 @contextlib.contextmanager

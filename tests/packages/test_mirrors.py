@@ -70,6 +70,46 @@ async def test_nothing_but_an_allowed_packages_page_and_files_can_be_had(mirror)
     assert [path for path, _ in mirror.site.requests] == ["/simple/kg-leaf/"]
 
 
+async def test_go_and_apt_get_only_their_protocols_files_of_allowed_packages(mirror):
+    debian, pool = "http://deb.debian.org/debian", "pool/main/k/kg"
+    served = {
+        "/go/example.org/!kg/a/@v/list": "/go/example.org/!kg/a/@v/list",
+        "/go/sumdb/sum.golang.org/lookup/example.org/!kg@v1.0.0": "/sums/lookup/example.org/!kg@v1.0.0",
+        f"{debian}/{pool}/kg_1%2b2_all.deb": f"/debian/{pool}/kg_1+2_all.deb",
+        f"{debian}-security/dists/trixie-security/InRelease": "/debian-security/dists/trixie-security/InRelease",
+    }
+    mirror.site.pages |= {path: path.encode() for path in served.values()}
+    sums = mirror.go_url.replace("/go", "/sums")
+    go = {"url": mirror.go_url, "allow": ["example.org/Kg"], "checksums_url": sums}
+    client = asker(mirror, go=go, apt={"url": mirror.apt_url, "allow": ["kg"]})
+    for target, path in served.items():
+        assert (await client.get(target)).body == path.encode()
+    mirror.site.requests.clear()
+    for target, status in {
+        "/go/example.org/other/@v/list": 403,
+        "/go/example.org/!kg/../other/@v/list": 404,
+        "/go/sumdb/sum.golang.org/tile/../../../simple": 404,
+        f"{debian}/{pool}/other_1_all.deb": 403,
+        f"{debian}/dists/trixie/%2e%2e/%2e%2e/{pool}/other_1_all.deb": 404,
+        f"{debian}/README": 404,
+    }.items():
+        assert (await client.get(target)).status == status, target
+    assert not mirror.site.requests
+
+
+async def test_the_next_mirror_is_asked_only_for_what_the_first_does_not_have(mirror):
+    with mirrors.serving() as first:
+        first.add_wheel("kg_leaf", "0.1")
+        first.site.pages["/simple/kg-down/"] = lambda handler: handler.answer(b"", 503)
+        mirror.add_wheel("kg_down")
+        mirror.add_wheel("kg_public")
+        client = asker(mirror, pip={"url": mirror.pip_url, "extra_urls": [first.pip_url]})
+        assert (await client.get("/pip/kg-leaf/-/kg_leaf-0.1-py3-none-any.whl")).status == 200
+        assert (await client.get(f"/pip/kg-leaf/-/{WHEEL}")).status == 404
+        assert (await client.get("/pip/kg-public/")).status == 200
+        assert (await client.get("/pip/kg-down/")).status == 502
+
+
 async def test_a_profile_can_withhold_the_mirrors(mirror):
     client = asker(mirror)
     client.access.packages = False

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from kernelgate.sandbox.images import BAKED
 from kernelgate.sandbox.install import debian
 from kernelgate.sandbox.install.steps import run
+from kernelgate.sandbox.recipes import APT_SETTINGS
 from kernelgate.settings import Settings
 from kernelgate.settings.contents import BakeSettings
 
@@ -51,6 +52,7 @@ def copy_for_install(base: Path, root: Path, settings: Settings) -> dict[str, st
         if Path("/", name).exists():
             (root / name).write_text(Path("/", name).read_text())
     (root / "etc/apt/sources.list").write_text(debian.sources(settings.debian_mirror))
+    (root / APT_SETTINGS).unlink(missing_ok=True)
     variables = {}
     if url := settings.packages.pip.url:
         variables["PIP_INDEX_URL"] = url.get_secret_value()

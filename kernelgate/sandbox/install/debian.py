@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelgate.sandbox.install import keyring
 from kernelgate.sandbox.install.steps import install_packages, run, say
-from kernelgate.sandbox.recipes import SUITE
+from kernelgate.sandbox.recipes import DEBIAN_SOURCES, SUITE
 
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
@@ -17,11 +17,7 @@ def sources(mirror: str | None) -> str:
     """Returns the sources.list that `bootstrap` works from."""
     if mirror:
         return f"{mirror}\n" if mirror.startswith("deb ") else f"deb {mirror} {SUITE} main\n"
-    return (
-        f"deb http://deb.debian.org/debian {SUITE} main\n"
-        f"deb http://deb.debian.org/debian {SUITE}-updates main\n"
-        f"deb http://deb.debian.org/debian-security {SUITE}-security main\n"
-    )
+    return DEBIAN_SOURCES
 
 
 def bootstrap(root: Path, options: Sequence[str], mirror: str | None) -> None:

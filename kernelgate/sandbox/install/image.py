@@ -91,12 +91,12 @@ def _build(root: Path, folders: Sequence[Path], mirror: str | None) -> None:
 
 
 def _finalize(root: Path) -> None:
-    for name, text in recipes.FINAL_FILES.items():
-        (root / name).unlink(missing_ok=True)
-        (root / name).write_text(text)
     for name in ("root", "tmp"):
         shutil.rmtree(root / name)
         (root / name).mkdir()
+    for name, text in recipes.FINAL_FILES.items():
+        (root / name).unlink(missing_ok=True)
+        (root / name).write_text(text)
     # The server's user must be able to read it all, and nothing in it may raise privileges.
     run(["chmod", "-R", "a+rX,go-w,ug-s", root])
     run(["find", root / "dev", "-mindepth", "1", "-delete"])

@@ -16,7 +16,7 @@ from kernelgate_go import failures
 _DIRECTORY = "/dev/shm/.go-cell"
 _BUILD_PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "build.sh")
 # The tools collect garbage only to stay within the kernel's overhead.
-_TOOLS_ENV = {"GOGC": "off", "GOMEMLIMIT": "56MiB"}
+_TOOLS_ENV = {"GOGC": "off", "GOMEMLIMIT": "56MiB", "GOPROXY": "off"}
 _TAIL_BYTES = 32 << 10
 
 

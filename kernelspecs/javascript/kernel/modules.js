@@ -10,7 +10,7 @@ const vm = require("node:vm");
 
 const { dialect } = require("./dialect.js");
 const { defineGlobals } = require("./globals.js");
-const { PACKAGES, isInstalled } = require("./packages.js");
+const { importerOf, searchInstalled } = require("./packages.js");
 const { queryFor, watchRequire } = require("./reloading.js");
 
 const CELL_FILE = "__cell__.js";
@@ -42,7 +42,7 @@ async function importModule(specifier, options) {
     const exported = createRequire(filename)(source);
     return exported?.__esModule ? exported : { ...exported, default: exported };
   }
-  const load = importerFor(isInstalled(specifier) ? path.join(PACKAGES, CELL_FILE) : filename);
+  const load = importerFor(importerOf(String(specifier), filename));
   const isFile = /^\.{0,2}\/[^?#]*$/.test(specifier);
   try {
     return await load(isFile ? specifier + queryFor(path.resolve(specifier)) : specifier, options);
@@ -85,6 +85,7 @@ function importMeta() {
 }
 
 function installModuleGlobals() {
+  searchInstalled();
   watchRequire();
   const main = new Module(".");
   defineGlobals({ module: main, exports: main.exports });

@@ -1,5 +1,5 @@
 "use strict";
-// A session's own packages. They are kept out of the working directory, whose files are stored.
+// A session's own packages. They are kept out of the working directory, which is the user's.
 
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
@@ -8,38 +8,44 @@ const { Module } = require("node:module");
 const path = require("node:path");
 const process = require("node:process");
 
-const PACKAGES = "/tmp/.packages/javascript";
-const MODULES = path.join(PACKAGES, "node_modules");
-const CACHE = path.join(PACKAGES, "cache");
+/** The project into which `install` adds packages, where they share their peers. */
+const PACKAGES = "/tmp/home/.local/share/javascript";
+/** The folders of that project, and of `npm install -g` for the user and for root. */
+const INSTALLED = [PACKAGES, "/tmp/home/.local/lib", "/usr/local/lib"].map((root) => `${root}/node_modules`);
 
-let isOnSearchPath = false;
-
-/** @param {string} specifier @returns {boolean} Whether it names an installed package, or a file in one. */
-function isInstalled(specifier) {
+/** @param {string} folder @param {string} specifier @returns {boolean} Whether the folder has the package that is named. */
+function hasPackage(folder, specifier) {
   const name = /^(@[^/]+\/)?[^./][^/]*/.exec(specifier);
-  return isOnSearchPath && name !== null && existsSync(path.join(MODULES, name[0]));
+  return name !== null && ["", ".js", ".json", ".node"].some((ending) => existsSync(path.join(folder, name[0] + ending)));
 }
 
 /**
- * Lets every `require` find these packages. With NODE_PATH, a `require` that failed before an
- * install would make Node remember for good that the package has no package.json.
+ * Returns the file from which to import a specifier. `import` searches only upwards from that file.
+ * @param {string} specifier @param {string} filename The file that asks.
  */
-function addToSearchPath() {
-  if (isOnSearchPath) return;
-  isOnSearchPath = true;
+function importerOf(specifier, filename) {
+  const folder = Module.createRequire(filename).resolve.paths(specifier)?.[0];
+  return folder && INSTALLED.includes(folder) ? path.join(folder, "..", path.basename(filename)) : filename;
+}
+
+/**
+ * Lets every `require` find installed packages. It keeps Node from looking in a folder that lacks
+ * the package, since Node would remember for good, even after an install, that it has no package.json.
+ */
+function searchInstalled() {
   const loader = /** @type {{_resolveLookupPaths(request: string, parent: unknown): string[] | null}} */ (
     /** @type {unknown} */ (Module)
   );
   const usual = loader._resolveLookupPaths;
   loader._resolveLookupPaths = (request, parent) => {
     const paths = usual(request, parent);
-    if (!paths || !isInstalled(request)) return paths;
+    if (!paths || /^[./]/.test(request)) return paths;
     // They come after a module's own dependencies and the user's, and before the image's.
     const shared = paths.indexOf("/node_modules");
-    return paths.toSpliced(shared < 0 ? paths.length : shared, 0, MODULES);
+    const all = paths.toSpliced(shared < 0 ? paths.length : shared, 0, ...INSTALLED);
+    return all.filter((folder) => hasPackage(folder, request));
   };
-  process.env.NODE_PATH = [MODULES, process.env.NODE_PATH].filter(Boolean).join(":");
-  process.env.PATH = `${MODULES}/.bin:${process.env.PATH}`;
+  process.env.NODE_PATH = [...INSTALLED, process.env.NODE_PATH].filter(Boolean).join(":");
 }
 
 /** @param {string} message */
@@ -53,14 +59,11 @@ async function install(...packages) {
   if (!wanted.length || wanted.some((name) => typeof name !== "string")) {
     throw new TypeError('install takes the names of packages, as in: await install("lodash@4")');
   }
-  // An uploaded tarball can still be installed, and a name fails at once instead of after retries.
-  const offline = !process.env.NPM_CONFIG_REGISTRY && !process.env.https_proxy;
-  const options = [`--prefix=${PACKAGES}`, `--cache=${CACHE}`, "--no-audit", "--no-fund", "--fetch-retries=0"];
+  // The cache goes afterwards, since it would count against the session's disk.
+  const cache = path.join(PACKAGES, "cache");
+  const options = [`--prefix=${PACKAGES}`, `--cache=${cache}`, "--fetch-retries=0"];
   mkdirSync(PACKAGES, { recursive: true });
-  addToSearchPath();
-  const npm = spawn("npm", ["install", ...options, ...(offline ? ["--offline"] : []), "--", ...wanted], {
-    stdio: ["ignore", "pipe", "pipe"],
-  });
+  const npm = spawn("npm", ["install", ...options, "--", ...wanted], { stdio: ["ignore", "pipe", "pipe"] });
   let errorOutput = "";
   npm.stdout.on("data", (data) => process.stdout.write(data));
   npm.stderr.on("data", (data) => {
@@ -68,10 +71,9 @@ async function install(...packages) {
     process.stderr.write(data);
   });
   const [code] = await once(npm, "close");
-  rmSync(CACHE, { recursive: true, force: true });
+  rmSync(cache, { recursive: true, force: true });
   if (code === 0) return;
-  if (errorOutput.includes("ENOTCACHED")) throw installError("this sandbox has no package mirror for npm");
   throw installError(/\(kernelgate: (.*?)\)(?: -|$)/m.exec(errorOutput)?.[1] ?? `npm failed with code ${code}`);
 }
 
-module.exports = { PACKAGES, install, isInstalled };
+module.exports = { importerOf, install, searchInstalled };

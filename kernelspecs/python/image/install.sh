@@ -5,6 +5,11 @@ set -eu
 python3 -m venv /opt/python
 /opt/python/bin/pip install --quiet --no-cache-dir --no-compile --only-binary :all: \
     --requirement requirements.txt
+# In a virtual environment, pip would refuse to install for a user who cannot write to it. So the
+# folder stops being one, and the system's Python searches it after what the user and root install.
+rm /opt/python/pyvenv.cfg /opt/python/bin/[Aa]ctivate*
+echo /opt/python/lib/python3.13/site-packages >/usr/local/lib/python3.13/dist-packages/image.pth
+printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >/etc/pip.conf
 cp rlbidi.py /opt/python/lib/python3.13/site-packages
 # The libraries' own tests are half of their source, and no session imports them.
 /opt/python/bin/python3 -m compileall -qq -j 0 -x /tests/ /opt/python/lib || true

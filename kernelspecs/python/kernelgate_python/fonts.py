@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import sys
 from typing import Any
 
 from kernelgate_python.imports import after_import
@@ -26,7 +25,7 @@ def install() -> None:
     # matplotlib reads its font list only from a folder that it can write to.
     with contextlib.suppress(FileNotFoundError):
         cache = os.environ.get("MPLCONFIGDIR") or os.path.expanduser("~/.cache/matplotlib")
-        shutil.copytree(f"{sys.prefix}/share/matplotlib", cache, dirs_exist_ok=True)
+        shutil.copytree("/opt/python/share/matplotlib", cache, dirs_exist_ok=True)
     after_import("matplotlib.font_manager", _add_fallbacks)
 
 

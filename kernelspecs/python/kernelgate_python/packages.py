@@ -1,7 +1,10 @@
-"""A session's own packages: a virtual environment in /tmp, on top of the image's read-only one."""
+"""Lets a cell import what pip has installed since the kernel started, and adds `%pip`.
+
+pip itself chooses the place: the user's site folder, or the system's when it runs as root.
+"""
 
 import contextlib
-import importlib
+import importlib.util
 import io
 import os
 import re
@@ -9,16 +12,14 @@ import shlex
 import site
 import sys
 import sysconfig
-import urllib.error
-import urllib.request
-from pathlib import Path
+from collections.abc import Sequence
+from importlib import machinery
 
 from IPython.core.interactiveshell import InteractiveShell
 
-_ROOT = Path("/tmp/.packages/python")
-_PYTHON = _ROOT / "bin/python3"
-_SITE = Path(sysconfig.get_path("purelib", "venv", {"base": str(_ROOT)}))
+_SITE_FOLDERS = (site.getusersitepackages(), sysconfig.get_path("purelib"))
 _NOT_FOUND = re.compile(r"No matching distribution found for ([A-Za-z0-9._-]+)")
+_REFUSAL = re.compile(r"\(kernelgate: ([^\n]*)\)")
 
 
 class InstallError(Exception):
@@ -41,82 +42,83 @@ class _Tee(io.StringIO):
         return super().write(text)
 
 
+class _PathFileFinder:
+    """Loads new `.pth` files when an import is about to fail, as after `pip install -e`.
+
+    Python itself reads them only as it starts.
+    """
+
+    def __init__(self) -> None:
+        self._loaded = _path_files()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> machinery.ModuleSpec | None:
+        if path is not None or not (new := _path_files() - self._loaded):
+            return None
+        self._loaded |= new
+        for file in sorted(new):
+            site.addpackage(*os.path.split(file), None)
+        return importlib.util.find_spec(name)
+
+
 def enable(shell: InteractiveShell) -> None:
-    """Adds the `%pip` magic."""
+    """Adds the `%pip` magic, and makes imports follow installs."""
 
     def pip(line: str) -> None:
         """Run pip for this session: `%pip install NAME`. If pip fails, so does the cell."""
         _run_pip(shell, line)
 
     shell.register_magic_function(pip)
-    if _has_an_index():
-        # This is not left to the first `%pip`, so that `!pip` and `python -m pip` work too.
-        _activate()
+    _search_user_site()
+    sys.meta_path.append(_PathFileFinder())
 
 
-def _has_an_index() -> bool:
-    return "PIP_INDEX_URL" in os.environ or "https_proxy" in os.environ
+def _search_user_site() -> None:
+    """Puts the user's site folder on the path, though it may not exist yet.
 
-
-def _activate() -> None:
-    """Creates the virtual environment and switches to it, unless it exists already.
-
-    `venv` would take seconds, and its environment could not see the image's packages.
+    It needs a finder of its own, or Python would remember for good that it is missing.
     """
-    if _PYTHON.exists():
-        return
-    shared = [path for path in site.getsitepackages() if path in sys.path and path != str(_SITE)]
-    base = Path("/proc/self/exe").resolve()
-    _SITE.mkdir(parents=True, exist_ok=True)
-    _PYTHON.parent.mkdir(exist_ok=True)
-    (_ROOT / "pyvenv.cfg").write_text(f"home = {base.parent}\n")
-    (_SITE / "image.pth").write_text("".join(f"{path}\n" for path in shared))
-    for name in ("pip", "pip3"):
-        _PYTHON.with_name(name).write_text(f'#!/bin/sh\nexec {_PYTHON} -m pip "$@"\n')
-        _PYTHON.with_name(name).chmod(0o755)
-    for name in ("python", "python3"):
-        _PYTHON.with_name(name).symlink_to(base)
-    sys.path.insert(min(map(sys.path.index, shared), default=len(sys.path)), str(_SITE))
-    sys.executable = str(_PYTHON)
-    os.environ["PATH"] = f"{_PYTHON.parent}:{os.environ['PATH']}"
+    folder = site.getusersitepackages()
+    if folder not in sys.path:
+        shared = [sys.path.index(path) for path in site.getsitepackages() if path in sys.path]
+        sys.path.insert(min(shared, default=len(sys.path)), folder)
+    sys.path_importer_cache[folder] = machinery.FileFinder(
+        folder,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+
+
+def _installed() -> list[os.DirEntry[str]]:
+    found: list[os.DirEntry[str]] = []
+    for folder in _SITE_FOLDERS:
+        with contextlib.suppress(OSError):
+            found += os.scandir(folder)
+    return found
+
+
+def _path_files() -> set[str]:
+    return {entry.path for entry in _installed() if entry.name.endswith(".pth")}
 
 
 def _run_pip(shell: InteractiveShell, line: str) -> None:
-    _activate()
-    before = set(os.listdir(_SITE))
-    # An uploaded wheel can still be installed, and a name fails at once instead of after retries.
-    offline = [] if _has_an_index() else ["PIP_NO_INDEX=1"]
-    command = shlex.join(["env", *offline, str(_PYTHON), "-m", "pip"])
+    before = {entry.inode() for entry in _installed()}
+    command = shlex.join([sys.executable, "-m", "pip", "--no-input", "--no-color"])
     with contextlib.redirect_stdout(_Tee()) as printed:
-        shell.system(f"{command} --no-input --no-color --disable-pip-version-check {line}")
-    missing = _NOT_FOUND.search(printed.getvalue())
-    _load_installed(set(os.listdir(_SITE)) - before)
-    if code := shell.user_ns.get("_exit_code"):
-        raise InstallError(
-            _explain_missing(missing[1]) if missing else f"pip failed with code {code}"
-        )
-
-
-def _load_installed(names: set[str]) -> None:
-    """Makes newly installed packages importable, and notes those that were already imported."""
-    importlib.invalidate_caches()
-    for name in sorted(names):
-        if name.endswith(".pth"):
-            site.addpackage(str(_SITE), name, None)
-        elif (module := name.removesuffix(".py")) in sys.modules:
+        shell.system(f"{command} {line}")
+    for entry in _installed():
+        module = entry.name.removesuffix(".py")
+        if entry.inode() not in before and module in sys.modules:
             print(f"Note: {module} was already imported, and this kernel keeps that version.")
+    if code := shell.user_ns.get("_exit_code"):
+        raise InstallError(_explain(printed.getvalue()) or f"pip failed with code {code}")
 
 
-def _explain_missing(name: str) -> str:
-    """Returns why a package was not found. It asks the index, whose answer pip hides."""
-    if index := os.environ.get("PIP_INDEX_URL"):
-        try:
-            urllib.request.urlopen(f"{index.rstrip('/')}/{name}/", timeout=10).close()
-        except urllib.error.HTTPError as error:
-            return (
-                f"{name}: {error.read(300).decode(errors='replace').removeprefix('kernelgate: ')}"
-            )
-        except OSError:
-            pass
-        return f"{name}: no version that fits was found"
-    return f"{name}: this sandbox has no package mirror for pip"
+def _explain(printed: str) -> str | None:
+    """Returns why pip did not find a package, if that is how it failed."""
+    if not (missing := _NOT_FOUND.search(printed)):
+        return None
+    refusals = _REFUSAL.findall(printed)
+    return f"{missing[1]}: {refusals[-1] if refusals else 'no version that fits was found'}"

@@ -15,7 +15,9 @@ def without_libraries(first: TracebackType) -> TracebackType:
     kept, entry = [], first.tb_next
     while entry:
         path = entry.tb_frame.f_code.co_filename
-        if not (path.startswith(_LIBRARIES) or "/site-packages/" in path):
+        if not (
+            path.startswith(_LIBRARIES) or "/site-packages/" in path or "/dist-packages/" in path
+        ):
             kept.append(entry)
         entry = entry.tb_next
     rest = None

@@ -214,7 +214,7 @@ def test_the_relays_and_the_kernels_own_ports_are_refused(session, visitor):
         assert refusal(session.post("ports", port=port), 422, "invalid_field")["field"] == "port"
     rows = session.run("print(open('/proc/net/tcp').read())")["stdout"]
     listening = {int(port, 16) for port in re.findall(r":(\w{4}) \w+:\w{4} 0A", rows)}
-    [kernels] = listening - {*range(8000, 8004)}
+    [kernels] = listening - {3128, *range(8000, 8004)}
     refusal(visitor.get(site.url_of(session, kernels)), 403, "forbidden")
 
 

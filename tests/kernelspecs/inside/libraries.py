@@ -3,6 +3,7 @@
 import http.server
 import io
 import json
+import locale
 import struct
 import subprocess
 import threading
@@ -68,6 +69,7 @@ def data():
 
 def text():
     import bs4
+    import flask
     import jinja2
     import nbformat
     import tabulate
@@ -76,6 +78,11 @@ def text():
 
     yield "beautifulsoup4 lxml", bs4.BeautifulSoup("<p>1<b>42", "lxml").b.text
     yield "jinja2", jinja2.Template("{{ n * 7 }}").render(n=6)
+    app = flask.Flask("app")
+    app.get("/")(lambda: "42")
+    yield "flask", app.test_client().get("/").text
+    locale.setlocale(locale.LC_ALL, "en_US.UTF-8")
+    yield "locales", locale.currency(42_000, grouping=True).removeprefix("$").partition(",")[0]
     yield "pyyaml", yaml.safe_load("n: 0x2a")["n"]
     yield "tabulate", tabulate.tabulate([[42]], tablefmt="plain")
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("42")]), "n.ipynb")
@@ -94,6 +101,14 @@ def programs():
     yield "requests", requests.get(url, timeout=60).text.strip()
     for name, command in {
         "curl": f"curl -sS {url}",
+        "wget": f"wget -qO- {url}",
+        "bc": "echo '6 * 7' | bc",
+        "xz": "tar cJf n.txz n; tar xOf n.txz",
+        "less": "less n",
+        "vi": "echo 1 > v; vi -es +s/1/42/ +wq v; cat v",
+        "nano": "nano --version > /dev/null; cat n",
+        "dot pdftoppm": "echo 'graph {42}' | dot -Tpdf > g.pdf; pdftoppm -png g.pdf g; "
+        "test -s g-1.png; pdftotext g.pdf -",
         "git": "git init -q /tmp/r; cp n /tmp/r; cd /tmp/r; git add n; git commit -qm n; git show HEAD:n",
         "make": r"printf 'all:\n\t@cat n' | make -f -",
         "patch": "echo 1 > m; diff -u m n | patch -s m; cat m",
