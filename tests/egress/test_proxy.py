@@ -71,7 +71,7 @@ async def test_one_request_goes_out_with_the_host_that_was_checked(site):
         (b"CONNECT /pip/x HTTP/1.1\r\nHost: x\r\n\r\n", 400),
         (b"GET ftp://127.0.0.2/ HTTP/1.1\r\nHost: x\r\n\r\n", 400),
         (b"GET http://a@127.0.0.2/ HTTP/1.1\r\nHost: x\r\n\r\n", 400),
-        (b"GET /pip/six/ HTTP/1.1\r\nHost: x\r\n\r\n", 404),
+        (b"GET /cargo/six/ HTTP/1.1\r\nHost: x\r\n\r\n", 404),
     ],
     ids=range(7),
 )

@@ -65,5 +65,7 @@ def test_a_host_that_could_be_read_in_two_ways_is_refused(text):
         split_authority(text)
 
 
-def test_with_no_way_out_a_kernel_gets_no_variable():
-    assert variables(False, ()) == {}
+def test_an_installer_with_no_mirror_asks_the_server_unless_it_may_have_a_network():
+    shut, proxied = variables(False, {}), variables(True, {})
+    assert "PIP_INDEX_URL" in shut and "https_proxy" not in shut
+    assert "PIP_INDEX_URL" not in proxied and "https_proxy" in proxied
