@@ -112,6 +112,8 @@ class Scan:
         self._first_names: dict[int, str] = {}
         """For each inode with several hard links, the path under which this scan has read it."""
         self._hole_bytes = 0
+        self._whiteouts = 0
+        """How many whiteouts have been visited. They do not count against `max_entries`."""
         self.left_out: dict[str, str] = {}
         """The paths that were not sent, each with the reason."""
 
@@ -205,6 +207,7 @@ class Scan:
             if not last or last.signature.inode != status.st_ino:
                 self._note_new_folder(path)
         self._present[path] = status
+        self._whiteouts += kind == stat.S_IFCHR
         if kind == stat.S_IFDIR:
             self._list(f"{path}/", status)
         return True
@@ -232,7 +235,8 @@ class Scan:
                 heapq.heappush(queue, (inode not in moved, path in left_out_before, path))
             self._new_entries.clear()
             path = heapq.heappop(queue)[-1]
-            if len(self._known) + len(admitted) >= self._max_entries:
+            is_full = len(self._known) + len(admitted) - self._whiteouts >= self._max_entries
+            if is_full and not self._is_whiteout(path):
                 self.left_out[path] = "count"
             elif len(os.fsencode(path)) > MAX_PATH_BYTES or path.count("/") >= MAX_DEPTH:
                 self.left_out[path] = "name"
@@ -243,6 +247,11 @@ class Scan:
                 except OSError:
                     self.left_out[path] = "unreadable"
         return admitted
+
+    def _is_whiteout(self, path: str) -> bool:
+        with contextlib.suppress(OSError):
+            return stat.S_ISCHR(os.lstat(self._absolute(path)).st_mode)
+        return False
 
     def _compare(self, path: str) -> None:
         """Adds the entry to the listing, and sends its bytes, if it differs from what is known."""

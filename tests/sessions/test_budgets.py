@@ -64,7 +64,7 @@ def test_a_conversation_gets_a_fresh_budget_only_by_asking(client):
 
     renewed = client.session(conversation_id=name)
     assert client.execute("1", conversation_id=name)["session_id"] == renewed.id
-    assert client.execute("1", conversation_id=name, language="js")["iterations_left"] == 48
+    assert client.execute("1", conversation_id=name, language="js")["iterations_left"] == 198
 
 
 def test_deleting_a_conversations_session_refunds_nothing(client):
@@ -74,7 +74,7 @@ def test_deleting_a_conversations_session_refunds_nothing(client):
     reply = client.post("/v1/execute", json={"code": "1", "conversation_id": name})
     assert refusal(reply) == (410, "session_ended", "deleted")
     client.delete(path, params={"purge": True})
-    assert client.execute("1", conversation_id=name)["iterations_left"] == 48
+    assert client.execute("1", conversation_id=name)["iterations_left"] == 198
 
 
 def test_patch_raises_time_memory_and_budget_and_keeps_state(client):

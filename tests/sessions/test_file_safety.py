@@ -55,7 +55,7 @@ def file_bytes(server, session):
 
 @pytest.fixture(scope="module")
 def small_server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("small"), files_mb=24).start()
+    server = Server(tmp_path_factory.mktemp("small"), files_mb=24, max_files=1000).start()
     yield server
     server.stop()
 
@@ -198,15 +198,15 @@ def test_newcomers_never_push_out_what_is_stored(small_server):
     client, session = small_server.client, small_server.client.session(undo="off")
     client.put(url(session, "report.csv"), content="a,b")
     ran = session.run(
-        "import os; os.mkdir('d')\nfor n in range(10_050): open(f'd/{n:05}', 'w').close()"
+        "import os; os.mkdir('d')\nfor n in range(1050): open(f'd/{n:05}', 'w').close()"
     )
-    assert "'d/09998'" in ran["warnings"][0] and "47 more" in ran["warnings"][0]
-    assert "10,000" in client.put(url(session, "more"), content="x").json()["error"]["message"]
+    assert "'d/00998'" in ran["warnings"][0] and "47 more" in ran["warnings"][0]
+    assert "1,000" in client.put(url(session, "more"), content="x").json()["error"]["message"]
 
     manifest_bytes = "select sum(length(entries)) from manifests where session_id = ?"
     before = query(small_server, manifest_bytes, session.id)
     assert made(session.run("os.rename('report.csv', 'z.csv')")) == ["z.csv"]
-    assert made(session.run("os.remove('d/00000')")) == ["d/09998"]
+    assert made(session.run("os.remove('d/00000')")) == ["d/00998"]
     assert query(small_server, manifest_bytes, session.id) - before < 1000
     assert content(session.fork(version=3), "z.csv") == b"a,b"
 

@@ -20,8 +20,6 @@ def server(kind_of_server, tmp_path_factory, endpoint):
         model__name="scripted",
         model__key=MODEL_KEY,
         pool__languages=["python"],
-        # So that every session is a clone of the one template.
-        interactive_limits__disk_mb=256,
     )
     try:
         server.start()

@@ -46,7 +46,7 @@ def test_a_person_watches_an_agents_cells_arrive_and_takes_over(profile, client)
     notebook.named("chat-7 (fork at 2)")
     notebook.button("Add a code cell at the end").click()
     expect(notebook.output("found += 1; found")).to_have_text("42")
-    assert agent.get()["version"] == 2 and agent.get()["budget"]["iterations_left"] == 48
+    assert agent.get()["version"] == 2 and agent.get()["budget"]["iterations_left"] == 198
 
 
 def test_a_person_stops_an_agent(profile, client):

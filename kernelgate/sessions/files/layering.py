@@ -16,7 +16,7 @@ from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import stacking
 from kernelgate.sessions.files.stacking import ENTRY_WEIGHT, Split
 from kernelgate.sessions.files.system import ImagePaths
-from kernelgate.store import holdings, layers
+from kernelgate.store import holdings, layers, manifests
 from kernelgate.store.entries import Manifest, is_system
 from kernelgate.store.journal import Journal
 
@@ -100,8 +100,8 @@ class Layering:
         self._settled_weight = min(self._settled_weight, self._hot_weight)
         self._free_bytes = scan.free_bytes or 0
 
-    def note_changes(self, before: Manifest, after: Manifest, paths: Sequence[str]) -> None:
-        for path in paths:
+    def note_changes(self, before: Manifest, after: Manifest) -> None:
+        for path in () if before is after else manifests.unequal(before, after):
             if (old := before.get(path)) and old.size:
                 self._replaced_bytes += stacking.on_disk(old.size)
                 if path in after and after[path].size >= _LARGE_BYTES:

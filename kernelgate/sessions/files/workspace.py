@@ -21,8 +21,9 @@ from kernelgate.kernels.link import GuestError
 from kernelgate.sandbox.sandbox import Layer
 from kernelgate.sessions.context import Context
 from kernelgate.sessions.files import destinations, intake, merging, notices, sharing
-from kernelgate.sessions.files.directory import MAX_TEXT_CHARS, Directory, FileChanges
+from kernelgate.sessions.files.directory import Directory, FileChanges
 from kernelgate.sessions.files.intake import ReceivedFile
+from kernelgate.sessions.files.ledger import MAX_TEXT_CHARS
 from kernelgate.sessions.files.room import FreeSpaceGauge, under_quotas
 from kernelgate.sessions.files.spool import Spool
 from kernelgate.store import file_groups, holdings, lookup, manifests, sessions
@@ -64,7 +65,7 @@ class Workspace:
         """Writes `wanted` into a kernel that has the files `present`, and records nothing."""
         owner = self._key_id, self._session_id
         directory = Directory(self._context, owner, self._journal, self._gauge, kernel)
-        directory.manifest = present
+        directory.ledger.manifest = present
         await directory.sync_to(wanted, self.stack)
         return directory
 
@@ -148,9 +149,11 @@ class Workspace:
             await self.collect(report=False)
             obstacle = await directory.remount(lambda: self.collect(report=False))
             if obstacle and only_for_room and layering.must_grow:
-                directory.warn([notices.disk_unchanged(directory.kernel.spec.disk_mb, obstacle)])
-            elif obstacle and only_for_room and directory.is_full:
-                directory.warn([notices.space_not_freed(obstacle)])
+                directory.ledger.warn(
+                    [notices.disk_unchanged(directory.kernel.spec.disk_mb, obstacle)]
+                )
+            elif obstacle and only_for_room and directory.ledger.is_full:
+                directory.ledger.warn([notices.space_not_freed(obstacle)])
 
     @property
     def lacks_room(self) -> bool:
@@ -214,9 +217,10 @@ class Workspace:
                 after = manifests.including(before, entry)
                 if len(after) > max(len(before), most := self._context.settings.max_files):
                     raise TooLarge(f"the session already has {most:,} files and folders")
-                if manifests.text_chars(after) > max(manifests.text_chars(before), MAX_TEXT_CHARS):
+                chars = manifests.text_chars(after)
+                if chars > MAX_TEXT_CHARS and chars > manifests.text_chars(before):
                     raise TooLarge(f"{path!r} cannot be stored: {notices.TOO_MUCH_TEXT}")
-                if _disk_bytes(after, disk_mb) > max(_disk_bytes(before, disk_mb), disk_mb << 20):
+                if not _fits(after, before, disk_mb):
                     raise no_room
                 number = await self._journal.commit(add)
             except Refusal:
@@ -378,6 +382,13 @@ def recorded(db: Connection, session_id: str) -> Manifest:
 
 def _no_room(path: str, disk_mb: int) -> TooLarge:
     return TooLarge(f"{path!r} does not fit the session's disk of {disk_mb} MB")
+
+
+def _fits(after: Manifest, before: Manifest, disk_mb: int) -> bool:
+    """Returns whether the files fit the disk, or at least take no more of it than before."""
+    if sum(entry.size for entry in after.values()) + PAGE * len(after) <= disk_mb << 20:
+        return True
+    return _disk_bytes(after, disk_mb) <= max(_disk_bytes(before, disk_mb), disk_mb << 20)
 
 
 def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:

@@ -45,6 +45,7 @@ class ScriptedJail:
     """Stands in for `Jail`, notes every run of a cell, and makes its sandboxes fail on request."""
 
     memory_bytes = 1 << 40
+    max_files = 1000
 
     def __init__(self, profiles, scratch):
         self.profiles, self.scratch = profiles, scratch
@@ -73,10 +74,14 @@ class ScriptedJail:
     def check(self, runtime, profile=None):
         """Every checkpoint fits this jail."""
 
+    def image_root(self, runtime):
+        return self.scratch / "no image"
+
     def keep_only(self, runtimes):
         """There are no images to release."""
 
     async def start(self, profile, spec, cgroup_limits, snapshot=None):
+        spec = spec.model_copy(update={"machine": False})
         sandbox = ScriptedSandbox(self, profile, spec, cgroup_limits)
         self._sandboxes[sandbox] = None
         started_here.get([]).append(sandbox)

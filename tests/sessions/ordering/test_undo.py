@@ -17,7 +17,7 @@ async def test_history_is_a_tree_and_going_back_refunds_nothing(session):
     await session.run("a", checkpoint=True)
     await session.run("b")
     await session.rollback(1)
-    assert (await session.run("c")).iterations_left == 47
+    assert (await session.run("c")).iterations_left == 197
     assert await parents(session) == [(1, None), (2, 1), (3, 1)]
     assert await session.notebook() == ["a", "c"]
     for version, state in ((2, "a b"), (0, "")):
