@@ -115,7 +115,7 @@ PROGRAMS = {
         Program(
             "read-only",
             "open('/usr/out.txt', 'w')",
-            ["/usr/out.txt", "line 1", "Only /mnt/data and /tmp"],
+            ["/usr/out.txt", "line 1", "Write in /mnt/data or /tmp"],
         ),
         Program(
             "endless",

@@ -11,5 +11,5 @@ async def test_a_start_that_the_server_s_memory_cuts_short_blames_no_checkpoint(
     sandbox = Mock(evicted="the server ran out of memory", destroy=AsyncMock())
     sandbox.stdout.read = AsyncMock(return_value=b"")
     with pytest.raises(Unavailable, match="server ran out of memory"):
-        async with Kernel(sandbox, Mock()).starting():
+        async with Kernel(sandbox, Mock(), max_files=1).starting():
             raise SandboxError("the sandbox ended unexpectedly")

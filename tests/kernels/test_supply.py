@@ -48,11 +48,12 @@ def test_a_clone_has_the_right_clock(pooled):
     assert before - 1 < seen < time.time() + 1
 
 
-def test_a_clone_gets_the_limits_that_were_asked_for(pooled):
-    eventually(lambda: warm(pooled), 90)
-    small = pooled.client.session(limits={"memory_mb": 64})
+def test_a_clone_gets_the_limits_that_were_asked_for(client):
+    small = client.session(limits={"memory_mb": 64, "disk_mb": 77})
+    seen = "import shutil, sys; 'pandas' in sys.modules, shutil.disk_usage('.').total >> 20"
+    assert small.value(seen) == "(True, 77)"
     assert small.run("b = b'x' * (400 << 20)")["status"] == "out_of_memory"
-    assert pooled.client.session().value("len(b'x' * (400 << 20)) >> 20") == "400"
+    assert client.session().value("len(b'x' * (400 << 20)) >> 20") == "400"
 
 
 def test_a_sandbox_that_ran_code_is_never_handed_out_again(pooled):
@@ -80,9 +81,9 @@ def test_the_pool_grows_with_demand_up_to_its_bound(pooled):
 
 def test_other_limits_get_a_template_when_they_are_asked_for_again(server, client):
     loaded = "import sys; 'pandas' in sys.modules"
-    seen = [client.session(limits={"disk_mb": 77}).value(loaded) for _ in range(2)]
+    seen = [client.session(limits={"processes": 77}).value(loaded) for _ in range(2)]
     server.await_templates()
-    seen.append(client.session(limits={"disk_mb": 77}).value(loaded))
+    seen.append(client.session(limits={"processes": 77}).value(loaded))
     assert seen == ["False", "False", "True"]
 
 
