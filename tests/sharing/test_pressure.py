@@ -211,7 +211,7 @@ def test_linux_kills_the_greedy_key_if_the_server_is_too_slow_to_choose(small, k
         "import signal; signal.signal(signal.SIGALRM, lambda *_: hoard.append(b'y' * (170 << 20)))"
     )
     for session in sessions:
-        session.value(f"hoard = []; {TAKE.format(120)}; {on_signal}")
+        session.value(f"hoard = []; {TAKE.format(95)}; {on_signal}")
     pids = small.sandbox_pids(small.sandboxes() - before)
     eventually(lambda: all(score(pid) in (None, 1000) for pid in pids))
     cells = [session.start(f"signal.alarm(2); {WAIT.format(600)}") for session in sessions]
