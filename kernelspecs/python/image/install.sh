@@ -11,6 +11,9 @@ rm /opt/python/pyvenv.cfg /opt/python/bin/[Aa]ctivate*
 echo /opt/python/lib/python3.13/site-packages >/usr/local/lib/python3.13/dist-packages/image.pth
 printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >/etc/pip.conf
 cp rlbidi.py /opt/python/lib/python3.13/site-packages
+cp duckdb_cursors.py /opt/python/lib/python3.13/site-packages/duckdb/_cursors.py
+printf '\nfrom duckdb import _cursors\n_cursors.add_to(DuckDBPyRelation)\n' \
+    >>/opt/python/lib/python3.13/site-packages/duckdb/__init__.py
 # The libraries' own tests are half of their source, and no session imports them.
 /opt/python/bin/python3 -m compileall -qq -j 0 -x /tests/ /opt/python/lib || true
 

@@ -20,7 +20,8 @@ HABITS = """
 assert duckdb.sql("select 1").fetchone() == (1,)
 assert duckdb.connect().execute("select sum(m) from df").fetchone() == (10,)
 duckdb.query("select * from df").to_df(); duckdb.connect().execute("select 1").fetchdf()
-duckdb.sql("select list_transform([1], x -> x + 1)").fetchall()
+r = duckdb.sql("from range(4)"); assert [r.fetchone(), *r.fetchmany(2), *r.fetchall()] == [(0,), (1,), (2,), (3,)]
+assert list(iter(duckdb.sql("from range(2)").fetchone, None)) == [(0,), (1,)]
 ax.boxplot([[1, 2], [3, 4]], labels=["a", "b"], vert=False)
 plt.cm.get_cmap("viridis", 4); plt.get_cmap("tab10")
 ax.plot_date(days, df.m)
