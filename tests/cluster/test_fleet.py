@@ -82,9 +82,13 @@ def test_a_keys_rate_and_quotas_hold_across_gateways(fleet):
 def test_a_draining_worker_hands_its_sessions_over_with_their_variables(fleet):
     session = fleet.gateways[0].client.session()
     session.value("import os; token = os.urandom(8).hex(); open('kept', 'w').write(token)")
+    # These files go into a layer, which the other worker must make again.
+    session.value("!mkdir many; cd many; seq 1500 | xargs touch; sudo mkdir /workspace")
     token, leaving = session.value("token", checkpoint=False), fleet.holder(session)
     assert leaving.stop() == 0
     assert session.value("token == open('kept').read() and token") == token
+    assert session.value("len(os.listdir('many')), os.listdir('/workspace')") == "(1500, [])"
+    assert "/mnt/data overlay" in session.value("open('/proc/mounts').read()")
     assert fleet.holder(session) is not leaving
 
 
