@@ -1,4 +1,7 @@
-"""A session's start and a trivial cell, beside the last release in the same `undo` mode."""
+"""A session's start and a trivial cell, beside the last release in the same `undo` mode.
+
+The profile `locked` confines a session as that release did, and so shows what root costs.
+"""
 
 import contextlib
 import functools
@@ -54,9 +57,11 @@ def report() -> None:
         pool = {"pool__min": 1, "pool__max": 1}
         servers = {
             SECOND: stack.enter_context(server(command=release.command, **pool)),
-            "ours": stack.enter_context(server(**pool)),
+            "locked": stack.enter_context(server(jail_profile="locked", **pool)),
+            "default": stack.enter_context(server(**pool)),
         }
         for row, (measure, rounds) in rows.items():
             turns = {name: functools.partial(measure, each) for name, each in servers.items()}
-            seconds, yardstick = take_turns(turns, rounds), f"{row}, {SECOND}"
-            show([Timing(yardstick, seconds[SECOND]), Timing(row, seconds["ours"], yardstick, 1)])
+            seconds = take_turns(turns, rounds)
+            print(row)
+            show(Timing(name, seconds[name], SECOND, 1) for name in servers)

@@ -123,7 +123,7 @@ def test_a_web_project_is_installed_tested_broken_undone_and_previewed(server, c
     session.do("rollback", version=working["version"])
     assert command(session, "npm run build && pytest -q")["exit_code"] == 0
 
-    session.do("commands", command="flask run --port 5000", background=True)
+    session.post("commands", command="flask run --port 5000", background=True).raise_for_status()
     host = urlsplit(session.do("ports", port=5000)["page_url"]).netloc
     with httpx.Client(base_url=server.url, headers={"Host": host}, trust_env=False) as browser:
         eventually(lambda: browser.get("/static/site.css").text == "p {}\n", 90)
