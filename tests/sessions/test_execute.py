@@ -14,7 +14,7 @@ def test_a_conversation_keeps_its_state_and_another_has_its_own(client):
     first = client.execute("x = 21", conversation_id=mine)
     second = client.execute("x * 2", conversation_id=mine, language="PY")
     assert (second["result"], second["session_id"]) == ("42", first["session_id"])
-    assert (second["version"], second["iterations_left"]) == (2, 48)
+    assert (second["version"], second["iterations_left"]) == (2, 198)
     assert second["cpu_ms"] > 0 and second["peak_memory_mb"] > 10
     assert client.execute("x", conversation_id=other)["error"]["name"] == "NameError"
     assert client.execute("x")["error"]["name"] == "NameError"

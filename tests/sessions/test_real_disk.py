@@ -127,7 +127,7 @@ def test_an_upload_writes_through_links_and_keeps_modes(client, session, asleep)
 
 
 def test_a_list_of_changes_that_is_longer_than_a_frame_arrives_whole(session):
-    ran = session.run("import os\nfor n in range(720): os.symlink(b'\\xff' * 4000, str(n))\n")
+    ran = session.run("import os\nfor n in range(2200): os.symlink(b'\\xff' * 4000, str(n))\n")
     assert ran["status"] == "ok" and "too many long paths" in ran["warnings"][0]
     session.run("os.remove('0')")
     assert session.client.delete(url(session, "1")).status_code == 204

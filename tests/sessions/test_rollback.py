@@ -61,7 +61,7 @@ def test_a_fork_is_independent_and_outlives_its_source(client, session):
     assert fork.value("random.random()") == session.value("random.random()")
     assert fork.value("items.append(9); open('f.txt', 'w').write('fork'); items") == "[1, 9]"
     assert session.value("items, open('f.txt').read()") == "([1, 2], 'source')"
-    assert [each.get()["budget"]["iterations_left"] for each in (session, fork)] == [46, 48]
+    assert [each.get()["budget"]["iterations_left"] for each in (session, fork)] == [196, 198]
 
     fork.do("hibernate")
     client.delete(session.path, params={"purge": True})

@@ -94,7 +94,7 @@ def add_checkpoint(db, session_id, *, of_version=True):
         of_version=of_version,
         manifest=session.manifest,
         runtime="a runtime",
-        spec="a spec",
+        spec="{}",
         memory_bytes=1,
         created_at=time.time(),
     )
