@@ -36,7 +36,7 @@ def test_the_lowest_index_that_passes_is_kept_and_every_attempt_is_a_version(cli
         "ok",
         1,
         3,
-        48,
+        198,
     )
     assert "may have made changes" not in tried["attempts"][0]["feedback"]
     assert client.get(f"{session.path}/try/{tried['id']}").json() == tried
