@@ -139,8 +139,7 @@ class KernelPool:
             kernel = kernel or await self._start(entry, limits, cold=cold)
             async with kernel.starting():
                 if kernel.spec.machine:
-                    wanted = spec_for(entry.profile, language, limits)
-                    await kernel.machine.prepare_unused(wanted, self._jail.max_files)
+                    await kernel.machine.prepare_unused(limits.disk_mb, self._jail.max_files)
                 await kernel.set_limits(limits)
         except SandboxError as error:
             log.error("%s", error)

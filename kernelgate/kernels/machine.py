@@ -10,7 +10,7 @@ from kernelgate.guest.machine.holders import Holders
 from kernelgate.kernels.link import Death, Link
 from kernelgate.sandbox import machine
 from kernelgate.sandbox.machine import Plan
-from kernelgate.sandbox.sandbox import Layer, Spec
+from kernelgate.sandbox.sandbox import Layer
 
 _HOLDERS = TypeAdapter(Holders)
 _DEADLINE_S = 300
@@ -65,20 +65,17 @@ class KernelMachine:
             for tree in ("system", "data")
         )
         size = max((disk_mb << 20) - cold_bytes, 4096)
-        await self._apply(Plan(sandbox.spec.processes, size, max_files, None, system, data))
+        await self._apply(Plan(size, max_files, None, system, data))
         changes = {"layers": tuple(layers), "disk_mb": disk_mb, "cold_bytes": cold_bytes}
         sandbox.spec, self.unused = sandbox.spec.model_copy(update=changes), False
         await self.release(keep=[layer.name for layer in layers])
 
-    async def prepare_unused(self, wanted: Spec, max_files: int) -> None:
-        """Gives a machine that has run no user code the disk and the processes of `wanted`."""
+    async def prepare_unused(self, disk_mb: int, max_files: int) -> None:
+        """Gives a machine that has run no user code a disk, and a /tmp, of that size."""
         sandbox, self.unused = self._link.sandbox, True
-        if (wanted.disk_mb, wanted.processes) != (sandbox.spec.disk_mb, sandbox.spec.processes):
-            size = wanted.disk_mb << 20
-            scratch = None if wanted.disk_mb == sandbox.spec.disk_mb else size
-            await self._apply(Plan(wanted.processes, size, max_files, scratch))
-            sizes = {"processes": wanted.processes, "disk_mb": wanted.disk_mb}
-            sandbox.spec = sandbox.spec.model_copy(update=sizes)
+        if disk_mb != sandbox.spec.disk_mb:
+            await self._apply(Plan(disk_mb << 20, max_files, scratch_bytes=disk_mb << 20))
+            sandbox.spec = sandbox.spec.model_copy(update={"disk_mb": disk_mb})
 
     async def release(self, keep: Sequence[str] = ()) -> None:
         for name in self.leases.keys() - set(keep):

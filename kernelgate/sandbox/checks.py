@@ -111,7 +111,7 @@ async def _prove_root(jail: Jail, profile: Profile) -> list[Finding]:
         undo.push_async_callback(sandbox.destroy)
         await _probe(sandbox, "spin", seconds=0)
         await sandbox.attach({layer.name: layer})
-        plan = machine.Plan(_SPEC.processes, _SPEC.disk_mb << 20, jail.max_files, data=[layer.name])
+        plan = machine.Plan(_SPEC.disk_mb << 20, jail.max_files, data=[layer.name])
         listed = await _probe(
             sandbox, "remount", plan=machine.write_plan(sandbox.host_folder, plan)
         )

@@ -26,9 +26,8 @@ _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 
 class Plan(NamedTuple):
-    """A new, empty disk for a machine, with the layers beneath it, and its limit on processes."""
+    """A new, empty disk for a machine, and the layers beneath it."""
 
-    processes: int
     disk_bytes: int
     max_files: int
     scratch_bytes: int | None = None

@@ -4,6 +4,7 @@ gVisor saves nothing of a read-only host file, so files in a layer cost a checkp
 layer is defined by one blob, its listing, from which any worker makes the same folder.
 """
 
+import functools
 import json
 import os
 import stat
@@ -30,6 +31,10 @@ class Listing(BaseModel):
 
     def __len__(self) -> int:
         return len(self.entries) + len(self.deleted)
+
+    @functools.cached_property
+    def files(self) -> Manifest:
+        return {entry.path: entry for entry in self.entries}
 
 
 _listings = ParsedCache[Listing]()
@@ -58,12 +63,13 @@ def merged(listings: Iterable[Listing]) -> Manifest:
     """Returns the files that these layers show together. The lowest comes first."""
     files: Manifest = {}
     for listing in listings:
-        hidden = {*listing.deleted, *(e.path for e in listing.entries if e.type != "directory")}
-        if folders := {p for p in hidden & files.keys() if files[p].type == "directory"}:
+        in_both = files.keys() & listing.files.keys()
+        replaced = (path for path in in_both if listing.files[path].type != "directory")
+        if folders := {p for p in (*listing.deleted, *replaced) if files[p].type == "directory"}:
             files = without_trees(files, folders)
         for path in listing.deleted:
             files.pop(path, None)
-        files.update((entry.path, entry) for entry in listing.entries)
+        files.update(listing.files)
     return files
 
 

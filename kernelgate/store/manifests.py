@@ -4,6 +4,8 @@ A manifest lists a working directory, and says where each file's bytes are store
 """
 
 import functools
+import itertools
+import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated
 
@@ -101,8 +103,12 @@ def unequal(a: Manifest, b: Manifest) -> list[str]:
 
     Manifests share most of their entries, and telling that by identity keeps this quick.
     """
-    paths = [path for path, e in b.items() if (other := a.get(path)) is not e and other != e]
-    return [*paths, *(a.keys() - b.keys())]
+    if a == b:
+        return []
+    others = itertools.compress(b, map(operator.is_not, map(a.get, b), b.values()))
+    paths = [path for path in others if a.get(path) != b[path]]
+    in_both = len(b) - sum(path not in a for path in paths)
+    return paths if in_both == len(a) else [*paths, *(a.keys() - b.keys())]
 
 
 def _as_delta(db: Connection, session_id: str, last: int, manifest: Manifest) -> _Row | None:
@@ -243,9 +249,13 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
     return result
 
 
-def left_out(manifest: Manifest) -> list[str]:
-    """Returns the paths whose entries are `left_out`. Asking each entry would be much slower."""
-    return [p for p, e in manifest.items() if e.newer or (e.size and not (e.chunked or e.piece))]
+def irregular(manifest: Manifest) -> Manifest:
+    """Returns the entries that are left out or missing. Asking each would be much slower."""
+    return {
+        path: e
+        for path, e in manifest.items()
+        if e.newer or e.missing or (e.size and not (e.chunked or e.piece))
+    }
 
 
 def text_chars(manifest: Manifest) -> int:

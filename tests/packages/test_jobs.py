@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from tests.harness import Server, eventually
+from tests.harness import eventually
 from tests.packages import mirror as mirrors
 
 ROWS = 300_000

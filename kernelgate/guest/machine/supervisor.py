@@ -17,13 +17,6 @@ CAPABILITIES = [
 ]
 FIRST_PLAN = 0
 
-_CGROUPS = "/tmp/cgroups"
-_CGROUP = f"{_CGROUPS}/machine"
-"""A cgroup of gVisor's own, which counts the processes of all users together.
-
-It is only a brake: gVisor checks a fork against one of the caller's seven cgroups, taken at random.
-The exact limit is the profile's RLIMIT_NPROC, for each user, and the host's cgroup bounds the sum.
-"""
 _CLONE_NEWUSER, _CLONE_NEWPID = 1 << 28, 1 << 29
 
 
@@ -40,7 +33,7 @@ def main() -> None:
     theirs.close()
     try:
         channel.receive(ours)
-        _admit(pid, user)
+        _map_ids(pid, user)
         _serve(ours, mounted)
     except EOFError:
         os._exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) & 0xFF)
@@ -62,14 +55,10 @@ def _run_first_process(module: str, user: privileges.Identity, supervisor: Chann
     os._exit(0)
 
 
-def _admit(pid: int, user: privileges.Identity) -> None:
-    """Gives the first process's user namespace its ids, and puts the process in the cgroup."""
+def _map_ids(pid: int, user: privileges.Identity) -> None:
+    """Gives the first process's user namespace its ids."""
     _write(f"/proc/{pid}/uid_map", privileges.id_map(user.uid))
     _write(f"/proc/{pid}/gid_map", privileges.id_map(user.gid))
-    os.mkdir(_CGROUPS)
-    linux.mount("cgroup", _CGROUPS, ["pids"])
-    os.mkdir(_CGROUP)
-    _write(f"{_CGROUP}/cgroup.procs", pid)
 
 
 def _serve(relay: Channel, mounted: mounts.Mounts) -> None:
@@ -89,7 +78,6 @@ def _serve(relay: Channel, mounted: mounts.Mounts) -> None:
 
 
 def _carry_out(plan: Any, relay: Channel, mounted: mounts.Mounts) -> None:
-    _write(f"{_CGROUP}/pids.max", plan["processes"])
     if plan["scratch_bytes"]:
         mounted.use_new_scratch(plan["scratch_bytes"])
     mounted.use_new_disk(plan["disk_bytes"], plan["max_files"], plan["system"], plan["data"])

@@ -19,7 +19,7 @@ from kernelgate.sessions.files.layout import FileWriter, linked_names
 from kernelgate.sessions.files.ledger import INLINE_ENTRIES, Ledger, SpaceNeeded
 from kernelgate.sessions.files.room import FreeSpaceGauge, free_disk
 from kernelgate.sessions.files.spool import Spool
-from kernelgate.store import file_groups, lookup
+from kernelgate.store import file_groups, lookup, manifests
 from kernelgate.store.entries import (
     Entry,
     Manifest,
@@ -89,6 +89,10 @@ class Directory:
         An unused machine gets most of them at once, as layers on top of `stack`.
         """
         present, machine = self.manifest, self.kernel.machine
+        is_settled = present is self.last_target and not self.writer.problems
+        if is_settled and present and self.ledger.is_complete and present == wanted:
+            self.last_target = self.ledger.manifest = wanted
+            return
         if machine.unused and self.layering.is_heavy(wanted):
             async with self.layering.prepare(wanted, stack) as move:
                 if move:
@@ -192,9 +196,8 @@ class Directory:
         if self.ledger.is_full and (files := [entry for entry in visible if entry.type == "file"]):
             visible.remove(last := max(files, key=lambda entry: entry.modified_ns))
             warnings.append(notices.cut_short(last.path, self.kernel.spec.disk_mb))
-        removed = sorted(
-            path for path in before.keys() - self.manifest.keys() if not is_system(path)
-        )
+        paths = manifests.unequal(before, self.manifest)
+        removed = sorted(path for path in paths if not (path in self.manifest or is_system(path)))
         return FileChanges(visible, removed, warnings)
 
     def _missing(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,21 +120,15 @@ class Layering:
     @contextlib.asynccontextmanager
     async def prepare(self, files: Manifest, stack: Sequence[Layer]) -> AsyncIterator[Move | None]:
         """Yields the layers for these files, built on `stack`, or None if they gain little."""
-        kernel, spec = self._kernel, self._kernel.spec
-        limits = self.disk_mb << 20, kernel.files.max_files
-        split = Split({}, 0, stacking.weight(files.values()))
-        if self._takes_layers:
-            split = await asyncio.to_thread(stacking.split, files, self._changing, *limits)
-        gain = self._hot_weight - split.hot_weight
-        is_worth_it = gain >= max(self._threshold, split.hot_weight / 4) or kernel.machine.unused
-        move = None
+        kernel = self._kernel
         try:
-            if (
-                is_worth_it
-                or self.must_grow
-                or self._is_worth_freeing(spec.cold_bytes - split.cold_bytes)
-            ):
-                move = await self._build(split, stack)
+            try:
+                move = await self._plan(files, [layer for layer in stack if layer.mounted])
+                if move:
+                    await self._lease_folders(move)
+            except (OSError, UnreadableBlob) as error:
+                log.warning("session %s: its files stay in memory: %s", self._session_id, error)
+                move = None
             yield move
         finally:
             await kernel.machine.release(keep=[layer.name for layer in kernel.spec.layers])
@@ -175,24 +170,53 @@ class Layering:
     def _is_worth_freeing(self, size: int) -> bool:
         return size > 0 and size >= self._free_bytes / 8
 
-    async def _build(self, split: Split, stack: Sequence[Layer]) -> Move | None:
-        move, leases = Move([], split, self.disk_mb), self._kernel.machine.leases
-        try:
-            for tree in ("system", "data"):
-                own = [layer for layer in stack if layer.mounted and layer.tree == tree]
-                stacked, new_blobs = await asyncio.to_thread(self._restack, tree, own, split.cold)
-                move.layers += stacked
-                if new_blobs:
-                    self._keep(new_blobs)
-            for layer in (each for each in move.layers if each.name not in leases):
-                lease = self._context.checkpoints.layers.lease(
-                    layer, self._key_id, self._session_id
-                )
-                move.folders[layer.name], leases[layer.name] = await lease
-        except (OSError, UnreadableBlob) as error:
-            log.warning("session %s: its files stay in memory: %s", self._session_id, error)
+    async def _plan(self, files: Manifest, stack: list[Layer]) -> Move | None:
+        kernel = self._kernel
+        unused = kernel.machine.unused
+        if unused and stack and (split := await asyncio.to_thread(self._as_it_is, files, stack)):
+            return Move(stack, split, self.disk_mb)
+        if self._takes_layers:
+            limits = self.disk_mb << 20, kernel.files.max_files
+            split = await asyncio.to_thread(stacking.split, files, self._changing, *limits)
+        elif stack:
+            # No layer may be added, but the disk can still grow above those that there are.
+            split = await asyncio.to_thread(self._as_it_is, files, stack, math.inf)
+            needs_room = self.must_grow or self.may_free_space
+            return Move(stack, split, self.disk_mb) if split and needs_room else None
+        else:
+            split = Split({}, 0, stacking.weight(files.values()))
+        gains = self._hot_weight - split.hot_weight >= max(self._threshold, split.hot_weight / 4)
+        frees = self._is_worth_freeing(kernel.spec.cold_bytes - split.cold_bytes)
+        if not (unused or gains or frees or self.must_grow):
             return None
+        move = Move([], split, self.disk_mb)
+        for tree in ("system", "data"):
+            own = [layer for layer in stack if layer.tree == tree]
+            stacked, new_blobs = await asyncio.to_thread(self._restack, tree, own, split.cold)
+            move.layers += stacked
+            if new_blobs:
+                self._keep(new_blobs)
         return move
+
+    def _as_it_is(
+        self, files: Manifest, stack: list[Layer], max_weight: float | None = None
+    ) -> Split | None:
+        """Returns the split that these layers make, if the files differ little. It blocks."""
+        blobs = self._context.store.blobs
+        cold = layers.merged(layers.get(blobs, layer.name) for layer in stack)
+        paths = manifests.unequal(cold, files)
+        hot, gone = (stacking.weight(m[p] for p in paths if p in m) for m in (files, cold))
+        hides_image = any(path not in files and path in self._image for path in paths)
+        if hides_image or hot + gone >= (max_weight or self._threshold):
+            return None
+        replaced = sum(stacking.on_disk(cold[path].size) for path in paths if path in cold)
+        return Split(cold, sum(stacking.on_disk(e.size) for e in cold.values()) - replaced, hot)
+
+    async def _lease_folders(self, move: Move) -> None:
+        leases, cache = self._kernel.machine.leases, self._context.checkpoints.layers
+        for layer in (each for each in move.layers if each.name not in leases):
+            lent = await cache.lease(layer, self._key_id, self._session_id)
+            move.folders[layer.name], leases[layer.name] = lent
 
     def _keep(self, blobs: dict[str, int]) -> None:
         self._journal.record(lambda db: holdings.keep_files(db, self._session_id, blobs))

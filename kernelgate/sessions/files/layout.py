@@ -65,8 +65,7 @@ class FileWriter:
 
         A file that was never stored stays only if both manifests have the same unstored copy.
         """
-        paths = {*manifests.unequal(present, wanted), *(p for p, e in present.items() if e.missing)}
-        paths.update(p for p, e in wanted.items() if e.missing)
+        paths = {*manifests.unequal(present, wanted), *(p for p, e in wanted.items() if e.missing)}
         await self._remove_all(present, wanted, paths)
         result, files, folders = dict(wanted), list[Entry](), dict[str, Entry]()
         for path in paths & wanted.keys():

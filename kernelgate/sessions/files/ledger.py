@@ -36,6 +36,8 @@ _NO_ROOM = FreeSpace(0, TooLarge("a replayed cell stores nothing"))
 INLINE_ENTRIES = 200
 """More changes than this are applied in a thread, so that other sessions need not wait."""
 _FULL_BYTES = 4096
+_SHARED_BYTES = 4096
+"""A smaller file is not worth a search for another whose chunks it could share."""
 
 
 class SpaceNeeded(NamedTuple):
@@ -75,6 +77,8 @@ class Ledger:
         self._kernel = kernel
         self._writer = writer
         self._max_files = kernel.files.max_files
+        self._text_chars: int | None = None
+        """A bound on the length of the manifest's paths and targets, if one is known."""
         self._losses: list[str] = []
         self._refusals: dict[str, str] = {}
         self._skipped = 0
@@ -91,9 +95,12 @@ class Ledger:
     def begin_with(self, written: Manifest, wanted: Manifest) -> None:
         """Adopts what the sandbox has after it was given `wanted`, and notes what was lost."""
         self.manifest = wanted if written == wanted else written
-        self.unstored = dict.fromkeys(manifests.left_out(written), SpaceNeeded())
+        irregular = manifests.irregular(self.manifest)
+        self.unstored = {path: SpaceNeeded() for path, e in irregular.items() if e.left_out}
         self._refusals.clear()
-        lost = [path for path in manifests.left_out(wanted) if path not in self.unstored]
+        self._text_chars = None
+        irregular = irregular if self.manifest is wanted else manifests.irregular(wanted)
+        lost = [path for path, e in irregular.items() if e.left_out and path not in self.unstored]
         older = [path for path in lost if path in written]
         self._losses = notices.lost(older, [path for path in lost if path not in written])
 
@@ -126,10 +133,11 @@ class Ledger:
             changes, self._kernel.capabilities, self._max_files
         )
         if received:
-            sizes = {received_file.change.size for received_file in received}
+            sizes = {each.change.size for each in received if each.change.size >= _SHARED_BYTES}
             # A file may have been renamed or copied.
             alike = [before[path] for path in removed if path in before]
-            alike += {e.size: e for e in before.values() if e.size in sizes}.values()
+            if sizes:
+                alike += {e.size: e for e in before.values() if e.size in sizes}.values()
             changed |= await self._store(spool, received, alike, keep)
         changed |= self._copy_to_other_names(changes.changed)
         if keep and changes.databases:
@@ -189,7 +197,8 @@ class Ledger:
         It returns the files that can be stored from what was sent.
         """
         manifest, now, storable = dict(self.manifest), time.time(), []
-        missing = {placeholder(e).target: e for e in manifest.values() if e.missing}
+        problems = filter(None, map(manifest.get, self._writer.problems))
+        missing = {placeholder(e).target: e for e in problems if e.missing}
         if self._kernel.spec.machine:
             # The relay does not know what the layers have beneath a folder that is gone.
             gone = [*removed, *(r.change.path for r in received if r.change.type != "directory")]
@@ -201,7 +210,11 @@ class Ledger:
             manifest.pop(path, None)
             self.unstored.pop(path, None)
         replaced = [*removed]
-        text_room, crowded_out = MAX_TEXT_CHARS - manifests.text_chars(manifest), {}
+        new_text = sum(len(r.change.path) + len(r.change.target or "") for r in received)
+        if self._text_chars is None or self._text_chars + new_text > MAX_TEXT_CHARS:
+            self._text_chars = manifests.text_chars(manifest)
+        text_room, crowded_out = MAX_TEXT_CHARS - self._text_chars, {}
+        self._text_chars += new_text
         for path in stale:
             if path in manifest and not manifest[path].left_out:
                 manifest[path] = manifest[path].model_copy(update={"newer": now})
@@ -331,4 +344,4 @@ class Ledger:
         for path in list(self.unstored):
             if manifest.get(path) is not self.manifest.get(path):
                 del self.unstored[path]
-        self.manifest = manifest
+        self.manifest, self._text_chars = manifest, None
