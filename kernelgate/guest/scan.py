@@ -95,8 +95,7 @@ class Scan:
         self._own = os.getuid(), os.getgid()
         self._hidden: set[str] = set()
         """The paths at which the layers have just been hidden, by a whiteout or a new folder."""
-        self._new_folders: set[str] = set()
-        """The folders beneath which no layer shows through."""
+        self._opaque = tree.opaque_folders
         self._sender = BlockSender(send)
         self._resend = resend
         self._max_bytes = max_bytes
@@ -128,6 +127,8 @@ class Scan:
                 for path in known.keys() - self._present.keys()
                 if not path.startswith(tuple(self._unreadable_folders))
             }
+            for path in gone:
+                self._opaque.pop(path, None)
             self._compare_all(set(gone.values()), left_out_before)
             databases = self._send_logs()
         self._sender.flush()
@@ -204,20 +205,23 @@ class Scan:
             return False
         if kind == stat.S_IFDIR:
             last = self._known.get(path)
-            if not last or last.signature.inode != status.st_ino:
-                self._note_new_folder(path)
+            if not last or last.signature != StatSignature.of(status):
+                self._note_changed_folder(path, status.st_ino)
         self._present[path] = status
         self._whiteouts += kind == stat.S_IFCHR
         if kind == stat.S_IFDIR:
             self._list(f"{path}/", status)
         return True
 
-    def _note_new_folder(self, path: str) -> None:
-        """If the folder hides the layers, has the host drop all beneath it and be told afresh."""
-        if path.rpartition("/")[0] in self._new_folders:
-            self._new_folders.add(path)
+    def _note_changed_folder(self, path: str, inode: int) -> None:
+        """If it has begun to hide the layers, has the host drop all beneath it and start afresh.
+
+        A folder does so once it has been renamed, or made in the place of a deleted one.
+        """
+        if self._opaque.pop(path, None) == inode or path.rpartition("/")[0] in self._opaque:
+            self._opaque[path] = inode
         elif self._tree.hides_layers(path):
-            self._new_folders.add(path)
+            self._opaque[path] = inode
             self._hidden.add(path)
             if path in self._known:
                 for beneath in [each for each in self._known if each.startswith(f"{path}/")]:

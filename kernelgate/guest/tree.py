@@ -17,6 +17,8 @@ class Tree:
 
     def __init__(self, root: str = WORK_DIR) -> None:
         self.root = root
+        self.opaque_folders: dict[str, int] = {}
+        """The inode of each folder beneath which, as the host knows, no layer shows through."""
 
     def visible(self, path: str) -> str:
         """Returns where programs see the path, which is also where it must be written."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from kernelgate.errors import SandboxError
 from kernelgate.guest.machine.holders import Holders
 from kernelgate.kernels.link import Death, Link
 from kernelgate.sandbox import machine
@@ -28,6 +29,10 @@ class KernelMachine:
         """For each layer, what keeps its folder on the host until the kernel stops."""
         self._link = link
 
+    async def attach(self, folders: Mapping[str, Path]) -> None:
+        """Shows these layers to the supervisor, so that a plan can name them."""
+        await self._link.sandbox.attach(folders)
+
     async def holders(self) -> Holders:
         return await self._ask("holders")
 
@@ -47,7 +52,6 @@ class KernelMachine:
     async def remount(
         self,
         layers: Sequence[Layer],
-        folders: Mapping[str, Path],
         *,
         disk_mb: int,
         cold_bytes: int,
@@ -55,11 +59,9 @@ class KernelMachine:
     ) -> None:
         """Gives the machine an empty disk above the mounted ones of these layers.
 
-        `folders` has those that are new to it. Precondition: it is unused, or is standing still
-        with no obstacle.
+        Precondition: they are attached, and it is unused or is standing still with no obstacle.
         """
         sandbox = self._link.sandbox
-        await sandbox.attach(folders)
         system, data = (
             [layer.name for layer in reversed(layers) if layer.mounted and layer.tree == tree]
             for tree in ("system", "data")
@@ -83,7 +85,10 @@ class KernelMachine:
                 await lease.aclose()
 
     async def _apply(self, plan: Plan) -> None:
-        number = machine.write_plan(self._link.sandbox.host_folder, plan)
+        try:
+            number = machine.write_plan(self._link.sandbox.host_folder, plan)
+        except OSError as error:
+            raise SandboxError(f"cannot write a plan: {error}") from error
         # What a template's warm-up has written is in no manifest yet, so the relay must carry it.
         await self._link.request("plan", number=number, carry=self.unused, deadline_s=_DEADLINE_S)
 

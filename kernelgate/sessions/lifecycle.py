@@ -226,7 +226,8 @@ class Lifecycle:
         try:
             if effect == "hidden":
                 activity.mark_touched()
-            await execution.run(kernel)
+            async with self.files.executing():
+                await execution.run(kernel)
         finally:
             self.execution, self.undo = None, execution.undo or self.undo
             if execution.version:
@@ -274,8 +275,7 @@ class Lifecycle:
                 with contextlib.suppress(SandboxError):
                     await kernel.set_limits(session.limits)
                 await self.environment.give(kernel, session, idle=False)
-                if self.execution is None:
-                    await self.files.remount(only_for_room=True)
+                await self.files.remount(only_for_room=True)
 
     async def take_notices(self) -> list[str]:
         """Returns the warnings that wait for a cell. If the store is failing, they wait on."""

@@ -174,6 +174,28 @@ def test_a_library_that_is_loaded_from_a_layer_outlives_it(session):
     assert session.value("own.crc32(0, b'a', 1) & 0xFFFFFFFF") == "3904355907"
 
 
+def test_a_deleted_file_that_is_still_open_outlives_its_layer(session):
+    shell(session, "yes | head -c 2M >large")
+    session.value("import os; held = open('large'); os.remove('large'); open('new', 'w').close()")
+    session.do("hibernate")
+    assert session.value("len(held.read()), os.listdir()") == "(2097152, ['new'])"
+
+
+def test_a_file_that_is_deleted_while_its_folder_has_another_name_stays_deleted(session):
+    shell(session, "mkdir a; touch a/gone a/kept")
+    session.value("import os; held = os.open('.', 0); open('a/new', 'w').close()")
+    shell(session, "mv a b; rm b/gone; mv b a")
+    assert sorted(listed(session)) == ["a/kept", "a/new"]
+
+
+def test_no_write_is_lost_through_an_open_file_of_the_system(session):
+    shell(session, "sudo install -d -o sandbox /srv/app")
+    session.value("held = open('/srv/app/log', 'ab', 0); open('new', 'wb').write(bytes(1 << 20))")
+    session.value("held.write(b'late')")
+    session.do("restart")
+    assert shell(session, "cat /srv/app/log") == "late"
+
+
 def test_changes_to_the_system_last_through_restarts_and_follow_rollbacks_and_forks(session):
     state = (
         "cat /etc/motd ~/own /workspace/a; ls /usr/bin/zip /usr/share/zoneinfo/Europe /tmp/gone;"

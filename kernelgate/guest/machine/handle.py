@@ -64,7 +64,7 @@ class Machine(Tree):
                 stack.callback(os.close, descriptor)
             channel.send(self._supervisor, plan)
             has_layers, (self._disk,) = channel.receive(self._supervisor)
-            self._data_has_layers = bool(has_layers)
+            self._data_has_layers, self.opaque_folders = bool(has_layers), {}
             stack.callback(channel.receive, self._supervisor)
             stack.callback(channel.send, self._supervisor, 0)
             if carry:

@@ -7,9 +7,10 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from kernelgate.guest.interrupts import process_ids
+from kernelgate.guest.machine.mounts import SHARED
 from kernelgate.guest.spawning import WORK_DIR
 
-_NOT_ON_THE_DISK = ("/dev/", "/proc/", "/run/", "/srv/", "/sys/", "/tmp/")
+_NOT_ON_THE_DISK = tuple(f"{top}/" for top in ("/dev", "/proc", "/run", "/sys", "/tmp", *SHARED))
 
 
 class Holders(NamedTuple):
@@ -18,7 +19,7 @@ class Holders(NamedTuple):
     obstacle: str | None
     """Why the machine cannot have a new disk now, in words for a client."""
     maps_data: bool = False
-    """Whether a file of the working directory is mapped, which keeps the old layers in use."""
+    """Whether a mapped or deleted file of the working directory keeps the old layers in use."""
 
 
 class _Use(NamedTuple):
@@ -41,10 +42,11 @@ def find(changed: Container[str]) -> Holders:
     for pid in sorted(process_ids() - {os.getpid()}):
         try:
             obstacle = _misplaced(pid)
-            for use in filter(_is_on_present_mounts, (*_opened(pid), *_mapped(pid))):
+            for use in (*_opened(pid), *_mapped(pid)):
                 is_data = f"{use.path}/".startswith(f"{WORK_DIR}/")
                 maps_data |= is_data
-                if use.follows_changes and (is_data or use.writes or use.path in changed):
+                matters = use.follows_changes and (is_data or use.writes or use.path in changed)
+                if matters and _is_on_present_mounts(use):
                     obstacle = f"has {use.path!r} open"
             if obstacle:
                 with open(f"/proc/{pid}/comm", errors="replace") as name:

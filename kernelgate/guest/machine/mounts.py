@@ -38,7 +38,7 @@ _STAGE = "/tmp"
 """The supervisor's own small tmpfs, which no other process can reach."""
 ROOT, PROC = f"{_STAGE}/root", f"{_STAGE}/proc"
 _BASE, _HOME_LAYER, _DEVICES = f"{_STAGE}/base", f"{_STAGE}/home", f"{_STAGE}/dev"
-_SHARED = ("/srv/kernelgate", "/srv/kernelspecs", "/srv/datasets")
+SHARED = ("/srv/kernelgate", "/srv/kernelspecs", "/srv/datasets")
 _MODES = {"/root": 0o700, "/var/tmp": 0o1777}
 """The folders whose usual modes the image lacks, since on the host all can read and none write."""
 _SUDO = """#!{python} -IS
@@ -54,7 +54,7 @@ class Mounts:
     """Owns the mounts of one machine. `shared` names the profile's further mounts, to bind in."""
 
     def __init__(self, shared: Sequence[str]) -> None:
-        self._shared = [*_SHARED, *(path for path in shared if not path.startswith("/dev/"))]
+        self._shared = [*SHARED, *(path for path in shared if not path.startswith("/dev/"))]
         self._names = itertools.count()
         self._disk = self._scratch = ""
         self._retired: list[str] = []
@@ -89,12 +89,14 @@ class Mounts:
         One that is elsewhere, or has a file open, stays on the old mounts.
         """
         try:
-            self._disk = self._renew(self._disk, [f"size={size}", f"nr_inodes={max_files + 3}"])
+            self._disk = self._renew(self._disk, [f"size={size}", f"nr_inodes={max_files + 4}"])
         except OSError:
             # Older releases of gVisor cannot limit the number of files.
             self._disk = self._renew(self._disk, [f"size={size}"])
         _make_folder(f"{self._disk}/{SYSTEM}", OUTER_ROOT, 0o755)
         _make_folder(f"{self._disk}/{DATA}", OUTER_USER, 0o755)
+        # All whiteouts share one inode, and gVisor crashes if there is no room for the first.
+        os.mknod(f"{self._disk}/whiteout", stat.S_IFCHR, _WHITEOUT)
         self._mount_system(system)
         self._mount_data(data)
 

@@ -108,8 +108,16 @@ class Directory:
         """Changes the sandbox's files from `present` to `wanted`, and returns what it then has."""
         if self.kernel.spec.machine:
             # Removing a changed file of the image would not bring the image's own back.
-            extra = [path for path in present.keys() - wanted.keys() if path in self.ledger.image]
-            return await self.writer.sync(present, {p: present[p] for p in extra} | wanted)
+            extra = {
+                path: present[path]
+                for path in present.keys() - wanted.keys()
+                if path in self.ledger.image
+                and all(
+                    parent not in wanted or wanted[parent].type == "directory"
+                    for parent in manifests.parents(path)
+                )
+            }
+            return await self.writer.sync(present, extra | wanted)
         # Only a machine can take the system's files. They stay stored for one that may follow.
         system = {path: entry for path, entry in wanted.items() if is_system(path)}
         present, wanted = (

@@ -5,11 +5,10 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Literal
 
-from kernelgate.errors import UnreadableBlob
+from kernelgate.errors import SandboxError, UnreadableBlob
 from kernelgate.kernels.files import ScanListing
 from kernelgate.kernels.kernel import Kernel
 from kernelgate.sandbox.sandbox import Layer
@@ -33,12 +32,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Move:
-    """The layers that a machine is about to get, whose folders are ready."""
+    """The layers that a machine is about to get, which are attached to its sandbox."""
 
     layers: list[Layer]
     split: Split
     disk_mb: int
-    folders: dict[str, Path] = field(default_factory=dict)
 
 
 class Layering:
@@ -125,8 +123,8 @@ class Layering:
             try:
                 move = await self._plan(files, [layer for layer in stack if layer.mounted])
                 if move:
-                    await self._lease_folders(move)
-            except (OSError, UnreadableBlob) as error:
+                    await self._attach(move)
+            except (OSError, SandboxError, UnreadableBlob) as error:
                 log.warning("session %s: its files stay in memory: %s", self._session_id, error)
                 move = None
             yield move
@@ -152,7 +150,6 @@ class Layering:
         ]
         await kernel.machine.remount(
             stack,
-            move.folders,
             disk_mb=move.disk_mb,
             cold_bytes=move.split.cold_bytes,
             max_files=max(kernel.files.max_files - len(move.split.cold), 1),
@@ -212,11 +209,13 @@ class Layering:
         replaced = sum(stacking.on_disk(cold[path].size) for path in paths if path in cold)
         return Split(cold, sum(stacking.on_disk(e.size) for e in cold.values()) - replaced, hot)
 
-    async def _lease_folders(self, move: Move) -> None:
-        leases, cache = self._kernel.machine.leases, self._context.checkpoints.layers
-        for layer in (each for each in move.layers if each.name not in leases):
+    async def _attach(self, move: Move) -> None:
+        machine, cache = self._kernel.machine, self._context.checkpoints.layers
+        folders = {}
+        for layer in (each for each in move.layers if each.name not in machine.leases):
             lent = await cache.lease(layer, self._key_id, self._session_id)
-            move.folders[layer.name], leases[layer.name] = lent
+            folders[layer.name], machine.leases[layer.name] = lent
+        await machine.attach(folders)
 
     def _keep(self, blobs: dict[str, int]) -> None:
         self._journal.record(lambda db: holdings.keep_files(db, self._session_id, blobs))

@@ -126,7 +126,7 @@ class Ledger:
             enter = functools.partial(
                 self._list_as_unstored, received, removed, changes.stale, changed
             )
-            many = len(received) + len(removed) > INLINE_ENTRIES
+            many = len(received) + len(removed) + len(before) // 50 > INLINE_ENTRIES
             received = await asyncio.to_thread(enter) if many else enter()
         self._skipped = changes.skipped
         self._skipped_warnings = notices.skipped(

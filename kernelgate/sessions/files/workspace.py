@@ -53,6 +53,7 @@ class Workspace:
         self._journal = journal
         self._gauge = FreeSpaceGauge(context, session_id)
         self._lock = lock
+        self._executing = self._moving = False
         self._directory: Directory | None = None
         self._recorded: Manifest | None = None
         """The attached directory's manifest when the record was last known to match it."""
@@ -137,23 +138,41 @@ class Workspace:
         """Moves unchanging files out of memory if that is due, and lets the disk grow if it should.
 
         With `only_for_room` it acts only to gain space, and the next cell is told if it could not.
-        The caller must hold the lock, and no cell may be running.
+        It does nothing during a cell or a command. The caller must hold the lock.
         """
         directory = self._directory
-        if not (directory and directory.kernel.alive):
+        if not (directory and directory.kernel.alive) or self._executing:
             return
         layering = directory.layering
         if not (self.lacks_room if only_for_room else layering.is_due):
             return
-        with contextlib.suppress(SandboxError):
+        self._moving, obstacle = True, None
+        try:
+            with contextlib.suppress(SandboxError):
+                await self.collect(report=False)
+                obstacle = await directory.remount(lambda: self.collect(report=False))
+        finally:
+            self._moving = False
+        if directory.manifest is not self._recorded:
+            # A hot file could not be written back, and the next checkpoint must say so.
             await self.collect(report=False)
-            obstacle = await directory.remount(lambda: self.collect(report=False))
-            if obstacle and only_for_room and layering.must_grow:
-                directory.ledger.warn(
-                    [notices.disk_unchanged(directory.kernel.spec.disk_mb, obstacle)]
-                )
-            elif obstacle and only_for_room and directory.ledger.is_full:
-                directory.ledger.warn([notices.space_not_freed(obstacle)])
+        if obstacle and only_for_room and layering.must_grow:
+            size_mb = directory.kernel.spec.disk_mb
+            directory.ledger.warn([notices.disk_unchanged(size_mb, obstacle)])
+        elif obstacle and only_for_room and directory.ledger.is_full:
+            directory.ledger.warn([notices.space_not_freed(obstacle)])
+
+    @contextlib.asynccontextmanager
+    async def executing(self) -> AsyncIterator[None]:
+        """Keeps files from moving during a cell or a command, and first waits for a move to end."""
+        self._executing = True
+        try:
+            if self._moving:
+                async with self._lock:
+                    pass
+            yield
+        finally:
+            self._executing = False
 
     @property
     def lacks_room(self) -> bool:
@@ -210,8 +229,7 @@ class Workspace:
 
         async with self._lock:
             try:
-                if self._directory and self._directory.kernel.idle_s:
-                    await self.remount(only_for_room=True)
+                await self.remount(only_for_room=True)
                 before = await self._current()
                 entry = await destinations.place(given, before, self._directory)
                 after = manifests.including(before, entry)
