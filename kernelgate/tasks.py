@@ -10,6 +10,8 @@ from kernelgate.errors import Refusal, StorageError
 
 T = TypeVar("T")
 
+_CANCEL_AGAIN_S = 10
+
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +42,8 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            # A library may swallow a cancellation, so it is repeated.
+            await asyncio.wait(self._running, timeout=_CANCEL_AGAIN_S)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

@@ -191,6 +191,9 @@ class Bus:
 
         Failures are logged at most once a minute.
         """
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
             yield self._client or await self._choose_client()
         except (RedisError, RedisClusterException, OSError) as error:
@@ -202,6 +205,10 @@ class Bus:
                 # After a failover, new connections reach the new primary.
                 await self._pool.disconnect(inuse_connections=False)
             raise BusDown("the server cannot reach its queue") from error
+        finally:
+            # The client uses `wait_for`, which in Python 3.11 can swallow a cancellation.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError
         self._down = False
 
     async def _choose_client(self) -> Any:

@@ -82,3 +82,16 @@ async def test_an_old_call_that_comes_back_with_a_save_is_not_served(redis):
         client.xadd(inbox, {"body": "served long ago"}, id=f"{minute_ago_ms}-0")
     async with bus_on(redis) as bus:
         assert await next_body(bus, [inbox], inbox, "new") == "new"
+
+
+async def test_a_cancellation_that_the_client_swallows_still_ends_the_reader(redis, monkeypatch):
+    async def swallow(*arguments):
+        asyncio.current_task().cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        return []
+
+    monkeypatch.setattr("redis.asyncio.Redis.xreadgroup", swallow)
+    async with bus_on(redis) as bus:
+        await asyncio.wait([reading := asyncio.create_task(bus.take("worker", QUEUES))])
+    assert reading.cancelled()

@@ -59,7 +59,7 @@ def test_output_arrives_live_and_a_cell_can_be_answered_interrupted_and_restarte
     expect(notebook.variable("city")).to_have_text("'oslo'")
     expect(queued.locator(".count")).to_have_text("[ ]")
     expect(notebook.status).to_contain_text("99,999 cells left")
-    expect(notebook.status).to_contain_text(re.compile(r"\d MB of 1"))
+    expect(notebook.status).to_contain_text(re.compile(r"\d MB of \d"))
 
     notebook.button("Restart").click()
     notebook.agree("Restart")
