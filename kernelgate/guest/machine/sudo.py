@@ -112,7 +112,7 @@ def _run(options: "dict[str, Any]") -> int:
         if not os.path.lexists(f"/proc/self/fd/{number}"):
             os.open(os.devnull, os.O_RDWR)
     terminal, stdio = None, [0, 1, 2]
-    if _needs_job_control(options["words"]):
+    if _needs_own_terminal(options["words"]):
         from kernelgate.guest.machine.sudo_terminal import InnerTerminal
 
         terminal = InnerTerminal()
@@ -142,11 +142,16 @@ def _run(options: "dict[str, Any]") -> int:
         relay.send(bytes([_signal.SIGCONT]))
 
 
-def _needs_job_control(words: list[str]) -> bool:
-    """Returns whether the command is an interactive shell, which needs a terminal of its own."""
+def _needs_own_terminal(words: list[str]) -> bool:
+    """Returns whether the command needs a controlling terminal of its own.
+
+    An interactive shell does. So does any command where `/dev/tty` is the real device, and not a
+    link to a descriptor that the command inherits.
+    """
     is_shell = not words or (os.path.basename(words[0]) in _SHELLS and "-c" not in words)
     try:
-        return is_shell and os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
+        wanted = is_shell or not os.path.islink("/dev/tty")
+        return wanted and os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return False
 

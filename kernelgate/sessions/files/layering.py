@@ -65,6 +65,8 @@ class Layering:
         """The weight of the hot files now, and as of the last look at them."""
         self._replaced_bytes = 0
         """The size of the files that have been deleted or changed since that look."""
+        self._removed_entries = self._entries = 0
+        """How many entries have been deleted since that look, and how many are left."""
         self._changing: dict[str, int] = {}
         """The large files that were modified of late, each with the cells that it must yet rest."""
 
@@ -81,7 +83,8 @@ class Layering:
     @property
     def may_free_space(self) -> bool:
         """Whether cold files that are gone may be taking space that the disk could well use."""
-        return self._is_worth_freeing(min(self._replaced_bytes, self._kernel.spec.cold_bytes))
+        replaced = min(self._replaced_bytes, self._kernel.spec.cold_bytes)
+        return self._is_worth_freeing(replaced) or self._is_short_of_entries
 
     @property
     def is_due(self) -> bool:
@@ -100,7 +103,9 @@ class Layering:
         self._free_bytes = scan.free_bytes or 0
 
     def note_changes(self, before: Manifest, after: Manifest) -> None:
+        self._entries = len(after)
         for path in () if before is after else manifests.unequal(before, after):
+            self._removed_entries += path not in after
             if (old := before.get(path)) and old.size:
                 self._replaced_bytes += stacking.on_disk(old.size)
                 if path in after and after[path].size >= _LARGE_BYTES:
@@ -113,7 +118,7 @@ class Layering:
 
     def settle(self) -> None:
         """Notes that the files have been looked at, so that only further changes count."""
-        self._settled_weight, self._replaced_bytes = self._hot_weight, 0
+        self._settled_weight, self._replaced_bytes, self._removed_entries = self._hot_weight, 0, 0
 
     @contextlib.asynccontextmanager
     async def prepare(self, files: Manifest, stack: Sequence[Layer]) -> AsyncIterator[Move | None]:
@@ -164,6 +169,13 @@ class Layering:
         spec = self._kernel.spec
         return spec.machine and self.disk_mb >= _SMALLEST_DISK_MB and len(spec.layers) < _MAX_LAYERS
 
+    @property
+    def _is_short_of_entries(self) -> bool:
+        """Whether deleted cold files may be taking much of the disk's allowance of files."""
+        kernel, removed = self._kernel, self._removed_entries
+        free = kernel.files.max_files - self._entries - removed
+        return bool(kernel.spec.layers and removed) and removed >= free / 8
+
     def _is_worth_freeing(self, size: int) -> bool:
         return size > 0 and size >= self._free_bytes / 8
 
@@ -184,7 +196,7 @@ class Layering:
             split = Split({}, 0, stacking.weight(files.values()))
         gains = self._hot_weight - split.hot_weight >= max(self._threshold, split.hot_weight / 4)
         frees = self._is_worth_freeing(kernel.spec.cold_bytes - split.cold_bytes)
-        if not (unused or gains or frees or self.must_grow):
+        if not (unused or gains or frees or self.must_grow or self._is_short_of_entries):
             return None
         move = Move([], split, self.disk_mb)
         for tree in ("system", "data"):
