@@ -53,9 +53,10 @@ def test_over_its_rate_the_page_says_so_and_then_catches_up(profile, server):
     while_over_the_rate(lambda: asking.get_by_label("name?").press_sequentially("ab\n"))
     expect(notebook.finished(asking)).to_contain_text("abab")
     cell = while_over_the_rate(lambda: notebook.start("6 * 7"))
-    expect(cell.locator(".outputs")).to_have_text("42")
+    expect(notebook.finished(cell).locator(".outputs")).to_have_text("42")
     notebook.saved()
-    assert sources(session)[1] == "6 * 7" and len(session.versions()) == 2
+    assert sources(session)[1] == "6 * 7"
+    eventually(lambda: len(session.versions()) == 2)
     key.purge_made()
 
 
