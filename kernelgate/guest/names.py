@@ -22,3 +22,9 @@ def unescape(text: str) -> str:
         return text
     raw = _ESCAPE.sub(lambda found: bytes([int(found[1], 16)]), text.encode())
     return raw.decode(errors="surrogateescape")
+
+
+def parents(path: str) -> list[str]:
+    """Returns the folders that lead to the path, the outermost first, without the root."""
+    names = path.split("/")
+    return [*filter(None, ("/".join(names[:depth]) for depth in range(1, len(names))))]

@@ -214,9 +214,9 @@ class Scan:
         return True
 
     def _note_changed_folder(self, path: str, inode: int) -> None:
-        """If it has begun to hide the layers, has the host drop all beneath it and start afresh.
+        """Reports a folder that has begun to hide the layers as removed, and its contents as new.
 
-        A folder does so once it has been renamed, or made in the place of a deleted one.
+        A folder hides them once it has been renamed, or made in the place of a deleted one.
         """
         if self._opaque.pop(path, None) == inode or path.rpartition("/")[0] in self._opaque:
             self._opaque[path] = inode

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelgate.guest.blocks import BLOCK, BlockHashes, hash_blocks
 from kernelgate.guest.mappings import MappedFiles
+from kernelgate.guest.names import parents
 from kernelgate.guest.permissions import CHANGE, Permissions
 from kernelgate.guest.scan import KnownEntry, Scan, StatSignature
 from kernelgate.guest.tree import Tree
@@ -38,7 +39,7 @@ class Workdir:
         return self._known.keys()
 
     def forget_all(self) -> None:
-        """Starts afresh, as it must on a new disk."""
+        """Forgets every entry and watch, since a new disk has none of them."""
         self._mappings.close()
         self._known, self._left_out, self._mappings = {}, (), self._new_mappings()
 
@@ -183,7 +184,7 @@ class Workdir:
         With `make`, those that are not are replaced by folders. No link is followed.
         """
         permissions.grant(self._root, os.lstat(self._root), CHANGE)
-        for parent in _parents(path):
+        for parent in parents(path):
             full = os.path.join(self._root, parent)
             if (status := _lstat_or_none(full)) and stat.S_ISDIR(status.st_mode):
                 permissions.grant(full, status, CHANGE)
@@ -199,14 +200,9 @@ class Workdir:
 
         The next scan reports each of them.
         """
-        for parent in _parents(path):
+        for parent in parents(path):
             if parent not in self._known and os.path.lexists(self._tree.scanned(parent)):
                 self._known[parent] = KnownEntry(StatSignature(stat.S_IFDIR), [])
-
-
-def _parents(path: str) -> list[str]:
-    names = path.split("/")
-    return [*filter(None, ("/".join(names[:depth]) for depth in range(1, len(names))))]
 
 
 def _lstat_or_none(full: str) -> os.stat_result | None:

@@ -59,7 +59,8 @@ class KernelMachine:
     ) -> None:
         """Gives the machine an empty disk above the mounted ones of these layers.
 
-        Precondition: they are attached, and it is unused or is standing still with no obstacle.
+        Precondition: the layers are attached, and the machine is unused or is standing still with
+        no obstacle.
         """
         sandbox = self._link.sandbox
         system, data = (

@@ -267,7 +267,7 @@ class Runner:
             return "interrupted" if sandbox.evicted else "out_of_memory"
         if self._exit:
             # It may have ended before the link could stop it for the same reason.
-            files = min(self._exit.disk_bytes, 2 * sandbox.spec.disk_mb << 20)
+            files = min(self._exit.disk_bytes, sandbox.spec.disk_bytes)
             over = link.peak_bytes - files > sandbox.cgroup_limits.memory_mb << 20
             return "out_of_memory" if over else None
         if link.death:

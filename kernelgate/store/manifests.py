@@ -14,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from kernelgate.guest.names import escape
+from kernelgate.guest.names import parents as parents
 from kernelgate.store import sizes, upload_log
 from kernelgate.store.entries import FOLDER_MODE, Upload, as_stored, read_released_form
 from kernelgate.store.entries import Entry as Entry
@@ -175,11 +176,6 @@ def uploads_after(db: Connection, session_id: str, number: int) -> dict[int, Upl
     return {row.number: Upload.model_validate_json(row.entry) for row in db.execute(query)}
 
 
-def parents(path: str) -> list[str]:
-    names = path.split("/")
-    return [*filter(None, ("/".join(names[:depth]) for depth in range(1, len(names))))]
-
-
 def without(manifest: Manifest, path: str) -> Manifest:
     """Returns the manifest without `path` and all that is beneath it."""
     return {p: e for p, e in manifest.items() if p != path and not p.startswith(f"{path}/")}
@@ -217,7 +213,7 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
     """
     result, emptied, linked = dict(manifest), set[str](), dict[str, Entry]()
     for path, entry in changes:
-        was_folder = _is_folder(result, path)
+        was_folder = is_folder(result, path)
         if entry is None and was_folder:
             emptied.add(path)
         elif entry is None:
@@ -226,7 +222,7 @@ def applied(manifest: Manifest, changes: Iterable[tuple[str, Entry | None]]) -> 
             if was_folder and entry.type != "directory":
                 result = without(result, path)
             folder = path
-            while (folder := _parent(folder)) and not _is_folder(result, folder):
+            while (folder := _parent(folder)) and not is_folder(result, folder):
                 result[folder] = Entry(
                     path=folder, type="directory", mode=FOLDER_MODE, modified_ns=entry.modified_ns
                 )
@@ -267,7 +263,7 @@ def _parent(path: str) -> str:
     return path.rpartition("/")[0]
 
 
-def _is_folder(manifest: Manifest, path: str) -> bool:
+def is_folder(manifest: Manifest, path: str) -> bool:
     return path in manifest and manifest[path].type == "directory"
 
 

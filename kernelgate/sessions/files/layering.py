@@ -117,7 +117,7 @@ class Layering:
         self._changing = {path: left - 1 for path, left in self._changing.items() if left > 1}
 
     def settle(self) -> None:
-        """Notes that the files have been looked at, so that only further changes count."""
+        """Resets the counts of changes, so that only later ones make another move due."""
         self._settled_weight, self._replaced_bytes, self._removed_entries = self._hot_weight, 0, 0
 
     @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelgate.guest.names import escape, unescape
 from kernelgate.store.entries import Entry, Manifest, is_system
+from kernelgate.store.manifests import is_folder
 
 
 class ImagePaths:
@@ -20,10 +21,10 @@ class ImagePaths:
     def hide(self, manifest: Manifest, path: str) -> None:
         """Adds the whiteouts that keep all that the image has at or beneath a path from showing."""
         parent, status = path.rpartition("/")[0], self._status(path)
-        if not status or (parent and not _is_folder(manifest, parent)):
+        if not status or (parent and not is_folder(manifest, parent)):
             return
         manifest.setdefault(path, Entry(path=path, type="whiteout", modified_ns=0))
-        if _is_folder(manifest, path) and stat.S_ISDIR(status.st_mode):
+        if is_folder(manifest, path) and stat.S_ISDIR(status.st_mode):
             for name in os.listdir(f"{self._root}{unescape(path)}"):
                 self.hide(manifest, f"{path}/{escape(name)}")
 
@@ -39,7 +40,3 @@ class ImagePaths:
             except (OSError, ValueError):
                 return None
         return status
-
-
-def _is_folder(manifest: Manifest, path: str) -> bool:
-    return path in manifest and manifest[path].type == "directory"

@@ -26,6 +26,7 @@ from kernelgate.sessions.files.intake import ReceivedFile
 from kernelgate.sessions.files.ledger import MAX_TEXT_CHARS
 from kernelgate.sessions.files.room import FreeSpaceGauge, under_quotas
 from kernelgate.sessions.files.spool import Spool
+from kernelgate.sessions.files.stacking import on_disk
 from kernelgate.store import file_groups, holdings, lookup, manifests, sessions
 from kernelgate.store.entries import Entry, Manifest, Upload
 from kernelgate.store.journal import Journal
@@ -413,4 +414,4 @@ def _disk_bytes(manifest: Manifest, disk_mb: int) -> int:
     """Returns the disk that the files take, leaving out shared ones too large for this disk."""
     files = {e.link_group or f"/{path}": e for path, e in manifest.items() if not e.missing}
     sizes = (entry.data_size for entry in files.values())
-    return sum(-(-size // PAGE) * PAGE for size in sizes if size <= disk_mb << 20)
+    return sum(on_disk(size) for size in sizes if size <= disk_mb << 20)
